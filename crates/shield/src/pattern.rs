@@ -1,5 +1,6 @@
-//! Key patterns such as `user:{id}`.
+//! Key patterns such as `user:{id:int}`.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::fmt;
 use std::ops::Range;
@@ -9,6 +10,9 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 
 use crate::SourceKey;
+
+/// Each `x` is a lower-case hexadecimal digit.
+const UUID_SHAPE: &[u8] = b"xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx";
 
 /// Literal text and placeholders, matched from the left without backtracking.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -35,18 +39,22 @@ pub enum PlaceholderKind {
     Int,
     /// `{name:rest}`: all that remains.
     Rest,
+    /// `{name:uuid}`: a UUID in lower case, with hyphens.
+    Uuid,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum PatternError {
-    #[error("the pattern is empty; write one such as \"user:{{id}}\"")]
+    #[error("the pattern is empty; write one such as \"user:{{id:int}}\"")]
     Empty,
     #[error("a `{{` is never closed; close it, or write `{{{{` for a literal brace")]
     Unclosed,
     #[error("`{{{0}}}` is not a valid placeholder; name it with letters, digits and underscores")]
     BadName(String),
-    #[error("`{0}` is not a kind of placeholder; write {{name}}, {{name:int}} or {{name:rest}}")]
+    #[error(
+        "`{0}` is not a kind of placeholder; write {{name}}, {{name:int}}, {{name:uuid}} or {{name:rest}}"
+    )]
     UnknownKind(String),
     #[error("`{{{0}}}` appears twice; give each placeholder its own name")]
     Repeated(String),
@@ -65,10 +73,16 @@ impl Placeholder {
         self.kind
     }
 
+    /// The literal that follows it.
+    pub(crate) fn suffix(&self) -> &[u8] {
+        &self.suffix
+    }
+
     fn parse(inside: &str) -> Result<Self, PatternError> {
         let (name, kind) = match inside.split_once(':') {
             None => (inside, PlaceholderKind::Text),
             Some((name, "int")) => (name, PlaceholderKind::Int),
+            Some((name, "uuid")) => (name, PlaceholderKind::Uuid),
             Some((name, "rest")) => (name, PlaceholderKind::Rest),
             Some((_, other)) => return Err(PatternError::UnknownKind(other.into())),
         };
@@ -86,6 +100,7 @@ impl PlaceholderKind {
         match self {
             Self::Rest => !text.is_empty(),
             Self::Text => !text.is_empty() && !has_colon(text),
+            Self::Uuid => is_uuid(text),
             Self::Int => match text {
                 b"0" => true,
                 [b'-', b'1'..=b'9', rest @ ..] | [b'1'..=b'9', rest @ ..] => {
@@ -96,13 +111,31 @@ impl PlaceholderKind {
         }
     }
 
-    fn may_hold(self, byte: u8) -> bool {
-        match self {
-            Self::Rest => true,
-            Self::Text => byte != b':',
-            Self::Int => byte.is_ascii_digit() || byte == b'-',
+    /// The text that stands for a column's value in a key: the value itself, unless it is a UUID's 16 bytes.
+    pub fn spell(self, value: &[u8]) -> Cow<'_, [u8]> {
+        match (self, <[u8; 16]>::try_from(value)) {
+            (Self::Uuid, Ok(bytes)) => {
+                let hex = format!("{:032x}", u128::from_be_bytes(bytes));
+                let groups = [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]];
+                Cow::Owned(groups.join("-").into_bytes())
+            }
+            _ => Cow::Borrowed(value),
         }
     }
+
+    fn steps(self) -> Vec<Step> {
+        match self {
+            Self::Text => vec![Step::Run(Class::NotColon)],
+            Self::Int => vec![Step::Optional(Class::Byte(b'-')), Step::Run(Class::Digit)],
+            Self::Rest => vec![Step::Run(Class::Any)],
+            Self::Uuid => UUID_SHAPE.iter().map(|&shape| Step::One(Class::in_uuid(shape))).collect(),
+        }
+    }
+}
+
+fn is_uuid(text: &[u8]) -> bool {
+    text.len() == UUID_SHAPE.len()
+        && text.iter().zip(UUID_SHAPE).all(|(&byte, &shape)| Class::in_uuid(shape).holds(byte))
 }
 
 /// Every read of a source asks this, nearly always of a few bytes, for which a call to search would cost more.
@@ -176,11 +209,12 @@ impl Pattern {
         Some(SourceKey { bytes: Bytes::copy_from_slice(key), parts })
     }
 
-    /// Appends the key that `parts` spell. It need not match: a part may hold a colon.
+    /// Appends the key that `parts` spell. It need not match: a part may hold a colon. A UUID may be given
+    /// as its 16 bytes.
     pub fn spell(&self, parts: &[&[u8]], key: &mut Vec<u8>) {
         key.extend_from_slice(&self.prefix);
         for (part, placeholder) in parts.iter().zip(&self.placeholders) {
-            key.extend_from_slice(part);
+            key.extend_from_slice(&placeholder.kind.spell(part));
             key.extend_from_slice(&placeholder.suffix);
         }
     }
@@ -212,6 +246,10 @@ impl Pattern {
         for Placeholder { kind, suffix, .. } in &self.placeholders {
             let len = match suffix.as_slice() {
                 [] => rest.len(),
+                // A UUID's own hyphens and digits may look like the literal.
+                _ if *kind == PlaceholderKind::Uuid => {
+                    rest.get(UUID_SHAPE.len()..)?.starts_with(suffix).then_some(UUID_SHAPE.len())?
+                }
                 [byte] => 1 + memchr::memchr(*byte, rest.get(1..)?)?,
                 _ => 1 + memchr::memmem::find(rest.get(1..)?, suffix)?,
             };
@@ -224,25 +262,70 @@ impl Pattern {
     }
 
     fn steps(&self) -> Vec<Step> {
-        let mut steps: Vec<Step> = self.prefix.iter().copied().map(Step::Byte).collect();
+        let literal = |&byte: &u8| Step::One(Class::Byte(byte));
+        let mut steps: Vec<Step> = self.prefix.iter().map(literal).collect();
         for placeholder in &self.placeholders {
-            steps.push(Step::Run(placeholder.kind));
-            steps.extend(placeholder.suffix.iter().copied().map(Step::Byte));
+            steps.extend(placeholder.kind.steps());
+            steps.extend(placeholder.suffix.iter().map(literal));
         }
         steps
     }
 }
 
+/// A set of bytes.
+#[derive(Clone, Copy)]
+enum Class {
+    Byte(u8),
+    Digit,
+    HexDigit,
+    NotColon,
+    Any,
+}
+
+impl Class {
+    fn in_uuid(shape: u8) -> Self {
+        if shape == b'x' { Self::HexDigit } else { Self::Byte(shape) }
+    }
+
+    fn holds(self, byte: u8) -> bool {
+        match self {
+            Self::Byte(own) => byte == own,
+            Self::Digit => byte.is_ascii_digit(),
+            Self::HexDigit => matches!(byte, b'0'..=b'9' | b'a'..=b'f'),
+            Self::NotColon => byte != b':',
+            Self::Any => true,
+        }
+    }
+
+    fn meets(self, other: Self) -> bool {
+        match (self, other) {
+            (Self::Byte(byte), class) | (class, Self::Byte(byte)) => class.holds(byte),
+            // All the others hold the digits.
+            _ => true,
+        }
+    }
+}
+
 #[derive(Clone, Copy)]
 enum Step {
-    Byte(u8),
-    Run(PlaceholderKind),
+    One(Class),
+    Optional(Class),
+    /// One byte or more.
+    Run(Class),
+}
+
+impl Step {
+    fn class(self) -> Class {
+        let (Self::One(class) | Self::Optional(class) | Self::Run(class)) = self;
+        class
+    }
 }
 
 /// Walks both patterns a byte at a time, looking for a way to finish them together.
 fn overlap(left: &[Step], right: &[Step]) -> bool {
     let moves = |step: Step| if matches!(step, Step::Run(_)) { 0..=1 } else { 1..=1 };
-    let (mut seen, mut open) = (HashSet::new(), vec![(0, 0)]);
+    let mut seen = HashSet::new();
+    let mut open = vec![(0, 0)];
     while let Some((l, r)) = open.pop() {
         let (Some(&a), Some(&b)) = (left.get(l), right.get(r)) else {
             if l == left.len() && r == right.len() {
@@ -250,12 +333,16 @@ fn overlap(left: &[Step], right: &[Step]) -> bool {
             }
             continue;
         };
-        let share_a_byte = match (a, b) {
-            (Step::Byte(a), Step::Byte(b)) => a == b,
-            (Step::Byte(byte), Step::Run(kind)) | (Step::Run(kind), Step::Byte(byte)) => kind.may_hold(byte),
-            (Step::Run(_), Step::Run(_)) => true,
-        };
-        if share_a_byte && seen.insert((l, r)) {
+        if !seen.insert((l, r)) {
+            continue;
+        }
+        if matches!(a, Step::Optional(_)) {
+            open.push((l + 1, r));
+        }
+        if matches!(b, Step::Optional(_)) {
+            open.push((l, r + 1));
+        }
+        if a.class().meets(b.class()) {
             open.extend(moves(a).flat_map(|dl| moves(b).map(move |dr| (l + dl, r + dr))));
         }
     }

@@ -3,12 +3,12 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
-use crate::{Pattern, SourceKey};
+use crate::{Pattern, Placeholder, PlaceholderKind, SourceKey};
 
 /// A key up to this long is spelled without allocating.
 const SHORT_KEY: usize = 96;
 
-/// What fills the placeholders of a cache's pattern: under `order:{shop}:{id}`, `("eu", 7)` is `order:eu:7`.
+/// What fills the placeholders of a cache's pattern: under `order:{shop}:{id:int}`, `("eu", 7)` is `order:eu:7`.
 ///
 /// Integers, strings and byte strings fill one placeholder, a tuple those of its members, and `()` none.
 /// [`TextKey`] adapts a type such as a UUID. A type of your own can defer to one of these:
@@ -47,8 +47,8 @@ pub struct TextKey<T>(pub T);
 
 /// Takes the parts of a [`CacheKey`].
 pub struct KeyWriter<'a> {
-    /// The literals that follow the parts still to come.
-    suffixes: &'a [Vec<u8>],
+    /// Those that are still to be filled.
+    placeholders: &'a [Placeholder],
     /// Whether the text would be read back as these parts, and not as another key's.
     is_faithful: bool,
     len: usize,
@@ -57,33 +57,26 @@ pub struct KeyWriter<'a> {
     long: Vec<u8>,
 }
 
-/// A pattern's literals.
+/// A pattern, taken apart for writing keys.
 pub(super) struct Spelling {
     prefix: Vec<u8>,
-    suffixes: Vec<Vec<u8>>,
+    placeholders: Vec<Placeholder>,
 }
 
 impl Spelling {
     pub(super) fn new(pattern: &Pattern) -> Self {
-        let literals_through = |placeholders| {
-            let mut text = Vec::new();
-            pattern.spell(&vec![&b""[..]; placeholders], &mut text);
-            text
-        };
-        let suffix = |at| literals_through(at + 1).split_off(literals_through(at).len());
-        Self {
-            prefix: literals_through(0),
-            suffixes: (0..pattern.placeholders().len()).map(suffix).collect(),
-        }
+        let mut prefix = Vec::new();
+        pattern.spell(&[], &mut prefix);
+        Self { prefix, placeholders: pattern.placeholders().to_vec() }
     }
 
     /// The writer is the caller's, so that it is not copied.
     #[inline(always)]
     pub(super) fn write<'a>(&'a self, key: &(impl CacheKey + ?Sized), writer: &mut KeyWriter<'a>) {
-        (writer.suffixes, writer.is_faithful, writer.len) = (&self.suffixes, true, 0);
+        (writer.placeholders, writer.is_faithful, writer.len) = (&self.placeholders, true, 0);
         writer.append(&self.prefix);
         key.write(writer);
-        writer.is_faithful &= writer.suffixes.is_empty();
+        writer.is_faithful &= writer.placeholders.is_empty();
     }
 
     pub(super) fn written(&self, key: &(impl CacheKey + ?Sized)) -> KeyWriter<'_> {
@@ -96,19 +89,25 @@ impl Spelling {
 impl KeyWriter<'_> {
     #[inline(always)]
     pub(super) fn new() -> Self {
-        Self { suffixes: &[], is_faithful: false, len: 0, short: [0; SHORT_KEY], long: Vec::new() }
+        Self { placeholders: &[], is_faithful: false, len: 0, short: [0; SHORT_KEY], long: Vec::new() }
     }
 
     /// Fills the next placeholder.
     #[inline(always)]
     pub fn part(&mut self, text: &[u8]) {
-        let Some((suffix, rest)) = self.suffixes.split_first() else { return self.is_faithful = false };
+        let Some((placeholder, rest)) = self.placeholders.split_first() else {
+            return self.is_faithful = false;
+        };
+        let suffix = placeholder.suffix();
         let start = self.len;
-        self.suffixes = rest;
+        self.placeholders = rest;
         self.append(text);
         if !suffix.is_empty() {
             self.append(suffix);
-            // A pattern ends a part where its suffix first appears, after at least one byte.
+            if placeholder.kind() == PlaceholderKind::Uuid {
+                return self.is_faithful &= PlaceholderKind::Uuid.accepts(text);
+            }
+            // A pattern ends any other part where its suffix first appears, after at least one byte.
             let end = self.text()[start + 1..].windows(suffix.len()).position(|window| window == suffix);
             self.is_faithful &= end.is_some_and(|end| end + 1 == text.len());
         }

@@ -42,7 +42,7 @@ fn a_malformed_pattern_says_what_is_wrong() {
         ("user:{id", PatternError::Unclosed),
         ("user:{}", PatternError::BadName(String::new())),
         ("user:{a b}", PatternError::BadName("a b".into())),
-        ("user:{id:uuid}", PatternError::UnknownKind("uuid".into())),
+        ("user:{id:guid}", PatternError::UnknownKind("guid".into())),
         ("{id}:{id}", PatternError::Repeated("id".into())),
         ("{a}{b}", PatternError::Adjacent("a".into())),
         ("{a:rest}:x", PatternError::RestNotLast("a".into())),
@@ -59,6 +59,30 @@ fn patterns_that_share_no_key_or_differ_in_literal_text_do_not_tie() {
     {
         let [left, right] = pair.map(|text| text.parse::<Pattern>().unwrap());
         assert!(!left.could_tie_with(&right), "{pair:?}");
+    }
+}
+
+#[test]
+fn a_uuid_is_in_lower_case_and_ends_by_its_length() {
+    let uuid = "123e4567-e89b-12d3-a456-426614174000";
+    assert_eq!(parts("u:{id:uuid}", &format!("u:{uuid}")).as_deref(), Some(uuid));
+    assert_eq!(parts("{id:uuid}-{n:int}", &format!("{uuid}-7")), Some(format!("{uuid}|7")));
+    for other in [&uuid.to_uppercase(), &uuid.replace('-', ""), &format!("{uuid}0"), &uuid[1..], "count"] {
+        assert_eq!(parts("u:{id:uuid}", &format!("u:{other}")), None, "{other}");
+        assert_eq!(parts("{id:uuid}-{n:int}", &format!("{other}-7")), None, "{other}");
+    }
+    let mut key = Vec::new();
+    let bytes = 0x123e4567_e89b_12d3_a456_426614174000_u128.to_be_bytes();
+    "{id:uuid}:{raw}".parse::<Pattern>().unwrap().spell(&[&bytes, &bytes], &mut key);
+    assert_eq!(key, [uuid.as_bytes(), b":", &bytes].concat());
+}
+
+#[test]
+fn a_uuid_ties_only_with_what_could_match_one() {
+    let uuid: Pattern = "u:{id:uuid}".parse().unwrap();
+    for (other, ties) in [("u:{x:uuid}", true), ("u:{x}", true), ("u:{x:rest}", true), ("u:{x:int}", false)] {
+        let other: Pattern = other.parse().unwrap();
+        assert_eq!([uuid.could_tie_with(&other), other.could_tie_with(&uuid)], [ties; 2], "{other}");
     }
 }
 
