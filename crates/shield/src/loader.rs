@@ -51,7 +51,7 @@ pub type KeySink<'a> = &'a mut (dyn FnMut(&[&[u8]]) -> ControlFlow<()> + Send);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Listing {
-    /// Every key that has a value. The gate hides whatever this leaves out.
+    /// Every key that has a value, or could come to have one unannounced. The gate hides whatever this leaves out.
     All,
     /// The keys to load ahead of their readers, the most wanted first.
     Warm,
@@ -84,12 +84,23 @@ impl Loaded {
 #[error("{cause}")]
 pub struct LoadError {
     cause: String,
+    is_incomplete_listing: bool,
 }
 
 impl LoadError {
     /// Clients and logs see `cause`, so it must hold no password.
     pub fn new(cause: impl ToString) -> Self {
-        Self { cause: cause.to_string() }
+        Self { cause: cause.to_string(), is_incomplete_listing: false }
+    }
+
+    /// Says that [`Listing::All`] would lack keys that can come to exist unannounced, as by the passing of
+    /// time. The gate then stands open.
+    pub fn incomplete_listing(cause: impl ToString) -> Self {
+        Self { cause: cause.to_string(), is_incomplete_listing: true }
+    }
+
+    pub fn is_incomplete_listing(&self) -> bool {
+        self.is_incomplete_listing
     }
 }
 

@@ -62,6 +62,7 @@ pub(super) fn source_figures(source: &Source, status: &SourceStatus) -> Figures 
         None => "off",
         Some(GateState::Built) => "built",
         Some(GateState::TooLarge) => "too-large",
+        Some(GateState::Unlistable) => "unlistable",
         Some(_) => "building",
     };
     let stream_state =

@@ -6,19 +6,14 @@ use std::time::Duration;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Statement, Value};
 
-use super::plan::{self, Layout};
-use super::types::Kind;
-use crate::sql::{Fault, Index, Param, Plan, RowSink, Session, TableName, TableSource, Template};
+use super::plan::{self, Decoder, Layout, SET_UP};
+use crate::sql::{Fault, Param, Plan, RowSink, Session, TableSource, Template};
 
-/// Undoes server defaults that would shift times, pin an old snapshot, cut a listing short, or pad keys.
-const SET_UP: &str = "SET NAMES utf8mb4, time_zone = '+00:00', autocommit = 1, \
-                      sql_select_limit = 18446744073709551615, \
-                      sql_mode = REPLACE(@@sql_mode, 'PAD_CHAR_TO_FULL_LENGTH', '')";
 /// The server's own limit comes just after ours, for when KILL cannot get a connection.
 const LIMIT_MARGIN: Duration = Duration::from_millis(100);
 
 pub(crate) struct MySqlSession {
-    conn: Conn,
+    pub(super) conn: Conn,
     limit: Option<Duration>,
 }
 
@@ -40,17 +35,9 @@ impl MySqlSession {
         sink: &mut impl RowSink,
     ) -> Result<(), Fault> {
         let mut result = self.conn.exec_iter(statement, values.to_vec()).await?;
-        let kinds: Vec<_> = result.columns_ref().iter().map(Kind::of).collect();
-        let names = result.columns_ref().iter().map(|column| column.name_str());
-        let keys_changed =
-            matches!(&plan.layout, Layout::Table(lookup) if !kinds.starts_with(&lookup.key_kinds));
-        if keys_changed || !names.eq(plan.columns.iter().map(|column| column.name.as_str())) {
-            return Err(Fault::Stale);
-        }
+        let decoder = Decoder::new(plan, result.columns_ref())?;
         while let Some(row) = result.next().await? {
-            let values = row.unwrap();
-            let cells: Vec<_> = kinds.iter().zip(&values).map(|(kind, value)| kind.cell(value)).collect();
-            sink.take(&cells).await?;
+            sink.take(&decoder.cells(&row.unwrap())).await?;
         }
         Ok(())
     }
@@ -100,9 +87,5 @@ impl Session for MySqlSession {
             outcome => outcome?,
         }
         Ok(sink)
-    }
-
-    async fn indexes(&mut self, table: &TableName) -> Result<Vec<Index>, Fault> {
-        plan::indexes(&mut self.conn, table).await
     }
 }

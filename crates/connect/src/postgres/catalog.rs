@@ -6,8 +6,9 @@ use tokio_postgres::Client;
 use tokio_postgres::types::{Oid, Type};
 
 use super::Postgres;
+use super::session::PostgresSession;
 use super::types::{Kind, PgType};
-use crate::sql::{Driver, Fault, Index, TableName, Template};
+use crate::sql::{Catalog, Driver, Fault, Index, TableName, Template};
 
 pub(super) const TABLES: &str = "
 SELECT nspname::text, relname::text, pg_table_is_visible(pg_class.oid)::int
@@ -48,6 +49,16 @@ FROM pg_policy, LATERAL (SELECT coalesce(pg_get_expr(polqual, polrelid) = 'true'
 WHERE polrelid = to_regclass($1) AND polcmd IN ('r', '*')
   AND EXISTS (SELECT FROM unnest(polroles) AS role
               WHERE CASE role WHEN 0 THEN true ELSE pg_has_role(role, 'USAGE') END)";
+
+impl Catalog for PostgresSession {
+    async fn indexes(&mut self, table: &TableName) -> Result<Vec<Index>, Fault> {
+        indexes(&self.client, table).await
+    }
+
+    async fn hides_rows(&mut self, table: &TableName) -> Result<bool, Fault> {
+        hides_rows(&self.client, table).await
+    }
+}
 
 /// Each column's name and type, in the table's order. A table that does not exist has none.
 pub(super) async fn columns(client: &Client, table: &TableName) -> Result<Vec<(String, Oid)>, Fault> {

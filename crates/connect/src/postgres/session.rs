@@ -12,9 +12,9 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::cancel::Canceller;
 use super::plan::{self, Layout, Signature};
+use super::record;
 use super::url::Endpoint;
-use super::{catalog, record};
-use crate::sql::{Fault, Index, Param, Plan, RowSink, Session, TableName, TableSource, Template};
+use crate::sql::{Fault, Param, Plan, RowSink, Session, TableSource, Template};
 
 /// Long enough to say goodbye to a server that is listening.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -84,13 +84,5 @@ impl Session for PostgresSession {
             }
         }
         Ok(sink)
-    }
-
-    async fn indexes(&mut self, table: &TableName) -> Result<Vec<Index>, Fault> {
-        catalog::indexes(&self.client, table).await
-    }
-
-    async fn hides_rows(&mut self, table: &TableName) -> Result<bool, Fault> {
-        catalog::hides_rows(&self.client, table).await
     }
 }

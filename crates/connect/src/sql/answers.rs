@@ -73,8 +73,7 @@ impl Answers {
         if key.is_empty() {
             return Some(0);
         }
-        let parts: Vec<_> = key.iter().map(Cell::spelling).collect::<Option<_>>()?;
-        let position = self.batch.position(parts.iter().map(Vec::as_slice))?;
+        let position = self.batch.position(key)?;
         position.checked_sub(self.first).filter(|&position| position < self.answers.len())
     }
 

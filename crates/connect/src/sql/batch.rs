@@ -4,10 +4,10 @@ use std::hash::{BuildHasher, Hasher, RandomState};
 use std::ops::Range;
 
 use hashbrown::HashTable;
-use tidewall_shield::SourceKey;
+use tidewall_shield::{Placeholder, PlaceholderKind, SourceKey};
 
 use super::source::Source;
-use super::{Param, Parameter};
+use super::{Cell, Param, Parameter};
 
 /// The distinct keys that the plan's types can hold.
 pub(super) struct Batch {
@@ -15,6 +15,7 @@ pub(super) struct Batch {
     keys: Vec<SourceKey>,
     /// The same number for each key.
     params: Vec<Param>,
+    kinds: Vec<PlaceholderKind>,
     positions: HashTable<u32>,
     hasher: RandomState,
 }
@@ -25,6 +26,7 @@ impl Batch {
         let mut batch = Self {
             keys: Vec::with_capacity(keys.len()),
             params: Vec::with_capacity(keys.len() * parameters.len()),
+            kinds: source.key.placeholders().iter().map(Placeholder::kind).collect(),
             positions: HashTable::with_capacity(keys.len()),
             hasher: RandomState::new(),
         };
@@ -59,8 +61,11 @@ impl Batch {
         self.keys.len()
     }
 
-    /// The key that has exactly these parts.
-    pub fn position<'a>(&self, parts: impl Iterator<Item = &'a [u8]> + Clone) -> Option<usize> {
+    /// The key that a row's key columns spell.
+    pub fn position(&self, key: &[Cell]) -> Option<usize> {
+        let values: Vec<_> = key.iter().map(Cell::spelling).collect::<Option<_>>()?;
+        let parts: Vec<_> = self.kinds.iter().zip(&values).map(|(kind, value)| kind.spell(value)).collect();
+        let parts = parts.iter().map(|part| &**part);
         let is_it = |&at: &u32| self.keys[at as usize].parts().eq(parts.clone());
         self.positions.find(hash_of(&self.hasher, parts.clone()), is_it).map(|&at| at as usize)
     }

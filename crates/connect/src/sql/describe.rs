@@ -3,7 +3,7 @@
 use std::iter;
 use std::sync::Arc;
 
-use super::{Cell, Driver, Fault, KeyType, RowSink, Session, TableName, TableSource, Template};
+use super::{Catalog, Cell, Driver, Fault, KeyType, RowSink, Session, TableName, TableSource, Template};
 use crate::Columns;
 use crate::schema::{KeyPart, ListedTable, Table, UniqueKey};
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Cell, Column, Index, KeyType, Param, Syntax, TableName, TableSource, Template};
+use super::{Catalog, Cell, Column, KeyType, Param, Syntax, TableSource, Template};
 use crate::{DefinitionError, MAX_VALUE_LEN};
 
 /// The most of one row that a driver buffers: the largest value, its key and the framing.
@@ -28,7 +28,7 @@ pub(crate) trait Driver: Send + Sync + 'static {
 }
 
 /// One connection.
-pub(crate) trait Session: Send + 'static {
+pub(crate) trait Session: Catalog + Send + 'static {
     /// What the driver needs to run a plan and to read its rows.
     type Layout: Send + Sync + 'static;
 
@@ -54,13 +54,6 @@ pub(crate) trait Session: Send + 'static {
         params: Vec<Param>,
         sink: S,
     ) -> impl Future<Output = Result<S, Fault>> + Send;
-
-    fn indexes(&mut self, table: &TableName) -> impl Future<Output = Result<Vec<Index>, Fault>> + Send;
-
-    /// Whether row-level security keeps some of the table's rows from this user.
-    fn hides_rows(&mut self, _table: &TableName) -> impl Future<Output = Result<bool, Fault>> + Send {
-        async { Ok(false) }
-    }
 }
 
 pub(crate) trait RowSink: Send + 'static {

@@ -4,12 +4,12 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidewall_shield::{KeySink, Pattern};
+use tidewall_shield::{KeySink, Listing, LoadError, Pattern};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::pool::Pool;
-use super::source::ensure_renderable;
+use super::source::{Source, ensure_renderable};
 use super::{Cell, Column, Driver, Fault, RowSink, Session, Template};
 use crate::DefinitionError;
 
@@ -17,6 +17,18 @@ use crate::DefinitionError;
 const BACKLOG: usize = 1024;
 
 pub(super) async fn list<D: Driver>(
+    pool: &Arc<Pool<D>>,
+    source: &Arc<Source>,
+    listing: Listing,
+    longest_silence: Duration,
+    sink: KeySink<'_>,
+) -> Result<(), LoadError> {
+    let unlisted = || LoadError::new("this source cannot list its keys; give it a `keys-query`");
+    let query = source.listing(listing).ok_or_else(unlisted)?;
+    stream(pool, query, &source.key, longest_silence, sink).await.map_err(LoadError::new)
+}
+
+async fn stream<D: Driver>(
     pool: &Arc<Pool<D>>,
     query: &Template,
     key: &Pattern,
@@ -57,9 +69,10 @@ pub(super) async fn list<D: Driver>(
 /// Counts exactly, since statistics are missing or far behind just after a bulk load.
 pub(super) async fn count<D: Driver>(
     pool: &Arc<Pool<D>>,
-    listing: &Template,
+    source: &Arc<Source>,
     patience: Duration,
 ) -> Result<Option<u64>, Fault> {
+    let Some(listing) = &source.all_keys else { return Ok(None) };
     let query =
         Template { sql: format!("SELECT count(*) FROM ({}) AS listed", listing.sql), ..listing.clone() };
     let counting = pool.run_apart(move |session| {

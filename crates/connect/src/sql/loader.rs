@@ -161,15 +161,10 @@ impl<D: Driver> Loader for SqlLoader<D> {
     }
 
     async fn list(&self, listing: Listing, sink: KeySink<'_>) -> Result<(), LoadError> {
-        let unlisted = || LoadError::new("this source cannot list its keys; give it a `keys-query`");
-        let query = self.source.listing(listing).ok_or_else(unlisted)?;
-        listing::list(&self.pool, query, &self.source.key, self.longest_silence, sink)
-            .await
-            .map_err(LoadError::new)
+        listing::list(&self.pool, &self.source, listing, self.longest_silence, sink).await
     }
 
     async fn count(&self) -> Result<Option<u64>, LoadError> {
-        let Some(query) = &self.source.all_keys else { return Ok(None) };
-        listing::count(&self.pool, query, self.longest_silence).await.map_err(LoadError::new)
+        listing::count(&self.pool, &self.source, self.longest_silence).await.map_err(LoadError::new)
     }
 }

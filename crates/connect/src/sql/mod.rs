@@ -8,6 +8,7 @@
 mod answers;
 mod batch;
 mod calendar;
+mod catalog;
 mod cell;
 mod check;
 mod describe;
@@ -29,6 +30,7 @@ use async_trait::async_trait;
 use tidewall_shield::Loader;
 
 pub(crate) use self::calendar::{Date, Time};
+pub(crate) use self::catalog::Catalog;
 pub(crate) use self::cell::Cell;
 pub(crate) use self::driver::{Driver, Fault, MAX_ROW_LEN, Parameter, Plan, RowSink, Session};
 pub(crate) use self::key::{KeyType, Param};

@@ -4,11 +4,11 @@ use rusqlite::types::Value;
 use rusqlite::{Connection, Error};
 
 use super::Sqlite;
-use super::session::fault;
+use super::session::{SqliteSession, fault};
 use crate::DefinitionError;
 use crate::sql::{
-    Cell, Column, Driver, Fault, Index, KeyType, Param, Parameter, Plan, TableName, TableSource, Template,
-    Usage,
+    Catalog, Cell, Column, Driver, Fault, Index, KeyType, Param, Parameter, Plan, TableName, TableSource,
+    Template, Usage,
 };
 
 pub(crate) enum Layout {
@@ -46,7 +46,11 @@ pub(super) fn plan_query(connection: &Connection, query: Template) -> Result<Pla
 }
 
 /// The SQL and its values.
-pub(super) fn statement(plan: &Plan<Layout>, params: Vec<Param>) -> (String, Vec<Value>) {
+pub(super) fn statement(
+    _: &Connection,
+    plan: &Plan<Layout>,
+    params: Vec<Param>,
+) -> Result<(String, Vec<Value>), Fault> {
     let table = match &plan.layout {
         Layout::Table(table) => table,
         Layout::Query(sql) => {
@@ -57,7 +61,7 @@ pub(super) fn statement(plan: &Plan<Layout>, params: Vec<Param>) -> (String, Vec
                     .expect("it reads as a blob"),
                 other => value(other),
             });
-            return (sql.clone(), values.collect());
+            return Ok((sql.clone(), values.collect()));
         }
     };
     let markers = |count: usize| vec!["?"; count * READINGS].join(",");
@@ -75,7 +79,7 @@ pub(super) fn statement(plan: &Plan<Layout>, params: Vec<Param>) -> (String, Vec
         Param::Binary(part) => readings(part),
         other => unreachable!("a key of any type is bound as bytes, not as {other:?}"),
     });
-    (table.select(&columns, &filter), values.collect())
+    Ok((table.select(&columns, &filter), values.collect()))
 }
 
 const READINGS: usize = 3;
@@ -98,7 +102,14 @@ fn value(param: Param) -> Value {
     }
 }
 
-pub(super) fn indexes(connection: &Connection, table: &TableName) -> Result<Vec<Index>, Error> {
+impl Catalog for SqliteSession {
+    async fn indexes(&mut self, table: &TableName) -> Result<Vec<Index>, Fault> {
+        let table = table.clone();
+        self.with(move |connection| indexes(connection, &table).map_err(fault)).await
+    }
+}
+
+fn indexes(connection: &Connection, table: &TableName) -> Result<Vec<Index>, Error> {
     let names = |sql, of: &str| -> Result<Vec<String>, Error> {
         connection.prepare(sql)?.query_map((of, &table.schema), |row| row.get(0))?.collect()
     };

@@ -15,9 +15,7 @@ use tokio::runtime::Handle;
 
 use super::plan::{self, Layout};
 use crate::TOO_LARGE;
-use crate::sql::{
-    Cell, Fault, Index, MAX_ROW_LEN, Param, Plan, RowSink, Session, TableName, TableSource, Template,
-};
+use crate::sql::{Cell, Fault, MAX_ROW_LEN, Param, Plan, RowSink, Session, TableSource, Template};
 
 struct OpenFile {
     connection: Mutex<Connection>,
@@ -48,7 +46,7 @@ impl SqliteSession {
         .await
     }
 
-    async fn with<T: Send + 'static>(
+    pub(super) async fn with<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Connection) -> Result<T, Fault> + Send + 'static,
     ) -> Result<T, Fault> {
@@ -90,7 +88,7 @@ impl Session for SqliteSession {
         mut sink: S,
     ) -> Result<S, Fault> {
         self.with(move |connection| {
-            let (sql, values) = plan::statement(&plan, params);
+            let (sql, values) = plan::statement(connection, &plan, params)?;
             let mut statement = connection.prepare_cached(&sql).map_err(fault)?;
             let mut rows = statement.query(params_from_iter(values)).map_err(fault)?;
             let runtime = Handle::current();
@@ -104,11 +102,6 @@ impl Session for SqliteSession {
             Ok(sink)
         })
         .await
-    }
-
-    async fn indexes(&mut self, table: &TableName) -> Result<Vec<Index>, Fault> {
-        let table = table.clone();
-        self.with(move |connection| plan::indexes(connection, &table).map_err(fault)).await
     }
 }
 

@@ -30,6 +30,8 @@ pub(super) struct Gate {
     pub wanted: Notify,
     /// The last build found no room, so nobody should wait for the gate.
     pub too_large: AtomicBool,
+    /// The last build found that no listing holds every key, so nobody should wait for the gate.
+    pub unlistable: AtomicBool,
     next_audit: AtomicU64,
     hidden_rows: AtomicU64,
     builds: AtomicU64,
@@ -92,6 +94,7 @@ impl Gate {
             budget: Arc::clone(budget),
             wanted: Notify::new(),
             too_large: AtomicBool::new(false),
+            unlistable: AtomicBool::new(false),
             next_audit: AtomicU64::new(0),
             hidden_rows: AtomicU64::new(0),
             builds: AtomicU64::new(0),
@@ -137,6 +140,11 @@ impl Gate {
         self.wanted.notify_one();
     }
 
+    /// Stands open until the next scheduled build.
+    pub(super) fn discard(&self) {
+        *self.filters.write() = Filters::default();
+    }
+
     /// Says yes at most once a second.
     pub(super) fn is_audit_due(&self, now: u64) -> bool {
         let due = self.next_audit.load(Relaxed);
@@ -175,6 +183,7 @@ impl Gate {
             state: match filters.built {
                 Some(_) => GateState::Built,
                 None if self.too_large.load(Relaxed) => GateState::TooLarge,
+                None if self.unlistable.load(Relaxed) => GateState::Unlistable,
                 None => GateState::Building,
             },
             keys: built().map(|sieve| sieve.filter.len()).sum(),

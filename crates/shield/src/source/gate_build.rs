@@ -40,6 +40,9 @@ impl Source {
             };
             let is_built = gate.end_build(scanned);
             gate.too_large.store(matches!(failure, Some(BuildFailure::NoRoom(_))), Relaxed);
+            let is_unlistable =
+                matches!(&failure, Some(BuildFailure::Origin(cause)) if cause.is_incomplete_listing());
+            let was_unlistable = gate.unlistable.swap(is_unlistable, Relaxed);
             let (name, took) = (&self.name, started.elapsed().saturating_sub(self.origin.limits().settle));
             match failure {
                 None if is_built => {
@@ -62,6 +65,13 @@ impl Source {
                     tracing::warn!(
                         "source '{name}': the gate cannot be built: {cause}; raise maxmemory or its error-rate"
                     );
+                }
+                Some(BuildFailure::Origin(cause)) if is_unlistable => {
+                    gate.discard();
+                    known_keys = None;
+                    if !was_unlistable {
+                        tracing::warn!("source '{name}': the gate stands open: {cause}");
+                    }
                 }
                 Some(BuildFailure::Origin(cause)) => {
                     if failures == 0 {

@@ -50,6 +50,8 @@ pub enum GateState {
     Built,
     /// Open, because it does not fit in memory.
     TooLarge,
+    /// Open, because keys can come to exist unannounced, and no listing holds them all.
+    Unlistable,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -45,6 +45,7 @@ fn badges(status: &SourceStatus) -> Markup {
             None => {}
             Some(GateState::Built) => { (badge(Mood::Good, "Gate built")) }
             Some(GateState::TooLarge) => { (badge(Mood::Bad, "Gate too large")) }
+            Some(GateState::Unlistable) => { (badge(Mood::Bad, "Gate open: keys cannot be listed")) }
             Some(_) => { (badge(Mood::Waiting, "Gate open until built")) }
         }
         @match status.stream.as_ref().map(|stream| stream.down.is_none()) {

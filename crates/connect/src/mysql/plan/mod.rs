@@ -1,16 +1,25 @@
 //! Statements for MySQL. Planning uses SHOW and PREPARE, so it runs no SELECT.
 
+mod decoder;
+
 use std::iter;
 
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row, Value};
 
+pub(super) use self::decoder::Decoder;
 use super::MySql;
+use super::session::MySqlSession;
 use super::types::{Declared, Kind};
 use crate::DefinitionError;
 use crate::sql::{
-    Column, Driver, Fault, Index, KeyType, Param, Parameter, Plan, TableName, TableSource, Template,
+    Catalog, Column, Driver, Fault, Index, KeyType, Param, Parameter, Plan, TableName, TableSource, Template,
 };
+
+/// Undoes server defaults that would shift times, pin an old snapshot, cut a listing short, or pad keys.
+pub(super) const SET_UP: &str = "SET NAMES utf8mb4, time_zone = '+00:00', autocommit = 1, \
+                                 sql_select_limit = 18446744073709551615, \
+                                 sql_mode = REPLACE(@@sql_mode, 'PAD_CHAR_TO_FULL_LENGTH', '')";
 
 pub(crate) enum Layout {
     Table(Lookup),
@@ -120,7 +129,13 @@ pub(super) fn statement(layout: &Layout, mut params: Vec<Param>) -> (String, Vec
     (sql, values.collect())
 }
 
-pub(super) async fn indexes(conn: &mut Conn, table: &TableName) -> Result<Vec<Index>, Fault> {
+impl Catalog for MySqlSession {
+    async fn indexes(&mut self, table: &TableName) -> Result<Vec<Index>, Fault> {
+        indexes(&mut self.conn, table).await
+    }
+}
+
+async fn indexes(conn: &mut Conn, table: &TableName) -> Result<Vec<Index>, Fault> {
     let mut indexes = Vec::<Index>::new();
     for row in conn.query::<Row, _>(format!("SHOW INDEX FROM {}", table.quoted(MySql::SYNTAX))).await? {
         let column = text(&row, "Column_name").unwrap_or_default();
