@@ -54,6 +54,8 @@ pub struct Settings {
     pub dbfilename: String,
     /// Each rule is a number of seconds and a number of changes.
     pub save: Vec<(u64, u64)>,
+    /// Whether the user gave `save`, so that no default replaces it.
+    pub is_save_given: bool,
     pub rdb_skip_unsupported: bool,
     pub stop_writes_on_bgsave_error: bool,
     /// In microseconds; a negative value logs nothing.
@@ -117,6 +119,7 @@ impl Default for Settings {
             dir: ".".into(),
             dbfilename: "dump.rdb".into(),
             save: Vec::new(),
+            is_save_given: false,
             rdb_skip_unsupported: false,
             stop_writes_on_bgsave_error: true,
             slowlog_log_slower_than: 10_000,
@@ -142,6 +145,13 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Takes Redis's default `save` rules, unless the user has given `save`.
+    pub fn save_by_default(&mut self) {
+        if !self.is_save_given {
+            self.save = vec![(3600, 1), (300, 100), (60, 10_000)];
+        }
+    }
+
     /// The file that a setting names, if any. As in Redis, a relative path starts from `dir`.
     pub fn file(&self, setting: impl FnOnce(&Self) -> &PathBuf) -> Option<PathBuf> {
         Some(setting(self)).filter(|path| !path.as_os_str().is_empty()).map(|path| self.dir.join(path))

@@ -206,7 +206,7 @@ pub(crate) static TABLE: &[Setting] = &[
                 .collect::<Vec<_>>()
                 .join(" ")
         },
-        set: |s, text| save_rules(text).map(|value| s.save = value),
+        set: |s, text| save_rules(text).map(|value| (s.save, s.is_save_given) = (value, true)),
     },
     Setting {
         name: "rdb-skip-unsupported",

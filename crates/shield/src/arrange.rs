@@ -6,6 +6,7 @@ use tidewall_store::SpaceId;
 use tokio::task::JoinSet;
 
 use crate::builder::CENTURY;
+use crate::rehome::RouteChange;
 use crate::route::MOST_CHANGES;
 use crate::source::{Declaration, Stream};
 use crate::{
@@ -37,8 +38,15 @@ impl Shield {
     /// A source goes on, with its entries and its feed, if `is_same` accepts its name and its pattern, options
     /// and origin are as they were; it takes the new loader. The builder's feeds are for the other sources.
     /// The shared tier stays the one that the shield was started with.
+    ///
+    /// `before_take_over` runs if clients' keys are about to be dropped. The call waits for the store.
     #[doc(hidden)]
-    pub fn reconfigure(&self, plan: Builder, is_same: impl Fn(&str) -> bool) -> Result<(), BuildError> {
+    pub fn reconfigure(
+        &self,
+        plan: Builder,
+        is_same: impl Fn(&str) -> bool,
+        before_take_over: impl FnOnce(),
+    ) -> Result<(), BuildError> {
         plan.check()?;
         let tasks = &mut *self.tasks.lock();
         if self.routes.is_full() {
@@ -87,13 +95,22 @@ impl Shield {
         let both = sources.and_then(|sources| {
             Ok((sources, plan.lease_sources.into_iter().map(lease_source).collect::<Result<_, _>>()?))
         });
-        (new.sources, new.lease_sources) = both.inspect_err(|_| set_limits(&mut old_limits.into_iter()))?;
+        (new.sources, new.lease_sources) =
+            both.inspect_err(|_| set_limits(&mut old_limits.iter().cloned()))?;
 
-        renewals.into_iter().for_each(|(source, declared)| source.renew(declared));
         let (added, removed) = (new.routes_not_in(&old), old.routes_not_in(&new));
-        added.iter().for_each(|route| self.enrol(route, tasks));
-        if !(added.is_empty() && removed.is_empty()) {
-            self.switch_routes(new.routes().collect(), &added, &removed);
+        let change = RouteChange { routes: new.routes().collect(), added: &added, removed: &removed };
+        let switched = self.switch_routes(change, |overlaps| {
+            if !overlaps.is_empty() {
+                before_take_over();
+            }
+            renewals.into_iter().for_each(|(source, declared)| source.renew(declared));
+            added.iter().for_each(|route| self.enrol(route, tasks));
+        });
+        if let Err(error) = switched {
+            set_limits(&mut old_limits.into_iter());
+            added.iter().for_each(|route| self.store.unlist(route.space()));
+            return Err(error);
         }
         added.into_iter().for_each(|route| tasks.start(route));
         plan.feeds.into_iter().for_each(|feed| self.follow(feed, &new.sources, tasks));

@@ -98,7 +98,7 @@ impl Builder {
             .map(|(tier, options)| Fleet::new(tier, options, store.budget(), upkeep.clone()));
         let shield =
             Shield { store, clock, routes, parts: Mutex::default(), tasks: Mutex::default(), upkeep, fleet };
-        shield.reconfigure(self, |_| false)?;
+        shield.reconfigure(self, |_| false, || ())?;
         shield.start_link();
         Ok(shield)
     }

@@ -29,6 +29,9 @@ pub enum BuildError {
     CannotList(String),
     #[error("the sources have been changed {0} times, which is the limit; restart to change them again")]
     TooManyChanges(usize),
+    /// Clients have stored keys that match the pattern of a source without `take_over`.
+    #[error("{0}")]
+    HidesKeys(String),
     #[error("'{name}': {setting} must be {range}")]
     OutOfRange { name: String, setting: &'static str, range: &'static str },
 }

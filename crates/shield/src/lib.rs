@@ -13,6 +13,7 @@ mod lease;
 mod loader;
 mod options;
 mod origin;
+mod overlap;
 mod pattern;
 mod rehome;
 mod route;
@@ -35,6 +36,8 @@ pub use lease::{LeaseRead, LeaseWait};
 pub use loader::{KeySink, Listing, LoadError, Loaded, Loader, SourceKey};
 pub use options::{GateOptions, LeaseOptions, Limits, SourceOptions};
 pub use origin::{Origin, OriginStatus};
+#[doc(hidden)]
+pub use overlap::Overlaps;
 pub use pattern::{Pattern, PatternError, Placeholder, PlaceholderKind};
 #[doc(hidden)]
 pub use route::{Route, Router};

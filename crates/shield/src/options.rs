@@ -46,6 +46,8 @@ pub struct SourceOptions {
     pub gate: Option<GateOptions>,
     /// Whether [`Listing::Warm`](crate::Listing::Warm) is loaded at start.
     pub warm: bool,
+    /// Whether keys that are in the store already and match the pattern are dropped. Without it they are an error.
+    pub take_over: bool,
     /// Stands for whatever shapes the values and the shield cannot see, such as the query. Nodes read each other's
     /// shared entries only if they agree on it, and on the source's name, pattern and TTLs.
     pub fingerprint: u64,
@@ -64,6 +66,7 @@ impl Default for SourceOptions {
             refresh_every: None,
             gate: None,
             warm: false,
+            take_over: false,
             fingerprint: 0,
         }
     }

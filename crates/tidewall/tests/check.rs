@@ -206,9 +206,8 @@ fn a_redis_conf_is_checked_line_by_line() {
 #[test]
 fn a_redis_conf_is_warned_of_what_will_differ() {
     let stock = "bind *\ndaemonize yes\nlogfile redis.log\nappendonly no";
-    check_redis_conf(stock)
-        .assert(0, &[":1: bind: ", ":2: daemonize: ", ":3: logfile: ", "no scheduled snapshots"]);
-    let quiet = "bind *\nuser default off\nmaxmemory 1gb\nlogfile \"\"\nsave \"\"";
+    check_redis_conf(stock).assert(0, &[":1: bind: ", ":2: daemonize: ", ":3: logfile: "]);
+    let quiet = "bind *\nuser default off\nmaxmemory 1gb\nlogfile \"\"";
     assert_eq!(check_redis_conf(quiet).stderr, "");
 }
 

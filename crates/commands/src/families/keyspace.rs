@@ -112,7 +112,9 @@ fn flushdb(call: &mut Call) -> Done {
 
 fn flushall(call: &mut Call) -> Done {
     let databases = call.server.settings().databases;
-    flush(call, 0..databases)
+    flush(call, 0..databases)?;
+    crate::persistence::save_after_flush(call);
+    Ok(())
 }
 
 fn flush(call: &mut Call, databases: Range<usize>) -> Done {

@@ -40,6 +40,26 @@ impl Place {
         File::open(&self.folder)?.sync_all()
     }
 
+    /// Gives the snapshot, if there is one, a second name that no save replaces.
+    pub(super) fn keep(&self) -> io::Result<()> {
+        let path = self.path();
+        if !path.try_exists()? {
+            return Ok(());
+        }
+        let mut names = (1_u64..).map(|number| self.folder.join(format!("{}.kept-{number}", self.name)));
+        let kept = names.find(|name| name.symlink_metadata().is_err()).expect("some number is free");
+        // Not every file system has links, and Linux refuses one to another user's file.
+        if fs::hard_link(path.canonicalize()?, &kept).is_err() {
+            let copy = self.temporary()?;
+            fs::copy(&path, copy.path())?;
+            copy.as_file().sync_all()?;
+            copy.persist_noclobber(&kept)?;
+        }
+        File::open(&self.folder)?.sync_all()?;
+        tracing::warn!("kept {} as {}, since it has keys that were left out", path.display(), kept.display());
+        Ok(())
+    }
+
     /// Deletes the temporary files of servers that were killed while saving.
     pub(super) fn remove_leftovers(&self) {
         let prefix = self.temporary_prefix();

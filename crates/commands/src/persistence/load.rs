@@ -5,7 +5,7 @@ use std::io::{self, BufReader, Read};
 use std::time::Instant;
 
 use tidewall_rdb::{Error, Reader, Record};
-use tidewall_shield::{Route, Source};
+use tidewall_shield::{Overlaps, Route, Source};
 use tidewall_store::{Key, OutOfMemory, Policy, Purpose};
 
 use super::extras::Extra;
@@ -51,14 +51,16 @@ struct Loader<'s> {
     /// The current key's deadline and filter, while its pieces arrive.
     assembly: Option<(Option<i64>, Assembly)>,
     loaded: Loaded,
+    overlaps: Overlaps,
+    has_left_out: bool,
 }
 
-/// Loads the snapshot if there is one, and has its source keys warmed on the current runtime. The error is for
-/// the operator; the file is only ever read.
-pub(super) fn load(server: &Server) -> Result<(), String> {
+/// Loads the snapshot, has its source keys warmed on the current runtime, and says whether there was one. The
+/// error is for the operator; the file is only ever read.
+pub(super) fn load(server: &Server) -> Result<bool, String> {
     let (path, started) = (Place::of(&server.settings()).path(), Instant::now());
     let file = match File::open(&path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
         file => file.map_err(|error| format!("cannot load {}: {error}", path.display()))?,
     };
     let mut loader = Loader {
@@ -67,6 +69,8 @@ pub(super) fn load(server: &Server) -> Result<(), String> {
         current: None,
         assembly: None,
         loaded: Loaded::default(),
+        overlaps: Overlaps::default(),
+        has_left_out: false,
     };
     // Nothing may be evicted to make room. The same keys never pack quite the same way twice, so the snapshot
     // of a full cache needs a little slack to fit again.
@@ -76,13 +80,17 @@ pub(super) fn load(server: &Server) -> Result<(), String> {
     store.tune(tuning);
     let outcome = loader.read(file);
     store.tune(tuning_of(&server.settings()));
+    if outcome.is_err() || loader.has_left_out || !loader.overlaps.is_empty() {
+        server.keep_snapshot();
+    }
     outcome.map_err(|cause| format!("cannot load {}{}: {cause}", path.display(), loader.position()))?;
+    loader.overlaps.take_over().map_err(|cause| format!("cannot load {}: {cause}", path.display()))?;
 
     let loaded = loader.loaded;
     tracing::info!("loaded {} keys from {} in {:.1?}", loaded.keys, path.display(), started.elapsed());
     server.persistence.status.send_modify(|status| status.last_load = loaded);
     server.shield.sources().iter().for_each(Source::warm_remembered);
-    Ok(())
+    Ok(true)
 }
 
 impl<'s> Loader<'s> {
@@ -153,7 +161,11 @@ impl<'s> Loader<'s> {
         }
         let (key, route) = self.locate(*db, name)?;
         if let Some(Route::Origin(source)) = route {
-            source.remember(name);
+            self.overlaps.add(source, name);
+            // Where Redis cached the row under this key, it is worth warming.
+            if source.options().take_over {
+                source.remember(name);
+            }
             return Ok(());
         }
         let mut locked = self.server.shield.store().lock(&[key], now);
@@ -174,11 +186,12 @@ impl<'s> Loader<'s> {
         Ok((shield.store().key(route.map_or(space, Route::space), name), route))
     }
 
-    fn leave_out(&self, what: String) -> Result<(), Cause> {
+    fn leave_out(&mut self, what: String) -> Result<(), Cause> {
         if !self.skips_unsupported {
             return Err(Cause::Unsupported(what));
         }
-        tracing::warn!("left {what} out of the load{}; the next save will not have it", self.position());
+        self.has_left_out = true;
+        tracing::warn!("left {what} out of the load{}", self.position());
         Ok(())
     }
 

@@ -48,6 +48,7 @@ pub(crate) struct Persistence {
     status: watch::Sender<Status>,
     stopping: Mutex<Stopping>,
     has_rules: AtomicBool,
+    began_from_snapshot: AtomicBool,
     is_failing: Arc<AtomicBool>,
 }
 
@@ -55,7 +56,13 @@ impl Default for Persistence {
     fn default() -> Self {
         let (status, stopping, has_rules): (Status, _, _) = Default::default();
         let is_failing = Arc::clone(&status.is_failing);
-        Self { status: watch::Sender::new(status), stopping, has_rules, is_failing }
+        Self {
+            status: watch::Sender::new(status),
+            stopping,
+            has_rules,
+            began_from_snapshot: AtomicBool::new(false),
+            is_failing,
+        }
     }
 }
 
@@ -81,10 +88,27 @@ impl Server {
                 place.folder.display()
             );
         }
-        load::load(self)
+        let has_loaded = load::load(self)
             .map_err(|error| format!("{error}\nThe file is untouched. To start without it, move it away."))?;
         place.remove_leftovers();
-        Ok(())
+        if !has_loaded {
+            return Ok(());
+        }
+        self.persistence.began_from_snapshot.store(true, Relaxed);
+        self.configure(|settings| {
+            settings.save_by_default();
+            Ok(())
+        })
+    }
+
+    /// Whether it loaded a snapshot at the start. It then saves by default, or deleted keys would come back.
+    pub fn began_from_snapshot(&self) -> bool {
+        self.persistence.began_from_snapshot.load(Relaxed)
+    }
+
+    /// Has the next save keep the present file under another name.
+    pub fn keep_snapshot(&self) {
+        self.persistence.status.send_modify(|status| status.must_keep_file = true);
     }
 
     /// Begins a save in the background, if a rule or a transaction has asked for one. It may block briefly.
@@ -132,6 +156,19 @@ fn check_while_failing(call: &Call) -> Done {
         ));
     }
     Ok(())
+}
+
+/// Under `save` rules FLUSHALL is saved at once, as in Redis, so that a crash does not undo it. No lock may be held.
+pub(crate) fn save_after_flush(call: &Call) {
+    if !call.server.has_save_rules() {
+        return;
+    }
+    if call.connection.is_atomic() {
+        call.server.persistence.status.send_modify(|status| status.is_scheduled = true);
+    } else {
+        // The flush stands, and the failure is in the log.
+        let _ = Save::now(call.server);
+    }
 }
 
 fn save(call: &mut Call) -> Done {

@@ -41,6 +41,8 @@ struct Turn {
     status: watch::Sender<Status>,
     /// The count of writes that the snapshot is sure to hold.
     writes: u64,
+    /// Whether keys were left out before the snapshot's instant.
+    keeps_file: bool,
     has_saved: bool,
 }
 
@@ -74,7 +76,8 @@ impl Save {
             let snapshot = store.snapshot(recording.clone(), server.shield.now());
             Ok(Work { snapshot: snapshot.ok_or(io::ErrorKind::ResourceBusy)?, recording, file })
         });
-        Some(Self { place, work, turn: Turn { status, writes, has_saved: false } })
+        let keeps_file = status.borrow().must_keep_file;
+        Some(Self { place, work, turn: Turn { status, writes, keeps_file, has_saved: false } })
     }
 
     /// Saves on this thread, in place of any save that is running.
@@ -134,6 +137,10 @@ impl Work {
             }
         }
         let keys = recording.finish()?;
+        if turn.keeps_file {
+            place.keep()?;
+            turn.status.send_modify(|status| status.must_keep_file = false);
+        }
         place.replace_with(file)?;
         Ok(keys)
     }

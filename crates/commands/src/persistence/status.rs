@@ -14,6 +14,8 @@ pub(super) struct Status {
     pub running: Option<Running>,
     /// A transaction asked for a save, which begins after it.
     pub is_scheduled: bool,
+    /// The file has keys that the store lacks, so it gets another name before it is replaced.
+    pub must_keep_file: bool,
     /// The count of writes when the last good save began.
     pub writes_saved: u64,
     /// When that save ended, or else when the server started.
@@ -45,6 +47,7 @@ impl Default for Status {
         Self {
             running: None,
             is_scheduled: false,
+            must_keep_file: false,
             writes_saved: 0,
             saved_at: (Instant::now(), SystemTime::now()),
             failed_at: None,

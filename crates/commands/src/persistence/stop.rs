@@ -3,6 +3,7 @@
 //! The first save runs while clients are still served, so that the server can carry on if it fails. Writes that
 //! came during it are saved by a second one, once the connections are closed.
 
+use tidewall_settings::Directive;
 use tokio::sync::oneshot;
 
 use super::error_reply;
@@ -59,9 +60,10 @@ pub(super) fn shutdown(call: &mut Call) -> Done {
 
 impl Server {
     /// Saves if SHUTDOWN or the rules ask for it, and says whether the server may stop. It blocks.
-    pub fn prepare_to_stop(&self, is_by_signal: bool) -> bool {
+    /// `signal` is a name such as SIGTERM.
+    pub fn prepare_to_stop(&self, signal: Option<&str>) -> bool {
         let Stopping { asked, waiting, .. } = std::mem::take(&mut *self.persistence.stopping.lock());
-        let by_signal = is_by_signal.then(|| Terms { saves: self.has_save_rules(), is_forced: false });
+        let by_signal = signal.map(|signal| self.terms_of(signal));
         let Some(mut terms) = asked.or(by_signal) else { return false };
         if terms.saves && Save::now(self).is_err() {
             if !terms.is_forced {
@@ -74,6 +76,14 @@ impl Server {
         stopping.waiting.extend(waiting);
         stopping.agreed = Some(terms);
         true
+    }
+
+    /// As `shutdown-on-sigterm` or `shutdown-on-sigint` has them.
+    fn terms_of(&self, signal: &str) -> Terms {
+        let directive = Directive::find(&format!("shutdown-on-{signal}"));
+        let options = directive.map(|directive| directive.get(&self.settings())).unwrap_or_default();
+        let has = |option: &str| options.split(' ').any(|word| word.eq_ignore_ascii_case(option));
+        Terms { saves: has("save") || self.has_save_rules() && !has("nosave"), is_forced: has("force") }
     }
 
     /// Saves the writes that came after [`prepare_to_stop`](Self::prepare_to_stop). No client may be left.

@@ -40,8 +40,9 @@ pub(super) struct Directives {
 }
 
 impl Directives {
-    pub fn has(&self, name: &str) -> bool {
-        self.places.contains_key(name)
+    /// Makes the next `save` replace the rules so far.
+    pub fn start_save_rules_anew(&mut self) {
+        self.is_adding_saves = false;
     }
 
     pub fn apply(&mut self, name: &str, words: &[String], place: Problem) {
@@ -91,7 +92,6 @@ impl Directives {
 
     /// Applies the flags, and gives the settings, the problems and the warnings.
     pub fn finish(mut self, flags: &[Flag], file: &Place) -> (Settings, Vec<Problem>, Vec<Problem>) {
-        self.is_adding_saves = false;
         for Flag { name, words } in flags {
             self.apply(name, words, Problem::new(None, None, &format!("--{name}"), ""));
         }

@@ -41,6 +41,7 @@ pub(super) fn read(section: &mut Section) -> Option<LeaseOptions> {
     section.update("stale-while-revalidate", &mut options.stale_while_revalidate, window);
     section
         .forbid("origin", "cannot go with `lease`, where the application does the loading; keep one of them");
+    section.forbid("take-over", "is not needed with `lease`, where clients' keys stay; remove it");
     for name in NEEDS_ORIGIN {
         section
             .forbid(name, "needs an `origin`: with `lease` the application loads and sets TTLs; remove it");

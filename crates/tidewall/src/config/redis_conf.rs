@@ -7,9 +7,6 @@ use tidewall_resp::{Limits, Parsed};
 use super::section::is_plain_name;
 use super::{Config, ConfigError, Directives, Flag, Place, Problem};
 
-const NO_SCHEDULE: &str = "there are no scheduled snapshots, where Redis would take them; add \
-                           `save 3600 1 300 100 60 10000` for its schedule, or `save \"\"` for none";
-
 /// Its name does not say TOML, and its first line is neither a section nor an assignment.
 pub(super) fn is_one(path: &Path, text: &str) -> bool {
     let starts_as_toml = |line: &str| {
@@ -28,10 +25,9 @@ pub(super) fn read(path: &Path, text: &str, flags: &[Flag]) -> Result<Config, Co
     // The last of several counts.
     let setting_lines = lines.collect::<Vec<_>>().into_iter().rev().collect();
     let server_place = Place { file: Some(path.into()), title: String::new(), line: None, setting_lines };
-    let names_saves = reader.directives.has("save") || flags.iter().any(|flag| flag.name == "save");
-    let (settings, problems, mut warnings) = reader.directives.finish(flags, &server_place);
+    let (mut settings, problems, warnings) = reader.directives.finish(flags, &server_place);
     ConfigError::unless_empty(problems)?;
-    warnings.extend((!names_saves).then(|| server_place.problem("save", NO_SCHEDULE)));
+    settings.save_by_default();
     let (origins, sources, lease_sources) = Default::default();
     Ok(Config {
         settings,

@@ -28,6 +28,7 @@ pub(super) fn read(mut section: Section, flags: &[Flag]) -> (Settings, Place, Ve
     }
     section.finish();
 
+    directives.start_save_rules_anew();
     let (settings, problems, warnings) = directives.finish(flags, &section.place);
     problems.into_iter().for_each(|problem| section.report(problem));
     (settings, section.place, warnings)

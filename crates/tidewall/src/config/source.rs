@@ -144,6 +144,7 @@ fn read_options(section: &mut Section) -> (SourceOptions, Option<String>) {
     section.update("stale-while-revalidate", &mut options.stale_while_revalidate, &window);
     section.update("stale-if-error", &mut options.stale_if_error, &window);
     section.update("refresh-ahead", &mut options.refresh_ahead, value::boolean);
+    section.update("take-over", &mut options.take_over, value::boolean);
     options.refresh_every = section.get("refresh-every", period);
     options.gate = read_gate(section);
     let warm_query;

@@ -132,7 +132,7 @@ impl Running {
         self.runtime.spawn(progress::show(Arc::clone(&self.server)));
         let reason = loop {
             let signal = self.runtime.block_on(self.asked_to_stop(&mut signals, logging));
-            if self.server.prepare_to_stop(signal.is_some()) {
+            if self.server.prepare_to_stop(signal) {
                 break signal.unwrap_or("SHUTDOWN");
             }
         };
@@ -187,10 +187,12 @@ async fn tick(server: Arc<Server>) {
     }
 }
 
-/// It runs on the main thread, where waiting for the store holds up nobody.
-async fn save_when_due(server: &Server) -> Infallible {
+/// Beginning a save waits for the store, and signals and SHUTDOWN must be heard meanwhile.
+async fn save_when_due(server: &Arc<Server>) -> Infallible {
     loop {
         tokio::time::sleep(SAVE_CHECK).await;
-        server.save_if_due();
+        let server = Arc::clone(server);
+        // A panic has been reported by its own thread.
+        let _ = tokio::task::spawn_blocking(move || server.save_if_due()).await;
     }
 }

@@ -8,42 +8,56 @@ use tidewall_commands::Server;
 use tidewall_settings::{Directive, Settings};
 use tidewall_shield::Shield;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::Mutex;
 
 use super::plan::{self, Feeds};
 use crate::config::{self, Config, Flag};
 
 pub(super) struct Reloader {
+    current: Arc<Mutex<Current>>,
+    hang_ups: Signal,
+}
+
+/// What the server runs with.
+struct Current {
     /// As it was last read.
     config: Config,
     flags: Vec<Flag>,
     feeds: Feeds,
-    hang_ups: Signal,
 }
 
 impl Reloader {
     /// Call it within a runtime.
     pub(super) fn new(config: Config, flags: &[Flag], feeds: Feeds) -> io::Result<Self> {
-        Ok(Self { config, flags: flags.to_vec(), feeds, hang_ups: signal(SignalKind::hangup())? })
+        let current = Arc::new(Mutex::new(Current { config, flags: flags.to_vec(), feeds }));
+        Ok(Self { current, hang_ups: signal(SignalKind::hangup())? })
     }
 
-    /// It runs on the main thread, where waiting for the store holds up nobody. It is safe to cancel.
-    pub(super) async fn serve(&mut self, server: &Server) -> Infallible {
+    /// It is safe to cancel: a reload that has begun is finished.
+    pub(super) async fn serve(&mut self, server: &Arc<Server>) -> Infallible {
         loop {
+            let mut current = Arc::clone(&self.current).lock_owned().await;
             let asker = tokio::select! {
                 _ = self.hang_ups.recv() => None,
                 asker = server.asked_to_reload() => Some(asker),
             };
-            let outcome = self.reload(server);
-            for line in outcome.as_ref().err().into_iter().flat_map(|why| why.lines()) {
-                tracing::warn!("not reloaded, and nothing was changed: {line}");
-            }
-            if let Some(asker) = asker {
-                // The client may have left.
-                let _ = asker.send(outcome);
-            }
+            let server = Arc::clone(server);
+            // A reload reads files and waits for the store, so it gets a thread of its own.
+            tokio::task::spawn_blocking(move || {
+                let outcome = current.reload(&server);
+                for line in outcome.as_ref().err().into_iter().flat_map(|why| why.lines()) {
+                    tracing::warn!("not reloaded, and nothing was changed: {line}");
+                }
+                if let Some(asker) = asker {
+                    // The client may have left.
+                    let _ = asker.send(outcome);
+                }
+            });
         }
     }
+}
 
+impl Current {
     fn reload(&mut self, server: &Server) -> Result<(), String> {
         let path = self.config.path.clone().ok_or("the server was started without a file")?;
         let mut config = config::load_with(&path, &self.flags).map_err(|error| error.to_string())?;
@@ -51,17 +65,30 @@ impl Reloader {
         let (kept, mut feeds) = (plan::kept(&self.config, &config, &self.feeds), self.feeds.clone());
         let (fixed, live): (Vec<_>, Vec<_>) =
             changed(&self.config.settings, &config.settings).partition(|setting| setting.is_fixed());
-        let adopt = |settings: &mut Settings| {
+        let save_of = |settings: &Settings| (settings.save.clone(), settings.is_save_given);
+        let has_save_changed = save_of(&self.config.settings) != save_of(&config.settings);
+        let adopt = |settings: &mut Settings| -> Result<(), String> {
             live.iter().try_for_each(|setting| {
                 let value = setting.get(&config.settings);
                 setting.set(settings, &value).map_err(|why| format!("{}: {why}", setting.name()))
-            })
+            })?;
+            if has_save_changed {
+                (settings.save, settings.is_save_given) = save_of(&config.settings);
+                if server.began_from_snapshot() {
+                    settings.save_by_default();
+                }
+            }
+            Ok(())
         };
         // Tried first, so that a refusal changes nothing.
         adopt(&mut server.settings().clone())?;
         let shield = Shield::builder(Arc::clone(server.shield.store()));
         let shield = plan::declare(shield, &config, &kept, &mut feeds);
-        server.shield.reconfigure(shield, |name| kept.contains(name)).map_err(|error| error.to_string())?;
+        let is_kept = |name: &str| kept.contains(name);
+        server
+            .shield
+            .reconfigure(shield, is_kept, || server.keep_snapshot())
+            .map_err(|error| error.to_string())?;
         server.configure(adopt)?;
         for setting in fixed {
             tracing::warn!("'{}' has changed in the file, and takes effect after a restart", setting.name());

@@ -29,7 +29,7 @@ fn sources_come_and_go_while_the_rest_keep_their_entries() {
     let Site { node, origin: _origin, .. } = Site::start("", "");
     let (mut client, before) = (node.client(), file(&node));
     client.check("GET page:1 => '/1'\nSET more:1 by-hand => +OK\nSET other 1 => +OK");
-    rewrite(&node, &(before.clone() + MORE));
+    rewrite(&node, &(before.clone() + MORE + "take-over = true"));
     node.hang_up();
     eventually("the new source answers", || show(&client.ask("GET more:1")) == "'/more/1'");
     eventually("the plain key is gone", || client.ask("DBSIZE").int() == 3);
@@ -123,4 +123,65 @@ fn a_bad_file_changes_nothing_and_says_why() {
     client.check("TW.RELOAD => -ERR nothing was changed: source 'more' is in a database ...");
     client.check("GET more:1 => nil\nEXISTS page:1 => 1\nCONFIG GET maxclients => ['maxclients', '10000']");
     start("").client().check("TW.RELOAD => -ERR nothing was changed: the server was started without a file");
+}
+
+#[test]
+fn a_source_that_would_hide_clients_keys_is_refused_unless_it_takes_over() {
+    let Site { node, origin: _origin, .. } = Site::start("", "");
+    let mut client = node.client();
+    let before = file(&node);
+    client.check("SADD more:online a => 1\nSET more:1 mine => +OK\nSET other 1 => +OK\nSAVE => +OK");
+    let saved = std::fs::read(node.folder().join("dump.rdb")).unwrap();
+    let leased = format!("{before}\n[sources.more]\nkey = 'more:{{id}}'\nlease = '1s'");
+    for text in [&before, &leased] {
+        reload(&node, text);
+        rewrite(&node, &format!("[server]\ntimeout = 7\n{before}{MORE}"));
+        let refusal = show(&client.ask("TW.RELOAD"));
+        for part in ["source 'more'", "2 keys", "'more:online'", "'more:1'", "take-over"] {
+            assert!(refusal.contains(part), "{refusal}");
+        }
+        client.check("GET more:1 => 'mine'\nDBSIZE => 3\nCONFIG GET timeout => ['timeout', '0']");
+    }
+
+    reload(&node, &format!("{before}{MORE}take-over = true"));
+    client.check("DBSIZE => 1\nGET more:1 => '/more/1'\nSAVE => +OK\nSAVE => +OK");
+    assert!(node.stderr().contains("dropped 2 keys"));
+    assert_eq!(std::fs::read(node.folder().join("dump.rdb.kept-1")).unwrap(), saved);
+    assert!(!node.folder().join("dump.rdb.kept-2").exists());
+}
+
+#[test]
+fn keys_that_a_departing_lease_or_a_new_database_would_expose_to_an_origin_are_counted() {
+    let Site { node, origin: _origin, .. } = Site::start("", "");
+    let mut client = node.client();
+    let before = file(&node);
+    let leased = format!("{before}\n[sources.draft]\nkey = 'page:draft-{{id}}'\nlease = '1s'");
+    reload(&node, &leased);
+    client.check("SET page:draft-1 mine => +OK\nSELECT 3 => +OK\nRPUSH page:list a => 1");
+    rewrite(&node, &before);
+    client.check("TW.RELOAD => -ERR nothing was changed: source 'page' would hide 1 key ...");
+    rewrite(&node, &leased.replace("origin = 'site'", "origin = 'site'\ndb = 3"));
+    client.check(
+        "TW.RELOAD => -ERR nothing was changed: source 'page' would hide 1 key ...
+        MOVE page:list 0 => -ERR ...
+        COPY page:list page:2 DB 0 => -ERR ...
+        SWAPDB 0 3 => -ERR ...
+        SWAPDB 3 4 => +OK
+        SELECT 0 => +OK
+        RENAME page:draft-1 page:1 => -ERR ...
+        GET page:draft-1 => 'mine'",
+    );
+}
+
+#[test]
+fn a_full_store_loses_no_key_that_moves() {
+    let node = builder().config("[server]\nmaxmemory = '8mb'").start();
+    let mut client = node.client();
+    let stored: usize = (1..=8).map(|size| client.fill(&format!("view:{size}"), 5000, size * 60, "")).sum();
+    assert!((1000..40_000).contains(&stored));
+    for source in ["[sources.view]\nkey = 'view:{size}:1{id}'\nlease = '1s'", ""] {
+        reload(&node, &format!("[server]\nmaxmemory = '8mb'\n{source}"));
+        assert_eq!(client.ask("DBSIZE").int() as usize, stored);
+        client.check("EXISTS view:1:10 view:1:20 => 2\nCONFIG GET maxmemory => ['maxmemory', '8388608']");
+    }
 }

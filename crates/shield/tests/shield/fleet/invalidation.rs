@@ -177,7 +177,7 @@ fn reload(fleet: &Fleet, node: &Node, names: &[&str]) {
         let pattern = format!("{name}:{{id}}").parse().unwrap();
         plan.source(*name, pattern, "shop", Arc::new(fleet.origin.clone()), SourceOptions::default())
     });
-    node.shield.reconfigure(plan, |_| true).unwrap();
+    node.shield.reconfigure(plan, |_| true, || ()).unwrap();
 }
 
 #[tokio::test(start_paused = true)]

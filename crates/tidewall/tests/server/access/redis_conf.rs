@@ -49,7 +49,7 @@ fn flags_take_several_words_and_win_over_the_file() {
     let flags = "--save 60 1 --save 30 2 --bind 127.0.0.1 -::1 --user app on nopass -@all +ping --hz 50";
     let node = builder().config_named("redis.conf", "save 900 1\nhz 20").flags(flags.split(' ')).start();
     node.client().check(
-        "CONFIG GET bind save hz => ['bind', '127.0.0.1 -::1', 'save', '60 1 30 2', 'hz', '50']
+        "CONFIG GET bind save hz => ['bind', '127.0.0.1 -::1', 'save', '900 1 60 1 30 2', 'hz', '50']
         AUTH app any => +OK
         GET k => -NOPERM ...",
     );

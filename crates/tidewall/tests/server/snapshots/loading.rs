@@ -89,6 +89,9 @@ fn what_is_unsupported_is_named_and_left_out_only_on_request() {
     let node = start_from(&file, "--rdb-skip-unsupported yes");
     node.client().check("KEYS * => ['kept']");
     assert!(node.stderr().contains("'events'"));
+    assert_eq!(node.stop().code(), Some(0));
+    assert!(read_snapshot(node.folder()) != file);
+    assert!(std::fs::read(node.folder().join("dump.rdb.kept-1")).unwrap() == file);
 }
 
 #[test]
@@ -150,12 +153,12 @@ fn keys_are_routed_by_the_sources_that_there_are_now() {
     let held = site.hold.write();
     let node = builder().without_waiting_until_ready().config(format!(
         "[origins.site]\nurl = '{}'\ntimeout = '25s'\n\
-         [sources.page]\nkey = 'page:{{id}}'\norigin = 'site'\npath = '/{{id}}'\n\
+         [sources.page]\nkey = 'page:{{id}}'\norigin = 'site'\npath = '/{{id}}'\ntake-over = true\n\
          [sources.report]\nkey = 'report:{{id}}'\nlease = '1s'",
         site.origin.url()
     ));
     let file = file_of(&[(0, "page:held", None), (1, "page:held", None), (0, "report:1", None)]);
-    std::fs::write(snapshot_in(node.folder()), file).unwrap();
+    std::fs::write(snapshot_in(node.folder()), &file).unwrap();
     let node = node.start();
     let client = &mut node.client();
     eventually("the warm-up has begun", || site.origin.running() == 1);
@@ -163,6 +166,7 @@ fn keys_are_routed_by_the_sources_that_there_are_now() {
     drop(held);
     node.wait_until_ready();
     client.check("EXISTS page:held => 1\nGET page:held => '/held'\nGET report:1 => 'saved'\nSAVE => +OK");
+    assert!(std::fs::read(node.folder().join("dump.rdb.kept-1")).unwrap() == file);
     let without_sources = start_from(&read_snapshot(node.folder()), "");
     without_sources.client().check("KEYS * => ['report:1']\nSELECT 1 => +OK\nGET page:held => 'saved'");
 }
@@ -195,4 +199,16 @@ fn debug_reload_goes_through_the_file() {
         DEBUG RELOAD NOSAVE => +OK",
     );
     assert_same_contents(ours, theirs);
+}
+
+#[test]
+fn clients_keys_that_a_source_would_hide_stop_the_start() {
+    let site = Site::start("", "");
+    let config = site.node.folder().join("tidewall.toml");
+    let keys = [(0, "page:a", None), (0, "page:b", None), (0, "page:expired", Some(1)), (1, "page:c", None)];
+    let complaint = refusal(&file_of(&keys), &format!("--port 0 {}", config.display()));
+    for part in ["2 keys", "'page:a', 'page:b';", "take-over"] {
+        assert!(complaint.contains(part), "{complaint}");
+    }
+    assert_eq!(site.origin.request_count(), 0);
 }

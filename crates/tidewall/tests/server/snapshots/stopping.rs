@@ -66,3 +66,39 @@ fn a_failed_save_refuses_to_stop_unless_forced() {
     shut_down(&node, "SHUTDOWN FORCE");
     assert!(!snapshot_in(node.folder()).exists());
 }
+
+const DEFAULT_RULES: &str = "CONFIG GET save => ['save', '3600 1 300 100 60 10000']";
+
+#[test]
+fn a_redis_conf_has_the_default_rules_unless_it_says_otherwise() {
+    for (line, kept) in [("", 1), ("save \"\"", 0), ("save \"\"\nshutdown-on-sigterm save", 1)] {
+        let node = builder().config_named("redis.conf", format!("daemonize no\n{line}")).start();
+        node.client().check("SET kept 1 => +OK");
+        assert_eq!(node.stop().code(), Some(0));
+        node.start_again();
+        assert_eq!(node.client().ask("EXISTS kept").int(), kept, "{line}");
+        if line.is_empty() {
+            node.client().check(DEFAULT_RULES);
+        }
+    }
+}
+
+#[test]
+fn after_an_import_deleted_keys_stay_deleted() {
+    let node = builder().config("").start();
+    node.client().check("CONFIG GET save => ['save', '']\nMSET a 1 b 2 => +OK\nSAVE => +OK");
+    node.kill();
+    node.start_again();
+    node.client().check(&format!("{DEFAULT_RULES}\nTW.RELOAD => +OK\n{DEFAULT_RULES}\nDEL a => 1"));
+    assert_eq!(node.stop().code(), Some(0));
+    node.start_again();
+    node.client().check("KEYS * => ['b']\nFLUSHALL => +OK");
+    node.kill();
+    node.start_again();
+    node.client().check("DBSIZE => 0");
+    for (text, expected) in [("[server]\nsave = ''", "CONFIG GET save => ['save', '']"), ("", DEFAULT_RULES)]
+    {
+        std::fs::write(node.folder().join("tidewall.toml"), text).unwrap();
+        node.client().check(&format!("TW.RELOAD => +OK\n{expected}"));
+    }
+}
