@@ -6,6 +6,7 @@ mod cancel;
 mod catalog;
 pub(crate) mod changes;
 mod error;
+mod parameters;
 mod plan;
 mod record;
 mod session;
@@ -18,7 +19,7 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use self::cancel::Canceller;
 use self::session::PostgresSession;
-use self::url::{Endpoint, Target};
+use self::url::Target;
 use crate::sql::{Driver, Fault, Syntax};
 use crate::{DefinitionError, OriginOptions};
 
@@ -53,9 +54,8 @@ impl Driver for Postgres {
         // Certificates are read for each connection, so that renewed ones take effect.
         let tls = MakeRustlsConnect::new(self.target.tls.load().map_err(Fault::Unreachable)?);
         let mut cause = String::new();
-        for (host, port) in &self.target.hosts {
-            let endpoints =
-                Endpoint::resolve(host, *port).await.inspect_err(|error| cause = error.to_string());
+        for host in &self.target.hosts {
+            let endpoints = host.resolve().await.inspect_err(|error| cause = error.to_string());
             for endpoint in endpoints.unwrap_or_default() {
                 match PostgresSession::connect(&self.target.config_for(&endpoint), endpoint, tls.clone())
                     .await

@@ -1,23 +1,28 @@
-//! `postgres://` URLs, with libpq's TLS options.
+//! `postgres://` URLs, which mean what they mean to libpq.
 
-use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{io, iter};
 
 use tokio::net::lookup_host;
 use tokio_postgres::Config;
-use tokio_postgres::config::{Host, SslMode};
+use tokio_postgres::config::SslMode;
 
+use super::parameters::Parameters;
 use super::tls::{Tls, Trust};
 use crate::cause::root_cause;
 use crate::{DefinitionError, OriginOptions};
 
 const DEFAULT_PORT: u16 = 5432;
+/// Where the libpq of Debian and Red Hat looks for a socket. PostgreSQL's own build looks in `/tmp`.
+const PACKAGED_SOCKET_FOLDER: &str = "/var/run/postgresql";
+const FORM: &str =
+    "write postgres://USER:PASSWORD@HOST:PORT/DATABASE, with special characters percent-encoded";
 
 pub(super) struct Target {
     /// In the order in which they are tried.
-    pub hosts: Vec<(Host, u16)>,
+    pub hosts: Vec<Host>,
     /// Everything but the hosts.
     config: Config,
     pub tls: Tls,
@@ -30,44 +35,113 @@ pub(super) enum Endpoint {
     Unix { folder: PathBuf, port: u16 },
 }
 
-impl Endpoint {
-    pub async fn resolve(host: &Host, port: u16) -> io::Result<Vec<Self>> {
-        Ok(match host {
-            Host::Tcp(name) => {
-                let addresses = lookup_host((name.as_str(), port)).await?;
-                addresses.map(|address| Self::Tcp { name: name.clone(), address }).collect()
+pub(super) enum Host {
+    Named {
+        name: String,
+        port: u16,
+    },
+    /// A socket, or an address that `hostaddr` gives.
+    Fixed(Endpoint),
+}
+
+impl Host {
+    pub async fn resolve(&self) -> io::Result<Vec<Endpoint>> {
+        Ok(match self {
+            Self::Named { name, port } => {
+                let addresses = lookup_host((name.as_str(), *port)).await?;
+                addresses.map(|address| Endpoint::Tcp { name: name.clone(), address }).collect()
             }
-            Host::Unix(folder) => vec![Self::Unix { folder: folder.clone(), port }],
+            Self::Fixed(endpoint) => vec![endpoint.clone()],
         })
     }
+
+    /// Beside an address, the name is only what the certificate must show.
+    fn new(name: &str, address: &str, port: &str) -> Result<Self, &'static str> {
+        let port = match port.trim() {
+            "" => DEFAULT_PORT,
+            port => port.parse().ok().filter(|&port| port != 0).ok_or("a port is not from 1 to 65535")?,
+        };
+        if !address.is_empty() {
+            let ip: IpAddr = address.parse().map_err(|_| "a `hostaddr` is not an IP address")?;
+            let name = if name.is_empty() || name.starts_with('/') { address } else { name };
+            return Ok(Self::Fixed(Endpoint::Tcp { name: name.into(), address: SocketAddr::new(ip, port) }));
+        }
+        let folder = match name {
+            "" if Path::new(PACKAGED_SOCKET_FOLDER).is_dir() => PACKAGED_SOCKET_FOLDER,
+            "" => "/tmp",
+            folder if folder.starts_with('/') => folder,
+            name => return Ok(Self::Named { name: name.into(), port }),
+        };
+        Ok(Self::Fixed(Endpoint::Unix { folder: folder.into(), port }))
+    }
+}
+
+fn take_hosts(parameters: &mut Parameters) -> Result<Vec<Host>, &'static str> {
+    let names = parameters.take_list("host");
+    let addresses = parameters.take_list("hostaddr");
+    let ports = parameters.take_list("port");
+    let count = names.len().max(addresses.len()).max(1);
+    if !names.is_empty() && !addresses.is_empty() && names.len() != addresses.len() {
+        return Err("`host` and `hostaddr` list different numbers of servers");
+    }
+    if ports.len() > 1 && ports.len() != count {
+        return Err("it has neither one port for all hosts nor one for each");
+    }
+    fn item(list: &[String], index: usize) -> &str {
+        list.get(index).or(list.first()).map_or("", String::as_str)
+    }
+    (0..count)
+        .map(|index| Host::new(item(&names, index), item(&addresses, index), item(&ports, index)))
+        .collect()
+}
+
+/// All but the hosts and TLS.
+fn session_config(mut parameters: Parameters) -> Result<Config, String> {
+    // The driver has another unit for the first, and another name for the second.
+    let mut number = |name: &str| {
+        let number = parameters.take(name).map(|text| text.trim().parse::<u32>()).transpose();
+        number
+            .map(|number| number.filter(|&number| number != 0))
+            .map_err(|_| format!("`{name}` is not a number"))
+    };
+    let user_timeout = number("tcp_user_timeout")?;
+    let keepalives_count = number("keepalives_count")?;
+    let fallback_name = parameters.take("fallback_application_name");
+
+    let mut config: Config = parameters.into_keywords()?.parse().map_err(|error| root_cause(&error))?;
+    if let Some(millis) = user_timeout {
+        config.tcp_user_timeout(Duration::from_millis(millis.into()));
+    }
+    if let Some(count) = keepalives_count {
+        config.keepalives_retries(count);
+    }
+    if config.get_application_name().is_none() {
+        config.application_name(fallback_name.as_deref().unwrap_or("tidewall"));
+    }
+    config.keepalives_idle(config.get_keepalives_idle().min(Duration::from_secs(30)));
+    Ok(config)
 }
 
 impl Target {
     pub fn parse(options: &OriginOptions) -> Result<Self, DefinitionError> {
+        Self::parse_in(options, |name| std::env::var(name).ok())
+    }
+
+    fn parse_in(
+        options: &OriginOptions,
+        environment: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self, DefinitionError> {
         let refuse = |problem: &str, remedy: &str| DefinitionError::new("url", problem, remedy);
-        let (mut mode, mut authority, mut certificate, mut key) = (None, None, None, None);
-        let url = options.url_without(|name, value| {
-            match name {
-                "sslmode" => mode = Some(value),
-                "sslrootcert" => authority = Some(value),
-                "sslcert" => certificate = Some(options.base_dir.join(value)),
-                "sslkey" => key = Some(options.base_dir.join(value)),
-                _ => return false,
-            }
-            true
-        });
-        let form =
-            "write postgres://USER:PASSWORD@HOST:PORT/DATABASE, with special characters percent-encoded";
-        let parsed: Config = url.parse().map_err(|error| refuse(&root_cause(&error), form))?;
-        if !parsed.get_hostaddrs().is_empty() {
-            return Err(refuse("`hostaddr` is not supported", "give the address as the host"));
+        let mut parameters = Parameters::read(&options.url, environment).map_err(|why| refuse(&why, FORM))?;
+        if parameters.take("service").is_some() {
+            return Err(refuse("it needs a service file, which is not read", FORM));
         }
-        if parsed.get_hosts().is_empty() {
-            return Err(refuse("it names no host", form));
-        }
-        let last_port = parsed.get_ports().last().unwrap_or(&DEFAULT_PORT);
-        let ports = parsed.get_ports().iter().chain(iter::repeat(last_port)).copied();
-        let hosts = parsed.get_hosts().iter().cloned().zip(ports).collect();
+        let hosts = take_hosts(&mut parameters).map_err(|why| refuse(why, FORM))?;
+        let mode = parameters.take("sslmode");
+        let authority = parameters.take("sslrootcert");
+        let certificate = parameters.take("sslcert").map(|path| options.base_dir.join(path));
+        let key = parameters.take("sslkey").map(|path| options.base_dir.join(path));
+        let mut config = session_config(parameters).map_err(|why| refuse(&why, FORM))?;
 
         let is_system = authority.as_deref() == Some("system");
         let authority = authority.filter(|_| !is_system).map(|path| options.base_dir.join(path));
@@ -93,7 +167,6 @@ impl Target {
             return Err(refuse("it has only one of sslcert and sslkey", "give both"));
         }
 
-        let mut config = without_hosts(&parsed);
         config.ssl_mode(ssl_mode);
         Ok(Self { hosts, config, tls: Tls { trust, authority, identity: certificate.zip(key) } })
     }
@@ -110,23 +183,42 @@ impl Target {
     }
 }
 
-/// The driver can add hosts to a configuration, but not take them away.
-fn without_hosts(parsed: &Config) -> Config {
-    let mut config = Config::new();
-    config
-        .application_name(parsed.get_application_name().unwrap_or("tidewall"))
-        .ssl_negotiation(parsed.get_ssl_negotiation())
-        .channel_binding(parsed.get_channel_binding())
-        .target_session_attrs(parsed.get_target_session_attrs())
-        .keepalives(parsed.get_keepalives())
-        .keepalives_idle(parsed.get_keepalives_idle().min(Duration::from_secs(30)));
-    parsed.get_user().map(|user| config.user(user));
-    parsed.get_password().map(|password| config.password(password));
-    parsed.get_dbname().map(|name| config.dbname(name));
-    parsed.get_options().map(|options| config.options(options));
-    parsed.get_connect_timeout().map(|timeout| config.connect_timeout(*timeout));
-    parsed.get_tcp_user_timeout().map(|timeout| config.tcp_user_timeout(*timeout));
-    parsed.get_keepalives_interval().map(|interval| config.keepalives_interval(interval));
-    parsed.get_keepalives_retries().map(|retries| config.keepalives_retries(retries));
-    config
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn target(url: &str) -> Target {
+        let variables =
+            [("PGHOST", "there"), ("PGPORT", "7"), ("PGDATABASE", "usual"), ("PGTZ", "Asia/Tokyo")];
+        let environment = |name: &str| variables.iter().find(|pair| pair.0 == name).map(|pair| pair.1.into());
+        Target::parse_in(&OriginOptions::new(url), environment).unwrap()
+    }
+
+    fn describe(host: &Host) -> String {
+        match host {
+            Host::Named { name, port } => format!("{name} {port}"),
+            Host::Fixed(Endpoint::Tcp { name, address }) => format!("{name} at {address}"),
+            Host::Fixed(Endpoint::Unix { folder, port }) => format!("{} {port}", folder.display()),
+        }
+    }
+
+    #[test]
+    fn hosts_and_ports_pair_up_and_the_environment_fills_gaps() {
+        for (url, expected) in [
+            ("postgres://", "there 7"),
+            ("postgres://a", "a 7"),
+            ("postgres://a:1,b,[::1]:2/db", "a 1, b 5432, ::1 2"),
+            ("postgres://a:1,b:2?port=3", "a 3, b 3"),
+            ("postgres://u:p,@:/@a:1/db?host=b,/run", "b 1, /run 1"),
+            ("postgres://a:1,b:2?hostaddr=127.0.0.2,", "a at 127.0.0.2:1, b 2"),
+        ] {
+            let hosts: Vec<_> = target(url).hosts.iter().map(describe).collect();
+            assert_eq!(hosts.join(", "), expected, "{url}");
+        }
+        let config = target("postgres://a?options=-cx%3Dy&tcp_user_timeout=1500&ssl=true").config;
+        assert_eq!(config.get_dbname(), Some("usual"));
+        assert_eq!(config.get_options(), Some("-cx=y -c TimeZone=Asia/Tokyo"));
+        assert_eq!(config.get_tcp_user_timeout(), Some(&Duration::from_millis(1500)));
+        assert_eq!(config.get_ssl_mode(), SslMode::Require);
+    }
 }

@@ -22,9 +22,12 @@ impl Sqlite {
         let refuse = |problem| {
             Err(DefinitionError::new("url", problem, "write sqlite:///absolute/path or sqlite:relative/path"))
         };
-        let url = options.url_without(|name, value| name == "mode" && value == "ro");
+        let url = options.url_without(|name, value| name == "mode" && value == "ro" || name == "cache");
         let rest = url.split_once(':').map_or("", |(_, rest)| rest);
-        match rest.strip_prefix("//").unwrap_or(rest) {
+        // SQLite's own URIs start with `file:`, and may name this machine.
+        let rest = rest.strip_prefix("file:").unwrap_or(rest);
+        let local = rest.strip_prefix("//localhost").filter(|path| path.starts_with('/'));
+        match local.or(rest.strip_prefix("//")).unwrap_or(rest) {
             "" => refuse("it names no file"),
             ":memory:" => refuse("a database in memory would always be empty"),
             path if path.contains('?') => refuse("SQLite takes no options here, and always opens read-only"),

@@ -25,3 +25,4 @@ mod rig;
 mod servers;
 mod sqlite;
 mod tls;
+mod urls;

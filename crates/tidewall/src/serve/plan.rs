@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use tidewall_connect::passwords_in;
 use tidewall_shield::Builder;
 
 use super::shared;
@@ -85,8 +86,23 @@ fn is_same(
     let meaning = |source: &SourceConfig, origin: &OriginConfig| {
         let options = origin.options.clone();
         let log = source.is_followed(origin).then_some((options.url, options.follow));
-        (origin.name.clone(), origin.connector.to_string(), options.headers, origin.limits.settle, log)
+        (
+            origin.name.clone(),
+            without_passwords(&origin.options.url),
+            options.headers,
+            origin.limits.settle,
+            log,
+        )
     };
     (&old.name, &old.definition, &old.options) == (&new.name, &new.definition, &new.options)
         && meaning(old, old_origin) == meaning(new, origin)
+}
+
+/// Options stay, since one can lead to another server, schema or time zone.
+fn without_passwords(url: &str) -> String {
+    let mut url = url.to_owned();
+    for password in passwords_in(&url).into_iter().rev() {
+        url.replace_range(password, "");
+    }
+    url
 }
