@@ -55,15 +55,29 @@ impl Operand {
     }
 }
 
-/// Gives nothing if the result would have more than about `most_tokens`.
-pub(crate) fn to_luau(source: &[u8], most_tokens: usize) -> Option<Vec<u8>> {
+/// The compiler's time grows with the square of their number.
+pub(crate) const MOST_FUNCTIONS: usize = 5000;
+
+#[derive(Debug)]
+pub(crate) enum TooMany {
+    Tokens,
+    Functions,
+}
+
+/// Fails if the result would have more than about `most_tokens`.
+pub(crate) fn to_luau(source: &[u8], most_tokens: usize) -> Result<Vec<u8>, TooMany> {
     let mut tokens = 0;
+    let mut functions = 0;
     let (mut operand, mut outer, mut edits, mut at) = (Operand::default(), Vec::new(), Vec::new(), 0);
     while at < source.len() {
         let (token, len) = token(source, at, &mut edits);
         tokens += usize::from(token != Token::Blank);
         if tokens + edits.len() > most_tokens {
-            return None;
+            return Err(TooMany::Tokens);
+        }
+        functions += usize::from(&source[at..at + len] == b"function");
+        if functions > MOST_FUNCTIONS {
+            return Err(TooMany::Functions);
         }
         match token {
             Token::Blank => {}
@@ -98,7 +112,7 @@ pub(crate) fn to_luau(source: &[u8], most_tokens: usize) -> Option<Vec<u8>> {
         rewritten.extend_from_slice(text.as_bytes());
     }
     rewritten.extend_from_slice(&source[copied..]);
-    Some(rewritten)
+    Ok(rewritten)
 }
 
 /// The token at `at`, and its length.

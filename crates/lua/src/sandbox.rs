@@ -6,6 +6,7 @@ use mlua::chunk::{ChunkMode, Compiler};
 use mlua::{Error, Function, Lua, LuaString, Table, Value, VmState};
 
 use crate::bridge::{self, Host};
+use crate::dialect::{MOST_FUNCTIONS, TooMany};
 use crate::meter::{Limits, Meter, NO_MEMORY};
 use crate::native::{Library, Run};
 use crate::{base, bit, dialect, json, msgpack, structs};
@@ -13,6 +14,10 @@ use crate::{base, bit, dialect, json, msgpack, structs};
 /// The compiler works outside the heap. It takes up to about this much, and these copies of the text.
 const COMPILER_BYTES_PER_TOKEN: usize = 160;
 const COMPILER_COPIES: usize = 6;
+/// Compiling cannot be interrupted, so its input is bounded.
+const MOST_TOKENS: usize = 500_000;
+/// The optimizer hashes a constant at each use and follows each chain of jumps from every link, which is quadratic.
+const LONGEST_OPTIMIZED: usize = 64 << 10;
 /// Luau bounds the recursion of its parser and of calls through C, and this much stack holds either.
 const STACK: usize = if cfg!(debug_assertions) { 16 << 20 } else { 3 << 19 };
 /// Globals whose fields change between runs, or that replace functions which the compiler would inline.
@@ -39,11 +44,16 @@ pub enum Failure {
 
 /// Compiles within about `memory` bytes. An error starts with its line, as in `3: why`.
 pub fn compile(source: &[u8], memory: usize) -> Result<Bytecode, String> {
-    let source = memory
-        .checked_sub(source.len() * COMPILER_COPIES)
-        .and_then(|left| dialect::to_luau(source, left / COMPILER_BYTES_PER_TOKEN))
-        .ok_or_else(|| format!("1: the script is too long to compile in {memory} bytes of memory"))?;
-    let compiler = Compiler::new().set_mutable_globals(UNKNOWN_GLOBALS);
+    let too_long = || format!("1: the script is too long to compile in {memory} bytes of memory");
+    let left = memory.checked_sub(source.len() * COMPILER_COPIES).ok_or_else(too_long)?;
+    let most_tokens = (left / COMPILER_BYTES_PER_TOKEN).min(MOST_TOKENS);
+    let source = dialect::to_luau(source, most_tokens).map_err(|too_many| match too_many {
+        TooMany::Tokens if most_tokens < MOST_TOKENS => too_long(),
+        TooMany::Tokens => format!("1: the script has more than {MOST_TOKENS} tokens"),
+        TooMany::Functions => format!("1: the script has more than {MOST_FUNCTIONS} functions"),
+    })?;
+    let level = u8::from(source.len() <= LONGEST_OPTIMIZED);
+    let compiler = Compiler::new().set_mutable_globals(UNKNOWN_GLOBALS).set_optimization_level(level);
     match stacker::maybe_grow(4 * STACK, 4 * STACK, || compiler.compile(source)) {
         Ok(bytecode) => Ok(Bytecode(bytecode.into())),
         Err(Error::SyntaxError { message, .. }) => Err(message.trim_start_matches(':').into()),

@@ -4,7 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::catalogue::{self, Listed};
 use super::needs::{self, BOTH, READING, Rights, WRITING};
-use crate::glob;
+use crate::glob::{self, Glob};
 use crate::table::{ADMIN, NO_SCRIPT};
 
 /// Why a rule was refused, in Redis's words. It never repeats the rule, which may be a password.
@@ -12,6 +12,7 @@ pub(super) type BadRule = &'static str;
 
 pub(super) const BAD_SYNTAX: BadRule = "Syntax error";
 pub(super) const UNKNOWN_NAME: BadRule = "Unknown command or category name in ACL";
+const COSTLY_PATTERN: BadRule = "The pattern is too long or too complex";
 const AFTER_ALL_KEYS: BadRule = "Adding a pattern after the * pattern (or the 'allkeys' flag) is not valid and does \
     not have any effect. Try 'resetkeys' to start with an empty list of patterns";
 const AFTER_ALL_CHANNELS: BadRule = "Adding a pattern after the * pattern (or the 'allchannels' flag) is not valid \
@@ -87,6 +88,7 @@ impl Selector {
         if self.has_all_keys() {
             return Err(AFTER_ALL_KEYS);
         }
+        Glob::new(pattern.as_bytes()).map_err(|_| COSTLY_PATTERN)?;
         *self.keys.entry(pattern.into()).or_default() |= rights;
         // What is listed must load again, and nothing may follow `~*`.
         if self.has_all_keys() {
@@ -99,6 +101,7 @@ impl Selector {
         if self.has_all_channels() {
             return Err(AFTER_ALL_CHANNELS);
         }
+        Glob::new(pattern.as_bytes()).map_err(|_| COSTLY_PATTERN)?;
         self.channels.insert(pattern.into());
         Ok(())
     }

@@ -4,7 +4,7 @@ use super::channels::{Name, Topic, cost};
 use super::enrol;
 use crate::call::Call;
 use crate::fail::{Done, Fail};
-use crate::glob;
+use crate::glob::Glob;
 use crate::table::Handler::{Parent, Plain};
 use crate::table::{Command, FAST, NO_SCRIPT, row};
 
@@ -46,6 +46,9 @@ fn subscribe(call: &mut Call, topic: Topic) -> Done {
         return Err(Fail::fixed("ERR SSUBSCRIBE isn't allowed for a DENY BLOCKING client"));
     }
     let (server, names) = (call.server, &call.args[1..]);
+    if topic == Topic::Pattern {
+        names.iter().try_for_each(|name| Glob::new(name).map(drop)).map_err(Fail::fixed)?;
+    }
     let (channels, bytes) = (&server.observed.events.channels, names.iter().map(|name| cost(name)).sum());
     // Closing a greedy client frees its buffers, so the other half is kept for those.
     if channels.memory() + bytes > server.clients_share() / 2 {
@@ -120,7 +123,10 @@ fn list(call: &mut Call, topic: Topic) -> Done {
     let mut names = call.server.observed.events.channels.names(topic);
     match call.args[2..] {
         [] => {}
-        [pattern] => names.retain(|name| glob::matches(pattern, name)),
+        [pattern] => {
+            let pattern = Glob::new(pattern).map_err(Fail::fixed)?;
+            names.retain(|name| pattern.matches(name));
+        }
         _ => {
             return Err(Fail::new(format!(
                 "ERR unknown subcommand or wrong number of arguments for '{}'. Try PUBSUB HELP.",

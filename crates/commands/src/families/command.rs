@@ -5,7 +5,7 @@ use tidewall_resp::Output;
 use crate::access::categories;
 use crate::call::{Call, word};
 use crate::fail::{Done, Fail, SYNTAX};
-use crate::glob;
+use crate::glob::Glob;
 use crate::table::Handler::{Parent, Plain};
 use crate::table::{
     self, ADMIN, BLOCKS, Command, FAST, Family, Flags, GROWS, Keys, NO_AUTH, NO_MULTI, NO_SCRIPT, READ,
@@ -70,7 +70,10 @@ fn list(call: &mut Call) -> Done {
         [filterby, kind, value] if filterby.eq_ignore_ascii_case(b"filterby") => {
             let value = value.to_ascii_lowercase();
             match word(kind).as_slice() {
-                b"pattern" => rows.retain(|(_, command)| glob::matches(&value, command.name.as_bytes())),
+                b"pattern" => {
+                    let pattern = Glob::new(&value).map_err(Fail::fixed)?;
+                    rows.retain(|(_, command)| pattern.matches(command.name.as_bytes()));
+                }
                 b"aclcat" => rows
                     .retain(|(_, command)| categories(command).iter().any(|name| name.as_bytes() == value)),
                 b"module" => {

@@ -6,7 +6,7 @@ use tidewall_settings::Directive;
 
 use crate::call::Call;
 use crate::fail::{Done, Fail, SYNTAX, quoted};
-use crate::glob;
+use crate::glob::Glob;
 use crate::table::Handler::{Parent, Plain};
 use crate::table::{ADMIN, BARRIER, Command, NO_SCRIPT, row};
 
@@ -20,15 +20,25 @@ const SUBCOMMANDS: &[Command] = &[
     row("config|resetstat", 2, ADMIN | NO_SCRIPT, Plain(resetstat), "Sets the counts of commands, clients and reads to zero."),
 ];
 
+/// Each pattern is matched against every name.
+const MOST_PATTERNS: usize = 1024;
+
 fn get(call: &mut Call) -> Done {
-    let patterns: Vec<_> = call.args[2..].iter().map(|pattern| pattern.to_ascii_lowercase()).collect();
-    let is_asked = |setting: &Directive| {
-        patterns.iter().any(|pattern| glob::matches(pattern, setting.name().as_bytes()))
-    };
-    let (asked, settings): (Vec<_>, _) =
-        (Directive::all().filter(is_asked).collect(), call.server.settings());
+    if call.args[2..].len() > MOST_PATTERNS {
+        return Err(Fail::new(format!("ERR at most {MOST_PATTERNS} settings can be named at once")));
+    }
+    let mut asked: Vec<_> = Directive::all().map(|setting| (setting, false)).collect();
+    for pattern in &call.args[2..] {
+        let pattern = pattern.to_ascii_lowercase();
+        let pattern = Glob::new(&pattern).map_err(Fail::fixed)?;
+        for (setting, is_asked) in &mut asked {
+            *is_asked = *is_asked || pattern.matches(setting.name().as_bytes());
+        }
+    }
+    asked.retain(|&(_, is_asked)| is_asked);
+    let settings = call.server.settings();
     call.out.map(asked.len());
-    for setting in asked {
+    for (setting, _) in asked {
         call.out.bulk(setting.name());
         call.out.bulk(setting.get(&settings));
     }

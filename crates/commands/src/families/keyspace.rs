@@ -8,7 +8,7 @@ use super::keys::{database, type_name};
 use crate::atomic::Pinned;
 use crate::call::{Call, integer, word};
 use crate::fail::{Done, Fail, SYNTAX};
-use crate::glob;
+use crate::glob::Glob;
 use crate::table::Handler::{Plain, Whole};
 use crate::table::{Command, DANGEROUS, FAST, READ, WRITE, row};
 
@@ -45,10 +45,10 @@ fn dbsize(call: &mut Call, locked: &mut Locked) -> Done {
 }
 
 fn keys(call: &mut Call, locked: &mut Locked) -> Done {
-    let (spaces, pattern) = (spaces(call), call.args[1]);
+    let spaces = spaces(call);
+    let pattern = Glob::new(call.args[1]).map_err(Fail::fixed)?;
     // Two passes, because a list of every key could take more memory than the reply.
-    let matching =
-        || locked.entries(&spaces).map(|entry| entry.key()).filter(|key| glob::matches(pattern, key));
+    let matching = || locked.entries(&spaces).map(|entry| entry.key()).filter(|key| pattern.matches(key));
     let count = matching().count();
     call.out.array(count);
     matching().take(count).for_each(|key| call.out.bulk(key));
@@ -68,11 +68,12 @@ fn scan(call: &mut Call, locked: &mut Locked) -> Done {
             _ => return Err(SYNTAX),
         }
     }
+    let pattern = Glob::new(pattern).map_err(Fail::fixed)?;
     let mut found = Vec::new();
     let next = locked.scan(&spaces(call), cursor, count.min(MOST_SCANNED) as usize, |entry| {
         let is_of_kind =
             kind.is_none_or(|kind| kind.eq_ignore_ascii_case(type_name(entry.value()).as_bytes()));
-        if is_of_kind && glob::matches(pattern, entry.key()) {
+        if is_of_kind && pattern.matches(entry.key()) {
             found.push(entry.key());
         }
     });

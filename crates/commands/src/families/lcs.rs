@@ -42,12 +42,14 @@ fn lcs(call: &mut Call, locked: &mut Locked) -> Done {
         return Err(Fail::fixed("ERR If you want both the length and indexes, please just use IDX."));
     }
     let [left, right] = &texts;
-    let table_bytes = (left.len() + 1).saturating_mul(right.len() + 1).saturating_mul(size_of::<u32>());
-    if table_bytes > call.server.longest_bulk() {
+    // Redis has a table of this size, and the same limit.
+    let full_table_bytes = (left.len() + 1).saturating_mul(right.len() + 1).saturating_mul(size_of::<u32>());
+    if full_table_bytes > call.server.longest_bulk() {
         return Err(Fail::fixed(
             "ERR Insufficient memory, transient memory for LCS exceeds proto-max-bulk-len",
         ));
     }
+    let table_bytes = Table::memory(left, right);
     // A small table must not fail, or evict, because the cache is full.
     let _room = (table_bytes > 1 << 20).then(|| locked.reserve(&call.keys[0], table_bytes)).transpose()?;
     let stretches = common_stretches(left, right);
@@ -82,23 +84,60 @@ fn lcs(call: &mut Call, locked: &mut Locked) -> Done {
     Ok(())
 }
 
+/// A row for each start of `left`, with a bit for each byte of `right`. The bit is 0 where that byte makes the
+/// longest common subsequence longer. One addition works out 64 of them.
+struct Table {
+    rows: Vec<u64>,
+    words: usize,
+}
+
+impl Table {
+    /// The rows, and the positions in `right` of each byte of `left`.
+    fn memory(left: &[u8], right: &[u8]) -> usize {
+        (left.len() + 1 + left.len().min(256)) * right.len().div_ceil(64) * size_of::<u64>()
+    }
+
+    fn new(left: &[u8], right: &[u8]) -> Self {
+        let words = right.len().div_ceil(64);
+        let mut positions = vec![Vec::new(); 256];
+        for &byte in left {
+            positions[usize::from(byte)].resize(words, 0_u64);
+        }
+        for (index, &byte) in right.iter().enumerate() {
+            if let Some(word) = positions[usize::from(byte)].get_mut(index / 64) {
+                *word |= 1 << (index % 64);
+            }
+        }
+        let mut rows = Vec::with_capacity((left.len() + 1) * words);
+        rows.resize(words, u64::MAX);
+        for &byte in left {
+            let mut carry = false;
+            for &equal in &positions[usize::from(byte)] {
+                let above = rows[rows.len() - words];
+                let sum;
+                (sum, carry) = above.carrying_add(above & equal, carry);
+                rows.push(sum | above & !equal);
+            }
+        }
+        Self { rows, words }
+    }
+
+    /// Whether `right[column]` lengthens the longest subsequence that `right` has in common with `left[..row]`.
+    fn lengthens(&self, row: usize, column: usize) -> bool {
+        self.rows[row * self.words + column / 64] >> (column % 64) & 1 == 0
+    }
+}
+
 /// The stretches of a longest common subsequence, last first.
 fn common_stretches(left: &[u8], right: &[u8]) -> Vec<Stretch> {
-    let width = right.len() + 1;
-    let mut best = vec![0_u32; (left.len() + 1) * width];
-    for (i, a) in left.iter().enumerate() {
-        for (j, b) in right.iter().enumerate() {
-            let (diagonal, here) = (i * width + j, (i + 1) * width + j + 1);
-            best[here] = if a == b { best[diagonal] + 1 } else { best[diagonal + 1].max(best[here - 1]) };
-        }
-    }
+    let table = Table::new(left, right);
     let (mut stretches, mut i, mut j) = (Vec::new(), left.len(), right.len());
     while i > 0 && j > 0 {
         let shared = left[..i].iter().rev().zip(right[..j].iter().rev()).take_while(|(a, b)| a == b).count();
         if shared > 0 {
             stretches.push([i - shared..=i - 1, j - shared..=j - 1]);
             (i, j) = (i - shared, j - shared);
-        } else if best[(i - 1) * width + j] > best[i * width + j - 1] {
+        } else if table.lengthens(i, j - 1) {
             i -= 1;
         } else {
             j -= 1;

@@ -41,13 +41,14 @@ fn what_can_never_fit_is_refused_and_evicts_nothing() {
     client.check(&format!(
         "SETRANGE huge 400000000 x => -OOM ...
         MGET {} => -OOM ...
-        SETRANGE left 5000 x => 5001
-        LCS left k:0 => -OOM ...
+        SETRANGE left 2500000 x => 2500001
+        SET right x => +OK
+        LCS left right => -OOM ...
         EXISTS {} => -OOM ...",
         "k:0 ".repeat(20_000),
         "k ".repeat(400_000),
     ));
-    assert_eq!((client.ask("DBSIZE").int(), client.figure("evicted_keys")), (2001, 0));
+    assert_eq!((client.ask("DBSIZE").int(), client.figure("evicted_keys")), (2002, 0));
     assert_within(&node, idle, 16 * MB);
 }
 

@@ -30,8 +30,8 @@ fn a_long_command_is_a_latency_event() {
     let node = start("--latency-monitor-threshold 1");
     let mut client = node.client();
     client.check(
-        "SETRANGE a 3000 x => 3001
-         LCS a a LEN => 3001
+        "SETRANGE a 11000 x => 11001
+         LCS a a LEN => 11001
          LATENCY LATEST => [['command', ...
          LATENCY HISTORY command => [[...
          LATENCY HISTORY none => []

@@ -8,7 +8,7 @@ use tidewall_resp::Output;
 
 use crate::call::{integer, word};
 use crate::fail::{Fail, SYNTAX};
-use crate::glob;
+use crate::glob::Glob;
 
 /// COUNT is a hint. Past this, one call would hold its lock and its list too long.
 const MOST_SCANNED: i64 = 100_000;
@@ -21,7 +21,7 @@ pub(crate) fn cursor(text: &[u8]) -> Result<u64, Fail> {
 
 /// What follows a scan's cursor. Redis looks at it only if the key exists.
 pub(crate) struct Options<'a> {
-    pattern: Option<&'a [u8]>,
+    pattern: Option<Glob<'a>>,
     pub count: usize,
     pub with_values: bool,
 }
@@ -31,7 +31,9 @@ impl<'a> Options<'a> {
         let (mut options, mut args) = (Self { pattern: None, count: 10, with_values: true }, args.iter());
         while let Some(name) = args.next() {
             match word(name).as_slice() {
-                b"match" => options.pattern = Some(*args.next().ok_or(SYNTAX)?).filter(|&text| text != b"*"),
+                b"match" => {
+                    options.pattern = Some(Glob::new(args.next().ok_or(SYNTAX)?).map_err(Fail::fixed)?)
+                }
                 b"count" => match integer(args.next().ok_or(SYNTAX)?)? {
                     ..=0 => return Err(SYNTAX),
                     count => options.count = count.min(MOST_SCANNED) as usize,
@@ -44,7 +46,7 @@ impl<'a> Options<'a> {
     }
 
     pub(crate) fn matches(&self, member: &[u8]) -> bool {
-        self.pattern.is_none_or(|pattern| glob::matches(pattern, member))
+        self.pattern.as_ref().is_none_or(|pattern| pattern.matches(member))
     }
 
     /// The positions to visit, whose start is the next cursor. A scan goes downwards, so it misses no member
