@@ -11,6 +11,7 @@ mod blocking;
 mod call;
 mod clients;
 mod connection;
+mod descriptors;
 mod diagnostics;
 pub mod doctor;
 mod events;

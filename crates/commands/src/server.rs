@@ -14,6 +14,7 @@ use tokio::sync::{Notify, watch};
 
 use crate::access::Access;
 use crate::clients::{Addresses, Client, Clients, Refusal};
+use crate::descriptors::FileLimit;
 use crate::diagnostics::Diagnostics;
 use crate::doctor::Doctor;
 use crate::forward::Fleet;
@@ -43,6 +44,7 @@ pub struct Server {
     pub(crate) observed: Arc<Observed>,
     pub(crate) access: Access,
     pub(crate) diagnostics: Diagnostics,
+    pub(crate) file_limit: FileLimit,
     /// Present on a node of a fleet.
     pub(crate) fleet: OnceLock<Fleet>,
     pub(crate) persistence: Persistence,
@@ -75,11 +77,13 @@ pub fn tuning_of(settings: &Settings) -> Tuning {
 
 impl Server {
     pub fn new(shield: Shield, settings: Settings) -> Self {
+        crate::table::rename(&settings.renames);
         let server = Self {
             observed: Observed::start(shield.store()),
             doctor: Doctor::default(),
             access: Access::new(&settings),
             diagnostics: Diagnostics::default(),
+            file_limit: FileLimit::default(),
             fleet: OnceLock::new(),
             persistence: Persistence::default(),
             reloads: Reloads::default(),
@@ -130,7 +134,8 @@ impl Server {
         Ok(())
     }
 
-    fn apply(&self, settings: Settings) {
+    fn apply(&self, mut settings: Settings) {
+        settings.maxclients = self.fitting_maxclients(&settings);
         self.shield.store().tune(tuning_of(&settings));
         self.longest_bulk.store(settings.proto_max_bulk_len as usize, Relaxed);
         self.access.configure(&settings);
@@ -138,6 +143,16 @@ impl Server {
         self.persistence.configure(&settings);
         self.observed.events.configure(&settings, self.shield.store());
         self.settings.send_replace(settings);
+    }
+
+    /// The limit on open files can change, and so can the number of primaries in a shared cluster.
+    pub(crate) fn refit_maxclients(&self) {
+        // Whoever is changing the settings fits it too.
+        let Some(_turn) = self.changing.try_lock() else { return };
+        let fitting = self.fitting_maxclients(&self.settings());
+        if fitting != self.settings().maxclients {
+            self.settings.send_modify(|settings| settings.maxclients = fitting);
+        }
     }
 
     #[inline]
@@ -205,6 +220,7 @@ impl Server {
 
     /// Closes idle clients, keeps the rest within their share, and takes the rate of commands.
     pub fn tick(&self) {
+        self.refit_maxclients();
         let (now, timeout) = (self.shield.now(), self.settings().timeout.saturating_mul(1000));
         let is_idle = |client: &&Arc<Client>| client.idle_for(now) > timeout;
         if timeout > 0 {

@@ -24,5 +24,5 @@ mod table;
 pub use directive::Directive;
 pub use parse::InvalidValue;
 pub use setting::{Setting, UnknownSetting};
-pub use settings::{ClientCertificates, LogFormat, LogLevel, Settings};
+pub use settings::{ClientCertificates, LogFormat, LogLevel, Rename, Settings};
 pub use suggest::nearest;

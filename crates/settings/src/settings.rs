@@ -35,6 +35,10 @@ pub struct Settings {
     pub protected_mode: bool,
     pub databases: usize,
     pub maxclients: usize,
+    /// What the user asked for. `maxclients` is less if the system allows too few open files.
+    pub maxclients_wanted: usize,
+    /// The most file descriptors that the configured origins can take.
+    pub origin_descriptors: usize,
     /// Seconds after which an idle client is closed; 0 is never.
     pub timeout: u64,
     /// In seconds; 0 is off.
@@ -83,10 +87,19 @@ pub struct Settings {
     pub acl_all_channels: bool,
     /// The users to start with: for each, its name and then its rules.
     pub users: Vec<Vec<Vec<u8>>>,
+    pub renames: Vec<Rename>,
     /// One of Redis's words: `no`, `upstart`, `systemd` or `auto`.
     pub supervised: &'static str,
     /// The values given to directives that have no effect.
     pub(crate) inert: BTreeMap<&'static str, String>,
+}
+
+/// One `rename-command`.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Rename {
+    pub from: String,
+    /// Empty to remove the command.
+    pub to: String,
 }
 
 impl Default for Settings {
@@ -106,6 +119,8 @@ impl Default for Settings {
             protected_mode: true,
             databases: 16,
             maxclients: 10_000,
+            maxclients_wanted: 10_000,
+            origin_descriptors: 0,
             timeout: 0,
             tcp_keepalive: 300,
             tcp_backlog: 511,
@@ -138,6 +153,7 @@ impl Default for Settings {
             acllog_max_len: 128,
             acl_all_channels: false,
             users: Vec::new(),
+            renames: Vec::new(),
             supervised: "no",
             inert: BTreeMap::new(),
         }

@@ -109,7 +109,10 @@ pub(crate) static TABLE: &[Setting] = &[
         help: "Most clients at once",
         access: Live,
         get: |s| s.maxclients.to_string(),
-        set: |s, text| integer(text, 1..=u32::MAX as usize).map(|value| s.maxclients = value),
+        set: |s, text| {
+            integer(text, 1..=u32::MAX as usize)
+                .map(|value| (s.maxclients, s.maxclients_wanted) = (value, value))
+        },
     },
     Setting {
         name: "timeout",

@@ -92,7 +92,7 @@ pub(super) fn category(name: &str) -> Option<&'static str> {
 }
 
 /// Whether Redis has this command, or the parent of this subcommand, and Tidewall does not.
-pub(super) fn is_not_offered(name: &str) -> bool {
+pub(crate) fn is_not_offered(name: &str) -> bool {
     let parent = name.split_once('|').map_or(name, |(parent, _)| parent);
     NOT_OFFERED.split(' ').any(|absent| absent == name || absent == parent)
 }

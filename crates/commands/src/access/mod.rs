@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use tidewall_settings::Settings;
 
-pub(crate) use self::catalogue::categories;
+pub(crate) use self::catalogue::{categories, is_not_offered};
 pub(crate) use self::commands::COMMANDS;
 use self::log::{Reason, Refusal};
 use self::selector::Denial;

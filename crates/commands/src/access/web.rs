@@ -54,7 +54,8 @@ impl Server {
             self.access.log.lock().add(refusal, format!("addr={peer}"), self.shield.now(), most);
             return None;
         }
-        let info = table::find(b"info").expect("INFO is a command");
+        // By its own name, which `rename-command` may have taken from requests.
+        let (_, info) = table::all().find(|(_, command)| command.name == "info").expect("INFO is a command");
         let may_look = user.may_read_beyond(info, &[b"info"]);
         Some(Viewer { knew_password: !user.takes_any_password(), may_look })
     }

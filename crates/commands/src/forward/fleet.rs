@@ -76,6 +76,10 @@ impl Fleet {
         Arc::clone(&self.map.borrow())
     }
 
+    pub(crate) fn primary_count(&self) -> usize {
+        self.map.borrow().primaries.len()
+    }
+
     /// Outside a cluster all keys share a slot.
     pub(super) fn slot_of(&self, key: &[u8]) -> u16 {
         if self.is_cluster { self.backend.slot_of(key) } else { 0 }

@@ -1,6 +1,7 @@
 //! One row describes each command. Dispatch, locking, read-through and COMMAND all follow from it.
 
 mod names;
+mod renames;
 
 use std::ops::Range;
 
@@ -8,6 +9,7 @@ use tidewall_resp::{MOST_SHORT_ARGUMENTS, parse_integer};
 use tidewall_store::Locked;
 
 pub(crate) use self::names::{find, find_short, resolve};
+pub(crate) use self::renames::rename;
 use crate::call::Call;
 use crate::fail::Done;
 use crate::families::FAMILIES;

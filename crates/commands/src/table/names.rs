@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use tidewall_resp::MOST_SHORT_ARGUMENTS;
 
-use super::{Command, Handler, KeyedHandler, all};
+use super::{Command, Handler, KeyedHandler, all, renames};
 
 const SLOTS: usize = 1024;
 
@@ -51,7 +51,7 @@ struct Slot {
 
 static BY_NAME: LazyLock<[Option<Slot>; SLOTS]> = LazyLock::new(|| {
     let mut slots = [None; SLOTS];
-    for (_, command) in all() {
+    for (_, command) in all().filter(|(_, command)| !renames::is_renamed(command)) {
         let spellings = [&command.name.to_ascii_uppercase(), command.name]
             .map(|name| Ends::of(name.as_bytes()).expect("a name has at least three letters"));
         let is_short = |&arguments: &usize| {
@@ -93,7 +93,10 @@ fn is_same(known: &[u8], name: &[u8]) -> bool {
 
 #[inline(always)]
 pub(crate) fn find(name: &[u8]) -> Option<&'static Command> {
-    slot_of(name).map(|slot| slot.command)
+    match slot_of(name) {
+        Some(slot) => Some(slot.command),
+        None => renames::find(name),
+    }
 }
 
 /// The row, if with this many arguments it can be part of a [streak](crate::streak).

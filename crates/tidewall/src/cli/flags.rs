@@ -6,7 +6,7 @@ use clap::error::ErrorKind;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
 use tidewall_settings::{Directive, Setting, Settings};
 
-use crate::config::Flag;
+use crate::config::{Flag, words_of};
 
 /// Takes out the directives, whose order matters and whose words may start with a hyphen, and gives them
 /// with the other arguments. What is misspelt or lacks its value stays, to be reported as wrong usage.
@@ -31,14 +31,25 @@ pub fn take_from(arguments: Vec<OsString>) -> (Vec<Flag>, Vec<OsString>) {
 /// The flag, and how many of the following arguments are its words.
 fn read_flag(argument: &OsString, following: &[OsString]) -> Option<(Flag, usize)> {
     let flag = argument.to_str()?.strip_prefix("--")?;
-    let (name, attached) = flag.split_once('=').map_or((flag, None), |(name, value)| (name, Some(value)));
+    let (name, attached) =
+        flag.split_once(['=', ' ']).map_or((flag, None), |(name, value)| (name, Some(value)));
     let directive = Directive::find(name).ok();
-    let name =
-        directive.map(Directive::name).or(Flag::OTHER_NAMES.into_iter().find(|other| *other == name))?;
+    let name = directive
+        .map(Directive::name)
+        .or(Flag::OTHER_NAMES.into_iter().find(|other| other.eq_ignore_ascii_case(name)))?;
     if let Some(value) = attached {
+        // A name and its words in one argument, as a container's command often has them, are a line of a file.
+        if flag[name.len()..].starts_with(' ') {
+            return Some((Flag { name, words: words_of(value).ok()? }, 0));
+        }
         return Some((Flag { name, words: vec![value.into()] }, 0));
     }
-    let most = if directive.is_none_or(Directive::takes_several_words) { usize::MAX } else { 1 };
+    let most = match name {
+        "include" => 1,
+        "rename-command" => 2,
+        _ if directive.is_none_or(Directive::takes_several_words) => usize::MAX,
+        _ => 1,
+    };
     let is_value = |word: &&str| !word.starts_with("--") || directive.is_some_and(Directive::is_secret);
     let words: Vec<_> = following
         .iter()

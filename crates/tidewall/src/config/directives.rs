@@ -1,10 +1,10 @@
 //! Server settings from any source, applied in order and then checked together.
 
-use std::collections::HashMap;
-use std::path::Path;
+use std::collections::{BTreeMap, HashMap};
+use std::path::{Path, PathBuf};
 
 use tidewall_commands::Server;
-use tidewall_settings::{Directive, Settings};
+use tidewall_settings::{Directive, Rename, Settings};
 
 use super::{Place, Problem, tls};
 
@@ -25,7 +25,7 @@ pub struct Flag {
 
 impl Flag {
     /// The flags that are not a [`Directive`].
-    pub const OTHER_NAMES: [&str; 4] = ["user", "loadmodule", "rename-command", "http"];
+    pub const OTHER_NAMES: [&str; 5] = ["user", "loadmodule", "rename-command", "include", "http"];
 }
 
 #[derive(Default)]
@@ -35,6 +35,11 @@ pub(super) struct Directives {
     /// Where each was last given, as a problem without a message.
     places: HashMap<&'static str, Problem>,
     user_places: Vec<Problem>,
+    rename_places: Vec<Problem>,
+    /// Promises that cannot be kept. A later value of the same directive withdraws one.
+    refusals: BTreeMap<&'static str, Problem>,
+    /// The files that are being read, each included by the one before.
+    pub open: Vec<PathBuf>,
     /// Whether a further `save` adds to the rules, and does not replace them.
     is_adding_saves: bool,
 }
@@ -62,14 +67,23 @@ impl Directives {
             "loadmodule" => {
                 Err("modules cannot be loaded, and only RedisBloom's filters are built in; remove it".into())
             }
-            "rename-command" => {
-                Err("commands cannot be renamed; remove it, and deny the command with a `user` \
-                                     rule, such as -flushall"
-                    .into())
-            }
+            "rename-command" => self.add_rename(words, &place),
+            "include" => match words {
+                [pattern] => self.include(pattern),
+                _ => Err("takes one path; quote one that has spaces".into()),
+            },
             _ => self.set(name, words, &place),
         };
         self.problems.extend(applied.err().map(|message: String| place.saying(message)));
+    }
+
+    fn add_rename(&mut self, words: &[String], place: &Problem) -> Result<(), String> {
+        let [from, to] = words else {
+            return Err("takes a command and its new name, or \"\" to remove it".into());
+        };
+        self.settings.renames.push(Rename { from: from.clone(), to: to.clone() });
+        self.rename_places.push(place.clone());
+        Ok(())
     }
 
     fn set(&mut self, name: &str, words: &[String], place: &Problem) -> Result<(), String> {
@@ -85,7 +99,13 @@ impl Directives {
         if name == "save" && std::mem::replace(&mut self.is_adding_saves, true) && !value.is_empty() {
             value = format!("{} {value}", directive.get(&self.settings));
         }
-        directive.set(&mut self.settings, &value).map_err(|reason| reason.to_string())?;
+        match directive.set(&mut self.settings, &value) {
+            Ok(()) => _ = self.refusals.remove(directive.main_name()),
+            Err(reason) if directive.is_refused() => {
+                self.refusals.insert(directive.main_name(), place.saying(reason.to_string()));
+            }
+            Err(reason) => return Err(reason.to_string()),
+        }
         self.places.insert(directive.main_name(), place.clone());
         Ok(())
     }
@@ -94,6 +114,10 @@ impl Directives {
     pub fn finish(mut self, flags: &[Flag], file: &Place) -> (Settings, Vec<Problem>, Vec<Problem>) {
         for Flag { name, words } in flags {
             self.apply(name, words, Problem::new(None, None, &format!("--{name}"), ""));
+        }
+        self.problems.extend(std::mem::take(&mut self.refusals).into_values());
+        for (position, fault) in Server::check_renames(&self.settings.renames) {
+            self.problems.push(self.rename_places[position].saying(fault));
         }
         let mut faults = Vec::from_iter(self.settle_dir().err());
         if faults.is_empty() {

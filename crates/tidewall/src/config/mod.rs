@@ -29,6 +29,7 @@ pub use directives::Flag;
 pub use lease::LeaseConfig;
 pub use origin::OriginConfig;
 pub use problem::{ConfigError, Place, Problem};
+pub use redis_conf::words_of;
 use section::{Document, Section};
 pub use shared::SharedConfig;
 pub use source::SourceConfig;
@@ -73,18 +74,27 @@ pub fn parse(text: &str, path: Option<&Path>, flags: &[Flag]) -> Result<Config, 
     let table = document.parse()?;
     let mut root = Section::root(&document, &table);
 
-    let (settings, server_place, warnings) = server::read(root.section("server"), flags);
+    let (mut settings, server_place, warnings) = server::read(root.section("server"), flags);
     let base_dir = path.and_then(Path::parent).unwrap_or(Path::new(""));
     let origins: Vec<_> =
         root.named_sections("origins").into_iter().map(|section| origin::read(section, base_dir)).collect();
     let (sources, lease_sources) =
         source::read_all(root.named_sections("sources"), &origins, settings.databases);
     let shared = shared::read(&mut root);
+    if shared.is_some() && !settings.renames.is_empty() {
+        let message = "cannot go with [shared], whose Redis knows commands by their own names; deny the command \
+                       with a `user` rule, such as -flushall";
+        root.report(Problem::new(None, None, "--rename-command", message));
+    }
     root.finish();
 
     // With no problem every origin is present, so the sources' indices hold.
     document.finish()?;
-    let origins = origins.into_iter().filter_map(|origin| origin.config).collect();
+    let origins: Vec<_> = origins.into_iter().filter_map(|origin| origin.config).collect();
+    for (index, origin) in origins.iter().enumerate() {
+        let sources = sources.iter().filter(|source| source.origin == index);
+        settings.origin_descriptors += origin.descriptors(sources);
+    }
     Ok(Config {
         settings,
         path: path.map(Path::to_owned),

@@ -6,9 +6,9 @@ use std::time::Duration;
 use tidewall_connect::{Connector, FollowOptions, OriginOptions};
 use tidewall_shield::Limits;
 
-use super::Place;
 use super::section::Section;
 use super::value::{self, HOUR, MILLISECOND};
+use super::{Place, SourceConfig};
 
 /// Covers a change that reaches the log before its transaction is visible.
 const SETTLE_WHEN_FOLLOWING: Duration = Duration::from_millis(100);
@@ -20,6 +20,21 @@ pub struct OriginConfig {
     pub connector: Connector,
     pub follows_changes: bool,
     pub place: Place,
+}
+
+/// Up to three change streams, each with a connection for the log, one for the catalogue and one in passing.
+const STREAM_DESCRIPTORS: usize = 9;
+
+impl OriginConfig {
+    /// The most file descriptors that it takes with these sources.
+    pub(super) fn descriptors<'a>(&self, sources: impl Iterator<Item = &'a SourceConfig>) -> usize {
+        let listings: usize = sources
+            .map(|source| usize::from(source.options.gate.is_some()) + usize::from(source.options.warm))
+            .sum();
+        let streams = if self.follows_changes { STREAM_DESCRIPTORS } else { 0 };
+        // A query may need a second connection to be cancelled. SQLite opens its log beside its file.
+        2 * (self.limits.max_concurrency + listings + 1) + streams
+    }
 }
 
 /// An origin that the file names, even wrongly, so that its sources are not blamed for its errors.

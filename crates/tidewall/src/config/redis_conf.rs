@@ -1,31 +1,32 @@
 //! A file in Redis's own syntax: a directive on each line, with its words.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use tidewall_resp::{Limits, Parsed};
 
 use super::section::is_plain_name;
 use super::{Config, ConfigError, Directives, Flag, Place, Problem};
 
-/// Its name does not say TOML, and its first line is neither a section nor an assignment.
+/// Its name does not say TOML, and its first line, if it has any, is neither a section nor an assignment.
 pub(super) fn is_one(path: &Path, text: &str) -> bool {
     let starts_as_toml = |line: &str| {
         line.starts_with('[') || line.split_once('=').is_some_and(|(name, _)| is_plain_name(name.trim()))
     };
     path.extension().is_none_or(|extension| !extension.eq_ignore_ascii_case("toml"))
-        && lines(text).next().is_some_and(|(_, line)| !starts_as_toml(line))
+        && lines(text).next().is_none_or(|(_, line)| !starts_as_toml(line))
 }
 
 pub(super) fn read(path: &Path, text: &str, flags: &[Flag]) -> Result<Config, ConfigError> {
-    let mut reader = Reader { directives: Directives::default(), open: Vec::from_iter(path.canonicalize()) };
-    reader.read(path, text);
+    let mut directives = Directives::default();
+    directives.open.extend(path.canonicalize());
+    directives.read(path, text);
     let lines = lines(text).filter_map(|(number, line)| {
         Some((line.split_ascii_whitespace().next()?.to_ascii_lowercase(), number))
     });
     // The last of several counts.
     let setting_lines = lines.collect::<Vec<_>>().into_iter().rev().collect();
     let server_place = Place { file: Some(path.into()), title: String::new(), line: None, setting_lines };
-    let (mut settings, problems, warnings) = reader.directives.finish(flags, &server_place);
+    let (mut settings, problems, warnings) = directives.finish(flags, &server_place);
     ConfigError::unless_empty(problems)?;
     settings.save_by_default();
     let (origins, sources, lease_sources) = Default::default();
@@ -47,7 +48,7 @@ fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
 }
 
 /// A line is quoted and escaped as an inline request is.
-fn words_of(line: &str) -> Result<Vec<String>, &'static str> {
+pub fn words_of(line: &str) -> Result<Vec<String>, &'static str> {
     const NOT_TEXT: &str = "this is not UTF-8; save the file as UTF-8";
     if line.contains(char::REPLACEMENT_CHARACTER) {
         return Err(NOT_TEXT);
@@ -63,16 +64,11 @@ fn words_of(line: &str) -> Result<Vec<String>, &'static str> {
     words.into_iter().map(|word| String::from_utf8(word).map_err(|_| NOT_TEXT)).collect()
 }
 
-struct Reader {
-    directives: Directives,
-    /// The files that are being read, each included by the one before.
-    open: Vec<PathBuf>,
-}
-
-impl Reader {
+impl Directives {
     fn read(&mut self, path: &Path, text: &str) {
         for (number, line) in lines(text) {
-            let name = line.split_ascii_whitespace().next().unwrap_or_default().to_ascii_lowercase();
+            let name = line.split_ascii_whitespace().next().unwrap_or_default();
+            let name = name.trim_matches(['"', '\'']).to_ascii_lowercase();
             // Anything else may be a password that was pasted in the wrong place.
             let place =
                 Problem::new(Some(path), Some(number), if is_plain_name(&name) { &name } else { "" }, "");
@@ -82,20 +78,18 @@ impl Reader {
                     Err("a redis.conf has no sections; write the whole file as TOML".into())
                 }
                 Ok([_, word, _, ..]) if word == "=" => Err("a redis.conf has no `=`; remove it".into()),
-                Ok([_, pattern]) if name == "include" => self.include(pattern),
-                _ if name == "include" => Err("takes one path; quote one that has spaces".into()),
                 Ok(words) => {
-                    self.directives.apply(&name, &words[1..], place.clone());
+                    self.apply(&name, &words[1..], place.clone());
                     Ok(())
                 }
             };
-            self.directives.problems.extend(outcome.err().map(|fault| place.saying(fault)));
+            self.problems.extend(outcome.err().map(|fault| place.saying(fault)));
         }
     }
 
     /// As in Redis, a relative path starts from `dir` as it stands, and wildcards may match nothing.
-    fn include(&mut self, pattern: &str) -> Result<(), String> {
-        let pattern = self.directives.settings.dir.join(pattern);
+    pub(super) fn include(&mut self, pattern: &str) -> Result<(), String> {
+        let pattern = self.settings.dir.join(pattern);
         let paths = match pattern.to_str().filter(|pattern| pattern.contains(['*', '?', '['])) {
             None => vec![pattern],
             Some(pattern) => {

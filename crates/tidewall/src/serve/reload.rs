@@ -72,6 +72,7 @@ impl Current {
                 let value = setting.get(&config.settings);
                 setting.set(settings, &value).map_err(|why| format!("{}: {why}", setting.name()))
             })?;
+            settings.origin_descriptors = config.settings.origin_descriptors;
             if has_save_changed {
                 (settings.save, settings.is_save_given) = save_of(&config.settings);
                 if server.began_from_snapshot() {
@@ -92,6 +93,12 @@ impl Current {
         server.configure(adopt)?;
         for setting in fixed {
             tracing::warn!("'{}' has changed in the file, and takes effect after a restart", setting.name());
+        }
+        if config.settings.users != self.config.settings.users {
+            tracing::warn!("users have changed in the file, and take effect after ACL LOAD or a restart");
+        }
+        if config.settings.renames != self.config.settings.renames {
+            tracing::warn!("'rename-command' has changed in the file, and takes effect after a restart");
         }
         if tier_of(&self.config) != tier_of(&config) {
             tracing::warn!("[shared] has changed in the file, and takes effect after a restart");

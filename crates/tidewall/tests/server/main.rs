@@ -6,6 +6,7 @@ mod bloom;
 mod budget;
 mod clients;
 mod connection;
+mod costs;
 mod diagnostics;
 mod differential;
 mod events;

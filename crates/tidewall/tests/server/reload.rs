@@ -185,3 +185,13 @@ fn a_full_store_loses_no_key_that_moves() {
         client.check("EXISTS view:1:10 view:1:20 => 2\nCONFIG GET maxmemory => ['maxmemory', '8388608']");
     }
 }
+
+#[test]
+fn another_option_in_the_url_drops_the_entries() {
+    let origin = HttpOrigin::start(|_| Response::ok("page"));
+    let text = format!("[origins.site]\nurl = '{}/?tenant=a'\n{MORE}", origin.url());
+    let node = builder().config(&text).start();
+    node.client().check("GET more:1 => 'page'");
+    reload(&node, &text.replace("tenant=a", "tenant=b"));
+    node.client().check("EXISTS more:1 => 0");
+}

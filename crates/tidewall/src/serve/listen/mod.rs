@@ -21,9 +21,6 @@ use super::connection::{self, Admitted};
 use super::workers::Workers;
 use crate::config;
 
-/// Files that the server needs besides its clients: origins, listeners and runtimes.
-const SPARE_FILES: u64 = 1024;
-
 #[derive(Default)]
 pub(super) struct Listeners {
     plain: Vec<TcpListener>,
@@ -34,12 +31,8 @@ pub(super) struct Listeners {
 impl Listeners {
     /// Listens on every address. With nothing else to listen on, a port of 0 is replaced in `settings` by a free one.
     pub(super) fn bind(settings: &mut Settings) -> Result<Self, String> {
-        let wanted_files = (settings.maxclients as u64).saturating_add(SPARE_FILES);
-        if let Ok(files) = rlimit::increase_nofile_limit(wanted_files)
-            && files < wanted_files
-        {
-            tracing::warn!("the system allows {files} open files, too few for maxclients; raise `ulimit -n`");
-        }
+        // The server raises it further once it knows what it needs. Until then threads and loads must start.
+        raise_file_limit(settings.maxclients + settings.origin_descriptors);
         let (mut listeners, socket) = (Self::default(), settings.file(|settings| &settings.unixsocket));
         let (mut port, mut tls_port) = (settings.port, settings.tls_port);
         if port != 0 || tls_port == 0 && socket.is_none() {
@@ -72,6 +65,7 @@ impl Listeners {
 
     /// Accepts clients on the current runtime, for as long as it runs.
     pub(super) fn serve(self, server: &Arc<Server>, workers: &Arc<Workers>) {
+        server.keep_within_file_limit(raise_file_limit);
         let door = || Door { server: Arc::clone(server), workers: Arc::clone(workers) };
         for listener in self.plain {
             tokio::spawn(tcp::accept(listener, None, door()));
@@ -88,6 +82,12 @@ impl Listeners {
             tracing::warn!("cannot tell systemd that the server is ready: {error}");
         }
     }
+}
+
+fn raise_file_limit(wanted: usize) -> usize {
+    // Where the limit cannot be read, there is nothing to keep within.
+    rlimit::increase_nofile_limit(wanted as u64)
+        .map_or(wanted, |limit| limit.try_into().unwrap_or(usize::MAX))
 }
 
 /// A unit of `Type=notify`, as Redis's are, is killed unless it hears this.

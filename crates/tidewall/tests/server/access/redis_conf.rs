@@ -97,3 +97,41 @@ fn a_supervisor_is_told_when_the_server_is_ready() {
     let len = supervisor.recv(&mut message).unwrap();
     assert_eq!(&message[..len], b"READY=1\n");
 }
+
+#[test]
+fn renamed_commands_answer_only_to_their_new_names() {
+    let file = "rename-command FLUSHALL \"\"\nrename-command config first\nrename-command FIRST c9\n\
+        rename-command BGREWRITEAOF ''\nrename-command GET fetch\nrename-command STRLEN get\n";
+    let node = builder().config_named("redis.conf", file).flags(["--rename-command", "keys", ""]).start();
+    let mut client = node.client();
+    client.check_pipelined(
+        "SET k value => +OK
+        FLUSHALL => -ERR unknown command 'FLUSHALL'...
+        KEYS * => -ERR unknown command 'KEYS'...
+        CONFIG GET hz => -ERR unknown command 'CONFIG'...
+        FIRST GET hz => -ERR unknown command 'FIRST'...
+        C9 GET hz => ['hz', '10']
+        FETCH k => 'value'
+        GET k => 5
+        EVAL return(redis.call('flushall')) 0 => -ERR ...
+        EVAL return(redis.call('fetch','k')) 0 => 'value'
+        ACL SETUSER default -get => +OK
+        FETCH k => -NOPERM ...",
+    );
+}
+
+#[test]
+fn a_refused_directive_is_judged_by_its_final_value() {
+    let file = "appendonly yes\nreplicaof 127.0.0.1 1\nslaveof no one\n\"hz\" 20\ncluster-enabled yes";
+    let flags = ["--appendonly", "no", "--timeout 30", "--save '' ", "--INCLUDE", "more.conf"];
+    let node = builder().config_named("redis.conf", file).flags(flags);
+    fs::write(node.folder().join("more.conf"), "cluster-enabled no").unwrap();
+    let node = node.start();
+    node.client().check("CONFIG GET hz timeout save => ['timeout', '30', 'save', '', 'hz', '20']");
+}
+
+#[test]
+fn a_redis_conf_of_comments_alone_has_the_defaults_of_one() {
+    let node = builder().config_named("redis.conf", "# save \"\"\n").start();
+    node.client().check("CONFIG GET save => ['save', '3600 1 300 100 60 10000']");
+}
