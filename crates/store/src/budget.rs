@@ -1,13 +1,16 @@
 //! One account of everything that the process holds above its idle size.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crate::pages::PAGE;
 
 /// The most that remembered nulls and failures take, however high the limit.
 const MOST_FOR_NOTES: usize = 32 << 20;
+
+/// The budgets in this process that have sources and no limit. They divide the sources' half between them.
+static UNLIMITED_BUDGETS: AtomicUsize = AtomicUsize::new(0);
 
 /// What memory is held for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,9 +48,68 @@ pub struct Budget {
     set_aside: AtomicUsize,
     peak: AtomicUsize,
     held: [AtomicUsize; Purpose::Clients as usize + 1],
+    /// What may be claimed while a transaction or a script runs, and otherwise 0.
+    overdraft_ceiling: AtomicUsize,
+    /// What the system lets the process take.
+    allowed: Option<usize>,
+    /// Whether it is one of the [`UNLIMITED_BUDGETS`].
+    is_counted_as_unlimited: AtomicBool,
+}
+
+impl Drop for Budget {
+    fn drop(&mut self) {
+        self.count_as_unlimited(false);
+    }
 }
 
 impl Budget {
+    pub(crate) fn new(allowed: Option<usize>) -> Self {
+        let mut budget = Self::default();
+        budget.allowed = allowed;
+        budget
+    }
+
+    /// The most that sources' entries, gates and loads may hold: the limit, or without one a share of the machine.
+    pub fn source_limit(&self) -> Option<usize> {
+        self.automatic_source_limit().or(self.limit())
+    }
+
+    /// Whether sources can hold `bytes` more without evicting anything.
+    pub fn has_room_for_sources(&self, bytes: usize) -> bool {
+        self.has_room_for(bytes) && !self.sources_would_outgrow_machine(bytes)
+    }
+
+    pub(crate) fn sources_would_outgrow_machine(&self, bytes: usize) -> bool {
+        self.automatic_source_limit()
+            .is_some_and(|limit| self.held_by_sources().saturating_add(bytes) > limit)
+    }
+
+    /// Half of what the system allows, and less once clients' own data takes over a quarter. A limit that the
+    /// process could never reach counts as none.
+    fn automatic_source_limit(&self) -> Option<usize> {
+        let allowed = self.allowed.filter(|_| self.is_unlimited())?;
+        let of_clients = self.used().saturating_sub(self.held_by_sources());
+        let share = (allowed / 4 * 3).saturating_sub(of_clients).clamp(allowed / 16, allowed / 2);
+        Some(share / UNLIMITED_BUDGETS.load(Relaxed).max(1))
+    }
+
+    fn is_unlimited(&self) -> bool {
+        self.limit().is_none_or(|limit| self.allowed.is_some_and(|allowed| limit >= allowed))
+    }
+
+    fn count_as_unlimited(&self, counts: bool) {
+        match (self.is_counted_as_unlimited.swap(counts, Relaxed), counts) {
+            (false, true) => _ = UNLIMITED_BUDGETS.fetch_add(1, Relaxed),
+            (true, false) => _ = UNLIMITED_BUDGETS.fetch_sub(1, Relaxed),
+            _ => {}
+        }
+    }
+
+    fn held_by_sources(&self) -> usize {
+        let purposes = [Purpose::Loaded, Purpose::Notes, Purpose::History, Purpose::Gates, Purpose::Pending];
+        purposes.into_iter().map(|purpose| self.held(purpose)).sum()
+    }
+
     pub fn limit(&self) -> Option<usize> {
         Some(self.limit.load(Relaxed)).filter(|&limit| limit > 0)
     }
@@ -67,14 +129,24 @@ impl Budget {
     /// Whether `bytes` more fit without evicting anything.
     #[inline]
     pub fn has_room_for(&self, bytes: usize) -> bool {
-        self.limit().is_none_or(|limit| self.claimed().saturating_add(bytes) <= limit)
+        self.ceiling().is_none_or(|ceiling| self.claimed().saturating_add(bytes) <= ceiling)
+    }
+
+    /// The limit, with the overdraft if one is open.
+    #[inline]
+    pub fn ceiling(&self) -> Option<usize> {
+        self.limit().map(|limit| limit.max(self.overdraft_ceiling.load(Relaxed)))
+    }
+
+    pub(crate) fn set_overdraft_ceiling(&self, bytes: usize) {
+        self.overdraft_ceiling.store(bytes, Relaxed);
     }
 
     /// Whether `bytes` more pass the limit by at most a sixteenth of it, or a page if that is more.
     /// This slack is for writes that it is too late, or too harsh, to refuse.
     pub(crate) fn has_slack_for(&self, bytes: usize) -> bool {
         let excess = |limit| self.claimed().saturating_add(bytes).saturating_sub(limit);
-        self.limit().is_none_or(|limit| excess(limit) <= PAGE.max(limit / 16))
+        self.ceiling().is_none_or(|limit| excess(limit) <= PAGE.max(limit / 16))
     }
 
     /// Counts `bytes` until the charge is dropped, whether or not they fit.
@@ -91,12 +163,14 @@ impl Budget {
     }
 
     pub(crate) fn notes_allowance(&self) -> usize {
-        self.limit().map_or(MOST_FOR_NOTES, |limit| MOST_FOR_NOTES.min(limit / 32))
+        let limit = self.limit().or(self.allowed.map(|allowed| allowed / 2));
+        limit.map_or(MOST_FOR_NOTES, |limit| MOST_FOR_NOTES.min(limit / 32))
     }
 
     pub(crate) fn set_limit(&self, limit: Option<usize>, has_sources: bool) {
         self.limit.store(limit.unwrap_or(0), Relaxed);
         self.set_aside.store(if has_sources { self.notes_allowance() } else { 0 }, Relaxed);
+        self.count_as_unlimited(has_sources && self.is_unlimited());
     }
 }
 

@@ -3,10 +3,11 @@
 //! The owner holds no shard. It goes on locking key by key as any caller does, while every other thread
 //! that gets a lock gives it back and waits. So the same code runs inside a transaction and outside one.
 
-use std::sync::atomic::AtomicUsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
 
 use crate::cpu::Line;
 use crate::shard::Shard;
@@ -14,13 +15,22 @@ use crate::store::{Padded, Store};
 
 #[derive(Default)]
 pub(crate) struct Ownership {
-    /// The owning thread, or 0. It is read under a shard's lock, which orders it.
+    /// The owning thread, or 0. A reader that holds a shard's lock needs no other ordering.
     owner: AtomicUsize,
-    turn: Mutex<()>,
+    /// Held by the owner, and briefly by a thread that must lock shards before the next owner comes.
+    entry: Mutex<()>,
+    /// The present owner has kept others waiting for more than a moment.
+    is_slow: AtomicBool,
+    released: Notify,
 }
 
 /// While this lives, no other thread reads, writes, expires or evicts a key.
-pub struct Exclusive<'a>(Option<(&'a Ownership, MutexGuard<'a, ()>)>);
+pub struct Exclusive<'a> {
+    store: &'a Store,
+    /// Absent if the thread owned the store already.
+    entry: Option<MutexGuard<'a, ()>>,
+    was_panicking: bool,
+}
 
 #[inline]
 fn this_thread() -> usize {
@@ -35,17 +45,25 @@ impl Ownership {
         owner == 0 || owner == this_thread()
     }
 
-    #[cold]
-    pub(crate) fn wait(&self) {
-        drop(self.turn.lock());
+    pub(crate) fn is_mine(&self) -> bool {
+        self.owner.load(Relaxed) == this_thread()
+    }
+
+    fn is_anothers(&self) -> bool {
+        let owner = self.owner.load(SeqCst);
+        owner != 0 && owner != this_thread()
     }
 }
 
 impl Drop for Exclusive<'_> {
     fn drop(&mut self) {
-        if let Some((ownership, turn)) = self.0.take() {
-            ownership.owner.store(0, Relaxed);
-            drop(turn);
+        self.store.poison_if_panic_began(self.was_panicking);
+        if let Some(entry) = self.entry.take() {
+            let ownership = &self.store.ownership;
+            ownership.owner.store(0, SeqCst);
+            ownership.is_slow.store(false, Relaxed);
+            drop(entry);
+            ownership.released.notify_waiters();
         }
     }
 }
@@ -54,26 +72,59 @@ impl Store {
     /// Takes the store for this thread, which must hold no lock. A thread that has it may ask again.
     pub fn exclusively(&self) -> Exclusive<'_> {
         let ownership = &self.ownership;
-        if ownership.owner.load(Relaxed) == this_thread() {
-            return Exclusive(None);
+        let was_panicking = std::thread::panicking();
+        if ownership.is_mine() {
+            return Exclusive { store: self, entry: None, was_panicking };
         }
-        let turn = ownership.turn.lock();
+        let entry = self.keep_owners_out();
+        ownership.is_slow.store(false, Relaxed);
         ownership.owner.store(this_thread(), Relaxed);
-        self.shards.iter().for_each(|shard| Line::of(shard).claim());
+        for shard in &self.shards {
+            Line::of(shard).claim();
+        }
         // Whoever got a lock before that finishes first.
-        self.shards.iter().for_each(|Padded(shard)| drop(shard.lock()));
-        Exclusive(Some((ownership, turn)))
+        for Padded(shard) in &self.shards {
+            drop(self.wait_for(shard));
+        }
+        Exclusive { store: self, entry: Some(entry), was_panicking }
+    }
+
+    /// Returns when the thread that has the store exclusively lets go, or at once if none does. Another may
+    /// have taken it again by the time that the caller runs.
+    pub async fn released(&self) {
+        // Made first, so that a release after the check is not missed.
+        let released = self.ownership.released.notified();
+        if self.ownership.is_anothers() {
+            released.await;
+        }
+    }
+
+    /// Whether another thread has had the store for a while, so that locking would block.
+    #[inline(always)]
+    pub fn is_held_long(&self) -> bool {
+        self.ownership.is_slow.load(Relaxed) && self.ownership.is_anothers()
+    }
+
+    /// For the owner, once it finds that its work is slow. Others then wait without blocking their threads.
+    pub fn announce_long_hold(&self) {
+        self.ownership.is_slow.store(true, Relaxed);
+        (self.before_blocking)();
+    }
+
+    /// Waits for the owner, if there is one. No thread becomes the owner while the result lives.
+    pub(crate) fn keep_owners_out(&self) -> MutexGuard<'_, ()> {
+        self.wait_or(&self.ownership.entry, || self.ownership.is_slow.store(true, Relaxed))
     }
 
     /// Locks one shard, for a caller that holds none.
     pub(crate) fn lock_shard(&self, index: usize) -> MutexGuard<'_, Shard> {
-        loop {
-            let shard = self.shards[index].0.lock();
-            if self.ownership.admits() {
-                return shard;
-            }
-            drop(shard);
-            self.ownership.wait();
+        let Padded(lock) = &self.shards[index];
+        let shard = self.wait_for(lock);
+        if self.ownership.admits() {
+            return shard;
         }
+        drop(shard);
+        let _no_owner = self.keep_owners_out();
+        self.wait_for(lock)
     }
 }

@@ -1,7 +1,7 @@
 //! Tidewall's keyspace: packed entries, index, expiry, eviction and Bloom filters.
 //!
-//! It does no I/O and reads no clock. A caller hashes its keys with [`Store::key`], takes their shards
-//! with [`Store::lock`], and works through the [`Locked`] that it gets.
+//! A caller gives it the time, hashes its keys with [`Store::key`], takes their shards with [`Store::lock`],
+//! and works through the [`Locked`] that it gets.
 
 pub mod bloom;
 mod budget;
@@ -11,17 +11,21 @@ mod evict;
 mod exclusive;
 mod key;
 mod locked;
+mod machine;
 mod object;
 mod observe;
+mod overdraft;
 pub mod packed;
 mod pages;
 mod policy;
 mod shard;
 mod snapshot;
 mod space;
+mod stamp;
 mod store;
 mod table;
 mod upkeep;
+mod waiting;
 
 pub use budget::{Budget, Charge, OutOfMemory, Purpose, heap_size};
 pub use collection::{Collection, EditError, Kind, WrongType};
@@ -31,9 +35,11 @@ pub use key::{Key, SpaceId};
 pub use locked::{Census, Fill, Flushed, Locked, Note, Stats};
 pub use object::Value;
 pub use observe::{Change, Interest, Observer};
+pub use overdraft::{Overdraft, Pressure};
 pub use policy::{ExpireMode, Policy, Tuning};
 pub use snapshot::{Home, Recorder, Snapshot};
 pub use space::Ticket;
+pub use stamp::Stamp;
 pub use store::{Store, StoreOptions};
 pub use table::Entry;
 #[doc(hidden)]

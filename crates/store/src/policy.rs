@@ -92,6 +92,10 @@ impl Policy {
         matches!(self, Self::AllKeysLfu | Self::VolatileLfu)
     }
 
+    pub(crate) fn is_volatile(self) -> bool {
+        self.covers(true) && !self.covers(false)
+    }
+
     /// A source's entries can be loaded again, so every policy may evict them.
     #[inline]
     pub(crate) fn may_evict(self, loaded: bool, timed: bool) -> bool {

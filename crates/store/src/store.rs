@@ -14,10 +14,12 @@ use crate::evict::{Adaptive, Evictor};
 use crate::exclusive::Ownership;
 use crate::key::{Hasher, Key, SpaceId};
 use crate::locked::Locked;
+use crate::machine;
 use crate::observe::Observation;
 use crate::policy::Tuning;
 use crate::shard::Shard;
 use crate::space::Tenure;
+use crate::stamp::Invalidations;
 use crate::table::{NEVER, Table};
 
 pub(crate) const MOST_SHARDS: usize = 64;
@@ -35,12 +37,23 @@ pub struct StoreOptions {
     pub tuning: Tuning,
     /// Makes hashing and sampling repeatable. Leave it unset wherever others choose the keys.
     pub seed: Option<u64>,
+    /// What the system lets the process take. Sources keep within half of it, unless a lower limit is set.
+    pub allowed_memory: Option<usize>,
+    /// Called by a thread that is about to be busy or blocked for long, so that it can hand over its other work.
+    pub before_blocking: fn(),
 }
 
 impl Default for StoreOptions {
     fn default() -> Self {
         let threads = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { threads, databases: 16, tuning: Tuning::default(), seed: None }
+        Self {
+            threads,
+            databases: 16,
+            tuning: Tuning::default(),
+            seed: None,
+            allowed_memory: machine::allowed_memory(),
+            before_blocking: || (),
+        }
     }
 }
 
@@ -58,6 +71,9 @@ pub struct Store {
     pub(crate) observation: Arc<Observation>,
     pub(crate) has_snapshot: AtomicBool,
     pub(crate) is_restoring: AtomicBool,
+    pub(crate) invalidations: Invalidations,
+    pub(crate) before_blocking: fn(),
+    is_poisoned: AtomicBool,
     hasher: Hasher,
     databases: usize,
     /// The database of each source, in the order of their spaces.
@@ -75,7 +91,9 @@ impl Store {
         // so least with the most shards.
         let wanted = if options.threads > 1 { MOST_SHARDS } else { 1 };
         let count = 1 << wanted.min(affordable).max(1).ilog2();
-        let (budget, hasher, pooled) = (Arc::<Budget>::default(), Hasher::new(options.seed), Arc::default());
+        let budget = Arc::new(Budget::new(options.allowed_memory));
+        let hasher = Hasher::new(options.seed);
+        let pooled = Arc::default();
         budget.set_limit(options.tuning.limit, false);
         let mut rng = options.seed.map_or_else(Rng::new, Rng::with_seed);
         let observation = Arc::<Observation>::default();
@@ -96,6 +114,9 @@ impl Store {
             observation,
             has_snapshot: AtomicBool::new(false),
             is_restoring: AtomicBool::new(false),
+            invalidations: Invalidations::default(),
+            before_blocking: options.before_blocking,
+            is_poisoned: AtomicBool::new(false),
             hasher,
             databases: options.databases.clamp(1, 1024),
             sources: RwLock::default(),
@@ -106,6 +127,20 @@ impl Store {
 
     pub fn budget(&self) -> &Arc<Budget> {
         &self.budget
+    }
+
+    /// Whether a thread has panicked while it held a shard or owned the store, which may now be half changed.
+    #[inline]
+    pub fn is_poisoned(&self) -> bool {
+        self.is_poisoned.load(Relaxed)
+    }
+
+    /// A lock that a destructor takes during an earlier panic does its work whole.
+    #[inline(always)]
+    pub(crate) fn poison_if_panic_began(&self, was_panicking: bool) {
+        if std::thread::panicking() && !was_panicking {
+            self.is_poisoned.store(true, Relaxed);
+        }
     }
 
     pub fn tuning(&self) -> Tuning {
@@ -189,7 +224,7 @@ impl Store {
         Key { bytes, hash: self.hasher.hash(bytes), space }
     }
 
-    /// Locks what `keys` need. A thread may hold one [`Locked`] at a time.
+    /// Locks what `keys` need. A thread may hold one [`Locked`] at a time. Any wait is added to `now`.
     #[inline]
     pub fn lock(&self, keys: &[Key], now: u64) -> Locked<'_> {
         Locked::new(self, keys.iter().fold(0, |shards, key| shards | 1 << self.shard_of(key)), now)

@@ -7,7 +7,7 @@ use crate::budget::{Charge, OutOfMemory, Purpose};
 use crate::locked::Locked;
 use crate::pages;
 use crate::policy::ExpireMode;
-use crate::store::{Padded, Store};
+use crate::store::Store;
 
 /// Groups of 32 entries that are swept under one hold of a lock.
 const SLICE: usize = 16;
@@ -41,19 +41,28 @@ impl Store {
     pub fn trim(&self, now: u64) -> bool {
         let mut notes_remain = false;
         if self.budget.held(Purpose::Notes) > self.budget.notes_allowance() {
-            for Padded(shard) in &self.shards {
-                let mut shard = shard.lock();
+            for index in 0..self.shards.len() {
+                let mut shard = self.lock_shard(index);
                 notes_remain |=
                     (0..256).all(|_| shard.notes_memory() > self.notes_share() && shard.drop_a_note());
             }
         }
-        notes_remain | (!self.budget.has_room_for(0) && Locked::new(self, 0, now).shed_excess())
+        if self.budget.has_room_for_sources(0) {
+            return notes_remain;
+        }
+        let mut locked = Locked::new(self, 0, now);
+        // Read after any wait, since an overdraft may have ended.
+        let ceiling = self.budget.ceiling().unwrap_or(usize::MAX);
+        notes_remain | locked.shed_excess(ceiling) | locked.keep_sources_within_machine(None)
     }
 
     /// Makes room for `bytes` outside the store, evicting as the policy allows, and charges them.
     /// What could never fit is refused before anything is evicted. The caller must hold no lock.
     pub fn reserve(&self, purpose: Purpose, bytes: usize, now: u64) -> Result<Charge, OutOfMemory> {
-        Locked::new(self, 0, now).make_room(None, 0, |_| Some(bytes))?;
+        // What fits needs no lock, and so does not wait for a thread that owns the store.
+        if !self.budget.has_room_for(bytes) {
+            Locked::new(self, 0, now).make_room(None, 0, |_| Some(bytes))?;
+        }
         Ok(self.budget.charge(purpose, bytes))
     }
 

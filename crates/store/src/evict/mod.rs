@@ -28,6 +28,13 @@ pub(crate) struct Evictor {
     pub newcomer: Option<Candidate>,
 }
 
+/// Whose entries an eviction may take, of those that the policy allows.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Victims {
+    Any,
+    SourcesOnly,
+}
+
 /// How an entry is being used.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Access {

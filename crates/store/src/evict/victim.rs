@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use smallvec::SmallVec;
 
-use super::Usage;
+use super::{Usage, Victims};
 use crate::cpu::Line;
 use crate::key::{Key, SpaceId};
 use crate::observe::Change;
@@ -93,19 +93,22 @@ impl Shard {
     }
 
     /// The bytes of the entries that the policy may evict.
-    pub(crate) fn evictable_memory(&self) -> usize {
-        let policy = self.evictor.tuning.policy;
-        let piles = self.piles(|_, loaded, timed| policy.may_evict(loaded, timed));
+    pub(crate) fn evictable_memory(&self, victims: Victims) -> usize {
+        let piles = self.piles(|_, loaded, timed| self.may_evict(victims, loaded, timed));
         piles.iter().map(|pile| self.spaces[pile.space].values.memory_of(pile.timed)).sum()
     }
 
+    fn may_evict(&self, victims: Victims, loaded: bool, timed: bool) -> bool {
+        self.evictor.tuning.policy.may_evict(loaded, timed) && (loaded || victims == Victims::Any)
+    }
+
     /// Evicts one entry other than `spared`, if the policy allows any.
-    pub(crate) fn evict_one(&mut self, now: u64, spared: Option<&Key>) -> bool {
+    pub(crate) fn evict_one(&mut self, victims: Victims, now: u64, spared: Option<&Key>) -> bool {
         let policy = self.evictor.tuning.policy;
         let mut orders = [policy.order(false, true), Order::Adaptive];
         let piles_of = |order| {
             self.piles(|_, loaded, timed| {
-                policy.may_evict(loaded, timed) && policy.order(loaded, timed) == order
+                self.may_evict(victims, loaded, timed) && policy.order(loaded, timed) == order
             })
         };
         let mut piles = [piles_of(orders[0]), SmallVec::new()];

@@ -78,7 +78,7 @@ impl Locked<'_> {
             drop(self.room_for_object(key, Large::memory(collection), deadline, credit)?);
             self.write(key, Body::Spilled(Object::Large(Box::new(std::mem::take(collection)))), terms);
         }
-        self.shard(key).spaces[key.space].void(key);
+        self.void(key);
         Ok(())
     }
 

@@ -175,6 +175,9 @@ impl Locked<'_> {
             }
             shard.forget_history_if_empty();
         }
+        for &space in spaces {
+            self.store.invalidations.count_space(space);
+        }
         self.store.observation.report_all(spaces);
         flushed
     }
@@ -194,6 +197,8 @@ impl Locked<'_> {
 
     /// Exchanges the values of two sources that have the same grace. Their notes and tickets stay.
     pub fn swap_values(&mut self, first: SpaceId, second: SpaceId) {
+        self.store.invalidations.count_space(first);
+        self.store.invalidations.count_space(second);
         for shard in &mut self.guards {
             let mut taken = shard.spaces.place(first).take().expect("a source's space exists");
             std::mem::swap(&mut taken.values, &mut shard.spaces[second].values);

@@ -85,6 +85,7 @@ impl Locked<'_> {
                     // Whatever was there is now known to be out of date.
                     self.remove_if_any(key);
                 }
+                self.keep_sources_within_machine(Some(key));
             }
             Fill::Null { deadline } => {
                 self.remove_if_any(key);

@@ -7,6 +7,7 @@ mod room;
 mod write;
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use parking_lot::MutexGuard;
 use smallvec::SmallVec;
@@ -21,6 +22,8 @@ use crate::shard::Shard;
 use crate::store::Store;
 use crate::table::Entry;
 
+type Guards<'a> = SmallVec<[MutexGuard<'a, Shard>; 2]>;
+
 /// Some of a store's shards, held at one instant. What is done through it is atomic.
 ///
 /// # Panics
@@ -29,41 +32,63 @@ pub struct Locked<'a> {
     store: &'a Store,
     /// A bit for each shard that is held. Taking them in order rules out deadlock.
     held: u64,
-    guards: SmallVec<[MutexGuard<'a, Shard>; 2]>,
+    guards: Guards<'a>,
     now: u64,
     /// Room was made for a group of writes, which must now all succeed.
     admitted: bool,
+    was_panicking: bool,
     /// After `guards`, so that deleted values are freed once the locks are released.
     deleted: Vec<Object>,
 }
 
+impl Drop for Locked<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.store.poison_if_panic_began(self.was_panicking);
+    }
+}
+
 impl<'a> Locked<'a> {
     #[inline(always)]
-    pub(crate) fn new(store: &'a Store, held: u64, now: u64) -> Self {
-        let (mut guards, mut rest) = (SmallVec::new(), held);
-        while rest != 0 {
-            guards.push(store.shards[rest.trailing_zeros() as usize].0.lock());
+    pub(crate) fn new(store: &'a Store, held: u64, mut now: u64) -> Self {
+        let mut guards = Guards::new();
+        let mut rest = held;
+        while rest != 0
+            && let Some(guard) = store.shards[rest.trailing_zeros() as usize].0.try_lock()
+        {
+            guards.push(guard);
             rest &= rest - 1;
         }
+        if rest != 0 || !store.ownership.admits() {
+            drop(guards);
+            guards = Self::wait_for_shards(store, held, &mut now);
+        }
+        let was_panicking = std::thread::panicking();
+        Self { store, held, guards, now, admitted: false, was_panicking, deleted: Vec::new() }
+    }
+
+    /// Adds the wait to `now`: with the time from before it, a key could be given a deadline that has passed.
+    #[cold]
+    fn wait_for_shards(store: &'a Store, held: u64, now: &mut u64) -> Guards<'a> {
+        let started = Instant::now();
+        let lock_shards = || {
+            let wanted = store.shards.iter().enumerate().filter(|(index, _)| held >> index & 1 == 1);
+            wanted.map(|(_, shard)| store.wait_for(&shard.0)).collect()
+        };
+        let mut guards = lock_shards();
         if !store.ownership.admits() {
             drop(guards);
-            guards = Self::lock_after_owner(store, held);
+            let _no_owner = store.keep_owners_out();
+            guards = lock_shards();
         }
-        Self { store, held, guards, now, admitted: false, deleted: Vec::new() }
+        // Time stands still in a transaction.
+        if !store.ownership.is_mine() {
+            *now += started.elapsed().as_millis() as u64;
+        }
+        guards
     }
 
-    #[cold]
-    fn lock_after_owner(store: &'a Store, held: u64) -> SmallVec<[MutexGuard<'a, Shard>; 2]> {
-        loop {
-            store.ownership.wait();
-            let wanted = store.shards.iter().enumerate().filter(|(index, _)| held >> index & 1 == 1);
-            let guards = wanted.map(|(_, shard)| shard.0.lock()).collect();
-            if store.ownership.admits() {
-                return guards;
-            }
-        }
-    }
-
+    /// The time at which the locks were had.
     #[inline]
     pub fn now(&self) -> u64 {
         self.now
@@ -108,9 +133,12 @@ impl<'a> Locked<'a> {
     /// Removes the key's value, stale copy, note and ticket, and says whether it had a fresh value.
     pub fn remove(&mut self, key: &Key) -> bool {
         let was_fresh = self.remove_if_any(key);
-        // A client may hold a source's nil.
-        if !was_fresh && self.shard(key).spaces[key.space].is_loaded() {
-            self.store.observation.report(key.space, key.bytes, Change::Removed);
+        if self.shard(key).spaces[key.space].is_loaded() {
+            self.store.invalidations.count_key(key);
+            // A client may hold a source's nil.
+            if !was_fresh {
+                self.store.observation.report(key.space, key.bytes, Change::Removed);
+            }
         }
         was_fresh
     }
@@ -129,6 +157,16 @@ impl<'a> Locked<'a> {
             self.store.observation.report(key.space, key.bytes, Change::Removed);
         }
         was_fresh
+    }
+
+    /// Voids the key's ticket and its stamp, and forgets its note, as every write by a client must.
+    #[inline]
+    fn void(&mut self, key: &Key) {
+        let space = &mut self.shard(key).spaces[key.space];
+        space.void(key);
+        if space.is_loaded() {
+            self.store.invalidations.count_key(key);
+        }
     }
 
     pub(crate) fn shards(&mut self) -> impl Iterator<Item = &mut Shard> {

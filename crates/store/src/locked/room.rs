@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use super::Locked;
 use crate::budget::{OutOfMemory, Purpose};
+use crate::evict::Victims;
 use crate::key::Key;
 use crate::pages::PAGE;
 use crate::policy::Policy;
@@ -47,7 +48,7 @@ impl Locked<'_> {
         need: &dyn Fn(&mut Self) -> Result<usize, OutOfMemory>,
     ) -> Result<(), OutOfMemory> {
         let budget = &*self.store.budget;
-        let limit = budget.limit().unwrap_or(usize::MAX);
+        let limit = budget.ceiling().unwrap_or(usize::MAX);
         if bytes > limit {
             return Err(OutOfMemory);
         }
@@ -64,15 +65,22 @@ impl Locked<'_> {
             }
             bytes = need(self)?;
         }
-        let mut shard = self.choose_shard(key, bytes);
+        let policy = self.any_policy();
+        let mut shard = self.choose_shard(self.victims(policy), key, bytes);
         for evicted in 1.. {
             if fits(bytes) {
                 break;
             }
+            let victims = self.victims(policy);
             if evicted % STREAK == 0 || bytes > 2 * PAGE {
-                shard = self.choose_shard(key, bytes);
+                shard = self.choose_shard(victims, key, bytes);
             }
-            match self.evict_near(shard, key) {
+            let mut next = self.evict_near(victims, shard, key);
+            // What sources hold may be on its way out after a flush, and a client's write cannot wait for that.
+            if next.is_none() && victims == Victims::SourcesOnly && self.is_clients_own(key) {
+                next = self.evict_near(Victims::Any, shard, key);
+            }
+            match next {
                 Some(next) => shard = next,
                 // The forecast is off by a few blocks at most, and to refuse now would waste the victims.
                 None if budget.has_slack_for(bytes) => break,
@@ -83,16 +91,66 @@ impl Locked<'_> {
         Ok(())
     }
 
-    /// Takes one step toward the limit, and says whether another is needed and possible.
-    pub(crate) fn shed_excess(&mut self) -> bool {
-        let is_over = |locked: &Self| !locked.store.budget.has_room_for(0);
-        if self.sweep_anywhere(Duration::ZERO) {
-            return is_over(self);
+    /// Under a volatile policy, clients' keys with a TTL are often locks and sessions. They give way only while
+    /// sources, whose entries can be loaded again, hold less than a quarter of the limit.
+    fn victims(&self, policy: Policy) -> Victims {
+        let budget = &self.store.budget;
+        let sources_hold_plenty =
+            || budget.limit().is_some_and(|limit| budget.held(Purpose::Loaded) >= limit / 4);
+        if policy.is_volatile() && sources_hold_plenty() { Victims::SourcesOnly } else { Victims::Any }
+    }
+
+    fn is_clients_own(&mut self, key: Option<&Key>) -> bool {
+        key.is_some_and(|key| !self.shard(key).open(key.space).is_loaded())
+    }
+
+    /// Takes one step toward holding at most `target`, and says whether another is needed and possible.
+    pub(crate) fn shed_excess(&mut self, target: usize) -> bool {
+        let budget = &*self.store.budget;
+        if budget.claimed() <= target {
+            return false;
         }
-        let shard = self.choose_shard(None, 0);
-        (0..STREAK)
-            .try_fold(shard, |shard, _| self.evict_near(shard, None).filter(|_| is_over(self)))
-            .is_some()
+        if self.sweep_anywhere(Duration::ZERO) {
+            return budget.claimed() > target;
+        }
+        let policy = self.any_policy();
+        let mut shard = self.choose_shard(self.victims(policy), None, 0);
+        for _ in 0..STREAK {
+            match self.evict_near(self.victims(policy), shard, None) {
+                Some(next) if budget.claimed() > target => shard = next,
+                _ => return false,
+            }
+        }
+        true
+    }
+
+    /// Frees what it may until at most `target` is held.
+    pub(crate) fn free_down_to(&mut self, target: usize) {
+        while self.shed_excess(target) {}
+    }
+
+    /// Takes one step toward the sources' share of a machine with no limit, and says whether another is needed
+    /// and possible.
+    pub(crate) fn keep_sources_within_machine(&mut self, spared: Option<&Key>) -> bool {
+        let budget = &*self.store.budget;
+        if !budget.sources_would_outgrow_machine(0) {
+            return false;
+        }
+        let mut shard = self.choose_shard(Victims::SourcesOnly, spared, 0);
+        for _ in 0..STREAK {
+            match self.evict_near(Victims::SourcesOnly, shard, spared) {
+                Some(next) if budget.sources_would_outgrow_machine(0) => shard = next,
+                _ => return false,
+            }
+        }
+        true
+    }
+
+    /// What cannot be evicted. Expired keys are reclaimed first, if they would keep `bytes` more from fitting.
+    pub(crate) fn unevictable_after_sweep(&mut self, bytes: usize) -> usize {
+        let limit = self.store.budget.limit().unwrap_or(usize::MAX);
+        while self.unevictable(None).saturating_add(bytes) > limit && self.sweep_anywhere(PATIENCE) {}
+        self.unevictable(None)
     }
 
     /// What would still be held after evicting all that the policy allows, but for `key`.
@@ -140,7 +198,7 @@ impl Locked<'_> {
 
     /// A small write evicts beside itself, where a victim leaves it a slot. Now and then, and for
     /// anything large, the heavier of two shards gives way, which keeps them level.
-    fn choose_shard(&mut self, key: Option<&Key>, bytes: usize) -> usize {
+    fn choose_shard(&mut self, victims: Victims, key: Option<&Key>, bytes: usize) -> usize {
         let count @ 2.. = self.store.shards.len() else { return 0 };
         let mut draw =
             || key.map_or_else(|| fastrand::usize(..), |key| self.shard(key).evictor.rng.usize(..));
@@ -150,19 +208,21 @@ impl Locked<'_> {
             return own;
         }
         let first = own.unwrap_or(first);
-        let mut weight = |index| self.with_shard(index, Duration::ZERO, |shard| shard.evictable_memory());
+        let mut weight =
+            |index| self.with_shard(index, Duration::ZERO, |shard| shard.evictable_memory(victims));
         let (first_weight, other_weight) = (weight(first).unwrap_or(0), weight(other).unwrap_or(0));
         let margin = if own.is_some() { first_weight / 16 + 2 * PAGE } else { 0 };
         if other_weight > first_weight + margin { other } else { first }
     }
 
     /// Evicts from `first` or else from the next shard that can, and says which that was.
-    fn evict_near(&mut self, first: usize, spared: Option<&Key>) -> Option<usize> {
+    fn evict_near(&mut self, victims: Victims, first: usize, spared: Option<&Key>) -> Option<usize> {
         let (count, now) = (self.store.shards.len(), self.now);
         [Duration::ZERO, PATIENCE].into_iter().find_map(|patience| {
             let mut shards = (first..first + count).map(|index| index % count);
-            shards
-                .find(|&index| self.with_shard(index, patience, |at| at.evict_one(now, spared)) == Some(true))
+            shards.find(|&index| {
+                self.with_shard(index, patience, |shard| shard.evict_one(victims, now, spared)) == Some(true)
+            })
         })
     }
 

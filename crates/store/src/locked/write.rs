@@ -31,7 +31,7 @@ impl Locked<'_> {
     #[inline(never)]
     fn put_anew(&mut self, key: &Key, text: &[u8], deadline: Option<u64>) -> Result<(), OutOfMemory> {
         self.write_text(key, text, Terms::until(deadline))?;
-        self.shard(key).spaces[key.space].void(key);
+        self.void(key);
         Ok(())
     }
 
@@ -68,7 +68,7 @@ impl Locked<'_> {
             text.resize(len, 0);
             edit(&mut text);
             self.write_text(key, &text, terms)?;
-            self.shard(key).spaces[key.space].void(key);
+            self.void(key);
             return Ok(());
         }
         if !has_room {
@@ -100,7 +100,7 @@ impl Locked<'_> {
         let filter = Box::new(make()?);
         drop(reserved);
         self.write(key, Body::Spilled(Object::Filter(filter)), Terms::until(None));
-        self.shard(key).spaces[key.space].void(key);
+        self.void(key);
         Ok(())
     }
 
@@ -114,7 +114,7 @@ impl Locked<'_> {
         let credit = self.sure_to_free(key);
         drop(self.room_for_object(key, filter.memory(), deadline, credit)?);
         self.write(key, Body::Spilled(Object::Filter(Box::new(filter))), Terms::until(deadline));
-        self.shard(key).spaces[key.space].void(key);
+        self.void(key);
         Ok(())
     }
 
@@ -170,7 +170,7 @@ impl Locked<'_> {
         self.relocate(from, to, deadline)?;
         self.store.observation.report(from.space, from.bytes, Change::Removed);
         for key in [from, to] {
-            self.shard(key).spaces[key.space].void(key);
+            self.void(key);
         }
         Ok(true)
     }
@@ -198,7 +198,7 @@ impl Locked<'_> {
         };
         drop(reserved);
         self.write(to, object.map_or(Body::Packed(&text), Body::Spilled), terms);
-        self.shard(to).spaces[to.space].void(to);
+        self.void(to);
         Ok(true)
     }
 

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread;
+use std::time::Duration;
 
 use fastrand::Rng;
 use tidewall_store::{Policy, Purpose};
@@ -18,9 +19,9 @@ fn write_pairs(rig: &Rig, clock: &AtomicU64, mut rng: Rng) {
         let names = ["left", "right"].map(|side| format!("{side}:{pair}"));
         let keys = names.each_ref().map(|name| rig.store.key(rig.space, name.as_bytes()));
         let text = vec![rng.u8(..); rng.choice([50, 900, 900, 5000, 20 * KB]).unwrap()];
-        let deadline = rng.bool().then(|| now + rng.u64(..1000));
         rig.store.prefetch(&keys);
         let mut locked = rig.store.lock(&keys, now);
+        let deadline = rng.bool().then(|| locked.now() + rng.u64(..1000));
         if let [Some(left), Some(right)] =
             keys.map(|key| locked.read(&key).map(|at| at.text().unwrap().to_vec()))
         {
@@ -65,16 +66,38 @@ fn threads_that_evict_neither_deadlock_nor_run_out_of_memory() {
 }
 
 #[test]
-fn a_panic_leaves_every_shard_usable() {
+fn a_panic_under_a_lock_poisons_the_store_and_one_elsewhere_does_not() {
+    struct LocksWhenDropped<'a>(&'a Rig);
+    impl Drop for LocksWhenDropped<'_> {
+        fn drop(&mut self) {
+            self.0.remove("any");
+        }
+    }
     let rig = Rig::sharded(Policy::AllKeysLru, LIMIT);
-    let key = rig.store.key(rig.space, b"written");
-    let failing = || {
-        let (_exclusive, mut locked) = (rig.store.exclusively(), rig.store.lock_all(rig.now));
-        locked.put(&key, b"before", None).unwrap();
-        panic!("a handler has a defect");
+    let elsewhere = || {
+        let _guard = LocksWhenDropped(&rig);
+        panic!("a user's closure has a defect");
     };
-    assert!(thread::scope(|scope| scope.spawn(failing).join().is_err()));
-    assert!(rig.has("written"));
-    (0..200).for_each(|nth| rig.put(&format!("after:{nth}"), 10, None).unwrap());
-    rig.store.validate();
+    assert!(thread::scope(|scope| scope.spawn(elsewhere).join().is_err()));
+    assert!(!rig.store.is_poisoned());
+    let under_lock = || rig.with("any", |_, _| panic!("a handler has a defect"));
+    assert!(thread::scope(|scope| scope.spawn(under_lock).join().is_err()));
+    assert!(rig.store.is_poisoned());
+}
+
+#[test]
+fn a_wait_for_the_owner_is_added_to_the_time() {
+    let rig = Rig::unlimited();
+    let owner = rig.store.exclusively();
+    thread::scope(|scope| {
+        let waiter = scope.spawn(|| rig.with("lock", |locked, _| locked.now()));
+        while !scope.spawn(|| rig.store.is_held_long()).join().unwrap() {
+            thread::yield_now();
+        }
+        thread::sleep(Duration::from_millis(50));
+        assert_eq!(rig.with("lock", |locked, _| locked.now()), rig.now);
+        drop(owner);
+        assert!(waiter.join().unwrap() >= rig.now + 50);
+    });
+    assert!(!rig.store.is_held_long());
 }

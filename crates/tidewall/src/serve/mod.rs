@@ -95,8 +95,10 @@ impl Running {
         let (addresses, places) = (listeners.addresses()?, listeners.describe()?);
 
         let mut options = StoreOptions::default();
-        (options.threads, options.databases, options.tuning) =
-            (settings.threads, settings.databases, tuning_of(&settings));
+        options.threads = settings.threads;
+        options.databases = settings.databases;
+        options.tuning = tuning_of(&settings);
+        options.before_blocking = workers::hand_over_tasks;
         let store = Arc::new(Store::new(&options));
         store.set_restoring(true);
         let mut feeds = Feeds::default();
