@@ -68,10 +68,16 @@ pub(crate) enum TooMany {
 pub(crate) fn to_luau(source: &[u8], most_tokens: usize) -> Result<Vec<u8>, TooMany> {
     let mut tokens = 0;
     let mut functions = 0;
+    let mut has_backtick = false;
     let (mut operand, mut outer, mut edits, mut at) = (Operand::default(), Vec::new(), Vec::new(), 0);
     while at < source.len() {
         let (token, len) = token(source, at, &mut edits);
         tokens += usize::from(token != Token::Blank);
+        // Luau's interpolated strings are not understood here, so all that follows one counts at its worst.
+        if source[at] == b'`' && !std::mem::replace(&mut has_backtick, true) {
+            tokens += source.len() - at;
+            functions += memchr::memmem::find_iter(&source[at..], b"function").count();
+        }
         if tokens + edits.len() > most_tokens {
             return Err(TooMany::Tokens);
         }
@@ -121,7 +127,7 @@ fn token(source: &[u8], at: usize, edits: &mut Vec<Edit>) -> (Token, usize) {
     let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
     match rest {
         [b'-', b'-', comment @ ..] => {
-            let line = || memchr::memchr(b'\n', comment).unwrap_or(comment.len());
+            let line = || memchr::memchr2(b'\n', b'\r', comment).unwrap_or(comment.len());
             (Token::Blank, 2 + long_bracket(comment).unwrap_or_else(line))
         }
         [b'.', b'.', b'.', ..] => (Token::Value, 3),
@@ -183,11 +189,18 @@ mod tests {
             ("s = [=[a..]]b]=] .. 'c..\\'' -- d..e", "s = [=[a..]]b]=] .. 'c..\\'' -- d..e"),
             ("f(function(...) return ... .. a end)", "f(function(...) return <...> .. <a> end)"),
             ("s = a..'b' (f)'c'(d)", "s = <a>..'b' (f)'c'(d)"),
+            ("-- a..b\rx = c..d", "-- a..b\rx = <c>..<d>"),
             ("s = '\\x41\\\\x\\n'", "s = 'x41\\\\x\\n'"),
         ] {
             let expected = expected.replace('<', " __operand(").replace('>', ")");
             assert_eq!(String::from_utf8(to_luau(source.as_bytes(), 100).unwrap()).unwrap(), expected);
         }
+    }
+
+    #[test]
+    fn a_quote_between_backticks_hides_no_code() {
+        let source = format!("x = `'` {}", "x = 1 ".repeat(50));
+        assert!(matches!(to_luau(source.as_bytes(), 100), Err(TooMany::Tokens)));
     }
 
     #[test]

@@ -188,6 +188,10 @@ fn a_redis_conf_is_checked_line_by_line() {
     }
     check_redis_conf("include etc/tidewall.toml")
         .assert(1, &["tidewall.toml:2: include: ", "includes itself"]);
+    check_redis_conf("# Redis\rrequirepass hunter2\r").assert(1, &["redis.conf:1: ", "not with CR alone"]);
+    let users = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&users, "# Users\ruser default off\r").unwrap();
+    check_redis_conf(format!("aclfile {}", users.path().display())).assert(1, &[":1: ", "not with CR alone"]);
     check_redis_conf("user a\nuser a").assert(1, &[":2: user: Duplicate user 'a'"]);
     check_redis_conf("user a\naclfile x").assert(1, &[":2: aclfile: cannot go with `user`"]);
     check_redis_conf("tls-port 1").assert(1, &["tls-cert-file: is missing"]);

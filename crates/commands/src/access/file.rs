@@ -50,6 +50,10 @@ pub(super) fn parse(text: &[u8], all_channels: bool) -> Result<Vec<Definition>, 
     for (line, number) in text.split(|&byte| byte == b'\n').zip(1..) {
         let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
         match words.next() {
+            // A comment would otherwise swallow the users after it.
+            _ if line.trim_ascii().contains(&b'\r') => {
+                faults.push((number, "lines must end with LF or CRLF, not with CR alone".into()));
+            }
             None | Some([b'#', ..]) => {}
             Some(b"user") => {
                 lines.push(number);

@@ -88,6 +88,10 @@ pub(super) fn load(server: &Server) -> Result<bool, String> {
 
     let loaded = loader.loaded;
     tracing::info!("loaded {} keys from {} in {:.1?}", loaded.keys, path.display(), started.elapsed());
+    if loaded.keys > 0 && server.fleet.get().is_some() {
+        tracing::warn!("with [shared], clients see the shared Redis and not these keys; load the file there");
+        server.keep_snapshot();
+    }
     server.persistence.status.send_modify(|status| status.last_load = loaded);
     server.shield.sources().iter().for_each(Source::warm_remembered);
     Ok(true)

@@ -42,9 +42,11 @@ pub(super) fn read(path: &Path, text: &str, flags: &[Flag]) -> Result<Config, Co
     })
 }
 
-/// The lines that are not blank or comments, with their numbers.
+/// The lines that are not blank or comments, with their numbers. A comment with a CR in it stays, to be refused:
+/// where lines end with CR alone, it would swallow the whole file.
 fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> {
-    (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
+    let is_comment = |line: &str| line.starts_with('#') && !line.contains('\r');
+    (1..).zip(text.lines().map(str::trim)).filter(move |(_, line)| !line.is_empty() && !is_comment(line))
 }
 
 /// A line is quoted and escaped as an inline request is.

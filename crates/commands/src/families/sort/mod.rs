@@ -1,14 +1,16 @@
 //! SORT: a collection's items in order, perhaps weighed and looked up through other keys.
 
+mod lookup;
+
 use std::cmp::Ordering;
 use std::ops::Range;
 
 use tidewall_store::{Entry, Kind, Locked};
-use tidewall_types::hash::Hash;
 use tidewall_types::list::List;
 use tidewall_types::set::Set;
 use tidewall_types::sorted_set::SortedSet;
 
+use self::lookup::Lookups;
 use crate::call::{Call, integer, word};
 use crate::events::Class;
 use crate::execute::refuse_partial_write;
@@ -94,29 +96,15 @@ fn items_of(entry: Entry<'_>) -> Result<Vec<&[u8]>, Fail> {
     })
 }
 
-/// What a pattern gives for an item: `#` the item, `a*b` a string, and `a*b->c` a hash's field.
-fn look_up<'l>(call: &Call, locked: &'l Locked, pattern: &[u8], item: &'l [u8]) -> Option<&'l [u8]> {
-    if pattern == b"#" {
-        return Some(item);
-    }
-    let (prefix, rest) = pattern.split_at(memchr::memchr(b'*', pattern)?);
-    let arrow = memchr::memmem::find(rest, b"->").filter(|arrow| arrow + 2 < rest.len());
-    let name = [prefix, item, &rest[1..arrow.unwrap_or(rest.len())]].concat();
-    let entry = locked.entry(&call.connection.locate(call.server, &name).0)?;
-    match arrow {
-        Some(arrow) => entry.view::<Hash>().ok()?.get(&rest[arrow + 2..]),
-        None => entry.text(),
-    }
-}
-
 fn sorted<'l>(
     call: &Call,
     locked: &'l Locked,
+    lookups: &'l Lookups,
     options: &Options,
     items: Vec<&'l [u8]>,
 ) -> Result<Vec<&'l [u8]>, Fail> {
     let weigh = |item| {
-        let text = options.by.map_or(Some(item), |by| look_up(call, locked, by, item));
+        let text = options.by.map_or(Some(item), |by| lookups.find(call, locked, by, item));
         let number = match text.map(|text| str::from_utf8(text).unwrap_or("?")) {
             _ if options.as_text => return Ok((Weight::Text(text), item)),
             None | Some("") => Some(0.0),
@@ -140,6 +128,16 @@ fn sorted<'l>(
 }
 
 fn sort(call: &mut Call, locked: &mut Locked) -> Done {
+    let mut lookups = Lookups::default();
+    // At most three rounds: the weights are completed, then the values.
+    while !try_sort(call, locked, &lookups)? {
+        lookups.complete(call, locked)?;
+    }
+    Ok(())
+}
+
+/// Says whether it has replied. It changes nothing while a source's key has no answer.
+fn try_sort(call: &mut Call, locked: &mut Locked, lookups: &Lookups) -> Result<bool, Fail> {
     let (mut options, destination) = (options(call)?, call.keys.get(1));
     if let Some(source) = destination.and_then(|_| call.source(1)) {
         return Err(refuse_partial_write(call.command, source.name()));
@@ -152,7 +150,10 @@ fn sort(call: &mut Call, locked: &mut Locked) -> Done {
         (keeps_order, options.as_text, options.by) = (false, true, None);
     }
     if !keeps_order {
-        items = sorted(call, locked, &options, items)?;
+        items = sorted(call, locked, lookups, &options, items)?;
+        if !lookups.is_complete() {
+            return Ok(false);
+        }
     } else if options.descending && kind != Some(Kind::Set) {
         items.reverse();
     }
@@ -168,13 +169,16 @@ fn sort(call: &mut Call, locked: &mut Locked) -> Done {
         for (item, pattern) in
             items.iter().flat_map(|item| options.gets.iter().map(move |pattern| (item, pattern)))
         {
-            let result = look_up(call, locked, pattern, item);
+            let result = lookups.find(call, locked, pattern, item);
             bytes += size_of_val(&result) + result.map_or(0, <[u8]>::len);
             results.push((bytes <= most).then_some(result).ok_or(tidewall_store::OutOfMemory)?);
         }
         Ok(results)
     };
     let results = results(call)?;
+    if !lookups.is_complete() {
+        return Ok(false);
+    }
     let Some(destination) = destination else {
         call.out.array(results.len());
         for result in results {
@@ -183,7 +187,7 @@ fn sort(call: &mut Call, locked: &mut Locked) -> Done {
                 None => call.out.null(),
             }
         }
-        return Ok(());
+        return Ok(true);
     };
     let (mut list, len) = (List::default(), results.len());
     results.into_iter().for_each(|result| list.push_back(result.unwrap_or_default()));
@@ -194,5 +198,5 @@ fn sort(call: &mut Call, locked: &mut Locked) -> Done {
         call.notify(Class::Generic, "del", destination);
     }
     call.out.integer(len);
-    Ok(())
+    Ok(true)
 }
