@@ -5,7 +5,7 @@
 //!
 //! let shop = Connector::new(OriginOptions::new("postgres://app:secret@localhost/shop"))?;
 //! let users = Fetch::Table { table: "users".into(), columns: Columns::All, condition: None };
-//! let loader = shop.loader(Definition::new("user:{id}".parse()?, users))?;
+//! let loader = shop.loader(Definition::new("user:{id:int}".parse()?, users))?;
 //!
 //! assert_eq!(loader.batch_limit(), 500);
 //! assert_eq!(shop.to_string(), "postgres://app@localhost/shop");

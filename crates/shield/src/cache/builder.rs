@@ -73,7 +73,7 @@ impl<K: CacheKey, V: CacheValue> CacheBuilder<K, V> {
     /// #     Ok(ids.into_iter().filter(|&id| id < 3).map(|id| (id, format!("n{id}"))).collect())
     /// # }
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    /// let names: Cache<u64, String> = Cache::builder("name", "name:{id}").load_batch(500, select_names).start()?;
+    /// let names: Cache<u64, String> = Cache::builder("name", "name:{id:int}").load_batch(500, select_names).start()?;
     ///
     /// assert_eq!(names.get_many(&[1, 2, 3]).await?, [Some("n1".into()), Some("n2".into()), None]);
     /// assert_eq!(names.origin_status().queries, 1);
@@ -124,7 +124,7 @@ impl<K: CacheKey, V: CacheValue> CacheBuilder<K, V> {
     /// # use std::convert::Infallible;
     /// # use tidewall_shield::{Cache, Served};
     /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
-    /// let squares = Cache::builder("square", "square:{n}")
+    /// let squares = Cache::builder("square", "square:{n:int}")
     ///     .load(|n: u64| async move { Ok::<_, Infallible>((n < 100).then(|| n * n)) })
     ///     .keys(|| async { Ok::<_, Infallible>(0..100) })
     ///     .gate()

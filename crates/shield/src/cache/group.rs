@@ -24,8 +24,8 @@ const SETTLE_WHEN_FOLLOWING: Duration = Duration::from_millis(100);
 ///     .max_memory(256 << 20)
 ///     .origin("shop", Limits::default().max_concurrency(8))
 ///     .start((
-///         Cache::builder("name", "name:{id}").origin("shop").load(select_name),
-///         Cache::builder("stock", "stock:{depot}:{item}").origin("shop").load(select_stock),
+///         Cache::builder("name", "name:{id:int}").origin("shop").load(select_name),
+///         Cache::builder("stock", "stock:{depot}:{item:int}").origin("shop").load(select_stock),
 ///     ))?;
 ///
 /// assert_eq!(names.get(&1).await?.as_deref(), Some("n1"));

@@ -7,7 +7,7 @@ use toml::de::DeValue;
 
 use super::value;
 
-const FORM: &str = "must be a list such as [{ table = \"orders\", key = \"user:{user_id}\" }]";
+const FORM: &str = "must be a list such as [{ table = \"orders\", key = \"user:{user_id:int}\" }]";
 
 /// `source_key` is the source's own pattern, unless that is wrong.
 pub(super) fn read(value: &DeValue, source_key: Option<&Pattern>) -> Result<Vec<Rule>, String> {

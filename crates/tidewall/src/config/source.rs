@@ -62,7 +62,7 @@ pub(super) fn read_all(
 
 /// The pattern and the database, which every source has.
 fn read_keys(section: &mut Section, databases: usize, claims: &mut Vec<Claim>) -> (Option<Pattern>, usize) {
-    section.require("key", "add a pattern such as key = \"user:{id}\"");
+    section.require("key", "add a pattern such as key = \"user:{id:int}\"");
     let key = section.get("key", |value| value::text(value)?.parse::<Pattern>().map_err(|e| e.to_string()));
     let db = section.get("db", |value| {
         value::whole(0..=databases - 1)(value)

@@ -58,7 +58,7 @@ loglevel = "warning"
 url = "sqlite:shop.db"
 
 [sources.product]
-key = "product:{{id}}"
+key = "product:{{id:int}}"
 origin = "shop"
 table = "products"
 columns = ["id", "name", "cents"]
