@@ -1,5 +1,7 @@
 //! What a database says of its tables, for writing a first configuration.
 
+use tidewall_shield::PlaceholderKind;
+
 /// A table that the user may read.
 #[derive(Clone, Debug)]
 pub struct ListedTable {
@@ -44,6 +46,8 @@ pub struct UniqueKey {
 #[derive(Clone, Debug)]
 pub struct KeyPart {
     pub column: String,
-    /// Whether its type is spelled with colons, as times are.
-    pub has_colons: bool,
+    /// The narrowest kind of placeholder that its type suggests.
+    pub kind: PlaceholderKind,
+    /// Whether only its values can tell if that kind is right.
+    pub is_guess: bool,
 }

@@ -19,6 +19,10 @@ pub struct MariaDb {
 }
 
 impl MariaDb {
+    /// When [`use_daylight_saving`](Self::use_daylight_saving) sets the clocks forward and back, in seconds
+    /// since 1970: 2024-03-10T07:00:00Z and 2024-11-03T06:00:00Z.
+    pub const CLOCK_CHANGES: [i64; 2] = [1_710_054_000, 1_730_613_600];
+
     pub fn start() -> Self {
         Self::start_with(&[], None)
     }
@@ -70,6 +74,17 @@ impl MariaDb {
 
     pub fn try_sql(&self, statements: &str) -> Result<Rows, String> {
         run(self.client_command().arg("test"), statements)
+    }
+
+    /// Makes a named zone the default for new sessions. It is five hours behind UTC, and in summer four.
+    pub fn use_daylight_saving(&self) {
+        let [forward, back] = Self::CLOCK_CHANGES;
+        self.sql(&format!(
+            "USE mysql; INSERT INTO time_zone VALUES (1, 'N'); INSERT INTO time_zone_name VALUES ('Test/Seasons', 1);
+             INSERT INTO time_zone_transition_type VALUES (1, 0, -18000, 0, 'W'), (1, 1, -14400, 1, 'S');
+             INSERT INTO time_zone_transition VALUES (1, {forward}, 1), (1, {back}, 0);
+             SET GLOBAL time_zone = 'Test/Seasons'"
+        ));
     }
 
     /// How many SELECTs the server has run since it started. Asking adds none.

@@ -4,8 +4,9 @@ use std::borrow::Cow;
 
 use mysql_async::consts::ColumnType::*;
 use mysql_async::{Column, Value};
+use tidewall_shield::PlaceholderKind;
 
-use crate::sql::{Cell, Date, KeyType, Parameter, Time};
+use crate::sql::{Calendar, Cell, Date, KeyType, Parameter, Time};
 
 const BINARY_CHARSET: u16 = 63;
 
@@ -25,19 +26,42 @@ impl Declared {
             "decimal" => KeyType::Decimal,
             "binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" => KeyType::Binary,
             "uuid" => KeyType::Uuid,
-            "inet4" | "inet6" => KeyType::Address,
-            "date" => KeyType::Date,
-            "datetime" => KeyType::DateTime,
-            "timestamp" => KeyType::Instant,
+            "float" => KeyType::Single,
+            "double" => KeyType::Double,
+            "inet4" => KeyType::Address,
+            "inet6" => KeyType::Inet6,
+            "time" => KeyType::Time(Calendar::MySql),
+            "date" => KeyType::Date(Calendar::MySql),
+            "datetime" => KeyType::DateTime(Calendar::MySql),
+            "timestamp" => KeyType::Instant(Calendar::MySql),
             _ if self.collation.is_some() => KeyType::Text,
             _ => return None,
         })
     }
 
+    /// The type under a placeholder of this kind. Binary columns that are wide enough hold a UUID as text.
+    pub fn key_type_under(&self, kind: PlaceholderKind) -> Option<KeyType> {
+        let width = self.type_name.split(['(', ')']).nth(1).and_then(|width| width.parse::<u32>().ok());
+        self.key_type().map(|key_type| if width >= Some(36) { key_type } else { key_type.under(kind) })
+    }
+
+    /// The narrowest placeholder, where the declaration says more than the key type.
+    pub fn placeholder_kind(&self) -> Option<PlaceholderKind> {
+        let name = self.type_name.as_str();
+        match name {
+            "binary(16)" => Some(PlaceholderKind::Uuid),
+            "inet4" => Some(PlaceholderKind::Text),
+            _ if name.starts_with("decimal") && name.contains(",0)") && !name.contains("zerofill") => {
+                Some(PlaceholderKind::Int)
+            }
+            _ => None,
+        }
+    }
+
     /// How a query binds what it compares with this column.
-    pub fn parameter(&self) -> Parameter {
-        match self.key_type() {
-            Some(key_type @ (KeyType::Signed | KeyType::Unsigned | KeyType::Binary)) => {
+    pub fn parameter(&self, kind: PlaceholderKind) -> Parameter {
+        match self.key_type_under(kind) {
+            Some(key_type @ (KeyType::Signed | KeyType::Unsigned | KeyType::Binary | KeyType::UuidBytes)) => {
                 Parameter::exact(key_type)
             }
             // Other binary collations still ignore trailing spaces.
@@ -64,6 +88,7 @@ pub(crate) enum Kind {
     Json,
     Date,
     DateTime,
+    /// It arrives in the session's time zone, so it cannot be read alone.
     Instant,
     Unrenderable(&'static str),
 }
@@ -107,7 +132,6 @@ impl Kind {
                 let time = Time::new(hours.into(), minutes, seconds, micros);
                 match self {
                     Self::Date => Cell::text(date),
-                    Self::Instant => Cell::text(format_args!("{date}T{time}Z")),
                     _ => Cell::text(format_args!("{date}T{time}")),
                 }
             }

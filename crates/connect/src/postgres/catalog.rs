@@ -8,7 +8,7 @@ use tokio_postgres::types::{Oid, Type};
 use super::Postgres;
 use super::session::PostgresSession;
 use super::types::{Kind, PgType};
-use crate::sql::{Catalog, Driver, Fault, Index, TableName, Template};
+use crate::sql::{Catalog, Driver, Fault, Index, KeyType, Relation, TableName, Template};
 
 pub(super) const TABLES: &str = "
 SELECT nspname::text, relname::text, pg_table_is_visible(pg_class.oid)::int
@@ -26,7 +26,8 @@ WITH RECURSIVE wanted(oid) AS (
     UNION SELECT unnest(ARRAY[typbasetype, typelem]) FROM pg_type JOIN wanted USING (oid)
 )
 SELECT oid, typname::text, format_type(oid, -1), typtype = 'e', typbasetype,
-       CASE WHEN typlen = -1 THEN typelem ELSE 0 END, current_setting('server_encoding')
+       CASE WHEN typlen = -1 THEN typelem ELSE 0 END, current_setting('server_encoding'),
+       current_setting('server_version_num')::int / 10000
 FROM pg_type JOIN wanted USING (oid)";
 
 const INDEXES: &str = "
@@ -42,21 +43,33 @@ SELECT attname::text FROM unnest($1) AS name
 JOIN pg_attribute ON attrelid = to_regclass(name) JOIN pg_collation ON pg_collation.oid = attcollation
 WHERE NOT collisdeterministic";
 
-const HIDES_ROWS: &str = "
-SELECT coalesce(row_security_active(to_regclass($1)), false)
-       AND NOT coalesce(bool_or(polpermissive AND is_open) AND bool_and(polpermissive OR is_open), false)
-FROM pg_policy, LATERAL (SELECT coalesce(pg_get_expr(polqual, polrelid) = 'true', false) AS is_open) AS policy
-WHERE polrelid = to_regclass($1) AND polcmd IN ('r', '*')
-  AND EXISTS (SELECT FROM unnest(polroles) AS role
-              WHERE CASE role WHEN 0 THEN true ELSE pg_has_role(role, 'USAGE') END)";
+const RELATION: &str = "
+SELECT CASE relkind WHEN 'v' THEN pg_get_viewdef(oid) END FROM pg_class WHERE oid = to_regclass($1)";
+
+/// The server's own stable functions mostly depend on settings alone. Those that do not are known by name.
+const VOLATILE_FUNCTION: &str = "
+SELECT proname::text FROM pg_proc
+WHERE proname = ANY($1::name[]) AND prorettype <> 'void'::regtype
+  AND (provolatile = 'v' OR provolatile = 's' AND pronamespace <> 'pg_catalog'::regnamespace)
+LIMIT 1";
 
 impl Catalog for PostgresSession {
     async fn indexes(&mut self, table: &TableName) -> Result<Vec<Index>, Fault> {
         indexes(&self.client, table).await
     }
 
-    async fn hides_rows(&mut self, table: &TableName) -> Result<bool, Fault> {
-        hides_rows(&self.client, table).await
+    async fn relation(&mut self, name: &TableName) -> Result<Relation, Fault> {
+        let rows = self.client.query_typed(RELATION, &[(&name.quoted(Postgres::SYNTAX), Type::TEXT)]).await?;
+        Ok(match rows.first().map(|row| row.get(0)) {
+            None => Relation::Unknown,
+            Some(None) => Relation::Table { volatile_columns: Vec::new() },
+            Some(Some(definition)) => Relation::View(definition),
+        })
+    }
+
+    async fn volatile_function(&mut self, names: &[String]) -> Result<Option<String>, Fault> {
+        let rows = self.client.query_typed(VOLATILE_FUNCTION, &[(&names, Type::TEXT_ARRAY)]).await?;
+        Ok(rows.first().map(|row| row.get(0)))
     }
 }
 
@@ -86,10 +99,6 @@ pub(super) async fn loose_columns(client: &Client, query: &Template) -> Result<V
     Ok(rows.iter().map(|row| row.get(0)).collect())
 }
 
-pub(super) async fn hides_rows(client: &Client, table: &TableName) -> Result<bool, Fault> {
-    Ok(client.query_typed_one(HIDES_ROWS, &[(&table.quoted(Postgres::SYNTAX), Type::TEXT)]).await?.get(0))
-}
-
 struct Entry {
     short_name: String,
     sql_name: String,
@@ -103,7 +112,8 @@ struct Entry {
 /// Some types, with those that they are made of.
 pub(super) struct Types {
     entries: HashMap<Oid, Entry>,
-    pub is_latin1: bool,
+    is_latin1: bool,
+    major_version: i32,
 }
 
 impl Types {
@@ -117,7 +127,22 @@ impl Types {
             )
         });
         let is_latin1 = rows.first().is_some_and(|row| row.get::<_, &str>(6) == "LATIN1");
-        Ok(Self { entries: entries.collect(), is_latin1 })
+        let major_version = rows.first().map_or(0, |row| row.get(7));
+        Ok(Self { entries: entries.collect(), is_latin1, major_version })
+    }
+
+    /// What the database's encoding can hold.
+    pub fn text_type(&self) -> KeyType {
+        if self.is_latin1 { KeyType::Latin1WithoutNul } else { KeyType::TextWithoutNul }
+    }
+
+    /// What this server can hold in a column of that kind.
+    pub fn key_type(&self, kind: &Kind) -> Option<KeyType> {
+        Some(match kind.key_type(self.text_type())? {
+            KeyType::Numeric { .. } => KeyType::Numeric { has_infinity: self.major_version >= 14 },
+            KeyType::Interval { .. } => KeyType::Interval { has_infinity: self.major_version >= 17 },
+            other => other,
+        })
     }
 
     /// A domain resolves to its base type, so that its constraints never judge a key.

@@ -3,14 +3,11 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
 
-use jiff::{SignedDuration, civil};
 use tokio_postgres::types::{Oid, Type};
 
 use super::record::Input;
-use crate::sql::{Cell, Date, KeyType, Time};
+use crate::sql::{Calendar, Cell, Date, Interval, KeyType, MICROS_IN_A_DAY, Time};
 
-const EPOCH: civil::Date = civil::date(2000, 1, 1);
-const MICROS_IN_A_DAY: i64 = 86_400_000_000;
 /// PostgreSQL's own limit for an array.
 const MOST_DIMENSIONS: i32 = 6;
 
@@ -39,7 +36,7 @@ pub(crate) enum Kind {
     Jsonb,
     Uuid,
     Inet,
-    Mac,
+    Mac { bytes: usize },
     Date,
     Time,
     TimeTz,
@@ -70,7 +67,8 @@ impl Kind {
             Type::JSONB => Self::Jsonb,
             Type::UUID => Self::Uuid,
             Type::INET | Type::CIDR => Self::Inet,
-            Type::MACADDR | Type::MACADDR8 => Self::Mac,
+            Type::MACADDR => Self::Mac { bytes: 6 },
+            Type::MACADDR8 => Self::Mac { bytes: 8 },
             Type::DATE => Self::Date,
             Type::TIME => Self::Time,
             Type::TIMETZ => Self::TimeTz,
@@ -86,16 +84,35 @@ impl Kind {
         Some(match self {
             Self::Bool => KeyType::Bool,
             Self::Int => KeyType::Signed,
-            Self::Numeric => KeyType::Decimal,
+            Self::Oid => KeyType::Unsigned32,
+            Self::Single => KeyType::Single,
+            Self::Double => KeyType::Double,
+            Self::Numeric => KeyType::Numeric { has_infinity: true },
+            Self::Bits => KeyType::Bits,
+            Self::Mac { bytes } => KeyType::Mac { bytes: *bytes },
+            Self::Time => KeyType::Time(Calendar::Postgres),
+            Self::TimeTz => KeyType::ZonedTime,
+            Self::Interval => KeyType::Interval { has_infinity: true },
             Self::Text | Self::Padded | Self::Enum => text,
             Self::Bytea => KeyType::Binary,
             Self::Uuid => KeyType::Uuid,
             Self::Inet => KeyType::Address,
-            Self::Date => KeyType::Date,
-            Self::Timestamp => KeyType::DateTime,
-            Self::TimestampTz => KeyType::Instant,
-            _ => return None,
+            Self::Date => KeyType::Date(Calendar::Postgres),
+            Self::Timestamp => KeyType::DateTime(Calendar::Postgres),
+            Self::TimestampTz => KeyType::Instant(Calendar::Postgres),
+            Self::Void | Self::Json | Self::Jsonb | Self::Array(_) => return None,
         })
+    }
+
+    /// Turns a key's text into what the server reads as the same value. Only years before 1 differ.
+    pub fn input(&self, text: &str) -> String {
+        let (date, time) = text.split_at(text.find('T').unwrap_or(text.len()));
+        match (self, Date::parse(date)) {
+            (Self::Date | Self::Timestamp | Self::TimestampTz, Some(date)) if date.year <= 0 => {
+                format!("{}{time} BC", Date { year: 1_i32.saturating_sub(date.year), ..date })
+            }
+            _ => text.into(),
+        }
     }
 
     pub fn cell<'a>(&self, bytes: &'a [u8]) -> Cell<'a> {
@@ -131,11 +148,11 @@ impl Kind {
                 Cell::text(groups?.join("-"))
             }
             Self::Inet => Cell::text(address(input)?),
-            Self::Mac => Cell::text(bytes.chunks(1).map(hex).collect::<Vec<_>>().join(":")),
+            Self::Mac { .. } => Cell::text(bytes.chunks(1).map(hex).collect::<Vec<_>>().join(":")),
             Self::Date => match input.i32()? {
                 i32::MAX => Cell::text("infinity"),
                 i32::MIN => Cell::text("-infinity"),
-                days => Cell::text(date(days.into())?),
+                days => Cell::text(Date::from_days(days)),
             },
             Self::Time => Cell::text(Time { micros: input.i64()?.try_into().ok()? }),
             Self::TimeTz => {
@@ -144,7 +161,11 @@ impl Kind {
             }
             Self::Timestamp => Cell::text(timestamp(input.i64()?, "")?),
             Self::TimestampTz => Cell::text(timestamp(input.i64()?, "Z")?),
-            Self::Interval => Cell::text(interval(input)?),
+            Self::Interval => {
+                let micros = input.i64()?;
+                let days = input.i32()?;
+                Cell::text(Interval { months: input.i32()?, days, micros })
+            }
             Self::Array(element) => {
                 let (dimensions, _has_nulls, _element_type) = (input.i32()?, input.i32()?, input.oid()?);
                 let lens = (0..Some(dimensions).filter(|count| (0..=MOST_DIMENSIONS).contains(count))?)
@@ -197,10 +218,6 @@ fn address(mut input: Input) -> Option<String> {
     Some(if is_network == 0 && prefix / 8 == len { ip.to_string() } else { format!("{ip}/{prefix}") })
 }
 
-fn date(days: i64) -> Option<Date> {
-    EPOCH.checked_add(SignedDuration::from_hours(days * 24)).ok().map(Date::from)
-}
-
 fn time_of_day(micros: i64) -> Time {
     Time { micros: micros.rem_euclid(MICROS_IN_A_DAY) as u64 }
 }
@@ -209,22 +226,11 @@ fn timestamp(micros: i64, zone: &str) -> Option<String> {
     Some(match micros {
         i64::MAX => "infinity".into(),
         i64::MIN => "-infinity".into(),
-        _ => format!("{}T{}{zone}", date(micros.div_euclid(MICROS_IN_A_DAY))?, time_of_day(micros)),
+        _ => {
+            let date = Date::from_days(micros.div_euclid(MICROS_IN_A_DAY).try_into().ok()?);
+            format!("{date}T{}{zone}", time_of_day(micros))
+        }
     })
-}
-
-/// An ISO 8601 duration in which each part has its own sign, as PostgreSQL writes one.
-fn interval(mut input: Input) -> Option<String> {
-    let (micros, days, months) = (input.i64()?, i64::from(input.i32()?), i64::from(input.i32()?));
-    let part = |count: i64, unit| if count == 0 { String::new() } else { format!("{count}{unit}") };
-    let date = [part(months / 12, 'Y'), part(months % 12, 'M'), part(days, 'D')].concat();
-    let mut time = [part(micros / 3_600_000_000, 'H'), part(micros / 60_000_000 % 60, 'M')].concat();
-    let rest = Time { micros: (micros % 60_000_000).unsigned_abs() };
-    if rest.micros > 0 || (date.is_empty() && time.is_empty()) {
-        let sign = if micros < 0 { "-" } else { "" };
-        time += &format!("{sign}{}{}S", rest.micros / 1_000_000, rest.fraction());
-    }
-    Some(format!("P{date}{}{time}", if time.is_empty() { "" } else { "T" }))
 }
 
 #[cfg(test)]

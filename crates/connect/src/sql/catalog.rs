@@ -1,12 +1,38 @@
-//! What a database says of its tables.
+//! What a database says of its tables and functions.
+
+use tidewall_shield::PlaceholderKind;
 
 use super::{Fault, Index, TableName};
 
 pub(crate) trait Catalog {
     fn indexes(&mut self, table: &TableName) -> impl Future<Output = Result<Vec<Index>, Fault>> + Send;
 
-    /// Whether row-level security keeps some of the table's rows from this user.
-    fn hides_rows(&mut self, _table: &TableName) -> impl Future<Output = Result<bool, Fault>> + Send {
-        async { Ok(false) }
+    fn relation(&mut self, name: &TableName) -> impl Future<Output = Result<Relation, Fault>> + Send;
+
+    /// One of these functions whose result may depend on more than its arguments, by the catalogue.
+    fn volatile_function(
+        &mut self,
+        _names: &[String],
+    ) -> impl Future<Output = Result<Option<String>, Fault>> + Send {
+        async { Ok(None) }
     }
+
+    /// The narrowest placeholder for a column, where its declaration says more than its key type.
+    fn declared_kind(
+        &mut self,
+        _table: &TableName,
+        _column: &str,
+    ) -> impl Future<Output = Result<Option<PlaceholderKind>, Fault>> + Send {
+        async { Ok(None) }
+    }
+}
+
+/// What a name after FROM stands for.
+pub(crate) enum Relation {
+    /// `volatile_columns` are computed at each read, maybe from the time.
+    Table { volatile_columns: Vec<String> },
+    /// Its SQL.
+    View(String),
+    /// It does not exist, or this user may not see its definition.
+    Unknown,
 }

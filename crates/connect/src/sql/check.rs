@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidewall_shield::PlaceholderKind;
+
 use super::listing::key_positions;
 use super::pool::{Deadline, Pool};
 use super::source::{Lookup, Source};
-use super::{Driver, Fault, Index, Parameter, Session, TableName, TableSource, Template};
+use super::{Driver, Fault, Index, Parameter, Session, TableSource, Template};
 use crate::{DefinitionError, Format, Warning};
 
 pub(super) async fn check<D: Driver>(
@@ -44,7 +46,6 @@ async fn inspect(session: &mut impl Session, source: &Source) -> Result<Vec<Warn
             // A plan may come from the catalogue alone, which tries neither the condition nor the privileges.
             let whole = Template { sql: table.select(&table.quoted_keys(), "1 = 1"), ..scan.clone() };
             session.plan_query(&whole).await.map_err(blame("table", Some(scan.setting)))?;
-            refuse_hidden_rows(session, "table", &table.name).await?;
             index_warnings(table, source.format, &session.indexes(&table.name).await?)
         }
         Lookup::Query(query) => {
@@ -55,13 +56,6 @@ async fn inspect(session: &mut impl Session, source: &Source) -> Result<Vec<Warn
     for listing in source.all_keys.iter().chain(&source.warm_keys) {
         let plan = session.plan_query(listing).await.map_err(blame(listing.setting, None))?;
         key_positions(listing.setting, &source.key, &plan.columns)?;
-    }
-    if let Lookup::Query(query) = &source.lookup {
-        for query in source.all_keys.iter().chain([query]) {
-            for table in &query.tables {
-                refuse_hidden_rows(session, query.setting, &table.name).await?;
-            }
-        }
     }
     Ok(warnings)
 }
@@ -79,19 +73,6 @@ pub(super) fn blame(setting: &'static str, sql: Option<&'static str>) -> impl Fn
         }
         other => other,
     }
-}
-
-async fn refuse_hidden_rows(
-    session: &mut impl Session,
-    setting: &'static str,
-    table: &TableName,
-) -> Result<(), Fault> {
-    if session.hides_rows(table).await? {
-        let problem = format!("row-level security on `{table}` would make rows look absent");
-        let remedy = "connect as a role with BYPASSRLS, or give this one a policy FOR SELECT USING (true)";
-        return Err(DefinitionError::new(setting, problem, remedy).into());
-    }
-    Ok(())
 }
 
 fn index_warnings(table: &TableSource, format: Format, indexes: &[Index]) -> Vec<Warning> {
@@ -117,18 +98,15 @@ fn spelling_warnings(source: &Source, query: &Template, parameters: &[Parameter]
     let mut warnings = Vec::new();
     for (part, placeholder) in source.key.placeholders().iter().enumerate() {
         let name = placeholder.name();
+        let is_canonical = matches!(placeholder.kind(), PlaceholderKind::Int | PlaceholderKind::Uuid);
         let mut uses = query.slots.iter().zip(parameters).filter(|(slot, _)| slot.part == part);
         if !query.uses(part) {
             warnings.push(Warning::unused_placeholder("query", name));
-        } else if uses.all(|(slot, parameter)| !parameter.is_exact && !slot.is_declared_int) {
+        } else if !is_canonical && uses.all(|(_, parameter)| !parameter.is_exact) {
             let message = format!(
                 "another spelling of {{{name}}} could reach the same row, and its key would miss the row's \
-                 invalidation; write {{{name}:int}} in the key if it is a number, or use a `table` source"
+                 invalidation; write {{{name}:int}} or {{{name}:uuid}} in the key if it is one, or use a `table` source"
             );
-            warnings.push(Warning::new("query", message));
-        }
-        if query.quoted_parts.contains(&part) {
-            let message = format!("{{{name}}} is also inside a string, where it stays plain text");
             warnings.push(Warning::new("query", message));
         }
     }

@@ -3,6 +3,8 @@
 use std::iter;
 use std::sync::Arc;
 
+use tidewall_shield::PlaceholderKind;
+
 use super::{Catalog, Cell, Driver, Fault, KeyType, RowSink, Session, TableName, TableSource, Template};
 use crate::Columns;
 use crate::schema::{KeyPart, ListedTable, Table, UniqueKey};
@@ -29,17 +31,19 @@ pub(super) async fn table<D: Driver>(session: &mut D::Session, name: TableName) 
             syntax: D::SYNTAX,
             name: name.clone(),
             key_columns: index.columns.clone(),
+            key_kinds: vec![PlaceholderKind::Rest; index.columns.len()],
             columns: Columns::Named(index.columns[..1].to_vec()),
             condition: None,
         };
         let parts = match session.plan_table(&source).await {
-            Ok(plan) => Ok(iter::zip(index.columns, plan.parameters)
-                .map(|(column, parameter)| {
-                    let has_colons =
-                        matches!(parameter.key_type, KeyType::DateTime | KeyType::Instant | KeyType::Address);
-                    KeyPart { column, has_colons }
-                })
-                .collect()),
+            Ok(plan) => {
+                let mut parts = Vec::new();
+                for (column, parameter) in iter::zip(index.columns, plan.parameters) {
+                    let declared = session.declared_kind(&name, &column).await?;
+                    parts.push(key_part(column, parameter.key_type, declared));
+                }
+                Ok(parts)
+            }
             Err(Fault::Definition(error)) => Err(error.problem),
             Err(fault) => return Err(fault),
         };
@@ -48,8 +52,24 @@ pub(super) async fn table<D: Driver>(session: &mut D::Session, name: TableName) 
     Ok(Table { columns, unique_keys })
 }
 
+fn key_part(column: String, key_type: KeyType, declared: Option<PlaceholderKind>) -> KeyPart {
+    let by_type = match key_type {
+        KeyType::Signed | KeyType::Unsigned | KeyType::Unsigned32 => PlaceholderKind::Int,
+        KeyType::Uuid => PlaceholderKind::Uuid,
+        KeyType::Address | KeyType::Binary => PlaceholderKind::Rest,
+        _ if key_type.example().is_some_and(|example| example.contains(':')) => PlaceholderKind::Rest,
+        _ => PlaceholderKind::Text,
+    };
+    let is_guess = match key_type {
+        KeyType::Text | KeyType::TextWithoutNul | KeyType::Latin1WithoutNul | KeyType::Any => true,
+        KeyType::Binary => declared.is_none(),
+        _ => false,
+    };
+    KeyPart { column, kind: declared.unwrap_or(by_type), is_guess }
+}
+
 fn plain(sql: String) -> Template {
-    Template { setting: "table", sql, slots: Vec::new(), tables: Vec::new(), quoted_parts: Vec::new() }
+    Template { setting: "table", sql, slots: Vec::new(), tables: Vec::new() }
 }
 
 struct Listed(Vec<ListedTable>);

@@ -4,36 +4,71 @@
 //! cannot fail a statement. The second half is that a row answers only the key that it
 //! [spells](super::Cell::spelling), so the database may match as loosely as it likes.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use jiff::civil;
 use tidewall_shield::PlaceholderKind;
 
-use super::{Date, Time};
+use super::{Cell, Date, Interval, MICROS_IN_A_DAY, Time};
 
 /// Far beyond what any index holds, and within every server's default limit on a request.
 pub(super) const MAX_KEY_LEN: usize = 1 << 20;
-const MAX_DECIMAL_LEN: usize = 1000;
+
+const FIRST_POSTGRES_DATE: Date = Date { year: -4713, month: 11, day: 24 };
+const LAST_POSTGRES_DATE_YEAR: i32 = 5_874_897;
+const LAST_POSTGRES_TIMESTAMP_YEAR: i32 = 294_276;
+const MYSQL_TIME_BOUND_MICROS: u64 = 839 * 3_600_000_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum KeyType {
     Signed,
     Unsigned,
+    Unsigned32,
+    /// MySQL's.
     Decimal,
+    /// PostgreSQL's, which is longer and has NaN.
+    Numeric {
+        has_infinity: bool,
+    },
+    Single,
+    Double,
     Bool,
     Text,
     TextWithoutNul,
     Latin1WithoutNul,
     Binary,
+    /// Zeros and ones.
+    Bits,
     Uuid,
-    Date,
-    DateTime,
+    /// A UUID that is stored as its 16 bytes.
+    UuidBytes,
+    Date(Calendar),
+    DateTime(Calendar),
     /// A date and time in UTC.
-    Instant,
+    Instant(Calendar),
+    Time(Calendar),
+    /// A time of day in UTC.
+    ZonedTime,
+    Interval {
+        has_infinity: bool,
+    },
     /// An IP address, with or without a prefix length.
     Address,
+    /// An IPv6 address as MariaDB writes it.
+    Inet6,
+    Mac {
+        bytes: usize,
+    },
     /// A column that holds values of every type, as SQLite's do.
     Any,
+}
+
+/// Which dates and times there are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Calendar {
+    /// It has zeros for parts, the 30th of February, and negative times.
+    MySql,
+    /// It has years before Christ and far ahead, and infinity.
+    Postgres,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,49 +84,115 @@ impl KeyType {
     pub fn bind(self, part: &[u8]) -> Option<Param> {
         let text = || str::from_utf8(part).ok();
         let integer = || text().filter(|_| PlaceholderKind::Int.accepts(part));
-        let text_if =
-            |holds: fn(&str) -> bool| text().filter(|text| holds(text)).map(|t| Param::Text(t.into()));
         match self {
             Self::Signed => integer()?.parse().ok().map(Param::Signed),
             Self::Unsigned => integer()?.parse().ok().map(Param::Unsigned),
+            Self::Unsigned32 => integer()?.parse::<u32>().ok().map(|number| Param::Unsigned(number.into())),
             Self::Binary | Self::Any => Some(Param::Binary(part.into())),
-            Self::Decimal => text_if(is_decimal),
-            Self::Bool => text_if(|text| matches!(text, "true" | "false")),
-            Self::Text => text_if(|_| true),
-            Self::TextWithoutNul => text_if(|text| !text.contains('\0')),
-            Self::Latin1WithoutNul => text_if(|text| text.chars().all(|c| ('\x01'..='ÿ').contains(&c))),
-            Self::Uuid => text_if(is_uuid),
-            Self::Date => text_if(is_date),
-            Self::DateTime => text_if(is_date_time),
-            Self::Instant => text_if(|text| text.strip_suffix('Z').is_some_and(is_date_time)),
-            Self::Address => text_if(is_address),
+            Self::UuidBytes => {
+                let hex = text().filter(|_| PlaceholderKind::Uuid.accepts(part))?.replace('-', "");
+                Some(Param::Binary(u128::from_str_radix(&hex, 16).ok()?.to_be_bytes().into()))
+            }
+            _ => text().filter(|text| self.has_text(text)).map(|text| Param::Text(text.into())),
+        }
+    }
+
+    /// The type under a placeholder of this kind.
+    pub fn under(self, kind: PlaceholderKind) -> Self {
+        if self == Self::Binary && kind == PlaceholderKind::Uuid { Self::UuidBytes } else { self }
+    }
+
+    /// A usual value, for the types that a pattern may be unable to match.
+    pub fn example(self) -> Option<&'static str> {
+        Some(match self {
+            Self::Signed | Self::Unsigned | Self::Unsigned32 => "7",
+            Self::Single | Self::Double => "7.5",
+            Self::Bool => "true",
+            Self::Uuid | Self::UuidBytes => UUID_EXAMPLE,
+            Self::Date(_) => "2024-02-29",
+            Self::DateTime(_) => "2024-02-29T13:05:09",
+            Self::Instant(_) => "2024-02-29T13:05:09Z",
+            Self::Time(_) => "13:05:09",
+            Self::ZonedTime => "13:05:09Z",
+            Self::Interval { .. } => "P1D",
+            Self::Address => "10.0.0.1",
+            Self::Inet6 => "2001:db8::1",
+            Self::Mac { .. } => "08:00:2b:01:02:03",
+            _ => return None,
+        })
+    }
+
+    fn has_text(self, text: &str) -> bool {
+        let is_spelled = |cell: Cell| cell.spelling().is_some_and(|spelling| spelling == text.as_bytes());
+        let is_infinite = matches!(text, "infinity" | "-infinity");
+        match self {
+            Self::Decimal => is_decimal(text, 65, 38),
+            Self::Numeric { has_infinity } => {
+                is_decimal(text, 131_072, 16_383)
+                    || text == "NaN"
+                    || (has_infinity && matches!(text, "Infinity" | "-Infinity"))
+            }
+            Self::Single => text.parse().is_ok_and(|number| is_spelled(Cell::Single(number))),
+            Self::Double => text.parse().is_ok_and(|number| is_spelled(Cell::Double(number))),
+            Self::Bool => matches!(text, "true" | "false"),
+            Self::TextWithoutNul => !text.contains('\0'),
+            Self::Latin1WithoutNul => text.chars().all(|c| ('\x01'..='ÿ').contains(&c)),
+            Self::Bits => text.bytes().all(|byte| matches!(byte, b'0' | b'1')),
+            Self::Uuid => PlaceholderKind::Uuid.accepts(text.as_bytes()),
+            Self::Date(calendar) | Self::DateTime(calendar) | Self::Instant(calendar) if is_infinite => {
+                calendar == Calendar::Postgres
+            }
+            Self::Date(calendar) => calendar.has_date(text, LAST_POSTGRES_DATE_YEAR),
+            Self::DateTime(calendar) => calendar.has_date_time(text),
+            Self::Instant(calendar) => {
+                text.strip_suffix('Z').is_some_and(|text| calendar.has_date_time(text))
+            }
+            Self::Time(Calendar::MySql) => {
+                let magnitude = text.strip_prefix('-').unwrap_or(text);
+                Time::parse(magnitude).is_some_and(|time| time.micros < MYSQL_TIME_BOUND_MICROS)
+            }
+            Self::Time(Calendar::Postgres) => is_time_of_day(text) || text == "24:00:00",
+            Self::ZonedTime => text.strip_suffix('Z').is_some_and(is_time_of_day),
+            Self::Interval { has_infinity } => {
+                Interval::parse(text).is_some() || (has_infinity && is_infinite)
+            }
+            Self::Address => is_address(text),
+            Self::Inet6 => text.parse().is_ok_and(|address| inet6(address) == text),
+            Self::Mac { bytes } => {
+                let is_byte =
+                    |hex| u8::from_str_radix(hex, 16).is_ok_and(|byte| format!("{byte:02x}") == hex);
+                text.split(':').count() == bytes && text.split(':').all(is_byte)
+            }
+            _ => true,
         }
     }
 }
 
-fn is_decimal(text: &str) -> bool {
-    let mut runs = text.strip_prefix('-').unwrap_or(text).splitn(2, '.');
-    text.len() <= MAX_DECIMAL_LEN
-        && runs.all(|run| !run.is_empty() && run.bytes().all(|b| b.is_ascii_digit()))
-}
+pub(super) const UUID_EXAMPLE: &str = "123e4567-e89b-12d3-a456-426614174000";
 
-fn is_uuid(text: &str) -> bool {
-    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
-        && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f' | b'-'))
-}
-
-fn is_date(text: &str) -> bool {
-    text.parse().is_ok_and(|date: civil::Date| date.year() > 0 && Date::from(date).to_string() == text)
-}
-
-fn is_date_time(text: &str) -> bool {
-    let is_time = |text: &str| {
-        text.parse().is_ok_and(|time: civil::Time| {
-            let micros = time.duration_since(civil::Time::midnight()).as_micros() as u64;
-            Time { micros }.to_string() == text
+impl Calendar {
+    fn has_date(self, text: &str, last_postgres_year: i32) -> bool {
+        Date::parse(text).is_some_and(|date| match self {
+            Self::MySql => (0..=9999).contains(&date.year) && date.month <= 12 && date.day <= 31,
+            Self::Postgres => date.exists() && date >= FIRST_POSTGRES_DATE && date.year <= last_postgres_year,
         })
-    };
-    text.split_once('T').is_some_and(|(date, time)| is_date(date) && is_time(time))
+    }
+
+    fn has_date_time(self, text: &str) -> bool {
+        text.split_once('T').is_some_and(|(date, time)| {
+            self.has_date(date, LAST_POSTGRES_TIMESTAMP_YEAR) && is_time_of_day(time)
+        })
+    }
+}
+
+fn is_decimal(text: &str, most_whole_digits: usize, most_fraction_digits: usize) -> bool {
+    let runs = text.strip_prefix('-').unwrap_or(text).splitn(2, '.');
+    runs.zip([most_whole_digits, most_fraction_digits])
+        .all(|(run, most)| (1..=most).contains(&run.len()) && run.bytes().all(|byte| byte.is_ascii_digit()))
+}
+
+fn is_time_of_day(text: &str) -> bool {
+    Time::parse(text).is_some_and(|time| time.micros < MICROS_IN_A_DAY as u64)
 }
 
 fn is_address(text: &str) -> bool {
@@ -103,8 +204,25 @@ fn is_address(text: &str) -> bool {
     })
 }
 
+/// Unlike RFC 5952, MariaDB shortens a lone zero group too, and writes `::10.0.0.1` with dots.
+pub(crate) fn inet6(address: Ipv6Addr) -> String {
+    let groups = address.segments();
+    let zeros_from = |start: usize| groups[start..].iter().take_while(|&&group| group == 0).count();
+    let start = (0..groups.len()).rev().max_by_key(|&start| zeros_from(start)).unwrap_or(0);
+    let write =
+        |groups: &[u16]| groups.iter().map(|group| format!("{group:x}")).collect::<Vec<_>>().join(":");
+    let last_four_bytes = Ipv4Addr::from_bits(address.to_bits() as u32);
+    match (start, zeros_from(start)) {
+        (_, 0) => write(&groups),
+        (0, 6) => format!("::{last_four_bytes}"),
+        (0, 5) if groups[5] == 0xffff => format!("::ffff:{last_four_bytes}"),
+        (_, zeros) => format!("{}::{}", write(&groups[..start]), write(&groups[start + zeros..])),
+    }
+}
+
 #[cfg(test)]
 mod tests {
+    use super::Calendar::{MySql, Postgres};
     use super::KeyType::*;
 
     #[test]
@@ -116,9 +234,20 @@ mod tests {
             (Decimal, "-1.50", &["1.", ".5", "1e3", "-", "1.2.3"]),
             (Latin1WithoutNul, "café", &["缓存", "a\0"]),
             (Uuid, uuid, &[&uuid.to_uppercase(), &uuid.replace('-', "")]),
-            (Date, "2024-02-29", &["2023-02-29", "20240229", "0000-01-01", "2024-02-29T00:00"]),
-            (DateTime, "2024-02-29T01:02:03.5", &["2024-02-29T01:02:03.50", "2024-02-29T23:59:60"]),
-            (Instant, "2024-02-29T01:02:00Z", &["2024-02-29T01:02:00", "2024-02-29T01:02Z"]),
+            (Date(Postgres), "2024-02-29", &["2023-02-29", "20240229", "0000-00-00", "2024-02-29T00:00"]),
+            (Date(Postgres), "-4713-11-24", &["-4713-11-23", "5874898-01-01", "-0000-01-01", "+2024-01-01"]),
+            (Date(MySql), "0000-00-00", &["2024-13-01", "10000-01-01", "-0001-01-01", "infinity"]),
+            (Time(MySql), "-838:59:59.999999", &["839:00:00", "1:00:00", "00:60:00", "00:00:00.0"]),
+            (
+                Interval { has_infinity: false },
+                "P-1Y-2M3DT-0.5S",
+                &["P12M", "PT60M", "P", "P1DT", "P9999999999D", "infinity"],
+            ),
+            (Single, "-0.0", &["0", "1e39", "0.10", "inf", "nan"]),
+            (Inet6, "1::3:4:5:6:7:8", &["1:0:3:4:5:6:7:8", "::a00:1", "10.0.0.1"]),
+            (Mac { bytes: 6 }, "08:00:2b:01:02:03", &["08:00:2B:01:02:03", "08:00:2b:01:02", "8:0:2b:1:2:3"]),
+            (DateTime(Postgres), "2024-02-29T01:02:03.5", &["2024-02-29T01:02:03.50", "2024-02-29T23:59:60"]),
+            (Instant(MySql), "2024-02-29T01:02:00Z", &["2024-02-29T01:02:00", "2024-02-29T01:02Z"]),
             (Address, "10.0.0.0/8", &["10.0.0.0/33", "10.0.0.0/+8", "10.0.0", "::0:1"]),
         ] {
             assert!(key_type.bind(good.as_bytes()).is_some(), "{good}");

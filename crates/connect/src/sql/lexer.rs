@@ -28,7 +28,7 @@ impl Syntax {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Token<'a> {
+pub(crate) enum Token<'a> {
     /// A keyword or a bare name.
     Word(&'a str),
     QuotedName(String),
@@ -42,6 +42,16 @@ pub(super) enum Token<'a> {
 }
 
 impl Token<'_> {
+    /// The name that it would be, as the database reads it.
+    pub fn name(&self, syntax: &Syntax) -> Option<String> {
+        match self {
+            Self::Word(word) if syntax.folds_to_lower_case => Some(word.to_ascii_lowercase()),
+            Self::Word(word) => Some((*word).to_owned()),
+            Self::QuotedName(name) => Some(name.clone()),
+            _ => None,
+        }
+    }
+
     /// Whether this is one of the keywords or symbols.
     pub fn is_any(&self, texts: &[&str]) -> bool {
         matches!(self, Self::Word(own) | Self::Symbol(own) if texts.iter().any(|t| t.eq_ignore_ascii_case(own)))

@@ -8,6 +8,7 @@ use tidewall_shield::{KeySink, Listing, LoadError, Pattern};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
+use super::completion::{Completion, complete};
 use super::pool::Pool;
 use super::source::{Source, ensure_renderable};
 use super::{Cell, Column, Driver, Fault, RowSink, Session, Template};
@@ -23,25 +24,46 @@ pub(super) async fn list<D: Driver>(
     longest_silence: Duration,
     sink: KeySink<'_>,
 ) -> Result<(), LoadError> {
-    let unlisted = || LoadError::new("this source cannot list its keys; give it a `keys-query`");
-    let query = source.listing(listing).ok_or_else(unlisted)?;
-    stream(pool, query, &source.key, longest_silence, sink).await.map_err(LoadError::new)
+    if source.listing(listing).is_none() {
+        return Err(LoadError::new("this source cannot list its keys; give it a `keys-query`"));
+    }
+    match stream(pool, Arc::clone(source), listing, longest_silence, sink).await.map_err(LoadError::new)? {
+        Completion::Listed(()) => Ok(()),
+        Completion::Impossible(cause) => Err(LoadError::incomplete_listing(cause)),
+    }
+}
+
+/// The query for a listing that the source has.
+async fn query_for<D: Driver>(
+    session: &mut D::Session,
+    source: &Source,
+    listing: Listing,
+) -> Result<Completion, Fault> {
+    let query = source.listing(listing).expect("the caller has checked");
+    match listing {
+        Listing::All => complete(session, source, query, D::SYNTAX).await,
+        _ => Ok(Completion::Listed(query.clone())),
+    }
 }
 
 async fn stream<D: Driver>(
     pool: &Arc<Pool<D>>,
-    query: &Template,
-    key: &Pattern,
+    source: Arc<Source>,
+    listing: Listing,
     longest_silence: Duration,
     sink: KeySink<'_>,
-) -> Result<(), Fault> {
+) -> Result<Completion<()>, Fault> {
     let (sender, mut receiver) = mpsc::channel(BACKLOG);
-    let (query, key) = (query.clone(), key.clone());
     let mut scan = pin!(pool.run_apart(move |session| {
         Box::pin(async move {
+            let query = match query_for::<D>(session, &source, listing).await? {
+                Completion::Listed(query) => query,
+                Completion::Impossible(cause) => return Ok(Completion::Impossible(cause)),
+            };
             let plan = session.plan_query(&query).await?;
-            let positions = key_positions(query.setting, &key, &plan.columns)?;
-            session.run(Arc::new(plan), Vec::new(), Feed { positions, sender }).await.map(drop)
+            let positions = key_positions(query.setting, &source.key, &plan.columns)?;
+            session.run(Arc::new(plan), Vec::new(), Feed { positions, sender }).await?;
+            Ok(Completion::Listed(()))
         })
     }));
     let (mut outcome, mut rows) = (None, Vec::new());
@@ -54,7 +76,7 @@ async fn stream<D: Driver>(
                 }
                 for parts in rows.drain(..).flatten() {
                     if sink(&parts.iter().map(Vec::as_slice).collect::<Vec<_>>()).is_break() {
-                        return Ok(());
+                        return Ok(Completion::Listed(()));
                     }
                 }
             }
@@ -72,11 +94,17 @@ pub(super) async fn count<D: Driver>(
     source: &Arc<Source>,
     patience: Duration,
 ) -> Result<Option<u64>, Fault> {
-    let Some(listing) = &source.all_keys else { return Ok(None) };
-    let query =
-        Template { sql: format!("SELECT count(*) FROM ({}) AS listed", listing.sql), ..listing.clone() };
+    if source.all_keys.is_none() {
+        return Ok(None);
+    }
+    let source = Arc::clone(source);
     let counting = pool.run_apart(move |session| {
         Box::pin(async move {
+            let Completion::Listed(listing) = query_for::<D>(session, &source, Listing::All).await? else {
+                return Ok(Count(None));
+            };
+            let query =
+                Template { sql: format!("SELECT count(*) FROM ({}) AS listed", listing.sql), ..listing };
             let plan = session.plan_query(&query).await?;
             session.run(Arc::new(plan), Vec::new(), Count(None)).await
         })

@@ -1,8 +1,8 @@
 //! A definition that has passed every test that needs no database.
 
-use tidewall_shield::{Listing, Pattern, SourceKey};
+use tidewall_shield::{Listing, Pattern, PlaceholderKind, SourceKey};
 
-use super::key::MAX_KEY_LEN;
+use super::key::{MAX_KEY_LEN, UUID_EXAMPLE};
 use super::{Column, Fault, Param, Parameter, Plan, Session, Syntax, TableName, TableSource, Template};
 use crate::{Columns, Definition, DefinitionError, Fetch, Format};
 
@@ -32,6 +32,7 @@ impl Source {
                     syntax,
                     name: TableName::parse(table),
                     key_columns: key.placeholders().iter().map(|p| p.name().to_owned()).collect(),
+                    key_kinds: key.placeholders().iter().map(|p| p.kind()).collect(),
                     columns: columns.clone(),
                     condition: condition.transpose()?.map(|condition| condition.sql),
                 };
@@ -78,6 +79,9 @@ impl Source {
             Lookup::Query(query) => (session.plan_query(query).await?, "query"),
         };
         self.validate_columns(setting, &plan.columns[self.key_width()..])?;
+        if let Lookup::Table(_) = self.lookup {
+            self.validate_key(&plan.parameters)?;
+        }
         Ok(plan)
     }
 
@@ -94,6 +98,24 @@ impl Source {
             params.push(parameter.key_type.bind(key.parts().nth(part)?)?);
         }
         Some(())
+    }
+
+    /// Refuses a pattern that cannot match the keys of the table's rows, which would all read as absent.
+    fn validate_key(&self, parameters: &[Parameter]) -> Result<(), DefinitionError> {
+        let parts = self.key.placeholders().iter().zip(parameters).map(|(placeholder, parameter)| {
+            let any = if placeholder.kind() == PlaceholderKind::Uuid { UUID_EXAMPLE } else { "7" };
+            parameter.key_type.example().unwrap_or(any).as_bytes()
+        });
+        let parts: Vec<_> = parts.collect();
+        let mut key = Vec::new();
+        self.key.spell(&parts, &mut key);
+        if self.key.parse(&key).is_some_and(|parsed| parsed.parts().eq(parts.iter().copied())) {
+            return Ok(());
+        }
+        let problem = format!("it cannot match a row's key, such as `{}`", String::from_utf8_lossy(&key));
+        let remedy = "give each placeholder its column's kind and a separator that the column lacks; one with \
+                      colons goes last, as {name:rest}";
+        Err(DefinitionError::new("key", problem, remedy))
     }
 
     fn validate_columns(&self, setting: &'static str, columns: &[Column]) -> Result<(), DefinitionError> {

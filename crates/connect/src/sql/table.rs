@@ -1,5 +1,7 @@
 //! A table source, and the SQL that it is the same for in every dialect.
 
+use tidewall_shield::PlaceholderKind;
+
 use super::Syntax;
 use crate::table_name::TableName;
 use crate::{Columns, DefinitionError};
@@ -16,6 +18,7 @@ pub(crate) struct TableSource {
     pub name: TableName,
     /// One for each placeholder, in the key's order.
     pub key_columns: Vec<String>,
+    pub key_kinds: Vec<PlaceholderKind>,
     pub columns: Columns,
     pub condition: Option<String>,
 }
@@ -27,11 +30,16 @@ impl TableSource {
 
     /// Selects `keys` and then the value's columns, from the rows that pass `filter` and the condition.
     pub fn select(&self, keys: &[String], filter: &str) -> String {
+        self.select_with(keys, &[], filter)
+    }
+
+    /// The same, with `extras` after the value's columns.
+    pub fn select_with(&self, keys: &[String], extras: &[String], filter: &str) -> String {
         let values = match &self.columns {
             Columns::All => vec![format!("{}.*", self.syntax.quote(&self.name.name))],
             Columns::Named(names) => names.iter().map(|name| self.syntax.quote(name)).collect(),
         };
-        self.select_only(&[keys, &values].concat(), filter)
+        self.select_only(&[keys, &values, extras].concat(), filter)
     }
 
     pub fn select_keys(&self) -> String {

@@ -3,8 +3,9 @@
 use tidewall_shield::{Pattern, PlaceholderKind};
 
 use super::lexer::{Token, tokenize};
-use super::usage::{Reader, TableUse};
-use super::{KeyType, Parameter, Syntax, Usage};
+use super::references::TableUse;
+use super::usage::Reader;
+use super::{KeyType, Outline, Parameter, Syntax, TableName, Usage, misuse};
 use crate::DefinitionError;
 use crate::definition::find_placeholder;
 
@@ -17,22 +18,27 @@ pub(crate) struct Template {
     /// One for each marker. A placeholder that is used twice has two, which may differ in type.
     pub slots: Vec<Slot>,
     pub tables: Vec<TableUse>,
-    /// The key's placeholders whose name, in braces, is also inside a string.
-    pub quoted_parts: Vec<usize>,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Slot {
     /// The placeholder's position in the key.
     pub part: usize,
-    pub is_declared_int: bool,
+    pub kind: PlaceholderKind,
     pub usage: Usage,
+}
+
+/// A column that a slot may be compared with.
+pub(crate) struct Compared<'a, T> {
+    pub table: TableName,
+    pub column: &'a str,
+    pub column_type: &'a T,
 }
 
 impl Slot {
     /// How to bind it when no column tells.
     pub fn by_itself(&self, text: KeyType) -> Parameter {
-        if self.is_declared_int || self.usage == Usage::Integer {
+        if self.kind == PlaceholderKind::Int || self.usage == Usage::Integer {
             Parameter::exact(KeyType::Signed)
         } else {
             Parameter::loose(text)
@@ -43,15 +49,7 @@ impl Slot {
 impl Template {
     /// A query that loads a key.
     pub fn query(sql: &str, key: &Pattern, syntax: &Syntax) -> Result<Self, DefinitionError> {
-        let template = Self::parse("query", sql, key, syntax)?.only_if_reading(syntax)?;
-        if let Some(&part) = template.quoted_parts.iter().find(|&&part| !template.uses(part)) {
-            return Err(DefinitionError::new(
-                "query",
-                format!("{{{}}} is inside a string, where it is plain text", key.placeholders()[part].name()),
-                "remove the quotes, since values are bound; join it to other text with CONCAT or ||",
-            ));
-        }
-        Ok(template)
+        Self::parse("query", sql, key, syntax)?.only_if_reading(syntax)
     }
 
     /// A query that lists keys.
@@ -84,26 +82,41 @@ impl Template {
     }
 
     /// The type of the column that `slot` is compared with, if every column that it could be agrees.
-    ///
-    /// `columns` holds the names and types of each of [`tables`](Self::tables).
     pub fn compared_type<'a, T: PartialEq>(
         &self,
         slot: &Slot,
         columns: &'a [Vec<(String, T)>],
     ) -> Option<&'a T> {
-        let Usage::Column { table: qualifier, name } = &slot.usage else { return None };
+        let candidates = self.compared_columns(slot, columns);
+        let first = candidates.first()?.column_type;
+        candidates.iter().all(|other| other.column_type == first).then_some(first)
+    }
+
+    /// Every column that `slot` could be compared with.
+    ///
+    /// `columns` holds the names and types of each of [`tables`](Self::tables).
+    pub fn compared_columns<'a, T>(
+        &self,
+        slot: &Slot,
+        columns: &'a [Vec<(String, T)>],
+    ) -> Vec<Compared<'a, T>> {
+        let Usage::Column { table: qualifier, name } = &slot.usage else { return Vec::new() };
         let is_named = |table: &TableUse| {
             let mut names = table.alias.iter().chain([&table.name.name]);
             qualifier.as_ref().is_some_and(|qualifier| names.any(|name| name.eq_ignore_ascii_case(qualifier)))
         };
-        let types_in = |only_named: bool| -> Vec<&T> {
-            let tables = self.tables.iter().zip(columns).filter(|(table, _)| !only_named || is_named(table));
-            let named = tables.flat_map(|(_, columns)| columns).filter(|(n, _)| n.eq_ignore_ascii_case(name));
-            named.map(|(_, column_type)| column_type).collect()
-        };
+        let mut named = Vec::new();
+        let mut others = Vec::new();
+        for (table, columns) in self.tables.iter().zip(columns) {
+            if let Some((column, column_type)) =
+                columns.iter().find(|(own, _)| own.eq_ignore_ascii_case(name))
+            {
+                let found = if is_named(table) { &mut named } else { &mut others };
+                found.push(Compared { table: table.name.clone(), column, column_type });
+            }
+        }
         // A subquery's alias names no table, but its columns usually keep their names.
-        let types = Some(types_in(true)).filter(|types| !types.is_empty()).unwrap_or_else(|| types_in(false));
-        types.first().copied().filter(|first| types.iter().all(|other| other == first))
+        if named.is_empty() { others } else { named }
     }
 
     fn parse(
@@ -113,49 +126,36 @@ impl Template {
         syntax: &Syntax,
     ) -> Result<Self, DefinitionError> {
         let refuse = |problem: &str, remedy: &str| DefinitionError::new(setting, problem, remedy);
-        let mut found =
-            tokenize(sql, syntax).map_err(|what| refuse(&format!("{what} is never closed"), "close it"))?;
-        while found.pop_if(|(token, _)| token.is_any(&[";"])).is_some() {}
-        let end =
-            found.last().ok_or_else(|| refuse("it is empty", "write some SQL, or remove the setting"))?.1.end;
-        let (tokens, places): (Vec<_>, Vec<_>) = found.into_iter().unzip();
-        let reader = Reader { tokens: &tokens, syntax };
-
-        let mut template = Self {
-            setting,
-            sql: String::new(),
-            slots: Vec::new(),
-            tables: reader.tables(),
-            quoted_parts: Vec::new(),
-        };
-        let mut copied = 0;
-        for (at, (token, place)) in tokens.iter().zip(places).enumerate() {
+        let outline = Outline::parse(sql, syntax)
+            .map_err(|what| refuse(&format!("{what} is never closed"), "close it"))?;
+        if outline.tokens.is_empty() {
+            return Err(refuse("it is empty", "write some SQL, or remove the setting"));
+        }
+        let reader = Reader { tokens: &outline.tokens, syntax };
+        let mut slots = Vec::new();
+        let mut markers = Vec::new();
+        for (position, token) in outline.tokens.iter().enumerate() {
             match token {
                 Token::Symbol(";") => return Err(refuse("it holds several statements", "keep one")),
                 Token::Marker(marker) => {
                     let remedy = "write the name of a key's placeholder in braces, such as {id}";
                     return Err(refuse(&format!("nothing fills the parameter `{marker}`"), remedy));
                 }
-                Token::String(text) => {
-                    let names = key.placeholders().iter().map(|p| format!("{{{}}}", p.name())).enumerate();
-                    template
-                        .quoted_parts
-                        .extend(names.filter(|(_, name)| text.contains(name)).map(|(part, _)| part));
-                }
                 Token::Placeholder(inside) => {
                     let part = find_placeholder(key, inside, setting)?;
-                    let is_declared_int = key.placeholders()[part].kind() == PlaceholderKind::Int;
-                    template.slots.push(Slot { part, is_declared_int, usage: reader.usage(at) });
-                    let marker =
-                        if syntax.dollars { format!(" ${} ", template.slots.len()) } else { " ? ".into() };
-                    template.sql.extend([&sql[copied..place.start], &marker]);
-                    copied = place.end;
+                    slots.push(Slot {
+                        part,
+                        kind: key.placeholders()[part].kind(),
+                        usage: reader.usage(position),
+                    });
+                    let marker = if syntax.dollars { format!("${}", slots.len()) } else { "?".into() };
+                    markers.push((position..position + 1, marker));
                 }
                 _ => {}
             }
         }
-        template.sql.push_str(&sql[copied..end]);
-        Ok(template)
+        misuse::refuse(setting, &outline, key)?;
+        Ok(Self { setting, sql: outline.replace(markers), slots, tables: outline.tables() })
     }
 
     fn only_if_reading(self, syntax: &Syntax) -> Result<Self, DefinitionError> {

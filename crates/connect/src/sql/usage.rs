@@ -3,10 +3,10 @@
 //! MariaDB and SQLite do not say what type a parameter has, and MariaDB finds row 7 for `7abc`.
 //! Only the plain forms are understood. The rest is `Other`, of which `check` warns.
 
+use super::Syntax;
 use super::lexer::Token;
-use super::{Syntax, TableName};
 
-const COMPARISONS: &[&str] = &["=", "==", "<", ">", "<=", ">=", "<>", "!=", "<=>", "IS"];
+pub(super) const COMPARISONS: &[&str] = &["=", "==", "<", ">", "<=", ">=", "<>", "!=", "<=>", "IS"];
 const OPERATORS: &[&str] = &["+", "-", "*", "/", "%", "|", "&", ":", "DIV", "MOD", "COLLATE"];
 const INTEGER_FUNCTIONS: &[&str] = &["COUNT", "LENGTH", "CHAR_LENGTH", "YEAR", "MONTH", "DAY"];
 
@@ -20,13 +20,6 @@ pub(crate) enum Usage {
     Expression,
     /// A function's argument, a LIKE pattern, part of a sum, and so on.
     Other,
-}
-
-/// A table that a query reads. It may turn out to be a common table expression.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct TableUse {
-    pub name: TableName,
-    pub alias: Option<String>,
 }
 
 pub(super) struct Reader<'a> {
@@ -58,27 +51,6 @@ impl Reader<'_> {
         } else {
             Usage::Other
         }
-    }
-
-    pub fn tables(&self) -> Vec<TableUse> {
-        let mut tables = Vec::new();
-        for keyword in
-            (0..self.tokens.len() as isize).filter(|&at| self.is(at, &["FROM", "JOIN", "STRAIGHT_JOIN"]))
-        {
-            let mut at = keyword + 1;
-            while let Some((schema, name, end)) = self.qualified_name(at) {
-                at = end + isize::from(self.is(end, &["AS"]));
-                // A keyword taken for an alias does no harm, as no column is qualified with it.
-                let alias = self.name(at);
-                at += isize::from(alias.is_some());
-                tables.push(TableUse { name: TableName { schema, name }, alias });
-                if !self.is(at, &[","]) {
-                    break;
-                }
-                at += 1;
-            }
-        }
-        tables
     }
 
     /// The position of the BETWEEN or IN to which the operand at `at` belongs.
@@ -131,12 +103,7 @@ impl Reader<'_> {
     }
 
     fn name(&self, at: isize) -> Option<String> {
-        match self.token(at)? {
-            Token::Word(word) if self.syntax.folds_to_lower_case => Some(word.to_ascii_lowercase()),
-            Token::Word(word) => Some((*word).to_owned()),
-            Token::QuotedName(name) => Some(name.clone()),
-            _ => None,
-        }
+        self.token(at)?.name(self.syntax)
     }
 
     fn is(&self, at: isize, texts: &[&str]) -> bool {

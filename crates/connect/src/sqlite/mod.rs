@@ -2,6 +2,7 @@
 
 mod plan;
 mod session;
+mod value;
 
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -1,19 +1,35 @@
 //! Statements for SQLite, whose columns may each hold any of its five types.
 
-use rusqlite::types::Value;
-use rusqlite::{Connection, Error};
+use rusqlite::{Connection, Error, OptionalExtension, Row};
+use tidewall_shield::PlaceholderKind;
 
 use super::Sqlite;
 use super::session::{SqliteSession, fault};
+use super::value::{READINGS, Value, readings, value};
 use crate::DefinitionError;
 use crate::sql::{
-    Catalog, Cell, Column, Driver, Fault, Index, KeyType, Param, Parameter, Plan, TableName, TableSource,
+    Catalog, Column, Driver, Fault, Index, KeyType, Param, Parameter, Plan, Relation, TableName, TableSource,
     Template, Usage,
 };
 
 pub(crate) enum Layout {
     Table(TableSource),
-    Query(String),
+    Query(Query),
+}
+
+pub(crate) struct Query {
+    sql: String,
+    operands: Vec<Operand>,
+    /// The result does not show a new type in a column that is only compared with.
+    schema_version: i64,
+}
+
+/// How one of a query's parameters is bound.
+struct Operand {
+    /// What the compared column's declaration suggests.
+    usual: KeyType,
+    /// For each column that it may be compared with, SQL that finds the values which a key could spell.
+    probes: Vec<String>,
 }
 
 pub(super) fn plan_table(connection: &Connection, table: TableSource) -> Result<Plan<Layout>, Fault> {
@@ -32,36 +48,84 @@ pub(super) fn plan_table(connection: &Connection, table: TableSource) -> Result<
 
 pub(super) fn plan_query(connection: &Connection, query: Template) -> Result<Plan<Layout>, Fault> {
     refresh_schema(connection)?;
+    let schema_version = schema_version(connection)?;
     let columns = describe(connection, &query.sql)?;
     // The query is valid, so a name that is no table is one of its common table expressions.
     let known: Vec<_> =
         query.tables.iter().map(|t| columns_of(connection, &t.name).unwrap_or_default()).collect();
-    let parameters = query.slots.iter().map(|slot| match (query.compared_type(slot, &known), &slot.usage) {
-        (Some(parameter), _) => *parameter,
-        // With no affinity to convert it, a number equals only a number.
-        (None, Usage::Column { .. } | Usage::Expression) => slot.by_itself(KeyType::Any),
-        (None, _) => slot.by_itself(KeyType::Text),
-    });
-    Ok(Plan { parameters: parameters.collect(), columns, layout: Layout::Query(query.sql) })
+    let mut parameters = Vec::new();
+    let mut operands = Vec::new();
+    for slot in &query.slots {
+        let usual = match (query.compared_type(slot, &known), &slot.usage) {
+            (Some(parameter), _) => *parameter,
+            // With no affinity to convert it, a number equals only a number.
+            (None, Usage::Column { .. } | Usage::Expression) => slot.by_itself(KeyType::Any),
+            (None, _) => slot.by_itself(KeyType::Text),
+        };
+        let probes = query.compared_columns(slot, &known).into_iter().map(|compared| {
+            let table = compared.table.quoted(Sqlite::SYNTAX);
+            let column = Sqlite::SYNTAX.quote(compared.column);
+            format!("SELECT {column} FROM {table} WHERE {column} = ? LIMIT 1")
+        });
+        let operand = Operand { usual: usual.key_type, probes: probes.collect() };
+        // Whatever its declaration, a column may hold any key.
+        let key_type = if operand.probes.is_empty() { operand.usual } else { KeyType::Any };
+        parameters.push(Parameter { key_type, ..usual });
+        operands.push(operand);
+    }
+    Ok(Plan {
+        parameters,
+        columns,
+        layout: Layout::Query(Query { sql: query.sql, operands, schema_version }),
+    })
+}
+
+impl Operand {
+    fn value(&self, connection: &Connection, param: Param) -> Result<Value, Fault> {
+        let Param::Binary(part) = param else { return Ok(value(param)) };
+        let usual = match self.usual {
+            KeyType::Any => readings(part.clone()).into_iter().find(|reading| *reading != Value::Null),
+            key_type => key_type.bind(&part).map(value),
+        };
+        // An integer column converts whatever else would be spelled as an integer.
+        if usual.is_none() || self.usual != KeyType::Signed {
+            for reading in readings(part).into_iter().filter(|reading| *reading != Value::Null) {
+                if self.is_stored(connection, &reading).map_err(fault)? {
+                    return Ok(reading);
+                }
+            }
+        }
+        usual.ok_or_else(|| Fault::Unholdable("the column holds no such value".into()))
+    }
+
+    /// The value is read back, since an affinity finds 7 for `007`.
+    fn is_stored(&self, connection: &Connection, wanted: &Value) -> Result<bool, Error> {
+        for probe in &self.probes {
+            let mut statement = connection.prepare_cached(probe)?;
+            let is_wanted = |row: &Row| Ok(row.get_ref(0)? == wanted.borrowed());
+            if statement.query_row([wanted], is_wanted).optional()? == Some(true) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
 }
 
 /// The SQL and its values.
 pub(super) fn statement(
-    _: &Connection,
+    connection: &Connection,
     plan: &Plan<Layout>,
     params: Vec<Param>,
 ) -> Result<(String, Vec<Value>), Fault> {
     let table = match &plan.layout {
         Layout::Table(table) => table,
-        Layout::Query(sql) => {
-            let values = params.into_iter().zip(&plan.parameters).map(|(param, parameter)| match param {
-                Param::Binary(part) if parameter.key_type == KeyType::Any => readings(part)
-                    .into_iter()
-                    .find(|value| *value != Value::Null)
-                    .expect("it reads as a blob"),
-                other => value(other),
-            });
-            return Ok((sql.clone(), values.collect()));
+        Layout::Query(query) => {
+            if !query.operands.is_empty() && schema_version(connection)? != query.schema_version {
+                return Err(Fault::Stale);
+            }
+            let values =
+                query.operands.iter().zip(params).map(|(operand, param)| operand.value(connection, param));
+            return Ok((query.sql.clone(), values.collect::<Result<_, _>>()?));
         }
     };
     let markers = |count: usize| vec!["?"; count * READINGS].join(",");
@@ -82,30 +146,39 @@ pub(super) fn statement(
     Ok((table.select(&columns, &filter), values.collect()))
 }
 
-const READINGS: usize = 3;
-
-/// The number, the text and the blob that are spelled `part`. NULL stands in where there is none.
-fn readings(part: Vec<u8>) -> [Value; READINGS] {
-    let real = str::from_utf8(&part).ok().and_then(|text| text.parse().ok());
-    let real = real.filter(|&real| Cell::Double(real).spelling().as_ref() == Some(&part)).map(Value::Real);
-    let number = KeyType::Signed.bind(&part).map(value).or(real);
-    let text = KeyType::Text.bind(&part).map(value);
-    [number.unwrap_or(Value::Null), text.unwrap_or(Value::Null), Value::Blob(part)]
-}
-
-fn value(param: Param) -> Value {
-    match param {
-        Param::Signed(number) => Value::Integer(number),
-        Param::Unsigned(number) => Value::Text(number.to_string()),
-        Param::Text(text) => Value::Text(text),
-        Param::Binary(bytes) => Value::Blob(bytes),
-    }
-}
-
 impl Catalog for SqliteSession {
     async fn indexes(&mut self, table: &TableName) -> Result<Vec<Index>, Fault> {
         let table = table.clone();
         self.with(move |connection| indexes(connection, &table).map_err(fault)).await
+    }
+
+    async fn relation(&mut self, name: &TableName) -> Result<Relation, Fault> {
+        const SQL: &str = "SELECT CASE type WHEN 'view' THEN sql END FROM sqlite_schema
+                           WHERE name = ? COLLATE NOCASE AND type IN ('table', 'view')";
+        let name = name.name.clone();
+        let found = self
+            .with(|connection| connection.query_row(SQL, [name], |row| row.get(0)).optional().map_err(fault));
+        Ok(match found.await? {
+            None => Relation::Unknown,
+            Some(None) => Relation::Table { volatile_columns: Vec::new() },
+            Some(Some(definition)) => Relation::View(definition),
+        })
+    }
+
+    async fn declared_kind(
+        &mut self,
+        table: &TableName,
+        column: &str,
+    ) -> Result<Option<PlaceholderKind>, Fault> {
+        const SQL: &str = "SELECT upper(type) FROM pragma_table_xinfo(?, ?) WHERE name = ?";
+        let params = (table.name.clone(), table.schema.clone(), column.to_owned());
+        let declared: String = self
+            .with(|connection| connection.query_row(SQL, params, |row| row.get(0)).map_err(fault))
+            .await?;
+        Ok(match declared.as_str() {
+            "UUID" | "GUID" | "BINARY(16)" => Some(PlaceholderKind::Uuid),
+            _ => declared.contains("INT").then_some(PlaceholderKind::Int),
+        })
     }
 }
 
@@ -132,6 +205,11 @@ fn indexes(connection: &Connection, table: &TableName) -> Result<Vec<Index>, Err
 /// Preparing uses the schema as this connection last saw it. Only running a statement rereads it.
 fn refresh_schema(connection: &Connection) -> Result<(), Fault> {
     connection.query_row("SELECT count(*) FROM sqlite_schema", [], |_| Ok(())).map_err(fault)
+}
+
+fn schema_version(connection: &Connection) -> Result<i64, Fault> {
+    let mut statement = connection.prepare_cached("PRAGMA schema_version").map_err(fault)?;
+    statement.query_row([], |row| row.get(0)).map_err(fault)
 }
 
 fn describe(connection: &Connection, sql: &str) -> Result<Vec<Column>, Fault> {

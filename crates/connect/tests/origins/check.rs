@@ -105,5 +105,6 @@ fn a_query_is_warned_of_other_spellings(kind: Kind) {
     assert!(warnings("k:{x}", "name = {x}").contains("another spelling of {x}"));
     assert!(warnings("k:{x}", "name = lower({x})").contains("another spelling of {x}"));
     assert!(warnings("k:{x}:{y}", "id = {x}").contains("{y} is never used"));
-    assert!(warnings("k:{x}", "id = {x} OR name = '{x}'").contains("inside a string"));
+    let quoted = query("k:{x}", &format!("SELECT id FROM {name} WHERE id = {{x}} OR name = '{{x}}'"));
+    assert!(db.check(quoted).unwrap_err().problem.contains("inside a string"));
 }

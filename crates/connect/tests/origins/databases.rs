@@ -6,7 +6,6 @@ use std::time::Duration;
 use serde_json::json;
 use tidewall_connect::Format;
 use tidewall_shield::{Listing, Loaded};
-use tidewall_testkit::eventually;
 
 use crate::rig::*;
 
@@ -16,6 +15,11 @@ suite!(mysql: MySql, postgres: Postgres, pgbouncer: Pooled, sqlite: Sqlite => [
     text_matches_exactly_whatever_the_collation,
     several_columns_make_a_key,
     a_condition_hides_rows_from_loads_and_listings,
+    the_gates_listing_leaves_out_conditions_that_can_change_unannounced,
+    there_is_no_listing_for_the_gate_where_such_a_condition_must_stay,
+    now_is_the_applications,
+    a_pattern_must_fit_its_columns,
+    a_placeholder_may_choose_or_weigh_an_order,
     names_are_quoted,
     formats_differ_on_no_row_null_and_several_rows,
     a_hash_has_a_field_for_each_column_that_is_not_null,
@@ -95,6 +99,143 @@ fn a_condition_hides_rows_from_loads_and_listings(kind: Kind) {
     assert_eq!(source.load(&["k:1", "k:2"]), [Loaded::Absent, found("n2")]);
     assert_eq!(source.list(Listing::Warm), ["k:2"]);
     assert_eq!(RUNTIME.block_on(source.loader.count()), Ok(Some(1)));
+}
+
+/// Rows 1 to 4, of which the first and third are due, and the first two are public.
+fn posts(db: &Db) -> String {
+    let rows = "(1, '2000-01-01', 1), (2, '2999-01-01', 1), (3, '2000-01-01', 0), (4, '2999-01-01', 0)";
+    db.table("id INT PRIMARY KEY, due DATE, is_public INT", rows)
+}
+
+/// Conditions that are true of the rows that are due.
+fn due_conditions(db: &Db) -> Vec<String> {
+    let function = unique("is_due");
+    db.sql(&db.dialect(
+        format!("CREATE FUNCTION {function}(due DATE) RETURNS INT DETERMINISTIC RETURN due <= NOW()"),
+        format!(
+            "CREATE FUNCTION {function}(due DATE) RETURNS BOOL STABLE LANGUAGE sql AS 'SELECT due <= now()'"
+        ),
+        String::new(),
+    ));
+    let call = format!("{function}(due)");
+    let own = db.dialect(
+        [
+            "due <= NOW(3)",
+            "TO_DAYS(due) < 719528 + UNIX_TIMESTAMP() / 86400",
+            &call,
+            "due < '2500-01-01' OR @preview",
+        ],
+        ["due <= now()", "due <= 'today'", &call, "age(due) > '0'"],
+        [
+            "due <= date('now')",
+            "unixepoch(due) < unixepoch()",
+            "unixepoch(due) < 0 + strftime('%s')",
+            "due < date(\"now\")",
+        ],
+    );
+    own.into_iter().chain(["due BETWEEN '1999-01-01' AND CURRENT_TIMESTAMP"]).map(String::from).collect()
+}
+
+fn sorted_list(source: &Source, listing: Listing) -> String {
+    let mut keys = source.list(listing);
+    keys.sort();
+    keys.join(" ")
+}
+
+fn the_gates_listing_leaves_out_conditions_that_can_change_unannounced(kind: Kind) {
+    let db = Db::shared(kind);
+    let name = posts(&db);
+    let by_table = |condition: &str| db.source(table("k:{id}", &name).only(condition));
+    for due in due_conditions(&db) {
+        let condition = format!("is_public BETWEEN 1 AND 2 AND ({due})");
+        let keys_query = format!("SELECT id FROM {name} WHERE {condition} ORDER BY id");
+        for source in [by_table(&condition), db.source(query("k:{id}", "SELECT {id}").listed_by(&keys_query))]
+        {
+            assert_eq!(sorted_list(&source, Listing::All), "k:1 k:2", "{due}");
+            assert_eq!(sorted_list(&source, Listing::Warm), "k:1", "{due}");
+            assert_eq!(RUNTIME.block_on(source.loader.count()), Ok(Some(2)));
+        }
+    }
+    let others = db.items(1);
+    for (condition, keys) in [
+        ("id = 9 AND is_public = 1 OR due <= CURRENT_DATE", "k:1 k:2 k:3 k:4"),
+        ("NOT (is_public = 1 AND due > CURRENT_DATE)", "k:1 k:2 k:3 k:4"),
+        ("CASE WHEN id > 0 AND due <= CURRENT_DATE THEN 1 END = 1 AND id < 4", "k:1 k:2 k:3"),
+        (&format!("id IN (SELECT id FROM {others}) AND id < 4"), "k:1 k:2 k:3"),
+        ("abs(is_public) = 1 AND due < '2500-01-01'", "k:1"),
+    ] {
+        assert_eq!(sorted_list(&by_table(condition), Listing::All), keys, "{condition}");
+    }
+}
+
+fn there_is_no_listing_for_the_gate_where_such_a_condition_must_stay(kind: Kind) {
+    let db = Db::shared(kind);
+    let name = posts(&db);
+    let view = |select: String| {
+        let view = unique("v");
+        db.sql(&format!("CREATE VIEW {view} AS {select}"));
+        view
+    };
+    let listed_by = |sql: String| db.source(query("k:{id}", "SELECT {id}").listed_by(&sql));
+    let assert_unlistable = |source: Source, cause: &str| {
+        let error = source.try_list(Listing::All, 9).unwrap_err();
+        assert!(error.is_incomplete_listing() && error.to_string().contains(cause), "{error}");
+        assert!(!source.list(Listing::Warm).is_empty());
+    };
+    // A view can hold no variable, and PostgreSQL fixes 'today' when the view is made.
+    let is_for_views = |due: &String| !due.contains('@') && !due.contains("today") && !due.contains('"');
+    for due in due_conditions(&db).into_iter().filter(is_for_views) {
+        let inner = view(format!("SELECT id FROM {name} WHERE {due}"));
+        let outer = view(format!("SELECT a.id FROM {name} a JOIN {inner} b ON a.id = b.id"));
+        assert_unlistable(db.source(table("k:{id}", &outer)), &inner);
+    }
+    for tail in
+        ["WHERE due <= CURRENT_DATE ORDER BY id LIMIT 1", "GROUP BY id HAVING min(due) <= CURRENT_DATE"]
+    {
+        assert_unlistable(listed_by(format!("SELECT id FROM {name} {tail}")), "CURRENT_DATE");
+    }
+    let steady = view(format!("SELECT id, abs(id) AS size FROM {name} WHERE is_public = 1"));
+    assert_eq!(sorted_list(&db.source(table("k:{id}", &steady)), Listing::All), "k:1 k:2");
+    let through_local = listed_by(format!("WITH few AS (SELECT id FROM {steady}) SELECT id FROM few"));
+    assert_eq!(sorted_list(&through_local, Listing::All), "k:1 k:2");
+}
+
+fn now_is_the_applications(kind: Kind) {
+    let db = Db::shared(kind);
+    let name = db.table(
+        db.dialect("id INT, made DATETIME", "id INT, made TIMESTAMP", "id INT, made TEXT"),
+        "(1, CURRENT_TIMESTAMP)",
+    );
+    let source = db.source(column("k:{id}", &name, "id").only("made <= CURRENT_TIMESTAMP"));
+    assert_eq!(source.get("k:1"), found("1"));
+}
+
+fn a_pattern_must_fit_its_columns(kind: Kind) {
+    let db = Db::shared(kind);
+    let name = db.table("id INT, day DATE, hour TIME", "(1, '2024-02-29', '01:00:00')");
+    for key in ["k:{id:uuid}", "k:{day:int}", "k:{hour}", "k:{day}-{id}"] {
+        // SQLite's columns hold anything.
+        let refusal = db.check(table(key, &name)).err().map(|error| error.setting);
+        assert_eq!(refusal, db.dialect(Some("key"), Some("key"), None), "{key}");
+    }
+    assert_eq!(
+        db.source(column("k:{id:int}-{day}:{hour:rest}", &name, "id")).get("k:1-2024-02-29:01:00:00"),
+        found("1")
+    );
+}
+
+fn a_placeholder_may_choose_or_weigh_an_order(kind: Kind) {
+    let db = Db::shared(kind);
+    let name = db.items(9);
+    for (key, order, asked, first) in [
+        ("k:{sort}", "CASE WHEN {sort} = 'up' THEN id END, id DESC", "k:up", "1"),
+        ("k:{sort}", "CASE WHEN {sort} = 'up' THEN id END, id DESC", "k:down", "9"),
+        ("k:{n:int}", "abs(id - {n})", "k:4", "4"),
+    ] {
+        let definition =
+            query(key, &format!("SELECT id FROM {name} ORDER BY {order} LIMIT 1")).format(Format::Value);
+        assert_eq!(db.source(definition).get(asked), found(first));
+    }
 }
 
 fn names_are_quoted(kind: Kind) {
@@ -293,6 +434,6 @@ fn a_query_learns_that_its_column_became_an_integer(kind: Kind) {
     let source = db.source(query("k:{id}", &format!("SELECT 1 AS one FROM {name} WHERE id = {{id}}")));
     assert_eq!(source.json("k:07")["one"], 1);
     db.sql(&format!("DROP TABLE {name}; CREATE TABLE {name} (id INT); INSERT INTO {name} VALUES (7)"));
-    eventually("07 is refused", || source.get("k:07") == Loaded::Absent);
+    assert_eq!(source.get("k:07"), Loaded::Absent);
     assert_eq!(source.json("k:7")["one"], 1);
 }

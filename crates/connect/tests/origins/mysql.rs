@@ -3,7 +3,8 @@
 use std::time::Instant;
 
 use tidewall_connect::Format;
-use tidewall_shield::Loaded;
+use tidewall_shield::{Listing, Loaded};
+use tidewall_testkit::MariaDb;
 
 use crate::rig::*;
 
@@ -130,7 +131,87 @@ fn check_names_a_column_that_cannot_be_rendered_or_spelled() {
     let name = db.table("id INT PRIMARY KEY, place POINT, ratio DOUBLE", "(1, NULL, 0.5)");
     assert!(db.check(table("k:{id}", &name)).unwrap_err().problem.contains("`place` is of type geometry"));
     assert!(
-        db.check(column("k:{ratio}", &name, "id")).unwrap_err().problem.contains("`ratio` is of type double")
+        db.check(column("k:{place}", &name, "id")).unwrap_err().problem.contains("`place` is of type point")
     );
     assert_eq!(db.check(column("k:{id}", &name, "ratio")), Ok(Vec::new()));
+}
+
+#[test]
+fn timestamps_are_in_utc_while_the_servers_clocks_go_back() {
+    let db = Db::private(Kind::MySql);
+    db.mariadb().use_daylight_saving();
+    // One a minute, from 2024-11-03T04:00:00Z. Both 05:30 and 06:30 are 01:30 on the server's clock.
+    let start = MariaDb::CLOCK_CHANGES[1] - 7200;
+    let rows: Vec<_> =
+        (0..5000).map(|minute| format!("({minute}, FROM_UNIXTIME({}))", start + minute * 60)).collect();
+    db.sql(&format!(
+        "SET time_zone = '+00:00'; CREATE TABLE t (id INT PRIMARY KEY, seen TIMESTAMP NULL UNIQUE);
+         INSERT INTO t VALUES {}; ANALYZE TABLE t",
+        rows.join(",")
+    ));
+    let (first, second) = ("2024-11-03T05:30:00Z", "2024-11-03T06:30:00Z");
+    assert_eq!(
+        db.source(column("k:{id}", "t", "seen")).load(&["k:90", "k:150"]),
+        [found(first), found(second)]
+    );
+    let both = found(format!(r#"[{{"seen":"{second}"}},{{"seen":"{first}"}}]"#));
+    for sql in [
+        "SELECT seen FROM t WHERE id IN (90, {id}) ORDER BY id DESC",
+        "SELECT seen FROM t WHERE id IN (90, {id}) ORDER BY id DESC LIMIT 5",
+        "SELECT seen FROM t WHERE id IN (90, {id}) ORDER BY id DESC LOCK IN SHARE MODE",
+        "WITH few AS (SELECT * FROM t WHERE id IN (90, {id})) SELECT seen FROM few ORDER BY id DESC",
+    ] {
+        assert_eq!(db.source(query("k:{id}", sql).format(Format::JsonRows)).get("k:150"), both, "{sql}");
+    }
+
+    let rows_read =
+        || ["rnd_next", "next"].map(|how| db.mariadb().status(&format!("Handler_read_{how}"))).iter().sum();
+    let before: u64 = rows_read();
+    let keys = [first, second, "2024-11-05T00:00:00Z", "2024-11-03T06:30:01Z", "9999-01-01T00:00:00Z"]
+        .map(|time| format!("k:{time}"));
+    let expected = [found("90"), found("150"), found("2640"), Loaded::Absent, Loaded::Absent];
+    assert_eq!(db.source(column("k:{seen:rest}", "t", "id")).load(&keys), expected);
+    assert!(rows_read() - before < 2000);
+
+    for (condition, key, count) in [
+        ("seen = {t}", second, "1"),
+        ("seen < {t}", first, "90"),
+        ("seen <= {t}", second, "151"),
+        ("{t} > t.seen", second, "150"),
+        ("seen >= {t} AND id < 200", second, "50"),
+        ("seen BETWEEN {t} AND {t}", second, "1"),
+        ("seen < {t}", "9999-01-01T00:00:00Z", "5000"),
+        // Text without a zone means what it means to the application.
+        ("seen < {t}", "2024-11-03 00:10:00", "10"),
+    ] {
+        let definition =
+            query("k:{t:rest}", &format!("SELECT count(*) FROM t WHERE {condition}")).format(Format::Value);
+        assert_eq!(db.source(definition).get(format!("k:{key}")), found(count), "{condition}");
+    }
+}
+
+#[test]
+fn a_column_that_becomes_a_timestamp_is_rendered_in_utc() {
+    let db = Db::shared(Kind::MySql);
+    let name = db.table("id INT, seen DATETIME", "(1, '2024-02-29 05:30:00')");
+    let by_query =
+        query("k:{id}", &format!("SELECT seen FROM {name} WHERE id = {{id}}")).format(Format::Value);
+    let sources = [db.source(column("k:{id}", &name, "seen")), db.source(by_query)];
+    sources.iter().for_each(|source| assert_eq!(source.get("k:1"), found("2024-02-29T05:30:00")));
+    db.sql(&format!("ALTER TABLE {name} MODIFY seen TIMESTAMP NULL"));
+    sources.iter().for_each(|source| assert_eq!(source.get("k:1"), found("2024-02-29T00:00:00Z")));
+}
+
+#[test]
+fn the_gates_listing_distrusts_virtual_columns_and_hidden_views() {
+    let db = Db::shared(Kind::MySql);
+    let now = if MariaDb::is_mysql() { "'2500-01-01'" } else { "NOW()" };
+    db.sql(&format!(
+        "CREATE TABLE timed (id INT PRIMARY KEY, due DATE, is_due INT AS (due <= {now}) VIRTUAL);
+         INSERT INTO timed (id, due) VALUES (1, '2999-01-01'); CREATE VIEW veiled AS SELECT id FROM timed;
+         CREATE USER viewer@localhost; GRANT SELECT ON veiled TO viewer@localhost"
+    ));
+    assert_eq!(db.source(table("k:{id}", "timed").only("is_due")).list(Listing::All), ["k:1"]);
+    let as_viewer = Source::new(&db.url().replace("root", "viewer"), table("k:{id}", "veiled"));
+    assert!(as_viewer.try_list(Listing::All, 9).unwrap_err().is_incomplete_listing());
 }

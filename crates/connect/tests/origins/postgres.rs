@@ -206,3 +206,71 @@ fn check_warns_of_a_nondeterministic_collation() {
         |test| db.check(query("k:{x}", &format!("SELECT 1 FROM {name} WHERE {test}"))).unwrap().len();
     assert_eq!([warnings("exact = {x}"), warnings("loose = {x}")], [0, 1]);
 }
+
+#[test]
+fn an_error_in_a_rows_data_is_never_absence() {
+    let db = Db::shared(Kind::Postgres);
+    let rows = r#"(1, '{"price": "$5",}'), (2, 'unnamed portal parameter $1'), (3, '{"a": 1}')"#;
+    let name = db.table("id INT PRIMARY KEY, body TEXT", rows);
+    let by_query = query("k:{id}", &format!("SELECT body::jsonb FROM {name} WHERE id = {{id}}"));
+    // With this setting, every error's context lists the parameters.
+    for options in ["", "?options=-clog_parameter_max_length_on_error%3D99"] {
+        for definition in [by_query.clone(), table("k:{id}", &name).only("body::jsonb IS NOT NULL")] {
+            let answers = Source::new(&(db.url() + options), definition).load(&["k:1", "k:2", "k:3"]);
+            answers[..2].iter().for_each(|answer| assert_failed(answer, "json"));
+            assert!(matches!(answers[2], Loaded::Found(_)));
+        }
+    }
+}
+
+#[test]
+fn row_security_is_refused_wherever_it_hides_rows() {
+    let db = Db::shared(Kind::Postgres);
+    db.sql(
+        "CREATE ROLE keeper; CREATE ROLE visitor LOGIN PASSWORD 'p';
+         CREATE TABLE notes (id INT PRIMARY KEY); INSERT INTO notes VALUES (1); CREATE TABLE plain AS TABLE notes;
+         CREATE VIEW owners AS TABLE notes; CREATE VIEW keepers AS TABLE notes; ALTER VIEW keepers OWNER TO keeper;
+         CREATE VIEW nested AS TABLE keepers;
+         CREATE FUNCTION note_count() RETURNS BIGINT LANGUAGE sql AS 'SELECT count(*) FROM notes';
+         CREATE VIEW counted AS SELECT 1 AS id WHERE note_count() > 0;
+         GRANT SELECT ON notes, plain, owners, keepers, nested, counted TO keeper, visitor",
+    );
+    let url = db.url().replace("app@", "visitor:p@");
+    let from = |tables: &str| query("k:{id}", &format!("SELECT 1 FROM {tables} WHERE p.id = {{id}}"));
+    let mut definitions = vec![
+        table("k:{id}", "notes"),
+        table("k:{id}", "keepers"),
+        table("k:{id}", "nested"),
+        table("k:{id}", "counted"),
+        table("k:{id}", "plain").only("id IN (SELECT id FROM notes)"),
+        from("nested p"),
+        from("ONLY notes p"),
+        from("(notes p JOIN plain USING (id))"),
+        from("plain p JOIN plain q ON true, notes"),
+        from("(SELECT 1 AS id) p, notes"),
+    ];
+    if db.postgres().sql("SELECT current_setting('server_version_num')::int >= 150000") == [["t"]] {
+        db.sql("CREATE VIEW invokers WITH (security_invoker = on) AS TABLE notes; GRANT SELECT ON invokers TO visitor");
+        definitions.push(table("k:{id}", "invokers"));
+    }
+    let connector = connector(&url, 2);
+    let sources: Vec<_> =
+        definitions.iter().map(|definition| Source::on(&connector, definition.clone())).collect();
+    let assert_all_found =
+        || sources.iter().for_each(|source| assert!(matches!(source.get("k:1"), Loaded::Found(_))));
+    assert_all_found();
+
+    db.sql("ALTER TABLE notes ENABLE ROW LEVEL SECURITY");
+    for (definition, source) in definitions.iter().zip(&sources) {
+        let refusal = check(&url, definition.clone()).expect_err(&format!("{definition:?}"));
+        assert!(refusal.problem.contains("row-level security on `notes`"), "{refusal}");
+        let failure = source.try_get("k:1", PATIENCE).expect_err(&format!("{definition:?}"));
+        assert!(failure.to_string().contains("row-level security"), "{failure}");
+    }
+    assert!(matches!(Source::new(&url, table("k:{id}", "owners")).get("k:1"), Loaded::Found(_)));
+
+    db.sql("CREATE POLICY every ON notes USING (true)");
+    assert_all_found();
+    db.sql("ALTER POLICY every ON notes USING (id > 5)");
+    sources.iter().for_each(|source| assert!(source.try_get("k:1", PATIENCE).is_err()));
+}

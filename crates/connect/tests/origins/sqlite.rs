@@ -4,6 +4,7 @@ use std::fs;
 use std::time::Instant;
 
 use tidewall_connect::{Connector, OriginOptions};
+use tidewall_shield::Loaded;
 
 use crate::rig::*;
 
@@ -86,4 +87,14 @@ fn a_writers_lock_is_waited_for_until_the_timeout() {
     let waiting = source.begin(&["k:1"], PATIENCE);
     writer.execute_batch("COMMIT").unwrap();
     assert_eq!(RUNTIME.block_on(waiting).unwrap(), Ok(vec![found("n1")]));
+}
+
+#[test]
+fn a_query_finds_text_in_an_integer_column_and_takes_no_other_text() {
+    let db = Db::shared(Kind::Sqlite);
+    let name = db.table("id INTEGER, v TEXT", "(7, 'number'), ('abc', 'text')");
+    let source = db.source(query("k:{id}", &format!("SELECT count(*) AS n FROM {name} WHERE id = {{id}}")));
+    let one = found(r#"{"n":1}"#);
+    assert_eq!(source.load(&["k:7", "k:abc", "k:8"]), [one.clone(), one, found(r#"{"n":0}"#)]);
+    assert_eq!(source.load(&["k:abd", "k:007", "k:7.0"]), vec![Loaded::Absent; 3]);
 }

@@ -2,7 +2,7 @@
 
 use tidewall_connect::Rule;
 use tidewall_settings::nearest;
-use tidewall_shield::Pattern;
+use tidewall_shield::{Pattern, PlaceholderKind};
 use toml::de::DeValue;
 
 use super::value;
@@ -33,9 +33,15 @@ fn read_rule(value: &DeValue, source_key: Option<&Pattern>) -> Result<Rule, Stri
     }
     if let (Some(key), Some(source_key)) = (&key, source_key) {
         let mut sample = Vec::new();
-        key.spell(&vec![&b"1"[..]; key.placeholders().len()], &mut sample);
+        let parts = key.placeholders().iter().map(|placeholder| match placeholder.kind() {
+            PlaceholderKind::Uuid => &[0; 16][..],
+            _ => b"1",
+        });
+        key.spell(&parts.collect::<Vec<_>>(), &mut sample);
         if !source_key.matches(&sample) {
-            return Err(format!("`{key}` spells no key of `{source_key}`; give both the same literal text"));
+            return Err(format!(
+                "`{key}` spells no key of `{source_key}`; give both the same literal text and kinds"
+            ));
         }
     }
     Ok(Rule::new(table.ok_or("an item has no `table`; name the table whose changes count")?, key))

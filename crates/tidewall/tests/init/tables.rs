@@ -6,6 +6,7 @@ use crate::rig::{Folder, Plain, assert_says};
 fn each_kind_of_table_is_served_or_refused_on_each_database() {
     for db in Plain::each() {
         keys_come_from_primary_and_unique_keys(&db);
+        placeholders_are_as_narrow_as_their_columns_allow(&db);
         secrets_are_left_out(&db);
         odd_names_are_served(&db);
         tables_without_a_fit_key_are_refused(&db);
@@ -24,7 +25,7 @@ fn keys_come_from_primary_and_unique_keys(db: &Plain) {
     let folder = Folder::new();
     let printed = folder.init(&db.url(), &["users", "seats", "codes", "links", "USERS"]);
     assert_says(&printed, &["redis-cli GET users:1"]);
-    assert_says(&folder.file(), &["\"users:{id}\"", "maxmemory = ", "stale-if-error = ", "http = "]);
+    assert_says(&folder.file(), &["\"users:{id:int}\"", "maxmemory = ", "stale-if-error = ", "http = "]);
     let node = folder.serve();
     for (key, row) in [
         ("users:1", r#"{"email":"a@b","id":1}"#),
@@ -34,6 +35,41 @@ fn keys_come_from_primary_and_unique_keys(db: &Plain) {
     ] {
         assert_eq!(node.client().call(["GET", key]).text(), row, "{}", folder.file());
     }
+}
+
+fn placeholders_are_as_narrow_as_their_columns_allow(db: &Plain) {
+    let uuid = "123e4567-e89b-12d3-a456-426614174000";
+    let (uuid_type, literal) = match db.url().split(':').next() {
+        Some("postgres") => ("UUID", format!("'{uuid}'")),
+        _ => ("BINARY(16)", format!("x'{}'", uuid.replace('-', ""))),
+    };
+    let many: String = (0..3000).map(|number| format!("('a{number}'), ")).collect();
+    db.sql(&format!(
+        "CREATE TABLE counts (id BIGINT PRIMARY KEY); INSERT INTO counts VALUES (1);
+         CREATE TABLE guests (id {uuid_type} PRIMARY KEY); INSERT INTO guests VALUES ({literal});
+         CREATE TABLE tags (id VARCHAR(9) PRIMARY KEY); INSERT INTO tags VALUES ('7');
+         CREATE TABLE paths (id VARCHAR(9) PRIMARY KEY); INSERT INTO paths VALUES {many} ('z:z');"
+    ));
+    let folder = Folder::new();
+    folder.init(&db.url(), &["counts", "guests", "tags", "paths"]);
+    assert_says(&folder.file(), &["counts:{id:int}", "guests:{id:uuid}", "tags:{id}", "paths:{id:rest}"]);
+    let node = folder.serve();
+    for key in ["counts:1", &format!("guests:{uuid}"), "tags:7", "paths:z:z"] {
+        assert!(node.client().call(["GET", key]).text().contains("id"), "{key}");
+    }
+    for key in ["counts:total", "guests:total"] {
+        node.client().call(["INCR", key]);
+        assert_eq!(node.client().call(["GET", key]).text(), "1");
+    }
+}
+
+#[test]
+fn an_integer_column_of_sqlite_that_holds_text_takes_text() {
+    let db = Plain::sqlite();
+    db.sql("CREATE TABLE mixed (id INT PRIMARY KEY); INSERT INTO mixed VALUES (1), ('abc');");
+    let folder = Folder::new();
+    folder.init(&db.url(), &["mixed"]);
+    assert_eq!(folder.serve().client().call(["GET", "mixed:abc"]).text(), r#"{"id":"abc"}"#);
 }
 
 fn secrets_are_left_out(db: &Plain) {
@@ -104,7 +140,7 @@ fn other_schemas_and_unfit_types_are_handled() {
         ));
         let folder = Folder::new();
         folder.init(&db.url(), &["maps.zones", "v1.0", "weights", "readings"]);
-        let keys = [".v1.0:{id}", "weights:{id}", "readings:{sensor}:{taken:rest}"];
+        let keys = [".v1.0:{id:int}", "weights:{grams}", "readings:{sensor:int}:{taken:rest}"];
         assert_says(&folder.file(), &keys);
         assert_says(&folder.file(), &["# Left out since JSON has no form for them: \"outline\""]);
         assert_eq!(folder.serve().client().call(["GET", "maps.zones:1"]).text(), r#"{"id":1}"#);

@@ -5,20 +5,22 @@ use std::fmt::Write;
 use std::iter;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use jiff::Timestamp;
-use jiff::tz::Offset;
+use tidewall_shield::PlaceholderKind;
 
 use super::catalogue::Column;
 use super::charset::Charset;
 use super::cursor::{Cursor, big_endian, little_endian};
 use super::lexer::{Token, tokens};
 use super::rows::{Stored, digits_len};
-use crate::sql::{Date, KeyType, Time};
+use crate::mysql::plan::{ZERO_INSTANT, spell_instant};
+use crate::sql::{Cell, Date, KeyType, Time, inet6};
 
 /// What the catalogue knows of a column, and the log does not.
 pub(super) enum Spelling {
     Number { is_unsigned: bool },
+    Float,
     Temporal,
+    Time,
     Binary,
     Text(Charset),
     Enum(Vec<String>),
@@ -40,10 +42,12 @@ impl Spelling {
             KeyType::Signed | KeyType::Unsigned | KeyType::Decimal => {
                 Self::Number { is_unsigned: type_name.contains("unsigned") }
             }
-            KeyType::Date | KeyType::DateTime | KeyType::Instant => Self::Temporal,
+            KeyType::Single | KeyType::Double => Self::Float,
+            KeyType::Date(_) | KeyType::DateTime(_) | KeyType::Instant(_) => Self::Temporal,
+            KeyType::Time(_) => Self::Time,
             KeyType::Binary => Self::Binary,
             KeyType::Uuid => Self::Uuid,
-            KeyType::Address => Self::Address,
+            KeyType::Address | KeyType::Inet6 => Self::Address,
             _ if type_name.starts_with("enum(") => Self::Enum(labels(column)?),
             _ if type_name.starts_with("set(") => Self::Set(labels(column)?),
             _ => Self::Text(charsets.get(column.charset()?)?.clone()),
@@ -66,6 +70,13 @@ impl Spelling {
             (Self::Number { .. }, Stored::Decimal { whole_digits, scale }) => {
                 decimal(bytes, whole_digits, scale)?
             }
+            (Self::Float, Stored::OtherFixed { len: 4 }) => {
+                return Cell::Single(f32::from_le_bytes(bytes.try_into().ok()?)).spelling();
+            }
+            (Self::Float, Stored::OtherFixed { len: 8 }) => {
+                return Cell::Double(f64::from_le_bytes(bytes.try_into().ok()?)).spelling();
+            }
+            (Self::Time, Stored::OtherFixed { len: 3..=6 }) => time(bytes)?,
             (Self::Temporal, Stored::Date) => date(little_endian(bytes)).to_string(),
             (Self::Temporal, Stored::DateTime { .. }) => date_time(bytes)?,
             (Self::Temporal, Stored::Timestamp { .. }) => instant(bytes)?,
@@ -84,14 +95,15 @@ impl Spelling {
                 members.map(|bit| labels.get(bit).cloned()).collect::<Option<Vec<_>>>()?.join(",")
             }
             (Self::Uuid, Stored::Unpadded { full_len: 16 }) => {
-                let hex = format!("{:032x}", padded_number(bytes, 16));
-                [&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-")
+                return Some(
+                    PlaceholderKind::Uuid.spell(&padded_number(bytes, 16).to_be_bytes()).into_owned(),
+                );
             }
             (Self::Address, Stored::Unpadded { full_len: 4 }) => {
                 Ipv4Addr::from_bits(padded_number(bytes, 4) as u32).to_string()
             }
             (Self::Address, Stored::Unpadded { full_len: 16 }) => {
-                Ipv6Addr::from_bits(padded_number(bytes, 16)).to_string()
+                inet6(Ipv6Addr::from_bits(padded_number(bytes, 16)))
             }
             _ => return None,
         };
@@ -149,12 +161,22 @@ fn date_time(bytes: &[u8]) -> Option<String> {
     Some(format!("{date}T{time}"))
 }
 
+/// One signed number, offset by half its range: hours, six bits each for minutes and seconds, and the fraction.
+fn time(bytes: &[u8]) -> Option<String> {
+    let signed = big_endian(bytes).cast_signed() - (1 << (8 * bytes.len() - 1));
+    let magnitude = signed.unsigned_abs().to_be_bytes();
+    let (whole, fraction) = magnitude[8 - bytes.len()..].split_at(3);
+    let whole = big_endian(whole);
+    let time = Time::new(whole >> 12, (whole >> 6 & 63) as u8, (whole & 63) as u8, micros(fraction)?);
+    Some(format!("{}{time}", if signed < 0 { "-" } else { "" }))
+}
+
 fn instant(bytes: &[u8]) -> Option<String> {
+    if big_endian(bytes) == 0 {
+        return Some(ZERO_INSTANT.into());
+    }
     let (whole, fraction) = bytes.split_at_checked(4)?;
-    let seconds = big_endian(whole);
-    let date = Offset::UTC.to_datetime(Timestamp::from_second(seconds.cast_signed()).ok()?).date();
-    let time = Time { micros: seconds % 86_400 * 1_000_000 + u64::from(micros(fraction)?) };
-    Some(format!("{}T{time}Z", Date::from(date)))
+    spell_instant(big_endian(whole).cast_signed(), micros(fraction)?)
 }
 
 /// Each byte of a fraction stands for two digits.

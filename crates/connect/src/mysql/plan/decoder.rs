@@ -2,9 +2,16 @@
 
 use mysql_async::{Column, Value};
 
-use super::Layout;
+use super::{Layout, ZERO_INSTANT, spell_instant};
 use crate::mysql::types::Kind;
 use crate::sql::{Cell, Fault, Plan};
+
+/// The kinds of a result's columns. After the plan's own come extras: first the seconds of each TIMESTAMP, and
+/// then any that only show a type.
+pub(super) struct Shape {
+    pub kinds: Vec<Kind>,
+    pub extras: Vec<Kind>,
+}
 
 pub(crate) struct Decoder {
     kinds: Vec<Kind>,
@@ -13,17 +20,37 @@ pub(crate) struct Decoder {
 impl Decoder {
     /// Fails if the result's columns are not those that were planned.
     pub fn new(plan: &Plan<Layout>, columns: &[Column]) -> Result<Self, Fault> {
-        let kinds: Vec<_> = columns.iter().map(Kind::of).collect();
-        let names = columns.iter().map(|column| column.name_str());
-        let keys_changed =
-            matches!(&plan.layout, Layout::Table(lookup) if !kinds.starts_with(&lookup.key_kinds));
-        if keys_changed || !names.eq(plan.columns.iter().map(|column| column.name.as_str())) {
-            return Err(Fault::Stale);
-        }
-        Ok(Self { kinds })
+        let (shape, key_width) = match &plan.layout {
+            Layout::Table(lookup) => (&lookup.shape, plan.parameters.len()),
+            Layout::Query(query) => (&query.shape, 0),
+        };
+        let (own, extras) = columns.split_at_checked(shape.kinds.len()).ok_or(Fault::Stale)?;
+        let kinds: Vec<_> = own.iter().map(Kind::of).collect();
+        let is_instant = |kind: &Kind| *kind == Kind::Instant;
+        let is_as_planned =
+            own.iter().map(Column::name_str).eq(plan.columns.iter().map(|column| column.name.as_str()))
+                && kinds[..key_width] == shape.kinds[..key_width]
+                && kinds.iter().map(is_instant).eq(shape.kinds.iter().map(is_instant))
+                && extras.iter().map(Kind::of).eq(shape.extras.iter().copied());
+        if is_as_planned { Ok(Self { kinds }) } else { Err(Fault::Stale) }
     }
 
     pub fn cells<'a>(&self, row: &'a [Value]) -> Vec<Cell<'a>> {
-        self.kinds.iter().zip(row).map(|(kind, value)| kind.cell(value)).collect()
+        let mut seconds = row[self.kinds.len()..].iter();
+        let cell = |(kind, value): (&Kind, &'a Value)| match kind {
+            Kind::Instant => instant(value, seconds.next()),
+            _ => kind.cell(value),
+        };
+        self.kinds.iter().zip(row).map(cell).collect()
     }
+}
+
+fn instant(local: &Value, seconds: Option<&Value>) -> Cell<'static> {
+    let text = match (local, seconds) {
+        (Value::NULL, _) => return Cell::Null,
+        (Value::Date(0, ..), _) => Some(ZERO_INSTANT.into()),
+        (&Value::Date(.., micros), Some(&Value::Int(seconds))) => spell_instant(seconds, micros),
+        _ => None,
+    };
+    text.map_or(Cell::Unreadable("its value is out of range"), Cell::text)
 }

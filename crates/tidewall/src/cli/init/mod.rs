@@ -3,6 +3,7 @@
 mod address;
 mod choice;
 mod file;
+mod key;
 mod report;
 mod secrets;
 mod source;

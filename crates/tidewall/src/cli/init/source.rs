@@ -2,16 +2,14 @@
 
 use tidewall_connect::schema::{Column, KeyPart, UniqueKey};
 use tidewall_connect::{Columns, Connector, Definition, Fetch};
-use tidewall_shield::{Listing, Pattern};
 
 use super::file::LONGEST_NAME;
+use super::key::{fit_to_rows, pattern, put_colons_last};
 use super::say;
 use super::secrets::looks_secret;
-use crate::cli::keys::{self, Parts};
+use crate::cli::keys;
 
-/// How many keys are read, to see whether they hold colons.
-const SAMPLED_KEYS: usize = 1000;
-const BY_HAND: &str = "or write a source with a `query` by hand";
+pub(super) const BY_HAND: &str = "or write a source with a `query` by hand";
 
 pub(super) struct Source {
     pub name: String,
@@ -45,17 +43,18 @@ impl Source {
         connector.check(&definition).await.map_err(say)?;
 
         let loader = connector.loader(definition.clone()).map_err(say)?;
-        let mut sample =
-            keys::first(SAMPLED_KEYS, &*loader, Listing::All).await.map_err(|e| e.to_string())?;
-        put_colons_last(&mut parts, &mut sample)?;
+        let sample = fit_to_rows(&mut parts, &*loader).await?;
         definition.key = pattern(table, &parts)?;
 
         let is_secret = is_secret(&parts);
         if is_secret {
             notes.push("The key looks like a secret, and the dashboard and the log can show keys.".into());
         }
-        let example = sample.iter().filter(|_| !is_secret).find_map(|parts| {
-            let key = String::from_utf8(keys::spell(&definition.key, parts)?.as_bytes().into()).ok()?;
+        let example = sample.iter().filter(|_| !is_secret).find_map(|row| {
+            let value =
+                |part: &KeyPart| Some(row.iter().find(|(column, _)| *column == part.column)?.1.clone());
+            let values = parts.iter().map(value).collect::<Option<_>>()?;
+            let key = String::from_utf8(keys::spell(&definition.key, &values)?.as_bytes().into()).ok()?;
             (!key.contains(char::is_control)).then_some(key)
         });
         Ok(Self {
@@ -74,8 +73,9 @@ fn best_key(table: &str, keys: Vec<UniqueKey>) -> Result<(bool, Vec<KeyPart>), S
     let mut tried: Vec<_> = keys
         .into_iter()
         .map(|key| {
-            let parts =
+            let mut parts =
                 key.parts.map_err(|problem| format!("{problem}; add another unique key, {BY_HAND}"))?;
+            put_colons_last(&mut parts)?;
             pattern(table, &parts).map(|_| (key.is_primary, parts))
         })
         .collect();
@@ -105,44 +105,6 @@ fn fit_columns(columns: Vec<Column>, notes: &mut Vec<String>) -> Vec<String> {
         notes.extend((!names.is_empty()).then(|| format!("Left out {reason}: {}", names.join(", "))));
     }
     fit
-}
-
-/// Only a pattern's last placeholder can match colons. Elsewhere they would make rows look absent.
-fn put_colons_last(parts: &mut [KeyPart], sample: &mut [Parts]) -> Result<(), String> {
-    for (at, part) in parts.iter_mut().enumerate() {
-        part.has_colons |= sample.iter().any(|key| key[at].contains(&b':'));
-    }
-    match (0..parts.len()).filter(|&at| parts[at].has_colons).collect::<Vec<_>>()[..] {
-        [] => {}
-        [at] => {
-            parts[at..].rotate_left(1);
-            sample.iter_mut().for_each(|key| key[at..].rotate_left(1));
-        }
-        [first, second, ..] => {
-            let (first, second) = (&parts[first].column, &parts[second].column);
-            return Err(format!(
-                "both {first:?} and {second:?} hold colons, which only a key's last part can; add another \
-                 primary key, {BY_HAND}"
-            ));
-        }
-    }
-    Ok(())
-}
-
-/// `TABLE:{column}:{column}`.
-fn pattern(table: &str, parts: &[KeyPart]) -> Result<Pattern, String> {
-    let mut text = table.replace('{', "{{").replace('}', "}}");
-    for (at, KeyPart { column, has_colons }) in parts.iter().enumerate() {
-        if !column.chars().all(|c| c.is_alphanumeric() || c == '_') {
-            return Err(format!(
-                "the key's column {column:?} cannot name a placeholder, which takes letters, digits and \
-                 underscores; rename it, {BY_HAND}"
-            ));
-        }
-        let kind = if *has_colons && at + 1 == parts.len() { ":rest" } else { "" };
-        text += &format!(":{{{column}{kind}}}");
-    }
-    text.parse::<Pattern>().map_err(|error| error.to_string())
 }
 
 fn unused_name(table: &str, earlier: &[Source]) -> String {

@@ -5,6 +5,8 @@
 //! server can cut an oversized row short. A last row, the signature, carries the names and types as
 //! they are now, so that even an empty result shows a changed schema.
 
+mod row_security;
+
 use std::iter;
 
 use tokio_postgres::types::{Oid, ToSql, Type};
@@ -21,6 +23,7 @@ pub(crate) struct Layout {
     statement: Statement,
     pub(super) signature: Signature,
     pub(super) kinds: Vec<Option<Kind>>,
+    parameter_kinds: Vec<Option<Kind>>,
 }
 
 enum Statement {
@@ -44,10 +47,12 @@ impl Signature {
     }
 
     /// Joining on `false` gives one row of NULLs with the query's columns, and does not run it.
-    fn sql(query: &str, parameters: usize) -> String {
+    /// Once `unchanged` is false, a surplus parameter type makes the signature differ.
+    fn sql(query: &str, parameters: usize, unchanged: &str) -> String {
         let types: Vec<_> = (1..=parameters).map(|number| format!("pg_typeof(${number})")).collect();
         format!(
-            "SELECT record_send(s.*), ARRAY(SELECT json_object_keys(row_to_json(s.*))), ARRAY[{}]::oid[] \
+            "SELECT record_send(s.*), ARRAY(SELECT json_object_keys(row_to_json(s.*))), \
+             ARRAY[{}]::oid[] || CASE WHEN {unchanged} THEN NULL ELSE ARRAY[0]::oid[] END \
              FROM (SELECT q.* FROM (SELECT) AS one LEFT JOIN ({query}) AS q ON false) AS s",
             types.join(", ")
         )
@@ -72,19 +77,23 @@ pub(super) async fn plan_table(client: &Client, table: &TableSource) -> Result<P
     let types = Types::read(client, &column_types).await?;
 
     let (mut parameters, mut key_types) = (Vec::new(), Vec::new());
-    for (name, &oid) in iter::zip(&table.key_columns, &column_types) {
+    for ((name, &placeholder), &oid) in iter::zip(&table.key_columns, &table.key_kinds).zip(&column_types) {
         let column_type = types.resolve(oid)?;
-        let key_type = column_type.kind.as_ref().and_then(|kind| kind.key_type(text_type(&types)));
+        let key_type =
+            column_type.kind.as_ref().and_then(|kind| Some(types.key_type(kind)?.under(placeholder)));
         parameters
             .push(Parameter::exact(key_type.ok_or_else(|| TableSource::unfit_key(name, &column_type.name))?));
         key_types.push(column_type);
     }
     let keys = table.quoted_keys();
-    let signature = Signature::sql(&table.select(&keys, "true"), 0);
+    let every_row = table.select(&keys, "true");
+    let unchanged = row_security::verify(client, "table", &every_row).await?;
+    let signature = Signature::sql(&every_row, 0, &unchanged);
     let [one_key, many_keys] =
         filters(&keys, &key_types).map(|filter| rows_then(&table.select(&keys, &filter), &signature));
     let signature = Signature { names, column_types, parameter_types: Vec::new() };
-    finish(parameters, Statement::Table { one_key, many_keys }, signature, &types)
+    let parameter_kinds = key_types.into_iter().map(|key_type| key_type.kind).collect();
+    finish(parameters, parameter_kinds, Statement::Table { one_key, many_keys }, signature, &types)
 }
 
 /// The filter for one key, whose parameters are texts, and the one for many, whose are arrays of them.
@@ -100,6 +109,8 @@ fn filters(keys: &[String], types: &[PgType]) -> [String; 2] {
     let columns = each(&|number, column_type| match column_type.kind {
         // A domain over an enum has no operators of its own.
         Some(Kind::Enum) => format!("{}::{}", keys[number - 1], column_type.name),
+        // Equal times in two zones are spelled alike, but are not equal to the server.
+        Some(Kind::TimeTz) => format!("({} AT TIME ZONE 'UTC')", keys[number - 1]),
         _ => keys[number - 1].clone(),
     });
     let one = each(&|number, column_type| operand(&format!("${number}"), column_type));
@@ -133,15 +144,18 @@ fn operand(text: &str, PgType { name, kind }: &PgType) -> String {
 }
 
 pub(super) async fn plan_query(client: &Client, query: &Template) -> Result<Plan<Layout>, Fault> {
-    let sql = Signature::sql(&query.sql, query.slots.len());
+    let unchanged = row_security::verify(client, query.setting, &query.sql).await?;
+    let sql = Signature::sql(&query.sql, query.slots.len(), &unchanged);
     let nulls = vec![(&Untyped(None) as _, Type::UNKNOWN); query.slots.len()];
-    let signature = Signature::of(&client.query_typed_one(&sql, &nulls).await?).expect("it has names");
+    let mut signature = Signature::of(&client.query_typed_one(&sql, &nulls).await?).expect("it has names");
+    signature.parameter_types.truncate(query.slots.len());
     let types =
         Types::read(client, &[&signature.column_types[..], &signature.parameter_types].concat()).await?;
 
     let loose_columns = catalog::loose_columns(client, query).await?;
 
     let mut parameters = Vec::new();
+    let mut parameter_kinds = Vec::new();
     for (slot, &oid) in iter::zip(&query.slots, &signature.parameter_types) {
         let PgType { name, kind } = types.resolve(oid)?;
         let is_compared_exactly = match &slot.usage {
@@ -150,20 +164,18 @@ pub(super) async fn plan_query(client: &Client, query: &Template) -> Result<Plan
         };
         parameters.push(match kind {
             Some(Kind::Int) => Parameter::exact(KeyType::Signed),
-            Some(Kind::Bytea) => Parameter::exact(KeyType::Binary),
-            Some(Kind::Enum) => Parameter::exact(text_type(&types)),
-            _ => Parameter { key_type: text_type(&types), is_exact: name == "text" && is_compared_exactly },
+            Some(Kind::Bytea) => Parameter::exact(KeyType::Binary.under(slot.kind)),
+            Some(Kind::Enum) => Parameter::exact(types.text_type()),
+            _ => Parameter { key_type: types.text_type(), is_exact: name == "text" && is_compared_exactly },
         });
+        parameter_kinds.push(kind);
     }
-    finish(parameters, Statement::Query(rows_then(&query.sql, &sql)), signature, &types)
-}
-
-fn text_type(types: &Types) -> KeyType {
-    if types.is_latin1 { KeyType::Latin1WithoutNul } else { KeyType::TextWithoutNul }
+    finish(parameters, parameter_kinds, Statement::Query(rows_then(&query.sql, &sql)), signature, &types)
 }
 
 fn finish(
     parameters: Vec<Parameter>,
+    parameter_kinds: Vec<Option<Kind>>,
     statement: Statement,
     signature: Signature,
     types: &Types,
@@ -174,7 +186,7 @@ fn finish(
         columns.push(Column { name: name.clone(), unrenderable: kind.is_none().then_some(type_name) });
         kinds.push(kind);
     }
-    Ok(Plan { parameters, columns, layout: Layout { statement, signature, kinds } })
+    Ok(Plan { parameters, columns, layout: Layout { statement, signature, kinds, parameter_kinds } })
 }
 
 type Bound = (Box<dyn ToSql + Send + Sync>, Type);
@@ -182,28 +194,26 @@ type Bound = (Box<dyn ToSql + Send + Sync>, Type);
 impl Layout {
     /// The SQL and its values, for keys of `width` parameters each.
     pub(super) fn statement(&self, params: &[Param], width: usize) -> (&str, Vec<Bound>) {
+        let text = |param: &Param, position: usize| match (param, &self.parameter_kinds[position]) {
+            (Param::Signed(number), _) => number.to_string(),
+            (Param::Unsigned(number), _) => number.to_string(),
+            (Param::Text(text), Some(kind)) => kind.input(text),
+            (Param::Text(text), None) => text.clone(),
+            (Param::Binary(bytes), _) => format!("\\x{}", hex(bytes)),
+        };
+        let texts = params.iter().enumerate().map(|(position, param)| text(param, position % width));
         match &self.statement {
             Statement::Query(sql) => {
-                let untyped = |param| (Box::new(Untyped(Some(text(param)))) as _, Type::UNKNOWN);
-                (sql, params.iter().map(untyped).collect())
+                (sql, texts.map(|text| (Box::new(Untyped(Some(text))) as _, Type::UNKNOWN)).collect())
             }
             Statement::Table { one_key, .. } if params.len() == width => {
-                (one_key, params.iter().map(|param| (Box::new(text(param)) as _, Type::TEXT)).collect())
+                (one_key, texts.map(|text| (Box::new(text) as _, Type::TEXT)).collect())
             }
             Statement::Table { many_keys, .. } => {
                 let column =
-                    |part: usize| params.chunks(width).map(|key| text(&key[part])).collect::<Vec<_>>();
+                    |part: usize| params.chunks(width).map(|key| text(&key[part], part)).collect::<Vec<_>>();
                 (many_keys, (0..width).map(|part| (Box::new(column(part)) as _, Type::TEXT_ARRAY)).collect())
             }
         }
-    }
-}
-
-fn text(param: &Param) -> String {
-    match param {
-        Param::Signed(number) => number.to_string(),
-        Param::Unsigned(number) => number.to_string(),
-        Param::Text(text) => text.clone(),
-        Param::Binary(bytes) => format!("\\x{}", hex(bytes)),
     }
 }

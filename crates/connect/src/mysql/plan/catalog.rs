@@ -1,0 +1,91 @@
+//! What the server says of tables and functions.
+
+use mysql_async::prelude::Queryable;
+use mysql_async::{Conn, Row};
+use tidewall_shield::PlaceholderKind;
+
+use crate::mysql::MySql;
+use crate::mysql::session::MySqlSession;
+use crate::mysql::types::Declared;
+use crate::sql::{Catalog, Driver, Fault, Index, Relation, TableName};
+
+/// The definition is empty for a user without SHOW VIEW.
+const VIEW: &str = "SELECT view_definition FROM information_schema.views
+                    WHERE table_schema = COALESCE(?, DATABASE()) AND table_name = ?";
+
+impl Catalog for MySqlSession {
+    async fn indexes(&mut self, table: &TableName) -> Result<Vec<Index>, Fault> {
+        let mut indexes = Vec::<Index>::new();
+        for row in
+            self.conn.query::<Row, _>(format!("SHOW INDEX FROM {}", table.quoted(MySql::SYNTAX))).await?
+        {
+            let column = text(&row, "Column_name").unwrap_or_default();
+            match indexes.last_mut() {
+                Some(index) if text(&row, "Seq_in_index").as_deref() != Some("1") => {
+                    index.columns.push(column)
+                }
+                _ => {
+                    let is_unique = text(&row, "Non_unique").as_deref() == Some("0");
+                    let is_primary = text(&row, "Key_name").as_deref() == Some("PRIMARY");
+                    indexes.push(Index { columns: vec![column], is_primary, is_unique, is_partial: false });
+                }
+            }
+        }
+        Ok(indexes)
+    }
+
+    async fn relation(&mut self, name: &TableName) -> Result<Relation, Fault> {
+        let view: Option<Option<String>> = self.conn.exec_first(VIEW, (&name.schema, &name.name)).await?;
+        if let Some(definition) = view {
+            return Ok(definition.filter(|sql| !sql.is_empty()).map_or(Relation::Unknown, Relation::View));
+        }
+        let columns = match show_columns(&mut self.conn, name).await {
+            Ok(columns) => columns,
+            Err(fault @ Fault::Lost(_)) => return Err(fault),
+            Err(_) => return Ok(Relation::Unknown),
+        };
+        // MariaDB lets a virtual column use the time, unless it is indexed.
+        let is_volatile = |row: &&Row| {
+            text(row, "Extra").is_some_and(|extra| extra.contains("VIRTUAL"))
+                && text(row, "Key").is_none_or(|key| key.is_empty())
+        };
+        let volatile_columns =
+            columns.iter().filter(is_volatile).filter_map(|row| text(row, "Field")).collect();
+        Ok(Relation::Table { volatile_columns })
+    }
+
+    /// Any stored function counts: nothing checks DETERMINISTIC, and a server with a binlog makes authors say it.
+    async fn volatile_function(&mut self, names: &[String]) -> Result<Option<String>, Fault> {
+        let stored: Vec<Row> = self.conn.query("SHOW FUNCTION STATUS").await?;
+        let mut stored = stored.iter().filter_map(|row| text(row, "Name"));
+        Ok(stored.find(|stored| names.iter().any(|name| name.eq_ignore_ascii_case(stored))))
+    }
+
+    async fn declared_kind(
+        &mut self,
+        table: &TableName,
+        column: &str,
+    ) -> Result<Option<PlaceholderKind>, Fault> {
+        let columns = columns_of(&mut self.conn, table).await?;
+        Ok(columns
+            .iter()
+            .find(|(name, _)| name == column)
+            .and_then(|(_, declared)| declared.placeholder_kind()))
+    }
+}
+
+pub(super) async fn columns_of(conn: &mut Conn, table: &TableName) -> Result<Vec<(String, Declared)>, Fault> {
+    let column = |row| {
+        let declared = Declared { type_name: text(row, "Type")?, collation: text(row, "Collation") };
+        Some((text(row, "Field")?, declared))
+    };
+    Ok(show_columns(conn, table).await?.iter().filter_map(column).collect())
+}
+
+async fn show_columns(conn: &mut Conn, table: &TableName) -> Result<Vec<Row>, Fault> {
+    Ok(conn.query(format!("SHOW FULL COLUMNS FROM {}", table.quoted(MySql::SYNTAX))).await?)
+}
+
+pub(crate) fn text(row: &Row, column: &str) -> Option<String> {
+    row.get_opt(column)?.ok()
+}

@@ -1,0 +1,119 @@
+//! The statement that finds a table's rows by their keys.
+
+use std::iter;
+
+use mysql_async::{Conn, Value};
+
+use super::catalog::columns_of;
+use super::decoder::Shape;
+use super::instant::{self, Test};
+use super::{Layout, describe, instant_columns, value};
+use crate::DefinitionError;
+use crate::mysql::types::{Declared, Kind};
+use crate::sql::{Fault, KeyType, Param, Parameter, Plan, TableSource};
+
+pub(crate) struct Lookup {
+    table: TableSource,
+    keys: Vec<KeyColumn>,
+    extras: Vec<String>,
+    pub(super) shape: Shape,
+}
+
+struct KeyColumn {
+    quoted: String,
+    key_type: KeyType,
+    selected: String,
+    /// What it is compared with: an expression of one parameter.
+    operand: String,
+    /// For a TIMESTAMP, the whole comparison.
+    test: Option<Test>,
+}
+
+impl KeyColumn {
+    fn new(quoted: String, key_type: KeyType, declared: &Declared) -> Self {
+        let mut selected = quoted.clone();
+        let operand = match (key_type, &declared.collation) {
+            // CONVERT turns what the character set lacks into `?`, where comparing would be an error.
+            // Selecting with the collation is an error once the column's character set has changed.
+            (KeyType::Text, Some(collation)) => {
+                let charset = collation.split('_').next().unwrap_or(collation);
+                selected = format!("{quoted} COLLATE `{collation}`");
+                // Without the inner one, MySQL gives the parameter itself that character set, and refuses it.
+                format!("CONVERT(CONVERT(? USING utf8mb4) USING {charset}) COLLATE `{collation}`")
+            }
+            (KeyType::Binary | KeyType::UuidBytes, _) => "CAST(? AS BINARY)".into(),
+            (KeyType::Time(_), _) => "CAST(? AS TIME(6))".into(),
+            _ => "?".into(),
+        };
+        let test = matches!(key_type, KeyType::Instant(_)).then(|| Test::comparison(&quoted, "="));
+        Self { quoted, key_type, selected, operand, test }
+    }
+
+    fn condition(&self) -> String {
+        self.test
+            .as_ref()
+            .map_or_else(|| format!("{} = {}", self.quoted, self.operand), |test| test.sql.clone())
+    }
+}
+
+impl Lookup {
+    fn sql(&self, keys: usize) -> String {
+        let filter = match self.keys.as_slice() {
+            [KeyColumn { quoted, operand, test: None, .. }] => {
+                format!("{quoted} IN ({})", vec![operand.as_str(); keys].join(", "))
+            }
+            // A list of rows does not always use the index.
+            columns => {
+                let conditions: Vec<_> = columns.iter().map(KeyColumn::condition).collect();
+                vec![conditions.join(" AND "); keys].join(" OR ")
+            }
+        };
+        let selected: Vec<_> = self.keys.iter().map(|column| column.selected.clone()).collect();
+        self.table.select_with(&selected, &self.extras, &filter)
+    }
+
+    pub(super) fn statement(&self, mut params: Vec<Param>) -> (String, Vec<Value>) {
+        // Repeating a key up to a power of two keeps a table to ten prepared statements.
+        let width = self.keys.len();
+        let keys = (params.len() / width).next_power_of_two();
+        while params.len() < keys * width {
+            params.extend_from_within(..width);
+        }
+        let mut values = Vec::with_capacity(params.len());
+        for (param, column) in params.into_iter().zip(self.keys.iter().cycle()) {
+            match (&column.test, param) {
+                // A date that does not exist finds the zero date's rows, which do not spell it.
+                (Some(test), Param::Text(text)) => {
+                    values.extend(iter::repeat_n(
+                        instant::parameter(&text).unwrap_or(Value::NULL),
+                        test.parameters,
+                    ));
+                }
+                (_, param) => values.push(value(param, Some(column.key_type))),
+            }
+        }
+        (self.sql(keys), values)
+    }
+}
+
+pub(crate) async fn plan_table(conn: &mut Conn, table: &TableSource) -> Result<Plan<Layout>, Fault> {
+    let declared = columns_of(conn, &table.name).await.map_err(|fault| match fault {
+        Fault::Rejected(cause) => {
+            DefinitionError::new("table", cause, "name a table or view that exists").into()
+        }
+        other => other,
+    })?;
+    let picked = table.pick(&declared, str::eq_ignore_ascii_case)?;
+    let mut keys = Vec::new();
+    for (((name, declared), quoted), &kind) in iter::zip(picked, table.quoted_keys()).zip(&table.key_kinds) {
+        let unfit = || TableSource::unfit_key(name, &declared.type_name);
+        keys.push(KeyColumn::new(quoted, declared.key_type_under(kind).ok_or_else(unfit)?, declared));
+    }
+    let parameters = keys.iter().map(|column| Parameter::exact(column.key_type)).collect();
+    let shape = Shape { kinds: Vec::new(), extras: Vec::new() };
+    let mut lookup = Lookup { table: table.clone(), keys, extras: Vec::new(), shape };
+    let (columns, kinds) = describe(conn, &lookup.sql(1)).await?;
+    lookup.extras = instant_columns(&columns, &kinds).map(|column| instant::seconds_of(&column)).collect();
+    lookup.shape = Shape { kinds, extras: vec![Kind::Number; lookup.extras.len()] };
+    Ok(Plan { parameters, columns, layout: Layout::Table(lookup) })
+}

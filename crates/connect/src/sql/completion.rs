@@ -1,0 +1,154 @@
+//! Makes the gate's listing hold every key that could come to have a row unannounced.
+//!
+//! A row enters `due <= now()` with no change and no DEL. So such conditions are left out of the listing,
+//! which then holds more keys than exist. Where they cannot be left out, there is no listing.
+
+use super::outline::{SET_OPERATORS, Span};
+use super::source::{Lookup, Source};
+use super::{Catalog, Fault, Outline, Relation, Syntax, TableName, Template};
+
+/// With one of these, letting more rows through WHERE can take rows out of the result.
+const NOT_MONOTONIC: &[&str] = &["LIMIT", "OFFSET", "FETCH", "HAVING", "EXCEPT", "MINUS"];
+
+pub(super) enum Completion<T = Template> {
+    Listed(T),
+    /// Why no listing holds every key, and the remedy.
+    Impossible(String),
+}
+
+pub(super) async fn complete(
+    catalog: &mut impl Catalog,
+    source: &Source,
+    listing: &Template,
+    syntax: &Syntax,
+) -> Result<Completion, Fault> {
+    let outline = Outline::parse(&listing.sql, syntax).expect("a template's SQL has been parsed before");
+    let mut search = Search { catalog, syntax, relations: Vec::new() };
+    for table in &listing.tables {
+        search.learn(&table.name).await?;
+    }
+    let mut edits = Vec::new();
+    for condition in removable_conditions(&outline) {
+        // A table source's keys are announced only for changes to its own table.
+        let reads_other_rows = matches!(source.lookup, Lookup::Table(_))
+            && condition.clone().any(|position| {
+                outline.starts_query(position)
+                    || (outline.follows(position, &["IN"]) && !outline.is(position, &["("]))
+            });
+        if reads_other_rows || search.find_volatile(outline.text(condition.clone())).await?.is_some() {
+            edits.push((condition, "1 = 1".into()));
+        }
+    }
+    let sql = outline.replace(edits);
+    Ok(match search.find_volatile(&sql).await? {
+        None => Completion::Listed(Template { sql, ..listing.clone() }),
+        Some(cause) => Completion::Impossible(format!(
+            "its keys depend on {cause}, so a row may appear with no change; list them from tables, in a \
+             `keys-query` without that, or remove `bloom`"
+        )),
+    })
+}
+
+/// The conditions that AND joins in the outermost WHERE clauses, if leaving one out can only add rows.
+fn removable_conditions(sql: &Outline) -> Vec<Span> {
+    let outermost: Vec<_> = sql.level(0).collect();
+    let computes_columns = |&select: &usize| {
+        sql.is(select, &["SELECT"]) && sql.clause(select).any(|position| sql.is(position, &["("]))
+    };
+    if outermost.iter().any(|&position| sql.is(position, NOT_MONOTONIC))
+        || outermost.iter().any(computes_columns)
+    {
+        return Vec::new();
+    }
+    let clauses = outermost.iter().filter(|&&position| sql.is(position, &["WHERE"]));
+    let mut pending: Vec<_> = clauses.map(|position| sql.clause(position + 1)).collect();
+    let mut conditions = Vec::new();
+    while let Some(span) = pending.pop() {
+        let parts = conjuncts(sql, span.clone());
+        let is_bracketed = sql.is(span.start, &["("]) && sql.inside(span.start).end + 1 == span.end;
+        let holds_query = sql.starts_query(span.start + 1)
+            || sql.level(span.start + 1).any(|position| sql.is(position, SET_OPERATORS));
+        if parts.len() != 1 {
+            pending.extend(parts);
+        } else if is_bracketed && !holds_query {
+            pending.push(sql.inside(span.start));
+        } else {
+            conditions.push(span);
+        }
+    }
+    conditions.sort_by_key(|condition| condition.start);
+    conditions
+}
+
+fn conjuncts(sql: &Outline, span: Span) -> Vec<Span> {
+    // These bind more loosely than AND. In MySQL, `||` is OR.
+    let mut level = sql.level(span.start).take_while(|position| span.contains(position));
+    if level.any(|position| sql.is(position, &["OR", "XOR", "|"])) {
+        return vec![span];
+    }
+    let mut is_in_between = false;
+    sql.split(span, |position| {
+        is_in_between |= sql.is(position, &["BETWEEN"]);
+        sql.is(position, &["AND"]) && !std::mem::take(&mut is_in_between)
+    })
+}
+
+struct Search<'a, C> {
+    catalog: &'a mut C,
+    syntax: &'a Syntax,
+    relations: Vec<(TableName, Relation)>,
+}
+
+impl<C: Catalog> Search<'_, C> {
+    /// Gives the relation's place in `relations`.
+    async fn learn(&mut self, name: &TableName) -> Result<usize, Fault> {
+        if let Some(known) = self.relations.iter().position(|(known, _)| known == name) {
+            return Ok(known);
+        }
+        let relation = self.catalog.relation(name).await?;
+        self.relations.push((name.clone(), relation));
+        Ok(self.relations.len() - 1)
+    }
+
+    /// Names something in `sql`, or in a view that it reads, that can change while no row does.
+    async fn find_volatile(&mut self, sql: &str) -> Result<Option<String>, Fault> {
+        let mut pending = vec![(sql.to_owned(), String::new())];
+        let mut visited = Vec::new();
+        while let Some((sql, whereabouts)) = pending.pop() {
+            let Ok(outline) = Outline::parse(&sql, self.syntax) else {
+                return Ok(Some(format!("SQL that cannot be read{whereabouts}")));
+            };
+            for table in outline.tables() {
+                let index = self.learn(&table.name).await?;
+                match &self.relations[index].1 {
+                    Relation::View(definition) if !visited.contains(&index) => {
+                        visited.push(index);
+                        pending.push((definition.clone(), format!(" in the view `{}`", table.name)));
+                    }
+                    Relation::Unknown if !table.may_be_local => {
+                        return Ok(Some(format!("`{}`, whose definition this user may not see", table.name)));
+                    }
+                    _ => {}
+                }
+            }
+            let mut volatile = outline.volatile_token().or(self.volatile_column(&outline)).map(String::from);
+            let functions = outline.functions();
+            if volatile.is_none() && !functions.is_empty() {
+                volatile = self.catalog.volatile_function(&functions).await?;
+            }
+            if let Some(name) = volatile {
+                return Ok(Some(format!("`{name}`{whereabouts}")));
+            }
+        }
+        Ok(None)
+    }
+
+    fn volatile_column(&self, sql: &Outline) -> Option<&str> {
+        self.relations.iter().find_map(|(_, relation)| match relation {
+            Relation::Table { volatile_columns } => {
+                volatile_columns.iter().map(String::as_str).find(|name| sql.mentions(name))
+            }
+            _ => None,
+        })
+    }
+}
