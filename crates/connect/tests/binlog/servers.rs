@@ -1,5 +1,9 @@
 //! Servers that restart, or are set up so that they cannot be followed.
 
+use std::sync::Arc;
+
+use tidewall_testkit::{Certificates, MariaDb};
+
 use crate::rig::{Db, check, dialect, items, source, start_server};
 
 #[test]
@@ -61,4 +65,30 @@ fn a_replica_that_does_not_log_its_updates_is_refused_until_promoted() {
     );
     db.sql("RESET REPLICA ALL");
     cache.wait_until_followed();
+}
+
+#[test]
+fn the_log_is_read_over_tls_and_with_a_password() {
+    let certificates = Certificates::generate();
+    let flags = ["--log-bin=binlog", "--binlog-format=ROW", "--server-id=1"];
+    let db = Db::on(&Arc::new(MariaDb::start_with(&flags, Some(&certificates))));
+    let identity = format!(
+        "ssl-mode=VERIFY_IDENTITY&ssl-ca={}&ssl-cert={}&ssl-key={}",
+        certificates.authority().display(),
+        certificates.client_certificate().display(),
+        certificates.client_key().display()
+    );
+    for (user, demand, options) in
+        [("plain", "NONE", "ssl-mode=DISABLED"), ("private", "SSL", ""), ("known", "X509", &identity)]
+    {
+        db.sql(&format!(
+            "CREATE USER {user}@localhost IDENTIFIED BY 'hunter2' REQUIRE {demand}; GRANT ALL ON *.* TO {user}@localhost"
+        ));
+        let url = format!("mysql://{user}:hunter2@localhost:{}/{}?{options}", db.server.port(), db.name);
+        let cache = db.cache_at(&url, &[items()]);
+        cache.wait_until_followed();
+        cache.read("item:1");
+        cache.traces(&format!("UPDATE items SET name = '{user}'"));
+        assert_eq!(cache.read("item:1"), user);
+    }
 }

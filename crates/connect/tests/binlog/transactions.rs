@@ -1,7 +1,5 @@
 //! Transactions that are undone, split, compressed, huge, or logged as statements.
 
-use tidewall_testkit::eventually;
-
 use crate::rig::{Db, dialect, items, source};
 
 #[test]
@@ -123,12 +121,22 @@ fn a_million_rows_flush_their_source_and_no_other() {
 }
 
 #[test]
-fn an_event_too_large_to_hold_is_a_gap() {
+fn an_event_too_large_to_hold_invalidates_the_sources_of_its_table_alone() {
     let db = Db::alone();
-    db.sql("CREATE TABLE files (content LONGBLOB); INSERT INTO files VALUES (REPEAT('a', 10000000))");
-    let cache = db.cache(&[items()]);
-    assert_eq!(cache.read("item:1"), "n1");
-    db.sql("BEGIN; UPDATE files SET content = REPEAT('b', 10000000); UPDATE items SET name = 'new'; COMMIT");
-    eventually("it starts afresh", || cache.stream("item").flushes == 1);
-    assert_eq!((cache.read("item:1").as_str(), cache.stream("item").down), ("new", None));
+    db.sql(
+        "CREATE TABLE files (id INT PRIMARY KEY, name TEXT, content LONGBLOB);
+         INSERT INTO files VALUES (1, 'old', REPEAT('a', 10000000))",
+    );
+    let cache = db.cache(&[items(), source("file:{id}", "files")]);
+    for (name, set_up) in
+        [("plain", "DO 0"), ("packed", dialect("DO 0", "SET binlog_transaction_compression = ON"))]
+    {
+        cache.read("item:1 file:1");
+        let change = format!(
+            "{set_up}; BEGIN; UPDATE files SET name = '{name}'; UPDATE items SET name = '{name}'; COMMIT"
+        );
+        assert_eq!(cache.flushed_by(&change), "file");
+        assert_eq!(cache.read("item:1 file:1"), format!("{name} {name}"));
+    }
+    assert_eq!(cache.stream("item").losses, 0);
 }

@@ -1,7 +1,7 @@
 //! Binlog events, reduced to what they mean for a cache.
 //!
-//! The driver frames them. It knows neither MariaDB's own events nor its column types, and would decode
-//! every value of a row, so their bodies are read here.
+//! The driver knows neither MariaDB's own events nor its column types, and would decode every value of a row, so
+//! their bodies are read here.
 
 use std::borrow::Cow;
 use std::io::Read;
@@ -17,7 +17,7 @@ const IGNORABLE: u16 = 0x80;
 /// In MariaDB's GTID event: one statement follows, and no COMMIT.
 const STANDALONE: u8 = 1;
 
-mod code {
+pub(super) mod code {
     pub const QUERY: u8 = 2;
     pub const STOP: u8 = 3;
     pub const ROTATE: u8 = 4;
@@ -72,7 +72,7 @@ pub(super) enum Event<'a> {
     Group {
         is_transaction: bool,
     },
-    /// A compressed transaction. The driver hands over its events next.
+    /// A compressed transaction. Its events come next.
     Payload,
     Query {
         schema: Cow<'a, str>,
@@ -90,6 +90,15 @@ pub(super) enum Event<'a> {
 impl<'a> Event<'a> {
     pub fn parse(code: u8, flags: u16, body: &'a [u8]) -> Self {
         Self::try_parse(code, flags, Cursor(body)).unwrap_or(Self::Opaque)
+    }
+
+    /// What can be told of an event from its beginning alone.
+    pub fn cut(self) -> Self {
+        match self {
+            Self::Rows(rows) => Self::Rows(rows.without_images()),
+            Self::Harmless => Self::Harmless,
+            _ => Self::Opaque,
+        }
     }
 
     fn try_parse(code: u8, flags: u16, mut body: Cursor<'a>) -> Option<Self> {

@@ -5,9 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use futures_util::StreamExt;
-use mysql_async::BinlogStream;
-use mysql_async::binlog::events::Event as Framed;
+use futures_util::{Stream, StreamExt};
+use mysql_async::Error;
 use tidewall_shield::{ChangeFeed, Changes, LoadError};
 use tokio::select;
 use tokio::sync::{Mutex, mpsc};
@@ -16,6 +15,7 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Endpoint;
 use super::event::Event;
+use super::log::{Framed, Item};
 use super::position::{LagMeter, Position};
 use super::progress::Progress;
 use super::server::{self, Account, Inspector, Survey};
@@ -123,7 +123,7 @@ struct Reader<'a> {
 impl Reader<'_> {
     async fn run(
         &mut self,
-        mut stream: BinlogStream,
+        mut stream: impl Stream<Item = Result<Item, Error>> + Unpin,
         account: &Account,
         mut surveys: mpsc::Receiver<Survey>,
     ) -> Result<Infallible, Fault> {
@@ -140,7 +140,14 @@ impl Reader<'_> {
             };
             let event = event.map_err(|_| Fault::Lost(format!("the binlog was silent for {patience:?}")))?;
             let event = event.ok_or_else(|| Fault::Lost("the server ended the binlog".into()))?;
-            self.read(&event.map_err(|error| account.explain(error))?).await?;
+            match event.map_err(|error| account.explain(error))? {
+                Item::Event(framed) => self.read(&framed).await?,
+                Item::Progress => {}
+                Item::Unreadable => {
+                    self.apply(Event::Opaque).await?;
+                    self.apply(Event::Commit).await?;
+                }
+            }
 
             heard_at = Instant::now();
             let lag = (heard_at >= lag_due).then(|| {
@@ -154,10 +161,10 @@ impl Reader<'_> {
     }
 
     async fn read(&mut self, framed: &Framed) -> Result<(), Fault> {
-        let header = framed.header();
-        let event = Event::parse(header.event_type_raw(), header.flags_raw(), framed.data());
+        let event = Event::parse(framed.code, framed.flags, &framed.body);
+        let event = if framed.is_cut { event.cut() } else { event };
         match event {
-            Event::FileHeader { follows_restart } => self.enter_file(header.timestamp(), follows_restart)?,
+            Event::FileHeader { follows_restart } => self.enter_file(framed.timestamp, follows_restart)?,
             // The stream opens by repeating the position that was asked for.
             _ if !self.has_seen_header => return Ok(()),
             Event::Rotate { file, offset } => {
@@ -167,10 +174,12 @@ impl Reader<'_> {
             _ => {}
         }
         if !matches!(event, Event::Rotate { .. } | Event::Heartbeat) {
-            // An event that the server made up or unpacked has 0 there.
-            self.position.offset = self.position.offset.max(header.log_pos().into());
+            self.position.offset = self.position.offset.max(framed.end.into());
         }
+        self.apply(event).await
+    }
 
+    async fn apply(&mut self, event: Event<'_>) -> Result<(), Fault> {
         let Progress { plan, prepared, .. } = &mut *self.progress;
         let Some(outcome) = self.transaction.read(event, plan, prepared) else { return Ok(()) };
         self.progress.report(&outcome.effects, self.changes);

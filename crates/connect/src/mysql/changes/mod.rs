@@ -1,7 +1,7 @@
 //! Following the row binlog of MySQL and MariaDB, by file and position.
 //!
 //! The [`server`] is surveyed for its settings and its [`catalogue`], from which a [`plan`] says what each
-//! table means to the sources. The [`feed`] then reads each [`event`] into a [`transaction`], whose rows
+//! table means to the sources. The [`feed`] then reads each [`event`] of the [`log`] into a [`transaction`], whose rows
 //! are [traced](trace) to keys, and reports them when it commits. What cannot be traced invalidates
 //! the source.
 
@@ -14,6 +14,9 @@ mod effects;
 mod event;
 mod feed;
 mod lexer;
+mod log;
+mod login;
+mod payload;
 mod plan;
 mod position;
 mod progress;
@@ -23,6 +26,7 @@ mod spelling;
 mod statement;
 mod trace;
 mod transaction;
+mod wire;
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -191,6 +191,11 @@ impl<'a> Rows<'a> {
         Self { is_compressed: true, ..self }
     }
 
+    /// None of its rows can be read.
+    pub fn without_images(self) -> Self {
+        Self { images: &[], ..self }
+    }
+
     pub fn with_partial_json(self) -> Self {
         Self { has_partial_json: true, ..self }
     }

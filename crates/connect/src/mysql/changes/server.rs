@@ -4,11 +4,14 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
+use futures_util::Stream;
 use mysql_async::prelude::Queryable;
-use mysql_async::{BinlogStream, BinlogStreamRequest, Conn, Error, Row};
+use mysql_async::{Conn, Error, Row};
 
 use super::catalogue::{self, Catalogue, TableId};
 use super::charset::Charset;
+use super::log::{self, Item};
+use super::login;
 use super::plan::Plan;
 use super::position::Position;
 use crate::DefinitionError;
@@ -18,6 +21,8 @@ use crate::mysql::{MySql, error};
 use crate::sql::{Driver, Fault};
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
+const COM_QUERY: u8 = 0x03;
+const COM_BINLOG_DUMP: u8 = 0x12;
 const DENIED: &[u16] = &[1045, 1227];
 /// Makes SHOW leave nothing out and quote every name, and keeps questions from piling up behind a lock.
 const SET_UP: &str = "SET NAMES utf8mb4, sql_mode = '', sql_quote_show_create = 1, autocommit = 1, \
@@ -212,19 +217,27 @@ pub(super) async fn stream(
     server: &MySql,
     account: &Account,
     from: &Position,
-) -> Result<BinlogStream, Fault> {
-    let mut conn = server.dial().await?;
+) -> Result<impl Stream<Item = Result<Item, Error>> + Send + Unpin + use<>, Fault> {
+    let mut wire = login::connect(server).await.map_err(|error| Fault::Unreachable(error::cause(&error)))?;
     let period = HEARTBEAT.as_nanos();
     // Without the capability, MariaDB would rewrite its own events for an old replica.
     let set_up = format!(
         "SET @master_heartbeat_period = {period}, @source_heartbeat_period = {period}, \
+         @master_binlog_checksum = @@global.binlog_checksum, @source_binlog_checksum = @@global.binlog_checksum, \
          @mariadb_slave_capability = 4"
     );
-    conn.query_drop(set_up).await?;
     // A server drops a replica when another comes with its id. Those that people choose are lower.
-    let id = RandomState::new().hash_one(conn.id()) as u32 | 1 << 31;
-    let request = BinlogStreamRequest::new(id).with_filename(from.file.as_bytes()).with_pos(from.offset);
-    conn.get_binlog_stream(request).await.map_err(|error| account.explain(error))
+    let id = RandomState::new().hash_one(0) as u32 | 1 << 31;
+    let no_flags = [0; 2];
+    let request =
+        [&(from.offset as u32).to_le_bytes()[..], &no_flags, &id.to_le_bytes(), from.file.as_bytes()];
+    let asking = async {
+        wire.command(COM_QUERY, set_up.as_bytes()).await?;
+        wire.receive().await?;
+        Ok(wire.command(COM_BINLOG_DUMP, &request.concat()).await?)
+    };
+    asking.await.map_err(|error| account.explain(error))?;
+    Ok(log::events(wire))
 }
 
 /// It is taken from the heading, since the grants themselves may show a password's hash.

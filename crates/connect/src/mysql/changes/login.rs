@@ -1,0 +1,179 @@
+//! Opening the connection that streams the log, with the address, TLS and ways of logging in that queries have.
+
+use std::io;
+use std::sync::Arc;
+
+use mysql_async::{Error, Opts, SslOpts};
+use mysql_common::constants::{CapabilityFlags, UTF8MB4_GENERAL_CI};
+use mysql_common::io::ParseBuf;
+use mysql_common::packets::{AuthPlugin, AuthSwitchRequest, HandshakePacket, HandshakeResponse, SslRequest};
+use mysql_common::proto::MySerialize;
+use rustls::RootCertStore;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use tokio::net::{TcpStream, UnixStream};
+use tokio_rustls::TlsConnector;
+
+use super::wire::{END, OK, Socket, Wire, failure, unexpected};
+use crate::mysql::MySql;
+use crate::tls::{self, Trust};
+
+const CAPABILITIES: CapabilityFlags = CapabilityFlags::CLIENT_PROTOCOL_41
+    .union(CapabilityFlags::CLIENT_LONG_PASSWORD)
+    .union(CapabilityFlags::CLIENT_SECURE_CONNECTION)
+    .union(CapabilityFlags::CLIENT_PLUGIN_AUTH)
+    .union(CapabilityFlags::CLIENT_TRANSACTIONS);
+/// The protocol's greatest.
+const LONGEST_PACKET: u32 = 1 << 30;
+const NONCE_LEN: usize = 20;
+
+/// What `caching_sha2_password` sends and hears after the first answer.
+const MORE_DATA: u8 = 1;
+const ASK_FOR_KEY: u8 = 2;
+const WAS_CACHED: u8 = 3;
+const WANTS_PASSWORD: u8 = 4;
+
+pub(super) async fn connect(server: &MySql) -> Result<Wire, Error> {
+    let options = &server.target.preferred;
+    let mut wire = Wire::new(open_socket(options).await?);
+    let greeting = wire.receive().await?;
+    let greeting: HandshakePacket = ParseBuf(&greeting).parse(())?;
+    let mut capabilities = CAPABILITIES & greeting.capabilities();
+
+    let offers_tls = greeting.capabilities().contains(CapabilityFlags::CLIENT_SSL);
+    let tls = options.ssl_opts().filter(|_| options.socket().is_none());
+    if tls.is_some() && !offers_tls && server.target.without_tls.is_none() {
+        return Err(failure("the server offers no TLS"));
+    }
+    let tls = tls.filter(|_| offers_tls);
+    if let Some(tls) = tls {
+        capabilities |= CapabilityFlags::CLIENT_SSL;
+        wire.send(&bytes_of(&SslRequest::new(capabilities, LONGEST_PACKET, UTF8MB4_GENERAL_CI as u8)))
+            .await?;
+        wire = secure(wire, tls, options.ip_or_hostname()).await?;
+    }
+
+    let mut nonce = greeting.nonce();
+    nonce.resize(NONCE_LEN, 0);
+    // For any other plugin the server asks again.
+    let plugin = match greeting.auth_plugin() {
+        Some(AuthPlugin::CachingSha2Password) => AuthPlugin::CachingSha2Password,
+        _ => AuthPlugin::MysqlNativePassword,
+    };
+    let proof = plugin.gen_data(options.pass(), &nonce);
+    let version = greeting.maria_db_server_version_parsed().or(greeting.server_version_parsed());
+    let response = bytes_of(&HandshakeResponse::new(
+        proof.as_deref(),
+        version.unwrap_or_default(),
+        options.user().map(str::as_bytes),
+        options.db_name().map(str::as_bytes),
+        Some(plugin),
+        capabilities,
+        None,
+        LONGEST_PACKET,
+    ));
+    wire.send(&response).await?;
+    let is_private = tls.is_some() || options.socket().is_some();
+    finish_login(&mut wire, options, nonce, is_private).await?;
+    Ok(wire)
+}
+
+async fn open_socket(options: &Opts) -> io::Result<Box<dyn Socket>> {
+    if let Some(path) = options.socket() {
+        return Ok(Box::new(UnixStream::connect(path).await?));
+    }
+    let socket = TcpStream::connect((bare(options.ip_or_hostname()), options.tcp_port())).await?;
+    socket.set_nodelay(true)?;
+    Ok(Box::new(socket))
+}
+
+/// Without the brackets of an IPv6 address.
+fn bare(host: &str) -> &str {
+    host.trim_matches(['[', ']'])
+}
+
+async fn secure(wire: Wire, options: &SslOpts, host: &str) -> io::Result<Wire> {
+    let trust = match (options.accept_invalid_certs(), options.skip_domain_validation()) {
+        (true, _) => Trust::Anyone,
+        (false, true) => Trust::Authority,
+        (false, false) => Trust::AuthorityAndName,
+    };
+    let mut roots = RootCertStore::empty();
+    if !options.disable_built_in_roots() {
+        roots.extend(webpki_roots::TLS_SERVER_ROOTS.iter().cloned());
+    }
+    for file in options.root_certs() {
+        roots.add_parsable_certificates(certificates(&file.read().await?)?);
+    }
+    let builder = tls::client_builder(trust, roots).map_err(io::Error::other)?;
+    let config = match options.client_identity() {
+        None => builder.with_no_client_auth(),
+        Some(identity) => {
+            let chain = certificates(&identity.cert_chain().read().await?)?;
+            let key = PrivateKeyDer::from_pem_slice(&identity.priv_key().read().await?);
+            builder.with_client_auth_cert(chain, key.map_err(io::Error::other)?).map_err(io::Error::other)?
+        }
+    };
+    let name = options.tls_hostname_override().unwrap_or(bare(host));
+    let name = ServerName::try_from(name.to_owned()).map_err(io::Error::other)?;
+    wire.secured(TlsConnector::from(Arc::new(config)), name).await
+}
+
+fn certificates(pem: &[u8]) -> io::Result<Vec<CertificateDer<'static>>> {
+    CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>().map_err(io::Error::other)
+}
+
+async fn finish_login(
+    wire: &mut Wire,
+    options: &Opts,
+    mut nonce: Vec<u8>,
+    is_private: bool,
+) -> Result<(), Error> {
+    loop {
+        let packet = wire.receive().await?;
+        match packet[..] {
+            [OK, ..] => return Ok(()),
+            [MORE_DATA, WAS_CACHED] => {}
+            [MORE_DATA, WANTS_PASSWORD] if is_private => wire.send(&terminated_password(options)).await?,
+            [MORE_DATA, WANTS_PASSWORD] => {
+                wire.send(&[ASK_FOR_KEY]).await?;
+                let key = wire.receive().await?;
+                let mut masked = terminated_password(options);
+                masked.iter_mut().zip(nonce.iter().cycle()).for_each(|(byte, mask)| *byte ^= mask);
+                wire.send(&mysql_common::crypto::encrypt(&masked, &key[1..])).await?;
+            }
+            [END, ..] => {
+                let request: AuthSwitchRequest = ParseBuf(&packet).parse(())?;
+                nonce = request.plugin_data().to_vec();
+                let answer = answer_for(&request.auth_plugin(), options, &nonce)?;
+                wire.send(&answer).await?;
+            }
+            _ => return Err(unexpected()),
+        }
+    }
+}
+
+fn answer_for(plugin: &AuthPlugin, options: &Opts, nonce: &[u8]) -> Result<Vec<u8>, Error> {
+    match plugin {
+        AuthPlugin::MysqlNativePassword | AuthPlugin::CachingSha2Password => {
+            Ok(plugin.gen_data(options.pass(), nonce).as_deref().unwrap_or_default().to_vec())
+        }
+        AuthPlugin::MysqlClearPassword if options.enable_cleartext_plugin() => {
+            Ok(terminated_password(options))
+        }
+        _ => Err(failure(&format!(
+            "the account logs in by {}, which is not offered",
+            plugin.as_bytes().escape_ascii()
+        ))),
+    }
+}
+
+fn terminated_password(options: &Opts) -> Vec<u8> {
+    [options.pass().unwrap_or_default().as_bytes(), &[0]].concat()
+}
+
+fn bytes_of(packet: &impl MySerialize) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    packet.serialize(&mut bytes);
+    bytes
+}
