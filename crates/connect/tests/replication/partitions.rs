@@ -41,6 +41,20 @@ fn partitions_may_be_attached_created_and_detached() {
 }
 
 #[test]
+fn a_partition_that_comes_and_goes_between_two_readings_is_noticed() {
+    let db = Db::new(PARTITIONED);
+    let cache = db.follow(&[items()]);
+    cache.hold(&["item:1"]);
+    // In one transaction, so that no reading can see it. A session reports its counts when it ends.
+    db.session().run(
+        "BEGIN; CREATE TABLE late (id int PRIMARY KEY, name text);
+         ALTER TABLE upper ATTACH PARTITION late FOR VALUES FROM (20) TO (30);
+         ALTER TABLE upper DETACH PARTITION late; COMMIT",
+    );
+    tidewall_testkit::eventually("the source is invalidated", || !cache.is_held("item:1"));
+}
+
+#[test]
 fn a_new_partition_without_an_identity_is_not_published() {
     let db = Db::new(
         "CREATE TABLE items (id int, name text) PARTITION BY LIST (id);

@@ -6,6 +6,7 @@
 
 mod check;
 mod control;
+mod detachments;
 mod lag;
 mod login;
 mod obstacles;

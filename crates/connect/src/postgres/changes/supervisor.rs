@@ -1,5 +1,6 @@
 //! Decides from the catalogue which sources are followed, and invalidates those that DDL has touched.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -10,6 +11,7 @@ use tokio::time::{Instant, sleep};
 use tokio_postgres::types::{Oid, Type};
 
 use super::control::{Control, Setbacks};
+use super::detachments::Detachments;
 use super::reports::{LOOK_INTERVAL, Snapshot};
 use super::stream::Shared;
 use super::survey::{Server, Survey};
@@ -123,6 +125,7 @@ impl Supervisor<'_> {
     pub async fn run(&self, shared: &Shared<'_>) -> Result<Infallible, Fault> {
         let Shared { tracer, lag, suspects_ddl } = shared;
         let mut standings: Vec<_> = self.subscription.sources.iter().map(|_| Standing::Lost).collect();
+        let mut detachments = Detachments::default();
         let mut joining_pause = SHORTEST_PAUSE;
         loop {
             let started = Instant::now();
@@ -134,6 +137,7 @@ impl Supervisor<'_> {
             self.look_for_unseen(tracer, server).await?;
             // Routes come first, so that a change is either traced or older than the flush.
             tracer.lock().reroute(&reading.survey);
+            self.look_for_missed_partitions(&mut detachments, &reading.survey).await?;
             for (source, (standing, shape)) in standings.iter_mut().zip(reading.shapes).enumerate() {
                 *standing = self.advance(source, standing, shape).await?;
             }
@@ -150,6 +154,22 @@ impl Supervisor<'_> {
                 }
             }
         }
+    }
+
+    async fn look_for_missed_partitions(
+        &self,
+        detachments: &mut Detachments,
+        survey: &Survey,
+    ) -> Result<(), Fault> {
+        let trees = self.subscription.watches.iter().zip(&survey.trees);
+        let parents = trees.filter(|(_, tree)| tree.root().is_some_and(|root| root.may_have_children));
+        let sources: BTreeSet<_> = parents.map(|(watch, _)| watch.source).collect();
+        if sources.is_empty() {
+            *detachments = Detachments::default();
+        } else if detachments.were_missed(self.control).await? {
+            sources.into_iter().for_each(|source| self.changes.source_changed(source));
+        }
+        Ok(())
     }
 
     async fn look_for_unseen(&self, tracer: &Mutex<Tracer<'_>>, server: &Server) -> Result<(), Fault> {

@@ -47,7 +47,8 @@ WITH RECURSIVE tree(watch, oid, link) AS (
     SELECT watch, inhrelid, i.xmin::text FROM tree JOIN pg_inherits i ON inhparent = tree.oid
     WHERE (SELECT relpersistence FROM pg_class WHERE oid = inhrelid) <> 't'
 )
-SELECT watch, c.oid, c.oid::regclass::text AS name, relkind::text AS kind, relpersistence = 'p' AS is_logged,
+SELECT watch, c.oid, c.oid::regclass::text AS name, relkind::text AS kind, relhassubclass,
+       relpersistence = 'p' AS is_logged,
        pg_has_role(relowner, 'USAGE') AS is_owned, ancestors, identity.columns AS identity, is_unpublishable,
        ARRAY(SELECT relnamespace FROM pg_class WHERE oid = ANY(ancestors || c.oid) ORDER BY oid) AS schemas,
        columns.names, columns.types, columns.generated,
@@ -114,6 +115,8 @@ pub(super) struct Table {
     pub name: String,
     /// `pg_class.relkind`.
     pub kind: String,
+    /// Whether it has children, or has had. Its first one changes its definition.
+    pub may_have_children: bool,
     pub is_logged: bool,
     pub is_owned: bool,
     /// The partitioned tables above it.
@@ -239,6 +242,7 @@ impl Table {
             oid: row.get("oid"),
             name: row.get("name"),
             kind: row.get("kind"),
+            may_have_children: row.get("relhassubclass"),
             is_logged: row.get("is_logged"),
             is_owned: row.get("is_owned"),
             ancestors: row.get("ancestors"),
