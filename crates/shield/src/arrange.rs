@@ -6,9 +6,10 @@ use tidewall_store::SpaceId;
 use tokio::task::JoinSet;
 
 use crate::builder::CENTURY;
+use crate::health::Health;
 use crate::rehome::RouteChange;
 use crate::route::MOST_CHANGES;
-use crate::source::{Declaration, Stream};
+use crate::source::{Declaration, Link, Stream};
 use crate::{
     BuildError, Builder, ChangeFeed, Changes, LeaseOptions, LeaseSource, Limits, Origin, Pattern, Route,
     Shield, Source, SourceOptions,
@@ -112,7 +113,7 @@ impl Shield {
             added.iter().for_each(|route| self.store.unlist(route.space()));
             return Err(error);
         }
-        added.into_iter().for_each(|route| tasks.start(route));
+        added.into_iter().for_each(|route| tasks.start(route, &self.health));
         plan.feeds.into_iter().for_each(|feed| self.follow(feed, &new.sources, tasks));
         tasks.of_sources.retain(|(spaces, _)| new.routes().any(|route| spaces.contains(&route.space())));
         removed.into_iter().for_each(|route| self.retire(route, tasks));
@@ -120,9 +121,11 @@ impl Shield {
         Ok(())
     }
 
-    pub(crate) fn start_link(&self) {
+    pub(crate) fn start_lasting_tasks(&self) {
+        let lasting = &mut self.tasks.lock().lasting;
+        lasting.spawn(self.health.watch_runtime());
         if let Some(fleet) = &self.fleet {
-            self.tasks.lock().lasting.spawn(Arc::clone(fleet).keep_linked());
+            lasting.spawn(self.health.watch("the link to the shared tier", Arc::clone(fleet).keep_linked()));
         }
     }
 
@@ -130,7 +133,8 @@ impl Shield {
     fn enrol(&self, route: &Route, tasks: &mut Tasks) {
         if let (Some(fleet), Route::Origin(source)) = (&self.fleet, route) {
             fleet.enrol(source);
-            tasks.lasting.spawn(Arc::clone(source).keep_looking_up());
+            let lookups = Arc::clone(source).keep_looking_up();
+            tasks.lasting.spawn(self.health.watch("a lookup in the shared tier", lookups));
         }
     }
 
@@ -141,7 +145,7 @@ impl Shield {
         let dispatcher = Origin::with_dispatcher(name.into(), limits.clone(), self.store.budget());
         let origin = Arc::clone(&dispatcher.origin);
         tasks.origins.push(Arc::clone(&origin));
-        tasks.lasting.spawn(dispatcher.run());
+        tasks.lasting.spawn(self.health.watch("an origin's dispatcher", dispatcher.run()));
         origin
     }
 
@@ -157,11 +161,15 @@ impl Shield {
         let space = self.store.add_source(db, grace).ok_or_else(no_space)?;
         if is_followed || self.fleet.is_some() {
             let aside = self.store.add_unlisted_source(grace).ok_or_else(no_space)?;
-            declared.stream = Some(Stream::new(aside, self.clock.now(), is_followed, self.fleet.is_some()));
+            let feed = is_followed.then_some(Link::Feed);
+            let tier = self.fleet.as_ref().map(|_| Link::Tier);
+            let links: Vec<_> = feed.into_iter().chain(tier).collect();
+            let budget = self.store.budget();
+            declared.stream = Some(Stream::new(aside, self.clock.now(), &links, budget, self.upkeep.clone()));
         }
         let place = (Arc::clone(&self.store), space);
         Ok(origin.add_lane(|origin, lane| {
-            Source::new(declared, (origin, lane), place, self.clock, self.fleet.clone())
+            Source::new(declared, (origin, lane), place, self.clock, self.fleet.clone(), self.health.clone())
         }))
     }
 
@@ -178,8 +186,8 @@ impl Shield {
         let named = |name: &String| sources.iter().find(|source| source.name() == name).cloned();
         let its_sources: Vec<_> = feed.sources().iter().filter_map(named).collect();
         let spaces = its_sources.iter().map(|source| source.space()).collect();
-        let changes = Changes::new(its_sources, Arc::clone(&self.store), self.clock, self.upkeep.clone());
-        tasks.of_sources.push((spaces, JoinSet::from_iter([changes.keep_following(feed)])));
+        let following = Changes::new(its_sources, self.clock).keep_following(feed);
+        tasks.of_sources.push((spaces, JoinSet::from_iter([self.health.watch("a change feed", following)])));
     }
 
     fn retire(&self, route: Route, tasks: &mut Tasks) {
@@ -208,11 +216,13 @@ impl Parts {
 }
 
 impl Tasks {
-    fn start(&mut self, route: Route) {
+    fn start(&mut self, route: Route, health: &Health) {
         let (space, mut its_tasks) = (route.space(), JoinSet::new());
         match route {
             Route::Origin(source) => source.start(&mut its_tasks),
-            Route::Lease(source) => _ = its_tasks.spawn(source.lapse_leases()),
+            Route::Lease(source) => {
+                _ = its_tasks.spawn(health.watch("the task that ends leases", source.lapse_leases()))
+            }
         }
         self.of_sources.push((vec![space], its_tasks));
     }

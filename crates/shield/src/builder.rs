@@ -8,6 +8,7 @@ use tidewall_store::Store;
 use tidewall_store::bloom::Shape;
 
 use crate::fleet::Fleet;
+use crate::health::Health;
 use crate::route::Routes;
 use crate::source::Declaration;
 use crate::upkeep::Upkeep;
@@ -91,15 +92,22 @@ impl Builder {
     /// Outside a Tokio runtime.
     pub fn start(self) -> Result<Shield, BuildError> {
         let (store, clock) = (Arc::clone(&self.store), self.clock);
-        let (upkeep, routes) = (Upkeep::start(Arc::clone(&store), clock), Routes::new());
-        let fleet = self
-            .shared
-            .clone()
-            .map(|(tier, options)| Fleet::new(tier, options, store.budget(), upkeep.clone()));
-        let shield =
-            Shield { store, clock, routes, parts: Mutex::default(), tasks: Mutex::default(), upkeep, fleet };
+        let health = Health::default();
+        let upkeep = Upkeep::start(Arc::clone(&store), clock, &health);
+        let routes = Routes::new();
+        let fleet = self.shared.clone().map(|(tier, options)| Fleet::new(tier, options, &store, clock));
+        let shield = Shield {
+            store,
+            clock,
+            routes,
+            parts: Mutex::default(),
+            tasks: Mutex::default(),
+            upkeep,
+            health,
+            fleet,
+        };
         shield.reconfigure(self, |_| false, || ())?;
-        shield.start_link();
+        shield.start_lasting_tasks();
         Ok(shield)
     }
 

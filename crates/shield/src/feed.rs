@@ -1,22 +1,25 @@
 //! Following an origin's changes, so that no application has to announce them.
 
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::task::Poll;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tidewall_store::Store;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::source::{failing_on_panic, retry_pause};
-use crate::upkeep::Upkeep;
+use crate::clock::millis;
+use crate::source::{Link, failing_on_panic, retry_pause};
 use crate::{Clock, LoadError, Source};
 
 /// A stream that is trusted and not heard for this long is taken for dead.
 const LONGEST_SILENCE: Duration = Duration::from_secs(3);
-const LOOKS_PER_SILENCE: u32 = 12;
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// Sources hear of the stream's life in steps of this many milliseconds, and not for each event.
+const RENEWAL_STEP_MS: u64 = 100;
 /// A stream that lasted this long is tried again at once.
 const STEADY: Duration = Duration::from_secs(1);
 
@@ -43,42 +46,33 @@ pub enum Continuity {
     Gap,
 }
 
-/// Where a [`ChangeFeed`] reports.
+/// Where a [`ChangeFeed`] reports. No method waits for the store.
 ///
 /// # Panics
 /// Its methods panic on a `source` that is no place in [`ChangeFeed::sources`].
 pub struct Changes {
     sources: Vec<Arc<Source>>,
-    store: Arc<Store>,
     clock: Clock,
-    upkeep: Upkeep,
-    heard: AtomicBool,
+    /// When the stream will have been silent for too long. Once that has passed, only a new connection moves it.
+    heard_until: AtomicU64,
 }
 
 impl Changes {
-    pub(crate) fn new(sources: Vec<Arc<Source>>, store: Arc<Store>, clock: Clock, upkeep: Upkeep) -> Self {
-        Self { sources, store, clock, upkeep, heard: AtomicBool::new(false) }
+    pub(crate) fn new(sources: Vec<Arc<Source>>, clock: Clock) -> Self {
+        Self { sources, clock, heard_until: AtomicU64::new(0) }
     }
 
     /// A committed change touched the row of `key`, which may be new. A key that is not the source's is ignored.
     pub fn key_changed(&self, source: usize, key: &[u8]) {
         let source = &self.sources[source];
         if source.owns(key) {
-            source.invalidate_followed(key);
-            source.report_on_stream(|report| report.keys_changed += 1);
+            source.follow_key(key);
         }
     }
 
     /// Any of the source's rows may have changed or be new. It takes constant time.
     pub fn source_changed(&self, source: usize) {
-        let source = &self.sources[source];
-        let mut locked = self.store.lock_all(self.clock.now());
-        // The other nodes open their gates when their own streams tell them.
-        source.owe_generation(false);
-        let flushed = source.forget_all(&mut locked, true);
-        drop(locked);
-        self.upkeep.free(flushed);
-        source.report_on_stream(|report| report.flushes += 1);
+        self.sources[source].follow_flush();
     }
 
     /// The stream has caught up, and every later change to the source will be reported.
@@ -87,17 +81,15 @@ impl Changes {
         if !source.is_followed() {
             tracing::info!("source '{}': following changes", source.name());
         }
-        self.heard.store(true, Relaxed);
-        self.upkeep.free(source.gain_stream(continuity));
+        self.note_life();
+        source.gain_stream(continuity);
     }
 
     /// The source's changes may be missed from now on, for a cause that operators will read. It may be
     /// called again to give a newer cause.
     pub fn source_lost(&self, source: usize, cause: &str) {
         let source = &self.sources[source];
-        let (is_news, flushed) = source.lose_stream(cause);
-        self.upkeep.free(flushed);
-        if is_news {
+        if source.lose_stream(cause) {
             tracing::warn!("source '{}': not following changes: {cause}", source.name());
         }
     }
@@ -105,8 +97,8 @@ impl Changes {
     /// Something came from the database, if only a heartbeat. `lag` is how far behind the stream is, if known.
     /// In a fleet whose feeds never know, each node that joins empties the followed sources on all nodes.
     pub fn heard(&self, lag: Option<Duration>) {
-        self.heard.store(true, Relaxed);
-        let Some(lag) = lag else { return };
+        let is_alive = self.note_life();
+        let Some(lag) = lag.filter(|_| is_alive) else { return };
         for source in &self.sources {
             source.report_on_stream(|report| report.lag = Some(lag));
             source.vouch(lag);
@@ -131,16 +123,39 @@ impl Changes {
     async fn follow_until_lost(&self, feed: &dyn ChangeFeed) -> (String, bool) {
         let is_followed = || self.sources.iter().any(|source| source.is_followed());
         let mut following = pin!(failing_on_panic(async { Ok(feed.follow(self).await) }));
-        let mut silent_looks = 0;
-        while silent_looks < LOOKS_PER_SILENCE {
-            if let Ok(Ok(cause) | Err(cause)) =
-                timeout(LONGEST_SILENCE / LOOKS_PER_SILENCE, &mut following).await
-            {
-                return (cause.to_string(), is_followed());
+        self.trust_from(self.clock.now());
+        loop {
+            let look = poll_fn(|context| match self.clock.now() < self.heard_until.load(Relaxed) {
+                true => following.as_mut().poll(context).map(Some),
+                false => Poll::Ready(None),
+            });
+            match timeout(LOOK_EVERY, look).await {
+                Ok(Some(Ok(cause) | Err(cause))) => return (cause.to_string(), is_followed()),
+                Ok(None) => return (format!("the stream was silent for {LONGEST_SILENCE:?}"), true),
+                Err(_) => {}
             }
-            silent_looks =
-                if self.heard.swap(false, Relaxed) || !is_followed() { 0 } else { silent_looks + 1 };
+            let was_clock_set_back =
+                self.heard_until.load(Relaxed) > self.clock.now() + millis(LONGEST_SILENCE);
+            if !is_followed() || was_clock_set_back {
+                self.note_life();
+            }
         }
-        (format!("the stream was silent for {LONGEST_SILENCE:?}"), true)
+    }
+
+    /// Says whether it came in time. What a process finds waiting after it was frozen says nothing of the present.
+    fn note_life(&self) -> bool {
+        let now = self.clock.now();
+        let heard_until = self.heard_until.load(Relaxed);
+        let is_in_time = now < heard_until;
+        if is_in_time && heard_until.abs_diff(now + millis(LONGEST_SILENCE)) >= RENEWAL_STEP_MS {
+            self.trust_from(now);
+        }
+        is_in_time
+    }
+
+    fn trust_from(&self, now: u64) {
+        let until = now + millis(LONGEST_SILENCE);
+        self.heard_until.store(until, Relaxed);
+        self.sources.iter().for_each(|source| source.hear_until(Link::Feed, until));
     }
 }

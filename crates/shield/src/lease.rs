@@ -210,6 +210,7 @@ impl LeaseSource {
                 continue;
             };
             sleep_until(lease.lapses_at).await;
+            self.store.released().await;
             self.lapse(&lease);
             let (leases, charge) = &mut *self.running.lock();
             leases.pop_front();

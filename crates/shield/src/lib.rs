@@ -9,6 +9,7 @@ mod error;
 mod feed;
 mod fleet;
 mod flight;
+mod health;
 mod lease;
 mod loader;
 mod options;

@@ -225,7 +225,8 @@ impl Pattern {
         start_alike && self.literal_len() == other.literal_len() && overlap(&self.steps(), &other.steps())
     }
 
-    pub(crate) fn literal_len(&self) -> usize {
+    #[doc(hidden)]
+    pub fn literal_len(&self) -> usize {
         self.prefix.len() + self.placeholders.iter().map(|p| p.suffix.len()).sum::<usize>()
     }
 

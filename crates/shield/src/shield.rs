@@ -8,6 +8,7 @@ use tidewall_store::{Entry, Flushed, Key, Locked, Store};
 
 use crate::arrange::{Parts, Tasks};
 use crate::fleet::Fleet;
+use crate::health::Health;
 use crate::route::{Router, Routes};
 use crate::source::{Loads, Miss, Source};
 use crate::upkeep::Upkeep;
@@ -23,6 +24,7 @@ pub struct Shield {
     /// Held throughout a reconfiguration.
     pub(crate) tasks: Mutex<Tasks>,
     pub(crate) upkeep: Upkeep,
+    pub(crate) health: Health,
     pub(crate) fleet: Option<Arc<Fleet>>,
 }
 
@@ -38,8 +40,10 @@ impl Shield {
         };
         let Some((key, route)) = self.locate(db, key) else { return Ok(None) };
         let Some(Route::Origin(source)) = route else { return Ok(self.lock(&key).read(&key).and_then(text)) };
+        let check_health = || self.fault().map_or(Ok(()), |fault| Err(source.origin.down(fault)));
         loop {
-            let read = source.read(&mut self.lock(&key), &key, text);
+            check_health()?;
+            let read = source.read(&mut source.lock(&key), &key, text);
             match read {
                 Ok(value) => return Ok(value.flatten()),
                 Err(Miss::Failed(error)) => return Err(error),
@@ -48,6 +52,7 @@ impl Shield {
             let waiter = Loads::default().begin(source, &key);
             if let Some(waiter) = waiter {
                 waiter.wait().await;
+                check_health()?;
                 return Ok(waiter.answer()?.filter(|_| !source.gives_hashes()));
             }
         }
@@ -74,8 +79,27 @@ impl Shield {
     /// Whether every gate is built, no warm-up is under way, and every change stream and the shared tier are up
     /// and have settled.
     pub fn is_ready(&self) -> bool {
-        self.fleet.as_ref().is_none_or(|fleet| fleet.is_up())
+        self.fault().is_none()
+            && self.fleet.as_ref().is_none_or(|fleet| fleet.is_up())
             && self.routes.get().iter().filter_map(Route::source).all(Source::is_ready)
+    }
+
+    /// Why it has stopped serving for good: its background work has died, or a panic left the store half changed.
+    #[inline(always)]
+    pub fn fault(&self) -> Option<&str> {
+        if self.store.is_poisoned() {
+            Some("a thread panicked while it was changing the store")
+        } else {
+            self.health.fault()
+        }
+    }
+
+    /// Applies to every source the changes that it has heard by `now`, and any silence of its links. The caller
+    /// must hold no shard, but may own the store.
+    #[doc(hidden)]
+    #[inline]
+    pub fn catch_up(&self, now: u64) {
+        self.routes.get().iter().filter_map(Route::source).for_each(|source| source.catch_up(now));
     }
 
     /// Returns when the shared tier has every invalidation and write that this node has made so far, and has sent
@@ -86,7 +110,11 @@ impl Shield {
     /// when the tier is back.
     pub async fn published(&self) -> Result<(), TierError> {
         match &self.fleet {
-            Some(fleet) => fleet.published().await,
+            Some(fleet) => tokio::select! {
+                biased;
+                outcome = fleet.published() => outcome,
+                fault = self.health.until_fault() => Err(TierError::new(fault)),
+            },
             None => Ok(()),
         }
     }

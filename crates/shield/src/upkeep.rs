@@ -6,6 +6,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use tidewall_store::{Flushed, Store};
 
 use crate::Clock;
+use crate::health::Health;
 
 /// The thread ends when the last of these is dropped.
 #[derive(Clone)]
@@ -13,9 +14,11 @@ pub(crate) struct Upkeep(mpsc::Sender<Flushed>);
 
 impl Upkeep {
     /// A thread cannot follow a runtime's paused time, so under such a clock there is none.
-    pub(crate) fn start(store: Arc<Store>, clock: Clock) -> Self {
+    pub(crate) fn start(store: Arc<Store>, clock: Clock, health: &Health) -> Self {
         let (sender, flushed) = mpsc::channel();
+        let health = health.clone();
         let work = move || {
+            let _guard = health.guard("the upkeep thread");
             while !matches!(
                 flushed.recv_timeout(store.maintain(|| clock.now())),
                 Err(RecvTimeoutError::Disconnected)

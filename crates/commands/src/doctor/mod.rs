@@ -77,6 +77,7 @@ pub fn keep_watch(server: Arc<Server>) -> impl Future<Output = ()> {
     async move {
         loop {
             tokio::time::sleep(PERIOD).await;
+            server.shield.store().released().await;
             examine(&server, &mut watch);
         }
     }

@@ -75,7 +75,12 @@ fn open<'s>(server: &'s Server, fleet: &'s Fleet, address: &Address, is_known: b
         if !is_known {
             check_member(server, fleet, &address).await?;
         }
-        fleet.backend.open(&address).await
+        let began = Instant::now();
+        match fleet.backend.open(&address).await {
+            // Its time may have run out while the client's task was held up. A server that is silent fails the line.
+            Err(_) if began.elapsed() > SILENCE / 2 => fleet.backend.open(&address).await,
+            opened => opened,
+        }
     }))
 }
 
@@ -309,5 +314,11 @@ impl<'s> Line<'s> {
         }
         let is_given_up = self.primary.as_ref().is_some_and(|primary| primary.is_silent.load(Relaxed));
         if is_silent || is_given_up { Err(io::Error::other("it does not answer")) } else { Ok(()) }
+    }
+
+    /// Silence counts from now, since nobody was writing or listening.
+    pub(super) fn excuse_silence(&mut self, now: Instant) {
+        self.wire.heard_at = now;
+        self.listener.iter_mut().for_each(|listener| listener.wire.heard_at = now);
     }
 }

@@ -274,8 +274,8 @@ impl<'s> Upstream<'s> {
         loop {
             // Reading comes first, so that a line that the server has closed gets no request.
             self.read(cx);
-            if self.timer.take_if(|timer| timer.as_mut().poll(cx).is_ready()).is_some() {
-                self.tick();
+            if let Some(timer) = self.timer.take_if(|timer| timer.as_mut().poll(cx).is_ready()) {
+                self.tick(timer.deadline());
             }
             let retry_at = self.dispatch();
             let (mut at, lines) = (0, self.lines.len());
@@ -344,8 +344,12 @@ impl<'s> Upstream<'s> {
     }
 
     /// It runs only when the timer has fired, by when the runtime has also looked at the sockets.
-    fn tick(&mut self) {
+    fn tick(&mut self, due: Instant) {
         let (mut at, now) = (0, Instant::now());
+        // The client's task was held up, as by a slow script, and its requests may not even have been written.
+        if now > due + TICK {
+            self.lines.iter_mut().for_each(|line| line.excuse_silence(now));
+        }
         while let Some(line) = self.lines.get_mut(at) {
             match line.check_pulse(now) {
                 Ok(()) => at += 1,

@@ -30,6 +30,9 @@ impl Handle {
         if !written.is_faithful() {
             return Some(Err(self.misfit(written)));
         }
+        if let Err(stopped) = self.check_health() {
+            return Some(Err(stopped));
+        }
         let store = self.shield.store();
         let (now, key) = (self.shield.now(), store.key(self.source.space(), written.text()));
         let read = self.source.read_served(&mut store.lock(&[key], now), &key, Raw::of);
@@ -46,7 +49,7 @@ impl Handle {
     /// Loads a key that [memory](Self::read_memory) had no answer for.
     pub(super) async fn load(&self, written: &KeyWriter<'_>) -> Read {
         let begun = self.begin(written, &mut Loads::default());
-        begun.finish().await
+        begun.finish(self).await
     }
 
     /// Begins all of the loads before it waits for any, so that they can share queries.
@@ -57,7 +60,7 @@ impl Handle {
         drop(loads);
         let mut reads = Vec::with_capacity(keys.len());
         for read in begun {
-            reads.push(read.finish().await);
+            reads.push(read.finish(self).await);
         }
         reads
     }
@@ -92,10 +95,18 @@ impl Handle {
 
     /// Waits until the invalidations so far have reached the shared tier, if there is one.
     pub(super) async fn published(&self) -> Result<(), CacheError> {
-        self.shield.published().await.map_err(CacheError::Unpublished)
+        let outcome = self.shield.published().await;
+        self.check_health()?;
+        outcome.map_err(CacheError::Unpublished)
+    }
+
+    #[inline(always)]
+    pub(super) fn check_health(&self) -> Result<(), CacheError> {
+        self.shield.fault().map_or(Ok(()), |fault| Err(CacheError::Stopped(fault.into())))
     }
 
     pub(super) fn fitting<'a>(&self, written: &'a KeyWriter) -> Result<&'a [u8], CacheError> {
+        self.check_health()?;
         let fits = written.is_faithful() && self.source.owns(written.text());
         if fits { Ok(written.text()) } else { Err(self.misfit(written)) }
     }
@@ -107,11 +118,12 @@ impl Handle {
 }
 
 impl Begun<'_> {
-    async fn finish(self) -> Read {
+    async fn finish(self, handle: &Handle) -> Read {
         match self {
             Self::Answered(read) => read,
             Self::Loading(waiter) => {
                 waiter.wait().await;
+                handle.check_health()?;
                 let (value, served) = waiter.answer_served()?;
                 Ok(Answer { value: value.map(Raw::from), served })
             }

@@ -3,6 +3,7 @@
 use std::borrow::Borrow;
 use std::fmt;
 use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -104,7 +105,12 @@ impl<K: CacheKey, V: CacheValue> Cache<K, V> {
         K: Borrow<Q>,
     {
         let key = self.handle.spelling.written(key);
-        let stored = match value.encode() {
+        let encoded = catch_unwind(AssertUnwindSafe(|| value.encode())).unwrap_or_else(|panic| {
+            // The row has changed all the same.
+            let _ = self.handle.invalidate(&key);
+            resume_unwind(panic)
+        });
+        let stored = match encoded {
             Ok(bytes) => self.handle.put(&key, &bytes),
             Err(cause) => {
                 let error = CacheError::Encode { key: shown(key.text()), cause: cause.into() };
@@ -144,6 +150,7 @@ impl<K: CacheKey, V: CacheValue> Cache<K, V> {
 
     /// Invalidates every key, in constant time. The gate stands open until it is rebuilt.
     pub async fn invalidate_all(&self) -> Result<(), CacheError> {
+        self.handle.check_health()?;
         self.handle.shield.invalidate_source(self.name());
         self.handle.published().await
     }
@@ -198,12 +205,12 @@ impl<K, V> Cache<K, V> {
     /// Whether the gate is built, warm-up is done, and any change feed and shared tier are connected. Reads
     /// are right before that too, but cost the origin more.
     pub fn is_ready(&self) -> bool {
-        self.handle.source.is_ready()
+        self.handle.shield.fault().is_none() && self.handle.source.is_ready()
     }
 
-    /// Waits until it [is ready](Self::is_ready), for as long as that takes.
+    /// Waits until it [is ready](Self::is_ready), for as long as that takes, or has [stopped](CacheError::Stopped).
     pub async fn ready(&self) {
-        while !self.is_ready() {
+        while !self.is_ready() && self.handle.shield.fault().is_none() {
             tokio::time::sleep(LOOK_FOR_READINESS_EVERY).await;
         }
     }

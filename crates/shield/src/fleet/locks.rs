@@ -81,7 +81,7 @@ impl Drop for Locks {
 }
 
 impl Fleet {
-    async fn release(
+    pub(super) async fn release(
         &self,
         locks: Vec<(Bytes, Option<Record>)>,
         variant: u64,

@@ -2,6 +2,7 @@
 //!
 //! How one source loads through the tier is in `source::shared`. The bytes are drawn in `docs/formats.md`.
 
+mod deadlines;
 pub(crate) mod entry;
 pub(crate) mod generation;
 mod link;
@@ -15,11 +16,12 @@ mod status;
 mod tier;
 pub(crate) mod watchdog;
 
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tidewall_store::Budget;
+use tidewall_store::Store;
 use tokio::sync::watch;
 use tokio::time::timeout;
 
@@ -29,8 +31,8 @@ pub use self::status::SharedStatus;
 pub(crate) use self::status::Tally;
 pub(crate) use self::tier::random_token;
 pub use self::tier::{Invalidation, Owner, Record, SharedOptions, SharedTier, Slot, Subscription, TierError};
-use crate::Source;
-use crate::upkeep::Upkeep;
+use crate::source::failing_on_panic;
+use crate::{Clock, Source};
 
 /// The longest that the link waits for one call before it counts as lost.
 const LINK_PATIENCE: Duration = Duration::from_secs(2);
@@ -39,7 +41,10 @@ pub(crate) struct Fleet {
     pub tier: Arc<dyn SharedTier>,
     pub options: SharedOptions,
     pub outbox: Outbox,
-    pub upkeep: Upkeep,
+    store: Arc<Store>,
+    clock: Clock,
+    /// When the link will have been silent for too long, on the store's clock.
+    pub heard_until: AtomicU64,
     /// It is sent again after each round of work, whether or not it has changed.
     pub progress: watch::Sender<Progress>,
     pub counters: Counters,
@@ -70,14 +75,16 @@ impl Fleet {
     pub(crate) fn new(
         tier: Arc<dyn SharedTier>,
         options: SharedOptions,
-        budget: &Arc<Budget>,
-        upkeep: Upkeep,
+        store: &Arc<Store>,
+        clock: Clock,
     ) -> Arc<Self> {
         Arc::new(Self {
             tier,
             options,
-            outbox: Outbox::new(budget),
-            upkeep,
+            outbox: Outbox::new(store.budget()),
+            store: Arc::clone(store),
+            clock,
+            heard_until: AtomicU64::new(0),
             progress: watch::Sender::new(Progress { link: Link::Connecting, acknowledged: 0 }),
             counters: Counters::default(),
             sources: Mutex::default(),
@@ -144,11 +151,14 @@ impl Fleet {
     }
 }
 
+/// Bounds a call to the tier, whose driver's panic is one more failure.
 pub(crate) async fn within<T>(
     patience: Duration,
     call: impl Future<Output = Result<T, TierError>>,
 ) -> Result<T, TierError> {
-    timeout(patience, call)
-        .await
-        .unwrap_or_else(|_| Err(TierError::new(format!("no answer came within {patience:.1?}"))))
+    match timeout(patience, failing_on_panic(async { Ok(call.await) })).await {
+        Ok(Ok(answer)) => answer,
+        Ok(Err(_)) => Err(TierError::new("its driver panicked")),
+        Err(_) => Err(TierError::new(format!("no answer came within {patience:.1?}"))),
+    }
 }

@@ -28,10 +28,30 @@ pub(crate) struct Change {
     pub db: usize,
     pub space: SpaceId,
     pub settle: Duration,
-    /// Whether memory holds a client's value, for all nodes to have.
-    pub is_write: bool,
+    pub kind: ChangeKind,
     /// Whether the other nodes need a message. They do not for what their own change streams report.
     pub is_news: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum ChangeKind {
+    Removal,
+    /// Memory holds a client's value, for all nodes to have.
+    Write,
+    /// A client has moved the value's deadline. If the tier cannot take that, the value is removed.
+    SoonerDeadline,
+    /// As above, but if the tier cannot take it, other nodes merely load the key again sooner.
+    LaterDeadline,
+}
+
+impl ChangeKind {
+    /// The one change that stands for both. The deadline is read from memory when it is sent.
+    fn followed_by(self, next: Self) -> Self {
+        match (self, next) {
+            (_, Self::Removal | Self::Write) | (Self::LaterDeadline, _) => next,
+            _ => self,
+        }
+    }
 }
 
 impl Change {
@@ -106,7 +126,8 @@ impl Outbox {
         let most = self.budget.limit().map_or(usize::MAX, |limit| limit / 32);
         let mut queue = self.queue.lock();
         if let Some(earlier) = queue.untaken(&change.name) {
-            *earlier = Change { is_news: earlier.is_news || change.is_news, ..change };
+            let kind = earlier.kind.followed_by(change.kind);
+            *earlier = Change { kind, is_news: earlier.is_news || change.is_news, ..change };
             return true;
         }
         if queue.charge.bytes() >= most.clamp(*BYTES.start(), *BYTES.end()) {
@@ -165,7 +186,7 @@ impl Outbox {
 
     /// Whether a write of the key will reach the tier after all that is there now.
     pub(crate) fn will_write(&self, name: &[u8]) -> bool {
-        self.queue.lock().untaken(name).is_some_and(|change| change.is_write)
+        self.queue.lock().untaken(name).is_some_and(|change| change.kind == ChangeKind::Write)
     }
 
     /// Begins a round.
@@ -206,7 +227,7 @@ impl Outbox {
         queue.taken = 0;
         for item in &mut queue.items {
             if let Item::Change(change) = item {
-                change.is_write = false;
+                change.kind = ChangeKind::Removal;
             }
         }
     }

@@ -5,12 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::time::{Instant, timeout_at};
+use tokio::task::JoinSet;
+use tokio::time::{Instant, timeout, timeout_at};
 
+use super::deadlines::Deadline;
+use super::entry::{Answer, Stamp};
 use super::generation::{self, Token};
 use super::link::Session;
 use super::message::{Message, Notice};
-use super::outbox::Item;
+use super::outbox::{Change, ChangeKind, Item};
 use super::{Fleet, Invalidation, LINK_PATIENCE, Link, Owner, Record, Tally, TierError, names, within};
 use crate::Source;
 use crate::clock::millis;
@@ -20,6 +23,8 @@ const HEARTBEAT: Duration = Duration::from_millis(500);
 const RETRY: Duration = Duration::from_millis(10);
 /// Written values go to the tier in calls of about this many bytes.
 const CALL_BYTES: usize = 1 << 20;
+/// How long a round waits for the store, to read values that were written.
+const STORE_PATIENCE: Duration = Duration::from_millis(250);
 const TENDING_LOCK_TTL: Duration = Duration::from_secs(1);
 /// A generation has one record, whatever the source's definition.
 const SOLE_VARIANT: u64 = 0;
@@ -30,6 +35,9 @@ pub(super) struct Speaker<'a> {
     sent: u64,
     next_beat: Instant,
 }
+
+/// What memory holds of a changed key, if that is to be shared.
+type Held = Option<(Stamp, Answer)>;
 
 impl<'a> Speaker<'a> {
     pub(super) fn new(fleet: &'a Fleet, session: &'a Session) -> Self {
@@ -94,7 +102,7 @@ impl<'a> Speaker<'a> {
                 notices.push(Notice::Renewed { token, source: source.name().into() });
             }
         }
-        self.invalidate(&mut writes).await?;
+        self.invalidate(&writes).await?;
         self.fleet.counters.add(Tally::Renewals, notices.len());
         Ok(notices)
     }
@@ -149,36 +157,87 @@ impl<'a> Speaker<'a> {
         items: Vec<Item>,
         sources: &[Arc<Source>],
     ) -> Result<Vec<Notice>, TierError> {
-        let (mut notices, mut unsent, mut bytes) = (Vec::new(), Vec::new(), 0);
+        let mut notices = Vec::new();
+        let mut changes = Vec::new();
         for item in items {
             match item {
-                Item::Change(change) => {
-                    let writer =
-                        sources.iter().find(|source| change.is_write && source.space() == change.space);
-                    let replacement = writer.and_then(|source| source.written_record(&change.key()));
-                    bytes += replacement.as_ref().map_or(0, |(_, record)| record.bytes.len());
-                    notices
-                        .extend(change.is_news.then(|| Notice::Changed { db: change.db, key: change.key() }));
-                    unsent.push(Invalidation::new(change.name, change.settle, replacement));
-                }
+                Item::Change(change) => changes.push(change),
                 Item::Notice(notice) => notices.push(notice),
                 Item::Mark => {}
             }
-            if bytes >= CALL_BYTES {
-                self.invalidate(&mut unsent).await?;
-                bytes = 0;
-            }
         }
-        self.invalidate(&mut unsent).await?;
-        Ok(notices)
+        let mut changed = Vec::new();
+        let mut unsent = changes.as_slice();
+        while !unsent.is_empty() {
+            let held = self.read_memory(unsent, sources).await.unwrap_or_else(|| vec![None; unsent.len()]);
+            let (call, rest) = unsent.split_at(held.len());
+            changed.extend(self.send_call(call, held).await?);
+            unsent = rest;
+        }
+        changed.append(&mut notices);
+        Ok(changed)
     }
 
-    async fn invalidate(&self, unsent: &mut Vec<Invalidation>) -> Result<(), TierError> {
-        if !unsent.is_empty() {
-            within(LINK_PATIENCE, self.fleet.tier.invalidate(unsent)).await?;
-            unsent.clear();
+    async fn send_call(&self, changes: &[Change], held: Vec<Held>) -> Result<Vec<Notice>, TierError> {
+        let mut invalidations = Vec::new();
+        let mut told = Vec::new();
+        let mut deadlines = Vec::new();
+        for (change, held) in changes.iter().zip(held) {
+            match (change.kind, held) {
+                (ChangeKind::SoonerDeadline | ChangeKind::LaterDeadline, Some((stamp, held))) => {
+                    deadlines.push((stamp, change, held));
+                }
+                (_, held) => {
+                    let replacement =
+                        held.map(|(stamp, answer)| (stamp.fingerprint, answer.into_record(stamp)));
+                    invalidations.push(Invalidation::new(change.name.clone(), change.settle, replacement));
+                    told.push(change);
+                }
+            }
         }
-        Ok(())
+        deadlines.sort_by_key(|(stamp, ..)| stamp.fingerprint);
+        for alike in deadlines.chunk_by(|(first, ..), (second, ..)| first == second) {
+            let deadline = |(_, change, held): &(_, &Change, Answer)| Deadline {
+                name: change.name.clone(),
+                held: held.clone(),
+            };
+            let were_shared =
+                self.fleet.share_deadlines(alike[0].0, &Vec::from_iter(alike.iter().map(deadline))).await?;
+            for (&(_, change, _), was_shared) in alike.iter().zip(were_shared) {
+                if was_shared {
+                    told.push(change);
+                } else if change.kind == ChangeKind::SoonerDeadline {
+                    invalidations.push(Invalidation::new(change.name.clone(), Duration::ZERO, None));
+                    told.push(change);
+                }
+            }
+        }
+        self.invalidate(&invalidations).await?;
+        let news = told.into_iter().filter(|change| change.is_news);
+        Ok(news.map(|change| Notice::Changed { db: change.db, key: change.key() }).collect())
+    }
+
+    /// The values for one call's worth of the first changes. Another task reads them, and if the store is held there
+    /// are none: other nodes then load the keys, and the heartbeat stays on time.
+    async fn read_memory(&self, changes: &[Change], sources: &[Arc<Source>]) -> Option<Vec<Held>> {
+        if changes.iter().all(|change| change.kind == ChangeKind::Removal) {
+            return None;
+        }
+        let store = Arc::clone(&self.fleet.store);
+        let changes = changes.to_vec();
+        let sources = sources.to_vec();
+        let mut reading = JoinSet::from_iter([async move {
+            store.released().await;
+            read_for_one_call(&changes, &sources)
+        }]);
+        timeout(STORE_PATIENCE, reading.join_next()).await.ok()??.ok()
+    }
+
+    async fn invalidate(&self, call: &[Invalidation]) -> Result<(), TierError> {
+        if call.is_empty() {
+            return Ok(());
+        }
+        within(LINK_PATIENCE, self.fleet.tier.invalidate(call)).await
     }
 
     async fn publish(&mut self, notices: Vec<Notice>) -> Result<(), TierError> {
@@ -187,4 +246,20 @@ impl<'a> Speaker<'a> {
         let message = Message { sender: self.session.id, number: self.sent, uptime, notices };
         within(LINK_PATIENCE, self.fleet.tier.publish(message.to_bytes())).await
     }
+}
+
+fn read_for_one_call(changes: &[Change], sources: &[Arc<Source>]) -> Vec<Held> {
+    let mut all = Vec::new();
+    let mut bytes = 0;
+    for change in changes {
+        let source =
+            sources.iter().find(|it| change.kind != ChangeKind::Removal && it.space() == change.space);
+        let held = source.and_then(|source| source.held_answer(&change.key()));
+        bytes += held.as_ref().and_then(|(_, answer)| answer.value.as_ref()).map_or(0, Bytes::len);
+        all.push(held);
+        if bytes >= CALL_BYTES {
+            break;
+        }
+    }
+    all
 }

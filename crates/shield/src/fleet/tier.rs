@@ -31,6 +31,17 @@ pub trait SharedTier: Send + Sync + 'static {
     /// Gives what is kept under each key, with the record of `variant`. It changes nothing.
     async fn fetch(&self, keys: &[Bytes], variant: u64) -> Result<Vec<Slot>, TierError>;
 
+    /// As [`fetch`](Self::fetch), but a record of more than `longest` bytes may be [left out](Slot::left_out), so
+    /// that the caller can make room for it first.
+    async fn fetch_up_to(
+        &self,
+        keys: &[Bytes],
+        variant: u64,
+        _longest: usize,
+    ) -> Result<Vec<Slot>, TierError> {
+        self.fetch(keys, variant).await
+    }
+
     /// Locks each key that is not locked, for `owner` and for `ttl`, whether or not it has a record.
     ///
     /// Gives what [`fetch`](Self::fetch) would have given just before, so a lock was taken exactly where
@@ -91,11 +102,15 @@ pub struct Slot {
     pub locked_for: Option<Duration>,
     /// What is left of the settling period, or zero.
     pub settling_for: Duration,
+    /// Whether the lock is known to have been taken for another variant, whose load will not answer this one.
+    pub is_locked_for_other: bool,
+    /// The length of a record that was too long to be given.
+    pub left_out: Option<usize>,
 }
 
 impl Slot {
     pub fn new(record: Option<Record>, locked_for: Option<Duration>, settling_for: Duration) -> Self {
-        Self { record, locked_for, settling_for }
+        Self { record, locked_for, settling_for, ..Self::default() }
     }
 }
 
@@ -172,6 +187,6 @@ pub struct SharedOptions {
 
 impl Default for SharedOptions {
     fn default() -> Self {
-        Self { lock_ttl: Duration::from_secs(3) }
+        Self { lock_ttl: Duration::from_secs(1) }
     }
 }

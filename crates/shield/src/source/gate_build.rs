@@ -100,6 +100,7 @@ impl Source {
             Some(keys) => keys,
             None => self.count().await.unwrap_or(0),
         };
+        self.store.released().await;
         let room = |bytes| self.store.reserve(Purpose::Gates, bytes, self.clock.now());
         // This build answers every request for one that was made before it.
         let _ = std::pin::pin!(gate.wanted.notified()).enable();

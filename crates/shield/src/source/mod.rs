@@ -1,7 +1,9 @@
 //! A family of keys that load from one origin, and its protections.
 
+mod catch_up;
 mod gate;
 mod gate_build;
+mod inbox;
 mod land;
 mod list;
 mod load_times;
@@ -16,8 +18,8 @@ mod wait;
 mod warm;
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
@@ -25,6 +27,7 @@ use tidewall_store::{Flushed, Key, Locked, SpaceId, Store};
 use tokio::task::JoinSet;
 
 use self::gate::Gate;
+pub(crate) use self::inbox::Link;
 pub(crate) use self::land::Keep;
 pub(crate) use self::list::failing_on_panic;
 pub use self::load_times::LoadTimes;
@@ -41,6 +44,7 @@ use self::warm::Warming;
 use crate::clock::{jittered, millis};
 use crate::fleet::Fleet;
 use crate::flight::{Flight, Reason};
+use crate::health::Health;
 use crate::origin::Origin;
 use crate::{Clock, Listing, Loaded, Loader, Pattern, SourceOptions};
 
@@ -75,7 +79,10 @@ pub struct Source {
     settling: Option<Settling>,
     /// Present if a change feed or a fleet keeps the source fresh.
     stream: Option<Stream>,
+    /// When the oldest work in the stream's inbox fell due, or a link will have gone silent. Every hit reads it.
+    inbox_due: AtomicU64,
     shared: Option<Box<Shared>>,
+    pub(crate) health: Health,
     warming: Warming,
     outranked_by: RwLock<Vec<Pattern>>,
     counters: Counters,
@@ -91,6 +98,7 @@ impl Source {
         (store, space): (Arc<Store>, SpaceId),
         clock: Clock,
         fleet: Option<Arc<Fleet>>,
+        health: Health,
     ) -> Self {
         let shared = fleet.map(|fleet| Box::new(Shared::new(fleet, &declared)));
         let Declaration { name, pattern, options, loader, outranked_by, stream } = declared;
@@ -105,7 +113,9 @@ impl Source {
             load_times: Mutex::default(),
             outranked_by: RwLock::new(outranked_by),
             stream,
+            inbox_due: AtomicU64::new(u64::MAX),
             shared,
+            health,
             options,
             space,
             gives_hashes: loader.gives_hashes(),
@@ -118,14 +128,18 @@ impl Source {
     }
 
     pub(crate) fn start(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
+        if self.stream.is_some() {
+            tasks
+                .spawn(self.health.watch("the task that applies changes", Arc::clone(self).keep_caught_up()));
+        }
         if self.gate.is_some() {
-            tasks.spawn(Arc::clone(self).keep_gate_built());
+            tasks.spawn(self.health.watch("a gate's build", Arc::clone(self).keep_gate_built()));
         }
         if self.loader().lists(Listing::Warm) {
-            tasks.spawn(Arc::clone(self).warm_when_asked());
+            tasks.spawn(self.health.watch("a warm-up", Arc::clone(self).warm_when_asked()));
         }
         if let Some(period) = self.options.refresh_every {
-            tasks.spawn(Arc::clone(self).refresh_every(period));
+            tasks.spawn(self.health.watch("a scheduled refresh", Arc::clone(self).refresh_every(period)));
         }
     }
 
@@ -195,15 +209,6 @@ impl Source {
         locked.remove(key)
     }
 
-    /// Invalidates a key for a change that every node's stream reports.
-    pub(crate) fn invalidate_followed(&self, key: &[u8]) {
-        let key = self.key(key);
-        let mut locked = self.lock(&key);
-        self.note_change(&mut locked, &key);
-        self.tell_fleet(&key, Deed::Followed);
-        locked.remove(&key);
-    }
-
     /// Drops all that is known, since any row may have changed. `locked` must hold every shard.
     pub(crate) fn flush(&self, locked: &mut Locked, rows_may_be_new: bool) -> Flushed {
         self.owe_generation(rows_may_be_new);
@@ -254,8 +259,19 @@ impl Source {
         self.store.key(self.space, bytes)
     }
 
+    /// Locks the key's shard, with the source caught up.
     pub(crate) fn lock(&self, key: &Key) -> Locked<'_> {
-        self.store.lock(&[*key], self.clock.now())
+        loop {
+            let mut now = self.clock.now();
+            if now >= self.inbox_due.load(Relaxed) {
+                self.catch_up(now);
+                now = self.clock.now();
+            }
+            let locked = self.store.lock(&[*key], now);
+            if !self.is_behind(locked.now()) {
+                return locked;
+            }
+        }
     }
 
     /// Issues the key's ticket, if the origin's queue has a place. The flight must then be [submitted](Self::submit).

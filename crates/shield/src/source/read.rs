@@ -1,5 +1,6 @@
 //! Answering a read from memory: a value, a stale copy, a null, the gate, or a remembered failure.
 
+use bytes::Bytes;
 use tidewall_store::{Entry, Key, Locked, Note};
 
 use super::status::Count;
@@ -65,6 +66,10 @@ impl Source {
         take: impl FnOnce(Entry) -> T,
     ) -> Result<(Option<T>, Served), Miss> {
         let now = locked.now();
+        if self.is_behind(now) {
+            // Beginning the load catches up first, and may then find that memory has an answer.
+            return Err(Miss::NeedsLoad);
+        }
         let Some(entry) = locked.read(key) else { return self.read_without_value(locked, key, take) };
         let is_ending = self.options.refresh_ahead && is_in_last_quarter(&entry, now);
         let taken = take(entry);
@@ -84,7 +89,29 @@ impl Source {
     /// Whether [`read`](Self::read) would ask for a load. It counts nothing and begins nothing.
     #[doc(hidden)]
     pub fn needs_load(&self, locked: &mut Locked, key: &Key) -> bool {
-        locked.peek(key).is_none() && matches!(self.standing(locked, key), Standing::Unknown)
+        self.is_behind(locked.now())
+            || locked.peek(key).is_none() && matches!(self.standing(locked, key), Standing::Unknown)
+    }
+
+    /// What [`read`](Self::read) would answer, unless it would ask for a load. It counts nothing and begins nothing.
+    #[doc(hidden)]
+    pub fn peek_answer(&self, locked: &mut Locked, key: &Key) -> Option<Result<Option<Bytes>, ReadError>> {
+        if self.is_behind(locked.now()) {
+            return None;
+        }
+        let bytes = |entry: Entry| entry.shared_text().or_else(|| entry.bytes().map(Bytes::copy_from_slice));
+        if let Some(entry) = locked.peek(key) {
+            return bytes(entry).map(|value| Ok(Some(value)));
+        }
+        match self.standing(locked, key) {
+            Standing::Unknown => None,
+            Standing::Stale => {
+                let copy = self.copy_for_outage(locked, key).unwrap_or(*key);
+                take_resident(locked, &copy, bytes)?.map(|value| Ok(Some(value)))
+            }
+            Standing::Null | Standing::Gated => Some(Ok(None)),
+            Standing::Failed(error) => Some(Err(error)),
+        }
     }
 
     #[inline(never)]

@@ -22,6 +22,7 @@ impl Source {
         wanted: impl Fn(&mut Locked, &Key) -> bool,
     ) -> Vec<Vec<u8>> {
         let (mut flights, mut unloaded) = (Vec::<Arc<Flight>>::new(), Vec::new());
+        self.store.released().await;
         for bytes in keys {
             let key = self.key(&bytes);
             let mut locked = self.lock(&key);
@@ -45,6 +46,7 @@ impl Source {
     pub(super) async fn refresh_every(self: Arc<Self>, period: Duration) {
         let spaces = [self.space];
         loop {
+            self.store.released().await;
             let started = Instant::now();
             let resident = self.store.lock_all(self.clock.now()).census(&spaces).keys.max(1);
             let (mut cursor, mut done) = (0, 0);
@@ -53,6 +55,7 @@ impl Source {
                 let due = (resident as f64 * (started.elapsed() + STEP).div_duration_f64(period)) as usize;
                 let step = due.saturating_sub(done).clamp(self.batch_size().min(100), 2000);
                 let step = step.min(self.values_at_once());
+                self.store.released().await;
                 let mut keys = Vec::new();
                 let collect = |entry: tidewall_store::Entry| keys.push(entry.key().to_vec());
                 cursor = self.store.lock_all(self.clock.now()).scan(&spaces, cursor, step, collect);

@@ -34,6 +34,7 @@ impl Source {
     /// Lets go of entries and gate. No new read comes to the source, but those under way may finish.
     pub(crate) fn empty(&self) -> Flushed {
         self.quit_fleet();
+        self.update_inbox(|inbox, _| inbox.close());
         self.forget_all(&mut self.store.lock_all(self.clock.now()), true)
     }
 
@@ -41,6 +42,7 @@ impl Source {
     pub(crate) async fn retire(&self) -> Flushed {
         tokio::time::sleep(2 * self.origin.limits().timeout).await;
         *self.loader.write() = Arc::new(Retired);
+        self.store.released().await;
         self.empty()
     }
 }

@@ -139,7 +139,7 @@ impl Source {
     pub fn is_ready(&self) -> bool {
         !self.warm_status().running
             && self.is_covered()
-            && self.stream.as_ref().is_none_or(|stream| stream.has_settled())
+            && self.stream.as_ref().is_none_or(|stream| stream.has_settled(self.clock.now()))
             && self.gate.as_ref().is_none_or(|gate| gate.status().state != GateState::Building)
     }
 
@@ -147,7 +147,14 @@ impl Source {
         self.warming.status.lock().clone()
     }
 
+    /// Unlike [`status`](Self::status), it does not lock the store.
+    #[doc(hidden)]
+    pub fn gate_status(&self) -> Option<GateStatus> {
+        self.gate.as_ref().map(|gate| gate.status())
+    }
+
     pub fn status(&self) -> SourceStatus {
+        self.catch_up(self.clock.now());
         let census = self.store.lock_all(self.clock.now()).census(&[self.space]);
         let set_aside = self.store.lock_all(self.clock.now()).census(&self.spaces()[1..]);
         SourceStatus {
@@ -158,7 +165,7 @@ impl Source {
             memory: census.memory + set_aside.memory,
             reads: self.counters.reads(census.hits),
             load_times: self.load_times.lock().clone(),
-            gate: self.gate.as_ref().map(|gate| gate.status()),
+            gate: self.gate_status(),
             warm: self.warm_status(),
             stream: self.stream.as_ref().and_then(|stream| stream.status()),
         }

@@ -1,49 +1,46 @@
 //! A source's trust in its own memory, when it counts on hearing of changes: from a feed, a fleet, or both.
 //!
 //! When either stream is lost, all of the source's values are moved aside in one step. There no read
-//! or listing sees them, so a hit never has to ask whether the stream is up. They serve under
-//! `stale-if-error`, invalidations still reach them, and they move back if the stream resumes without a gap.
+//! or listing sees them. They serve under `stale-if-error`, invalidations still reach them, and they move back
+//! if the stream resumes without a gap. Feeds and fleets report through the [inbox](super::inbox).
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tidewall_store::{Flushed, Key, Locked, SpaceId};
-use tokio::sync::watch;
+use tidewall_store::{Budget, Key, Locked, SpaceId};
+use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until};
 
 use super::Source;
+use super::inbox::{Flush, Inbox, Link};
 use super::read::overdue;
+use super::shared::Deed;
 use crate::Continuity;
+use crate::upkeep::Upkeep;
 
 /// How long an entry lives that is stored while the stream is down.
 const UNFOLLOWED_LIFE_MS: u64 = 1000;
 
 pub(crate) struct Stream {
-    aside: SpaceId,
+    pub(super) aside: SpaceId,
     /// When a stream was lost, or 0 while all are up. It changes only while every shard is locked.
     lost_at: AtomicU64,
-    /// While all are up, when the source will have settled.
-    settles_at: watch::Sender<Option<Instant>>,
-    /// It too changes only while every shard is locked.
-    links: Mutex<Links>,
+    pub(super) trust: watch::Sender<Trust>,
+    pub(super) inbox: Mutex<Inbox>,
+    /// Notified when the inbox changes.
+    pub(super) stirred: Notify,
+    pub(super) upkeep: Upkeep,
     /// Present if there is a feed.
     report: Option<Mutex<StreamStatus>>,
 }
 
-/// A way of hearing about changes.
-#[derive(Clone, Copy)]
-pub(super) enum Link {
-    Feed,
-    Tier,
-}
-
-struct Links {
-    /// By [`Link`].
-    is_down: [bool; 2],
-    /// When the source will have settled from the last gap in either.
-    settles_at: Instant,
+pub(super) struct Trust {
+    is_trusted: bool,
+    /// When the source will have settled from the last gap.
+    pub settles_at: Instant,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,15 +58,23 @@ pub struct StreamStatus {
 }
 
 impl Stream {
-    pub(crate) fn new(aside: SpaceId, now: u64, has_feed: bool, has_tier: bool) -> Self {
+    pub(crate) fn new(
+        aside: SpaceId,
+        now: u64,
+        links: &[Link],
+        budget: &Arc<Budget>,
+        upkeep: Upkeep,
+    ) -> Self {
         let down = Some("it has not connected yet".into());
         let report = StreamStatus { down, lag: None, keys_changed: 0, flushes: 0, losses: 0 };
         Self {
             aside,
             lost_at: AtomicU64::new(now.max(1)),
-            settles_at: watch::Sender::new(None),
-            links: Mutex::new(Links { is_down: [has_feed, has_tier], settles_at: Instant::now() }),
-            report: has_feed.then(|| Mutex::new(report)),
+            trust: watch::Sender::new(Trust { is_trusted: false, settles_at: Instant::now() }),
+            inbox: Mutex::new(Inbox::new(links, budget)),
+            stirred: Notify::new(),
+            upkeep,
+            report: links.contains(&Link::Feed).then(|| Mutex::new(report)),
         }
     }
 
@@ -81,12 +86,19 @@ impl Stream {
         self.report.as_ref().map(|report| report.lock().clone())
     }
 
-    fn is_down(&self, link: Link) -> bool {
-        self.links.lock().is_down[link as usize]
+    pub(super) fn has_settled(&self, now: u64) -> bool {
+        let inbox = self.inbox.lock();
+        let trust = self.trust.borrow();
+        inbox.hears_all(now)
+            && !inbox.will_open_gate()
+            && trust.is_trusted
+            && trust.settles_at <= Instant::now()
     }
 
-    pub(super) fn has_settled(&self) -> bool {
-        self.settles_at.borrow().is_some_and(|at| at <= Instant::now())
+    /// Every shard must be locked.
+    pub(super) fn set_lost_at(&self, lost_at: Option<u64>) {
+        self.lost_at.store(lost_at.map_or(0, |time| time.max(1)), Relaxed);
+        self.trust.send_modify(|trust| trust.is_trusted = lost_at.is_none());
     }
 }
 
@@ -98,7 +110,7 @@ impl Source {
 
     /// Whether its feed is up, or it has none.
     pub(crate) fn is_followed(&self) -> bool {
-        self.stream.as_ref().is_none_or(|stream| !stream.is_down(Link::Feed))
+        self.stream.as_ref().is_none_or(|stream| !stream.inbox.lock().is_down(Link::Feed))
     }
 
     /// The deadline to use in place of `deadline`, which is sooner while the stream is down.
@@ -130,73 +142,62 @@ impl Source {
     /// Waits until what is loaded can be kept.
     pub(super) async fn until_trusted(&self) {
         let Some(stream) = &self.stream else { return };
-        let settles_at =
-            stream.settles_at.subscribe().wait_for(Option::is_some).await.ok().and_then(|at| *at);
-        if let Some(at) = settles_at {
-            sleep_until(at).await;
+        let mut trust = stream.trust.subscribe();
+        let settles_at = trust.wait_for(|trust| trust.is_trusted).await.map(|trust| trust.settles_at);
+        if let Ok(settles_at) = settles_at {
+            sleep_until(settles_at).await;
         }
     }
 
-    /// Says whether the cause is news, and gives the notes and tickets that were dropped.
-    pub(crate) fn lose_stream(&self, cause: &str) -> (bool, Flushed) {
-        let (was_up, mut is_news) = (self.is_followed(), false);
-        let flushed = self.lose_link(Link::Feed);
+    /// The feed reports a change to the key's row, as every node's will.
+    pub(crate) fn follow_key(&self, key: &[u8]) {
+        // The outbox comes first, so that a load which begins once the key is gone finds it there.
+        self.tell_fleet(&self.key(key), Deed::Followed);
+        self.update_inbox(|inbox, now| inbox.push_key(key, Link::Feed, now));
+    }
+
+    /// The feed reports that any row may have changed or be new.
+    pub(crate) fn follow_flush(&self) {
+        // The other nodes open their gates when their own streams tell them.
+        self.owe_generation(false);
+        let flush = Flush { rows_may_be_new: true, follows_gap: false, reported: 1 };
+        self.update_inbox(|inbox, now| inbox.push_flush(flush, now));
+    }
+
+    /// The link has reported every change lately, and need not be heard again before `until`.
+    pub(crate) fn hear_until(&self, link: Link, until: u64) {
+        self.update_inbox(|inbox, now| inbox.hear_until(link, until, now));
+    }
+
+    /// Says whether the cause is news.
+    pub(crate) fn lose_stream(&self, cause: &str) -> bool {
+        let was_up = self.is_followed();
+        let mut is_news = false;
+        self.update_inbox(|inbox, now| inbox.lose(Link::Feed, now));
         self.report_on_stream(|report| {
             report.losses += u64::from(was_up);
             report.lag = None;
             is_news = report.down.replace(cause.into()).as_deref() != Some(cause);
         });
-        (is_news, flushed)
+        is_news
     }
 
-    pub(crate) fn gain_stream(&self, continuity: Continuity) -> Flushed {
+    pub(crate) fn gain_stream(&self, continuity: Continuity) {
         self.review_cover(continuity);
-        let flushed = self.gain_link(Link::Feed, continuity);
+        self.gain_link(Link::Feed, continuity);
         self.report_on_stream(|report| {
             report.down = None;
             report.flushes += u64::from(continuity == Continuity::Gap && report.losses > 0);
         });
-        flushed
     }
 
-    pub(super) fn lose_link(&self, link: Link) -> Flushed {
-        let Some(stream) = self.stream.as_ref().filter(|stream| !stream.is_down(link)) else {
-            return Flushed::default();
-        };
-        let mut locked = self.store.lock_all(self.clock.now());
-        stream.links.lock().is_down[link as usize] = true;
-        if !self.is_trusted() {
-            return Flushed::default();
-        }
-        stream.lost_at.store(locked.now().max(1), Relaxed);
-        stream.settles_at.send_replace(None);
-        locked.swap_values(self.space, stream.aside);
-        locked.flush(&[self.space])
-    }
-
-    pub(super) fn gain_link(&self, link: Link, continuity: Continuity) -> Flushed {
-        let (mut flushed, is_gap) = (Flushed::default(), continuity == Continuity::Gap);
-        let Some(stream) = self.stream.as_ref().filter(|stream| is_gap || stream.is_down(link)) else {
-            return flushed;
-        };
-        let mut locked = self.store.lock_all(self.clock.now());
-        let mut links = stream.links.lock();
-        links.is_down[link as usize] = false;
-        if is_gap {
-            flushed = self.forget_all(&mut locked, true);
-            let settle = self.origin.limits().settle;
-            // A little longer, since the store's clock counts whole milliseconds.
-            links.settles_at = Instant::now() + settle + Duration::from_millis(2);
-        }
-        if links.is_down == [false; 2] {
-            if !is_gap {
-                flushed = locked.flush(&[self.space]);
-                locked.swap_values(self.space, stream.aside);
+    pub(super) fn gain_link(&self, link: Link, continuity: Continuity) {
+        self.update_inbox(|inbox, now| {
+            if continuity == Continuity::Gap {
+                inbox.push_flush(Flush { rows_may_be_new: true, follows_gap: true, reported: 0 }, now);
             }
-            stream.lost_at.store(0, Relaxed);
-            stream.settles_at.send_replace(Some(links.settles_at));
-        }
-        flushed
+            inbox.gain(link, now);
+        });
     }
 
     pub(crate) fn report_on_stream(&self, change: impl FnOnce(&mut StreamStatus)) {

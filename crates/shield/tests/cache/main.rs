@@ -3,6 +3,7 @@
 mod dependencies;
 mod keys;
 mod listings;
+mod panics;
 mod reading;
 mod rig;
 mod starting;

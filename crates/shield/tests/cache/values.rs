@@ -50,3 +50,13 @@ async fn a_value_that_json_cannot_hold_fails_its_key_and_not_the_origin() {
     assert!(pairs.get(&1).await.unwrap_err().to_string().contains("cannot be encoded: key must be a string"));
     assert_eq!(pairs.origin_status().failures, 0);
 }
+
+#[tokio::test]
+async fn floats_come_back_to_the_last_bit() {
+    let float = |seed| fastrand::Rng::with_seed(seed).f64() * 1e-9;
+    let load = move |seed: u64| async move { Ok::<_, Infallible>(Some(float(seed))) };
+    let floats = start(Cache::builder("float", "float:{seed}").load(load));
+    for seed in 0..200 {
+        assert_eq!(floats.get(&seed).await.unwrap(), Some(float(seed)));
+    }
+}

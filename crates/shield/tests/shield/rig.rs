@@ -203,6 +203,15 @@ impl Rig {
         locked.put(&key, text.as_bytes(), self.source.deadline(now)).unwrap();
     }
 
+    /// As EXPIRE does.
+    pub fn expire(&self, id: impl Display, millis: u64) {
+        let (name, store, now) = (item(id), self.shield.store(), self.shield.now());
+        let key = store.key(self.source.space(), &name);
+        let mut locked = store.lock(&[key], now);
+        self.source.announce_deadline(&mut locked, &key, Some(now + millis));
+        locked.set_deadline(&key, Some(now + millis)).unwrap();
+    }
+
     pub fn flush(&self) {
         let flushed = self.shield.flush(&mut self.shield.store().lock_all(self.shield.now()), 0);
         self.shield.free_in_background(flushed);

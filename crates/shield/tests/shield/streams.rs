@@ -216,3 +216,73 @@ async fn a_load_that_spans_a_loss_or_a_gap_stores_nothing() {
     }
     rig.assert_nothing_left().await;
 }
+
+/// Runs `meanwhile` while another thread has the store, as a script does.
+async fn while_store_is_held(rig: &Rig, meanwhile: impl Future<Output = ()>) {
+    let store = Arc::clone(rig.shield.store());
+    let steps = Arc::new(std::sync::Barrier::new(2));
+    let its_steps = Arc::clone(&steps);
+    let script = std::thread::spawn(move || {
+        let _exclusive = store.exclusively();
+        its_steps.wait();
+        its_steps.wait();
+    });
+    steps.wait();
+    meanwhile.await;
+    steps.wait();
+    script.join().unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn changes_that_come_while_the_store_is_held_are_applied_before_the_next_read() {
+    let (rig, log) = following(|_| ()).await;
+    let meanwhile = async {
+        for id in [1, 50] {
+            rig.script().put(id, "new");
+            log.send(Event::Row(id)).await;
+        }
+        pass(10_000).await;
+    };
+    while_store_is_held(&rig, meanwhile).await;
+    assert_eq!([rig.get(1).await, rig.get(50).await], [value("new"), value("new")]);
+    assert_eq!((rig.state(2), rig.source.status().stream.unwrap().losses), (KeyState::Fresh, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn too_many_waiting_changes_become_one_flush() {
+    let (rig, log) = following(|plan| plan.memory = Some(8 << 20)).await;
+    let meanwhile = async {
+        rig.script().put(50, "new");
+        (50..40_000).for_each(|id| assert!(log.0.send(Event::Row(id)).is_ok()));
+        pass(10).await;
+        assert!(rig.shield.store().budget().used() < 2 << 20);
+    };
+    while_store_is_held(&rig, meanwhile).await;
+    assert_eq!((rig.get(50).await, rig.state(1)), (value("new"), KeyState::Absent));
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_waited_out_a_freeze_does_not_vouch_for_the_present() {
+    let (rig, log) = following(|_| ()).await;
+    rig.script().put(1, "new");
+    rig.script().put(50, "new");
+    assert!(log.0.send(Event::Row(9)).is_ok());
+    // The first poll moves the clock, and no other task has run since.
+    let mut freeze = std::pin::pin!(tokio::time::advance(ms(4000)));
+    let _ = freeze.as_mut().poll(&mut std::task::Context::from_waker(std::task::Waker::noop()));
+    assert_eq!([rig.state(1), rig.state(50)], [KeyState::Stale, KeyState::Absent]);
+    assert_eq!([rig.get(1).await, rig.get(50).await], [value("new"), value("new")]);
+    assert!(down(&rig).unwrap().contains("silent"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_under_a_lock_turns_reads_into_errors() {
+    let (rig, _log) = following(|_| ()).await;
+    let store = Arc::clone(rig.shield.store());
+    let half_done = std::thread::spawn(move || {
+        let _locked = store.lock_all(0);
+        panic!("as scripted");
+    });
+    assert!(half_done.join().is_err());
+    assert_eq!((rig.get(1).await, rig.shield.is_ready()), (Answer::Down, false));
+}

@@ -53,10 +53,7 @@ pub(super) async fn show(server: Arc<Server>) {
 
 fn work_of(source: &Source) -> impl Iterator<Item = (Work, Progress)> + use<> {
     let warm = source.warm_status();
-    // The full status locks the store, which a source that is ready should not pay for.
-    let is_building = source.options().gate.is_some()
-        && !source.is_ready()
-        && source.status().gate.is_some_and(|gate| gate.state == GateState::Building);
+    let is_building = source.gate_status().is_some_and(|gate| gate.state == GateState::Building);
     let gate = is_building.then_some((Work::Gate, (0, 0)));
     gate.into_iter().chain(warm.running.then_some((Work::WarmUp, (warm.loaded, warm.listed))))
 }

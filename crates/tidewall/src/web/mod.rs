@@ -20,6 +20,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Router, middleware};
 use tidewall_commands::Server;
+use tokio::sync::Mutex;
 
 use self::pace::Pace;
 
@@ -32,6 +33,7 @@ struct Site {
     /// Apart, so that scrapes, which need no password, cannot keep the dashboard waiting.
     scrapes: Pace,
     views: Pace,
+    counter: Mutex<metrics::Counter>,
 }
 
 /// Listens at the `http` setting, if there is one. Call it within a runtime.
@@ -49,6 +51,7 @@ pub fn start(server: &Arc<Server>) -> Result<(), Box<dyn Error>> {
         has_been_ready: AtomicBool::new(false),
         scrapes: Pace::default(),
         views: Pace::default(),
+        counter: Mutex::new(metrics::Counter::new(server)),
     });
     tokio::spawn(note_when_ready(Arc::clone(&site)));
     tokio::spawn(listen::accept(listener, routes(site), Arc::clone(server.budget())));
@@ -79,7 +82,10 @@ async fn show_dashboard(State(site): State<Arc<Site>>, uri: Uri) -> Response {
 }
 
 async fn show_metrics(State(site): State<Arc<Site>>) -> Response {
-    site.scrapes.respond(&site.server, metrics::CONTENT_TYPE, metrics::render).await
+    // Held through the pause between pages, so that counting keeps to their pace.
+    let mut counter = site.counter.lock().await;
+    let counts = counter.count(&site.server).await;
+    site.scrapes.respond(&site.server, metrics::CONTENT_TYPE, |server| metrics::render(server, counts)).await
 }
 
 async fn show_readiness(State(site): State<Arc<Site>>) -> Response {

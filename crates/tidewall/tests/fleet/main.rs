@@ -8,4 +8,5 @@ mod links;
 mod locks;
 mod rig;
 mod shapes;
+mod stalls;
 mod traffic;

@@ -64,6 +64,9 @@ impl Source {
             if slots[0].locked_for.is_none() {
                 return Ok(WarmListing::Wanted(Some(Lister { _watchdog: locks.watch(None), locks, stamp })));
             }
+            if slots[0].is_locked_for_other {
+                break;
+            }
             sleep(LOOK_EVERY).await;
         }
         Ok(WarmListing::Wanted(None))

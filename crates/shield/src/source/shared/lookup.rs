@@ -12,6 +12,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::Source;
+use crate::Slot;
 use crate::clock::millis;
 use crate::fleet::entry::{Answer, Entry};
 use crate::fleet::{Tally, names};
@@ -134,7 +135,8 @@ impl Source {
         }
         while fetches.len() < FETCHES_AT_ONCE && !queues.ready.is_empty() {
             let len = queues.ready.len().min(most);
-            fetches.spawn(Arc::clone(self).fetch(queues.ready.drain(..len).collect()));
+            let fetch = Arc::clone(self).fetch(queues.ready.drain(..len).collect());
+            fetches.spawn(self.health.watch("a lookup in the shared tier", fetch));
         }
         if queues.ready.is_empty() {
             queues.ready.shrink_to(LEAST_BATCH);
@@ -150,23 +152,65 @@ impl Source {
         else {
             return self.go_alone(flights);
         };
+        let copies = self.own_copies(&flights).await;
         let asked = self.about_to_ask();
         let Ok(slots) = fleet.ask(names.len(), patience, fleet.tier.fetch(&names, stamp.fingerprint)).await
         else {
             return self.go_alone(flights);
         };
+        let mut answered = Vec::new();
+        let mut locked_out = Vec::new();
         let mut missing = Vec::new();
-        for ((flight, name), slot) in flights.into_iter().zip(names).zip(slots) {
-            match (self.accept(&flight, &Entry::read(slot.record.as_ref(), stamp), &asked), slot.locked_for) {
-                (Some((outcome, keep)), _) => {
-                    self.origin.discharge(self.lane, [&*flight]);
-                    self.land_as(&flight, outcome, keep);
-                }
-                (None, Some(locked_for)) => self.wait_for_lock(flight, &name, locked_for, &asked),
+        for (((flight, name), slot), copy) in flights.into_iter().zip(names).zip(slots).zip(copies) {
+            let entry = Entry::read(slot.record.as_ref(), stamp);
+            match (self.accept(&flight, copy, &entry, &asked), slot.locked_for) {
+                (Some(answer), _) => answered.push((flight, answer)),
+                (None, Some(_)) => locked_out.push((flight, name, slot)),
                 (None, None) => missing.push(flight),
             }
         }
         self.go_to_origin(missing);
+        for (flight, name, slot) in locked_out {
+            if !self.withdraw_if_deserted(&flight).await {
+                self.wait_for_lock(flight, &name, &slot, &asked);
+            }
+        }
+        self.origin.discharge(self.lane, answered.iter().map(|(flight, _)| &**flight));
+        self.land_answered(answered).await;
+    }
+
+    pub(super) async fn land_answered(&self, answered: Vec<(Arc<Flight>, (Outcome, Keep))>) {
+        for (flight, (outcome, keep)) in answered {
+            self.store.released().await;
+            self.land_as(&flight, outcome, keep);
+        }
+    }
+
+    async fn withdraw_if_deserted(&self, flight: &Flight) -> bool {
+        if !flight.is_deserted() {
+            return false;
+        }
+        self.store.released().await;
+        self.withdraw(flight, || {
+            self.origin.discharge(self.lane, [flight]);
+            true
+        })
+    }
+
+    /// For each flight that renews a value, when that value was stored. Call it before taking any lock in the tier,
+    /// since it may wait for the store.
+    pub(super) async fn own_copies(&self, flights: &[Arc<Flight>]) -> Vec<Option<u64>> {
+        let mut copies = vec![None; flights.len()];
+        for (flight, copy) in flights.iter().zip(&mut copies).filter(|(it, _)| it.reason != Reason::Caller) {
+            self.store.released().await;
+            let key = self.key(flight.key.as_bytes());
+            let mut locked = self.lock(&key);
+            // One that a write has voided must not load over the written value.
+            let is_live =
+                locked.ticket(&key).is_some_and(|live| std::ptr::addr_eq(Arc::as_ptr(live), &**flight));
+            *copy = locked.peek(&key).filter(|_| is_live).and_then(|own| own.stored_at());
+        }
+        copies
     }
 
     pub(super) fn name_of(&self, flight: &Flight) -> Bytes {
@@ -178,12 +222,20 @@ impl Source {
     }
 
     /// What the entry makes of the load, if it spares a query. A copy ends no later than the entry does.
-    pub(super) fn accept(&self, flight: &Flight, entry: &Entry, asked: &Asked) -> Option<(Outcome, Keep)> {
+    pub(super) fn accept(
+        &self,
+        flight: &Flight,
+        own_copy: Option<u64>,
+        entry: &Entry,
+        asked: &Asked,
+    ) -> Option<(Outcome, Keep)> {
         let keep = |left: Option<u64>, is_provisional| Keep::Until {
             deadline: left.map(|left| asked.now + left),
             is_provisional,
         };
-        if let Some(answer) = entry.answer.as_ref().filter(|answer| self.satisfies(flight, answer, asked)) {
+        if let Some(answer) =
+            entry.answer.as_ref().filter(|answer| satisfies(flight, own_copy, answer, asked))
+        {
             self.shared().fleet.counters.add(Tally::Hits, 1);
             self.note_lengths(answer.value.iter().map(Bytes::len));
             let outcome = answer.value.clone().map_or(Outcome::Absent, Outcome::Found);
@@ -194,37 +246,15 @@ impl Source {
         Some((outcome(Arc::clone(&failure.cause)), keep(Some(failure.remembered_for), false)))
     }
 
-    fn satisfies(&self, flight: &Flight, answer: &Answer, asked: &Asked) -> bool {
-        if answer.fresh_for == Some(0) {
-            // Those who waited for a load share its outcome, however short its life.
-            return !answer.is_provisional && answer.age < millis(asked.at - flight.issued);
-        }
-        if flight.reason == Reason::Caller {
-            return true;
-        }
-        // A refresh wants something newer than its own copy, by more than the clocks' rounding.
-        let key = self.key(flight.key.as_bytes());
-        let mut locked = self.lock(&key);
-        // One that a write has voided must not load over the written value.
-        let is_live = locked.ticket(&key).is_some_and(|live| std::ptr::addr_eq(Arc::as_ptr(live), flight));
-        let stored_at = locked.peek(&key).filter(|_| is_live).and_then(|own| own.stored_at());
-        stored_at.is_none_or(|stored_at| asked.now.saturating_sub(answer.age) > stored_at + 1)
-    }
-
     /// The flight tries again when it is woken, or when the lock would lapse because its holder has died.
-    pub(super) fn wait_for_lock(
-        &self,
-        flight: Arc<Flight>,
-        name: &[u8],
-        locked_for: Duration,
-        asked: &Asked,
-    ) {
-        let leave = || {
-            self.origin.discharge(self.lane, [&*flight]);
-            true
-        };
-        if flight.is_deserted() && self.withdraw(&flight, leave) {
-            return;
+    pub(super) fn wait_for_lock(&self, flight: Arc<Flight>, name: &[u8], slot: &Slot, asked: &Asked) {
+        let mut locked_for = slot.locked_for.unwrap_or_default();
+        if slot.is_locked_for_other {
+            // That load may be another deployment's, whose slow origin must not fail this one's reads.
+            locked_for = locked_for.min(self.patience().saturating_sub(flight.issued.elapsed()));
+            if locked_for.is_zero() {
+                return self.go_alone(vec![flight]);
+            }
         }
         let (shared, digest) = (self.shared(), names::digest(name));
         shared.fleet.counters.add(Tally::LockWaits, usize::from(!flight.has_waited.swap(true, Relaxed)));
@@ -254,4 +284,13 @@ impl Source {
             self.origin.submit(self.lane, flights);
         }
     }
+}
+
+fn satisfies(flight: &Flight, own_copy: Option<u64>, answer: &Answer, asked: &Asked) -> bool {
+    if answer.fresh_for == Some(0) {
+        // Those who waited for a load share its outcome, however short its life.
+        return !answer.is_provisional && answer.age < millis(asked.at - flight.issued);
+    }
+    // A refresh wants something newer than its own copy, by more than the clocks' rounding.
+    own_copy.is_none_or(|stored_at| asked.now.saturating_sub(answer.age) > stored_at + 1)
 }

@@ -22,15 +22,15 @@ use self::cover::Cover;
 pub(super) use self::listing::WarmListing;
 use self::lookup::Lookups;
 pub(crate) use self::turn::Turn;
-use super::stream::Link;
+use super::inbox::{Flush, Link};
 use super::{Declaration, Source};
 use crate::Continuity;
 use crate::clock::millis;
 use crate::fleet::entry::{self, Answer, Stamp};
 use crate::fleet::generation::{Generation, Token};
 use crate::fleet::message::Notice;
-use crate::fleet::outbox::Change;
-use crate::fleet::{Fleet, Progress, Record, names};
+use crate::fleet::outbox::{Change, ChangeKind};
+use crate::fleet::{Fleet, Progress, names};
 
 /// How long a load waits for one call to the tier: a third of the origin's timeout, within these bounds.
 const PATIENCE: std::ops::RangeInclusive<Duration> = Duration::from_millis(50)..=Duration::from_secs(1);
@@ -51,6 +51,8 @@ pub(super) struct Shared {
 pub(super) enum Deed {
     Written,
     Deleted,
+    Shortened,
+    Prolonged,
     /// The change stream reported it, as every node's will.
     Followed,
 }
@@ -88,7 +90,7 @@ impl Shared {
 }
 
 impl Source {
-    /// Call it under the lock of the key's shard, so that any later load of the key finds it in the outbox.
+    /// Call it no later than the key is changed in memory, so that any later load of it finds it in the outbox.
     pub(super) fn tell_fleet(&self, key: &Key, deed: Deed) {
         let Some(shared) = &self.shared else { return };
         let name = names::value(self.options.db, key.bytes());
@@ -99,7 +101,13 @@ impl Source {
             db: self.options.db,
             space: self.space,
             settle: self.origin.limits().settle,
-            is_write: deed == Deed::Written && shared.has_joined.load(Relaxed),
+            kind: match deed {
+                _ if !shared.has_joined.load(Relaxed) => ChangeKind::Removal,
+                Deed::Written => ChangeKind::Write,
+                Deed::Shortened => ChangeKind::SoonerDeadline,
+                Deed::Prolonged => ChangeKind::LaterDeadline,
+                Deed::Deleted | Deed::Followed => ChangeKind::Removal,
+            },
             is_news: deed != Deed::Followed,
         };
         if !shared.fleet.outbox.push(change) {
@@ -120,18 +128,38 @@ impl Source {
         self.shared().generation.lock()
     }
 
-    /// The value that a client wrote, as the variant and record to share.
-    pub(crate) fn written_record(&self, key: &[u8]) -> Option<(u64, Record)> {
+    /// Tells a fleet that the key's value is getting this deadline, and says whether there is a fleet. Call it under the
+    /// lock that then sets it. If this node has no value, the others drop theirs.
+    #[doc(hidden)]
+    pub fn announce_deadline(&self, locked: &mut Locked, key: &Key, deadline: Option<u64>) -> bool {
+        if self.shared.is_none() {
+            return false;
+        }
+        let deed = match locked.peek(key).map(|entry| entry.deadline().unwrap_or(u64::MAX)) {
+            Some(old) if deadline.is_none_or(|new| new >= old) => Deed::Prolonged,
+            Some(_) => Deed::Shortened,
+            None => Deed::Deleted,
+        };
+        self.tell_fleet(key, deed);
+        true
+    }
+
+    /// A value is copied a few times on its way to the tier, so it must be small beside the memory limit.
+    pub(super) fn longest_shared(&self) -> usize {
+        self.store.budget().limit().map_or(usize::MAX, |limit| limit / 32).min(entry::LONGEST_VALUE)
+    }
+
+    /// The key's value, if it can be shared. It locks the store.
+    pub(crate) fn held_answer(&self, key: &[u8]) -> Option<(Stamp, Answer)> {
         let key = self.key(key);
         let mut locked = self.lock(&key);
         let (stamp, now) = (self.shared().stamp().filter(|_| !self.gives_hashes)?, locked.now());
         let written = locked.peek(&key)?;
-        let text = written.text().filter(|text| text.len() <= entry::LONGEST_VALUE)?;
+        let text = written.text().filter(|text| text.len() <= self.longest_shared())?;
         let value = written.shared_text().unwrap_or_else(|| Bytes::copy_from_slice(text));
         let answer =
             Answer::new(Some(value), written.deadline().map(|deadline| deadline.saturating_sub(now)));
-        drop(locked);
-        Some((stamp.fingerprint, answer.into_record(stamp)))
+        Some((stamp, answer))
     }
 
     pub(crate) fn hear(&self, notice: &Notice) {
@@ -154,40 +182,39 @@ impl Source {
     }
 
     fn hear_change(&self, key: &[u8]) {
-        let (name, key) = (names::value(self.options.db, key), self.key(key));
-        let mut locked = self.lock(&key);
-        self.note_change(&mut locked, &key);
-        // Of two writes at once, the one that reaches the tier last is the one that every node keeps.
-        if !self.shared().fleet.outbox.will_write(&name) {
-            locked.remove(&key);
-        }
-        drop(locked);
-        self.wake(&[names::digest(&name)]);
+        self.update_inbox(|inbox, now| inbox.push_key(key, Link::Tier, now));
+        self.wake(&[names::digest(&names::value(self.options.db, key))]);
+    }
+
+    /// Whether this node's write of the key will reach the tier after all that is there now.
+    pub(super) fn will_share_write(&self, key: &Key) -> bool {
+        self.shared().fleet.outbox.will_write(&names::value(self.options.db, key.bytes()))
     }
 
     /// Empties memory if the token is news.
     pub(crate) fn heed_generation(&self, token: Token) {
         let is_news = self.generation().heed(token);
         if is_news {
-            self.empty_for_fleet(&mut self.store.lock_all(self.clock.now()), token.rows_may_be_new());
+            self.empty_for_fleet(token.rows_may_be_new());
         }
     }
 
     pub(crate) fn hear_anything(&self) {
-        self.empty_for_fleet(&mut self.store.lock_all(self.clock.now()), true);
+        self.empty_for_fleet(true);
         self.shared().fleet.outbox.stir();
     }
 
-    fn empty_for_fleet(&self, locked: &mut Locked, rows_may_be_new: bool) {
+    fn empty_for_fleet(&self, rows_may_be_new: bool) {
         self.generation().doubt();
-        self.shared().fleet.upkeep.free(self.forget_all(locked, rows_may_be_new));
+        self.update_inbox(|inbox, now| inbox.push_flush(Flush { rows_may_be_new, ..Flush::default() }, now));
     }
 
     /// Begins to trust memory, once the generation is known. The node must be hearing every message.
     pub(crate) fn join_fleet(&self) {
         let shared = self.shared();
         if !shared.has_joined.load(Relaxed) && shared.generation.lock().current().is_some() {
-            shared.fleet.upkeep.free(self.gain_link(Link::Tier, Continuity::Gap));
+            self.hear_until(Link::Tier, shared.fleet.heard_until.load(Relaxed));
+            self.gain_link(Link::Tier, Continuity::Gap);
             shared.has_joined.store(true, Relaxed);
         }
     }
@@ -196,7 +223,7 @@ impl Source {
         let shared = self.shared();
         shared.has_joined.store(false, Relaxed);
         shared.generation.lock().doubt();
-        shared.fleet.upkeep.free(self.lose_link(Link::Tier));
+        self.update_inbox(|inbox, now| inbox.lose(Link::Tier, now));
         shared.lookups.wake_all();
     }
 

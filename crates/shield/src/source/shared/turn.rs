@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::{Access, Source};
 use crate::clock::millis;
-use crate::fleet::entry::{Answer, Entry, Failure, LONGEST_VALUE, Stamp};
+use crate::fleet::entry::{Answer, Entry, Failure, Stamp};
 use crate::fleet::locks::Locks;
 use crate::fleet::watchdog::Watchdog;
 use crate::fleet::{Record, Tally};
@@ -26,7 +26,7 @@ pub(crate) struct Turn {
 impl Source {
     /// Locks the keys of claimed flights, and leaves in `flights` those that still need the query. The others
     /// have been answered meanwhile, or go back to waiting.
-    pub(crate) async fn take_turn(&self, flights: &mut Vec<Arc<Flight>>) -> Option<Turn> {
+    pub(crate) async fn take_turn(self: &Arc<Self>, flights: &mut Vec<Arc<Flight>>) -> Option<Turn> {
         let fleet = &self.shared.as_ref()?.fleet;
         let is_shared = |flight: &Arc<Flight>| flight.is_shared.load(Relaxed);
         let access = self.access(&fleet.progress.borrow());
@@ -40,21 +40,23 @@ impl Source {
                 return None;
             }
         };
-        let names: Vec<_> =
-            flights.iter().filter(|flight| is_shared(flight)).map(|it| self.name_of(it)).collect();
+        let contenders: Vec<_> = flights.iter().filter(|flight| is_shared(flight)).cloned().collect();
+        let names: Vec<_> = contenders.iter().map(|flight| self.name_of(flight)).collect();
+        let copies = self.own_copies(&contenders).await;
         let asked = self.about_to_ask();
         let (mut locks, slots) =
             Locks::take(fleet, names.clone(), stamp.fingerprint, self.patience()).await.ok()?;
 
-        let contenders: Vec<_> = flights.extract_if(.., |flight| is_shared(flight)).collect();
+        flights.retain(|flight| !is_shared(flight));
+        let mut answered = Vec::new();
         let (mut held, mut needed) = (Vec::new(), Vec::new());
-        for ((flight, name), slot) in contenders.into_iter().zip(names).zip(slots) {
+        for (((flight, name), slot), copy) in contenders.into_iter().zip(names).zip(slots).zip(copies) {
             let entry = Entry::read(slot.record.as_ref(), stamp);
-            match (self.accept(&flight, &entry, &asked), slot.locked_for) {
-                (Some((outcome, keep)), _) => self.land_as(&flight, outcome, keep),
-                (None, Some(locked_for)) => {
+            match (self.accept(&flight, copy, &entry, &asked), slot.locked_for) {
+                (Some(answer), _) => answered.push((flight, answer)),
+                (None, Some(_)) => {
                     self.origin.readmit(self.lane, &flight);
-                    self.wait_for_lock(flight, &name, locked_for, &asked);
+                    self.wait_for_lock(flight, &name, &slot, &asked);
                 }
                 (None, None) => {
                     // This node may not have heard yet of the change that the key is settling from.
@@ -66,6 +68,12 @@ impl Source {
                     flights.push(flight);
                 }
             }
+        }
+        if !answered.is_empty() {
+            // Landing may wait for the store, and the locks that were taken would lapse meanwhile.
+            let source = Arc::clone(self);
+            let landing = async move { source.land_answered(answered).await };
+            tokio::spawn(self.health.watch("a lookup in the shared tier", landing));
         }
         locks.keep_only(needed);
         fleet.counters.add(Tally::LocksTaken, held.len());
@@ -90,7 +98,9 @@ impl Source {
             .into_iter()
             .map(|(at, earlier)| {
                 let earlier = earlier.map(|answer| answer.older_by(elapsed));
-                (at, record(&outcomes[at], keeps[at], earlier, stamp, now))
+                let is_too_long =
+                    matches!(&outcomes[at], Outcome::Found(it) if it.len() > self.longest_shared());
+                (at, if is_too_long { None } else { record(&outcomes[at], keeps[at], earlier, stamp, now) })
             })
             .unzip();
         // A tier that is full may refuse the records. Memory then keeps them, or the origin would get every read.
@@ -111,7 +121,7 @@ fn record(outcome: &Outcome, keep: Keep, earlier: Option<Answer>, stamp: Stamp, 
     let fresh_for = deadline.map(|deadline| deadline.saturating_sub(now));
     let answer = |value| Answer { value, fresh_for, age: 0, is_provisional }.into_record(stamp);
     match outcome {
-        Outcome::Found(value) => (value.len() <= LONGEST_VALUE).then(|| answer(Some(value.clone()))),
+        Outcome::Found(value) => Some(answer(Some(value.clone()))),
         Outcome::Absent => Some(answer(None)),
         Outcome::Failed(cause) | Outcome::Refused(cause) => {
             let is_alone = matches!(outcome, Outcome::Refused(_));

@@ -77,7 +77,7 @@ async fn a_waiter_takes_over_when_a_dead_holders_lock_lapses() {
     fleet.script().delay = ms(0);
     let (answer, took) = timed(b.get(1)).await;
     assert_eq!((answer, fleet.queries()), (value("v"), 2));
-    assert!((ms(2500)..ms(2520)).contains(&took), "{took:?}");
+    assert!((ms(830)..ms(860)).contains(&took), "{took:?}");
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,5 +1,6 @@
 //! Several shields over one tier in memory and one scripted origin.
 
+mod deadlines;
 mod following;
 mod formats;
 mod gaps;

@@ -1,5 +1,6 @@
 //! `/metrics`, read afresh for each scrape. It needs no password, so it never holds a key or a prefix.
 
+mod counts;
 mod server;
 mod sheet;
 mod shield;
@@ -12,24 +13,29 @@ use prometheus_client::encoding::{DescriptorEncoder, text};
 use prometheus_client::registry::Registry;
 use tidewall_commands::Server;
 
+pub(super) use self::counts::Counter;
+use self::counts::Counts;
 use self::sheet::Sheet;
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub(super) fn render(server: &Arc<Server>) -> String {
+pub(super) fn render(server: &Arc<Server>, counts: Arc<Counts>) -> String {
     let (mut registry, mut page) = (Registry::with_prefix("tidewall"), String::new());
-    registry.register_collector(Box::new(Scrape(Arc::clone(server))));
+    registry.register_collector(Box::new(Scrape { server: Arc::clone(server), counts }));
     text::encode(&mut page, &registry).expect("a string takes any text");
     page
 }
 
-struct Scrape(Arc<Server>);
+struct Scrape {
+    server: Arc<Server>,
+    counts: Arc<Counts>,
+}
 
 impl Collector for Scrape {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
         let mut sheet = Sheet(encoder);
-        server::write(&mut sheet, &self.0)?;
-        shield::write(&mut sheet, &self.0.shield)
+        server::write(&mut sheet, &self.server, &self.counts)?;
+        shield::write(&mut sheet, &self.server.shield, &self.counts.sources)
     }
 }
 

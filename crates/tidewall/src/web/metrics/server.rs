@@ -6,6 +6,7 @@ use std::fmt;
 use tidewall_commands::Server;
 use tidewall_store::Purpose;
 
+use super::counts::Counts;
 use super::sheet::Kind::{Counter, Gauge};
 use super::sheet::Sheet;
 
@@ -34,10 +35,10 @@ const FINDING_KINDS: [&str; 9] = [
     "breaker-open",
 ];
 
-pub(super) fn write(sheet: &mut Sheet, server: &Server) -> fmt::Result {
+pub(super) fn write(sheet: &mut Sheet, server: &Server, counts: &Counts) -> fmt::Result {
     activity(sheet, server)?;
     memory(sheet, server)?;
-    keys(sheet, server)?;
+    keys(sheet, counts)?;
     findings(sheet, server)
 }
 
@@ -82,12 +83,8 @@ fn resident_bytes() -> Option<u64> {
     Some(kib << 10)
 }
 
-fn keys(sheet: &mut Sheet, server: &Server) -> fmt::Result {
-    let (store, databases) = (server.shield.store(), server.settings().databases);
-    let spaces: Vec<_> = (0..databases).filter_map(|db| store.database(db)).collect();
-    let locked = store.lock_all(server.shield.now());
-    let (census, stats) = (locked.census(&spaces), locked.stats());
-    drop(locked);
+fn keys(sheet: &mut Sheet, counts: &Counts) -> fmt::Result {
+    let Counts { keys: census, stats, .. } = counts;
     sheet.one(Gauge, "keys", "Keys that belong to no source.", census.keys)?;
     sheet.one(Gauge, "keys_with_ttl", "Those of them that will expire.", census.expiring)?;
     sheet.one(Counter, "keyspace_hits", "Reads that found such a key.", census.hits)?;

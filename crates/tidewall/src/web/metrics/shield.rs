@@ -6,7 +6,7 @@ use tidewall_shield::{GateState, Limits, OriginStatus, SharedStatus, Shield, Sou
 
 use super::sheet::Kind::{self, Counter, Gauge};
 use super::sheet::{Number, Sheet};
-use crate::web::sources::{self, SourceReading};
+use crate::web::sources::SourceReading;
 
 type OfOrigin = fn(&OriginStatus, &Limits) -> Number;
 /// None where the source has no gate, or no stream.
@@ -40,11 +40,11 @@ const OF_SOURCES: &[(Kind, &str, &str, OfSource)] = &[
     (Counter, "stream_losses", "Times that it was lost.", |at| Some(at.stream.as_ref()?.losses.into())),
 ];
 
-pub(super) fn write(sheet: &mut Sheet, shield: &Shield) -> fmt::Result {
+pub(super) fn write(sheet: &mut Sheet, shield: &Shield, readings: &[SourceReading]) -> fmt::Result {
     sheet.one(Gauge, "ready", "Whether gates, warm-ups and streams are all in order.", shield.is_ready())?;
     shield.shared_status().map_or(Ok(()), |status| shared(sheet, &status))?;
     origins(sheet, shield)?;
-    sources(sheet, &sources::read_all(shield))
+    sources(sheet, readings)
 }
 
 fn shared(sheet: &mut Sheet, status: &SharedStatus) -> fmt::Result {

@@ -1,0 +1,66 @@
+//! The figures that need the store's locks, which a script can hold for seconds.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tidewall_commands::Server;
+use tidewall_store::{Census, Stats};
+use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::time::timeout;
+
+use crate::web::sources::{self, SourceReading};
+
+/// After this a scrape makes do with the last counts. No other command has run since the store was taken.
+const PATIENCE: Duration = Duration::from_millis(500);
+
+pub(in crate::web) struct Counts {
+    pub(super) keys: Census,
+    pub(super) stats: Stats,
+    pub(super) sources: Vec<SourceReading>,
+}
+
+pub(in crate::web) struct Counter {
+    last: Arc<Counts>,
+    /// A count that is still waiting for the store.
+    overdue: Option<JoinHandle<Counts>>,
+}
+
+impl Counts {
+    fn take(server: &Server) -> Self {
+        let store = server.shield.store();
+        let spaces: Vec<_> = (0..server.settings().databases).filter_map(|db| store.database(db)).collect();
+        let locked = store.lock_all(server.shield.now());
+        let keys = locked.census(&spaces);
+        let stats = locked.stats();
+        drop(locked);
+        Self { keys, stats, sources: sources::read_all(&server.shield) }
+    }
+}
+
+impl Counter {
+    pub(in crate::web) fn new(server: &Server) -> Self {
+        Self { last: Arc::new(Counts::take(server)), overdue: None }
+    }
+
+    /// Fresh counts, or the last ones if the store is held.
+    pub(in crate::web) async fn count(&mut self, server: &Arc<Server>) -> Arc<Counts> {
+        if self.overdue.as_ref().is_some_and(JoinHandle::is_finished) {
+            self.finish().await;
+        }
+        if self.overdue.is_none() {
+            let server = Arc::clone(server);
+            self.overdue = Some(spawn_blocking(move || Counts::take(&server)));
+            let _ = timeout(PATIENCE, self.finish()).await;
+        }
+        Arc::clone(&self.last)
+    }
+
+    async fn finish(&mut self) {
+        if let Some(counting) = &mut self.overdue
+            && let Ok(counts) = counting.await
+        {
+            self.last = Arc::new(counts);
+        }
+        self.overdue = None;
+    }
+}

@@ -1,0 +1,174 @@
+//! A node whose store is held by a slow script, and a node that is frozen.
+
+use std::io::{Read, Write};
+use std::net::{Ipv4Addr, TcpStream};
+use std::thread::sleep;
+use std::time::Duration;
+
+use tidewall_testkit::{Client, Database, Engine, Node, Redis, Reply, eventually, free_port};
+
+use crate::rig::*;
+
+/// Past every limit of silence.
+const STALL: Duration = Duration::from_secs(4);
+
+fn patient_node(config: &str, http_port: u16) -> Node {
+    node(config).flags(["--script-timeout", "60s", "--http", &format!("127.0.0.1:{http_port}")]).start()
+}
+
+/// Sends a script that holds the node's store for the stall. `key` must be in memory.
+fn send_slow_script(client: &mut Client, key: &str) {
+    let script = "local function now() local t = redis.call('TIME') return t[1] + t[2] / 1e6 end
+        local start = now()
+        while now() - start < tonumber(ARGV[1]) do for i = 1, 100000 do end end
+        return 1";
+    client.send(["EVAL", script, "1", key, &STALL.as_secs().to_string()]);
+    sleep(Duration::from_millis(300));
+}
+
+fn page(port: u16, path: &str) -> String {
+    let mut stream = TcpStream::connect((Ipv4Addr::LOCALHOST, port)).unwrap();
+    write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
+    let mut page = String::new();
+    stream.read_to_string(&mut page).unwrap();
+    page
+}
+
+fn has_reply(client: &Client) -> bool {
+    client.stream().set_nonblocking(true).unwrap();
+    let has_reply = client.stream().peek(&mut [0]).is_ok();
+    client.stream().set_nonblocking(false).unwrap();
+    has_reply
+}
+
+#[test]
+fn a_slow_script_costs_no_link_no_lock_and_no_invalidation() {
+    let (redis, origin) = (Redis::start(), Origin::start());
+    let (config, http_port) = (origin.config(&redis.url()), free_port());
+    let (slow, other) = (patient_node(&config, http_port), node(&config).start());
+    for node in [&slow, &other] {
+        (0..3).for_each(|id| assert_eq!(get(node, &item(id)), Reply::bulk("old")));
+    }
+    let (mut loader, mut scripter, mut reader) = (slow.client(), slow.client(), slow.client());
+    origin.hold(|| loader.send(["GET", "item:9"]));
+    send_slow_script(&mut scripter, "item:0");
+
+    origin.set(1, "new");
+    assert_eq!(other.client().call(["DEL", "item:1"]).int(), 1);
+    assert!(page(http_port, "/health").ends_with("ok\n"));
+    assert!(page(http_port, "/metrics").contains("tidewall_shared_up 1"));
+    assert!(!has_reply(&scripter), "the pages waited for the script");
+    reader.send(["GET", "item:1"]);
+    assert_eq!(scripter.read().int(), 1);
+    assert_eq!(reader.read(), Reply::bulk("new"));
+
+    origin.release();
+    assert_eq!(loader.read(), Reply::bulk("old"));
+    let metrics = page(http_port, "/metrics");
+    for counter in ["gaps", "renewals", "locks_lost"] {
+        assert!(metrics.contains(&format!("tidewall_shared_{counter}_total 0\n")), "{metrics}");
+    }
+    for node in [&slow, &other] {
+        assert_eq!(node.client().call(["EXISTS", "item:0", "item:2"]).int(), 2);
+    }
+}
+
+#[test]
+fn commands_that_are_forwarded_around_a_slow_script_are_answered() {
+    let (redis, origin) = (Redis::start_with(&["--requirepass", "secret"]), Origin::start());
+    let node =
+        patient_node(&origin.config(&format!("redis://:secret@127.0.0.1:{}", redis.port())), free_port());
+    get(&node, "item:0");
+    let (mut scripter, mut waiter) = (node.client(), node.client());
+    waiter.send(["BLPOP", "jobs", "0"]);
+    // Each reply from Redis is due, and its connection half open, when the client's next command stalls.
+    scripter.send(["INCR", "count"]);
+    send_slow_script(&mut scripter, "item:0");
+    let mut latecomer = node.client();
+    latecomer.send_raw("RPUSH jobs job\r\nGET item:0\r\n");
+
+    assert_eq!([scripter.read().int(), scripter.read().int()], [1, 1]);
+    assert_eq!((latecomer.read().int(), latecomer.read()), (1, Reply::bulk("old")));
+    assert_eq!(waiter.read().items()[1], Reply::bulk("job"));
+}
+
+/// Freezes the node, makes the change, and gives the replies to requests that were waiting when it resumed.
+fn read_on_resuming(node: &Node, change: impl FnOnce(), requests: &[&str]) -> Vec<Reply> {
+    let mut clients: Vec<_> = requests.iter().map(|_| node.client()).collect();
+    clients.iter_mut().for_each(|client| _ = client.call(["PING"]));
+    node.pause();
+    change();
+    sleep(STALL);
+    clients.iter_mut().zip(requests).for_each(|(client, request)| client.send_raw(format!("{request}\r\n")));
+    node.resume();
+    clients.iter_mut().map(Client::read).collect()
+}
+
+#[test]
+fn a_resumed_node_serves_nothing_that_the_fleet_deleted() {
+    let (redis, origin) = (Redis::start(), Origin::start());
+    let [frozen, other] = nodes(&origin.config(&redis.url()));
+    assert_eq!([get(&frozen, "item:1"), get(&frozen, "item:99")], [Reply::bulk("old"), Reply::Nil]);
+    let change = || {
+        origin.set(1, "new");
+        origin.set(99, "new");
+        other.client().call(["DEL", "item:1", "item:99"]).int();
+    };
+    let replies = read_on_resuming(&frozen, change, &["GET item:1", "GET item:99"].repeat(10));
+    assert_eq!(replies, vec![Reply::bulk("new"); 20]);
+}
+
+fn followed_users(engine: Engine) -> (Database, Node) {
+    let database = engine.start_with_change_log();
+    database.sql(
+        "CREATE TABLE users (id INT PRIMARY KEY, name TEXT); INSERT INTO users VALUES (1, 'a'), (2, 'a')",
+    );
+    let config = format!(
+        "[origins.shop]
+        url = '{}'
+        follow-changes = true
+        timeout = '20s'
+
+        [sources.user]
+        key = 'user:{{id:int}}'
+        origin = 'shop'
+        table = 'users'
+        columns = ['name']
+        format = 'value'
+        ttl = '1h'
+        bloom = true",
+        database.url(),
+    );
+    let node = patient_node(&config, free_port());
+    eventually("the rows are kept", || {
+        node.client().call(["MGET", "user:1", "user:2"]);
+        node.client().call(["TTL", "user:2"]).int() > 60
+    });
+    (database, node)
+}
+
+fn a_stream_outlasts_a_script_and_is_distrusted_after_a_freeze(engine: Engine) {
+    let (database, node) = followed_users(engine);
+    let (mut scripter, mut reader) = (node.client(), node.client());
+    send_slow_script(&mut scripter, "user:2");
+    database.sql("UPDATE users SET name = 'b' WHERE id = 1");
+    sleep(STALL / 2);
+    reader.send(["GET", "user:1"]);
+    assert_eq!((scripter.read().int(), reader.read()), (1, Reply::bulk("b")));
+    assert_eq!(reader.call(["TW.SOURCES"]).items()[0].field("stream_losses").map(Reply::int), Some(0));
+    assert_eq!(reader.call(["EXISTS", "user:2"]).int(), 1);
+
+    let change = || _ = database.sql("UPDATE users SET name = 'c'; INSERT INTO users VALUES (3, 'c')");
+    let replies = read_on_resuming(&node, change, &["GET user:2", "GET user:3"].repeat(10));
+    assert_eq!(replies, vec![Reply::bulk("c"); 20]);
+}
+
+#[test]
+fn mariadb() {
+    a_stream_outlasts_a_script_and_is_distrusted_after_a_freeze(Engine::MariaDb);
+}
+
+#[test]
+fn postgres() {
+    a_stream_outlasts_a_script_and_is_distrusted_after_a_freeze(Engine::Postgres);
+}
