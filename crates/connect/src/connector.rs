@@ -40,12 +40,27 @@ pub struct Connector {
     origin: Arc<dyn Origin>,
     log: Option<Arc<dyn ChangeLog>>,
     options: Arc<OriginOptions>,
+    /// Made at first use, since that can take milliseconds.
+    #[cfg(feature = "redis")]
+    identity: Arc<std::sync::OnceLock<crate::redis::fingerprint::Settings>>,
 }
 
 impl Connector {
     /// Validates the options. It connects to nothing and needs no runtime.
     pub fn new(options: OriginOptions) -> Result<Self, DefinitionError> {
-        Ok(Self { origin: open(&options)?, log: open_log(&options)?, options: Arc::new(options) })
+        Ok(Self {
+            origin: open(&options)?,
+            log: open_log(&options)?,
+            options: Arc::new(options),
+            #[cfg(feature = "redis")]
+            identity: Arc::default(),
+        })
+    }
+
+    /// The origin's part in its sources' fingerprints.
+    #[cfg(feature = "redis")]
+    pub(crate) fn identity(&self) -> &crate::redis::fingerprint::Settings {
+        self.identity.get_or_init(|| crate::redis::fingerprint::identity(&self.options))
     }
 
     /// The same origin, with a pool of its own and no change log.

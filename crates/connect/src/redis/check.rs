@@ -21,8 +21,13 @@ impl RedisTier {
 
         let mut risks = Vec::new();
         for primary in link.primaries() {
-            // A user who may not ask is only spared the warnings.
-            let Ok(info) = link.ask(&primary, redis::cmd("INFO")).await else { continue };
+            let Ok(info) = link.ask(&primary, redis::cmd("INFO")).await else {
+                risks.push(
+                    "the server refuses INFO, so nodes cannot tell when it is nearly full; allow it, as the ACL rule \
+                     +info does",
+                );
+                continue;
+            };
             let info: String = redis::from_redis_value(info).unwrap_or_default();
             let info: HashMap<_, _> = info.lines().filter_map(|line| line.split_once(':')).collect();
             if info.get("cluster_enabled") == Some(&"1") && !self.deployment.is_cluster() {
@@ -35,7 +40,7 @@ impl RedisTier {
         risks.dedup();
 
         let forbidden = |cause| {
-            let rules = format!("~{0}* &{0}* +@all -@dangerous", self.prefix());
+            let rules = format!("~{0}* &{0}* +@all -@dangerous +info", self.prefix());
             DefinitionError::new(
                 "url",
                 cause,
@@ -65,17 +70,11 @@ impl RedisTier {
         [
             (
                 has_no_limit,
-                "the server has no maxmemory, so shared entries can take all of its machine's memory; set one, \
-                 with maxmemory-policy volatile-lru",
-            ),
-            (
-                !has_no_limit && is("maxmemory_policy", "noeviction"),
-                "the server never evicts, so once shared entries fill it, nodes stop sharing and forwarded writes \
-                 fail; set its maxmemory-policy to volatile-lru",
+                "the server has no maxmemory, so shared entries can take most of its machine's memory; set one",
             ),
             (
                 !has_no_limit && is("maxmemory_policy", "volatile-ttl"),
-                "the server evicts by volatile-ttl, which takes locks first; set its maxmemory-policy to volatile-lru",
+                "the server evicts by volatile-ttl, which takes locks first; set its maxmemory-policy to noeviction",
             ),
             (
                 is_redundant && is("connected_slaves", "0"),

@@ -15,6 +15,7 @@ use tokio::sync::{Mutex, watch};
 use tokio::time::sleep;
 
 use super::pool::{Pool, words_of};
+use super::room::{Admission, Room};
 use super::script::{self, Names};
 use super::{Address, Deployment, SlotRange, topology};
 
@@ -30,6 +31,7 @@ pub(super) struct Link {
     /// Asks where the primaries are, and may reconnect freely. It is locked while the map is renewed.
     scouts: Mutex<Pool>,
     map: RwLock<Vec<SlotRange>>,
+    rooms: parking_lot::Mutex<BTreeMap<Address, Arc<Room>>>,
     /// A key that never exists.
     probe: String,
     breakage: watch::Sender<Option<String>>,
@@ -50,11 +52,12 @@ impl Link {
             primaries: Pool::new(deployment.clone()),
             scouts: Mutex::new(scouts),
             map: RwLock::new(map),
+            rooms: Default::default(),
             probe: names.of("probe"),
             breakage: watch::Sender::new(None),
         });
         link.try_primaries().await?;
-        tokio::spawn(patrol(Arc::downgrade(&link)));
+        tokio::spawn(patrol(Patrolled(Arc::downgrade(&link))));
         Ok(link)
     }
 
@@ -77,6 +80,16 @@ impl Link {
 
     pub fn primaries(&self) -> BTreeSet<Address> {
         primaries_of(&self.map.read())
+    }
+
+    /// Says which records of these lengths the primary has room for.
+    pub async fn admit(&self, primary: &Address, lengths: &[usize]) -> Admission {
+        let room = Arc::clone(self.rooms.lock().entry(primary.clone()).or_default());
+        let memory = async {
+            let info = self.ask(primary, redis::cmd("INFO").arg("memory").clone()).await;
+            redis::from_redis_value(info.ok()?).ok()
+        };
+        room.admit(lengths, memory).await
     }
 
     /// Runs one command on one primary.
@@ -174,7 +187,7 @@ impl Link {
         self.primaries.deployment.is_cluster()
     }
 
-    fn owner_of(&self, slot: u16) -> io::Result<Address> {
+    pub fn owner_of(&self, slot: u16) -> io::Result<Address> {
         let map = self.map.read();
         let range = map.get(map.partition_point(|range| *range.slots.end() < slot));
         let range = range.filter(|range| range.slots.contains(&slot));
@@ -228,10 +241,21 @@ fn primaries_of(map: &[SlotRange]) -> BTreeSet<Address> {
     map.iter().map(|range| range.primary.clone()).collect()
 }
 
-async fn patrol(link: Weak<Link>) {
+/// Breaks the link if its patrol dies, since a failover would go unnoticed.
+struct Patrolled(Weak<Link>);
+
+impl Drop for Patrolled {
+    fn drop(&mut self) {
+        if let Some(link) = self.0.upgrade() {
+            link.sever(io::Error::other("the task that watches the servers has stopped"));
+        }
+    }
+}
+
+async fn patrol(link: Patrolled) {
     loop {
         sleep(PATROL).await;
-        let Some(link) = link.upgrade().filter(|link| !link.is_broken()) else { return };
+        let Some(link) = link.0.upgrade().filter(|link| !link.is_broken()) else { return };
         if let Err(cause) = tokio::try_join!(link.look_up_primaries(), link.try_primaries()) {
             link.sever(cause);
         }

@@ -4,9 +4,11 @@ mod address;
 mod check;
 mod deployment;
 mod dial;
-mod fingerprint;
+pub(crate) mod fingerprint;
+mod hidden;
 mod link;
 mod pool;
+mod room;
 mod script;
 mod tier;
 mod topology;
@@ -18,6 +20,8 @@ pub use deployment::Deployment;
 #[doc(hidden)]
 pub use dial::Stream;
 pub use fingerprint::fingerprint;
+#[doc(hidden)]
+pub use hidden::Scanned;
 pub use tier::RedisTier;
 #[doc(hidden)]
 pub use topology::{SLOTS, SlotRange, slot_of};

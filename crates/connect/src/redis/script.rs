@@ -93,9 +93,19 @@ pub(super) struct Call<'a> {
     /// The lock's TTL, or the settling period.
     pub span: Duration,
     pub record: Option<&'a Record>,
+    /// A longer record is left out of the reply.
+    pub longest: Option<usize>,
 }
 
 impl Call<'_> {
+    pub fn record_len(&self) -> usize {
+        self.record.map_or(0, |record| record.bytes.len())
+    }
+
+    pub fn slot(&self, names: &Names) -> u16 {
+        slot_of(&names.tagged("lock", self.key))
+    }
+
     /// The command, and the slot that it belongs to.
     pub fn command(&self, names: &Names, operation: Operation, part: Part) -> (u16, Cmd) {
         let (lock, data) = (names.tagged("lock", self.key), names.tagged("data", self.key));
@@ -119,6 +129,7 @@ impl Call<'_> {
         command.arg(format!("{:016x}", self.variant));
         command.arg(self.owner.map(|owner| owner.to_string()).unwrap_or_default());
         command.arg(self.span.as_micros().div_ceil(1000).to_string());
+        command.arg(self.longest.map(|longest| longest.to_string()).unwrap_or_default());
         if let Some(Record { bytes, ttl }) = self.record {
             command.arg(&bytes[..]).arg(ttl.as_millis().to_string());
         }
@@ -131,7 +142,9 @@ impl Call<'_> {
 pub(super) struct Outcome {
     /// The lock's time to live, or for its owner 1; negative if there is none.
     lock: i64,
+    is_locked_for_other: bool,
     record: Option<Record>,
+    left_out: Option<usize>,
     settling_for: Duration,
 }
 
@@ -140,8 +153,10 @@ impl Outcome {
         let step = Self::read(reply).ok_or_else(|| io::Error::other("the reply is not the script's"))?;
         match part {
             Part::Both => *self = step,
-            Part::Lock => self.lock = step.lock,
-            Part::Data => *self = Self { lock: self.lock, ..step },
+            Part::Lock => (self.lock, self.is_locked_for_other) = (step.lock, step.is_locked_for_other),
+            Part::Data => {
+                *self = Self { lock: self.lock, is_locked_for_other: self.is_locked_for_other, ..step }
+            }
         }
         Ok(())
     }
@@ -152,15 +167,23 @@ impl Outcome {
             Value::BulkString(text) => Bytes::from(text),
             _ => return None,
         };
-        let mut words = text.splitn(4, |&byte| byte == b' ');
+        let mut words = text.splitn(6, |&byte| byte == b' ');
         let mut number = || str::from_utf8(words.next()?).ok()?.parse::<i64>().ok();
-        let (lock, ttl, settling) = (number()?, millis(number()?)?, millis(number()?)?);
+        let lock = number()?;
+        let is_locked_for_other = number()? == 1;
+        let ttl = millis(number()?)?;
+        let settling_for = millis(number()?)?;
+        let left_out = usize::try_from(number()?).ok().filter(|&len| len > 0);
         let bytes = text.slice_ref(words.next()?);
-        Some(Self { lock, record: (!ttl.is_zero()).then_some(Record { bytes, ttl }), settling_for: settling })
+        let record = (!ttl.is_zero() && left_out.is_none()).then_some(Record { bytes, ttl });
+        Some(Self { lock, is_locked_for_other, record, left_out, settling_for })
     }
 
     pub fn into_slot(self) -> Slot {
-        Slot::new(self.record, millis(self.lock), self.settling_for)
+        let mut slot = Slot::new(self.record, millis(self.lock), self.settling_for);
+        slot.is_locked_for_other = self.is_locked_for_other;
+        slot.left_out = self.left_out;
+        slot
     }
 
     pub fn was_held(&self) -> bool {

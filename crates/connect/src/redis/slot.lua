@@ -1,11 +1,12 @@
--- Every operation on one key, which has a lock (a string that holds its owner) and data (a hash).
+-- Every operation on one key, which has a lock (the string OWNER:VARIANT) and data (a hash).
 --
 -- The hash has each record under its variant, and its deadline in Unix milliseconds under until:VARIANT. The
 -- settling period is an empty record named settle. The hash expires with its last deadline.
 --
 -- `part` says which of the two are in KEYS. The reply is the lock's answer, as an integer if there is no more to
--- say. Otherwise it is the text "ANSWER TTL SETTLING RECORD", where a TTL of 0 means that there is no record.
-local operation, part, variant, owner, span, record, ttl = unpack(ARGV)
+-- say. Otherwise it is the text "ANSWER OTHER TTL SETTLING LEFT_OUT RECORD". OTHER is 1 if the lock is for another
+-- variant, a TTL of 0 means that there is no record, and LEFT_OUT is the length of one above `longest`.
+local operation, part, variant, owner, span, longest, record, ttl = unpack(ARGV)
 local lock = part ~= 'data' and KEYS[1]
 local data = part ~= 'lock' and KEYS[#KEYS]
 
@@ -26,13 +27,19 @@ if operation == 'fetch' or operation == 'lock' then
   if lock and operation == 'lock' and answer < 0 then
     -- The removal lets a full server take the lock, as `put` explains.
     redis.call('DEL', lock)
-    redis.call('SET', lock, owner, 'NX', 'PX', span)
+    redis.call('SET', lock, owner .. ':' .. variant, 'NX', 'PX', span)
   end
-  local found = data and redis.call('HMGET', data, variant, 'until:' .. variant, 'until:settle')
-  if not (found and (found[1] or found[3])) then return answer end
+  -- A lock that names no variant may be for this one.
+  local its_variant = answer >= 0 and string.match(redis.call('GET', lock), ':(.*)')
+  local other = its_variant and its_variant ~= variant and 1 or 0
+  local found = data and redis.call('HMGET', data, variant, 'until:' .. variant, 'until:settle') or {}
+  if not (found[1] or found[3] or other == 1) then return answer end
   read_clock()
   local life = found[1] and left(found[2]) or 0
-  return string.format('%d %d %d ', answer, life, left(found[3])) .. (life > 0 and found[1] or '')
+  local bytes = life > 0 and found[1] or ''
+  local left_out = #bytes > (tonumber(longest) or #bytes) and #bytes or 0
+  return string.format('%d %d %d %d %d ', answer, other, life, left(found[3]), left_out)
+    .. (left_out == 0 and bytes or '')
 end
 read_clock()
 
@@ -96,7 +103,7 @@ elseif operation == 'claim' then
   end
 elseif operation == 'commit' then
   if record and redis.call('HGET', data, 'claim') == owner then store() end
-elseif redis.call('GET', lock) == owner then
+elseif string.sub(redis.call('GET', lock) or '', 1, #owner) == owner then
   answer = 1
   if operation == 'extend' then
     redis.call('PEXPIRE', lock, span)

@@ -1,5 +1,6 @@
 //! The [`SharedTier`] that is kept in Redis.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
@@ -16,18 +17,23 @@ use super::Deployment;
 use super::dial::{self, PATIENCE};
 use super::link::Link;
 use super::pool::no_greeting;
+use super::room::Admission;
 use super::script::{Call, Names, Operation, Outcome};
 use crate::DefinitionError;
 
 /// Keys in one pipeline, so that a huge batch neither outlasts the wait for a reply nor holds up others.
 const MOST_KEYS: usize = 1000;
 const LONGEST_PREFIX: usize = 64;
+/// No value's record is this short. Generations are, without which nothing can be shared.
+const BOOKKEEPING_BYTES: usize = 32;
+/// Takes the place of a record that has no room, and so removes the one before.
+static NO_RECORD: Record = Record { bytes: Bytes::new(), ttl: Duration::ZERO };
 
 /// A shared tier in Redis or Valkey: one server, a Sentinel group or a cluster.
 ///
 /// It connects on first use, and again after a failure. Each wait for a server is limited to two seconds. A lost
 /// connection or a failover ends its subscriptions, so that nodes distrust what they hold; the migration of a slot
-/// does not. A server that is full keeps no new values, and still locks and invalidates.
+/// does not. A server that is nearly full gets no new values, and still locks and invalidates.
 ///
 /// ```
 /// use tidewall_connect::redis::RedisTier;
@@ -118,10 +124,30 @@ impl RedisTier {
         let link = self.link().await.map_err(TierError::new)?;
         let mut results = Vec::with_capacity(calls.len());
         for calls in calls.chunks(MOST_KEYS) {
-            let outcomes = self.run_on(&link, operation, calls).await.map_err(TierError::new)?;
+            let mut calls = calls.to_vec();
+            let _admissions = self.fit_to_room(&link, &mut calls).await.map_err(TierError::new)?;
+            let outcomes = self.run_on(&link, operation, &calls).await.map_err(TierError::new)?;
             results.extend(outcomes.into_iter().map(read));
         }
         Ok(results)
+    }
+
+    /// Takes out the records that their servers have no room for.
+    async fn fit_to_room(&self, link: &Link, calls: &mut [Call<'_>]) -> io::Result<Vec<Admission>> {
+        let mut by_primary = BTreeMap::<_, Vec<_>>::new();
+        for call in calls.iter_mut().filter(|call| call.record_len() > BOOKKEEPING_BYTES) {
+            by_primary.entry(link.owner_of(call.slot(&self.names))?).or_default().push(call);
+        }
+        let mut admissions = Vec::new();
+        for (primary, calls) in by_primary {
+            let lengths: Vec<_> = calls.iter().map(|call| call.key.len() + call.record_len()).collect();
+            let admission = link.admit(&primary, &lengths).await;
+            for (call, _) in calls.into_iter().zip(&admission.fits).filter(|(_, fits)| !**fits) {
+                call.record = Some(&NO_RECORD);
+            }
+            admissions.push(admission);
+        }
+        Ok(admissions)
     }
 
     async fn run_on(
@@ -162,6 +188,16 @@ impl SharedTier for RedisTier {
         self.run(Operation::Fetch, &for_each(keys, call), Outcome::into_slot).await
     }
 
+    async fn fetch_up_to(
+        &self,
+        keys: &[Bytes],
+        variant: u64,
+        longest: usize,
+    ) -> Result<Vec<Slot>, TierError> {
+        let call = Call { variant, longest: Some(longest), ..Call::default() };
+        self.run(Operation::Fetch, &for_each(keys, call), Outcome::into_slot).await
+    }
+
     async fn lock(
         &self,
         keys: &[Bytes],
@@ -194,7 +230,7 @@ impl SharedTier for RedisTier {
         let mut calls = Vec::with_capacity(keys.len());
         for Invalidation { key, settle, replacement, .. } in keys {
             let (variant, record) = replacement.as_ref().map(|(variant, record)| (*variant, record)).unzip();
-            calls.push(Call { key, variant: variant.unwrap_or(0), owner: None, span: *settle, record });
+            calls.push(Call { key, variant: variant.unwrap_or(0), span: *settle, record, ..Call::default() });
         }
         self.run(Operation::Invalidate, &calls, drop).await.map(drop)
     }

@@ -80,6 +80,55 @@ async fn a_full_server_takes_no_value_and_still_locks_and_invalidates() {
 }
 
 #[tokio::test]
+async fn values_neither_evict_the_applications_keys_nor_get_its_writes_refused() {
+    for policy in ["volatile-lru", "noeviction"] {
+        let redis = Redis::start_with(&["--maxmemory", "12mb", "--maxmemory-policy", policy]);
+        redis.run("SET lock me PX 600000");
+        let value = "x".repeat(20_000);
+        let node = async |number: usize| {
+            let tier = tier(&redis.url());
+            for id in 0..300 {
+                store(&tier, &format!("{number}:{id}"), 1, record(&value, HOUR)).await;
+            }
+        };
+        tokio::join!(node(0), node(1), node(2), node(3));
+        assert!(keys_in(&redis).len() > 200, "values are stored while there is room");
+        assert_eq!(redis.run(&format!("SET cart {}", "x".repeat(200_000))).text(), "OK");
+        assert_eq!(redis.admin().info("stats", "evicted_keys").as_deref(), Some("0"));
+
+        redis.run("FLUSHALL");
+        let tier = tier(&redis.url());
+        store(&tier, "again", 1, record(&value, HOUR)).await;
+        assert_eq!(text(&tier, "again", 1).await, Some(value));
+    }
+}
+
+#[tokio::test]
+async fn a_long_record_is_left_out_on_request() {
+    let redis = Redis::start();
+    let tier = tier(&redis.url());
+    store(&tier, "key", 1, record("0123456789", HOUR)).await;
+    for (longest, left_out) in [(9, Some(10)), (10, None)] {
+        let slot = tier.fetch_up_to(&key("key"), 1, longest).await.unwrap().remove(0);
+        assert_eq!((slot.left_out, slot.record.is_none()), (left_out, left_out.is_some()));
+    }
+}
+
+/// The first release's locks hold their owner alone.
+#[tokio::test]
+async fn a_lock_that_names_no_variant_is_waited_for_and_revoked() {
+    let redis = Redis::start();
+    let tier = tier(&redis.url());
+    tier.lock(&key("key"), 1, Owner::random(), HOUR).await.unwrap();
+    assert!(slot(&tier, "key", 2).await.is_locked_for_other);
+    redis.run(&format!("SET {} {} KEEPTTL", keys_in(&redis)[0], Owner::random()));
+    let locked = slot(&tier, "key", 2).await;
+    assert!(locked.locked_for.is_some() && !locked.is_locked_for_other);
+    invalidate(&tier, "key", Duration::ZERO, None).await;
+    assert_eq!(keys_in(&redis), [""; 0]);
+}
+
+#[tokio::test]
 async fn prefixes_keep_fleets_apart() {
     let redis = Redis::start();
     let (ours, theirs) = (tier(&redis.url()), tier(&redis.url()).with_prefix("other:").unwrap());

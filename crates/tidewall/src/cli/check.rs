@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use humantime::format_duration;
 use tidewall_connect::Fetch;
 
-use super::risks;
+use super::{hidden_keys, risks};
 use crate::config::{Config, ConfigError, LeaseConfig, OriginConfig, SharedConfig, SourceConfig};
 
 pub fn run(config: &Config) -> Result<(), Box<dyn Error>> {
@@ -49,11 +49,12 @@ pub fn run(config: &Config) -> Result<(), Box<dyn Error>> {
         )?;
     }
 
-    if let Some(SharedConfig { deployment, tier, place, .. }) = &config.shared {
+    if let Some(shared @ SharedConfig { deployment, tier, place, .. }) = &config.shared {
         let verdict = match runtime.block_on(tier.check()) {
             Ok(found) => {
                 warnings
                     .extend(found.into_iter().map(|warning| place.problem(warning.setting, warning.message)));
+                warnings.extend(runtime.block_on(hidden_keys::find(config, shared)));
                 "ok"
             }
             Err(error) => {

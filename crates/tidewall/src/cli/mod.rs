@@ -4,6 +4,7 @@ mod check;
 mod doctor;
 mod drill;
 mod flags;
+mod hidden_keys;
 mod init;
 mod keys;
 mod risks;

@@ -2,9 +2,9 @@
 
 use std::process::Command;
 
-use tidewall_testkit::{Redis, free_port};
+use tidewall_testkit::{Cluster, Redis, free_port};
 
-use crate::rig::TIDEWALL;
+use crate::rig::{Origin, TIDEWALL};
 
 /// Whether it passed, and all that it said. `[shared]` is on line 3.
 fn check(settings: &str) -> (bool, String) {
@@ -23,7 +23,7 @@ fn it_connects_and_warns_of_risks() {
     let url = format!("url = 'redis://:hunter2@127.0.0.1:{}'", redis.port());
     for (settings, warning) in [
         ("maxmemory 0", Some("no maxmemory")),
-        ("maxmemory 64mb", Some("never evicts")),
+        ("maxmemory 64mb", None),
         ("maxmemory-policy volatile-ttl", Some("takes locks first")),
         ("maxmemory-policy volatile-lru", None),
     ] {
@@ -56,4 +56,47 @@ fn errors_name_the_line_the_setting_and_the_remedy() {
             "{said}"
         );
     }
+}
+
+/// A source for `item:{id}`, and a lease that takes some of its keys.
+fn with_sources(url: &str, origin: &Origin, db: usize) -> String {
+    format!(
+        "url = '{url}'
+        [origins.web]
+        url = '{}'
+        [sources.item]
+        key = 'item:{{id}}'
+        db = {db}
+        origin = 'web'
+        path = '/{{id}}'
+        [sources.draft]
+        key = 'item:draft-{{id}}'
+        db = {db}
+        lease = '1s'",
+        origin.web.url()
+    )
+}
+
+#[test]
+fn it_reports_the_keys_that_a_pattern_would_hide() {
+    let (redis, origin) = (Redis::start(), Origin::start());
+    let mut client = redis.client();
+    client.call(["SET", "item:elsewhere", "v"]);
+    client.call(["SELECT", "3"]);
+    client.call(["SADD", "item:online", "42"]);
+    client.call(["MSET", "item:count", "7", "item:draft-1", "v", "item:1:views", "v", "other", "v"]);
+    let (passed, said) = check(&with_sources(&redis.url(), &origin, 3));
+    let report = r#"would hide 2 keys in the shared Redis, such as "item:count", "item:online";"#;
+    assert!(passed && said.contains(report), "{said}");
+    assert!(!check(&with_sources(&redis.url(), &origin, 2)).1.contains("hide"));
+}
+
+#[test]
+fn it_looks_for_hidden_keys_on_every_primary() {
+    let (cluster, origin) = (Cluster::start(), Origin::start());
+    for key in (0..30).map(|id| format!("item:{id}")) {
+        cluster.owner_of(cluster.slot_of(&key)).run(&format!("SET {key} v"));
+    }
+    let (_, said) = check(&with_sources(&cluster.url(), &origin, 0));
+    assert!(said.contains("would hide 30 keys"), "{said}");
 }

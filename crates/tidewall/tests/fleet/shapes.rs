@@ -1,6 +1,8 @@
 //! A rolling deploy, in which nodes disagree on a source's definition.
 
-use tidewall_testkit::{Redis, Reply, eventually};
+use std::time::Duration;
+
+use tidewall_testkit::{HttpOrigin, Redis, Reply, Response, eventually};
 
 use crate::rig::*;
 
@@ -39,4 +41,26 @@ fn each_shape_has_its_own_entry_and_one_del_covers_both(new_ttl: &str) {
     assert_eq!(nodes[2].client().call(["TW.INVALIDATE", "item"]).error_code(), None);
     eventually("every shape is new", || answers() == [1, 11, 11].map(|id| origin.row(id)));
     assert_no_lock(&[&redis]);
+}
+
+#[test]
+fn tenants_keep_their_own_rows_and_do_not_wait_for_each_other() {
+    let redis = Redis::start();
+    let web = HttpOrigin::start(|request| {
+        let tenant = request.header("x-tenant").unwrap();
+        let is_stuck = (tenant, &*request.path) == ("acme", "/2");
+        Response::ok(tenant).after(Duration::from_secs(if is_stuck { 20 } else { 0 }))
+    });
+    let [acme, globex] = [("acme", "25s"), ("globex", "3s")].map(|(tenant, timeout)| {
+        let origin =
+            format!("url = '{}'\ntimeout = '{timeout}'\nheaders = {{ X-Tenant = '{tenant}' }}", web.url());
+        let source = "key = 'item:{id}'\norigin = 'web'\npath = '/{id}'";
+        node(&format!("{}[origins.web]\n{origin}\n[sources.item]\n{source}", shared(&redis.url()))).start()
+    });
+    assert_eq!([get(&acme, "item:1"), get(&globex, "item:1")], ["acme", "globex"].map(Reply::bulk));
+
+    let mut stuck = acme.client();
+    stuck.send(["GET", "item:2"]);
+    eventually("the first tenant has the lock", || web.request_count() == 3);
+    assert_eq!(get(&globex, "item:2"), Reply::bulk("globex"));
 }

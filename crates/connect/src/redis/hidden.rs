@@ -1,0 +1,64 @@
+//! Finding the application's keys that a source would hide. A node never forwards a key that a source matches.
+
+use std::io;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::pool::Pool;
+use super::{Address, RedisTier, topology};
+
+const KEYS_PER_STEP: usize = 2000;
+/// For each primary.
+const LONGEST_SCAN: Duration = Duration::from_secs(3);
+
+/// How much of a database was looked at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scanned {
+    Whole,
+    Part,
+}
+
+impl RedisTier {
+    /// Shows `see` the keys of a database that are not Tidewall's, on every primary, for a bounded time.
+    #[doc(hidden)]
+    pub async fn scan_keys(&self, db: usize, mut see: impl FnMut(&[u8])) -> io::Result<Scanned> {
+        // Its own connections, since it selects a database.
+        let pool = Pool::new(self.deployment.clone());
+        let mut primaries: Vec<_> = topology::locate(&pool).await?.into_iter().map(|it| it.primary).collect();
+        primaries.sort();
+        primaries.dedup();
+        let mut scanned = Scanned::Whole;
+        for primary in &primaries {
+            if self.scan_primary(&pool, primary, db, &mut see).await? == Scanned::Part {
+                scanned = Scanned::Part;
+            }
+        }
+        Ok(scanned)
+    }
+
+    async fn scan_primary(
+        &self,
+        pool: &Pool,
+        primary: &Address,
+        db: usize,
+        see: &mut impl FnMut(&[u8]),
+    ) -> io::Result<Scanned> {
+        if db != 0 {
+            let ((),) = pool.ask(primary, redis::pipe().cmd("SELECT").arg(db)).await?;
+        }
+        let deadline = Instant::now() + LONGEST_SCAN;
+        let mut cursor = 0;
+        while Instant::now() < deadline {
+            let mut step = redis::pipe();
+            step.cmd("SCAN").arg(cursor).arg("COUNT").arg(KEYS_PER_STEP);
+            let ((next, keys),): ((u64, Vec<Vec<u8>>),) = pool.ask(primary, &step).await?;
+            keys.iter().filter(|key| !key.starts_with(self.prefix().as_bytes())).for_each(|key| see(key));
+            if next == 0 {
+                return Ok(Scanned::Whole);
+            }
+            cursor = next;
+        }
+        Ok(Scanned::Part)
+    }
+}
