@@ -6,6 +6,7 @@ use std::sync::Arc;
 use tidewall_commands::{Backend, Coming, Duplex, Server, Slots};
 use tidewall_connect::redis::{Address, Deployment, slot_of};
 
+use super::shared::unsent;
 use crate::config::SharedConfig;
 
 struct Shared(Deployment);
@@ -38,4 +39,5 @@ impl Backend for Shared {
 
 pub(super) fn attach(server: &Arc<Server>, shared: &SharedConfig) {
     server.forward_to(Shared(shared.deployment.clone()), &shared.prefix);
+    tokio::spawn(unsent::keep_track(Arc::clone(server)));
 }

@@ -90,3 +90,20 @@ fn a_tier_that_is_emptied_and_then_full_still_carries_invalidations() {
     });
     origin.assert_agreed(&nodes, &[&redis]);
 }
+
+#[test]
+fn a_node_that_dies_while_cut_off_makes_up_for_its_invalidations_when_it_starts() {
+    let (redis, origin) = (Redis::start(), Origin::start());
+    let (proxy, nodes) = with_one_behind_a_proxy(&origin, &redis);
+    let is_marked = || nodes[0].folder().join(format!("tidewall-{}.unsent", nodes[0].port())).exists();
+    proxy.hang();
+    origin.set(1, "new");
+    assert_eq!(nodes[0].client().call(["DEL", "item:1"]).error_code(), Some("BACKENDDOWN"));
+    eventually("it notes what it owes", is_marked);
+    nodes[0].kill();
+    proxy.cut();
+    proxy.resume();
+    nodes[0].start_again();
+    origin.assert_agreed(&nodes, &[&redis]);
+    eventually("it owes nothing", || !is_marked());
+}

@@ -1,5 +1,7 @@
 //! Joining the fleet that `[shared]` names.
 
+pub(super) mod unsent;
+
 use tidewall_shield::{Builder, SharedOptions};
 
 use crate::config::{OriginConfig, SharedConfig, SourceConfig};
