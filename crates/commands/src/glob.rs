@@ -6,6 +6,8 @@
 use memchr::memmem;
 
 const MOST_COMPARED: usize = 128;
+/// In a longer text, splitting even a short pattern costs less than backtracking can.
+const LONG_TEXT: usize = 1024;
 const LONGEST: usize = 1 << 20;
 const TOO_LONG: &str = "ERR pattern too long: the limit is 1 MiB";
 const TOO_COMPLEX: &str =
@@ -57,6 +59,9 @@ impl<'a> Glob<'a> {
 
     pub(crate) fn matches(&self, text: &[u8]) -> bool {
         match self {
+            Self::Short(pattern) if text.len() > LONG_TEXT => {
+                match_pieces(&split_at_stars(pattern), text).is_some()
+            }
             Self::Short(pattern) => matches_by_backtracking(pattern, text),
             Self::Long(pieces) => match_pieces(pieces, text).is_some(),
         }

@@ -106,6 +106,9 @@ fn the_shop_is_served_under_traffic_on_other_ports_when_the_usual_ones_are_taken
     client.call(["DEL", "product:42"]);
     assert_eq!(client.call(["GET", "product:42"]).text(), r#"{"id":42,"name":"Oak bucket","cents":99}"#);
 
+    assert_eq!(client.call(["SAVE"]), Reply::ok());
+    assert!(demo.files()[0].join("dump.rdb").exists());
+
     let dashboard = demo.line_after("http://");
     eventually("the dashboard shows that shoppers were spared queries", || {
         let (mut stream, mut page) =

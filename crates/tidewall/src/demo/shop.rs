@@ -38,7 +38,11 @@ impl Shop {
 
     /// `server` is more lines for that section.
     pub fn config(&self, server: &str) -> Result<Config, ConfigError> {
-        config::parse(&config_text(server), Some(&self.folder.path().join("tidewall.toml")), &[])
+        let path = self.folder.path().join("tidewall.toml");
+        let mut config = config::parse(&config_text(server), Some(&path), &[])?;
+        // The demo loads no snapshot, so a SAVE must not replace one in the working folder.
+        config.settings.dir = self.folder.path().into();
+        Ok(config)
     }
 }
 

@@ -4,10 +4,10 @@ use std::io::Read;
 use std::net::TcpStream;
 
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
-use tidewall_testkit::Reply;
+use tidewall_testkit::{Redis, Reply};
 
 use crate::oracle::Oracle;
-use crate::rig::{Site, Talk, show, start};
+use crate::rig::{Site, Talk, builder, show, start};
 
 /// A search from each position would take hours here, so the client's own timeout is bound enough.
 #[test]
@@ -93,4 +93,22 @@ fn clients_leave_descriptors_for_loads_and_saves() {
     client.check("TW.RELOAD => +OK");
     assert_eq!(client.figure("maxclients"), most);
     client.check("CONFIG SET maxclients 20 => +OK\nCONFIG GET maxclients => ['maxclients', '20']");
+}
+
+#[test]
+fn every_client_that_a_fleet_node_admits_can_reach_the_shared_redis() {
+    let redis = Redis::start();
+    let node = builder().config(format!("[shared]\nurl = 'redis://127.0.0.1:{}'", redis.port())).start();
+    let mut first = node.client();
+    let pid = Pid::from_raw(node.pid() as i32);
+    prlimit(pid, Resource::Nofile, Rlimit { current: Some(300), maximum: Some(300) }).unwrap();
+    first.check("CONFIG SET maxclients 9000 => +OK");
+    let most = first.figure("maxclients");
+    assert!((40..100).contains(&most), "{most}");
+    // The connections with which the node was awaited may not have gone yet.
+    let mut clients: Vec<_> = (3..most).map(|_| node.client()).collect();
+    for client in &mut clients {
+        client.check("CLIENT TRACKING ON BCAST PREFIX other: => +OK\nSET k v => +OK");
+    }
+    first.check("GET k => 'v'\nSAVE => +OK");
 }
