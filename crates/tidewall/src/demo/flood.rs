@@ -25,26 +25,26 @@ impl Flood {
 }
 
 /// No two floods share a key, so each finds the cache cold.
-pub(super) fn all() -> [Flood; 3] {
+pub(super) fn all(maxclients: usize) -> [Flood; 3] {
     let absent: Vec<_> = (PRODUCTS + 1..).take(20_000).collect();
     [
         Flood {
             name: "breakdown",
             subject: "one cold key",
             callers: vec![vec![PRODUCTS]; 1_000],
-            connections: affordable(1_000),
+            connections: affordable(1_000.min(maxclients)),
         },
         Flood {
             name: "penetration",
             subject: "20,000 keys that do not exist",
             callers: absent.chunks(20).map(Vec::from).collect(),
-            connections: affordable(SHARED_CONNECTIONS),
+            connections: affordable(SHARED_CONNECTIONS.min(maxclients)),
         },
         Flood {
             name: "avalanche",
             subject: "a different cold key each",
             callers: (1..=2_000).map(|id| vec![id]).collect(),
-            connections: affordable(SHARED_CONNECTIONS),
+            connections: affordable(SHARED_CONNECTIONS.min(maxclients)),
         },
     ]
 }

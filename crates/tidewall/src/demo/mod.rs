@@ -71,7 +71,7 @@ pub fn run(keeps_serving: bool) -> Fallible<()> {
 async fn compare(trial: &mut Trial) -> Fallible<()> {
     report::introduction(trial.wait_until_ready().await?)?;
     let mut outcomes = Vec::new();
-    for flood in flood::all() {
+    for flood in flood::all(trial.maxclients()) {
         report::flood(&flood)?;
         outcomes.push(trial.send(flood).await?);
     }

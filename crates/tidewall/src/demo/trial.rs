@@ -42,6 +42,10 @@ impl Trial {
         Ok(Self { running: Running::start(config)?, meter, cache_aside, connections: Vec::new() })
     }
 
+    pub fn maxclients(&self) -> usize {
+        self.running.server.settings().maxclients
+    }
+
     /// Gives what it cost the database to build the gate.
     pub async fn wait_until_ready(&self) -> Fallible<Reading> {
         wait_until("the gate was built", || self.running.server.shield.is_ready()).await?;
