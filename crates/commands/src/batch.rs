@@ -25,17 +25,29 @@ pub(crate) struct Request {
     pub len: usize,
 }
 
-#[derive(Default)]
 pub(crate) struct Batch<'a, 's> {
     pub requests: SmallVec<[Request; BATCH]>,
     pub args: SmallVec<[&'a [u8]; 5 * BATCH]>,
     pub keys: SmallVec<[Key<'a>; BATCH]>,
     pub routes: SmallVec<[Option<&'s Route>; BATCH]>,
+    pub routes_version: usize,
     /// Counts the lists of a wide request.
     _room: Option<Charge>,
 }
 
 impl<'a, 's> Batch<'a, 's> {
+    #[inline(always)]
+    pub(crate) fn new(server: &Server) -> Self {
+        Self {
+            requests: SmallVec::new(),
+            args: SmallVec::new(),
+            keys: SmallVec::new(),
+            routes: SmallVec::new(),
+            routes_version: server.shield.routes_version(),
+            _room: None,
+        }
+    }
+
     /// Sizes the lists for a wide request, in the `room` that was found for them.
     pub(crate) fn widen(&mut self, args: usize, keys: usize, room: Charge) {
         self._room = Some(room);

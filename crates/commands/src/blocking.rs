@@ -11,19 +11,23 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tidewall_resp::{Output, Protocol, parse_double};
-use tidewall_store::{Charge, Interest, Kind, Purpose, SpaceId};
+use tidewall_shield::Route;
+use tidewall_store::{Charge, Interest, Kind, Purpose};
 use tokio::sync::Notify;
 
+use crate::access::{self, ClientAccess};
 use crate::atomic::{Pinned, with_call};
 use crate::call::Call;
 use crate::clients::Client;
 use crate::connection::{Connection, Resume};
+use crate::diagnostics;
 use crate::execute::run;
 use crate::fail::{Done, Fail};
 use crate::server::Server;
 use crate::table::Command;
 
-type Place = (SpaceId, Vec<u8>);
+/// A database and a name. The key's space may change in a reload, while a client waits.
+type Place = (usize, Vec<u8>);
 
 #[derive(Default)]
 pub(crate) struct Blocked {
@@ -41,6 +45,7 @@ struct Queues {
 
 struct Waiter {
     client: Arc<Client>,
+    access: ClientAccess,
     db: usize,
     protocol: Protocol,
     command: &'static Command,
@@ -88,6 +93,7 @@ impl Call<'_, '_> {
         let (blocked, connection) = (&self.server.observed.blocked, &mut *self.connection);
         let waiter = Arc::new(Waiter {
             client: Arc::clone(&connection.client),
+            access: connection.access.clone(),
             db: connection.db,
             protocol: connection.protocol,
             command: self.command,
@@ -98,7 +104,7 @@ impl Call<'_, '_> {
             answered: Notify::new(),
         });
         let places: Vec<Place> =
-            self.keys[..keys].iter().map(|key| (key.space(), key.bytes().to_vec())).collect();
+            self.keys[..keys].iter().map(|key| (connection.db, key.bytes().to_vec())).collect();
         // A key is held as an argument, as a place and in its queue.
         let bytes = self.args.iter().map(|argument| 3 * (argument.len() + 64)).sum();
         let charge = self.server.budget().charge(Purpose::Clients, bytes);
@@ -141,12 +147,20 @@ impl Waiter {
     fn run(&self, server: &Server, out: &mut Output) {
         let mut connection = Connection::new(server, Arc::clone(&self.client));
         connection.space = server.shield.store().database(self.db).expect("the client chose it");
-        (connection.db, connection.protocol, connection.pinned) =
-            (self.db, self.protocol, Some(Pinned::default()));
+        connection.db = self.db;
+        connection.protocol = self.protocol;
+        connection.access = self.access.clone();
         let args: Vec<&[u8]> = self.args.iter().map(Vec::as_slice).collect();
         let mark = out.begin_reply(usize::MAX);
         let done =
             with_call((server, &mut connection, server.shield.now()), self.command, &args, out, |call| {
+                // The rules may have changed during the wait.
+                access::check(call).inspect_err(|fail| {
+                    if let Fail::Error(text) = fail {
+                        diagnostics::refused(call, text);
+                    }
+                })?;
+                call.connection.pinned = Some(Pinned::default());
                 run(call, mark)
             });
         if let Err(Fail::Error(text)) = done {
@@ -178,17 +192,18 @@ impl Queues {
 }
 
 impl Blocked {
-    /// Hears that a key was written or, with `None`, that any key of the space may have been.
-    pub(crate) fn note(&self, space: SpaceId, key: Option<&[u8]>) {
+    /// Hears that a key was written or, with `None`, that any key of the database may have been.
+    pub(crate) fn note(&self, db: impl FnOnce() -> Option<usize>, key: Option<&[u8]>) {
         let Queues { by_key, ready, .. } = &mut *self.queues.lock();
         if by_key.is_empty() {
             return;
         }
-        match key.map(|key| (space, key.to_vec())) {
+        let Some(db) = db() else { return };
+        match key.map(|key| (db, key.to_vec())) {
             Some(place) => {
                 ready.extend(Some(place).filter(|at| by_key.contains_key(at) && ready.back() != Some(at)))
             }
-            None => ready.extend(by_key.keys().filter(|(of, _)| *of == space).cloned()),
+            None => ready.extend(by_key.keys().filter(|(of, _)| *of == db).cloned()),
         }
         self.has_ready.store(!ready.is_empty(), Relaxed);
     }
@@ -202,14 +217,23 @@ impl Blocked {
     #[cold]
     pub(crate) fn serve(&self, server: &Server) {
         let store = server.shield.store();
+        // The script's own client comes here when it is done.
+        if server.is_script_slow() {
+            return;
+        }
         let _exclusive = store.exclusively();
         while let Some(place) = self.next_ready() {
-            let key = store.key(place.0, &place.1);
+            let (db, name) = &place;
+            let space = server.shield.route(*db, name).map(Route::space).or(store.database(*db));
+            let key = store.key(space.expect("the client chose the database"), name);
             while let Some(kind) =
                 { store.lock(&[key], server.shield.now()).peek(&key).and_then(|at| at.kind()) }
                 && let Some(waiter) = self.take_first(&place, kind)
             {
-                waiter.answer(|out| waiter.run(server, out));
+                // What was taken for a client that is being closed would be lost.
+                if !waiter.client.is_closing() {
+                    waiter.answer(|out| waiter.run(server, out));
+                }
             }
         }
     }

@@ -19,6 +19,8 @@ pub(crate) struct Call<'a, 's> {
     pub keys: &'a [Key<'a>],
     /// For each key, the source whose pattern it matches.
     pub routes: &'a [Option<&'s Route>],
+    /// The version of the routes that the keys were matched with.
+    pub routes_version: usize,
     /// For each key, the answer that was loaded for this command. Empty if nothing was.
     pub pins: &'a [Pin<'s>],
     pub out: &'a mut Output,
@@ -78,7 +80,46 @@ impl<'a> Text<'a> {
     }
 }
 
-impl<'s> Call<'_, 's> {
+impl<'a, 's> Call<'a, 's> {
+    /// Locks the shards of the command's keys.
+    #[inline(always)]
+    pub(crate) fn lock_keys(&mut self) -> Result<Locked<'s>, Fail> {
+        if !self.connection.is_atomic() {
+            for source in self.routes.iter().flatten().filter_map(|route| route.source()) {
+                source.catch_up(self.now);
+            }
+        }
+        let locked = self.server.shield.store().lock(self.keys, self.now);
+        self.confirm(locked)
+    }
+
+    pub(crate) fn lock_all(&mut self) -> Result<Locked<'s>, Fail> {
+        if !self.connection.is_atomic() {
+            self.server.shield.catch_up(self.now);
+        }
+        let locked = self.server.shield.store().lock_all(self.now);
+        self.confirm(locked)
+    }
+
+    /// The wait for a lock may have been long. The time has then moved on, and a reload may have moved the keys
+    /// to other spaces. Routes cannot change while a lock is held.
+    #[inline(always)]
+    fn confirm(&mut self, locked: Locked<'s>) -> Result<Locked<'s>, Fail> {
+        self.now = locked.now();
+        if self.are_routes_outdated() { Err(self.connection.run_again()) } else { Ok(locked) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn are_routes_outdated(&self) -> bool {
+        self.routes_version != self.server.shield.routes_version()
+    }
+
+    /// The key's pin, unless the key has been invalidated since. The key must be locked.
+    #[inline(always)]
+    pub(crate) fn pin(&self, key: usize) -> Option<&'a Pin<'s>> {
+        self.pins.get(key).filter(|pin| !pin.is_outdated(self.server.shield.store(), &self.keys[key]))
+    }
+
     #[inline(always)]
     pub(crate) fn source(&self, key: usize) -> Option<&'s Source> {
         self.routes[key]?.source()
@@ -136,15 +177,22 @@ impl<'s> Call<'_, 's> {
         at: usize,
         take: impl FnOnce(Found, &mut Output) -> Result<T, Fail>,
     ) -> Result<Option<T>, Fail> {
-        let (key, source, out) = (&self.keys[at], self.source(at), &mut *self.out);
+        let key = &self.keys[at];
+        let source = self.source(at);
         let Some(source) = source.filter(|_| self.command.has(LOADS)) else {
             let Some(entry) = locked.read(key) else { return Ok(None) };
-            return take(Found::Stored(entry), out).map(Some);
+            return take(Found::Stored(entry), self.out).map(Some);
         };
-        let answer = match (self.pins.get(at), &self.connection.pinned) {
-            (Some(Pin::Answered(answer)), _) => answer,
+        let pin = self.pin(at);
+        let out = &mut *self.out;
+        let answer = match (pin, &self.connection.pinned) {
+            (Some(Pin::Answered(answer, _)), _) => answer,
             (Some(Pin::Refused), _) => return Err(Fail::fixed(OUT_OF_MEMORY)),
-            (_, Some(pinned)) if source.needs_load(locked, key) => pinned.get(key).ok_or(NOT_LOADED)?,
+            (_, Some(pinned)) if source.needs_load(locked, key) => match pinned.get(key) {
+                Some(answer) => answer,
+                // Changes that have been heard since the run began count as coming after it.
+                None => return take(Found::Stored(locked.read(key).ok_or(NOT_LOADED)?), out).map(Some),
+            },
             _ => {
                 return source
                     .read(
@@ -193,16 +241,11 @@ impl<'s> Call<'_, 's> {
 
     /// Changes the first key's deadline, and says whether it has a value.
     pub(crate) fn set_deadline(&mut self, locked: &mut Locked, deadline: Option<u64>) -> Result<bool, Fail> {
-        let (key, source) = (&self.keys[0], self.source(0));
-        let has_value =
-            locked.set_deadline(key, source.map_or(deadline, |at| at.capped(deadline, self.now)))?;
-        // GETEX is a read, and would otherwise empty the other nodes each time.
-        let is_shared = has_value && self.connection.relay.is_some() && !self.command.has(LOADS);
-        if let Some(source) = source.filter(|_| is_shared) {
-            source.announce(locked, key);
-            self.connection.has_changed_source = true;
-        }
-        Ok(has_value)
+        let key = &self.keys[0];
+        let Some(source) = self.source(0) else { return Ok(locked.set_deadline(key, deadline)?) };
+        let deadline = source.capped(deadline, self.now);
+        self.connection.has_changed_source |= source.announce_deadline(locked, key, deadline);
+        Ok(locked.set_deadline(key, deadline)?)
     }
 
     /// Deletes a key, or invalidates a source's. Says whether it had a fresh value.

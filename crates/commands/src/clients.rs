@@ -115,6 +115,8 @@ pub(crate) struct Profile {
     pub user: String,
     pub is_monitor: bool,
     pub last_command: Option<&'static str>,
+    /// The last command that was forwarded and may block, with its arguments.
+    pub last_blocking: Option<(&'static Command, Vec<Vec<u8>>)>,
 }
 
 #[derive(Default)]

@@ -8,7 +8,7 @@ use tidewall_shield::Route;
 use tidewall_store::{Key, SpaceId};
 
 use crate::access::ClientAccess;
-use crate::atomic::Pinned;
+use crate::atomic::{Admission, Pinned};
 use crate::clients::Client;
 use crate::diagnostics::ClientDiagnostics;
 use crate::events::ClientEvents;
@@ -16,6 +16,7 @@ use crate::fail::Fail;
 use crate::families::Transaction;
 use crate::forward::Relay;
 use crate::leasing::Leasing;
+use crate::scripts::ScriptFlags;
 use crate::server::Server;
 
 pub(crate) struct Connection<'s> {
@@ -36,9 +37,11 @@ pub(crate) struct Connection<'s> {
     /// Present while a transaction or a script runs.
     pub pinned: Option<Pinned>,
     /// What was loaded for the transaction or script that is about to run again.
-    pub preloaded: Option<Pinned>,
-    /// Whether the running command was called by a script.
-    pub in_script: bool,
+    pub preloaded: Option<Box<Pinned>>,
+    /// Meaningful while a transaction or a script runs.
+    pub admission: Admission,
+    /// Present if the running command was called by a script.
+    pub script: Option<ScriptFlags>,
     pub suspension: Option<Suspension<'s>>,
     pub access: ClientAccess,
     pub events: ClientEvents,
@@ -55,7 +58,7 @@ pub(crate) enum Resume {
     /// The command runs again.
     Again,
     /// It runs again, with these answers.
-    Preloaded(Pinned),
+    Preloaded(Box<Pinned>),
     /// It is done, and this is its reply on the wire.
     Reply(Vec<u8>),
 }
@@ -76,7 +79,8 @@ impl<'s> Connection<'s> {
             transaction: Transaction::default(),
             pinned: None,
             preloaded: None,
-            in_script: false,
+            admission: Admission::default(),
+            script: None,
             suspension: None,
             access: ClientAccess::new(server),
             events: ClientEvents::default(),
@@ -101,6 +105,13 @@ impl<'s> Connection<'s> {
     /// nothing. Never call it while [atomic](Self::is_atomic).
     pub(crate) fn suspend(&mut self, wait: impl Future<Output = Resume> + Send + 's) -> Fail {
         self.suspension = Some(Suspension::Waiting(Box::pin(wait)));
+        Fail::Waits
+    }
+
+    /// As [`suspend`](Self::suspend), for a command that is to be parsed and run again at once.
+    #[cold]
+    pub(crate) fn run_again(&mut self) -> Fail {
+        self.suspension = Some(Suspension::Over(Resume::Again));
         Fail::Waits
     }
 }

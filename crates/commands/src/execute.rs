@@ -8,7 +8,7 @@ use crate::call::{Call, NOT_LOADED};
 use crate::fail::{Done, Fail, quoted};
 use crate::families::Transaction;
 use crate::table::{Command, Handler, NO_AUTH, PARTIAL, READ, UNQUEUED, WRITE};
-use crate::{access, diagnostics, events, forward, persistence};
+use crate::{access, busy, diagnostics, events, forward, persistence, scripts};
 
 /// A read may copy this much into its reply before room has to be found for it.
 pub(crate) const FREE_REPLY: usize = 1 << 20;
@@ -49,6 +49,8 @@ fn check(call: &mut Call, authenticated: bool) -> Done {
     }
     access::check(call)?;
     persistence::check(call)?;
+    busy::check(call)?;
+    scripts::check(call)?;
     events::before_command(call)
 }
 
@@ -92,6 +94,7 @@ pub(crate) fn run(call: &mut Call, mark: Mark) -> Done {
 #[inline(always)]
 fn handle(call: &mut Call) -> Done {
     if call.connection.relay.is_some() && !forward::is_source_read(call.command, call.routes) {
+        access::note_forwarded(call);
         return forward::handle(call);
     }
     handle_here(call)
@@ -105,11 +108,14 @@ pub(crate) fn handle_here(call: &mut Call) -> Done {
     {
         return Err(refuse_partial_write(call.command, source.name()));
     }
-    let store = call.server.shield.store();
     match call.command.handler {
-        Handler::Keyed(_, handler) => handler(call, &mut store.lock(call.keys, call.now)),
+        Handler::Keyed(_, handler) => {
+            let mut locked = call.lock_keys()?;
+            handler(call, &mut locked)
+        }
         Handler::Whole(handler) | Handler::Anywhere(_, handler) => {
-            handler(call, &mut store.lock_all(call.now))
+            let mut locked = call.lock_all()?;
+            handler(call, &mut locked)
         }
         Handler::Plain(handler) | Handler::Unlocked(_, handler) => handler(call),
         Handler::Parent(_, Some(handler)) if call.args.len() == 1 => handler(call),

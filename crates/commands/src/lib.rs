@@ -8,6 +8,7 @@ mod ahead;
 mod atomic;
 mod batch;
 mod blocking;
+mod busy;
 mod call;
 mod clients;
 mod connection;

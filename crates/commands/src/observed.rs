@@ -31,7 +31,7 @@ impl Observed {
 impl Observer for Observed {
     fn key_changed(&self, space: SpaceId, key: &[u8], change: Change) {
         if matches!(change, Change::Created | Change::Written) {
-            self.blocked.note(space, Some(key));
+            self.blocked.note(|| self.database_of(space), Some(key));
         }
         self.watches.key_changed(space, key, change);
         if self.events.is_interested()
@@ -42,7 +42,7 @@ impl Observer for Observed {
     }
 
     fn space_changed(&self, space: SpaceId) {
-        self.blocked.note(space, None);
+        self.blocked.note(|| self.database_of(space), None);
         self.watches.space_changed(space);
         if let Some(db) = self.database_of(space) {
             self.events.database_changed(db);

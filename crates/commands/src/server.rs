@@ -61,6 +61,8 @@ pub struct Server {
     last_count: Mutex<(Instant, u64)>,
     /// Told by SHUTDOWN.
     pub shutdown: Notify,
+    /// Told as well if nothing is to be saved, so that no script need be waited for.
+    pub shutdown_without_saving: Notify,
 }
 
 /// The part of the settings that the store keeps to.
@@ -98,6 +100,7 @@ impl Server {
             commands_a_second: AtomicU64::new(0),
             last_count: Mutex::new((Instant::now(), 0)),
             shutdown: Notify::new(),
+            shutdown_without_saving: Notify::new(),
         };
         server.apply(settings);
         server
@@ -163,6 +166,11 @@ impl Server {
     #[inline]
     pub(crate) fn longest_bulk(&self) -> usize {
         self.longest_bulk.load(Relaxed)
+    }
+
+    /// Whether a script has kept other clients waiting for more than a moment.
+    pub fn is_script_slow(&self) -> bool {
+        self.shield.store().is_held_long() && self.scripts.running.is_running()
     }
 
     pub fn budget(&self) -> &Arc<Budget> {

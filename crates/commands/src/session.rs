@@ -17,8 +17,8 @@ use crate::execute::{execute, unknown_command};
 use crate::fail::OUT_OF_MEMORY;
 use crate::pins::{CommandPins, Pin, Pins};
 use crate::server::Server;
-use crate::streak;
 use crate::table::{self, Command, LOADS};
+use crate::{events, streak};
 
 /// After this much input or output, other connections get their turn.
 const TURN: usize = 128 << 10;
@@ -227,7 +227,7 @@ impl<'s> Session<'s> {
         out: &mut Output,
     ) -> Result<Option<Stop>, ProtocolError> {
         let words = &mut Vec::new();
-        let mut batch = Batch::default();
+        let mut batch = Batch::new(self.server);
         if is_wide(&input[*done..]) && !self.admit_wide(input, done, &mut batch, out)? {
             return Ok(None);
         }
@@ -298,12 +298,12 @@ impl<'s> Session<'s> {
     ) -> Option<Stop> {
         let server = self.server;
         batch.prefetch(server);
-        let now = server.shield.now();
+        let mut now = server.shield.now();
         server.doctor.sample(&batch.keys, &batch.routes);
         let (mut ran, mut last) = (0, None);
         let stop = batch.requests.iter().find_map(|request| {
             let before = *done;
-            let stop = self.run_request::<IN_FLEET>((batch, request), (input, done), limits, now, out);
+            let stop = self.run_request::<IN_FLEET>((batch, request), (input, done), limits, &mut now, out);
             ran += u64::from(*done > before && request.command.is_some());
             last = request.command.or(last);
             stop
@@ -319,7 +319,7 @@ impl<'s> Session<'s> {
         (batch, request): (&Batch<'_, 's>, &Request),
         (input, done): (&[u8], &mut usize),
         limits: Limits,
-        now: u64,
+        now: &mut u64,
         out: &mut Output,
     ) -> Option<Stop> {
         if self.is_held_back::<IN_FLEET>() {
@@ -331,10 +331,10 @@ impl<'s> Session<'s> {
             if !args.is_empty() {
                 self.connection.transaction.spoil();
             }
-            return refuse_unknown(server, args, out);
+            return refuse_unknown(server, &mut self.connection, args, out);
         };
         if !self.pins.is_empty() {
-            let Some(ready) = self.pins.take_ready() else { return Some(Stop::Loading) };
+            let Some(ready) = self.pins.take_ready(batch.routes_version) else { return Some(Stop::Loading) };
             pins = ready;
         } else if self.awaits_lease() {
             let (rest, position) = (&input[*done..], self.position + *done as u64);
@@ -347,7 +347,9 @@ impl<'s> Session<'s> {
                 Some(Suspension::Over(Resume::Again)) => {}
                 Some(Suspension::Over(Resume::Preloaded(pinned))) => self.connection.preloaded = Some(pinned),
                 Some(Suspension::Over(Resume::Reply(reply))) => {
-                    out.raw(&reply);
+                    if events::is_answered(&mut self.connection) {
+                        out.raw(&reply);
+                    }
                     *done += request.len;
                     return None;
                 }
@@ -356,8 +358,22 @@ impl<'s> Session<'s> {
         }
         let (keys, routes) = (&batch.keys[request.keys.clone()], &batch.routes[request.keys.clone()]);
         let (connection, reply) = (&mut self.connection, out.mark());
-        let mut call = Call { command, args, keys, routes, pins: &pins, out, server, connection, now };
-        if !execute(&mut call, limits.authenticated) {
+        let routes_version = batch.routes_version;
+        let mut call = Call {
+            command,
+            args,
+            keys,
+            routes,
+            routes_version,
+            pins: &pins,
+            out,
+            server,
+            connection,
+            now: *now,
+        };
+        let has_run = execute(&mut call, limits.authenticated);
+        *now = call.now;
+        if !has_run {
             if IN_FLEET && self.connection.relay.as_ref().is_some_and(|relay| relay.is_stalled()) {
                 self.pins.clear();
                 return Some(Stop::NeedsInput);
@@ -365,11 +381,17 @@ impl<'s> Session<'s> {
             return Some(self.begin_wait(&input[*done..], limits, pins));
         }
         drop(pins);
+        self.pins.finish_command();
         if IN_FLEET && let Some(relay) = &mut self.connection.relay {
             relay.finish(command, std::mem::take(&mut self.connection.has_changed_source), reply, out);
         }
         *done += request.len;
-        self.settle(out)
+        let may_be_slow = !command.is_short(args.len()) || server.observed.blocked.has_ready();
+        let stop = self.settle(out);
+        if may_be_slow && stop.is_none() && *done < input.len() {
+            *now = server.shield.now();
+        }
+        stop
     }
 
     /// For the request at the start of `input`, which has been tried and must wait.
@@ -379,7 +401,7 @@ impl<'s> Session<'s> {
             self.pins.clear();
             return Stop::TurnOver;
         }
-        self.pins.begin(&self.server.shield, self.connection.db, input, limits, pins);
+        self.pins.begin(self.server, &mut self.connection, input, limits, pins);
         Stop::Loading
     }
 
@@ -418,13 +440,20 @@ async fn wait_for_loads(server: &Server, pins: &mut Pins<'_>) {
 }
 
 #[cold]
-fn refuse_unknown(server: &Server, args: &[&[u8]], out: &mut Output) -> Option<Stop> {
+fn refuse_unknown(
+    server: &Server,
+    connection: &mut Connection,
+    args: &[&[u8]],
+    out: &mut Output,
+) -> Option<Stop> {
     let name = args.first()?;
     // A web page can make a browser post commands to a local port. Its request line gives it away.
     if name.eq_ignore_ascii_case(b"post") || name.eq_ignore_ascii_case(b"host:") {
         return Some(Stop::Close);
     }
     server.diagnostics.tally.count_error(None, true, "ERR");
-    out.error(&unknown_command(args));
+    if events::is_answered(connection) {
+        out.error(&unknown_command(args));
+    }
     None
 }

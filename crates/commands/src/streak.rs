@@ -16,7 +16,7 @@ use crate::connection::Connection;
 use crate::execute::FREE_REPLY;
 use crate::fail::Fail;
 use crate::server::Server;
-use crate::table::{self, Command, KeyedHandler, PARTIAL, PROBES, READ, WRITE};
+use crate::table::{self, Command, KeyedHandler, LOADS, PARTIAL, PROBES, READ, WRITE};
 use crate::{access, diagnostics, events, forward, persistence};
 
 /// Enough requests to keep the memory system busy, and few enough that what was fetched stays cached.
@@ -45,6 +45,8 @@ struct Streak<'a, 's> {
     keys: ArrayVec<Key<'a>, LONGEST>,
     routes: ArrayVec<Option<&'s Route>, LONGEST>,
     probes_filters: bool,
+    /// A command looks at a source's key without reading through, and so would not notice that it is behind.
+    peeks_at_sources: bool,
 }
 
 /// Whether every check and hook around a handler would do nothing, but for counting.
@@ -57,6 +59,7 @@ fn is_usual(server: &Server, connection: &Connection) -> bool {
         && access::is_unrestricted(server, connection)
         && !events::are_involved(server, connection)
         && !persistence::is_failing(server)
+        && !server.shield.store().is_held_long()
         && !server.diagnostics.wants_every_command()
 }
 
@@ -77,7 +80,9 @@ pub(crate) fn run<'s>(
         keys: ArrayVec::new(),
         routes: ArrayVec::new(),
         probes_filters: false,
+        peeks_at_sources: false,
     };
+    let routes_version = server.shield.routes_version();
     streak.read(server, connection, input);
     let Some(&Request { command, .. }) = streak.requests.first() else { return Outcome::default() };
     if streak.keys.len() > 1 {
@@ -85,8 +90,26 @@ pub(crate) fn run<'s>(
     }
     server.doctor.sample(&streak.keys, &streak.routes);
     let now = server.shield.now();
-    let mut call =
-        Call { command, args: &[], keys: &[], routes: &[], pins: &[], out, server, connection, now };
+    if streak.peeks_at_sources {
+        streak
+            .routes
+            .iter()
+            .flatten()
+            .filter_map(|route| route.source())
+            .for_each(|source| source.catch_up(now));
+    }
+    let mut call = Call {
+        command,
+        args: &[],
+        keys: &[],
+        routes: &[],
+        routes_version,
+        pins: &[],
+        out,
+        server,
+        connection,
+        now,
+    };
     let (ran, next_waits) = streak.answer(&mut call, most_output);
     call.connection.client.note_commands(ran as u64, Some(call.command), now);
     Outcome { len: streak.requests[..ran].last().map_or(0, |last| input.len() - last.unread), next_waits }
@@ -109,6 +132,7 @@ impl<'a, 's> Streak<'a, 's> {
             }
             (input, first) = (rest, self.args.len());
             self.probes_filters |= command.has(PROBES);
+            self.peeks_at_sources |= route.is_some() && !command.has(LOADS);
             self.requests.push(Request { command, handler, args_end: first, unread: rest.len() });
             self.routes.push(route);
             self.keys.push(store.key(route.map_or(connection.space, Route::space), key));
@@ -145,8 +169,12 @@ impl<'a, 's> Streak<'a, 's> {
     /// Gives the number of requests that were answered, and whether the next one must wait.
     #[inline(never)]
     fn answer<'c>(&'c self, call: &mut Call<'c, 's>, most_output: usize) -> (usize, bool) {
-        let (server, now) = (call.server, call.now);
-        let mut locked = server.shield.store().lock(&self.keys[..1], now);
+        let server = call.server;
+        let mut locked = server.shield.store().lock(&self.keys[..1], call.now);
+        call.now = locked.now();
+        if call.are_routes_outdated() {
+            return (0, false);
+        }
         let (mut ran, mut first, mut uncounted, mut next_waits) = (0, 0, 0, false);
         for ((request, key), route) in self.requests.iter().zip(&self.keys).zip(&self.routes) {
             if !std::ptr::eq(request.command, call.command) {
@@ -160,8 +188,13 @@ impl<'a, 's> Streak<'a, 's> {
                 drop(locked);
                 if blocked.has_ready() {
                     blocked.serve(server);
+                    call.now = server.shield.now();
                 }
-                locked = server.shield.store().lock(call.keys, now);
+                locked = server.shield.store().lock(call.keys, call.now);
+                call.now = locked.now();
+                if call.are_routes_outdated() {
+                    break;
+                }
             }
             let mark = call.out.begin_reply(if call.command.has(READ) { FREE_REPLY } else { usize::MAX });
             let started = diagnostics::before_short_handler(call);

@@ -18,6 +18,6 @@ mod sandbox;
 mod structs;
 
 pub use bridge::{Host, Scalar, host_function};
-pub use meter::{Limits, Meter, out_of_memory};
+pub use meter::{Meter, Watchdog, out_of_memory};
 pub use mlua;
 pub use sandbox::{Bytecode, Failure, Sandbox, compile, load_trusted};

@@ -1,6 +1,6 @@
 //! The bounds on one run: its time, its memory and the depth of its recursion.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
 use mlua::{Error, Lua, Result};
@@ -17,44 +17,68 @@ pub fn out_of_memory() -> Error {
     Error::MemoryError(NO_MEMORY.into())
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    pub time: Duration,
-    /// Bytes that the run may add to the heap.
-    pub memory: usize,
+/// Decides when a run has to stop. It is asked every few steps.
+pub trait Watchdog {
+    fn should_stop(&mut self, elapsed: Duration) -> bool;
+}
+
+/// A time limit.
+impl Watchdog for Duration {
+    fn should_stop(&mut self, elapsed: Duration) -> bool {
+        elapsed >= *self
+    }
 }
 
 #[derive(Default)]
 pub struct Meter {
-    deadline: Cell<Option<Instant>>,
+    /// With the start of the run.
+    watchdog: RefCell<Option<(Box<dyn Watchdog>, Instant)>>,
     steps: Cell<u32>,
-    timed_out: Cell<bool>,
+    is_stopped: Cell<bool>,
+    /// Bytes that the run may add to the heap.
+    allowance: Cell<usize>,
     ceiling: Cell<usize>,
     collect_at: Cell<usize>,
 }
 
 impl Meter {
-    pub(crate) fn start(&self, lua: &Lua, limits: Limits) -> Result<()> {
+    pub(crate) fn start(&self, lua: &Lua, allowance: usize, watchdog: Box<dyn Watchdog>) -> Result<()> {
         let used = lua.used_memory();
-        self.deadline.set(Instant::now().checked_add(limits.time));
-        self.timed_out.set(false);
-        self.ceiling.set(used + limits.memory);
-        self.collect_at.set(used + limits.memory / 4);
+        self.watchdog.replace(Some((watchdog, Instant::now())));
+        self.is_stopped.set(false);
+        self.allowance.set(allowance);
+        self.ceiling.set(used + allowance);
+        self.collect_at.set(used + allowance / 4);
         lua.set_memory_limit(self.ceiling.get()).map(drop)
     }
 
-    pub(crate) fn timed_out(&self) -> bool {
-        self.timed_out.get()
+    /// Lets the run take `bytes` more.
+    pub fn extend(&self, lua: &Lua, bytes: usize) {
+        if lua.set_memory_limit(self.ceiling.get() + bytes).is_ok() {
+            self.allowance.set(self.allowance.get() + bytes);
+            self.ceiling.set(self.ceiling.get() + bytes);
+        }
     }
 
-    /// Counts a step. Once the time is up every step fails, so `pcall` cannot carry on.
+    pub fn allowance(&self) -> usize {
+        self.allowance.get()
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.is_stopped.get()
+    }
+
+    /// Counts a step. Once the run is stopped every step fails, so `pcall` cannot carry on.
     #[inline]
     pub fn step(&self) -> Result<()> {
         self.steps.set(self.steps.get().wrapping_add(1));
-        if self.steps.get().is_multiple_of(STEPS_PER_READING) {
-            self.timed_out.set(self.deadline.get().is_some_and(|deadline| Instant::now() >= deadline));
+        if self.steps.get().is_multiple_of(STEPS_PER_READING)
+            && let Some((watchdog, started)) = &mut *self.watchdog.borrow_mut()
+            && watchdog.should_stop(started.elapsed())
+        {
+            self.is_stopped.set(true);
         }
-        if self.timed_out.get() { Err(Error::runtime("out of time")) } else { Ok(()) }
+        if self.is_stopped.get() { Err(Error::runtime("the script was stopped")) } else { Ok(()) }
     }
 
     /// Counts a step that may take long, so it always reads the clock.

@@ -7,7 +7,7 @@ use mlua::{Error, Function, Lua, LuaString, Table, Value, VmState};
 
 use crate::bridge::{self, Host};
 use crate::dialect::{MOST_FUNCTIONS, TooMany};
-use crate::meter::{Limits, Meter, NO_MEMORY};
+use crate::meter::{Meter, NO_MEMORY, Watchdog};
 use crate::native::{Library, Run};
 use crate::{base, bit, dialect, json, msgpack, structs};
 
@@ -37,7 +37,8 @@ impl Bytecode {
 pub enum Failure {
     /// The script raised this value, at a place such as `@user_script:3`.
     Raised(Value, Option<String>),
-    OutOfTime,
+    /// By its watchdog.
+    Stopped,
     OutOfMemory,
     Other(String),
 }
@@ -115,10 +116,10 @@ impl Sandbox {
     }
 
     /// Starts a run: the limits count from here, and cover all that is done with the state until the next.
-    pub fn begin(&self, limits: Limits) -> mlua::Result<()> {
+    pub fn begin(&self, memory: usize, watchdog: Box<dyn Watchdog>) -> mlua::Result<()> {
         self.run.json.take();
         self.run.random.take();
-        self.run.meter.start(&self.lua, limits)
+        self.run.meter.start(&self.lua, memory, watchdog)
     }
 
     pub fn load(&self, bytecode: &Bytecode) -> mlua::Result<Function> {
@@ -147,7 +148,7 @@ impl Sandbox {
     /// What an error from the state means for the run.
     pub fn failure(&self, error: &Error) -> Failure {
         match base::message(error) {
-            _ if self.run.meter.timed_out() => Failure::OutOfTime,
+            _ if self.run.meter.is_stopped() => Failure::Stopped,
             text if text == NO_MEMORY => Failure::OutOfMemory,
             text => Failure::Other(text),
         }

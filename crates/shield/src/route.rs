@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use tidewall_store::{Flushed, Key, Locked, SpaceId};
 
-use crate::{LeaseSource, Pattern, Source};
+use crate::{LeaseSource, Pattern, Shield, Source};
 
 /// How often a running shield's sources may be changed.
 pub(crate) const MOST_CHANGES: usize = 1000;
@@ -40,6 +40,16 @@ impl Routes {
         let next = self.current.load(Acquire) + 1;
         self.lists[next].get_or_init(|| routes);
         self.current.store(next, Release);
+    }
+}
+
+impl Shield {
+    /// It changes with the routes, and only while a thread owns the store. So a key that was routed after reading
+    /// it is in the right space if it is the same once the key is locked.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn routes_version(&self) -> usize {
+        self.routes.current.load(Acquire)
     }
 }
 

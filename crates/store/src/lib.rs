@@ -17,6 +17,7 @@ mod observe;
 mod overdraft;
 pub mod packed;
 mod pages;
+pub mod panics;
 mod policy;
 mod shard;
 mod snapshot;

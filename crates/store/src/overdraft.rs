@@ -72,7 +72,8 @@ impl Store {
             }
         }
         let base = limit.max(budget.claimed().saturating_sub(debt));
-        budget.set_overdraft_ceiling(base.saturating_add(bytes));
+        // Work that only frees memory runs however deep the debt is, and needs a little room too.
+        budget.set_overdraft_ceiling(base.saturating_add(bytes).max(budget.claimed() + bytes / 2));
         Overdraft { store: self, pressure, bytes }
     }
 }

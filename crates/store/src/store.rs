@@ -16,6 +16,7 @@ use crate::key::{Hasher, Key, SpaceId};
 use crate::locked::Locked;
 use crate::machine;
 use crate::observe::Observation;
+use crate::panics;
 use crate::policy::Tuning;
 use crate::shard::Shard;
 use crate::space::Tenure;
@@ -139,6 +140,7 @@ impl Store {
     #[inline(always)]
     pub(crate) fn poison_if_panic_began(&self, was_panicking: bool) {
         if std::thread::panicking() && !was_panicking {
+            panics::end_process_if_fatal();
             self.is_poisoned.store(true, Relaxed);
         }
     }

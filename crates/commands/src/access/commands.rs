@@ -8,6 +8,7 @@ use super::selector::Selector;
 use super::user::{BadRules, DEFAULT, User, name_of};
 use super::{catalogue, explain, file};
 use crate::call::Call;
+use crate::clients::Client;
 use crate::fail::{Done, Fail, quoted};
 use crate::table::Handler::{Parent, Plain};
 use crate::table::{self, ADMIN, BARRIER, Command, Flags, NO_SCRIPT, SHARED_ONLY, row};
@@ -99,18 +100,17 @@ fn deluser(call: &mut Call) -> Done {
     Ok(())
 }
 
-/// Closes the clients whose user is gone, or may no longer hear a channel that they listen to.
+/// Closes the clients whose user is gone, or may no longer hear a channel that they listen to, or run the command
+/// that they wait in at the shared Redis.
 fn close_disallowed(call: &mut Call) {
     for client in call.server.clients.list() {
         let name = client.profile.lock().user.clone();
         let user = call.server.access.user(if name.is_empty() { DEFAULT } else { &name }.as_bytes());
+        let events = &call.server.observed.events;
         let may_stay = user.is_some_and(|user| {
             user.is_unrestricted()
-                || call
-                    .server
-                    .observed
-                    .events
-                    .listens_only_to(client.id, |name, is_pattern| user.allows_channel(name, is_pattern))
+                || events.listens_only_to(client.id, |name, is_pattern| user.allows_channel(name, is_pattern))
+                    && may_stay_blocked(&client, &user)
         });
         match may_stay {
             true => {}
@@ -118,6 +118,15 @@ fn close_disallowed(call: &mut Call) {
             false => client.close(),
         }
     }
+}
+
+fn may_stay_blocked(client: &Client, user: &User) -> bool {
+    if client.blocked_at.lock().is_none() {
+        return true;
+    }
+    client.profile.lock().last_blocking.as_ref().is_none_or(|(command, args)| {
+        user.judge(command, &args.iter().map(Vec::as_slice).collect::<Vec<_>>()).is_ok()
+    })
 }
 
 fn getuser(call: &mut Call) -> Done {

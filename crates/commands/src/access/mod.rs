@@ -24,9 +24,10 @@ use crate::call::Call;
 use crate::connection::Connection;
 use crate::fail::{Done, Fail, quoted};
 use crate::server::Server;
-use crate::table::Command;
+use crate::table::{BLOCKS, Command};
 
 /// A connection's copy of its user.
+#[derive(Clone)]
 pub(crate) struct ClientAccess {
     user: Arc<User>,
     /// The version of the users at which the copy was taken. They start from 1.
@@ -82,6 +83,26 @@ pub(crate) fn check(call: &mut Call) -> Done {
 #[inline(always)]
 pub(crate) fn is_unrestricted(server: &Server, connection: &Connection) -> bool {
     connection.access.unrestricted_at == server.access.version()
+}
+
+/// Whether a command that is yet to run would pass [`check`]. Nothing is logged.
+pub(crate) fn allows(
+    server: &Server,
+    connection: &mut Connection,
+    command: &Command,
+    args: &[&[u8]],
+) -> bool {
+    is_unrestricted(server, connection)
+        || connection.access.refresh(&server.access) && connection.access.user.judge(command, args).is_ok()
+}
+
+/// Keeps a command that may block in the shared Redis, so that it can be judged again when the rules change.
+#[inline]
+pub(crate) fn note_forwarded(call: &Call) {
+    if call.command.has(BLOCKS) {
+        let args = call.args.iter().map(|argument| argument.to_vec()).collect();
+        call.connection.client.profile.lock().last_blocking = Some((call.command, args));
+    }
 }
 
 #[inline(never)]
@@ -143,7 +164,7 @@ fn deny(call: &Call, denial: Denial) -> Fail {
         ),
     };
     record(call, reason, object, user.name.as_bytes());
-    Fail::new(if call.connection.in_script {
+    Fail::new(if call.connection.script.is_some() {
         format!("ERR ACL failure in script: {text}")
     } else if call.connection.is_atomic() {
         format!(
@@ -157,7 +178,7 @@ fn deny(call: &Call, denial: Denial) -> Fail {
 
 fn record(call: &Call, reason: Reason, object: &[u8], user: &[u8]) {
     let connection = &call.connection;
-    let context = match connection.in_script {
+    let context = match connection.script.is_some() {
         true => "lua",
         false if connection.is_atomic() || connection.transaction.is_open() => "multi",
         false => "toplevel",

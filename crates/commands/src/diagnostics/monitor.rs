@@ -39,8 +39,11 @@ impl Monitors {
             return;
         }
         let (now, connection) = (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(), &call.connection);
-        let caller =
-            if connection.in_script { "lua".into() } else { connection.client.addresses.peer.to_string() };
+        let caller = if connection.script.is_some() {
+            "lua".into()
+        } else {
+            connection.client.addresses.peer.to_string()
+        };
         let mut line = format!("+{}.{:06} [{} {caller}]", now.as_secs(), now.subsec_micros(), connection.db)
             .into_bytes();
         for argument in shown_arguments(call) {

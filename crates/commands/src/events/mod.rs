@@ -184,6 +184,11 @@ pub(crate) fn after_command(call: &mut Call, reply: Mark) {
     }
 }
 
+/// For a reply that is written without running a command. Says whether CLIENT REPLY lets it be sent.
+pub(crate) fn is_answered(connection: &mut Connection) -> bool {
+    connection.events.replies.advance()
+}
+
 fn is_in_subscriber_mode(call: &Call) -> bool {
     call.connection.events.is_subscribed && call.connection.protocol == Protocol::Resp2
 }

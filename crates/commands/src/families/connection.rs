@@ -11,18 +11,20 @@ use super::{REDIS_VERSION, TIDEWALL_VERSION, Transaction};
 use crate::call::{Call, word};
 use crate::fail::{Done, Fail, SYNTAX, quoted};
 use crate::table::Handler::Plain;
-use crate::table::{BARRIER, Command, FAST, NO_AUTH, NO_SCRIPT, UNQUEUED, row};
+use crate::table::{BARRIER, Command, FAST, Flags, NO_AUTH, NO_SCRIPT, UNQUEUED, WHILE_BUSY, row};
 use crate::{access, diagnostics, events};
+
+const HANDSHAKE: Flags = FAST | NO_AUTH | NO_SCRIPT | WHILE_BUSY;
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
     row("ping", -1, FAST, Plain(ping), "Answers PONG, or its argument."),
     row("echo", 2, FAST, Plain(echo), "Answers with its argument."),
-    row("hello", -1, FAST | NO_AUTH | NO_SCRIPT | BARRIER, Plain(hello), "Chooses the protocol, and describes the server."),
-    row("auth", -2, FAST | NO_AUTH | NO_SCRIPT | BARRIER, Plain(auth), "Authenticates the connection."),
+    row("hello", -1, HANDSHAKE | BARRIER, Plain(hello), "Chooses the protocol, and describes the server."),
+    row("auth", -2, HANDSHAKE | BARRIER, Plain(auth), "Authenticates the connection."),
     row("select", 2, FAST | BARRIER, Plain(select), "Chooses the database."),
-    row("reset", 1, FAST | NO_AUTH | NO_SCRIPT | UNQUEUED | BARRIER, Plain(reset), "Makes the connection as new."),
-    row("quit", -1, FAST | NO_AUTH | NO_SCRIPT | UNQUEUED, Plain(quit), "Closes the connection."),
+    row("reset", 1, HANDSHAKE | UNQUEUED | BARRIER, Plain(reset), "Makes the connection as new."),
+    row("quit", -1, HANDSHAKE | UNQUEUED, Plain(quit), "Closes the connection."),
     row("time", 1, FAST, Plain(time), "Gives the server's time."),
 ];
 

@@ -69,7 +69,7 @@ fn get_leased(call: &mut Call, locked: &mut Locked, source: &LeaseSource) -> Don
 fn mget(call: &mut Call, locked: &mut Locked) -> Done {
     // Asked first, so that the keys which are in memory count as read only once.
     for (at, key) in call.keys.iter().enumerate() {
-        let is_answered = matches!(call.pins.get(at), Some(Pin::Answered(_) | Pin::Refused));
+        let is_answered = matches!(call.pin(at), Some(Pin::Answered(..) | Pin::Refused));
         if call.source(at).is_some_and(|source| {
             !is_answered && !call.connection.is_atomic() && source.needs_load(locked, key)
         }) {

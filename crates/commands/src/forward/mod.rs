@@ -115,7 +115,7 @@ fn here(call: &mut Call) -> Done {
 #[inline(never)]
 pub(crate) fn handle(call: &mut Call) -> Done {
     if call.connection.is_atomic() {
-        if call.connection.in_script && plan::of(call)?.is_some() {
+        if call.connection.script.is_some() && plan::of(call)?.is_some() {
             return Err(Fail::fixed(
                 "ERR a script whose keys are all a source's runs on one node, and cannot reach the other keys or \
                  the channels, which are in the shared Redis",
@@ -130,6 +130,7 @@ pub(crate) fn handle(call: &mut Call) -> Done {
         "watch" => transaction::watch(call),
         "info" => keyspace::info(call),
         "reset" => reset(call),
+        "script|kill" if call.server.scripts.running.is_running() => here(call),
         "client|unblock" => unblock(call),
         "client|tracking" => track(call),
         name if name.ends_with("subscribe") => pubsub::change_subscriptions(call),

@@ -181,7 +181,7 @@ pub(super) fn exec(call: &mut Call) -> Done {
     }
     let (shares, aftercare) = if has_local_half {
         let mut ran = Default::default();
-        let reads = call.connection.transaction.reads(call.connection.db);
+        let reads = Transaction::reads(call);
         atomically(call, reads.iter().map(|(db, name)| (*db, name.as_slice())), |call| {
             ran = run_local_half(call, steps, places);
             Ok(())

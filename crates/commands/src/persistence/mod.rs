@@ -32,14 +32,14 @@ use crate::fail::{Done, Fail, SYNTAX};
 use crate::families::report::Figures;
 use crate::server::Server;
 use crate::table::Handler::Plain;
-use crate::table::{ADMIN, Command, DANGEROUS, FAST, NO_MULTI, NO_SCRIPT, WRITE, row};
+use crate::table::{ADMIN, Command, DANGEROUS, FAST, NO_MULTI, NO_SCRIPT, WHILE_BUSY, WRITE, row};
 
 #[rustfmt::skip]
 pub(crate) const COMMANDS: &[Command] = &[
     row("save", 1, ADMIN | NO_MULTI | NO_SCRIPT, Plain(save), "Writes a snapshot, and waits for it."),
     row("bgsave", -1, ADMIN | NO_SCRIPT, Plain(bgsave), "Writes a snapshot in the background."),
     row("lastsave", 1, DANGEROUS | FAST, Plain(lastsave), "Gives the time of the last snapshot."),
-    row("shutdown", -1, ADMIN | NO_MULTI | NO_SCRIPT, Plain(shutdown), "Saves if it should, and stops the server."),
+    row("shutdown", -1, ADMIN | NO_MULTI | NO_SCRIPT | WHILE_BUSY, Plain(shutdown), "Saves if it should, and stops the server."),
 ];
 
 const ALREADY_SAVING: Fail = Fail::fixed("ERR Background save already in progress");

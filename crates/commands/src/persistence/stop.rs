@@ -8,6 +8,7 @@ use tokio::sync::oneshot;
 
 use super::error_reply;
 use super::save::Save;
+use crate::busy;
 use crate::call::{Call, word};
 use crate::fail::{Done, Fail, SYNTAX};
 use crate::server::Server;
@@ -43,12 +44,16 @@ pub(super) fn shutdown(call: &mut Call) -> Done {
         return Err(if call.args.len() > 2 { SYNTAX } else { Fail::fixed("ERR No shutdown in progress.") });
     }
     let terms = Terms { saves: saves.unwrap_or_else(|| call.server.has_save_rules()), is_forced };
+    if terms.saves && call.server.shield.store().is_held_long() {
+        return Err(busy::hold_back(call));
+    }
     let (waiting, refused) = oneshot::channel();
     let mut stopping = call.server.persistence.stopping.lock();
     stopping.asked = Some(terms);
     stopping.waiting.push(waiting);
     call.server.shutdown.notify_one();
     if !terms.saves {
+        call.server.shutdown_without_saving.notify_one();
         call.connection.closing = true;
         return Ok(());
     }

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tidewall_store::{Charge, Purpose, heap_size};
 
 use super::engine;
+use super::running::Running;
 use super::script::{Script, Sha};
 use crate::fail::Fail;
 use crate::server::Server;
@@ -22,6 +23,7 @@ const BYTES_PER_SCRIPT: usize = 320;
 #[derive(Default)]
 pub(crate) struct Scripts {
     cache: Mutex<Cache>,
+    pub running: Arc<Running>,
     /// The heaps of all threads' Lua states.
     pub(super) heaps: Arc<AtomicUsize>,
 }

@@ -6,18 +6,21 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use tidewall_lua::mlua::{self, Function, Lua, Value};
-use tidewall_lua::{Failure, Limits, Sandbox};
+use tidewall_lua::{Failure, Sandbox};
 use tidewall_resp::{Output, Protocol};
 use tidewall_store::{Budget, Charge, Purpose};
 
 use super::host::{self, Host, Pending};
-use super::script::{Script, Sha};
+use super::running::Timer;
+use super::script::{Script, ScriptFlags, Sha};
 use super::to_reply::{Fields, Writer};
 use crate::call::Call;
 use crate::fail::{Done, Fail};
 use crate::server::Server;
+use crate::table::READ;
 
 const LEAST_ALLOWANCE: usize = 4 << 20;
 const MOST_ALLOWANCE: usize = 256 << 20;
@@ -27,6 +30,8 @@ const MOST_GARBAGE: usize = 1 << 20;
 const LARGEST_KEPT: usize = 2 << 20;
 /// Smaller changes of a heap are not worth a write to the shared budget.
 const CHARGE_STEP: usize = 64 << 10;
+
+pub(super) const KILLED: &str = "ERR Script killed by user with SCRIPT KILL...";
 
 thread_local!(static ENGINE: Cell<Option<Box<Engine>>> = const { Cell::new(None) });
 
@@ -59,16 +64,26 @@ pub(super) fn run(
     script: &Script,
     keys: &[&[u8]],
     arguments: &[&[u8]],
-    read_only: bool,
+    flags: ScriptFlags,
 ) -> Done {
     let mut engine = match ENGINE.take() {
         Some(engine) => engine,
         None => Engine::new(call.server).map_err(|why| Fail::new(format!("ERR Lua did not start: {why}")))?,
     };
-    let limits =
-        Limits { time: call.server.settings().script_timeout, memory: allowance(call.server.budget()) };
-    let done = engine.run(call, script, [keys, arguments], read_only, limits);
-    let done = done.map_err(|failure| engine.describe(failure, script.sha, limits));
+    let server = call.server;
+    let timeout = server.settings().script_timeout;
+    let own_writes = usize::from(!call.command.has(READ));
+    let timer = Timer {
+        running: Arc::clone(&server.scripts.running),
+        store: Arc::downgrade(server.shield.store()),
+        timeout,
+        is_among_writes: call.connection.admission.writers > own_writes,
+        is_slow: false,
+    };
+    let run = server.scripts.running.begin();
+    let done = engine.run(call, script, [keys, arguments], flags, timer);
+    let done = done.map_err(|failure| engine.describe(failure, server, script.sha, timeout));
+    drop(run);
     ENGINE.set(engine.tidy().then_some(engine));
     done
 }
@@ -90,18 +105,19 @@ impl Engine {
         call: &mut Call,
         script: &Script,
         inputs: [&[&[u8]]; 2],
-        read_only: bool,
-        limits: Limits,
+        flags: ScriptFlags,
+        timer: Timer,
     ) -> Result<(), Failure> {
         let Self { sandbox, pending, fields, loaded, replies, heap, .. } = self;
         let (lua, meter, failure) = (sandbox.lua(), sandbox.meter(), |error| sandbox.failure(&error));
-        sandbox.begin(limits).map_err(failure)?;
+        sandbox.begin(allowance(call.server.budget()), Box::new(timer)).map_err(failure)?;
         let function = match loaded.entry(script.sha) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => entry.insert(sandbox.load(&script.bytecode).map_err(failure)?),
         };
+        let reserve = call.connection.admission.overdraft / 2;
         let mut host =
-            Host { call, replies, pending, heap, lua, meter, read_only, protocol: Protocol::Resp2 };
+            Host { call, replies, pending, heap, lua, meter, flags, reserve, protocol: Protocol::Resp2 };
         let result = host.enter(|host| sandbox.call(function, inputs, host))?;
         let protocol = host.protocol;
         Writer::new(call.out, lua, fields, meter, protocol).write(&result, 0).map_err(failure)?;
@@ -113,14 +129,18 @@ impl Engine {
     }
 
     #[cold]
-    fn describe(&self, failure: Failure, sha: Sha, limits: Limits) -> Fail {
-        let stopped = |why| format!("ERR Script stopped: {why}; its earlier writes stay.");
+    fn describe(&self, failure: Failure, server: &Server, sha: Sha, timeout: Duration) -> Fail {
+        let running = &server.scripts.running;
+        let stopped = |why: String| {
+            let writes = if running.has_written() { "its earlier writes stay" } else { "it wrote nothing" };
+            format!("ERR Script stopped: {why}; {writes}.")
+        };
         let (text, place) = match failure {
-            Failure::OutOfTime => {
-                (stopped(format!("it ran past 'script-timeout' ({:?})", limits.time)), None)
-            }
+            _ if running.was_killed() => (KILLED.into(), None),
+            Failure::Stopped => (stopped(format!("it ran past 'script-timeout' ({timeout:?})")), None),
             Failure::OutOfMemory => {
-                (stopped(format!("it needs more than {} bytes of memory", limits.memory)), None)
+                let bytes = self.sandbox.meter().allowance();
+                (stopped(format!("it needs more than {bytes} bytes of memory")), None)
             }
             Failure::Other(why) => (format!("ERR {why}"), None),
             Failure::Raised(Value::Table(table), place) => match table.raw_get(&self.fields.err) {

@@ -10,7 +10,7 @@ use tidewall_resp::{Output, Protocol, Spelling};
 
 use super::engine::Heap;
 use super::from_reply::{Reader, scalar};
-use super::script::Sha;
+use super::script::{ScriptFlags, Sha};
 use super::to_reply::Fields;
 use crate::access;
 use crate::atomic::{run_nested, with_call};
@@ -72,7 +72,9 @@ pub(super) struct Host<'h, 'a, 's> {
     pub heap: &'h mut Heap,
     pub lua: &'h Lua,
     pub meter: &'h Meter,
-    pub read_only: bool,
+    pub flags: ScriptFlags,
+    /// Bytes that the heap may grow by besides, once the script has written and so must not be stopped.
+    pub reserve: usize,
     /// The script's own choice, whatever its client speaks.
     pub protocol: Protocol,
 }
@@ -113,12 +115,12 @@ impl Host<'_, '_, '_> {
     /// Lends the connection to the script. A SELECT does not outlast it.
     pub(super) fn enter<T>(&mut self, script: impl FnOnce(&mut Self) -> T) -> T {
         let (db, space) = (self.call.connection.db, self.call.connection.space);
-        self.call.connection.in_script = true;
+        self.call.connection.script = Some(self.flags);
         let result = script(self);
         self.forget_reply();
         self.pending.set(None);
         let connection = &mut *self.call.connection;
-        connection.in_script = false;
+        connection.script = None;
         if (connection.db, connection.space) != (db, space) {
             (connection.db, connection.space) = (db, space);
             connection.client.profile.lock().db = db;
@@ -168,7 +170,9 @@ impl Host<'_, '_, '_> {
             Some("ERR Wrong number of args calling Redis command from script")
         } else if command.has(NO_SCRIPT | ADMIN) {
             Some("ERR This Redis command is not allowed from script")
-        } else if self.read_only && (command.has(WRITE) || matches!(command.name, "publish" | "spublish")) {
+        } else if self.flags.is_read_only
+            && (command.has(WRITE) || matches!(command.name, "publish" | "spublish"))
+        {
             Some("ERR Write commands are not allowed from read-only scripts.")
         } else {
             None
@@ -188,6 +192,9 @@ impl Host<'_, '_, '_> {
         replies.protocol = self.protocol;
         run_nested((self.call.server, connection, self.call.now), command, args, replies);
         connection.protocol = clients_protocol;
+        if self.reserve > 0 && self.call.server.scripts.running.has_written() {
+            self.meter.extend(self.lua, std::mem::take(&mut self.reserve));
+        }
         if self.replies.contiguous().and_then(scalar).is_none() {
             self.pending.set(Some(std::mem::take(self.replies)));
         }

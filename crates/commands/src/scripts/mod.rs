@@ -4,17 +4,18 @@ mod cache;
 mod engine;
 mod from_reply;
 mod host;
+mod running;
 mod script;
 mod to_reply;
 
 pub(crate) use self::cache::Scripts;
 use self::script::Script;
-pub(crate) use self::script::Sha;
-use crate::atomic::atomically;
+pub(crate) use self::script::{ScriptFlags, Sha};
+use crate::atomic::{Writes, atomically};
 use crate::call::{Call, word};
 use crate::fail::{Done, Fail, quoted};
 use crate::table::Handler::{Parent, Plain, Unlocked};
-use crate::table::{Command, Flags, Keys, NO_SCRIPT, NONE, PRELOADS, READ, row};
+use crate::table::{Command, Flags, Keys, NO_SCRIPT, NONE, PRELOADS, READ, WHILE_BUSY, WRITE, row};
 
 const DECLARED: Keys = NONE.and_counted::<2>();
 const RUNS: Flags = PRELOADS | NO_SCRIPT;
@@ -34,7 +35,7 @@ const SCRIPT: &[Command] = &[
     row("script|load", 3, NO_SCRIPT, Plain(load), "Caches a script, and gives its SHA-1."),
     row("script|exists", -3, NO_SCRIPT, Plain(exists), "Says which scripts are cached."),
     row("script|flush", -2, NO_SCRIPT, Plain(flush), "Empties the cache."),
-    row("script|kill", 2, NO_SCRIPT, Plain(kill), "Stops nothing: script-timeout stops a script."),
+    row("script|kill", 2, NO_SCRIPT | WHILE_BUSY, Plain(kill), "Stops the running script, unless it has written."),
 ];
 
 #[rustfmt::skip]
@@ -44,6 +45,25 @@ const FUNCTION: &[Command] = &[
 ];
 
 const UNKNOWN_SCRIPT: Fail = Fail::fixed("NOSCRIPT No matching script. Please use EVAL.");
+
+/// Runs before every command that has passed the ACL. A script's first write decides whether it runs to its end.
+#[inline(always)]
+pub(crate) fn check(call: &mut Call) -> Done {
+    match call.connection.script {
+        Some(flags) if call.command.has(WRITE) => admit_write(call, flags),
+        _ => Ok(()),
+    }
+}
+
+#[inline(never)]
+fn admit_write(call: &mut Call, flags: ScriptFlags) -> Done {
+    let is_growing = Writes::of(call) == Writes::Grow && !flags.allows_oom;
+    call.connection.admission.admit(if is_growing { Writes::Grow } else { Writes::MayGrow })?;
+    if !call.server.scripts.running.begin_writing() {
+        return Err(Fail::fixed(engine::KILLED));
+    }
+    Ok(())
+}
 
 fn eval(call: &mut Call) -> Done {
     let keys = key_count(call)?;
@@ -69,10 +89,10 @@ fn key_count(call: &Call) -> Result<usize, Fail> {
 fn run(call: &mut Call, script: &Script, keys: usize) -> Done {
     let (db, (keys, arguments)) = (call.connection.db, call.args[3..].split_at(keys));
     atomically(call, keys.iter().map(|&key| (db, key)), |call| {
-        let read_only = script.admit(call)?;
+        let flags = script.admit(call)?;
         // A script's reply is bounded as it is written, since it could not be run again for a longer one.
         call.out.begin_reply(usize::MAX);
-        engine::run(call, script, keys, arguments, read_only)
+        engine::run(call, script, keys, arguments, flags)
     })
 }
 
@@ -96,8 +116,10 @@ fn flush(call: &mut Call) -> Done {
     Ok(())
 }
 
-fn kill(_: &mut Call) -> Done {
-    Err(Fail::fixed("NOTBUSY No scripts in execution right now."))
+fn kill(call: &mut Call) -> Done {
+    call.server.scripts.running.kill()?;
+    call.out.ok();
+    Ok(())
 }
 
 fn list_functions(call: &mut Call) -> Done {

@@ -4,8 +4,8 @@ use std::fmt;
 
 use sha1::{Digest, Sha1};
 use tidewall_lua::Bytecode;
-use tidewall_store::Purpose;
 
+use crate::atomic::Writes;
 use crate::call::Call;
 use crate::fail::{Fail, quoted};
 use crate::table::READ;
@@ -39,16 +39,17 @@ impl fmt::Display for Sha {
     }
 }
 
-#[derive(Default)]
-struct Shebang {
-    no_writes: bool,
-    allow_oom: bool,
+/// What a script's first line, or the command that runs it, says that it may do.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct ScriptFlags {
+    pub is_read_only: bool,
+    pub allows_oom: bool,
 }
 
 pub(crate) struct Script {
     pub(super) sha: Sha,
     pub(super) bytecode: Bytecode,
-    shebang: Option<Shebang>,
+    shebang: Option<ScriptFlags>,
 }
 
 impl Script {
@@ -58,7 +59,7 @@ impl Script {
             true => {
                 // The line's end stays, so that lines keep their numbers.
                 let end = memchr::memchr(b'\n', source).ok_or(Fail::fixed("ERR Invalid script shebang"))?;
-                (Some(Shebang::parse(&source[..end])?), &source[end..])
+                (Some(ScriptFlags::parse(&source[..end])?), &source[end..])
             }
         };
         let bytecode = tidewall_lua::compile(body, memory).map_err(|why| {
@@ -67,25 +68,25 @@ impl Script {
         Ok(Self { sha, bytecode, shebang })
     }
 
-    /// Checks the script's flags against the command and the memory. Says whether it may only read.
-    pub(super) fn admit(&self, call: &Call) -> Result<bool, Fail> {
-        match self.shebang {
-            None => Ok(call.command.has(READ)),
-            Some(Shebang { no_writes: true, .. }) => Ok(true),
-            Some(_) if call.command.has(READ) => {
-                Err(Fail::fixed("ERR Can not execute a script with write flag using *_ro command."))
-            }
-            Some(Shebang { allow_oom, .. }) => {
-                if !allow_oom && !call.server.budget().has_room_for(1) {
-                    call.server.shield.store().reserve(Purpose::Pending, 1, call.now)?;
-                }
-                Ok(false)
-            }
+    /// Checks the script's flags against the command and the memory, and gives those that it runs under.
+    pub(super) fn admit(&self, call: &mut Call) -> Result<ScriptFlags, Fail> {
+        let Some(flags) = self.shebang else {
+            return Ok(ScriptFlags { is_read_only: call.command.has(READ), allows_oom: false });
+        };
+        if flags.is_read_only {
+            return Ok(flags);
         }
+        if call.command.has(READ) {
+            return Err(Fail::fixed("ERR Can not execute a script with write flag using *_ro command."));
+        }
+        if !flags.allows_oom {
+            call.connection.admission.admit(Writes::Grow)?;
+        }
+        Ok(flags)
     }
 }
 
-impl Shebang {
+impl ScriptFlags {
     fn parse(line: &[u8]) -> Result<Self, Fail> {
         let refuse = |why: &str, word| Err(Fail::new(format!("ERR {why}: {}", quoted(word))));
         let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
@@ -99,8 +100,8 @@ impl Shebang {
             };
             for flag in flags.split(|&byte| byte == b',').filter(|_| !flags.is_empty()) {
                 match flag {
-                    b"no-writes" => shebang.no_writes = true,
-                    b"allow-oom" => shebang.allow_oom = true,
+                    b"no-writes" => shebang.is_read_only = true,
+                    b"allow-oom" => shebang.allows_oom = true,
                     b"allow-stale" | b"no-cluster" | b"allow-cross-slot-keys" => {}
                     _ => return refuse("Unexpected flag in script shebang", flag),
                 }

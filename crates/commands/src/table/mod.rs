@@ -45,6 +45,8 @@ pub(crate) const SHARED_ONLY: Flags = 1 << 15;
 pub(crate) const BRIEF: Flags = 1 << 16;
 /// Looks its last argument up in its key's Bloom filter.
 pub(crate) const PROBES: Flags = 1 << 17;
+/// It runs while a slow script has the store.
+pub(crate) const WHILE_BUSY: Flags = 1 << 18;
 
 pub(crate) type KeyedHandler = fn(&mut Call, &mut Locked) -> Done;
 

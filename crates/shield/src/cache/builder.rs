@@ -219,7 +219,7 @@ impl<K: CacheKey, V: CacheValue> CacheBuilder<K, V> {
         Self { origin: Upstream::Group(name.into()), ..self }
     }
 
-    /// See [`CacheGroup::max_memory`]. There is no limit by default.
+    /// See [`CacheGroup::max_memory`].
     pub fn max_memory(mut self, bytes: usize) -> Self {
         self.alone.max_memory = Some(bytes);
         self

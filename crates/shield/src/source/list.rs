@@ -1,14 +1,12 @@
 //! Asking a loader for its keys, in a way that outlasts a scan which hangs or panics.
 
-use std::future::poll_fn;
 use std::ops::ControlFlow;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::pin;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::task::Poll;
 use std::time::Duration;
 
+use tidewall_store::panics;
 use tokio::time::timeout;
 
 use super::Source;
@@ -56,10 +54,5 @@ impl Source {
 pub(crate) async fn failing_on_panic<T>(
     work: impl Future<Output = Result<T, LoadError>>,
 ) -> Result<T, LoadError> {
-    let mut work = pin!(work);
-    poll_fn(|context| {
-        catch_unwind(AssertUnwindSafe(|| work.as_mut().poll(context)))
-            .unwrap_or_else(|_| Poll::Ready(Err(LoadError::new("the origin's driver panicked"))))
-    })
-    .await
+    panics::contain(work).await.unwrap_or_else(|_| Err(LoadError::new("the origin's driver panicked")))
 }

@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 
 use tidewall_commands::{Server, tuning_of};
 use tidewall_shield::Shield;
-use tidewall_store::{Store, StoreOptions};
+use tidewall_store::{Store, StoreOptions, panics};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Mutex;
@@ -88,6 +88,7 @@ impl Running {
         flags: &[Flag],
         fill: fn(&Server) -> Result<(), String>,
     ) -> Result<Self, Box<dyn Error>> {
+        panics::make_fatal();
         let mut settings = config.settings.clone();
         let _context = runtime.enter();
 
@@ -132,6 +133,7 @@ impl Running {
     fn serve_until(self, mut signals: [Signal; 2], logging: &Logging) -> Result<(), Box<dyn Error>> {
         tracing::info!("Tidewall {} is listening on {}", env!("CARGO_PKG_VERSION"), self.places);
         self.runtime.spawn(progress::show(Arc::clone(&self.server)));
+        self.runtime.spawn(exit_past_slow_script(Arc::clone(&self.server)));
         let reason = loop {
             let signal = self.runtime.block_on(self.asked_to_stop(&mut signals, logging));
             if self.server.prepare_to_stop(signal) {
@@ -180,6 +182,17 @@ impl Running {
         }
         self.runtime.shutdown_timeout(FAREWELL);
     }
+}
+
+/// An orderly stop waits for the running command, and a script that has written may never end. Stopping the script
+/// instead would show its half-done work to clients, or to a save that is waiting.
+async fn exit_past_slow_script(server: Arc<Server>) {
+    server.shutdown_without_saving.notified().await;
+    while !server.is_script_slow() {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    tracing::warn!("stopping on SHUTDOWN, in the middle of a script");
+    std::process::exit(0);
 }
 
 async fn tick(server: Arc<Server>) {

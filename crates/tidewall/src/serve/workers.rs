@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tidewall_commands::Server;
+use tidewall_store::panics;
 use tokio::runtime::{Builder, Handle, Runtime, RuntimeFlavor};
 use tokio::task::AbortHandle;
 
@@ -50,7 +51,7 @@ impl Workers {
         let (runtime, token) = least_busy.expect("there is a worker");
         let token = Arc::clone(token);
         let counted = async move {
-            connection.await;
+            let _ = panics::contain(connection).await;
             drop(token);
         };
         runtime.spawn(counted).abort_handle()

@@ -10,7 +10,7 @@ use axum::{Extension, Router};
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
-use tidewall_store::{Budget, Charge, Purpose};
+use tidewall_store::{Budget, Charge, Purpose, panics};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
@@ -58,7 +58,7 @@ pub(super) async fn accept(listener: TcpListener, routes: Router, budget: Arc<Bu
         }
         let charge = budget.charge(Purpose::Clients, LONGEST_REQUEST);
         let serving = serve(stream, routes.clone().layer(Extension(peer)), charge);
-        open.push_back(tokio::spawn(serving).abort_handle());
+        open.push_back(tokio::spawn(panics::contain(serving)).abort_handle());
     }
 }
 

@@ -57,3 +57,18 @@ fn client_unblock_reaches_the_shared_redis() {
         other.check(&format!("CLIENT UNBLOCK {id} => 0"));
     }
 }
+
+#[test]
+fn a_client_that_may_no_longer_wait_on_its_key_is_closed_and_takes_nothing() {
+    let (redis, fleet) = standalone(1);
+    let [mut waiter, mut admin] = fleet.clients();
+    admin.check("ACL SETUSER app on nopass +@all ~jobs => +OK");
+    waiter.check("AUTH app any => +OK");
+    waiter.send(["BLPOP", "jobs", "0"]);
+    await_blocked(&mut redis.client(), 1);
+    eventually("the node knows of the wait", || admin.ask("CLIENT LIST").text().contains("flags=b"));
+    admin.check("ACL SETUSER app resetkeys => +OK");
+    assert!(waiter.is_closed());
+    await_blocked(&mut redis.client(), 0);
+    admin.check("RPUSH jobs a => 1\nLLEN jobs => 1");
+}

@@ -28,9 +28,9 @@ pub(super) fn of_answer(call: &Call, at: usize, expires_lazily: bool) -> Trust {
     let lasting = |life: Duration| Trust::For(life.min(LONGEST_TRUST));
     let until = |deadline: u64| lasting(Duration::from_millis(deadline.saturating_sub(call.now)));
     let loaded = match call.pins.get(at) {
-        Some(Pin::Answered(Ok(answer)) | Pin::Released(answer)) => Some(answer.as_deref()),
+        Some(Pin::Answered(Ok(answer), _) | Pin::Released(answer)) => Some(answer.as_deref()),
         // Nobody caches an error.
-        Some(Pin::Answered(Err(_)) | Pin::Refused) => return Trust::Full,
+        Some(Pin::Answered(Err(_), _) | Pin::Refused) => return Trust::Full,
         _ => None,
     };
     if let Some(entry) = locked.peek(key) {

@@ -34,15 +34,16 @@ impl AsRef<[u8]> for Dumped {
 
 fn dump(call: &mut Call) -> Done {
     let (server, key) = (call.server, &call.keys[0]);
-    let lock = || server.shield.store().lock(call.keys, call.now);
     // Room is found with no lock held. A payload is never much larger than its value in memory.
-    let bytes = lock().peek(key).map_or(0, |entry| entry.memory() + entry.memory() / 64);
+    let bytes = call.lock_keys()?.peek(key).map_or(0, |entry| entry.memory() + entry.memory() / 64);
     let mut room = match bytes {
         ..SMALL => server.budget().charge(Purpose::Clients, 0),
         _ => server.make_buffer_room(&call.connection.client, bytes)?,
     };
-    let payload =
-        lock().read(key).map(|entry| write_payload(Vec::with_capacity(bytes), |value| encode(entry, value)));
+    let payload = call
+        .lock_keys()?
+        .read(key)
+        .map(|entry| write_payload(Vec::with_capacity(bytes), |value| encode(entry, value)));
     match payload.transpose().map_err(|error| Fail::new(format!("ERR {error}")))? {
         None => call.out.null(),
         Some(payload) if payload.len() < SMALL / 16 => call.out.bulk(payload),

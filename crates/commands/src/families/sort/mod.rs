@@ -146,7 +146,7 @@ fn try_sort(call: &mut Call, locked: &mut Locked, lookups: &Lookups) -> Result<b
     let mut items = locked.entry(&call.keys[0]).map(items_of).transpose()?.unwrap_or_default();
     let mut keeps_order = options.by.is_some_and(|by| !by.contains(&b'*'));
     // What is stored or scripted must not depend on a set's inner order.
-    if keeps_order && kind == Some(Kind::Set) && (destination.is_some() || call.connection.in_script) {
+    if keeps_order && kind == Some(Kind::Set) && (destination.is_some() || call.connection.script.is_some()) {
         (keeps_order, options.as_text, options.by) = (false, true, None);
     }
     if !keeps_order {

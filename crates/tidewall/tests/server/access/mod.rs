@@ -4,6 +4,7 @@ mod listeners;
 mod permissions;
 mod redis_conf;
 mod users;
+mod waits;
 
 use tidewall_testkit::{Client, Node};
 

@@ -17,6 +17,7 @@ fn replies_and_bad_arguments_agree_with_redis() {
     assert_plays_as_on_redis(&[
         (0, "CLIENT REPLY OFF; INCR n; GET; CLIENT REPLY SKIP; INCR n; INCR n; CLIENT REPLY ON; GET n"),
         (0, "CLIENT REPLY SKIP; INCR n; INCR n; CLIENT REPLY SKIP; CLIENT REPLY ON; CLIENT REPLY x"),
+        (0, "CLIENT REPLY OFF; NOSUCH; BLPOP none 0.01; CLIENT REPLY ON; CLIENT REPLY SKIP; NOSUCH; GET n"),
         (0, "CLIENT REPLY OFF; MULTI; INCR n; EXEC; RESET; GET n"),
         (
             1,

@@ -22,15 +22,13 @@ fn a_loaded_value_is_trusted_until_it_is_invalidated() {
 
 #[test]
 fn an_answer_that_was_invalidated_while_it_loaded_is_not_left_cached() {
-    for (mode, read) in
-        [("", "GET page:held"), ("BCAST", "GET page:held"), ("", "MULTI; GET page:held; EXEC")]
-    {
+    for mode in ["", "BCAST"] {
         let site = Site::start("", "");
         let (mut client, mut admin, hold) =
             (resp3(&site.node), site.node.client(), site.hold.write().unwrap());
         client.check(&format!("CLIENT TRACKING ON {mode} => +OK"));
         let heard = std::thread::scope(|scope| {
-            let reading = scope.spawn(|| exchange(&mut client, read));
+            let reading = scope.spawn(|| exchange(&mut client, "GET page:held"));
             eventually("it loads", || site.origin.running() == 1);
             admin.check("DEL page:held => 0");
             drop(hold);
@@ -39,6 +37,26 @@ fn an_answer_that_was_invalidated_while_it_loaded_is_not_left_cached() {
         let [.., reply, last] = &heard[..] else { panic!("{heard:?}") };
         assert!(reply.contains("'/held'") && *last == invalidation("page:held"), "{heard:?}");
     }
+}
+
+#[test]
+fn a_transaction_loads_such_an_answer_again_and_its_key_stays_tracked() {
+    let site = Site::start("", "");
+    let mut client = resp3(&site.node);
+    let mut admin = site.node.client();
+    let hold = site.hold.write().unwrap();
+    client.check("CLIENT TRACKING ON => +OK");
+    let heard = std::thread::scope(|scope| {
+        let reading = scope.spawn(|| exchange(&mut client, "MULTI; GET page:held; EXEC"));
+        eventually("it loads", || site.origin.running() == 1);
+        admin.check("DEL page:held => 0");
+        drop(hold);
+        reading.join().unwrap()
+    });
+    assert_eq!(heard, ["+OK", "+QUEUED", "['/held']"]);
+    assert_eq!(site.origin.request_count(), 2);
+    admin.check("DEL page:held => 1");
+    assert_eq!(pushed(&mut client), [invalidation("page:held")]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use super::{check, eval};
 use crate::rig::{MB, Talk, resident, start};
 
 #[test]
-fn a_script_is_stopped_at_its_timeout_and_its_earlier_writes_stay() {
+fn a_script_that_has_not_written_is_stopped_at_its_timeout() {
     let node = start("--script-timeout 100ms");
     let client = &mut node.client();
     let runaways = [
@@ -22,11 +22,10 @@ fn a_script_is_stopped_at_its_timeout_and_its_earlier_writes_stay() {
         "local t = {1} for i = 1, 60 do t = {t, t} end return t",
     ];
     for runaway in runaways {
-        let stopped =
-            "-ERR Script stopped: it ran past 'script-timeout' (100ms); its earlier writes stay. ...";
-        check(client, "0", &format!("redis.call('incr', 'runs') {runaway} => {stopped}"));
+        let stopped = "-ERR Script stopped: it ran past 'script-timeout' (100ms); it wrote nothing. ...";
+        check(client, "0", &format!("{runaway} => {stopped}"));
     }
-    client.check(&format!("GET runs => '{}'\nEVAL return(1) 0 => 1", runaways.len()));
+    client.check("EVAL return(1) 0 => 1");
 }
 
 #[test]
