@@ -15,11 +15,13 @@ use crate::verdict::Verdict;
 /// Gives the worst exit status. Each measure has a process of its own, since pinning cannot be taken back
 /// from threads that have started, and one measure's memory should not be the next one's.
 pub fn take(options: &Options) -> Result<u8> {
-    let (mut summary, mut worst) = (String::new(), 0);
+    let mut summary = String::new();
+    let mut worst = 0;
     for measure in MEASURES {
         println!("## {}\n", measure.name);
         summary += &format!("\n{}\n", measure.name);
-        let (started, mut command) = (Instant::now(), Command::new(env::current_exe()?));
+        let started = Instant::now();
+        let mut command = Command::new(env::current_exe()?);
         let mut child = command.arg(measure.name).args(options.flags()).stdout(Stdio::piped()).spawn()?;
         for line in BufReader::new(child.stdout.take().expect("it is piped")).lines() {
             let line = line?;

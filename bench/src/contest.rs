@@ -56,7 +56,8 @@ pub fn take_turns(sides: &mut [Traffic], rounds: usize, length: Duration) -> Res
     for _ in 0..rounds {
         fastrand::shuffle(&mut order);
         for (side, score) in &mut order {
-            let (before, started) = (cpu_time(side.server.pid())?, Instant::now());
+            let before = cpu_time(side.server.pid())?;
+            let started = Instant::now();
             let operations = side.saturate(length)? as f64;
             let cpu_seconds = (cpu_time(side.server.pid())? - before).as_secs_f64();
             score.0.push(Round { operations, cpu_seconds, seconds: started.elapsed().as_secs_f64() });

@@ -17,7 +17,8 @@ pub const ID_LEN: usize = 11;
 pub fn write_id(number: u64, digits: &mut [u8]) {
     let mut id = FIRST_ID + number;
     for digit in digits[..ID_LEN].iter_mut().rev() {
-        (*digit, id) = (b'0' + (id % 10) as u8, id / 10);
+        *digit = b'0' + (id % 10) as u8;
+        id = id / 10;
     }
 }
 
@@ -28,7 +29,8 @@ pub fn uniform(numbers: Range<u64>, seed: u64) -> Numbers {
 
 /// The nth most popular key has a weight of 1 / n^skew. Popular keys are scattered among the others.
 pub fn zipf(keys: u64, skew: f64, seed: u64) -> Numbers {
-    let (mut random, mut total) = (Rng::with_seed(seed), 0.0);
+    let mut random = Rng::with_seed(seed);
+    let mut total = 0.0;
     let up_to_rank = Vec::from_iter((1..=keys).map(|rank| {
         total += (rank as f64).powf(-skew);
         total

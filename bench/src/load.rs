@@ -29,7 +29,9 @@ pub fn key(number: u64) -> String {
 /// Sets each key, with further options of SET. Gives the longest wait for the PING that ends each batch.
 pub fn fill(server: &Server, numbers: Range<u64>, options: &[&str]) -> Result<Duration> {
     let mut wire = Wire::connect(server)?;
-    let (mut worst, mut set, mut batch) = (Duration::ZERO, Cmd::new(), Vec::new());
+    let mut worst = Duration::ZERO;
+    let mut set = Cmd::new();
+    let mut batch = Vec::new();
     for first in numbers.clone().step_by(FILL_BATCH) {
         let count = FILL_BATCH.min((numbers.end - first) as usize);
         batch.clear();

@@ -66,14 +66,16 @@ impl Server {
         let mut stream = TcpStream::connect(self.address)?;
         stream.set_read_timeout(Some(PATIENCE))?;
         stream.write_all(b"stats\r\nquit\r\n")?;
-        let (prefix, stats) = (format!("STAT {in_stats} "), io::read_to_string(stream)?);
+        let prefix = format!("STAT {in_stats} ");
+        let stats = io::read_to_string(stream)?;
         let number = stats.lines().find_map(|line| line.strip_prefix(&prefix)?.parse().ok());
         number.with_context(|| format!("stats has no {in_stats}"))
     }
 
     /// Waits until gates are built, warm-up is done and the shared tier is connected.
     pub fn wait_until_ready(&self) -> Result<()> {
-        let (started, mut connection) = (Instant::now(), self.connect()?);
+        let started = Instant::now();
+        let mut connection = self.connect()?;
         while info(&mut connection, "shield", "shield_ready")? == 0 {
             ensure!(started.elapsed() < PATIENCE, "the server was not ready within {PATIENCE:?}");
             sleep(Duration::from_millis(20));

@@ -38,9 +38,8 @@ struct Sheet {
 
 impl Operation {
     fn in_resp(self, key: &str, value: &str) -> (Vec<u8>, String) {
-        let (bulk, pack) = (format!("${}\r\n{value}\r\n", value.len()), |name, args: &[&str]| {
-            cmd(name).arg(args).get_packed_command()
-        });
+        let bulk = format!("${}\r\n{value}\r\n", value.len());
+        let pack = |name, args: &[&str]| cmd(name).arg(args).get_packed_command();
         match self {
             Self::Get => (pack("GET", &[key]), bulk),
             Self::GetAbsent => (pack("GET", &[key]), "$-1\r\n".into()),

@@ -53,9 +53,11 @@ impl<'a> Traffic<'a> {
 
     /// Keeps a pipeline under way on each connection until time or keys run out. Gives the operations done.
     pub fn saturate(&mut self, length: Duration) -> Result<u64> {
-        let (started, keys) = (Instant::now(), self.stencil.keys());
+        let started = Instant::now();
+        let keys = self.stencil.keys();
         let mut asked = vec![Vec::with_capacity(keys); self.wires.len()];
-        let (mut sent, mut answered) = (0, 0);
+        let mut sent = 0;
+        let mut answered = 0;
         loop {
             let is_in_time = started.elapsed() < length;
             for (wire, asked) in self.wires.iter_mut().zip(&mut asked) {
@@ -79,13 +81,18 @@ impl<'a> Traffic<'a> {
     /// Sends `rate` operations a second in evenly spaced pipelines, whether or not earlier ones have been
     /// answered. Gives the time from when each pipeline was due to be sent to its last reply.
     pub fn pace(&mut self, rate: f64, length: Duration) -> Result<Vec<Duration>> {
-        let (gap, connections) = (Duration::from_secs_f64(self.depth as f64 / rate), self.wires.len());
-        let (count, keys) = (length.div_duration_f64(gap) as usize, self.stencil.keys());
+        let gap = Duration::from_secs_f64(self.depth as f64 / rate);
+        let connections = self.wires.len();
+        let count = length.div_duration_f64(gap) as usize;
+        let keys = self.stencil.keys();
         let numbers = Vec::from_iter(self.numbers.by_ref().take(count * keys));
         let asked = Vec::from_iter(numbers.chunks(keys));
         // Connections take turns, so the pipeline behind one on its connection is `connections` later.
-        let (mut oldest_of_each, mut under_way) = (VecDeque::new(), vec![0_usize; connections]);
-        let (mut latencies, mut next, started) = (Vec::with_capacity(count), 0, Instant::now());
+        let mut oldest_of_each = VecDeque::new();
+        let mut under_way = vec![0_usize; connections];
+        let mut latencies = Vec::with_capacity(count);
+        let mut next = 0;
+        let started = Instant::now();
         while latencies.len() < count {
             let now = started.elapsed();
             ensure!(now < length + PATIENCE, "the server fell {PATIENCE:?} behind");

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidewall_commands::{Addresses, Client, Server, Session, Stop};
+use tidewall_server::{Addresses, Client, Server, Session, Stop};
 use tidewall_resp::{Output, Reply};
 use tidewall_settings::Settings;
 use tidewall_shield::{Clock, GateOptions, LeaseOptions, Limits, Shield, SourceOptions};

@@ -4,7 +4,7 @@
 
 use tidewall_shield::Pattern;
 
-#[path = "../../crates/commands/src/glob.rs"]
+#[path = "../../crates/server/src/glob.rs"]
 mod glob;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {

@@ -38,7 +38,8 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
         let false_positives = count_yeses(connection, "BF.MEXISTS", ITEMS..ITEMS + STRANGERS)?;
         let measured = false_positives as f64 / STRANGERS as f64;
         let (bytes,): (u64,) = cmd("BF.INFO").arg(FILTER).arg("SIZE").query(connection)?;
-        let (bits, classic_bits) = (8.0 * bytes as f64 / ITEMS as f64, -rate.ln() / LN_2.powi(2));
+        let bits = 8.0 * bytes as f64 / ITEMS as f64;
+        let classic_bits = -rate.ln() / LN_2.powi(2);
         println!(
             "set to {rate:<5}  measured {measured:.6}  {bits:.2} bits an item (classic: {classic_bits:.2})"
         );

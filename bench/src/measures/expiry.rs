@@ -34,7 +34,8 @@ pub(super) struct Expiry {
 }
 
 fn run(lab: &Lab) -> Result<Vec<Verdict>> {
-    let (mut valkey, mut tidewall) = (Vec::new(), Vec::new());
+    let mut valkey = Vec::new();
+    let mut tidewall = Vec::new();
     for _ in 0..ROUNDS {
         valkey.push(expire_together("Valkey", &lab.valkey()?)?);
         tidewall.push(expire_together("Tidewall", &lab.tidewall("")?)?);
@@ -49,7 +50,8 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
 
 /// Fills an empty server with keys that share a deadline, and watches them go.
 pub(super) fn expire_together(name: &str, server: &Server) -> Result<Expiry> {
-    let (mut counter, mut pinger) = (server.connect()?, server.connect()?);
+    let mut counter = server.connect()?;
+    let mut pinger = server.connect()?;
     let deadline = Instant::now() + TIME_TO_FILL;
     let unix_deadline = (SystemTime::now() + TIME_TO_FILL).duration_since(UNIX_EPOCH)?;
     load::fill(server, 0..KEYS, &["PXAT", &unix_deadline.as_millis().to_string()])?;

@@ -67,7 +67,9 @@ fn measure(lab: &Lab, engine: Engine) -> Result<Vec<Sample>> {
     let mut ids = Vec::from_iter(0..WRITES);
     fastrand::Rng::with_seed(lab.seed).shuffle(&mut ids);
 
-    let (ids, next, start) = (&ids, &AtomicUsize::new(0), Instant::now());
+    let ids = &ids;
+    let next = &AtomicUsize::new(0);
+    let start = Instant::now();
     let samples: Result<Vec<_>> = thread::scope(|scope| {
         let spawn = |mut writer: Writer| scope.spawn(move || writer.take_turns(ids, next, start));
         let threads = Vec::from_iter(writers.into_iter().map(spawn));
@@ -106,7 +108,8 @@ impl Writer {
             let sent = Instant::now();
             let reply = self.client.call(["GET", &key]);
             if reply == Reply::bulk("new") {
-                let (until_fresh, uncertainty) = (committed.elapsed(), last_old.elapsed());
+                let until_fresh = committed.elapsed();
+                let uncertainty = last_old.elapsed();
                 return Ok(Sample { committed: committed - start, until_fresh, uncertainty });
             }
             ensure!(reply == Reply::bulk("old"), "{key} gave {reply:?}");
@@ -120,7 +123,9 @@ impl Writer {
 
 fn report(engine: Engine, samples: &[Sample]) -> [Verdict; 2] {
     let until_fresh = |share| percentile(samples.iter().map(|at| millis(at.until_fresh)), share);
-    let (p50, p99, worst) = (until_fresh(0.5), until_fresh(0.99), until_fresh(1.0));
+    let p50 = until_fresh(0.5);
+    let p99 = until_fresh(0.99);
+    let worst = until_fresh(1.0);
     let resolution = percentile(samples.iter().map(|at| millis(at.uncertainty)), 0.5);
     let length = samples.iter().map(|at| at.committed).max().unwrap_or_default();
     let rate = samples.len() as f64 / length.as_secs_f64();

@@ -49,7 +49,8 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
 }
 
 fn grow(server: &Server) -> Result<Vec<Step>> {
-    let (mut connection, idle) = (server.connect()?, resident_bytes(server.pid())?);
+    let mut connection = server.connect()?;
+    let idle = resident_bytes(server.pid())?;
     let mut steps = Vec::new();
     for keys in (1..=MILLIONS).map(|millions| millions * MILLION) {
         let worst_ping = load::fill(server, keys - MILLION..keys, &[])?;

@@ -117,7 +117,8 @@ fn compare<V: CacheValue + Used, M: Used>(
 
     let our_hit = async |id| ours.get(&id).await.is_ok_and(|value| value.is_some_and(|it| it.is_right()));
     let their_hit = async |id| theirs.get_with(id, async { panic!("moka missed") }).await.is_right();
-    let (mut random, mut speedups) = (fastrand::Rng::with_seed(1), Vec::new());
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut speedups = Vec::new();
     for threads in [1, 2] {
         let mut costs = Vec::new();
         for round in 0..ROUNDS {
@@ -131,7 +132,8 @@ fn compare<V: CacheValue + Used, M: Used>(
             });
         }
         let of_rounds = |figure: fn(&(f64, f64)) -> f64| median(costs.iter().map(figure));
-        let (our_cost, their_cost) = (of_rounds(|round| round.0), of_rounds(|round| round.1));
+        let our_cost = of_rounds(|round| round.0);
+        let their_cost = of_rounds(|round| round.1);
         let speedup = of_rounds(|(ours, theirs)| theirs / ours);
         println!(
             "  {name:<12}  {keys:>9}  {threads:>7}  {our_cost:>5.0} ns  {their_cost:>5.0} ns  {speedup:>15.2}"
@@ -144,7 +146,8 @@ fn compare<V: CacheValue + Used, M: Used>(
 
 /// Nanoseconds a hit on the slowest thread. Each thread has a core, a runtime and one list of keys.
 fn time(reads: &[Vec<u64>], hit: &(impl AsyncFn(u64) -> bool + Sync)) -> Result<f64> {
-    let (start, cores) = (Barrier::new(reads.len()), get_core_ids().unwrap_or_default());
+    let start = Barrier::new(reads.len());
+    let cores = get_core_ids().unwrap_or_default();
     ensure!(cores.len() >= reads.len(), "the measure needs {} cores", reads.len());
     let read_all = |ids: &[u64], core| {
         set_for_current(core);

@@ -42,7 +42,8 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
             let cost = |server| bytes_a_key(&server, write, len);
             let costs @ [ours, redis, valkey] =
                 [cost(lab.tidewall("")?)?, cost(lab.redis()?)?, cost(lab.valkey()?)?];
-            let (name, share) = (format!("{len} bytes{suffix}"), ours / redis.min(valkey));
+            let name = format!("{len} bytes{suffix}");
+            let share = ours / redis.min(valkey);
             table::row(&name, costs.iter().map(|bytes| format!("{bytes:.0}")).chain([table::ratio(share)]));
             verdicts.push(Verdict::at_most(most, share, format!("{name}, Tidewall / the leaner peer")));
         }

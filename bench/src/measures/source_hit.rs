@@ -40,7 +40,8 @@ impl Side {
     }
 
     fn run_round(&mut self, gets: &Gets, depth: usize, places: Range<usize>) -> Result<()> {
-        let (before, hits) = (cpu_time(self.server.pid())?, places.len());
+        let before = cpu_time(self.server.pid())?;
+        let hits = places.len();
         gets.send(&mut self.readers, depth, places)?;
         self.costs.push((cpu_time(self.server.pid())? - before).as_nanos() as f64 / hits as f64);
         Ok(())

@@ -42,7 +42,8 @@ impl Clock {
 fn run(lab: &Lab) -> Result<Vec<Verdict>> {
     let cores = get_core_ids().unwrap_or_default();
     let &[first, second] = cores.first_chunk().context("the measure needs 2 cores")?;
-    let (clock, mut random) = (Clock(Instant::now()), Rng::with_seed(lab.seed));
+    let clock = Clock(Instant::now());
+    let mut random = Rng::with_seed(lab.seed);
     let [store, other] = &[filled(&clock)?, filled(&clock)?];
     let started = Instant::now();
     while started.elapsed() < SETTLING {
@@ -115,7 +116,9 @@ fn work(store: &Store, writes: u8, clock: &Clock, mut random: Rng) -> Result<(In
     let space = store.database(0).expect("a store has a database");
     let mut names = [[0; KEY_PREFIX.len() + ID_LEN]; BATCH];
     names.iter_mut().for_each(|name| name[..KEY_PREFIX.len()].copy_from_slice(KEY_PREFIX.as_bytes()));
-    let (started, mut replies, mut operations) = (Instant::now(), Vec::new(), 0);
+    let started = Instant::now();
+    let mut replies = Vec::new();
+    let mut operations = 0;
     let end = clock.millis() + ROUND.as_millis() as u64;
     while let Some(now) = Some(clock.millis()).filter(|&now| now < end) {
         names.iter_mut().for_each(|name| write_id(random.u64(..KEYS), &mut name[KEY_PREFIX.len()..]));

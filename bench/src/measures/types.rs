@@ -82,7 +82,8 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
     for (name, workload) in workloads {
         let mut costs = Vec::new();
         for round in 0..ROUNDS {
-            let (batches, mut cost) = (batches(round * ROUND..(round + 1) * ROUND, workload), [0.0; 2]);
+            let batches = batches(round * ROUND..(round + 1) * ROUND, workload);
+            let mut cost = [0.0; 2];
             for at in [round % 2, 1 - round % 2] {
                 let before = cpu_time(sides[at].server.pid())?;
                 sides[at].readers.exchange(&batches)?;

@@ -84,7 +84,8 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
 
     lab.print_peers();
     contest::print_head("Workload", ROUNDS);
-    let (mut verdicts, mut tails) = (Vec::new(), Vec::new());
+    let mut verdicts = Vec::new();
+    let mut tails = Vec::new();
     for workload in wanted {
         let folder = tempfile::tempdir()?;
         let servers = workload.start(lab, folder.path())?;

@@ -48,7 +48,8 @@ fn loadstring(args: &Args) -> Result<(Option<Function>, Option<String>)> {
 
 /// A plain search in linear time.
 fn find(args: &Args) -> Result<mlua::Variadic<Option<usize>>> {
-    let (text, sought) = (args.string(0)?.as_bytes(), args.string(1)?.as_bytes());
+    let text = args.string(0)?.as_bytes();
+    let sought = args.string(1)?.as_bytes();
     let from = match args.integer_or(2, 1)? {
         back @ ..0 => text.len().saturating_sub(back.unsigned_abs() as usize),
         from => (from as usize).saturating_sub(1).min(text.len()),

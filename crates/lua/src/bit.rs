@@ -34,7 +34,8 @@ fn bits(args: &Args, at: usize) -> Result<i32> {
 
 /// A negative width asks for capitals.
 fn tohex(args: &Args) -> Result<String> {
-    let (number, width) = (bits(args, 0)?, args.given(1).map_or(Ok(8), |_| bits(args, 1))?);
+    let number = bits(args, 0)?;
+    let width = args.given(1).map_or(Ok(8), |_| bits(args, 1))?;
     let digits = if width < 0 { format!("{number:08X}") } else { format!("{number:08x}") };
     Ok(digits[8 - width.unsigned_abs().min(8) as usize..].into())
 }

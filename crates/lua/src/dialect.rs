@@ -69,7 +69,10 @@ pub(crate) fn to_luau(source: &[u8], most_tokens: usize) -> Result<Vec<u8>, TooM
     let mut tokens = 0;
     let mut functions = 0;
     let mut has_backtick = false;
-    let (mut operand, mut outer, mut edits, mut at) = (Operand::default(), Vec::new(), Vec::new(), 0);
+    let mut operand = Operand::default();
+    let mut outer = Vec::new();
+    let mut edits = Vec::new();
+    let mut at = 0;
     while at < source.len() {
         let (token, len) = token(source, at, &mut edits);
         tokens += usize::from(token != Token::Blank);
@@ -112,7 +115,8 @@ pub(crate) fn to_luau(source: &[u8], most_tokens: usize) -> Result<Vec<u8>, TooM
     }
     operand.end(false, &mut edits);
     edits.sort_by_key(|(range, _)| (range.start, range.end));
-    let (mut rewritten, mut copied) = (Vec::with_capacity(source.len()), 0);
+    let mut rewritten = Vec::with_capacity(source.len());
+    let mut copied = 0;
     for (range, text) in edits {
         rewritten.extend_from_slice(&source[std::mem::replace(&mut copied, range.end)..range.start]);
         rewritten.extend_from_slice(text.as_bytes());
@@ -205,7 +209,8 @@ mod tests {
 
     #[test]
     fn any_bytes_keep_their_lines() {
-        let (mut rng, alphabet) = (fastrand::Rng::with_seed(1), b"...[]=-'\"\\xa1(){ \n");
+        let mut rng = fastrand::Rng::with_seed(1);
+        let alphabet = b"...[]=-'\"\\xa1(){ \n";
         let lines = |text: &[u8]| memchr::memchr_iter(b'\n', text).count();
         for _ in 0..20_000 {
             let source: Vec<u8> =

@@ -70,7 +70,8 @@ fn unpack(args: &Args, limit: i64, offset: i64) -> Result<MultiValue> {
     let Some(mut rest) = input.get(offset as usize..) else {
         return fail(format!("Start offset {offset} greater than input length {}.", input.len()));
     };
-    let (takes_all, mut values) = (limit == 0 && offset == 0, MultiValue::new());
+    let takes_all = limit == 0 && offset == 0;
+    let mut values = MultiValue::new();
     while !rest.is_empty() && (takes_all || values.len() < limit as usize) {
         if values.len() == MOST_RESULTS {
             return fail(
@@ -112,12 +113,14 @@ fn read(args: &Args, rest: &mut &[u8], depth: usize) -> Result<Value> {
             Value::String(args.lua.create_string(rest.split_off(..len).ok_or(()).map_err(missing)?)?)
         }
         FixArray(_) | Array16 | Array32 => {
-            let (len, table) = (decode::read_array_len(rest).map_err(missing)?, args.lua.create_table()?);
+            let len = decode::read_array_len(rest).map_err(missing)?;
+            let table = args.lua.create_table()?;
             (1..=len).try_for_each(|at| table.raw_set(at, item(rest)?))?;
             Value::Table(table)
         }
         FixMap(_) | Map16 | Map32 => {
-            let (len, table) = (decode::read_map_len(rest).map_err(missing)?, args.lua.create_table()?);
+            let len = decode::read_map_len(rest).map_err(missing)?;
+            let table = args.lua.create_table()?;
             (0..len).try_for_each(|_| table.raw_set(item(rest)?, item(rest)?))?;
             Value::Table(table)
         }

@@ -83,7 +83,8 @@ pub struct Sandbox {
 impl Sandbox {
     /// `extend` may add globals, before all of them become read-only.
     pub fn new<T>(extend: impl FnOnce(&Lua, &Rc<Meter>) -> mlua::Result<T>) -> mlua::Result<(Self, T)> {
-        let (lua, run) = (Lua::new(), Rc::new(Run::default()));
+        let lua = Lua::new();
+        let run = Rc::new(Run::default());
         let library = |fill: fn(&Library) -> mlua::Result<()>| {
             let library = Library::new(&lua, &run)?;
             fill(&library).map(|()| library.table)

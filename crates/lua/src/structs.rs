@@ -112,8 +112,9 @@ impl<'a> Format<'a> {
 
 fn pack(args: &Args) -> Result<LuaString> {
     let layout = args.string(0)?.as_bytes();
-    let (mut format, mut text, mut at) =
-        (Format::new(args, &layout), Text::new(args.lua, &args.run.meter), 0);
+    let mut format = Format::new(args, &layout);
+    let mut text = Text::new(args.lua, &args.run.meter);
+    let mut at = 0;
     while let Some((kind, size)) = format.field()? {
         text.push(&[0; LONGEST_INTEGER][..format.padding(text.len(), kind, size)])?;
         at += usize::from(kind != Kind::Padding);
@@ -126,7 +127,8 @@ fn pack(args: &Args) -> Result<LuaString> {
                 text.push(if kind == Kind::Terminated { &[0][..] } else { &[] })?;
             }
             Kind::Signed | Kind::Unsigned | Kind::Float => {
-                let (number, mut bytes) = (args.number(at)?, [0; LONGEST_INTEGER]);
+                let number = args.number(at)?;
+                let mut bytes = [0; LONGEST_INTEGER];
                 let bits = match (kind, size) {
                     (Kind::Float, 4) => (number as f32).to_bits().into(),
                     (Kind::Float, _) => number.to_bits(),
@@ -142,8 +144,10 @@ fn pack(args: &Args) -> Result<LuaString> {
 }
 
 fn unpack(args: &Args) -> Result<MultiValue> {
-    let (layout, data) = (args.string(0)?.as_bytes(), args.string(1)?.as_bytes());
-    let (mut format, mut values) = (Format::new(args, &layout), MultiValue::new());
+    let layout = args.string(0)?.as_bytes();
+    let data = args.string(1)?.as_bytes();
+    let mut format = Format::new(args, &layout);
+    let mut values = MultiValue::new();
     let mut at = match args.integer_or(2, 1)? {
         start @ 1.. => start as usize - 1,
         _ => return Err(args.bad(2, "offset must be 1 or greater")),
@@ -191,7 +195,8 @@ fn read_number(format: &Format, kind: Kind, field: &[u8]) -> f64 {
 
 fn size(args: &Args) -> Result<usize> {
     let layout = args.string(0)?.as_bytes();
-    let (mut format, mut total) = (Format::new(args, &layout), 0);
+    let mut format = Format::new(args, &layout);
+    let mut total = 0;
     while let Some((kind, size)) = format.field()? {
         match (kind, size) {
             (Kind::Terminated, _) => return Err(args.bad(0, "option 's' has no fixed size")),

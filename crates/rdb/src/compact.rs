@@ -51,7 +51,8 @@ fn give_integer(number: i64, each: Each) -> Result<()> {
 /// `| width 4 | count 4 | integers, ascending |`
 pub(crate) fn intset(bytes: &[u8], each: Each) -> Result<()> {
     let mut rest = Cursor(bytes, "an intset is malformed");
-    let (width, count) = (rest.unsigned(4)?, rest.unsigned(4)?);
+    let width = rest.unsigned(4)?;
+    let count = rest.unsigned(4)?;
     rest.check(matches!(width, 2 | 4 | 8) && width * count == rest.0.len() as u64)?;
     let mut previous = None;
     (0..count).try_for_each(|_| {
@@ -70,11 +71,13 @@ pub(crate) fn zipmap(bytes: &[u8], each: Each) -> Result<()> {
         short => Ok(short.into()),
     };
     let mut rest = Cursor(bytes, "a zipmap is malformed");
-    let (announced, mut count) = (rest.byte()?, 0);
+    let announced = rest.byte()?;
+    let mut count = 0;
     while !rest.is_at_end() {
         let len = length(&mut rest)?;
         each(rest.take(len)?)?;
-        let (len, padding) = (length(&mut rest)?, rest.byte()?);
+        let len = length(&mut rest)?;
+        let padding = rest.byte()?;
         each(rest.take(len)?)?;
         rest.take(padding.into())?;
         count += 1;
@@ -85,10 +88,13 @@ pub(crate) fn zipmap(bytes: &[u8], each: Each) -> Result<()> {
 /// `| size 4 | last item's offset 4 | count 2 | previous item's size, encoding, data | ... | END |`
 pub(crate) fn ziplist(bytes: &[u8], each: Each) -> Result<()> {
     let mut rest = Cursor(bytes, "a ziplist is malformed");
-    let (size, tail, announced) = (rest.unsigned(4)?, rest.unsigned(4)?, rest.unsigned(2)?);
+    let size = rest.unsigned(4)?;
+    let tail = rest.unsigned(4)?;
+    let announced = rest.unsigned(2)?;
     rest.check(size == bytes.len() as u64)?;
     let offset = |rest: &Cursor| size - rest.0.len() as u64;
-    let (mut count, mut last) = (0, offset(&rest));
+    let mut count = 0;
+    let mut last = offset(&rest);
     while !rest.is_at_end() {
         let start = offset(&rest);
         let previous_size = match rest.byte()? {
@@ -111,7 +117,8 @@ pub(crate) fn ziplist(bytes: &[u8], each: Each) -> Result<()> {
             small @ 0xf1..=0xfd => give_integer((small - 0xf1).into(), each),
             _ => Err(Error::Damaged(rest.1)),
         }?;
-        (count, last) = (count + 1, start);
+        count = count + 1;
+        last = start;
     }
     rest.check(tail == last && [count, UNCOUNTED].contains(&announced))
 }
@@ -119,7 +126,9 @@ pub(crate) fn ziplist(bytes: &[u8], each: Each) -> Result<()> {
 /// `| size 4 | count 2 | encoding, data, their size in 7-bit groups | ... | END |`
 pub(crate) fn listpack(bytes: &[u8], each: Each) -> Result<()> {
     let mut rest = Cursor(bytes, "a listpack is malformed");
-    let (size, announced, mut count) = (rest.unsigned(4)?, rest.unsigned(2)?, 0);
+    let size = rest.unsigned(4)?;
+    let announced = rest.unsigned(2)?;
+    let mut count = 0;
     rest.check(size == bytes.len() as u64)?;
     while !rest.is_at_end() {
         let before = rest.0.len();
@@ -136,7 +145,8 @@ pub(crate) fn listpack(bytes: &[u8], each: Each) -> Result<()> {
             _ => Err(Error::Damaged(rest.1)),
         }?;
         // The first group has its top bit clear and the others have it set. It may be a leading zero.
-        let (size, mut echoed) = ((before - rest.0.len()) as u64, rest.unsigned(1)?);
+        let size = (before - rest.0.len()) as u64;
+        let mut echoed = rest.unsigned(1)?;
         for _ in 0..4 {
             if echoed < size {
                 echoed = echoed << 7 | rest.unsigned(1)? ^ 0x80;

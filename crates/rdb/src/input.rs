@@ -71,7 +71,8 @@ impl<R: Read> Input<R> {
                 Ok(())
             }
             Prefix::Compressed => {
-                let (stored, len) = (self.length()?, self.length()?);
+                let stored = self.length()?;
+                let len = self.length()?;
                 self.bytes_into(stored, text)?;
                 ensure(
                     len <= LONGEST_EXPANDED.min(stored * MOST_EXPANSION),

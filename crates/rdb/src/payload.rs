@@ -16,7 +16,8 @@ impl<'a> Payload<'a> {
         if CRC.checksum(summed) != u64::from_le_bytes(checksum) {
             return Err(Error::Checksum);
         }
-        let (version, mut input) = (u16::from_le_bytes(version).into(), Input::new(body, body.len() as u64));
+        let version = u16::from_le_bytes(version).into();
+        let mut input = Input::new(body, body.len() as u64);
         input.dialect = Dialect::of_version(version).ok_or(Error::Version(version))?;
         input.longest = longest;
         Ok(Self(input))

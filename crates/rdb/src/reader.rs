@@ -81,7 +81,8 @@ impl<R: Read> Reader<R> {
                 END => return finish(input, self.version).map(|()| Record::End),
                 code => {
                     Value::<R>::check_type(code, input.dialect)?;
-                    let (name, deadline) = (input.string()?, self.deadline.take());
+                    let name = input.string()?;
+                    let deadline = self.deadline.take();
                     return Ok(Record::Key { db: self.db, name, deadline, value: Value::open(input, code)? });
                 }
             }

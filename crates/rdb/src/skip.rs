@@ -69,7 +69,8 @@ pub(crate) fn timed_hash(input: &mut Input<impl Read>, code: u8) -> Result<()> {
 }
 
 pub(crate) fn array(input: &mut Input<impl Read>) -> Result<()> {
-    let (count, has_cursor) = (input.length()?, input.length()? != 0);
+    let count = input.length()?;
+    let has_cursor = input.length()? != 0;
     input.skip_lengths(has_cursor.into())?;
     (0..count).try_for_each(|_| {
         input.skip_lengths(1)?;

@@ -97,7 +97,8 @@ impl<'a, R: Read> Value<'a, R> {
 
     /// The fields of a hash, with their values.
     pub fn pairs(self, mut each: impl FnMut(&[u8], &[u8]) -> Result<()>) -> Result<()> {
-        let (mut first, mut is_second) = (Vec::new(), false);
+        let mut first = Vec::new();
+        let mut is_second = false;
         self.flattened(&mut |item| {
             is_second = !is_second;
             if !is_second {
@@ -115,7 +116,9 @@ impl<'a, R: Read> Value<'a, R> {
             ensure(!score.is_nan(), "a score is not a number")?;
             each(member, score)
         };
-        let (code, mut member, mut digits) = (self.code, Vec::new(), Vec::new());
+        let code = self.code;
+        let mut member = Vec::new();
+        let mut digits = Vec::new();
         if !matches!(code, SORTED_SET | SORTED_SET_TEXT) {
             return self.pairs(|member, score| checked(member, parse_score(score)));
         }

@@ -39,9 +39,11 @@ impl Spelling {
         write!(rest, "{number:e}").expect("a number has at most 17 digits");
         let len = 32 - rest.len();
         let mark = buffer[..len].iter().rposition(|&byte| byte == b'e').expect("it has an exponent");
-        let (mantissa, power) = (&buffer[..mark], &buffer[mark + 1..len]);
+        let mantissa = &buffer[..mark];
+        let power = &buffer[mark + 1..len];
         let exponent = crate::parse_integer(power).expect("an exponent is an integer");
-        let (first, others) = (&mantissa[..1], mantissa.get(2..).unwrap_or_default());
+        let first = &mantissa[..1];
+        let others = mantissa.get(2..).unwrap_or_default();
         let zeros = |count: i64| &b"0000000"[..count as usize];
         let decimals = others.len() as i64 - exponent;
         let is_plain = decimals.abs() < 7 || decimals == -7 || decimals > 0 && exponent.abs() < 4;
@@ -105,15 +107,16 @@ fn parse_hexadecimal(text: &str) -> Option<f64> {
     if integral.is_empty() && fraction.is_empty() {
         return None;
     }
-    let (mut mantissa, mut power) =
-        (0_u64, i64::from(power.parse::<i32>().ok()?) - 4 * fraction.len() as i64);
+    let mut mantissa = 0_u64;
+    let mut power = i64::from(power.parse::<i32>().ok()?) - 4 * fraction.len() as i64;
     for digit in integral.chars().chain(fraction.chars()) {
         let digit = u64::from(digit.to_digit(16)?);
         if mantissa >> 60 == 0 {
             mantissa = mantissa << 4 | digit;
         } else {
             // A digit that does not fit can still decide a tie in rounding.
-            (mantissa, power) = (mantissa | digit.min(1), power + 4);
+            mantissa = mantissa | digit.min(1);
+            power = power + 4;
         }
     }
     // In two steps, since the whole power may be out of range where the number is not.

@@ -130,7 +130,8 @@ impl Output {
     pub fn split_off(&mut self, mark: Mark) -> Vec<u8> {
         let shared = &self.shared[mark.shared..];
         let len = self.buffer.len() - mark.buffer + shared.iter().map(|(_, text)| text.len()).sum::<usize>();
-        let (mut bytes, mut from) = (Vec::with_capacity(len), mark.buffer);
+        let mut bytes = Vec::with_capacity(len);
+        let mut from = mark.buffer;
         for (at, text) in shared {
             bytes.extend_from_slice(&self.buffer[std::mem::replace(&mut from, *at)..*at]);
             bytes.extend_from_slice(text);
@@ -228,7 +229,8 @@ impl Output {
     /// Begins a reply that may copy `most` bytes of strings.
     #[inline]
     pub fn begin_reply(&mut self, most: usize) -> Mark {
-        (self.ceiling, self.left_out) = (self.buffer.len().saturating_add(most), 0);
+        self.ceiling = self.buffer.len().saturating_add(most);
+        self.left_out = 0;
         self.mark()
     }
 

@@ -120,7 +120,8 @@ impl Skip {
         let mut at = 0;
         loop {
             let passed = self.bytes.min(input.len() - at);
-            (at, self.bytes) = (at + passed, self.bytes - passed);
+            at = at + passed;
+            self.bytes = self.bytes - passed;
             if self.bytes == 0 && self.arguments_left == 0 {
                 return Ok((at, None));
             }

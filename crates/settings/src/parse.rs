@@ -72,7 +72,8 @@ pub(crate) fn choice<T: Copy>(text: &str, all: &[T], name: fn(T) -> &'static str
 /// Space-separated addresses: all of them, and those that a leading `-` marks as optional.
 pub(crate) fn addresses(text: &str) -> Result<(Vec<IpAddr>, Vec<IpAddr>), InvalidValue> {
     let invalid = || InvalidValue::new("argument must be one or more IP addresses, localhost, * or ::*");
-    let (mut all, mut optional) = (Vec::new(), Vec::new());
+    let mut all = Vec::new();
+    let mut optional = Vec::new();
     for word in text.split_whitespace() {
         let address = match word.strip_prefix('-').unwrap_or(word) {
             "*" => Ipv4Addr::UNSPECIFIED.into(),

@@ -28,7 +28,8 @@ pub fn splice(run: &mut Vec<u8>, range: Range<usize>, items: &[&[u8]]) {
 
 #[inline]
 fn header(mut len: usize) -> ([u8; 10], usize) {
-    let (mut header, mut used) = ([0; 10], 0);
+    let mut header = [0; 10];
+    let mut used = 0;
     while len >= 0x80 {
         (header[used], len, used) = (len as u8 | 0x80, len >> 7, used + 1);
     }
@@ -61,11 +62,14 @@ impl<'a> Iterator for Items<'a> {
 
     #[inline]
     fn next(&mut self) -> Option<&'a [u8]> {
-        let (mut len, mut shift, mut at) = (0_usize, 0, self.offset);
+        let mut len = 0_usize;
+        let mut shift = 0;
+        let mut at = self.offset;
         loop {
             let byte = *self.run.get(at)?;
             len |= usize::from(byte & 0x7f).checked_shl(shift)?;
-            (shift, at) = (shift + 7, at + 1);
+            shift = shift + 7;
+            at = at + 1;
             if byte < 0x80 {
                 let item = self.run.get(at..)?.get(..len)?;
                 self.offset = at + len;
@@ -81,7 +85,9 @@ mod tests {
 
     #[test]
     fn splicing_agrees_with_a_list() {
-        let (mut rng, mut run, mut model) = (fastrand::Rng::with_seed(1), Vec::new(), Vec::<Vec<u8>>::new());
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut run = Vec::new();
+        let mut model = Vec::<Vec<u8>>::new();
         for _ in 0..500 {
             let from = rng.usize(..=model.len());
             let to = rng.usize(from..=model.len().min(from + 2));

@@ -129,7 +129,8 @@ impl Pool {
             return page;
         }
         if let Some(mut region) = self.cold.first_entry() {
-            let (page, rest) = (region.get().trailing_zeros() as usize, region.get() & (region.get() - 1));
+            let page = region.get().trailing_zeros() as usize;
+            let rest = region.get() & (region.get() - 1);
             let address = region.key() + page * PAGE;
             if rest == 0 {
                 let (filled, _) = region.remove_entry();
@@ -159,7 +160,8 @@ impl Pool {
     }
 
     fn map_region(&mut self) {
-        let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        let kind = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         // SAFETY: a new anonymous mapping, at an address of the kernel's choice, aliases nothing.
         let mapped = unsafe { libc::mmap(ptr::null_mut(), 2 * REGION, access, kind, -1, 0) };
         if mapped == libc::MAP_FAILED {
@@ -236,7 +238,8 @@ mod tests {
                 blocks.swap_remove(rng.usize(..blocks.len()));
             }
             while blocks.len() < wanted {
-                let (mut block, mark) = (Block::new([PAGE, PAGE, 100][rng.usize(..3)]), rng.u8(..));
+                let mut block = Block::new([PAGE, PAGE, 100][rng.usize(..3)]);
+                let mark = rng.u8(..);
                 block.fill(mark);
                 blocks.push((block, mark));
             }

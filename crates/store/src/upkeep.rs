@@ -20,7 +20,8 @@ impl Store {
     /// Does a bounded amount of upkeep, and says how long to wait before the next call. It holds each
     /// lock only briefly, so it belongs on a thread of its own.
     pub fn maintain(&self, clock: impl Fn() -> u64) -> Duration {
-        let (mode, start) = (self.tuning().expire_mode, clock());
+        let mode = self.tuning().expire_mode;
+        let start = clock();
         // A clock that is set back must not lengthen the pass.
         let time_left = || Some(clock()).filter(|now| now.abs_diff(start) < PASS_LENGTH);
         let mut unfinished = true;

@@ -35,7 +35,8 @@ impl Cluster {
         for (index, server) in servers.iter().enumerate() {
             server.run(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1));
             if index < PRIMARIES {
-                let (first, next) = (index * SLOTS / PRIMARIES, (index + 1) * SLOTS / PRIMARIES);
+                let first = index * SLOTS / PRIMARIES;
+                let next = (index + 1) * SLOTS / PRIMARIES;
                 server.run(&format!("CLUSTER ADDSLOTSRANGE {first} {}", next - 1));
             }
             for (earlier, bus) in servers[..index].iter().zip(&buses) {

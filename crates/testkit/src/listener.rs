@@ -28,14 +28,16 @@ impl Listener {
     pub fn start(serve: impl Fn(TcpStream) + Send + Sync + 'static) -> Self {
         let port = Port::claim();
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, port.number)).expect("the port is free");
-        let (serve, connections) = (Arc::new(serve), Arc::<Connections>::default());
+        let serve = Arc::new(serve);
+        let connections = Arc::<Connections>::default();
         let shared = Arc::clone(&connections);
         let acceptor = thread::spawn(move || {
             for stream in listener.incoming().flatten().take_while(|_| !shared.closing.load(SeqCst)) {
                 let id = shared.accepted.fetch_add(1, SeqCst);
                 stream.set_nodelay(true).expect("a TCP socket");
                 shared.open.lock().insert(id, stream.try_clone().expect("the socket is cloned"));
-                let (serve, shared) = (Arc::clone(&serve), Arc::clone(&shared));
+                let serve = Arc::clone(&serve);
+                let shared = Arc::clone(&shared);
                 thread::spawn(move || {
                     serve(stream);
                     shared.open.lock().remove(&id);

@@ -28,7 +28,8 @@ impl Redis {
 
     /// Also listens for TLS, as `localhost`, and there wants a client's certificate unless `flags` say not to.
     pub fn start_with_tls(certificates: &Certificates, flags: &[&str]) -> Self {
-        let (mut redis, port) = (Self::new(flags), free_port());
+        let mut redis = Self::new(flags);
+        let port = free_port();
         let files = certificates.install(&redis.process);
         for (flag, file) in ["--tls-ca-cert-file", "--tls-cert-file", "--tls-key-file"].into_iter().zip(files)
         {

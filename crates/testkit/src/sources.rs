@@ -6,7 +6,8 @@ impl Client {
     /// One field of a source's entry in `TW.SOURCES`.
     #[track_caller]
     pub fn source_field(&mut self, source: &str, field: &str) -> Reply {
-        let (sources, name) = (self.call(["TW.SOURCES"]), Reply::bulk(source));
+        let sources = self.call(["TW.SOURCES"]);
+        let name = Reply::bulk(source);
         let entry = sources.items().iter().find(|entry| entry.field("name") == Some(&name));
         let found = entry.and_then(|entry| entry.field(field));
         found.unwrap_or_else(|| panic!("{source} has no {field} in {sources:?}")).clone()

@@ -48,7 +48,8 @@ fn open(text: &[u8]) -> Result<(bool, &[u8]), Invalid> {
 }
 
 fn dense_rank(registers: &[u8], index: usize) -> u8 {
-    let (byte, shift) = (index * 6 / 8, index * 6 % 8);
+    let byte = index * 6 / 8;
+    let shift = index * 6 % 8;
     (u16::from_le_bytes([registers[byte], registers.get(byte + 1).copied().unwrap_or(0)]) >> shift) as u8 & 63
 }
 
@@ -87,7 +88,8 @@ impl Sketch {
             };
             let run = self.ranks.get_mut(index..=index + len).ok_or(Invalid::Corrupt)?;
             run.iter_mut().for_each(|known| *known = rank.max(*known));
-            (index, registers) = (index + len + 1, rest);
+            index = index + len + 1;
+            registers = rest;
         }
         if index == REGISTERS { Ok(()) } else { Err(Invalid::Corrupt) }
     }

@@ -18,7 +18,7 @@ mod mutate;
 
 use std::time::Duration;
 
-use tidewall_commands::Server;
+use tidewall_server::Server;
 use tidewall_fuzz::{Caller, check_copy, start_server, wire, within_runtime};
 use tidewall_resp::{Limits, Parsed, Reply, parse, parse_integer};
 use tidewall_store::Purpose;

@@ -14,7 +14,8 @@ use crate::load::{FIRST_ID, VALUE};
 
 /// Starts a database whose table fits in its memory.
 pub fn start(engine: Engine) -> Database {
-    let (first, last) = (FIRST_ID, FIRST_ID + ROWS - 1);
+    let first = FIRST_ID;
+    let last = FIRST_ID + ROWS - 1;
     let (database, ids) = match engine {
         Engine::MariaDb => (Database::MariaDb(MariaDb::start()), format!("seq_{first}_to_{last}")),
         // Counting statements would tax the side that sends more of them.

@@ -73,7 +73,8 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
 
 /// Gives, for each round, the rows a second of Tidewall, the plain loop and the loop with IN.
 fn measure(lab: &Lab, engine: Engine) -> Result<[[f64; 3]; ROUNDS]> {
-    let (database, runtime) = (database::start(engine), Runtime::new()?);
+    let database = database::start(engine);
+    let runtime = Runtime::new()?;
     let tidewall = lab.tidewall(&format!(
         "[origins.shop]\nurl = '{}'\nmax-concurrency = {CONNECTIONS}\n\
          [sources.item]\nkey = '{KEY_PREFIX}{{id}}'\norigin = 'shop'\ntable = 'items'\ncolumns = ['value']\n\
@@ -81,12 +82,14 @@ fn measure(lab: &Lab, engine: Engine) -> Result<[[f64; 3]; ROUNDS]> {
         database.url()
     ))?;
     tidewall.wait_until_ready()?;
-    let (redis, pool) = (lab.redis()?, Arc::new(runtime.block_on(Pool::connect(engine, &database.url()))?));
+    let redis = lab.redis()?;
+    let pool = Arc::new(runtime.block_on(Pool::connect(engine, &database.url()))?);
     let aside = |queries| (&redis, Some((Arc::clone(&pool), queries)));
     let sides = [(&tidewall, None), aside(Queries::OneForEachMiss), aside(Queries::OneForAllMisses)];
 
     let mut ids = Vec::from_iter((FIRST_ID..FIRST_ID + ROWS).map(u64::cast_signed));
-    let (mut random, mut rounds) = (fastrand::Rng::with_seed(lab.seed), [[0.0; 3]; ROUNDS]);
+    let mut random = fastrand::Rng::with_seed(lab.seed);
+    let mut rounds = [[0.0; 3]; ROUNDS];
     for (round, rates) in rounds.iter_mut().enumerate() {
         random.shuffle(&mut ids);
         for side in [round, round + 1, round + 2].map(|turn| turn % 3) {
@@ -118,7 +121,8 @@ async fn read_cold(cache: &Server, loading: &Loading, ids: Vec<i64>) -> Result<f
 
 /// One caller. Gives the rows that it read.
 async fn call(mut cache: MultiplexedConnection, loading: Loading, work: Arc<Work>) -> Result<usize> {
-    let (key, mut rows) = (|id: &i64| format!("{KEY_PREFIX}{id}"), 0);
+    let key = |id: &i64| format!("{KEY_PREFIX}{id}");
+    let mut rows = 0;
     while work.started.elapsed() < ROUND
         && let Some(ids) = work.ids.chunks(KEYS_AT_A_TIME).nth(work.taken.fetch_add(1, Relaxed))
     {

@@ -80,7 +80,8 @@ impl Table {
                 Some((_, figure)) => format!("{figure:>10.1}"),
                 None => format!("{:>10}", "-"),
             };
-            let ((few, of_few), (many, of_many)) = (figures[0], figures[figures.len() - 1]);
+            let (few, of_few) = figures[0];
+            let (many, of_many) = figures[figures.len() - 1];
             let slope = (of_many - of_few) / (many - few) as f64;
             let projected = of_many + slope.max(0.0) * (PROJECTED_NODES - many as f64);
             println!("  {name:<38}{}{projected:>10.0}", String::from_iter(self.sizes.iter().map(cell)));
@@ -106,7 +107,9 @@ impl Meter<'_> {
     /// What was used while `work` ran, and the seconds that it took.
     fn during(&mut self, work: impl FnOnce() -> Result<()>) -> Result<(Used, f64)> {
         // Two readings in a row give what a reading itself uses of Valkey.
-        let (first, before, started) = (self.read()?, self.read()?, Instant::now());
+        let first = self.read()?;
+        let before = self.read()?;
+        let started = Instant::now();
         work()?;
         sleep(DRAINING);
         let after = self.read()?;

@@ -50,7 +50,9 @@ pub(super) fn measure(fleet: &Fleet, origin: &HotOrigin) -> Result<Vec<Verdict>>
     let mut readers = Vec::from_iter(nodes.map(|node| Client::connect(node.address.port())));
     let mut verdicts = Vec::new();
     for (name, _) in SOURCES {
-        let (key, started, mut reads) = (format!("{name}:1"), Instant::now(), 0);
+        let key = format!("{name}:1");
+        let started = Instant::now();
+        let mut reads = 0;
         origin.queries.try_iter().for_each(drop);
         while started.elapsed() < READING {
             readers.iter_mut().for_each(|reader| reader.send(["GET", &key]));

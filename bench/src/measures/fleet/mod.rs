@@ -40,12 +40,14 @@ impl Fleet {
 }
 
 fn run(lab: &Lab) -> Result<Vec<Verdict>> {
-    let (folder, origin) = (tempfile::tempdir()?, HotOrigin::start());
+    let folder = tempfile::tempdir()?;
+    let origin = HotOrigin::start();
     let sources =
         table_of_items(&folder.path().join("items.db"), RESIDENT + costs::OPERATIONS)? + &origin.config();
     let lone = lab.tidewall(&sources)?;
 
-    let (mut verdicts, mut table) = (Vec::new(), costs::Table::default());
+    let mut verdicts = Vec::new();
+    let mut table = costs::Table::default();
     for size in SIZES {
         println!("A fleet of {size}:");
         let fleet = Fleet::start(lab, &sources, size)?;

@@ -27,7 +27,8 @@ pub(super) fn local_hit(fleet: &Fleet, lone: &Server) -> Result<Vec<Verdict>> {
     let misses = |server: &Server| info(&mut server.connect()?, "stats", "keyspace_misses");
     let misses_before = [misses(servers[0])?, misses(lone)?];
     let mut readers = [Readers::connect(servers[0])?, Readers::connect(lone)?];
-    let (mut random, mut verdicts) = (fastrand::Rng::with_seed(1), Vec::new());
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut verdicts = Vec::new();
     for (depth, hits) in DEPTHS {
         let gets = Gets::of((0..ROUNDS * hits).map(|_| random.u64(..RESIDENT)));
         let mut costs = [[0.0; 2]; ROUNDS];
@@ -48,7 +49,8 @@ pub(super) fn local_hit(fleet: &Fleet, lone: &Server) -> Result<Vec<Verdict>> {
 }
 
 pub(super) fn forwarded(fleet: &Fleet) -> Result<()> {
-    let (mut direct, mut through) = (fleet.valkey.connect()?, fleet.nodes[0].connect()?);
+    let mut direct = fleet.valkey.connect()?;
+    let mut through = fleet.nodes[0].connect()?;
     // Written to Valkey, so that only a node which forwards can find it.
     direct.set::<_, _, ()>(PLAIN_KEY, VALUE)?;
     let pairs: Vec<_> = (0..FORWARDED_GETS)

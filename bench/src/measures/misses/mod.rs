@@ -45,7 +45,8 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
     };
     println!("The share of reads that miss, with room for about a tenth of the keys.\n");
     table::head("Trace", &["Reads", "Keys", "Keys held", "allkeys-adaptive", "Exact LRU", "Ratio"]);
-    let (mut verdicts, mut sum) = (Vec::new(), 0.0);
+    let mut verdicts = Vec::new();
+    let mut sum = 0.0;
     for trace in &traces {
         let reads = trace.reads();
         let keys = HashSet::<_>::from_iter(&reads).len();
@@ -80,7 +81,8 @@ fn replay(lab: &Lab, reads: &[&[u8]], keys: usize) -> Result<(usize, NonZeroUsiz
         lab.tidewall(&format!("[server]\nmaxmemory = '{limit}'\nmaxmemory-policy = 'allkeys-adaptive'"))?;
     let connection = &mut server.connect()?;
     let script: String = cmd("SCRIPT").arg("LOAD").arg(READ_OR_STORE).query(connection)?;
-    let (mut hits, mut sizes) = (0, Vec::new());
+    let mut hits = 0;
+    let mut sizes = Vec::new();
     for reads in reads.chunks(KEYS_A_PIPELINE) {
         let mut calls = pipe();
         for reads in reads.chunks(KEYS_A_CALL) {

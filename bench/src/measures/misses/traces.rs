@@ -77,7 +77,8 @@ mod tests {
 
     #[test]
     fn a_trace_reads_the_same_plain_and_compressed() {
-        let (folder, text) = (tempfile::tempdir().unwrap(), b"a\r\nb c\n\na\n");
+        let folder = tempfile::tempdir().unwrap();
+        let text = b"a\r\nb c\n\na\n";
         let [plain, compressed] = ["web.txt", "web.txt.gz"].map(|name| folder.path().join(name));
         std::fs::write(&plain, text).unwrap();
         GzEncoder::new(File::create(&compressed).unwrap(), Compression::fast()).write_all(text).unwrap();

@@ -48,7 +48,8 @@ struct Rig<'a> {
 }
 
 fn run(lab: &Lab) -> Result<Vec<Verdict>> {
-    let (folder, only) = (tempfile::tempdir()?, lab.options.only.as_deref().unwrap_or_default());
+    let folder = tempfile::tempdir()?;
+    let only = lab.options.only.as_deref().unwrap_or_default();
     let database = &folder.path().join("items.db");
     rusqlite::Connection::open(database)?.execute_batch(&format!(
         "CREATE TABLE items (id INTEGER PRIMARY KEY, body TEXT);
@@ -98,7 +99,8 @@ impl Rig<'_> {
         }
         looks.sort_by(|a, b| worse(a).total_cmp(&worse(b)));
         let costs @ [usual, large] = &looks[looks.len() / 2];
-        let ([time, memory], units) = (growth(costs), case.usual as f64);
+        let [time, memory] = growth(costs);
+        let units = case.usual as f64;
         let nanos = [usual.seconds, large.seconds / FACTOR as f64].map(|seconds| seconds * 1e9 / units);
         let megabytes = [usual.bytes, large.bytes].map(|bytes| bytes / f64::from(1 << 20));
         let figures = [nanos[0], nanos[1], time, megabytes[0], megabytes[1], memory].map(table::ratio);
@@ -126,8 +128,10 @@ impl Rig<'_> {
     fn cost(&self, setting: Setting, case: &Case, factor: usize) -> Result<Cost> {
         let size = case.usual * factor;
         let node = self.start(setting, size);
-        let (before, timed) = (commands(case.before, size), commands(case.timed, size));
-        let (idle, mut times) = (resident_bytes(node.pid())?, Vec::new());
+        let before = commands(case.before, size);
+        let timed = commands(case.timed, size);
+        let idle = resident_bytes(node.pid())?;
+        let mut times = Vec::new();
         for _ in 0..RUNS {
             let mut client = node.client();
             send(&mut client, &commands("FLUSHALL\nSCRIPT FLUSH", 0))?;

@@ -15,7 +15,8 @@ pub fn teller(stage: &Stage, side: Side) -> Step<'_> {
     let mut clients = stage.clients();
     Box::new(move |rng| {
         let [from, to] = [(); 2].map(|()| name(rng.usize(..ACCOUNTS)));
-        let (amount, sent) = (rng.u32(1..1000).to_string(), Instant::now());
+        let amount = rng.u32(1..1000).to_string();
+        let sent = Instant::now();
         let client = &mut clients[side.any_node(rng)];
         let reply = if rng.bool() {
             stage.tally.count(Event::Script);

@@ -28,7 +28,8 @@ impl Value {
 }
 
 pub fn keeper(stage: &Stage) -> Step<'_> {
-    let (mut client, start) = (stage.nodes[LONE].client(), Instant::now());
+    let mut client = stage.nodes[LONE].client();
+    let start = Instant::now();
     let mut values: Vec<Option<Value>> = vec![None; KEYS];
     let mut writes = FIRST_WRITES;
     Box::new(move |rng| {

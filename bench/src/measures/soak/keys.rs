@@ -73,7 +73,8 @@ pub fn owner(stage: &Stage, side: Side, owner: usize) -> Step<'_> {
     let mut kinds = vec![Text, Counter, Bitmap, Hash, List, Set, SortedSet, HyperLogLog];
     // A plain Redis has no Bloom filters.
     kinds.extend((side == Side::Lone).then_some(Bloom));
-    let (mut clients, mut keys) = (stage.clients(), HashMap::new());
+    let mut clients = stage.clients();
+    let mut keys = HashMap::new();
     Box::new(move |rng| {
         let any_key = |rng: &mut Rng| {
             let kind: Kind = kinds[rng.usize(..kinds.len())];
@@ -81,7 +82,8 @@ pub fn owner(stage: &Stage, side: Side, owner: usize) -> Step<'_> {
             (any_command(rng, kind, &name), name)
         };
         let (commands, names): (Vec<_>, Vec<_>) = (0..COMMANDS_AT_ONCE).map(|_| any_key(rng)).unzip();
-        let (client, sent) = (&mut clients[side.any_node(rng)], Instant::now());
+        let client = &mut clients[side.any_node(rng)];
+        let sent = Instant::now();
         let replies = send(stage, client, rng, &commands, &names);
         for ((command, name), reply) in commands.iter().zip(names).zip(replies) {
             let key = keys.entry(name).or_insert_with(Key::new);
@@ -149,7 +151,8 @@ mod tests {
 
     #[test]
     fn only_a_ttl_a_crash_or_an_error_excuses_a_missing_key() {
-        let (set, expire) = (("SET", Some(Reply::Nil)), ("PEXPIRE", Some(Reply::Int(1))));
+        let set = ("SET", Some(Reply::Nil));
+        let expire = ("PEXPIRE", Some(Reply::Int(1)));
         assert!(!may_answer(0, std::slice::from_ref(&set), Duration::ZERO, false));
         assert!(may_answer(0, std::slice::from_ref(&set), Duration::ZERO, true));
         assert!(may_answer(0, &[("SET", None)], Duration::ZERO, false));

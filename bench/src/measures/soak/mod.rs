@@ -44,7 +44,8 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
     let seconds = env::var("SOAK_SECONDS").map_or(Ok(USUAL_SECONDS), |text| text.parse());
     let seconds = seconds.context("SOAK_SECONDS is no whole number")?;
     ensure!(seconds >= SHORTEST_SECONDS, "SOAK_SECONDS must be at least {SHORTEST_SECONDS}");
-    let (length, rounds) = (Duration::from_secs(seconds), (seconds / ROUND_SECONDS).max(1) as u32);
+    let length = Duration::from_secs(seconds);
+    let rounds = (seconds / ROUND_SECONDS).max(1) as u32;
 
     let stage = &Stage::start(lab.tidewall_path()?);
     let mut vitals: Vec<_> =

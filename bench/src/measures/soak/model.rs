@@ -116,7 +116,8 @@ fn any_text(rng: &mut Rng, longest: usize) -> String {
 }
 
 fn on_string(rng: &mut Rng, kind: Kind, key: &str) -> Command {
-    let (text, step) = (any_text(rng, 300), rng.i64(-99..99));
+    let text = any_text(rng, 300);
+    let step = rng.i64(-99..99);
     match (kind, rng.u8(..4)) {
         (_, 0) => command(format!("GET {key}"), |held| text_or_nil(&held.text)),
         (Kind::Counter, _) => command(format!("INCRBY {key} {step}"), move |held| {
@@ -151,7 +152,8 @@ fn on_list(rng: &mut Rng, key: &str) -> Command {
 }
 
 fn on_collection(rng: &mut Rng, kind: Kind, key: &str) -> Command {
-    let (first, number) = (rng.u32(..MEMBERS), rng.i64(..).rem_euclid(1000));
+    let first = rng.u32(..MEMBERS);
+    let number = rng.i64(..).rem_euclid(1000);
     let members: Vec<_> = (first..).take(rng.usize(1..80)).collect();
     let each = |spell: &dyn Fn(&u32) -> String| members.iter().map(spell).collect::<Vec<_>>().join(" ");
     let names = each(&u32::to_string);

@@ -73,6 +73,7 @@ fn wait_for_recovery(clients: &mut [Client], server: &str, key: &str, start: Ins
                 && client.pipeline([["DEL", key], ["GET", key]]).iter().all(|at| at.error_code().is_none())
         });
     }
-    let (at, took) = ((back - start).as_secs(), back.elapsed().as_secs_f64());
+    let at = (back - start).as_secs();
+    let took = back.elapsed().as_secs_f64();
     println!("{at:>4} s: {server} is back from a kill, and every node {took:.1} s later");
 }

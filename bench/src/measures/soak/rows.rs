@@ -175,7 +175,9 @@ pub fn reader<'a>(stage: &'a Stage, table: &'a Table, node: usize) -> Step<'a> {
 
 /// Writes a row, deletes its key on the lone node and on one of the fleet, and reads its own write on each.
 pub fn writer<'a>(stage: &'a Stage, table: &'a Table) -> Step<'a> {
-    let (mut clients, mut session, mut unfinished) = (stage.clients(), None, None);
+    let mut clients = stage.clients();
+    let mut session = None;
+    let mut unfinished = None;
     Box::new(move |rng| {
         // A write that failed may have been committed, so it is repeated until it is known to be.
         let id = *unfinished.get_or_insert_with(|| any_id(rng, ROWS));
@@ -186,7 +188,8 @@ pub fn writer<'a>(stage: &'a Stage, table: &'a Table) -> Step<'a> {
         if opened.try_sql(&table.write_statement(id, version)).is_err() {
             return;
         }
-        (session, unfinished) = (Some(opened), None);
+        session = Some(opened);
+        unfinished = None;
         for node in [LONE, Side::Fleet.any_node(rng)] {
             let sent = Instant::now();
             let reply = clients[node].call(["DEL", &table.key(Told::ByDel, id)]);

@@ -40,11 +40,13 @@ struct Holdings {
 
 impl Holdings {
     fn of(stage: &Stage, node: usize) -> Result<Self> {
-        let (node, mut links) = (&stage.nodes[node], HashSet::new());
+        let node = &stage.nodes[node];
+        let mut links = HashSet::new();
         // The connection that asks is always counted.
         let mut client = node.client();
         let tasks = figure(&mut client, "server", "live_tasks") as usize;
-        let (pid, mut descriptors) = (node.pid(), 0);
+        let pid = node.pid();
+        let mut descriptors = 0;
         for entry in fs::read_dir(format!("/proc/{pid}/fd"))? {
             descriptors += 1;
             links.extend(fs::read_link(entry?.path()).map(|link| link.display().to_string()));
@@ -74,7 +76,8 @@ impl<'a> Vitals<'a> {
     pub fn at_rest(stage: &'a Stage, node: usize) -> Result<Self> {
         // The work of starting must have ended, or it would hide a leak of its size.
         sleep(Duration::from_secs(1));
-        let (before, idle_bytes) = (Holdings::of(stage, node)?, resident_bytes(stage.nodes[node].pid())?);
+        let before = Holdings::of(stage, node)?;
+        let idle_bytes = resident_bytes(stage.nodes[node].pid())?;
         Ok(Self { stage, node, idle_bytes, before, resident: Vec::new() })
     }
 
@@ -99,8 +102,10 @@ impl<'a> Vitals<'a> {
     }
 
     pub fn verdicts(self, length: Duration) -> Result<Vec<Verdict>> {
-        let (name, node) = (NODES[self.node], &self.stage.nodes[self.node]);
-        let (before, after) = (self.before, self.once_rested()?);
+        let name = NODES[self.node];
+        let node = &self.stage.nodes[self.node];
+        let before = self.before;
+        let after = self.once_rested()?;
         let fifths = self.resident.chunks(self.resident.len().div_ceil(5));
         let fifths: Vec<_> = fifths.map(|samples| percentile(samples.iter().copied(), FULL)).collect();
         let load = 100.0 * cpu_time(node.pid())?.div_duration_f64(length);
@@ -109,8 +114,8 @@ impl<'a> Vitals<'a> {
 
         let mut client = node.client();
         let bound = 1.15 * figure(&mut client, "memory", "maxmemory") as f64 / MB + 16.0;
-        let (peak, evicted) =
-            (peak_resident_bytes(node.pid())?, figure(&mut client, "stats", "evicted_keys"));
+        let peak = peak_resident_bytes(node.pid())?;
+        let evicted = figure(&mut client, "stats", "evicted_keys");
         let panics = node.stderr().matches("panicked").count();
         let at_most = |most: usize, count: usize, what| {
             Verdict::at_most(most as f64, count as f64, format!("{name}, {what}"))

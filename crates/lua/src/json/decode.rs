@@ -61,7 +61,8 @@ impl Decoder<'_> {
             Token::Mark(b'{') => Self::object,
             other => return self.unexpected("value", &other),
         };
-        let (args, depth) = (self.args, depth + 1);
+        let args = self.args;
+        let depth = depth + 1;
         if depth > args.run.json.get().decode_depth.min(DEEPEST) {
             return fail(format!("Found too many nested data structures ({depth}) at character {}", self.at));
         }
@@ -137,7 +138,8 @@ impl Decoder<'_> {
     }
 
     fn string(&mut self) -> Result<Token> {
-        let (lua, input) = (self.args.lua, self.input);
+        let lua = self.args.lua;
+        let input = self.input;
         let mut unescaped = None;
         self.at += 1;
         let why = loop {

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::process::Command;
 
 const SERVER: [&str; 6] =
-    ["axum", "mlua", "tidewall-commands", "tidewall-lua", "tidewall-rdb", "tidewall-resp"];
+    ["axum", "mlua", "tidewall-server", "tidewall-lua", "tidewall-rdb", "tidewall-resp"];
 /// Each feature of `tidewall-connect`, with its driver.
 const DRIVERS: [(&str, &str); 5] = [
     ("http", "reqwest"),

@@ -102,7 +102,8 @@ impl Layer {
         (0..self.geometry.visits).all(|_| {
             let Block(bytes) = &self.blocks[hash.next_block(self.geometry.blocks)];
             // Each bit is a coin toss, so gathering them beats branching on them.
-            let (words, mut are_set) = (bytes.as_chunks().0, 1);
+            let words = bytes.as_chunks().0;
+            let mut are_set = 1;
             hash.next_bits(self.geometry.bits, |at| {
                 are_set &= u64::from_le_bytes(words[at / 64]) >> (at % 64)
             });

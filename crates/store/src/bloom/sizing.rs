@@ -39,7 +39,8 @@ pub(super) fn fit(capacity: u64, error_rate: f64) -> Option<Geometry> {
 
     // False positives go uncounted when added, so a full layer has seen more items than its capacity.
     let all_visits = capacity as f64 / (1.0 - rate) * visits;
-    let (once, twice) = (Probes::new(bits, bits), Probes::new(2 * bits, bits));
+    let once = Probes::new(bits, bits);
+    let twice = Probes::new(2 * bits, bits);
     let suffice = |blocks: u32| {
         let load = all_visits / f64::from(blocks);
         let mean = once.all_set(load);
@@ -47,7 +48,8 @@ pub(super) fn fit(capacity: u64, error_rate: f64) -> Option<Geometry> {
         mean + DEVIATIONS * (variance / f64::from(blocks)).sqrt() <= block_rate
     };
 
-    let (mut too_few, mut blocks) = (0, (MAX_BYTES / BLOCK_BYTES as u64) as u32);
+    let mut too_few = 0;
+    let mut blocks = (MAX_BYTES / BLOCK_BYTES as u64) as u32;
     if !suffice(blocks) {
         return None;
     }
@@ -93,7 +95,9 @@ mod tests {
 
     #[test]
     fn the_model_agrees_with_simulated_blocks() {
-        let (blocks, load, bits) = (4000, 50, 6);
+        let blocks = 4000;
+        let load = 50;
+        let bits = 6;
         let mut random = fastrand::Rng::with_seed(1);
         let mut set = vec![[false; BLOCK_BITS]; blocks];
         for _ in 0..blocks * load {

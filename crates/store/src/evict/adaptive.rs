@@ -62,7 +62,8 @@ pub(crate) struct Adaptive {
 
 impl Adaptive {
     pub(crate) fn new(pooled: Arc<Mutex<Pooled>>, shards: usize, history: Charge) -> Self {
-        let (unpooled, ghost) = (Counts::default(), Ghost::new(history));
+        let unpooled = Counts::default();
+        let ghost = Ghost::new(history);
         let scores = unpooled.scores();
         Self { tick: 0, requests_until_tick: 1, learning: false, unpooled, scores, ghost, pooled, shards }
     }
@@ -196,7 +197,10 @@ fn hits_per_tick(rates: &[f32; AGES]) -> [f32; AGES] {
     let ticks_at = |age: usize| (1_u32 << age.saturating_sub(1)) as f32;
     let hit_chances: [f32; AGES] = std::array::from_fn(|age| -(-rates[age] * ticks_at(age)).exp_m1());
     std::array::from_fn(|from| {
-        let (mut still_waiting, mut hits, mut held, mut best) = (1.0, 0.0, 0.0, 0.0_f32);
+        let mut still_waiting = 1.0;
+        let mut hits = 0.0;
+        let mut held = 0.0;
+        let mut best = 0.0_f32;
         for (chance, rate) in hit_chances.iter().zip(rates).skip(from) {
             hits += still_waiting * chance;
             held += still_waiting * chance / rate;

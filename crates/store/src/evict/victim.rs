@@ -37,8 +37,11 @@ pub(crate) fn sample(spaces: &Spaces, piles: &[Pile], count: usize, rng: &mut Rn
     let count = count.min(total);
     let mut picked = SmallVec::new();
     let Some(stretch) = total.checked_div(count) else { return picked };
-    let (mut piles, mut passed, mut start) = (piles.iter(), 0, 0);
-    let (mut pile, mut table) = (Pile { space: SpaceId(0), timed: false, len: 0 }, None);
+    let mut piles = piles.iter();
+    let mut passed = 0;
+    let mut start = 0;
+    let mut pile = Pile { space: SpaceId(0), timed: false, len: 0 };
+    let mut table = None;
     for number in 0..count {
         let len = stretch + usize::from(number < total % count);
         let position = start + ((u128::from(rng.u64(..)) * len as u128) >> 64) as usize;
@@ -159,7 +162,8 @@ impl Shard {
         self.evictor.runners_up = [second, third];
 
         let table = &mut self.spaces[victim.space].values;
-        let (hash, usage) = (table.hash_of(victim.handle), table.get(victim.handle).usage());
+        let hash = table.hash_of(victim.handle);
+        let usage = table.get(victim.handle).usage();
         table.bucket_line(hash).into_iter().flatten().for_each(Line::prefetch);
         if looks_ahead {
             self.evictor.ahead = (order, sample(&self.spaces, piles, count, &mut self.evictor.rng));

@@ -91,7 +91,9 @@ impl Locked<'_> {
 
     pub fn reset_stats(&mut self) {
         for shard in &mut self.guards {
-            (shard.expired, shard.evicted, shard.latest_hits.1) = (0, 0, 0);
+            shard.expired = 0;
+            shard.evicted = 0;
+            shard.latest_hits.1 = 0;
             shard.spaces.iter_mut().for_each(|(_, space)| (space.hits, space.misses) = (0, 0));
         }
     }
@@ -114,7 +116,8 @@ impl Locked<'_> {
     ) -> u64 {
         let mut shard = cursor as usize % MOST_SHARDS;
         let mut place = (cursor >> SHARD_BITS) as usize % (1 << SPACE_BITS);
-        let (mut bucket, mut seen) = (cursor >> (SHARD_BITS + SPACE_BITS), 0);
+        let mut bucket = cursor >> (SHARD_BITS + SPACE_BITS);
+        let mut seen = 0;
         while let (Some(&id), Some(guard)) = (spaces.get(place), self.guards.get(shard)) {
             if let Some(space) = guard.spaces.get(id).filter(|space| space.values.len() > 0) {
                 if seen >= count.max(1) {
@@ -142,7 +145,8 @@ impl Locked<'_> {
         let wanted = |id, _, timed: bool| spaces.contains(&id) && (timed || !timed_only);
         let piles: Vec<_> = self.guards.iter().map(|shard| shard.piles(wanted)).collect();
         let lens: Vec<usize> = piles.iter().map(|piles| piles.iter().map(|pile| pile.len).sum()).collect();
-        let (total, mut rng) = (lens.iter().sum::<usize>(), fastrand::Rng::new());
+        let total = lens.iter().sum::<usize>();
+        let mut rng = fastrand::Rng::new();
         let mut draw = || {
             let mut position = rng.choice(0..total)?;
             let shard = lens
@@ -165,7 +169,8 @@ impl Locked<'_> {
             for &id in spaces {
                 let Some(old) = shard.spaces.get(id) else { continue };
                 let mut empty = shard.new_space(old.kind);
-                (empty.hits, empty.misses) = (old.hits, old.misses);
+                empty.hits = old.hits;
+                empty.misses = old.misses;
                 let mut old = std::mem::replace(&mut shard.spaces[id], empty);
                 if old.values.is_being_captured() {
                     let none = shard.new_space(old.kind).values;

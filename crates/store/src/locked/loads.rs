@@ -103,7 +103,8 @@ impl Locked<'_> {
 
     /// Notes only ever displace other notes.
     fn write_note(&mut self, key: &Key, text: &[u8], deadline: u64) {
-        let (now, share) = (self.now, self.store.notes_share());
+        let now = self.now;
+        let share = self.store.notes_share();
         self.loads(key).forget_note(key);
         if key.bytes.len() > LONGEST_PACKED_KEY {
             return;

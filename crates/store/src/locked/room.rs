@@ -160,7 +160,8 @@ impl Locked<'_> {
             None => (self.any_policy(), 0),
             Some(key) => {
                 let shard = self.shard(key);
-                let (policy, found) = (shard.evictor.tuning.policy, shard.find(key, now));
+                let policy = shard.evictor.tuning.policy;
+                let found = shard.find(key, now);
                 let space = &shard.spaces[key.space];
                 let entry = found.map(|(handle, _)| space.values.get(handle));
                 let entry =
@@ -185,7 +186,8 @@ impl Locked<'_> {
 
     /// Reclaims some expired keys, if any shard within reach has them.
     fn sweep_anywhere(&mut self, patience: Duration) -> bool {
-        let (store, now) = (self.store, self.now);
+        let store = self.store;
+        let now = self.now;
         let mut due_shards = store.dues.iter().enumerate().filter(|(_, due)| due.load(Relaxed) < now);
         due_shards.any(|(index, due)| {
             let sweep = |shard: &mut Shard| {
@@ -202,7 +204,9 @@ impl Locked<'_> {
         let count @ 2.. = self.store.shards.len() else { return 0 };
         let mut draw =
             || key.map_or_else(|| fastrand::usize(..), |key| self.shard(key).evictor.rng.usize(..));
-        let (first, other, chance) = (draw() % count, draw() % count, draw());
+        let first = draw() % count;
+        let other = draw() % count;
+        let chance = draw();
         let own = key.filter(|_| bytes <= 2 * PAGE).map(|key| self.store.shard_of(key));
         if let Some(own) = own.filter(|_| !chance.is_multiple_of(16)) {
             return own;
@@ -210,14 +214,16 @@ impl Locked<'_> {
         let first = own.unwrap_or(first);
         let mut weight =
             |index| self.with_shard(index, Duration::ZERO, |shard| shard.evictable_memory(victims));
-        let (first_weight, other_weight) = (weight(first).unwrap_or(0), weight(other).unwrap_or(0));
+        let first_weight = weight(first).unwrap_or(0);
+        let other_weight = weight(other).unwrap_or(0);
         let margin = if own.is_some() { first_weight / 16 + 2 * PAGE } else { 0 };
         if other_weight > first_weight + margin { other } else { first }
     }
 
     /// Evicts from `first` or else from the next shard that can, and says which that was.
     fn evict_near(&mut self, victims: Victims, first: usize, spared: Option<&Key>) -> Option<usize> {
-        let (count, now) = (self.store.shards.len(), self.now);
+        let count = self.store.shards.len();
+        let now = self.now;
         [Duration::ZERO, PATIENCE].into_iter().find_map(|patience| {
             let mut shards = (first..first + count).map(|index| index % count);
             shards.find(|&index| {
@@ -232,7 +238,9 @@ impl Locked<'_> {
         patience: Duration,
         act: impl FnOnce(&mut Shard) -> T,
     ) -> Option<T> {
-        let (store, lock, holds_none) = (self.store, &self.store.shards[index].0, self.held == 0);
+        let store = self.store;
+        let lock = &self.store.shards[index].0;
+        let holds_none = self.held == 0;
         match self.held_shard(index) {
             Some(shard) => Some(act(shard)),
             None if holds_none => Some(act(&mut store.lock_shard(index))),

@@ -20,7 +20,8 @@ impl Locked<'_> {
     /// Stores text in place of whatever the key held.
     #[inline(always)]
     pub fn put(&mut self, key: &Key, text: &[u8], deadline: Option<u64>) -> Result<(), OutOfMemory> {
-        let (now, is_within_limit) = (self.now, self.store.budget.has_room_for(0));
+        let now = self.now;
+        let is_within_limit = self.store.budget.has_room_for(0);
         if is_within_limit && self.shard(key).overwrite(key, text, deadline, now) {
             self.announce(key, deadline);
             return Ok(());
@@ -204,7 +205,8 @@ impl Locked<'_> {
 
     #[inline]
     pub(super) fn write_text(&mut self, key: &Key, text: &[u8], terms: Terms) -> Result<(), OutOfMemory> {
-        let (now, budget) = (self.now, &self.store.budget);
+        let now = self.now;
+        let budget = &self.store.budget;
         let shard = self.shard(key);
         let found = shard.find(key, now).map(|(handle, _)| handle);
         let space = &shard.spaces[key.space];
@@ -224,7 +226,9 @@ impl Locked<'_> {
     }
 
     fn write_long_text(&mut self, key: &Key, text: &[u8], terms: Terms) -> Result<(), OutOfMemory> {
-        let (now, budget, credit) = (self.now, &self.store.budget, self.sure_to_free(key));
+        let now = self.now;
+        let budget = &self.store.budget;
+        let credit = self.sure_to_free(key);
         let mut reserved = self.room_for_object(key, heap_size(text.len()), terms.deadline, credit)?;
         // The old value goes first, so that the two are never resident together.
         let shard = self.shard(key);
@@ -245,10 +249,12 @@ impl Locked<'_> {
     /// Moves a fresh entry to another key or size class. A full store must still let keys be given a
     /// deadline, so this may use the budget's slack.
     fn relocate(&mut self, from: &Key, to: &Key, deadline: Option<u64>) -> Result<(), OutOfMemory> {
-        let (now, budget) = (self.now, &self.store.budget);
+        let now = self.now;
+        let budget = &self.store.budget;
         let is_loaded = self.shard(to).open(to.space).is_loaded();
         let entry = self.peek(from).expect("the entry is fresh");
-        let (text_len, is_packed) = (entry.bytes().map(<[u8]>::len), entry.object().is_none());
+        let text_len = entry.bytes().map(<[u8]>::len);
+        let is_packed = entry.object().is_none();
         let layout = Layout::new(to.bytes, text_len, deadline.is_some(), is_loaded);
         let bytes = match text_len {
             _ if !layout.spilled => 0,
@@ -263,7 +269,8 @@ impl Locked<'_> {
         let handle = shard.find_fresh(from, now).expect("the entry was spared");
         let table = &mut shard.spaces[from.space].values;
         let entry = table.get(handle);
-        let (usage, kind) = (entry.usage(), entry.kind());
+        let usage = entry.usage();
+        let kind = entry.kind();
         let text = entry.bytes().filter(|_| is_packed || !layout.spilled).unwrap_or_default().to_vec();
         let body = match table.remove(from.hash, handle) {
             _ if !layout.spilled => Body::Packed(&text),

@@ -32,7 +32,8 @@ impl Table {
         budget: &Arc<Budget>,
     ) {
         let Some(bits) = self.index.buckets().checked_ilog2() else { return };
-        let (regions, recorder) = (1_usize << bits, Arc::clone(recorder));
+        let regions = 1_usize << bits;
+        let recorder = Arc::clone(recorder);
         let recorded = vec![0; regions.div_ceil(64)];
         let _charge = budget.charge(Purpose::Pending, size_of::<Capture>() + heap_size(8 * recorded.len()));
         self.capture =
@@ -55,7 +56,8 @@ impl Table {
         while done < bytes
             && let Some(capture) = &mut self.capture
         {
-            let (region, is_last) = (capture.next, capture.next + 1 == capture.regions);
+            let region = capture.next;
+            let is_last = capture.next + 1 == capture.regions;
             capture.next += 1;
             done += BYTES_A_REGION + self.record_region(region as u64);
             if is_last {
@@ -85,7 +87,8 @@ impl Table {
     fn record_region(&mut self, hash: u64) -> usize {
         let Some(capture) = &mut self.capture else { return 0 };
         let mask = capture.regions as u64 - 1;
-        let (region, bit) = (hash & mask, 1 << ((hash & mask) % 64));
+        let region = hash & mask;
+        let bit = 1 << ((hash & mask) % 64);
         let word = &mut capture.recorded[region as usize / 64];
         if std::mem::replace(word, *word | bit) & bit != 0 {
             return 0;
@@ -93,7 +96,8 @@ impl Table {
         // After the index has grown a region spans several buckets, and after it has shrunk it shares one.
         let shares_bucket = self.index.buckets() < capture.regions;
         let grace = if capture.home.is_loaded { self.grace } else { 0 };
-        let (mut cursor, mut bytes) = (region, 0);
+        let mut cursor = region;
+        let mut bytes = 0;
         loop {
             cursor = self.index.scan(cursor, |handle| {
                 let entry = self.slab.get(handle);

@@ -126,7 +126,8 @@ impl<'a> Entry<'a> {
     /// The key's text, or its collection if that is packed.
     #[inline(always)]
     pub fn bytes(&self) -> Option<&'a [u8]> {
-        let (key_len, len) = (self.word() & KEY_LEN_MASK, self.word() >> LEN_BITS & LEN_MASK);
+        let key_len = self.word() & KEY_LEN_MASK;
+        let len = self.word() >> LEN_BITS & LEN_MASK;
         match self.spilled {
             None => Some(&self.slot[self.key_offset() + key_len as usize..][..len as usize]),
             Some(spilled) => spilled.object.bytes(),

@@ -327,7 +327,8 @@ impl Index {
     }
 
     pub(super) fn validate(&self, keys: &impl Rehash) -> usize {
-        let (mut indexed, mut linked) = (0, 0);
+        let mut indexed = 0;
+        let mut linked = 0;
         for home in 0..self.home.len {
             for place in self.chain(home) {
                 let bucket = self.bucket(place);

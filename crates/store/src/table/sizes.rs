@@ -45,7 +45,8 @@ impl Run {
         if current == PAGE && len >= 8 * self.per_page {
             return None;
         }
-        let (in_last, spare) = ((len - 1) % self.per_page + 1, len / 8);
+        let in_last = (len - 1) % self.per_page + 1;
+        let spare = len / 8;
         let block_for = |slots: usize| match slots < self.per_page {
             true => heap_size(slots * self.slot_size).min(PAGE),
             false => PAGE,

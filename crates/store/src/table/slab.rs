@@ -139,7 +139,8 @@ impl Slab {
         let page = &self.pages[handle.page()];
         let size = usize::from(page.slot_size);
         // The processor follows a longer value by itself.
-        let (start, len) = (Line::of(&page.block[handle.slot() * size]), size.min(128));
+        let start = Line::of(&page.block[handle.slot() * size]);
+        let len = size.min(128);
         [start, start.after(len / 2), start.after(len - 1)]
     }
 
@@ -252,9 +253,12 @@ impl Slab {
     /// Gives the removed entry's object, and the old handle of the entry that took its place.
     pub(super) fn remove(&mut self, handle: Handle, grace: u64) -> (Option<Object>, Option<Handle>) {
         let page = &self.pages[handle.page()];
-        let (place, position) = (usize::from(page.class), page.first as usize + handle.slot());
+        let place = usize::from(page.class);
+        let position = page.first as usize + handle.slot();
         let class = &mut self.classes[place];
-        let (last, timed, len) = (class.handle(class.len - 1), class.timed, class.len);
+        let last = class.handle(class.len - 1);
+        let timed = class.timed;
+        let len = class.len;
         let spilled = (!class.spilled.is_empty()).then(|| class.spilled.swap_remove(position));
         if let Some(spilled) = &spilled {
             self.charges[usize::from(timed)].exchange(spilled.memory(), 0);
@@ -341,7 +345,8 @@ impl Slab {
     }
 
     fn add_class(&mut self, layout: Layout) -> usize {
-        let (run, timed) = (Self::run_for(layout), layout.timed);
+        let run = Self::run_for(layout);
+        let timed = layout.timed;
         self.classes.push(Class { run, timed, len: 0, pages: Vec::new(), spilled: Vec::new() });
         self.class_places.resize(2 * CLASSES, 0);
         self.class_places[class_kind(layout)] = self.classes.len() as u16;
@@ -388,7 +393,8 @@ impl Slab {
     }
 
     pub(super) fn validate(&self, grace: u64) {
-        let (mut lens, mut bytes) = ([0; 2], [0; 2]);
+        let mut lens = [0; 2];
+        let mut bytes = [0; 2];
         for class in &self.classes {
             let side = usize::from(class.timed);
             lens[side] += class.len;
@@ -401,8 +407,8 @@ impl Slab {
                 "a class keeps an empty page"
             );
             for handle in (0..class.len).map(|position| class.handle(position)) {
-                let (entry, bound) =
-                    (self.get(handle), self.dues.bound(handle.page(), handle.slot() / GROUP));
+                let entry = self.get(handle);
+                let bound = self.dues.bound(handle.page(), handle.slot() / GROUP);
                 assert_eq!(entry.deadline().is_some(), class.timed);
                 assert!(
                     self.dues.earliest() <= bound && bound <= entry.due(grace),

@@ -79,7 +79,8 @@ impl Plan {
         println!("{engine}, seed {}", self.seed);
         let mut random = fastrand::Rng::with_seed(self.seed);
         let stage = Stage::set_up(self, engine, binary, &mut random);
-        let (mut rounds, mut repeats_left) = (Vec::new(), MOST_REPEATED_ROUNDS);
+        let mut rounds = Vec::new();
+        let mut repeats_left = MOST_REPEATED_ROUNDS;
         let mut faults = self.rounds.iter().copied().peekable();
         while let Some(&fault) = faults.peek() {
             let mut round = self.play(&stage, fault, &mut random);
@@ -101,7 +102,8 @@ impl Plan {
 
     fn play(&self, stage: &Stage, fault: Option<Fault>, random: &mut fastrand::Rng) -> Round {
         let mut round = Round { fault, ..Round::default() };
-        let (losses, flushes) = (stage.stream_losses(), stage.flushes());
+        let losses = stage.stream_losses();
+        let flushes = stage.flushes();
         traffic::run(self, stage, random, &mut round);
         stage.catch_up();
         let shortfalls = quiet::compare(stage, &mut round);

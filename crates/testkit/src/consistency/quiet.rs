@@ -11,7 +11,8 @@ const PIPELINED: usize = 200;
 
 /// Adds its findings to the round, and names the sources that had to load half of their keys or more.
 pub(super) fn compare(stage: &Stage, round: &mut Round) -> Vec<String> {
-    let (mut modelled, mut expected) = (Accounts::new(), Vec::new());
+    let mut modelled = Accounts::new();
+    let mut expected = Vec::new();
     for zone in &stage.zones {
         let mut zone = zone.lock();
         zone.forget_history();
@@ -20,7 +21,8 @@ pub(super) fn compare(stage: &Stage, round: &mut Round) -> Vec<String> {
     }
     assert!(zone::parse(&stage.database.sql(SELECT_ROWS)) == modelled, "the model differs from the table");
 
-    let (mut client, mut shortfalls) = (stage.node.client(), Vec::new());
+    let mut client = stage.node.client();
+    let mut shortfalls = Vec::new();
     for source in SOURCES {
         let expected = Vec::from_iter(expected.iter().filter(|(key, _)| key.name().starts_with(source)));
         let answered_from_memory = || -> u64 {
@@ -28,7 +30,8 @@ pub(super) fn compare(stage: &Stage, round: &mut Round) -> Vec<String> {
         };
         let before = answered_from_memory();
         expected.chunks(PIPELINED).for_each(|expected| compare_keys(&mut client, expected, round));
-        let (keys, from_memory) = (expected.len() as u64, answered_from_memory() - before);
+        let keys = expected.len() as u64;
+        let from_memory = answered_from_memory() - before;
         if from_memory * 2 <= keys {
             shortfalls.push(format!("only {from_memory} of {keys} keys of {source} came from memory"));
         }

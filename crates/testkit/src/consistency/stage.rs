@@ -78,8 +78,8 @@ impl Stage {
         }
         until_noticed();
         self.node.wait_until_ready();
-        let (mut client, mut unknown_teams) =
-            (self.node.client(), (1_u64 << 40..).map(|at| format!("team:{at}")));
+        let mut client = self.node.client();
+        let mut unknown_teams = (1_u64 << 40..).map(|at| format!("team:{at}"));
         eventually("the breaker is closed", || {
             // It takes misses to close it, and the readers may have run out of them.
             client.call(["GET", &unknown_teams.next().expect("there is no end to them")]);

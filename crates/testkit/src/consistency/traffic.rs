@@ -124,7 +124,8 @@ impl Traffic {
 
     fn read(&self, stage: &Stage, mut random: Rng) {
         let _end = EndOnDrop(self);
-        let (mut client, mut readings) = (stage.node.client(), HashSet::new());
+        let mut client = stage.node.client();
+        let mut readings = HashSet::new();
         while !self.is_over.load(SeqCst) {
             let zone =
                 if random.bool() { self.hot_zone.load(SeqCst) } else { random.usize(..stage.zones.len()) };

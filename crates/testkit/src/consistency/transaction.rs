@@ -24,7 +24,8 @@ impl Transaction {
                 (["BEGIN".into()].into_iter().chain(changes).chain(["COMMIT".into()]).collect(), true)
             }
             7 => {
-                let (kept, accounts) = (draft.change(), draft.accounts.clone());
+                let kept = draft.change();
+                let accounts = draft.accounts.clone();
                 let undone = draft.change();
                 draft.accounts = accounts;
                 let statements =
@@ -85,7 +86,8 @@ impl Draft<'_> {
     /// Changes the value, and maybe one of the three columns that spell keys.
     fn update(&mut self) -> Option<String> {
         let id = self.used_id()?;
-        let (mut new_id, mut row) = (id, Row { stamp: new_stamp(), ..self.accounts[&id] });
+        let mut new_id = id;
+        let mut row = Row { stamp: new_stamp(), ..self.accounts[&id] };
         let key_change = match self.random.u8(..5) {
             0 => {
                 new_id = self.free_id()?;
@@ -109,7 +111,8 @@ impl Draft<'_> {
     /// One statement for several rows.
     fn update_team(&mut self) -> Option<String> {
         let member = self.used_id()?;
-        let (team, stamp) = (self.accounts[&member].team, new_stamp());
+        let team = self.accounts[&member].team;
+        let stamp = new_stamp();
         self.accounts.values_mut().filter(|row| row.team == team).for_each(|row| row.stamp = stamp);
         Some(format!("UPDATE accounts SET stamp = {stamp} WHERE team = {team}"))
     }

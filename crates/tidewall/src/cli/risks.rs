@@ -1,7 +1,7 @@
 //! What is valid in a configuration, but may surprise whoever runs it.
 
-use tidewall_commands::Server;
 use tidewall_connect::Format;
+use tidewall_server::Server;
 
 use crate::config::{Config, OriginConfig, Place, Problem, SourceConfig};
 

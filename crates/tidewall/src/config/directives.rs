@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
-use tidewall_commands::Server;
+use tidewall_server::Server;
 use tidewall_settings::{Directive, Rename, Settings};
 
 use super::{Place, Problem, tls};

@@ -3,8 +3,8 @@
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
-use tidewall_commands::{Backend, Coming, Duplex, Server, Slots};
 use tidewall_connect::redis::{Address, Deployment, slot_of};
+use tidewall_server::{Backend, Coming, Duplex, Server, Slots};
 
 use super::shared::unsent;
 use crate::config::SharedConfig;

@@ -11,8 +11,8 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tidewall_commands::{Client, Server, Session, Stop};
 use tidewall_resp::Output;
+use tidewall_server::{Client, Server, Session, Stop};
 use tidewall_store::{Charge, Purpose};
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 

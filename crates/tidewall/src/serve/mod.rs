@@ -19,7 +19,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tidewall_commands::{Server, tuning_of};
+use tidewall_server::{Server, tuning_of};
 use tidewall_shield::Shield;
 use tidewall_store::{Store, StoreOptions, panics};
 use tokio::runtime::{Builder, Runtime};
@@ -118,7 +118,7 @@ impl Running {
         fill(&server)?;
         store.set_restoring(false);
         crate::web::start(&server)?;
-        runtime.spawn(tidewall_commands::doctor::keep_watch(Arc::clone(&server)));
+        runtime.spawn(tidewall_server::doctor::keep_watch(Arc::clone(&server)));
         listeners.serve(&server, &workers);
         runtime.spawn(tick(Arc::clone(&server)));
         Ok(Self { server, addresses, places, workers, reloader, runtime })

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use tidewall_commands::Server;
+use tidewall_server::Server;
 use tidewall_shield::{GateState, Source};
 
 use super::logging::BARS;

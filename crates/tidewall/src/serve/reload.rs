@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
-use tidewall_commands::Server;
+use tidewall_server::Server;
 use tidewall_settings::{Directive, Settings};
 use tidewall_shield::Shield;
 use tokio::signal::unix::{Signal, SignalKind, signal};

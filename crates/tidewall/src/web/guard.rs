@@ -12,7 +12,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use tidewall_commands::Server;
+use tidewall_server::Server;
 
 const NEEDS_PASSWORD: &str = "The dashboard needs the server's password, with the user name `default` or none. \
     An ACL user needs +info and %R~*.\n";

@@ -19,7 +19,7 @@ use axum::http::{HeaderValue, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Router, middleware};
-use tidewall_commands::Server;
+use tidewall_server::Server;
 use tokio::sync::Mutex;
 
 use self::pace::Pace;

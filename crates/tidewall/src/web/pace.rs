@@ -7,7 +7,7 @@ use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use tidewall_commands::Server;
+use tidewall_server::Server;
 use tidewall_store::{Charge, Purpose};
 use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;

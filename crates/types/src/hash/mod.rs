@@ -36,7 +36,8 @@ impl Hash {
             Form::Packed(run) => run,
         };
         if field.len().max(value.len()) <= LONGEST_PACKED_ITEM {
-            let (found, most_added) = (find(run, field), field.len() + value.len() + 2);
+            let found = find(run, field);
+            let most_added = field.len() + value.len() + 2;
             match found {
                 Ok(place) if place.value.len() == value.len() + 1 => {
                     run[place.value][1..].copy_from_slice(value);
@@ -178,7 +179,8 @@ struct Place {
 /// A field's place, or else how many fields there are.
 #[inline]
 fn find(run: &[u8], wanted: &[u8]) -> Result<Place, usize> {
-    let (mut items, mut passed) = (Items::new(run), 0_usize);
+    let mut items = Items::new(run);
+    let mut passed = 0_usize;
     loop {
         let field = items.offset();
         let is_wanted = is_same(items.next().ok_or(passed)?, wanted);

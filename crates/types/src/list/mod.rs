@@ -97,7 +97,8 @@ impl List {
                 self.split(at, within);
             }
             if within == 0 || !self.runs[at].has_room_for(item) {
-                (at, within) = (at + usize::from(within > 0), 0);
+                at = at + usize::from(within > 0);
+                within = 0;
                 self.runs.insert(at, Run::default());
             }
         }
@@ -110,17 +111,20 @@ impl List {
     }
 
     pub fn remove(&mut self, range: Range<usize>) {
-        let ((mut at, mut within), mut left) = (self.locate(range.start), range.len());
+        let (mut at, mut within) = self.locate(range.start);
+        let mut left = range.len();
         while left > 0 {
             let taken = left.min(self.runs[at].len - within);
             at += usize::from(self.edit_run(at, |run| run.splice(within..within + taken, &[])));
-            (within, left) = (0, left - taken);
+            within = 0;
+            left = left - taken;
         }
     }
 
     /// Removes up to `most` items that equal `item`, starting from `end`, and gives their number.
     pub fn remove_equal(&mut self, item: &[u8], end: End, most: usize) -> usize {
-        let (before, mut passed) = (self.len, 0);
+        let before = self.len;
+        let mut passed = 0;
         while passed < self.runs.len() && before - self.len < most {
             let at = if end == End::Front { passed } else { self.runs.len() - 1 - passed };
             let wanted = most - (before - self.len);
@@ -166,7 +170,8 @@ impl List {
     /// Keeps the counts, and says whether the run is still there.
     fn edit_run(&mut self, at: usize, edit: impl FnOnce(&mut Run)) -> bool {
         let run = &mut self.runs[at];
-        let (len, memory) = (run.len, heap_size(run.bytes.capacity()));
+        let len = run.len;
+        let memory = heap_size(run.bytes.capacity());
         edit(run);
         if run.bytes.len() <= run.bytes.capacity() / 4 {
             run.bytes.shrink_to(2 * run.bytes.len());
@@ -187,7 +192,8 @@ impl Collection for List {
     type View<'a> = ListView<'a>;
 
     fn from_packed(bytes: Vec<u8>) -> Self {
-        let (len, run_memory) = (Items::new(&bytes).count(), heap_size(bytes.capacity()));
+        let len = Items::new(&bytes).count();
+        let run_memory = heap_size(bytes.capacity());
         Self { runs: [Run { bytes, len }].into(), len, run_memory }
     }
 
@@ -265,12 +271,14 @@ mod tests {
     #[test]
     fn random_edits_agree_with_a_vector() {
         for seed in 0..6 {
-            let (mut rng, mut list, mut model) =
-                (fastrand::Rng::with_seed(seed), List::default(), Vec::<Vec<u8>>::new());
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut list = List::default();
+            let mut model = Vec::<Vec<u8>>::new();
             for _ in 0..2500 {
                 let item =
                     vec![rng.u8(..4); if seed % 2 == 0 { 1 } else { [0, 3, 3, 200, 5000][rng.usize(..5)] }];
-                let (index, end) = (rng.usize(..=model.len()), [End::Front, End::Back][rng.usize(..2)]);
+                let index = rng.usize(..=model.len());
+                let end = [End::Front, End::Back][rng.usize(..2)];
                 match rng.usize(..40) {
                     0 => {
                         let range = index..model.len().min(index + rng.usize(..40));
@@ -302,8 +310,8 @@ mod tests {
                         model.insert(if end == End::Front { 0 } else { model.len() }, item);
                     }
                 }
-                let (view, index) =
-                    (list.packed().map_or(list.view(), List::view_packed), index.min(model.len()));
+                let view = list.packed().map_or(list.view(), List::view_packed);
+                let index = index.min(model.len());
                 assert_eq!(
                     (view.len(), view.iter_from(index).next()),
                     (model.len(), model.get(index).map(Vec::as_slice))

@@ -35,7 +35,8 @@ impl<T> Chunks<T> {
 
     #[inline]
     pub(super) fn push(&mut self, item: T) {
-        let (len, spare) = (self.len(), self.spare());
+        let len = self.len();
+        let spare = self.spare();
         if len.is_multiple_of(CHUNK) {
             if self.0.len() == self.0.capacity() {
                 self.0.reserve_exact(self.0.len().max(1));

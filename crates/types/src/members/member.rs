@@ -49,7 +49,8 @@ impl Member {
     #[inline]
     pub(super) fn set_value(&mut self, value: &[u8]) {
         let (name, old) = self.pair();
-        let (from, to) = (name.len(), name.len() + old.len());
+        let from = name.len();
+        let to = name.len() + old.len();
         if old.len() != value.len() {
             *self = Self::new(name, value);
             return;

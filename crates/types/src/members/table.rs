@@ -68,7 +68,8 @@ impl Table {
             self.boxed_memory += member.memory();
             return false;
         }
-        let (member, position) = (Member::new(name, value), self.len());
+        let member = Member::new(name, value);
+        let position = self.len();
         assert!(position < END as usize, "a hash or set has fewer than 2^32 members");
         self.boxed_memory += member.memory();
         self.slots.push(Slot { member, hash, next: END });

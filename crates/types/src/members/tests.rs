@@ -24,7 +24,8 @@ fn a_hash_agrees_with_a_list_of_pairs() {
     for (seed, (fields, longest)) in
         [(4, 3), (40, 64), (40, 200), (300, 64), (2000, 3)].into_iter().enumerate()
     {
-        let (rng, mut hash) = (&mut Rng::with_seed(seed as u64), Hash::default());
+        let rng = &mut Rng::with_seed(seed as u64);
+        let mut hash = Hash::default();
         let mut model = Vec::<(Vec<u8>, Vec<u8>)>::new();
         for step in 0..2400 {
             let field = rng.usize(..fields).to_string().trim_start_matches('0').as_bytes().to_vec();
@@ -43,7 +44,8 @@ fn a_hash_agrees_with_a_list_of_pairs() {
             hash = stored(hash);
             assert_eq!((hash.view().len(), hash.is_empty()), (model.len(), model.is_empty()));
             if step % 50 == 0 {
-                let (view, expected) = (hash.view(), model.iter().map(|(field, value)| (&**field, &**value)));
+                let view = hash.view();
+                let expected = model.iter().map(|(field, value)| (&**field, &**value));
                 assert!(view.iter().eq((0..model.len()).map(view.by_position())));
                 match hash.packed() {
                     Some(run) => assert!(view.iter().eq(expected) && run.len() <= MOST_PACKED_BYTES),
@@ -64,7 +66,9 @@ fn a_set_agrees_with_a_model() {
         |rng| format!("{}{}", "m".repeat(rng.usize(..30)), rng.usize(..30)),
     ];
     for (seed, make) in makers.into_iter().enumerate() {
-        let (rng, mut set, mut model) = (&mut Rng::with_seed(seed as u64), Set::default(), HashSet::new());
+        let rng = &mut Rng::with_seed(seed as u64);
+        let mut set = Set::default();
+        let mut model = HashSet::new();
         for step in 0..2400 {
             let member = make(rng).into_bytes();
             assert_eq!(set.view().contains(&member), model.contains(&member));
@@ -91,7 +95,9 @@ fn a_set_agrees_with_a_model() {
 
 #[test]
 fn a_position_never_rises_as_a_table_grows_and_shrinks() {
-    let (rng, mut table, mut positions) = (&mut Rng::with_seed(1), Table::default(), HashMap::new());
+    let rng = &mut Rng::with_seed(1);
+    let mut table = Table::default();
+    let mut positions = HashMap::new();
     for step in 0..24_000 {
         if is_insertion(rng, step / 10) {
             assert!(table.insert(&step.to_le_bytes(), &[]));

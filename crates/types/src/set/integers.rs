@@ -36,7 +36,8 @@ impl<'a> Integers<'a> {
     /// The text's position, or else where it belongs if it is an integer.
     #[inline]
     pub(super) fn search(self, text: &[u8]) -> Result<usize, usize> {
-        let (mut low, mut high) = (0, self.len());
+        let mut low = 0;
+        let mut high = self.len();
         while low < high {
             let middle = low.midpoint(high);
             match compare(self.at(middle), text) {

@@ -96,7 +96,8 @@ impl Members {
     }
 
     pub fn push(&mut self, name: &[u8], hash: u32, score: f64) -> Id {
-        let (id, name) = (self.len() as Id, Name::new(name));
+        let id = self.len() as Id;
+        let name = Name::new(name);
         self.boxed_bytes += name.memory();
         self.slots.push(Slot { name, score, hash, next: END });
         self.heads.push(END);
@@ -110,7 +111,8 @@ impl Members {
 
     /// Removes a member. The last one takes its number.
     pub fn swap_remove(&mut self, id: Id) {
-        let (last, next) = (self.len() as Id - 1, self.slots[id].next);
+        let last = self.len() as Id - 1;
+        let next = self.slots[id].next;
         *self.link_to(id) = next;
         if id != last {
             *self.link_to(last) = id;

@@ -41,7 +41,8 @@ impl<'a> Packed<'a> {
 
     #[inline]
     pub fn range(self, ranks: Range<usize>) -> Self {
-        let (skipped, sizes) = (total(&self.sizes[..ranks.start]), &self.sizes[ranks]);
+        let skipped = total(&self.sizes[..ranks.start]);
+        let sizes = &self.sizes[ranks];
         Self { sizes, data: &self.data[skipped..][..total(sizes)] }
     }
 
@@ -100,7 +101,9 @@ pub(super) fn insert(bytes: &mut Vec<u8>, member: &[u8], score: f64) {
     // Redis too keeps no negative zero in a small set.
     let bits = (score + 0.0).to_bits();
     let score = &bits.to_be_bytes()[..8 - bits.trailing_zeros() as usize / 8];
-    let (end, sizes_at, added) = (bytes.len(), 1 + 2 * rank, 2 + member.len() + score.len());
+    let end = bytes.len();
+    let sizes_at = 1 + 2 * rank;
+    let added = 2 + member.len() + score.len();
     bytes.resize(end + added, 0);
     bytes.copy_within(at..end, at + added);
     bytes.copy_within(sizes_at..at, sizes_at + 2);

@@ -14,7 +14,8 @@ impl Model {
     }
 
     fn insert(&mut self, member: &[u8], score: f64) -> Option<f64> {
-        let (old, entry) = (self.remove(member), (score, member.to_vec()));
+        let old = self.remove(member);
+        let entry = (score, member.to_vec());
         self.0.insert(self.0.partition_point(|other| *other < entry), entry);
         old
     }
@@ -43,12 +44,15 @@ fn agrees_with_a_sorted_list() {
     for (seed, names, width, steps) in
         [(1, 9, 0, 2000), (2, 100, 30, 2000), (3, 400, 70, 3000), (4, 6000, 0, 9000)]
     {
-        let (mut rng, mut set, mut model) = (Rng::with_seed(seed), SortedSet::default(), Model::default());
+        let mut rng = Rng::with_seed(seed);
+        let mut set = SortedSet::default();
+        let mut model = Model::default();
         for step in 0..steps {
             let name = rng.usize(..names);
             let member = format!("{name:0>0$}", name % (width + 1)).into_bytes();
             let member = if name == 0 { &[] } else { &member[..] };
-            let (score, start) = (any_score(&mut rng), rng.usize(..=model.0.len()));
+            let score = any_score(&mut rng);
+            let start = rng.usize(..=model.0.len());
             let ranks = start..model.0.len().min(start + rng.usize(..80));
             if step > steps * 2 / 3 && rng.u8(..20) == 0 {
                 set.remove_range(ranks.clone());
@@ -85,7 +89,8 @@ fn stays_packed_within_the_thresholds() {
 
 #[test]
 fn memory_follows_the_members_down() {
-    let (mut set, mut numbers) = (numbered(20_000), Vec::from_iter(0..20_000));
+    let mut set = numbered(20_000);
+    let mut numbers = Vec::from_iter(0..20_000);
     assert!((52..64).contains(&(set.memory() / 20_000)), "{}", set.memory());
     Rng::with_seed(1).shuffle(&mut numbers);
     while let Some(number) = numbers.pop() {
@@ -97,7 +102,10 @@ fn memory_follows_the_members_down() {
 
 #[test]
 fn a_scan_meets_every_member_that_stays() {
-    let (mut rng, mut set, mut seen, mut cursor) = (Rng::with_seed(1), numbered(3000), HashSet::new(), 0);
+    let mut rng = Rng::with_seed(1);
+    let mut set = numbered(3000);
+    let mut seen = HashSet::new();
+    let mut cursor = 0;
     loop {
         cursor = set.view().scan(cursor, 7, |(member, _)| _ = seen.insert(member.to_vec()));
         if cursor == 0 {

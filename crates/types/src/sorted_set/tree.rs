@@ -51,7 +51,8 @@ impl Tree {
     /// How many items lie before a place.
     #[inline]
     pub fn rank(&self, is_before: impl Fn(Item) -> bool) -> usize {
-        let (mut node, mut rank) = (&self.root, 0);
+        let mut node = &self.root;
+        let mut rank = 0;
         loop {
             match node {
                 Node::Leaf(items) => return rank + items.partition_point(|&item| is_before(item)),
@@ -73,7 +74,8 @@ impl Tree {
                 Node::Branch(children) => {
                     let mut at = 0;
                     while rank >= children[at].len as usize {
-                        (rank, at) = (rank - children[at].len as usize, at + 1);
+                        rank = rank - children[at].len as usize;
+                        at = at + 1;
                     }
                     node = &children[at].node;
                 }
@@ -210,7 +212,8 @@ impl Child {
     }
 
     fn recount(&mut self) {
-        (self.last, self.len) = (self.node.last(), self.node.len());
+        self.last = self.node.last();
+        self.len = self.node.len();
     }
 }
 

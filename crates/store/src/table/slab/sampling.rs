@@ -71,7 +71,8 @@ impl<'a> Stratum<'a> {
 
 fn strata(shard: &Shard) -> impl Iterator<Item = Stratum<'_>> {
     shard.spaces.iter().flat_map(|(id, space)| {
-        let (slab, is_loaded) = (&space.values.slab, space.is_loaded());
+        let slab = &space.values.slab;
+        let is_loaded = space.is_loaded();
         slab.classes.iter().map(move |class| Stratum { space: id, is_loaded, slab, class })
     })
 }

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use indicatif::ProgressBar;
-use tidewall_commands::tuning_of;
+use tidewall_server::tuning_of;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::flood::{Comparison, Flood, Floods};

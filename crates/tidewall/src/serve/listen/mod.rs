@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use socket2::{Domain, SockAddr, Socket, Type};
-use tidewall_commands::{Addresses, Refusal, Server};
+use tidewall_server::{Addresses, Refusal, Server};
 use tidewall_settings::Settings;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;

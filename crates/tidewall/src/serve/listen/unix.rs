@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use socket2::{Domain, SockAddr, Socket, Type};
-use tidewall_commands::Addresses;
+use tidewall_server::Addresses;
 use tidewall_settings::Settings;
 use tokio::net::{UnixListener, UnixStream};
 

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidewall_commands::Server;
+use tidewall_server::Server;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 

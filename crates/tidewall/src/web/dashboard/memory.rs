@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use maud::{Markup, html};
-use tidewall_commands::doctor::picture::Series;
+use tidewall_server::doctor::picture::Series;
 
 use super::chart::{Ink, Unit};
 use super::parts::{Mood, badge, cell, key, swatch, table};

@@ -13,8 +13,8 @@ mod sources;
 mod words;
 
 use maud::{DOCTYPE, Markup, html};
-use tidewall_commands::Server;
-use tidewall_commands::doctor::picture::{History, Picture};
+use tidewall_server::Server;
+use tidewall_server::doctor::picture::{History, Picture};
 
 use self::chart::{Chart, Unit};
 use super::sources::{SourceReading, read_all};

@@ -1,7 +1,7 @@
 //! A card for each origin: how it is coping.
 
 use maud::{Markup, html};
-use tidewall_commands::doctor::picture::OriginHistory;
+use tidewall_server::doctor::picture::OriginHistory;
 use tidewall_shield::{Origin, StreamStatus};
 
 use super::chart::{Ink, Unit};

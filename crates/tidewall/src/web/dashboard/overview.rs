@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::iter::zip;
 
 use maud::{Markup, html};
-use tidewall_commands::doctor::picture::{Finding, History};
+use tidewall_server::doctor::picture::{Finding, History};
 
 use super::chart::{Ink, Unit};
 use super::parts::{Mood, badge, cell, prose, swatch};

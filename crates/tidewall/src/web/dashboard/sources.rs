@@ -1,7 +1,7 @@
 //! A card for each source: where its reads ended.
 
 use maud::{Markup, html};
-use tidewall_commands::doctor::picture::History;
+use tidewall_server::doctor::picture::History;
 use tidewall_shield::{GateState, SourceStatus};
 
 use super::chart::{Ink, Unit};

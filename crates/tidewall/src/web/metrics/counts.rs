@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidewall_commands::Server;
+use tidewall_server::Server;
 use tidewall_store::{Census, Stats};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::timeout;

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, text};
 use prometheus_client::registry::Registry;
-use tidewall_commands::Server;
+use tidewall_server::Server;
 
 pub(super) use self::counts::Counter;
 use self::counts::Counts;

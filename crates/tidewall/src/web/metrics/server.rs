@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use tidewall_commands::Server;
+use tidewall_server::Server;
 use tidewall_store::Purpose;
 
 use super::counts::Counts;

@@ -1,0 +1,250 @@
+//! The ACL command.
+
+use std::path::PathBuf;
+
+use tidewall_resp::Output;
+
+use super::selector::Selector;
+use super::user::{BadRules, DEFAULT, User, name_of};
+use super::{catalogue, explain, file};
+use crate::exec::call::Call;
+use crate::exec::fail::{Done, Fail, quoted};
+use crate::state::clients::Client;
+use crate::table::Handler::{Parent, Plain};
+use crate::table::{self, ADMIN, BARRIER, Command, Flags, NO_SCRIPT, SHARED_ONLY, row};
+
+pub(crate) const COMMANDS: &[Command] =
+    &[row("acl", -2, 0, Parent(SUBCOMMANDS, None), "Manages users and their permissions.")];
+
+const MANAGES: Flags = ADMIN | NO_SCRIPT;
+
+#[rustfmt::skip]
+const SUBCOMMANDS: &[Command] = &[
+    row("acl|cat", -2, NO_SCRIPT, Plain(cat), "Names the categories, or the commands in one."),
+    row("acl|deluser", -3, MANAGES | BARRIER, Plain(deluser), "Deletes users, and closes their connections."),
+    row("acl|dryrun", -4, MANAGES, Plain(dryrun), "Says whether a user may run a command."),
+    row("acl|genpass", -2, NO_SCRIPT, Plain(genpass), "Makes a random password, of 256 bits or as many as given."),
+    row("acl|getuser", 3, MANAGES, Plain(getuser), "Describes a user."),
+    row("acl|list", 2, MANAGES, Plain(list), "Gives every user's rules."),
+    row("acl|load", 2, MANAGES | BARRIER, Plain(load), "Replaces the users with those of the ACL file."),
+    row("acl|log", -2, MANAGES, Plain(log), "Gives the latest refusals; RESET forgets them."),
+    row("acl|save", 2, MANAGES, Plain(save), "Writes the users to the ACL file."),
+    row("acl|setuser", -3, MANAGES | BARRIER, Plain(setuser), "Makes or changes a user: by all of the rules, or none."),
+    row("acl|users", 2, MANAGES, Plain(users), "Names the users."),
+    row("acl|whoami", 2, NO_SCRIPT, Plain(whoami), "Names the connection's user."),
+];
+
+fn reply_with_all(out: &mut Output, texts: &[impl AsRef<[u8]>]) {
+    out.array(texts.len());
+    texts.iter().for_each(|text| out.bulk(text));
+}
+
+fn optional_argument<'a>(call: &Call<'a, '_>) -> Result<Option<&'a [u8]>, Fail> {
+    match call.args[2..] {
+        [] => Ok(None),
+        [argument] => Ok(Some(argument)),
+        _ => Err(Fail::new(format!(
+            "ERR unknown subcommand or wrong number of arguments for '{}'. Try ACL HELP.",
+            quoted(call.args[1])
+        ))),
+    }
+}
+
+fn cat(call: &mut Call) -> Done {
+    let Some(name) = optional_argument(call)?.map(quoted) else {
+        reply_with_all(call.out, catalogue::CATEGORIES);
+        return Ok(());
+    };
+    let category =
+        catalogue::category(&name).ok_or_else(|| Fail::new(format!("ERR Unknown category '{name}'")))?;
+    let is_known = |command: &Command| call.connection.relay.is_some() || !command.has(SHARED_ONLY);
+    let members =
+        catalogue::all().iter().filter(|at| at.categories.contains(&category) && is_known(at.command));
+    reply_with_all(call.out, &members.map(|listed| listed.command.name).collect::<Vec<_>>());
+    Ok(())
+}
+
+fn setuser(call: &mut Call) -> Done {
+    let name = name_of(call.args[2]).map_err(|reason| Fail::new(format!("ERR {reason}")))?;
+    let rules = &call.args[3..];
+    let all_channels = call.server.settings().acl_all_channels;
+    let changed = call.server.access.change(|users| {
+        let user = users
+            .get(name.as_bytes())
+            .map_or_else(|| User::new(name, all_channels), |user| User::clone(user));
+        user.with_rules(rules, all_channels).map(|user| users.put(user))
+    });
+    changed.map_err(|bad| {
+        Fail::new(match bad {
+            BadRules::Unclosed(at) => {
+                format!("ERR Unmatched parenthesis in acl selector starting at '{}'.", quoted(rules[at]))
+            }
+            BadRules::Refused(_, rule, reason) => {
+                let shown = if rule.starts_with(b"<") { b"<...".as_slice() } else { &rule };
+                format!("ERR Error in ACL SETUSER modifier '{}': {reason}", quoted(shown))
+            }
+        })
+    })?;
+    close_disallowed(call);
+    call.out.ok();
+    Ok(())
+}
+
+fn deluser(call: &mut Call) -> Done {
+    let names = &call.args[2..];
+    if names.contains(&DEFAULT.as_bytes()) {
+        return Err(Fail::fixed("ERR The 'default' user cannot be removed"));
+    }
+    let removed = call.server.access.change(|users| names.iter().filter(|name| users.remove(name)).count());
+    close_disallowed(call);
+    call.out.integer(removed);
+    Ok(())
+}
+
+/// Closes the clients whose user is gone, or may no longer hear a channel that they listen to, or run the command
+/// that they wait in at the shared Redis.
+fn close_disallowed(call: &mut Call) {
+    for client in call.server.clients.list() {
+        let name = client.profile.lock().user.clone();
+        let user = call.server.access.user(if name.is_empty() { DEFAULT } else { &name }.as_bytes());
+        let events = &call.server.observed.events;
+        let may_stay = user.is_some_and(|user| {
+            user.is_unrestricted()
+                || events.listens_only_to(client.id, |name, is_pattern| user.allows_channel(name, is_pattern))
+                    && may_stay_blocked(&client, &user)
+        });
+        match may_stay {
+            true => {}
+            false if client.id == call.connection.client.id => call.connection.closing = true,
+            false => client.close(),
+        }
+    }
+}
+
+fn may_stay_blocked(client: &Client, user: &User) -> bool {
+    if client.blocked_at.lock().is_none() {
+        return true;
+    }
+    client.profile.lock().last_blocking.as_ref().is_none_or(|(command, args)| {
+        user.judge(command, &args.iter().map(Vec::as_slice).collect::<Vec<_>>()).is_ok()
+    })
+}
+
+fn getuser(call: &mut Call) -> Done {
+    let out = &mut *call.out;
+    let Some(user) = call.server.access.user(call.args[2]) else {
+        out.null();
+        return Ok(());
+    };
+    let describe = |selector: &Selector, out: &mut Output| {
+        let commands = selector.describe_commands();
+        let keys = selector.describe_keys();
+        let texts = ["commands", &commands, "keys", &keys, "channels", &selector.describe_channels()];
+        texts.into_iter().for_each(|text| out.bulk(text));
+    };
+    let flags = user.flags();
+    out.map(6);
+    out.bulk("flags");
+    out.set(flags.len());
+    flags.into_iter().for_each(|flag| out.bulk(flag));
+    out.bulk("passwords");
+    reply_with_all(out, &user.passwords);
+    describe(&user.root, out);
+    out.bulk("selectors");
+    out.array(user.selectors.len());
+    for selector in &user.selectors {
+        out.map(3);
+        describe(selector, out);
+    }
+    Ok(())
+}
+
+fn lines(call: &Call) -> Vec<String> {
+    call.server.access.all_users().iter().map(|user| user.describe()).collect()
+}
+
+fn list(call: &mut Call) -> Done {
+    let lines = lines(call);
+    reply_with_all(call.out, &lines);
+    Ok(())
+}
+
+fn users(call: &mut Call) -> Done {
+    let users = call.server.access.all_users();
+    reply_with_all(call.out, &users.iter().map(|user| &user.name).collect::<Vec<_>>());
+    Ok(())
+}
+
+fn whoami(call: &mut Call) -> Done {
+    call.out.bulk(&call.connection.access.user.name);
+    Ok(())
+}
+
+fn genpass(call: &mut Call) -> Done {
+    let bits = optional_argument(call)?.map_or(Ok(256), crate::exec::call::integer)?;
+    let bits = usize::try_from(bits).ok().filter(|bits| (1..=4096).contains(bits)).ok_or(Fail::fixed(
+        "ERR ACL GENPASS argument must be the number of bits for the output password, a positive number up to 4096",
+    ))?;
+    let mut random = vec![0; bits.div_ceil(4)];
+    getrandom::fill(&mut random)
+        .map_err(|error| Fail::new(format!("ERR the system gave no randomness: {error}")))?;
+    call.out.bulk(random.iter().map(|byte| b"0123456789abcdef"[usize::from(byte % 16)]).collect::<Vec<_>>());
+    Ok(())
+}
+
+fn dryrun(call: &mut Call) -> Done {
+    let name = call.args[2];
+    let args = &call.args[3..];
+    let missing = |kind: &str, name| Fail::new(format!("ERR {kind} '{}' not found", quoted(name)));
+    let user = call.server.access.user(name).ok_or_else(|| missing("User", name))?;
+    let command = table::resolve(args).ok_or_else(|| missing("Command", args[0]))?;
+    if !command.accepts(args.len()) {
+        return Err(Fail::arity(command.name));
+    }
+    match user.judge(command, args) {
+        Ok(()) => call.out.ok(),
+        Err(denial) => call.out.bulk(explain(denial, &user, command, args)),
+    }
+    Ok(())
+}
+
+fn log(call: &mut Call) -> Done {
+    let log = &call.server.access.log;
+    match optional_argument(call)? {
+        Some(option) if option.eq_ignore_ascii_case(b"reset") => {
+            log.lock().clear();
+            call.out.ok();
+        }
+        count => {
+            let count = count.map_or(Ok(10), crate::exec::call::integer)?;
+            log.lock().reply(count.try_into().unwrap_or(0), call.now, call.out);
+        }
+    }
+    Ok(())
+}
+
+fn acl_file(call: &Call) -> Result<PathBuf, Fail> {
+    call.server.settings().file(|settings| &settings.aclfile).ok_or(Fail::fixed(
+        "ERR This Redis instance is not configured to use an ACL file. Name one with aclfile, and restart.",
+    ))
+}
+
+fn load(call: &mut Call) -> Done {
+    let path = acl_file(call)?;
+    let settings = call.server.settings().clone();
+    let loaded = file::load(&path, &settings).map_err(|faults| Fail::new(format!("ERR {faults}")))?;
+    call.server.access.change(|users| users.replace(loaded));
+    close_disallowed(call);
+    call.out.ok();
+    Ok(())
+}
+
+fn save(call: &mut Call) -> Done {
+    let path = acl_file(call)?;
+    let _turn = call.server.access.saving.lock();
+    file::save(&path, &lines(call)).map_err(|error| {
+        Fail::new(format!("ERR There was an error trying to save the ACLs to {}: {error}", path.display()))
+    })?;
+    call.out.ok();
+    Ok(())
+}

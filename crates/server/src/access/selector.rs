@@ -1,0 +1,240 @@
+//! One set of permissions: commands, keys and channels that must allow a request together.
+
+use indexmap::{IndexMap, IndexSet};
+
+use super::catalogue::{self, Listed};
+use super::needs::{self, BOTH, READING, Rights, WRITING};
+use crate::glob::{self, Glob};
+use crate::table::{ADMIN, NO_SCRIPT};
+
+/// Why a rule was refused, in Redis's words. It never repeats the rule, which may be a password.
+pub(super) type BadRule = &'static str;
+
+pub(super) const BAD_SYNTAX: BadRule = "Syntax error";
+pub(super) const UNKNOWN_NAME: BadRule = "Unknown command or category name in ACL";
+const COSTLY_PATTERN: BadRule = "The pattern is too long or too complex";
+const AFTER_ALL_KEYS: BadRule = "Adding a pattern after the * pattern (or the 'allkeys' flag) is not valid and does \
+    not have any effect. Try 'resetkeys' to start with an empty list of patterns";
+const AFTER_ALL_CHANNELS: BadRule = "Adding a pattern after the * pattern (or the 'allchannels' flag) is not valid \
+    and does not have any effect. Try 'resetchannels' to start with an empty list of channels";
+
+/// What stopped a request, with the position of the argument. Of several, the greatest is reported.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Denial {
+    Command,
+    Key(usize),
+    Channel(usize),
+}
+
+#[derive(Clone)]
+pub(super) struct Selector {
+    /// Whether the command rules start from `+@all`, and not from `-@all`.
+    starts_open: bool,
+    /// Each with its sign, as they are listed.
+    command_rules: Vec<String>,
+    /// By place in the catalogue.
+    allowed: Vec<bool>,
+    /// Commands that are allowed only with this first argument, as by `+select|0`.
+    first_arguments: Vec<(usize, String)>,
+    keys: IndexMap<String, Rights>,
+    channels: IndexSet<String>,
+}
+
+impl Selector {
+    pub(super) fn new(has_all_channels: bool) -> Self {
+        Self {
+            starts_open: false,
+            command_rules: Vec::new(),
+            allowed: vec![false; catalogue::all().len()],
+            first_arguments: Vec::new(),
+            keys: IndexMap::new(),
+            channels: IndexSet::from_iter(has_all_channels.then(|| "*".into())),
+        }
+    }
+
+    pub(super) fn apply(&mut self, rule: &str) -> Result<(), BadRule> {
+        if rule.contains(|letter: char| letter.is_ascii_whitespace() || letter == '\0') {
+            return Err(BAD_SYNTAX);
+        }
+        match rule.to_ascii_lowercase().as_str() {
+            "allkeys" | "~*" => self.keys = [("*".into(), BOTH)].into(),
+            "resetkeys" => self.keys.clear(),
+            "allchannels" | "&*" => self.channels = ["*".into()].into(),
+            "resetchannels" => self.channels.clear(),
+            "allcommands" | "+@all" => self.start_commands(true),
+            "nocommands" | "-@all" => self.start_commands(false),
+            lowered => match rule.split_at_checked(1).ok_or(BAD_SYNTAX)? {
+                ("~", pattern) => self.add_keys(pattern, BOTH)?,
+                ("%", rest) => {
+                    let (letters, pattern) = rest.split_once('~').ok_or(BAD_SYNTAX)?;
+                    self.add_keys(pattern, rights_of(letters).ok_or(BAD_SYNTAX)?)?;
+                }
+                ("&", pattern) => self.add_channels(pattern)?,
+                ("+" | "-", _) => self.add_command_rule(lowered)?,
+                _ => return Err(BAD_SYNTAX),
+            },
+        }
+        Ok(())
+    }
+
+    fn start_commands(&mut self, is_open: bool) {
+        self.starts_open = is_open;
+        self.allowed.fill(is_open);
+        self.command_rules.clear();
+        self.first_arguments.clear();
+    }
+
+    fn add_keys(&mut self, pattern: &str, rights: Rights) -> Result<(), BadRule> {
+        if self.has_all_keys() {
+            return Err(AFTER_ALL_KEYS);
+        }
+        Glob::new(pattern.as_bytes()).map_err(|_| COSTLY_PATTERN)?;
+        *self.keys.entry(pattern.into()).or_default() |= rights;
+        // What is listed must load again, and nothing may follow `~*`.
+        if self.has_all_keys() {
+            self.keys = [("*".into(), BOTH)].into();
+        }
+        Ok(())
+    }
+
+    fn add_channels(&mut self, pattern: &str) -> Result<(), BadRule> {
+        if self.has_all_channels() {
+            return Err(AFTER_ALL_CHANNELS);
+        }
+        Glob::new(pattern.as_bytes()).map_err(|_| COSTLY_PATTERN)?;
+        self.channels.insert(pattern.into());
+        Ok(())
+    }
+
+    fn add_command_rule(&mut self, rule: &str) -> Result<(), BadRule> {
+        let allows = rule.starts_with('+');
+        let name = &rule[1..];
+        let is_covered = |other: &str| {
+            other.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('|'))
+        };
+        if let Some(category) = name.strip_prefix('@') {
+            let category = catalogue::category(category).ok_or(UNKNOWN_NAME)?;
+            self.set(allows, |listed| listed.categories.contains(&category));
+        } else if catalogue::all().iter().any(|listed| is_covered(listed.command.name)) {
+            self.set(allows, |listed| is_covered(listed.command.name));
+        } else if !catalogue::is_not_offered(name) {
+            self.add_first_argument(name, allows)?;
+        }
+        self.command_rules.retain(|earlier| !is_covered(&earlier[1..]));
+        self.command_rules.push(rule.into());
+        Ok(())
+    }
+
+    fn add_first_argument(&mut self, name: &str, allows: bool) -> Result<(), BadRule> {
+        let (command, argument) = name.rsplit_once('|').ok_or(UNKNOWN_NAME)?;
+        let listed = catalogue::find(command).ok_or(UNKNOWN_NAME)?;
+        if command.contains('|') {
+            return Err("Allowing first-arg of a subcommand is not supported");
+        }
+        if argument.is_empty() {
+            return Err(BAD_SYNTAX);
+        }
+        match (listed.command.subcommands(), argument) {
+            // A parent's own row answers HELP.
+            ([_, ..], "help") => self.allowed[listed.index] = allows,
+            ([], _) if allows => self.first_arguments.push((listed.index, argument.into())),
+            _ => return Err(UNKNOWN_NAME),
+        }
+        Ok(())
+    }
+
+    fn set(&mut self, allows: bool, is_meant: impl Fn(&Listed) -> bool) {
+        for listed in catalogue::all().iter().filter(|listed| is_meant(listed)) {
+            self.allowed[listed.index] = allows;
+            self.first_arguments.retain(|(index, _)| *index != listed.index);
+        }
+    }
+
+    fn has_all_keys(&self) -> bool {
+        self.keys.get("*") == Some(&BOTH)
+    }
+
+    fn has_all_channels(&self) -> bool {
+        self.channels.len() == 1 && self.channels.contains("*")
+    }
+
+    pub(super) fn is_unrestricted(&self) -> bool {
+        self.has_all_keys() && self.has_all_channels() && !self.allowed.contains(&false)
+    }
+
+    /// Whether it allows all that a script could do.
+    pub(super) fn covers_scripts(&self) -> bool {
+        let is_covered = |listed: &Listed| {
+            let is_node_only =
+                listed.command.name.starts_with("tw.") || !listed.command.subcommands().is_empty();
+            self.allowed[listed.index] || listed.command.has(NO_SCRIPT | ADMIN) || is_node_only
+        };
+        self.has_all_keys() && self.has_all_channels() && catalogue::all().iter().all(is_covered)
+    }
+
+    pub(super) fn reads_every_key(&self) -> bool {
+        self.keys.get("*").is_some_and(|rights| rights & READING != 0)
+    }
+
+    /// A client's pattern must be one of the rule's own, as one pattern cannot be tested against another.
+    pub(super) fn allows_channel(&self, channel: &[u8], is_pattern: bool) -> bool {
+        let allows = |known: &[u8]| if is_pattern { known == channel } else { glob::matches(known, channel) };
+        self.has_all_channels() || self.channels.iter().any(|known| allows(known.as_bytes()))
+    }
+
+    pub(super) fn judge(&self, listed: &Listed, args: &[&[u8]]) -> Result<(), Denial> {
+        let is_excepted = |(index, first): &(usize, String)| {
+            *index == listed.index
+                && args.get(1).is_some_and(|given| given.eq_ignore_ascii_case(first.as_bytes()))
+        };
+        if !self.allowed[listed.index] && !self.first_arguments.iter().any(is_excepted) {
+            return Err(Denial::Command);
+        }
+        let allows_key = |key, needed: Rights| {
+            self.keys
+                .iter()
+                .any(|(pattern, rights)| needed & !rights == 0 && glob::matches(pattern.as_bytes(), key))
+        };
+        if let Some((at, _)) = needs::keys(listed, args).find(|&(at, needed)| !allows_key(args[at], needed)) {
+            return Err(Denial::Key(at));
+        }
+        let (mut channels, are_patterns) = needs::channels(listed.command, args);
+        channels
+            .find(|&at| !self.allows_channel(args[at], are_patterns))
+            .map_or(Ok(()), |at| Err(Denial::Channel(at)))
+    }
+
+    pub(super) fn describe_commands(&self) -> String {
+        let start = if self.starts_open { "+@all" } else { "-@all" };
+        [start].into_iter().chain(self.command_rules.iter().map(String::as_str)).collect::<Vec<_>>().join(" ")
+    }
+
+    pub(super) fn describe_keys(&self) -> String {
+        let describe = |(pattern, rights): (&String, &Rights)| match *rights {
+            READING => format!("%R~{pattern}"),
+            WRITING => format!("%W~{pattern}"),
+            _ => format!("~{pattern}"),
+        };
+        self.keys.iter().map(describe).collect::<Vec<_>>().join(" ")
+    }
+
+    pub(super) fn describe_channels(&self) -> String {
+        self.channels.iter().map(|pattern| format!("&{pattern}")).collect::<Vec<_>>().join(" ")
+    }
+
+    /// The rules that make it.
+    pub(super) fn describe(&self) -> String {
+        let reset = if self.has_all_channels() { "" } else { "resetchannels" };
+        let parts = [self.describe_keys(), reset.into(), self.describe_channels(), self.describe_commands()];
+        parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")
+    }
+}
+
+fn rights_of(letters: &str) -> Option<Rights> {
+    let add = |rights, letter| match letter {
+        'R' | 'r' => Some(rights | READING),
+        'W' | 'w' => Some(rights | WRITING),
+        _ => None,
+    };
+    letters.chars().try_fold(0, add).filter(|&rights| rights != 0)
+}

@@ -1,0 +1,218 @@
+//! A user: its passwords and its selectors, made by rules.
+
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+use super::catalogue;
+use super::selector::{BAD_SYNTAX, BadRule, Denial, Selector};
+use crate::table::{Command, NO_AUTH};
+
+pub(super) const DEFAULT: &str = "default";
+/// A password or a command rule is compared with those before it, so their number is bounded.
+const MOST_RULES: usize = 10_000;
+const TOO_MANY: BadRule = "At most 10000 rules can be given at once";
+
+#[derive(Clone)]
+pub(super) struct User {
+    pub name: String,
+    /// Tells it from an earlier user of the same name.
+    pub id: u64,
+    is_enabled: bool,
+    takes_any_password: bool,
+    /// Only listed: payloads are always checked.
+    skips_sanitizing: bool,
+    /// SHA-256, in hexadecimal.
+    pub passwords: Vec<String>,
+    pub root: Selector,
+    pub selectors: Vec<Selector>,
+}
+
+pub(super) enum BadRules {
+    /// The position of an opening parenthesis.
+    Unclosed(usize),
+    /// The rule's position, the rule or its whole selector, and the reason.
+    Refused(usize, Vec<u8>, BadRule),
+}
+
+pub(super) fn name_of(bytes: &[u8]) -> Result<&str, BadRule> {
+    if bytes.iter().any(|&byte| byte.is_ascii_whitespace() || byte == 0) {
+        return Err("Usernames can't contain spaces or null characters");
+    }
+    str::from_utf8(bytes)
+        .ok()
+        .filter(|name| !name.is_empty())
+        .ok_or("Usernames must be UTF-8 text, and not empty")
+}
+
+fn hash(password: &[u8]) -> String {
+    format!("{:x}", Sha256::digest(password))
+}
+
+fn given_hash(text: &[u8]) -> Result<String, BadRule> {
+    let is_hash = text.len() == 64 && text.iter().all(|digit| matches!(digit, b'0'..=b'9' | b'a'..=b'f'));
+    is_hash.then(|| String::from_utf8_lossy(text).into()).ok_or(
+        "The password hash must be exactly 64 characters and contain only lowercase hexadecimal characters",
+    )
+}
+
+impl User {
+    /// One that is off and may do nothing. `all_channels` is the setting `acl-pubsub-default`, here and below.
+    pub(super) fn new(name: &str, all_channels: bool) -> Self {
+        Self {
+            name: name.into(),
+            id: 0,
+            is_enabled: false,
+            takes_any_password: false,
+            skips_sanitizing: false,
+            passwords: Vec::new(),
+            root: Selector::new(all_channels),
+            selectors: Vec::new(),
+        }
+    }
+
+    pub(super) fn default_with(requirepass: &str) -> Self {
+        let mut user = Self { is_enabled: true, ..Self::new(DEFAULT, true) };
+        ["~*", "+@all"].into_iter().try_for_each(|rule| user.root.apply(rule)).expect("the rules are valid");
+        user.require(requirepass);
+        user
+    }
+
+    /// Makes this its only password. An empty one lets anybody in.
+    pub(super) fn require(&mut self, password: &str) {
+        self.takes_any_password = password.is_empty();
+        self.passwords = Vec::from_iter((!password.is_empty()).then(|| hash(password.as_bytes())));
+    }
+
+    /// Applies rules in order. A selector may be spread over several.
+    pub(super) fn with_rules(
+        mut self,
+        rules: &[impl AsRef<[u8]>],
+        all_channels: bool,
+    ) -> Result<Self, BadRules> {
+        let mut rules = rules.iter().map(AsRef::as_ref).enumerate();
+        while let Some((at, first)) = rules.next() {
+            let mut rule = first.to_vec();
+            while rule.starts_with(b"(") && !rule.ends_with(b")") {
+                rule.push(b' ');
+                rule.extend(rules.next().ok_or(BadRules::Unclosed(at))?.1);
+            }
+            let applied = if at < MOST_RULES { self.apply(&rule, all_channels) } else { Err(TOO_MANY) };
+            applied.map_err(|reason| BadRules::Refused(at, rule, reason))?;
+        }
+        Ok(self)
+    }
+
+    fn apply(&mut self, rule: &[u8], all_channels: bool) -> Result<(), BadRule> {
+        match rule {
+            [] => {}
+            [b'>', password @ ..] => self.add_password(hash(password)),
+            [b'#', text @ ..] => self.add_password(given_hash(text)?),
+            [b'<', password @ ..] => self.remove_password(&hash(password))?,
+            [b'!', text @ ..] => self.remove_password(&given_hash(text)?)?,
+            [b'(', rules @ .., b')'] => {
+                let mut selector = Selector::new(all_channels);
+                for (at, rule) in text_of(rules)?.split_ascii_whitespace().enumerate() {
+                    if at < MOST_RULES { selector.apply(rule) } else { Err(TOO_MANY) }?;
+                }
+                self.selectors.push(selector);
+            }
+            _ => match rule.to_ascii_lowercase().as_slice() {
+                b"on" => self.is_enabled = true,
+                b"off" => self.is_enabled = false,
+                b"nopass" => (self.takes_any_password, self.passwords) = (true, Vec::new()),
+                b"resetpass" => (self.takes_any_password, self.passwords) = (false, Vec::new()),
+                b"sanitize-payload" => self.skips_sanitizing = false,
+                b"skip-sanitize-payload" => self.skips_sanitizing = true,
+                b"clearselectors" => self.selectors.clear(),
+                b"reset" => *self = Self { id: self.id, ..Self::new(&self.name, all_channels) },
+                _ => self.root.apply(text_of(rule)?)?,
+            },
+        }
+        Ok(())
+    }
+
+    fn add_password(&mut self, hash: String) {
+        self.takes_any_password = false;
+        if !self.passwords.contains(&hash) {
+            self.passwords.push(hash);
+        }
+    }
+
+    fn remove_password(&mut self, hash: &str) -> Result<(), BadRule> {
+        let at = self.passwords.iter().position(|known| known == hash);
+        self.passwords
+            .remove(at.ok_or("The password you are trying to remove from the user does not exist")?);
+        Ok(())
+    }
+
+    pub(super) fn takes_any_password(&self) -> bool {
+        self.takes_any_password
+    }
+
+    /// Whether a client can be this user without authenticating.
+    pub(super) fn is_open(&self) -> bool {
+        self.is_enabled && self.takes_any_password
+    }
+
+    pub(super) fn accepts(&self, password: &[u8]) -> bool {
+        let given = hash(password);
+        let is_known = self.passwords.iter().any(|known| known.as_bytes().ct_eq(given.as_bytes()).into());
+        self.is_enabled && (self.takes_any_password || is_known)
+    }
+
+    fn all_selectors(&self) -> impl Iterator<Item = &Selector> {
+        [&self.root].into_iter().chain(&self.selectors)
+    }
+
+    pub(super) fn is_unrestricted(&self) -> bool {
+        self.all_selectors().any(Selector::is_unrestricted)
+    }
+
+    pub(super) fn covers_scripts(&self) -> bool {
+        self.all_selectors().any(Selector::covers_scripts)
+    }
+
+    pub(super) fn allows_channel(&self, channel: &[u8], is_pattern: bool) -> bool {
+        self.all_selectors().any(|selector| selector.allows_channel(channel, is_pattern))
+    }
+
+    /// One selector must allow the whole request, whose arguments the command accepts.
+    pub(super) fn judge(&self, command: &Command, args: &[&[u8]]) -> Result<(), Denial> {
+        if command.has(NO_AUTH) {
+            return Ok(());
+        }
+        let listed = catalogue::listing(command);
+        let mut furthest = Denial::Command;
+        for selector in self.all_selectors() {
+            let Err(denial) = selector.judge(listed, args) else { return Ok(()) };
+            furthest = furthest.max(denial);
+        }
+        Err(furthest)
+    }
+
+    /// Whether a selector allows the request, and also reading any other key.
+    pub(super) fn may_read_beyond(&self, command: &Command, args: &[&[u8]]) -> bool {
+        let listed = catalogue::listing(command);
+        self.all_selectors()
+            .any(|selector| selector.reads_every_key() && selector.judge(listed, args).is_ok())
+    }
+
+    pub(super) fn flags(&self) -> Vec<&'static str> {
+        let state = if self.is_enabled { "on" } else { "off" };
+        let payloads = if self.skips_sanitizing { "skip-sanitize-payload" } else { "sanitize-payload" };
+        [state].into_iter().chain(self.takes_any_password.then_some("nopass")).chain([payloads]).collect()
+    }
+
+    /// Its line in ACL LIST and in the ACL file.
+    pub(super) fn describe(&self) -> String {
+        let mut words = vec![format!("user {}", self.name), self.flags().join(" ")];
+        words.extend(self.passwords.iter().map(|hash| format!("#{hash}")));
+        words.push(self.root.describe());
+        words.extend(self.selectors.iter().map(|selector| format!("({})", selector.describe())));
+        words.join(" ")
+    }
+}
+
+fn text_of(rule: &[u8]) -> Result<&str, BadRule> {
+    str::from_utf8(rule).map_err(|_| BAD_SYNTAX)
+}

@@ -1,0 +1,250 @@
+//! CLIENT: naming, listing and closing connections.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tidewall_resp::parse_integer;
+
+use crate::events::tracking::{Status, commands as tracking};
+use crate::events::{pause, replies};
+use crate::exec::call::{Call, integer, word};
+use crate::exec::fail::{Done, Fail, SYNTAX, quoted};
+use crate::state::clients::{Address, Client, Profile};
+use crate::table::Handler::{Parent, Plain};
+use crate::table::{ADMIN, Command, NO_MULTI, NO_SCRIPT, row};
+
+pub(super) const COMMANDS: &[Command] =
+    &[row("client", -2, 0, Parent(SUBCOMMANDS, None), "Manages connections.")];
+
+#[rustfmt::skip]
+const SUBCOMMANDS: &[Command] = &[
+    row("client|id", 2, NO_SCRIPT, Plain(id), "Gives this connection's number."),
+    row("client|getname", 2, NO_SCRIPT, Plain(getname), "Gives this connection's name."),
+    row("client|setname", 3, NO_SCRIPT, Plain(setname), "Names this connection."),
+    row("client|setinfo", 4, NO_SCRIPT, Plain(setinfo), "Records the client's LIB-NAME or LIB-VER."),
+    row("client|info", 2, NO_SCRIPT, Plain(info), "Describes this connection."),
+    row("client|list", -2, ADMIN | NO_SCRIPT, Plain(list), "Describes all connections, or those of a TYPE, USER or ID."),
+    row("client|kill", -3, ADMIN | NO_SCRIPT, Plain(kill), "Closes connections by ID, ADDR, LADDR, TYPE, USER or MAXAGE."),
+    row("client|unblock", -3, ADMIN | NO_SCRIPT, Plain(unblock), "Ends a connection's wait, with a TIMEOUT or an ERROR."),
+    row("client|pause", -3, ADMIN | NO_SCRIPT, Plain(pause::pause), "Holds back ALL commands, or those that WRITE."),
+    row("client|unpause", 2, ADMIN | NO_SCRIPT, Plain(pause::unpause), "Ends a pause."),
+    row("client|reply", 3, NO_SCRIPT | NO_MULTI, Plain(replies::reply), "Turns replies ON or OFF, or SKIPs the next."),
+    row("client|no-evict", 3, ADMIN | NO_SCRIPT, Plain(accept_switch), "Has no effect: any client may be closed for memory."),
+    row("client|no-touch", 3, NO_SCRIPT, Plain(accept_switch), "Has no effect: every read counts as a use."),
+    row("client|tracking", -3, NO_SCRIPT, Plain(tracking::tracking), "Turns invalidation messages ON or OFF."),
+    row("client|caching", 3, NO_SCRIPT, Plain(tracking::caching), "Says whether the next command's keys are tracked."),
+    row("client|getredir", 2, NO_SCRIPT, Plain(tracking::getredir), "Gives the connection to which invalidations go."),
+    row("client|trackinginfo", 2, NO_SCRIPT, Plain(tracking::trackinginfo), "Describes this connection's tracking."),
+];
+
+const LONGEST_NAME: usize = 1024;
+
+/// Text that can stand as one field of a CLIENT LIST line.
+pub(super) fn plain_name(text: &[u8], what: &str) -> Result<String, Fail> {
+    if text.len() > LONGEST_NAME {
+        return Err(Fail::new(format!("ERR {what} cannot be longer than {LONGEST_NAME} bytes.")));
+    }
+    if !text.iter().all(u8::is_ascii_graphic) {
+        return Err(Fail::new(format!("ERR {what} cannot contain spaces, newlines or special characters.")));
+    }
+    Ok(String::from_utf8_lossy(text).into_owned())
+}
+
+fn id(call: &mut Call) -> Done {
+    call.out.integer(call.connection.client.id);
+    Ok(())
+}
+
+fn getname(call: &mut Call) -> Done {
+    match call.connection.client.profile.lock().name.as_str() {
+        "" => call.out.null(),
+        name => call.out.bulk(name),
+    }
+    Ok(())
+}
+
+fn setname(call: &mut Call) -> Done {
+    call.connection.client.profile.lock().name = plain_name(call.args[2], "Client names")?;
+    call.out.ok();
+    Ok(())
+}
+
+fn setinfo(call: &mut Call) -> Done {
+    let mut profile = call.connection.client.profile.lock();
+    let attribute = quoted(call.args[2]);
+    let field = match word(call.args[2]).as_slice() {
+        b"lib-name" => &mut profile.library,
+        b"lib-ver" => &mut profile.library_version,
+        _ => return Err(Fail::new(format!("ERR Unrecognized option '{attribute}'"))),
+    };
+    *field = plain_name(call.args[3], &attribute)?;
+    call.out.ok();
+    Ok(())
+}
+
+fn age(client: &Client, now: u64) -> u64 {
+    now.saturating_sub(client.connected_at) / 1000
+}
+
+fn accept_switch(call: &mut Call) -> Done {
+    if !matches!(word(call.args[2]).as_slice(), b"on" | b"off") {
+        return Err(SYNTAX);
+    }
+    call.out.ok();
+    Ok(())
+}
+
+fn unblock(call: &mut Call) -> Done {
+    let error = match &call.args[3..] {
+        [] => None,
+        [reason] if reason.eq_ignore_ascii_case(b"timeout") => None,
+        [reason] if reason.eq_ignore_ascii_case(b"error") => {
+            Some("UNBLOCKED client unblocked via CLIENT UNBLOCK")
+        }
+        [_] => return Err(Fail::fixed("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR")),
+        _ => return Err(SYNTAX),
+    };
+    let was_blocked = call.server.observed.blocked.unblock(call.integer(2)? as u64, error);
+    call.out.integer(u8::from(was_blocked));
+    Ok(())
+}
+
+fn user(profile: &Profile) -> &str {
+    if profile.user.is_empty() { "default" } else { &profile.user }
+}
+
+fn flags(client: &Client, profile: &Profile, tracking: Option<&Status>) -> String {
+    let all = [
+        ('O', profile.is_monitor),
+        ('P', profile.subscriptions != [0; 3]),
+        ('x', profile.queued.is_some()),
+        ('b', client.is_loading.load(Relaxed)),
+        ('t', tracking.is_some()),
+        ('R', tracking.is_some_and(|status| status.is_broken)),
+        ('B', tracking.is_some_and(|status| status.is_broadcast)),
+        ('U', matches!(client.addresses.peer, Address::Unix(_))),
+    ];
+    let flags: String = all.into_iter().filter_map(|(flag, is_set)| is_set.then_some(flag)).collect();
+    if flags.is_empty() { "N".into() } else { flags }
+}
+
+/// Redis's fields, with fixed values for what Tidewall lacks, since clients parse them all.
+pub(crate) fn describe(client: &Client, call: &Call) -> String {
+    let profile = client.profile.lock().clone();
+    let is_caller = client.id == call.connection.client.id;
+    let input = client.input_bytes.load(Relaxed);
+    let output = client.output_bytes.load(Relaxed) + client.inbox.bytes();
+    let [sub, psub, ssub] = profile.subscriptions;
+    let tracking = call.server.observed.events.tracking.status(client.id);
+    format!(
+        "id={} addr={} laddr={} fd=-1 name={} age={} idle={} flags={} db={} sub={sub} psub={psub} ssub={ssub} \
+         multi={} watch={} qbuf={input} qbuf-free=0 argv-mem=0 multi-mem=0 rbs=0 rbp=0 obl=0 oll=0 omem={output} \
+         tot-mem={} events=r cmd={} user={} redir={} resp={} lib-name={} lib-ver={}\n",
+        client.id,
+        client.addresses.peer,
+        client.addresses.local,
+        profile.name,
+        age(client, call.now),
+        if is_caller { 0 } else { call.now.saturating_sub(client.active_at.load(Relaxed)) / 1000 },
+        flags(client, &profile, tracking.as_ref()),
+        profile.db,
+        profile.queued.map_or(-1, |count| count as i64),
+        profile.watched,
+        input + output,
+        if is_caller { call.command.name } else { profile.last_command.unwrap_or("NULL") },
+        user(&profile),
+        tracking.map_or(-1, |status| status.redirect as i64),
+        profile.protocol as u8,
+        profile.library,
+        profile.library_version,
+    )
+}
+
+fn info(call: &mut Call) -> Done {
+    call.out.verbatim(&describe(&call.connection.client, call));
+    Ok(())
+}
+
+fn keep_type(clients: &mut Vec<Arc<Client>>, kind: &[u8]) -> Done {
+    match word(kind).as_slice() {
+        b"normal" => clients.retain(|client| client.profile.lock().subscriptions == [0; 3]),
+        b"pubsub" => clients.retain(|client| client.profile.lock().subscriptions != [0; 3]),
+        b"master" | b"slave" | b"replica" => clients.clear(),
+        _ => return Err(Fail::new(format!("ERR Unknown client type '{}'", quoted(kind)))),
+    }
+    Ok(())
+}
+
+fn keep_user(call: &Call, clients: &mut Vec<Arc<Client>>, name: &[u8]) -> Done {
+    if !call.server.access.has_user(name) {
+        return Err(Fail::new(format!("ERR No such user '{}'", quoted(name))));
+    }
+    clients.retain(|client| user(&client.profile.lock()).as_bytes() == name);
+    Ok(())
+}
+
+fn list(call: &mut Call) -> Done {
+    let mut clients = call.server.clients.list();
+    match &call.args[2..] {
+        [] => {}
+        [option, kind] if option.eq_ignore_ascii_case(b"type") => keep_type(&mut clients, kind)?,
+        [option, name] if option.eq_ignore_ascii_case(b"user") => keep_user(call, &mut clients, name)?,
+        [option, ids @ ..] if option.eq_ignore_ascii_case(b"id") && !ids.is_empty() => {
+            let ids: Option<Vec<i64>> = ids.iter().map(|id| parse_integer(id)).collect();
+            let ids = ids.ok_or(Fail::fixed("ERR Invalid client ID"))?;
+            clients.retain(|client| ids.contains(&(client.id as i64)));
+        }
+        _ => return Err(SYNTAX),
+    }
+    let lines: String = clients.iter().map(|client| describe(client, call)).collect();
+    call.out.verbatim(&lines);
+    Ok(())
+}
+
+fn kill(call: &mut Call) -> Done {
+    let mut clients = call.server.clients.list();
+    if let [address] = call.args[2..] {
+        clients.retain(|client| client.addresses.peer.to_string().as_bytes() == address);
+        if clients.is_empty() {
+            return Err(Fail::fixed("ERR No such client"));
+        }
+        call.out.ok();
+    } else {
+        choose(call, &mut clients)?;
+        call.out.integer(clients.len());
+    }
+    for client in clients {
+        match client.id == call.connection.client.id {
+            true => call.connection.closing = true,
+            false => client.close(),
+        }
+    }
+    Ok(())
+}
+
+fn choose(call: &Call, clients: &mut Vec<Arc<Client>>) -> Done {
+    let mut spares_caller = true;
+    for filter in call.args[2..].chunks(2) {
+        let &[name, value] = filter else { return Err(SYNTAX) };
+        match word(name).as_slice() {
+            b"id" => {
+                let id = parse_integer(value).filter(|&id| id > 0);
+                let id = id.ok_or(Fail::fixed("ERR client-id should be greater than 0"))?;
+                clients.retain(|client| client.id == id as u64);
+            }
+            b"addr" => clients.retain(|client| client.addresses.peer.to_string().as_bytes() == value),
+            b"laddr" => clients.retain(|client| client.addresses.local.to_string().as_bytes() == value),
+            b"type" => keep_type(clients, value)?,
+            b"user" => keep_user(call, clients, value)?,
+            b"maxage" => {
+                let least = integer(value)?;
+                clients.retain(|client| age(client, call.now) as i64 >= least);
+            }
+            b"skipme" if value.eq_ignore_ascii_case(b"yes") => spares_caller = true,
+            b"skipme" if value.eq_ignore_ascii_case(b"no") => spares_caller = false,
+            _ => return Err(SYNTAX),
+        }
+    }
+    clients.retain(|client| !spares_caller || client.id != call.connection.client.id);
+    Ok(())
+}

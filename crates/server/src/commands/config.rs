@@ -1,0 +1,86 @@
+//! CONFIG: the table of settings, while the server runs.
+
+use std::fmt::Display;
+
+use tidewall_settings::Directive;
+
+use crate::exec::call::Call;
+use crate::exec::fail::{Done, Fail, SYNTAX, quoted};
+use crate::glob::Glob;
+use crate::table::Handler::{Parent, Plain};
+use crate::table::{ADMIN, BARRIER, Command, NO_SCRIPT, row};
+
+pub(super) const COMMANDS: &[Command] =
+    &[row("config", -2, 0, Parent(SUBCOMMANDS, None), "Reads and changes settings.")];
+
+#[rustfmt::skip]
+const SUBCOMMANDS: &[Command] = &[
+    row("config|get", -3, ADMIN | NO_SCRIPT, Plain(get), "Gives the settings that match patterns."),
+    row("config|set", -4, ADMIN | NO_SCRIPT | BARRIER, Plain(set), "Changes settings: all of those given, or none."),
+    row("config|resetstat", 2, ADMIN | NO_SCRIPT, Plain(resetstat), "Sets the counts of commands, clients and reads to zero."),
+];
+
+/// Each pattern is matched against every name.
+const MOST_PATTERNS: usize = 1024;
+
+fn get(call: &mut Call) -> Done {
+    if call.args[2..].len() > MOST_PATTERNS {
+        return Err(Fail::new(format!("ERR at most {MOST_PATTERNS} settings can be named at once")));
+    }
+    let mut asked: Vec<_> = Directive::all().map(|setting| (setting, false)).collect();
+    for pattern in &call.args[2..] {
+        let pattern = pattern.to_ascii_lowercase();
+        let pattern = Glob::new(&pattern).map_err(Fail::fixed)?;
+        for (setting, is_asked) in &mut asked {
+            *is_asked = *is_asked || pattern.matches(setting.name().as_bytes());
+        }
+    }
+    asked.retain(|&(_, is_asked)| is_asked);
+    let settings = call.server.settings();
+    call.out.map(asked.len());
+    for (setting, _) in asked {
+        call.out.bulk(setting.name());
+        call.out.bulk(setting.get(&settings));
+    }
+    Ok(())
+}
+
+fn set(call: &mut Call) -> Done {
+    let (pairs, []) = call.args[2..].as_chunks::<2>() else { return Err(SYNTAX) };
+    call.server.configure(|settings| {
+        let mut seen = Vec::new();
+        for [name, value] in pairs {
+            let name = quoted(name);
+            let failed = |reason: &dyn Display| {
+                Fail::new(format!("ERR CONFIG SET failed (possibly related to argument '{name}') - {reason}"))
+            };
+            let setting = Directive::find(&name).map_err(|_| {
+                Fail::new(format!("ERR Unknown option or number of arguments for CONFIG SET - '{name}'"))
+            })?;
+            if setting.is_protected() {
+                return Err(failed(&"can't set protected config"));
+            }
+            if setting.is_fixed() {
+                return Err(failed(&"can't set immutable config"));
+            }
+            if seen.contains(&setting.main_name()) {
+                return Err(failed(&"duplicate parameter"));
+            }
+            seen.push(setting.main_name());
+            let value = str::from_utf8(value).map_err(|_| failed(&"the value must be UTF-8 text"))?;
+            setting.set(settings, value).map_err(|reason| failed(&reason))?;
+        }
+        Ok(())
+    })?;
+    call.out.ok();
+    Ok(())
+}
+
+fn resetstat(call: &mut Call) -> Done {
+    call.server.shield.reset_stats();
+    call.server.clients.reset_totals();
+    call.server.diagnostics.tally.reset();
+    call.server.access.reset_denials();
+    call.out.ok();
+    Ok(())
+}

@@ -1,0 +1,155 @@
+//! Greeting, authenticating and leaving.
+
+use std::time::SystemTime;
+
+use tidewall_resp::{Protocol, parse_integer};
+
+use super::client::{describe, plain_name};
+use super::keys::database;
+use super::module::reply_with_modules;
+use super::{REDIS_VERSION, TIDEWALL_VERSION, Transaction};
+use crate::exec::call::{Call, word};
+use crate::exec::fail::{Done, Fail, SYNTAX, quoted};
+use crate::table::Handler::Plain;
+use crate::table::{BARRIER, Command, FAST, Flags, NO_AUTH, NO_SCRIPT, UNQUEUED, WHILE_BUSY, row};
+use crate::{access, diagnostics, events};
+
+const HANDSHAKE: Flags = FAST | NO_AUTH | NO_SCRIPT | WHILE_BUSY;
+
+#[rustfmt::skip]
+pub(super) const COMMANDS: &[Command] = &[
+    row("ping", -1, FAST, Plain(ping), "Answers PONG, or its argument."),
+    row("echo", 2, FAST, Plain(echo), "Answers with its argument."),
+    row("hello", -1, HANDSHAKE | BARRIER, Plain(hello), "Chooses the protocol, and describes the server."),
+    row("auth", -2, HANDSHAKE | BARRIER, Plain(auth), "Authenticates the connection."),
+    row("select", 2, FAST | BARRIER, Plain(select), "Chooses the database."),
+    row("reset", 1, HANDSHAKE | UNQUEUED | BARRIER, Plain(reset), "Makes the connection as new."),
+    row("quit", -1, HANDSHAKE | UNQUEUED, Plain(quit), "Closes the connection."),
+    row("time", 1, FAST, Plain(time), "Gives the server's time."),
+];
+
+impl Call<'_, '_> {
+    /// The connection's line in CLIENT LIST.
+    pub(crate) fn describe_caller(&self) -> String {
+        describe(&self.connection.client, self).trim_end().into()
+    }
+}
+
+fn ping(call: &mut Call) -> Done {
+    match call.args[1..] {
+        [] => call.out.status("PONG"),
+        [message] => call.out.bulk(message),
+        _ => return Err(Fail::arity("ping")),
+    }
+    Ok(())
+}
+
+fn echo(call: &mut Call) -> Done {
+    call.out.bulk(call.args[1]);
+    Ok(())
+}
+
+fn auth(call: &mut Call) -> Done {
+    match call.args[1..] {
+        [_] if access::default_takes_any_password(call.server) => {
+            return Err(Fail::fixed(
+                "ERR AUTH <password> called without any password configured for the default user. \
+                 Are you sure your configuration is correct?",
+            ));
+        }
+        [password] => access::log_in(call, b"default", password)?,
+        [user, password] => access::log_in(call, user, password)?,
+        _ => return Err(SYNTAX),
+    }
+    call.out.ok();
+    Ok(())
+}
+
+fn speak(call: &mut Call, protocol: Protocol) {
+    (call.connection.protocol, call.out.protocol) = (protocol, protocol);
+    call.connection.client.profile.lock().protocol = protocol;
+}
+
+fn hello(call: &mut Call) -> Done {
+    let protocol = match call.args.get(1).map(|version| parse_integer(version)) {
+        None => call.connection.protocol,
+        Some(Some(2)) => Protocol::Resp2,
+        Some(Some(3)) => Protocol::Resp3,
+        Some(Some(_)) => return Err(Fail::fixed("NOPROTO unsupported protocol version")),
+        Some(None) => return Err(Fail::fixed("ERR Protocol version is not an integer or out of range")),
+    };
+    let mut options = call.args.get(2..).unwrap_or_default();
+    let mut login = None;
+    let mut name = None;
+    while let [option, rest @ ..] = options {
+        match (word(option).as_slice(), rest) {
+            (b"auth", [user, password, rest @ ..]) => (login, options) = (Some((user, password)), rest),
+            (b"setname", [given, rest @ ..]) => {
+                (name, options) = (Some(plain_name(given, "Client names")?), rest)
+            }
+            _ => return Err(Fail::new(format!("ERR Syntax error in HELLO option '{}'", quoted(option)))),
+        }
+    }
+    if let Some((user, password)) = login {
+        access::log_in(call, user, password)?;
+    }
+    if !call.connection.authenticated && call.server.has_password() {
+        return Err(Fail::fixed(
+            "NOAUTH HELLO must be called with the client already authenticated, otherwise the HELLO <proto> \
+             AUTH <user> <pass> option can be used to authenticate the client and select the RESP protocol \
+             version at the same time",
+        ));
+    }
+    if let Some(name) = name {
+        call.connection.client.profile.lock().name = name;
+    }
+    speak(call, protocol);
+    let out = &mut *call.out;
+    out.map(8);
+    ["server", "redis", "version", REDIS_VERSION, "proto"].into_iter().for_each(|text| out.bulk(text));
+    out.integer(protocol as u8);
+    out.bulk("id");
+    out.integer(call.connection.client.id);
+    ["mode", "standalone", "role", "master", "modules"].into_iter().for_each(|text| out.bulk(text));
+    reply_with_modules(out);
+    ["tidewall_version", TIDEWALL_VERSION].into_iter().for_each(|text| out.bulk(text));
+    Ok(())
+}
+
+fn use_database(call: &mut Call, number: i64) -> Done {
+    (call.connection.db, call.connection.space) = database(call, number)?;
+    call.connection.client.profile.lock().db = call.connection.db;
+    Ok(())
+}
+
+fn select(call: &mut Call) -> Done {
+    use_database(call, call.integer(1)?)?;
+    call.out.ok();
+    Ok(())
+}
+
+fn reset(call: &mut Call) -> Done {
+    Transaction::take(call);
+    events::reset(call);
+    diagnostics::reset(call);
+    use_database(call, 0)?;
+    speak(call, Protocol::Resp2);
+    call.connection.client.profile.lock().name.clear();
+    access::log_out(call);
+    call.out.status("RESET");
+    Ok(())
+}
+
+fn quit(call: &mut Call) -> Done {
+    call.connection.closing = true;
+    call.out.ok();
+    Ok(())
+}
+
+fn time(call: &mut Call) -> Done {
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    call.out.array(2);
+    call.out.bulk(now.as_secs().to_string());
+    call.out.bulk(now.subsec_micros().to_string());
+    Ok(())
+}

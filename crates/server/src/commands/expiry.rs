@@ -1,0 +1,165 @@
+//! Setting and reading TTLs.
+
+use tidewall_store::Locked;
+
+use super::keys::delete;
+use crate::events::Class;
+use crate::exec::call::{Call, integer, word};
+use crate::exec::fail::{Done, Fail, SYNTAX, quoted};
+use crate::table::Handler::Keyed;
+use crate::table::{Command, FAST, ONE, READ, WRITE, row};
+
+#[rustfmt::skip]
+pub(super) const COMMANDS: &[Command] = &[
+    row("expire", -3, WRITE | FAST, Keyed(ONE, |call, locked| expire(call, locked, Unit::SECONDS)), "Sets a TTL in seconds."),
+    row("pexpire", -3, WRITE | FAST, Keyed(ONE, |call, locked| expire(call, locked, Unit::MILLIS)), "Sets a TTL in milliseconds."),
+    row("expireat", -3, WRITE | FAST, Keyed(ONE, |call, locked| expire(call, locked, Unit::AT_SECOND)), "Sets a deadline in Unix seconds."),
+    row("pexpireat", -3, WRITE | FAST, Keyed(ONE, |call, locked| expire(call, locked, Unit::AT_MILLI)), "Sets a deadline in Unix milliseconds."),
+    row("ttl", 2, READ | FAST, Keyed(ONE, |call, locked| ttl(call, locked, Unit::SECONDS)), "Gives a TTL in seconds."),
+    row("pttl", 2, READ | FAST, Keyed(ONE, |call, locked| ttl(call, locked, Unit::MILLIS)), "Gives a TTL in milliseconds."),
+    row("expiretime", 2, READ | FAST, Keyed(ONE, |call, locked| ttl(call, locked, Unit::AT_SECOND)), "Gives a deadline in Unix seconds."),
+    row("pexpiretime", 2, READ | FAST, Keyed(ONE, |call, locked| ttl(call, locked, Unit::AT_MILLI)), "Gives a deadline in Unix milliseconds."),
+    row("persist", 2, WRITE | FAST, Keyed(ONE, persist), "Removes a TTL."),
+];
+
+/// How a number stands for a time.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Unit {
+    millis: i64,
+    from_now: bool,
+}
+
+impl Unit {
+    pub(super) const SECONDS: Self = Self { millis: 1000, from_now: true };
+    pub(super) const MILLIS: Self = Self { millis: 1, from_now: true };
+    const AT_SECOND: Self = Self { millis: 1000, from_now: false };
+    const AT_MILLI: Self = Self { millis: 1, from_now: false };
+
+    fn origin(self, call: &Call) -> i64 {
+        if self.from_now { call.now as i64 } else { 0 }
+    }
+
+    #[inline(always)]
+    fn deadline(self, amount: i64, call: &Call) -> Result<i64, Fail> {
+        let deadline =
+            amount.checked_mul(self.millis).and_then(|millis| millis.checked_add(self.origin(call)));
+        let deadline = deadline.ok_or_else(|| invalid_time(call))?;
+        let leased = call.lease_source(0).filter(|_| deadline > 0);
+        Ok(leased.map_or(deadline, |source| source.jittered(deadline as u64, call.now) as i64))
+    }
+}
+
+#[cold]
+fn invalid_time(call: &Call) -> Fail {
+    Fail::new(format!("ERR invalid expire time in '{}' command", call.command.name))
+}
+
+/// What the options of SET or GETEX say about a TTL.
+#[derive(Clone, Copy)]
+pub(super) enum Lifetime<'a> {
+    Unsaid,
+    Kept,
+    Endless,
+    Given(Unit, &'a [u8]),
+}
+
+impl<'a> Lifetime<'a> {
+    /// Takes an option in lower case, and its amount from `rest`. An option may be repeated, not contradicted.
+    #[inline(always)]
+    pub(super) fn with_option(
+        self,
+        option: &[u8],
+        rest: &mut impl Iterator<Item = &'a [u8]>,
+    ) -> Result<Self, Fail> {
+        let unit = match (option, self) {
+            (b"keepttl", Self::Unsaid | Self::Kept) => return Ok(Self::Kept),
+            (b"persist", Self::Unsaid | Self::Endless) => return Ok(Self::Endless),
+            (b"ex", _) => Unit::SECONDS,
+            (b"px", _) => Unit::MILLIS,
+            (b"exat", _) => Unit::AT_SECOND,
+            (b"pxat", _) => Unit::AT_MILLI,
+            _ => return Err(SYNTAX),
+        };
+        let agrees =
+            matches!(self, Self::Unsaid) || matches!(self, Self::Given(earlier, _) if earlier == unit);
+        rest.next().filter(|_| agrees).map(|amount| Self::Given(unit, amount)).ok_or(SYNTAX)
+    }
+
+    #[inline(always)]
+    pub(super) fn deadline(self, call: &Call) -> Result<Option<u64>, Fail> {
+        let Self::Given(unit, amount) = self else { return Ok(None) };
+        match integer(amount)? {
+            ..=0 => Err(invalid_time(call)),
+            amount => Ok(Some(unit.deadline(amount, call)? as u64)),
+        }
+    }
+}
+
+fn expire(call: &mut Call, locked: &mut Locked, unit: Unit) -> Done {
+    let [mut if_none, mut if_some, mut if_later, mut if_sooner] = [false; 4];
+    for option in &call.args[3..] {
+        *match word(option).as_slice() {
+            b"nx" => &mut if_none,
+            b"xx" => &mut if_some,
+            b"gt" => &mut if_later,
+            b"lt" => &mut if_sooner,
+            _ => return Err(Fail::new(format!("ERR Unsupported option {}", quoted(option)))),
+        } = true;
+    }
+    if if_none && (if_some || if_later || if_sooner) {
+        return Err(Fail::fixed("ERR NX and XX, GT or LT options at the same time are not compatible"));
+    }
+    if if_later && if_sooner {
+        return Err(Fail::fixed("ERR GT and LT options at the same time are not compatible"));
+    }
+    let deadline = unit.deadline(call.integer(2)?, call)?.max(0) as u64;
+    let is_met = |old: Option<u64>| {
+        let order = deadline.cmp(&old.unwrap_or(u64::MAX));
+        !(if_none && old.is_some()
+            || if_some && old.is_none()
+            || if_later && order.is_le()
+            || if_sooner && order.is_ge())
+    };
+    let changed = match locked.peek(&call.keys[0]).map(|entry| entry.deadline()) {
+        Some(old) if !is_met(old) => false,
+        _ => expire_at(call, locked, deadline)?,
+    };
+    call.out.integer(u8::from(changed));
+    Ok(())
+}
+
+/// Gives the first key a deadline, and says whether it had a value.
+pub(super) fn expire_at(call: &mut Call, locked: &mut Locked, deadline: u64) -> Result<bool, Fail> {
+    if deadline <= call.now {
+        // A source's key is invalidated even if it has no value.
+        return Ok(delete(call, locked, 0));
+    }
+    let has_value = call.set_deadline(locked, Some(deadline))?;
+    if has_value {
+        call.notify(Class::Generic, "expire", &call.keys[0]);
+    }
+    Ok(has_value)
+}
+
+/// Takes away the first key's deadline, and says whether it had one.
+pub(super) fn make_endless(call: &mut Call, locked: &mut Locked) -> Result<bool, Fail> {
+    let has_ttl = locked.peek(&call.keys[0]).is_some_and(|entry| entry.deadline().is_some());
+    if has_ttl && call.set_deadline(locked, None)? {
+        call.notify(Class::Generic, "persist", &call.keys[0]);
+    }
+    Ok(has_ttl)
+}
+
+fn ttl(call: &mut Call, locked: &mut Locked, unit: Unit) -> Done {
+    let rounded =
+        |deadline: u64| (deadline as i64 - unit.origin(call)).saturating_add(unit.millis / 2) / unit.millis;
+    let answer = locked.peek(&call.keys[0]).map_or(-2, |entry| entry.deadline().map_or(-1, rounded));
+    call.out.integer(answer);
+    Ok(())
+}
+
+fn persist(call: &mut Call, locked: &mut Locked) -> Done {
+    let changed = make_endless(call, locked)?;
+    call.out.integer(u8::from(changed));
+    Ok(())
+}

@@ -1,0 +1,275 @@
+//! INFO, under Redis's names, with a section of its own for the shield.
+
+use std::fmt::Write;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tidewall_shield::Reads;
+use tidewall_store::Purpose;
+
+use super::keyspace::spaces_of;
+use super::memory::{dataset_bytes, resident_bytes};
+use super::report::{Figures, figures, ratio};
+use super::sources::{lease_source_figures, origin_figures, source_figures};
+use super::{REDIS_VERSION, TIDEWALL_VERSION};
+use crate::exec::call::Call;
+use crate::exec::fail::Done;
+use crate::state::server::Server;
+use crate::table::Handler::Plain;
+use crate::table::{ADMIN, Command, DANGEROUS, FAST, NO_SCRIPT, row};
+
+pub(super) const COMMANDS: &[Command] = &[
+    row("info", -1, DANGEROUS, Plain(info), "Reports the server's state and counts."),
+    row(
+        "role",
+        1,
+        ADMIN | FAST | NO_SCRIPT,
+        Plain(role),
+        "Says that the server is a master with no replicas.",
+    ),
+];
+
+/// Keys whose TTLs are averaged, for each database.
+const TTL_SAMPLES: usize = 16;
+
+type Section = fn(&Call, &mut String);
+
+const SECTIONS: &[(&str, Section)] = &[
+    ("Server", server),
+    ("Clients", clients),
+    ("Memory", memory),
+    ("Persistence", |call, text| lines(call.server.persistence.figures(call.server), text)),
+    ("Stats", stats),
+    ("Replication", |_, text| lines(figures! { "role" => "master", "connected_slaves" => 0_u64 }, text)),
+    ("Commandstats", commands),
+    ("Errorstats", errors),
+    ("Cluster", |_, text| lines(figures! { "cluster_enabled" => false }, text)),
+    ("Shield", shield),
+    ("Keyspace", keyspace),
+];
+
+fn info(call: &mut Call) -> Done {
+    let names = &call.args[1..];
+    let is_named = |wanted: &str| names.iter().any(|name| name.eq_ignore_ascii_case(wanted.as_bytes()));
+    let wants_all = is_named("all") || is_named("everything");
+    let wants_usual = names.is_empty() || is_named("default");
+    let mut text = String::new();
+    for (title, section) in SECTIONS {
+        if wants_all || is_named(title) || wants_usual && *title != "Commandstats" {
+            let _ = write!(text, "{}# {title}\r\n", if text.is_empty() { "" } else { "\r\n" });
+            section(call, &mut text);
+        }
+    }
+    call.out.verbatim(&text);
+    Ok(())
+}
+
+fn role(call: &mut Call) -> Done {
+    call.out.array(3);
+    call.out.bulk("master");
+    call.out.integer(0);
+    call.out.array(0);
+    Ok(())
+}
+
+fn lines(figures: Figures, text: &mut String) {
+    for (name, figure) in figures {
+        let _ = write!(text, "{name}:{figure}\r\n");
+    }
+}
+
+/// One line of `name=figure` pairs.
+fn line(label: &str, figures: Figures, text: &mut String) {
+    let pairs: Vec<_> = figures.into_iter().map(|(name, figure)| format!("{name}={figure}")).collect();
+    let _ = write!(text, "{label}:{}\r\n", pairs.join(","));
+}
+
+fn human(bytes: usize) -> String {
+    match bytes.max(1).ilog(1024).min(5) {
+        0 => format!("{bytes}B"),
+        power => {
+            format!("{:.2}{}", bytes as f64 / 1024_f64.powi(power as i32), &" KMGTP"[power as usize..][..1])
+        }
+    }
+}
+
+fn server(call: &Call, text: &mut String) {
+    let settings = call.server.settings();
+    let uptime = call.server.started.elapsed().as_secs();
+    let figures = figures! {
+        "redis_version" => REDIS_VERSION,
+        "tidewall_version" => TIDEWALL_VERSION,
+        "redis_mode" => "standalone",
+        "os" => format!("{} {}", std::env::consts::OS, std::env::consts::ARCH),
+        "arch_bits" => u64::from(usize::BITS),
+        "process_id" => u64::from(std::process::id()),
+        "run_id" => call.server.run_id.as_str(),
+        "tcp_port" => u64::from(settings.port),
+        "threads" => settings.threads,
+        "live_tasks" => Server::live_tasks(),
+        "server_time_usec" => call.now * 1000,
+        "uptime_in_seconds" => uptime,
+        "uptime_in_days" => uptime / 86_400,
+    };
+    lines(figures, text);
+}
+
+fn clients(call: &Call, text: &mut String) {
+    let clients = call.server.clients.list();
+    let events = call.server.observed.events.figures();
+    let figures = figures! {
+        "connected_clients" => clients.len(),
+        "maxclients" => call.server.settings().maxclients,
+        "pubsub_clients" => events.pubsub_clients,
+        "tracking_clients" => events.tracking_clients,
+        "total_blocking_keys" => call.server.observed.blocked.keys(),
+        "blocked_clients" => clients.iter().filter(|client| client.is_loading.load(Relaxed)).count(),
+    };
+    lines(figures, text);
+}
+
+fn memory(call: &Call, text: &mut String) {
+    let budget = call.server.budget();
+    let tuning = call.server.shield.store().tuning();
+    let used = budget.used();
+    let peak = budget.peak();
+    let limit = tuning.limit.unwrap_or(0);
+    let scripts = call.server.scripts.figures();
+    let resident = resident_bytes();
+    let dataset = dataset_bytes(budget);
+    let figures = figures! {
+        "used_memory" => used,
+        "used_memory_human" => human(used),
+        "used_memory_rss" => resident,
+        "used_memory_rss_human" => human(resident),
+        "used_memory_peak" => peak,
+        "used_memory_peak_human" => human(peak),
+        "used_memory_peak_perc" => format!("{}%", ratio(100 * used, peak)),
+        "used_memory_overhead" => used.saturating_sub(dataset),
+        "used_memory_dataset" => dataset,
+        "used_memory_dataset_perc" => format!("{}%", ratio(100 * dataset, used)),
+        "maxmemory" => limit,
+        "maxmemory_human" => human(limit),
+        "maxmemory_policy" => tuning.policy.name(),
+        "expire_mode" => tuning.expire_mode.name(),
+        "mem_fragmentation_ratio" => ratio(resident, used),
+        "mem_fragmentation_bytes" => resident.saturating_sub(used),
+        "mem_not_counted_for_evict" => 0_u64,
+        "mem_clients_normal" => budget.held(Purpose::Clients),
+        "mem_index" => budget.held(Purpose::Index),
+        "mem_sources" => budget.held(Purpose::Loaded),
+        "mem_nulls" => budget.held(Purpose::Notes),
+        "mem_gates" => budget.held(Purpose::Gates),
+        "mem_eviction_history" => budget.held(Purpose::History),
+        "mem_pending" => budget.held(Purpose::Pending),
+        "number_of_cached_scripts" => scripts.number_of_cached_scripts,
+        "used_memory_scripts" => scripts.used_memory_scripts,
+        "used_memory_lua" => scripts.used_memory_lua,
+    };
+    lines(figures, text);
+}
+
+fn stats(call: &Call, text: &mut String) {
+    let server = call.server;
+    let totals = call.server.clients.totals();
+    let events = server.observed.events.figures();
+    let [logins, commands, keys, channels] = server.access.denials();
+    let stats = server.shield.store().lock_all(call.now).stats();
+    let not_hit = |reads: Reads| {
+        reads.stale + reads.null + reads.gated + reads.loaded + reads.joined + reads.shed + reads.failed
+    };
+    let source_misses: u64 =
+        server.shield.sources().iter().map(|source| not_hit(source.status().reads)).sum();
+    let figures = figures! {
+        "total_connections_received" => totals.connections,
+        "total_commands_processed" => totals.commands,
+        "instantaneous_ops_per_sec" => server.commands_a_second.load(Relaxed),
+        "total_net_input_bytes" => totals.bytes_in,
+        "total_net_output_bytes" => totals.bytes_out,
+        "rejected_connections" => server.clients.rejected.load(Relaxed),
+        "expired_keys" => stats.expired,
+        "evicted_keys" => stats.evicted,
+        "evicted_clients" => server.clients.evicted.load(Relaxed),
+        "total_error_replies" => server.diagnostics.tally.errors().1,
+        "keyspace_hits" => stats.hits,
+        "keyspace_misses" => stats.misses + source_misses,
+        "evicted_scripts" => server.scripts.figures().evicted_scripts,
+        "pubsub_channels" => events.pubsub_channels,
+        "pubsub_patterns" => events.pubsub_patterns,
+        "pubsubshard_channels" => events.pubsubshard_channels,
+        "tracking_total_keys" => events.tracking_total_keys,
+        "tracking_total_items" => events.tracking_total_items,
+        "tracking_total_prefixes" => events.tracking_total_prefixes,
+        "acl_access_denied_auth" => logins,
+        "acl_access_denied_cmd" => commands,
+        "acl_access_denied_key" => keys,
+        "acl_access_denied_channel" => channels,
+    };
+    lines(figures, text);
+}
+
+fn commands(call: &Call, text: &mut String) {
+    for (name, figures) in call.server.diagnostics.tally.commands() {
+        line(&format!("cmdstat_{name}"), figures, text);
+    }
+}
+
+fn errors(call: &Call, text: &mut String) {
+    for (code, count) in call.server.diagnostics.tally.errors().0 {
+        line(&format!("errorstat_{code}"), figures! { "count" => count }, text);
+    }
+}
+
+fn shield(call: &Call, text: &mut String) {
+    let shield = &call.server.shield;
+    let origins = shield.origins();
+    let sources = shield.sources();
+    let lease_sources = shield.lease_sources();
+    let count = sources.len() + lease_sources.len();
+    lines(
+        figures! { "shield_ready" => shield.is_ready(), "origins" => origins.len(), "sources" => count },
+        text,
+    );
+    if let Some(shared) = shield.shared_status() {
+        let figures = figures! {
+            "shared_link" => if shared.down.is_some() { "down" } else { "up" },
+            "shared_nodes" => shared.nodes,
+            "shared_hits" => shared.hits,
+            "shared_locks_taken" => shared.locks_taken,
+            "shared_lock_waits" => shared.lock_waits,
+            "shared_locks_lost" => shared.locks_lost,
+            "shared_gaps" => shared.gaps,
+            "shared_renewals" => shared.renewals,
+            "shared_pending" => shared.pending,
+            "shared_errors" => shared.errors,
+        };
+        lines(figures, text);
+    }
+    for origin in origins {
+        line(&format!("origin_{}", origin.name()), origin_figures(&origin), text);
+    }
+    for source in sources {
+        line(&format!("source_{}", source.name()), source_figures(&source, &source.status()), text);
+    }
+    for source in lease_sources {
+        line(&format!("source_{}", source.name()), lease_source_figures(&source), text);
+    }
+}
+
+fn keyspace(call: &Call, text: &mut String) {
+    let store = call.server.shield.store();
+    let databases = call.server.settings().databases;
+    let locked = store.lock_all(call.now);
+    for db in 0..databases {
+        let spaces = spaces_of(call, db);
+        let census = locked.census(&spaces);
+        let ttl = |_| Some(locked.random_entry(&spaces, true)?.deadline()? - call.now);
+        // Among many expired keys a live one is slow to find, and the average is only a hint.
+        let samples = if census.expiring > census.stale / 4 { TTL_SAMPLES } else { 0 };
+        let average = (0..samples).filter_map(ttl).map(u128::from).sum::<u128>() / TTL_SAMPLES as u128;
+        if census.keys > 0 {
+            let figures =
+                figures! { "keys" => census.keys, "expires" => census.expiring, "avg_ttl" => average as u64 };
+            line(&format!("db{db}"), figures, text);
+        }
+    }
+}

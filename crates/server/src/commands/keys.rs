@@ -1,0 +1,153 @@
+//! Commands on keys of any type.
+
+use tidewall_shield::Route;
+use tidewall_store::{Key, Kind, Locked, SpaceId, Value};
+
+use crate::events::Class;
+use crate::exec::call::{Call, integer, word};
+use crate::exec::execute::refuse_partial_write;
+use crate::exec::fail::{Done, Fail, NO_SUCH_KEY, SYNTAX};
+use crate::table::Handler::Keyed;
+use crate::table::{ALL, Command, FAST, GROWS, ONE, PARTIAL, READ, TWO, WRITE, row};
+
+#[rustfmt::skip]
+pub(super) const COMMANDS: &[Command] = &[
+    row("del", -2, WRITE, Keyed(ALL, del), "Deletes keys, or invalidates a source's."),
+    row("unlink", -2, WRITE | FAST, Keyed(ALL, del), "The same as DEL."),
+    row("exists", -2, READ | FAST, Keyed(ALL, exists), "Counts the keys that have a fresh value."),
+    row("touch", -2, READ | FAST, Keyed(ALL, touch), "Marks keys as used, and counts them."),
+    row("type", 2, READ | FAST, Keyed(ONE, type_of), "Gives the type of a key's value."),
+    row("rename", 3, WRITE | PARTIAL, Keyed(TWO, rename), "Gives a value another key."),
+    row("renamenx", 3, WRITE | FAST | PARTIAL, Keyed(TWO, renamenx), "Gives a value another key, if that is free."),
+    row("copy", -3, WRITE | GROWS, Keyed(TWO, copy), "Copies a value to another key."),
+    row("move", 3, WRITE | FAST | PARTIAL, Keyed(ONE, move_key), "Moves a key to another database."),
+];
+
+const SAME_KEY: Fail = Fail::fixed("ERR source and destination objects are the same");
+
+pub(super) fn type_name(value: Value) -> &'static str {
+    match value {
+        Value::Text(_) => "string",
+        Value::Filter(_) => "MBbloom--",
+        Value::Collection(Kind::Hash) => "hash",
+        Value::Collection(Kind::List) => "list",
+        Value::Collection(Kind::Set) => "set",
+        Value::Collection(Kind::SortedSet) => "zset",
+    }
+}
+
+/// The database that a client's number stands for, and its own space.
+pub(super) fn database(call: &Call, number: i64) -> Result<(usize, SpaceId), Fail> {
+    i32::try_from(number).map_err(|_| {
+        Fail::fixed("ERR value is out of range, value must between -2147483648 and 2147483647")
+    })?;
+    let found =
+        usize::try_from(number).ok().and_then(|db| Some((db, call.server.shield.store().database(db)?)));
+    found.ok_or(Fail::fixed("ERR DB index is out of range"))
+}
+
+/// Deletes a key, or invalidates a source's. Says whether it had a fresh value.
+pub(super) fn delete(call: &mut Call, locked: &mut Locked, at: usize) -> bool {
+    let had_value = call.remove(locked, at);
+    if had_value {
+        call.notify(Class::Generic, "del", &call.keys[at]);
+    }
+    had_value
+}
+
+fn del(call: &mut Call, locked: &mut Locked) -> Done {
+    let removed = (0..call.keys.len()).filter(|&at| delete(call, locked, at)).count();
+    call.out.integer(removed);
+    Ok(())
+}
+
+fn exists(call: &mut Call, locked: &mut Locked) -> Done {
+    call.out.integer(call.keys.iter().filter(|key| locked.peek(key).is_some()).count());
+    Ok(())
+}
+
+fn touch(call: &mut Call, locked: &mut Locked) -> Done {
+    call.out.integer(call.keys.iter().filter(|key| locked.read(key).is_some()).count());
+    Ok(())
+}
+
+fn type_of(call: &mut Call, locked: &mut Locked) -> Done {
+    call.out.status(locked.peek(&call.keys[0]).map_or("none", |entry| type_name(entry.value())));
+    Ok(())
+}
+
+/// Moves the first key's value, raising one event for each of the two keys. Says whether it had a value.
+fn transfer(
+    call: &Call,
+    locked: &mut Locked,
+    (db, to): (usize, &Key),
+    events: [&str; 2],
+) -> Result<bool, Fail> {
+    let from = &call.keys[0];
+    let had_value = locked.rename(from, to)?;
+    if had_value && (from.space(), from.bytes()) != (to.space(), to.bytes()) {
+        // To the store, a value that moves is not new.
+        call.notify_in(db, Class::New, "new", to);
+        call.notify(Class::Generic, events[0], from);
+        call.notify_in(db, Class::Generic, events[1], to);
+    }
+    Ok(had_value)
+}
+
+fn rename_first(call: &Call, locked: &mut Locked) -> Result<bool, Fail> {
+    transfer(call, locked, (call.connection.db, &call.keys[1]), ["rename_from", "rename_to"])
+}
+
+fn rename(call: &mut Call, locked: &mut Locked) -> Done {
+    if !rename_first(call, locked)? {
+        return Err(NO_SUCH_KEY);
+    }
+    call.out.ok();
+    Ok(())
+}
+
+fn renamenx(call: &mut Call, locked: &mut Locked) -> Done {
+    locked.peek(&call.keys[0]).ok_or(NO_SUCH_KEY)?;
+    let renamed = locked.peek(&call.keys[1]).is_none() && rename_first(call, locked)?;
+    call.out.integer(u8::from(renamed));
+    Ok(())
+}
+
+/// A key's name in another database, where it must not have an origin.
+fn destination<'k>(call: &Call, key: Key<'k>, (db, space): (usize, SpaceId)) -> Result<Key<'k>, Fail> {
+    let route = call.server.shield.route(db, key.bytes());
+    let to = key.in_space(route.map_or(space, Route::space));
+    match route.and_then(Route::source) {
+        Some(source) => Err(refuse_partial_write(call.command, source.name())),
+        None if (to.space(), to.bytes()) == (call.keys[0].space(), call.keys[0].bytes()) => Err(SAME_KEY),
+        None => Ok(to),
+    }
+}
+
+fn copy(call: &mut Call, locked: &mut Locked) -> Done {
+    let mut db = (call.connection.db, call.connection.space);
+    let mut replaces = false;
+    let mut options = call.args[3..].iter();
+    while let Some(option) = options.next() {
+        match word(option).as_slice() {
+            b"replace" => replaces = true,
+            b"db" => db = database(call, integer(options.next().ok_or(SYNTAX)?)?)?,
+            _ => return Err(SYNTAX),
+        }
+    }
+    let to = destination(call, call.keys[1], db)?;
+    let copied = (replaces || locked.peek(&to).is_none()) && locked.copy(&call.keys[0], &to)?;
+    if copied {
+        call.notify_in(db.0, Class::Generic, "copy_to", &to);
+    }
+    call.out.integer(u8::from(copied));
+    Ok(())
+}
+
+fn move_key(call: &mut Call, locked: &mut Locked) -> Done {
+    let db = database(call, call.integer(2)?)?;
+    let to = destination(call, call.keys[0], db)?;
+    let moved = locked.peek(&to).is_none() && transfer(call, locked, (db.0, &to), ["move_from", "move_to"])?;
+    call.out.integer(u8::from(moved));
+    Ok(())
+}

@@ -1,0 +1,150 @@
+//! MEMORY and OBJECT: what keys cost, and how they are used.
+
+use tidewall_resp::parse_integer;
+use tidewall_store::{Budget, Entry, Kind, Locked, Policy, Purpose, Value};
+use tidewall_types::hash::Hash;
+use tidewall_types::list::List;
+use tidewall_types::set::Set;
+use tidewall_types::sorted_set::SortedSet;
+
+use super::report::{figures, ratio, reply_with_map};
+use crate::exec::call::{Call, integer};
+use crate::exec::fail::{Done, Fail, SYNTAX};
+use crate::table::Handler::{Keyed, Parent, Plain};
+use crate::table::{AFTER_SUBCOMMAND, Command, READ, row};
+
+#[rustfmt::skip]
+pub(super) const COMMANDS: &[Command] = &[
+    row("memory", -2, 0, Parent(MEMORY, None), "Reports on memory."),
+    row("object", -2, 0, Parent(OBJECT, None), "Reports on one key."),
+];
+
+#[rustfmt::skip]
+const MEMORY: &[Command] = &[
+    row("memory|usage", -3, READ, Keyed(AFTER_SUBCOMMAND, usage), "Gives the bytes that a key and its value take."),
+    row("memory|stats", 2, 0, Plain(stats), "Gives the bytes that are held for each purpose."),
+];
+
+#[rustfmt::skip]
+const OBJECT: &[Command] = &[
+    row("object|encoding", 3, READ, Keyed(AFTER_SUBCOMMAND, encoding), "Names the encoding that Redis would use."),
+    row("object|freq", 3, READ, Keyed(AFTER_SUBCOMMAND, freq), "Gives the LFU counter, or the adaptive use class."),
+    row("object|idletime", 3, READ, Keyed(AFTER_SUBCOMMAND, idletime), "Gives the seconds since the key was used."),
+    row("object|refcount", 3, READ, Keyed(AFTER_SUBCOMMAND, refcount), "Gives 1: keys share no values."),
+];
+
+/// The process's resident memory, where the system tells it; else 0.
+pub(super) fn resident_bytes() -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let kib =
+        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse().ok());
+    kib.unwrap_or(0) * 1024
+}
+
+pub(super) fn dataset_bytes(budget: &Budget) -> usize {
+    [Purpose::Lasting, Purpose::Expiring, Purpose::Loaded].map(|purpose| budget.held(purpose)).iter().sum()
+}
+
+/// Replies with what `measure` says of the key's entry, or with nil.
+fn reply_with(
+    call: &mut Call,
+    locked: &mut Locked,
+    measure: impl FnOnce(Entry) -> Result<u64, Fail>,
+) -> Done {
+    match locked.peek(&call.keys[0]) {
+        Some(entry) => call.out.integer(measure(entry)?),
+        None => call.out.null(),
+    }
+    Ok(())
+}
+
+fn usage(call: &mut Call, locked: &mut Locked) -> Done {
+    for option in call.args[3..].chunks(2) {
+        match option {
+            [name, samples] if name.eq_ignore_ascii_case(b"samples") && integer(samples)? >= 0 => {}
+            _ => return Err(SYNTAX),
+        }
+    }
+    reply_with(call, locked, |entry| Ok(entry.memory() as u64))
+}
+
+fn stats(call: &mut Call) -> Done {
+    let store = call.server.shield.store();
+    let budget = call.server.budget();
+    let databases = call.server.settings().databases;
+    let spaces: Vec<_> = (0..databases).flat_map(|db| store.spaces_of(db)).collect();
+    let keys = store.lock_all(call.now).census(&spaces).keys;
+    let used = budget.used();
+    let dataset = dataset_bytes(budget);
+    let resident = resident_bytes();
+    let figures = figures! {
+        "peak.allocated" => budget.peak(),
+        "total.allocated" => used,
+        "startup.allocated" => 0_u64,
+        "clients.normal" => budget.held(Purpose::Clients),
+        "index.bytes" => budget.held(Purpose::Index),
+        "sources.bytes" => budget.held(Purpose::Loaded),
+        "nulls.bytes" => budget.held(Purpose::Notes),
+        "gates.bytes" => budget.held(Purpose::Gates),
+        "eviction-history.bytes" => budget.held(Purpose::History),
+        "pending.bytes" => budget.held(Purpose::Pending),
+        "overhead.total" => used.saturating_sub(dataset),
+        "keys.count" => keys,
+        "keys.bytes-per-key" => used.checked_div(keys).unwrap_or(0),
+        "dataset.bytes" => dataset,
+        "dataset.percentage" => ratio(100 * dataset, used),
+        "peak.percentage" => ratio(100 * used, budget.peak()),
+        "fragmentation" => ratio(resident, used),
+        "fragmentation.bytes" => resident.saturating_sub(used),
+    };
+    reply_with_map(figures, call.out);
+    Ok(())
+}
+
+fn encoding(call: &mut Call, locked: &mut Locked) -> Done {
+    let Some(entry) = locked.peek(&call.keys[0]) else {
+        call.out.null();
+        return Ok(());
+    };
+    call.out.bulk(match entry.value() {
+        Value::Text(text) if text.len() <= 20 && parse_integer(text).is_some() => "int",
+        Value::Text(text) if text.len() <= 44 => "embstr",
+        Value::Text(_) | Value::Filter(_) => "raw",
+        Value::Collection(Kind::Hash) => entry.view::<Hash>()?.encoding(),
+        Value::Collection(Kind::List) => entry.view::<List>()?.encoding(),
+        Value::Collection(Kind::Set) => entry.view::<Set>()?.encoding(),
+        Value::Collection(Kind::SortedSet) => entry.view::<SortedSet>()?.encoding(),
+    });
+    Ok(())
+}
+
+fn untracked(what: &str) -> Fail {
+    Fail::new(format!(
+        "ERR An LFU maxmemory policy {what} not tracked. Please note that when switching between policies at \
+         runtime LRU and LFU data will take some time to adjust."
+    ))
+}
+
+fn freq(call: &mut Call, locked: &mut Locked) -> Done {
+    let tuning = locked.tuning(&call.keys[0]);
+    let now = call.now;
+    reply_with(call, locked, |entry| {
+        match tuning.policy.is_lfu() || tuning.policy == Policy::AllKeysAdaptive {
+            true => Ok(entry.usage().frequency(now, &tuning).into()),
+            false => Err(untracked("is not selected, access frequency")),
+        }
+    })
+}
+
+fn idletime(call: &mut Call, locked: &mut Locked) -> Done {
+    let tuning = locked.tuning(&call.keys[0]);
+    let now = call.now;
+    reply_with(call, locked, |entry| match tuning.policy.is_lfu() {
+        false => Ok(entry.usage().idle(now) / 1000),
+        true => Err(untracked("is selected, idle time")),
+    })
+}
+
+fn refcount(call: &mut Call, locked: &mut Locked) -> Done {
+    reply_with(call, locked, |_| Ok(1))
+}

@@ -1,0 +1,31 @@
+//! MODULE LIST, where clients look before they use BF.*.
+
+use tidewall_resp::Output;
+
+use crate::exec::call::Call;
+use crate::exec::fail::Done;
+use crate::table::Handler::{Parent, Plain};
+use crate::table::{ADMIN, Command, row};
+
+pub(super) const COMMANDS: &[Command] =
+    &[row("module", -2, 0, Parent(SUBCOMMANDS, None), "Reports on modules.")];
+
+const SUBCOMMANDS: &[Command] =
+    &[row("module|list", 2, ADMIN, Plain(list), "Names the modules whose commands are built in.")];
+
+/// RedisBloom 2.8.0, the release that goes with Redis 7.4.
+const BLOOM_VERSION: u32 = 20_800;
+
+fn list(call: &mut Call) -> Done {
+    reply_with_modules(call.out);
+    Ok(())
+}
+
+pub(super) fn reply_with_modules(out: &mut Output) {
+    out.array(1);
+    out.map(4);
+    ["name", "bf", "ver"].into_iter().for_each(|text| out.bulk(text));
+    out.integer(BLOOM_VERSION);
+    ["path", "", "args"].into_iter().for_each(|text| out.bulk(text));
+    out.array(0);
+}

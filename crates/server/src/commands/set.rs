@@ -1,0 +1,154 @@
+//! SET and its kin: replacing whole strings.
+
+use tidewall_shield::Route;
+use tidewall_store::Locked;
+
+use super::expiry::{Lifetime, Unit};
+use super::keys::delete;
+use super::strings::reply_with_resident;
+use crate::events::Class;
+use crate::exec::call::{Call, word};
+use crate::exec::fail::{Done, Fail, SYNTAX};
+use crate::table::Handler::Keyed;
+use crate::table::{BRIEF, Command, FAST, GROWS, ONE, PAIRS, WRITE, row};
+
+#[rustfmt::skip]
+pub(super) const COMMANDS: &[Command] = &[
+    row("set", -3, WRITE | GROWS | BRIEF, Keyed(ONE, set), "Stores a string, perhaps on a condition or with a TTL."),
+    row("setnx", 3, WRITE | GROWS | FAST, Keyed(ONE, setnx), "Stores a string if the key is free."),
+    row("setex", 4, WRITE | GROWS | BRIEF, Keyed(ONE, |call, locked| set_for(call, locked, Unit::SECONDS)), "Stores a string for some seconds."),
+    row("psetex", 4, WRITE | GROWS | BRIEF, Keyed(ONE, |call, locked| set_for(call, locked, Unit::MILLIS)), "Stores a string for some milliseconds."),
+    row("getset", 3, WRITE | GROWS | FAST, Keyed(ONE, getset), "Stores a string, and gives the one before."),
+    row("mset", -3, WRITE | GROWS, Keyed(PAIRS, mset), "Stores several strings at once."),
+    row("msetnx", -3, WRITE | GROWS, Keyed(PAIRS, msetnx), "Stores several strings if all their keys are free."),
+];
+
+/// The string that a request would give `key` if that had no value.
+pub(crate) fn text_stored_by<'a>(command: &Command, args: &[&'a [u8]], key: &[u8]) -> Option<&'a [u8]> {
+    COMMANDS.iter().find(|row| row.name == command.name && row.accepts(args.len()))?;
+    let at = command.key_positions(args).filter(|&at| args[at] == key).last()?;
+    match command.name {
+        "set" if args[3..].iter().any(|option| option.eq_ignore_ascii_case(b"xx")) => None,
+        "setex" | "psetex" => Some(args[3]),
+        _ => args.get(at + 1).copied(),
+    }
+}
+
+#[inline(always)]
+fn store(call: &mut Call, locked: &mut Locked, at: usize, text: &[u8], deadline: Option<u64>) -> Done {
+    call.put(locked, at, text, deadline)?;
+    call.notify(Class::String, "set", &call.keys[at]);
+    Ok(())
+}
+
+fn set(call: &mut Call, locked: &mut Locked) -> Done {
+    let deadline = match call.args[3..] {
+        [] => None,
+        [[b'e' | b'E', b'x' | b'X'], seconds] => Lifetime::Given(Unit::SECONDS, seconds).deadline(call)?,
+        [[b'p' | b'P', b'x' | b'X'], millis] => Lifetime::Given(Unit::MILLIS, millis).deadline(call)?,
+        _ => return set_with_options(call, locked),
+    };
+    store(call, locked, 0, call.args[2], deadline)?;
+    if deadline.is_some() {
+        call.notify(Class::Generic, "expire", &call.keys[0]);
+    }
+    call.out.ok();
+    Ok(())
+}
+
+#[inline(never)]
+fn set_with_options(call: &mut Call, locked: &mut Locked) -> Done {
+    let mut must_exist = None;
+    let mut gives_old = false;
+    let mut lifetime = Lifetime::Unsaid;
+    let mut options = call.args[3..].iter().copied();
+    while let Some(option) = options.next() {
+        match word(option).as_slice() {
+            b"nx" if must_exist != Some(true) => must_exist = Some(false),
+            b"xx" if must_exist != Some(false) => must_exist = Some(true),
+            b"get" => gives_old = true,
+            b"persist" => return Err(SYNTAX),
+            option => lifetime = lifetime.with_option(option, &mut options)?,
+        }
+    }
+    let mut deadline = lifetime.deadline(call)?;
+    if gives_old {
+        reply_with_resident(call, locked)?;
+    }
+    let keeps_ttl = matches!(lifetime, Lifetime::Kept);
+    let old = (keeps_ttl || must_exist.is_some()).then(|| locked.peek(&call.keys[0])).flatten();
+    let is_met = must_exist.is_none_or(|must_exist| must_exist == old.is_some());
+    if keeps_ttl {
+        deadline = old.and_then(|old| old.deadline());
+    }
+    if is_met && deadline.is_none_or(|deadline| deadline >= call.now) {
+        store(call, locked, 0, call.args[2], deadline)?;
+        if matches!(lifetime, Lifetime::Given(..)) {
+            call.notify(Class::Generic, "expire", &call.keys[0]);
+        }
+    } else if is_met || must_exist == Some(true) && call.source(0).is_some() {
+        // On a source's key a refused XX still tells of a changed row, which a load under way may predate.
+        delete(call, locked, 0);
+    }
+    match (gives_old, is_met) {
+        (true, _) => {}
+        (false, true) => call.out.ok(),
+        (false, false) => call.out.null(),
+    }
+    Ok(())
+}
+
+fn setnx(call: &mut Call, locked: &mut Locked) -> Done {
+    let is_free = locked.peek(&call.keys[0]).is_none();
+    if is_free {
+        store(call, locked, 0, call.args[2], None)?;
+    }
+    call.out.integer(u8::from(is_free));
+    Ok(())
+}
+
+fn set_for(call: &mut Call, locked: &mut Locked, unit: Unit) -> Done {
+    let deadline = Lifetime::Given(unit, call.args[2]).deadline(call)?;
+    store(call, locked, 0, call.args[3], deadline)?;
+    call.notify(Class::Generic, "expire", &call.keys[0]);
+    call.out.ok();
+    Ok(())
+}
+
+fn getset(call: &mut Call, locked: &mut Locked) -> Done {
+    reply_with_resident(call, locked)?;
+    store(call, locked, 0, call.args[2], None)
+}
+
+fn mset(call: &mut Call, locked: &mut Locked) -> Done {
+    put_pairs(call, locked, false)?;
+    call.out.ok();
+    Ok(())
+}
+
+fn msetnx(call: &mut Call, locked: &mut Locked) -> Done {
+    let stored = put_pairs(call, locked, true)?;
+    call.out.integer(u8::from(stored));
+    Ok(())
+}
+
+/// Stores all of the pairs or none.
+fn put_pairs(call: &mut Call, locked: &mut Locked, only_if_free: bool) -> Result<bool, Fail> {
+    let (keys, (pairs, [])) = (call.keys, call.args[1..].as_chunks::<2>()) else {
+        return Err(Fail::arity(call.command.name));
+    };
+    if only_if_free && keys.iter().any(|key| locked.peek(key).is_some()) {
+        return Ok(false);
+    }
+    if let Err(full) = locked.admit(keys.iter().zip(pairs.iter().map(|[_, text]| text.len()))) {
+        let routes = call.routes;
+        for at in (0..keys.len()).filter(|&at| routes[at].and_then(Route::source).is_some()) {
+            delete(call, locked, at);
+        }
+        return Err(full.into());
+    }
+    for (at, [_, text]) in pairs.iter().enumerate() {
+        store(call, locked, at, text, None)?;
+    }
+    Ok(true)
+}

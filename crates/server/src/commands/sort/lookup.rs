@@ -1,0 +1,120 @@
+//! The keys that BY and GET name. Those of a source are read through, as GET would read them.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, HashSet};
+
+use tidewall_shield::{Loads, Miss, Route, Shield, Source};
+use tidewall_store::{Collection, Entry, Key, Kind, Locked};
+use tidewall_types::hash::Hash;
+
+use crate::exec::call::{Call, NOT_LOADED};
+use crate::exec::connection::Resume;
+use crate::exec::fail::{Done, Fail};
+use crate::persistence::error_reply;
+
+const NOT_KEPT: &str = "ERR the source's keys that BY and GET name did not stay in memory together";
+
+#[derive(Default)]
+pub(super) struct Lookups {
+    /// What a read gave for source keys without a fresh value: a stale copy, or that there is no such row.
+    answers: HashMap<Vec<u8>, Option<StaleCopy>>,
+    source_keys: RefCell<HashSet<Vec<u8>>>,
+    unanswered: RefCell<HashSet<Vec<u8>>>,
+}
+
+struct StaleCopy {
+    bytes: Vec<u8>,
+    kind: Option<Kind>,
+}
+
+impl Lookups {
+    /// What a pattern gives for an item: `#` the item, `a*b` a string, and `a*b->c` a hash's field. It counts only
+    /// while [`is_complete`](Self::is_complete).
+    pub(super) fn find<'l>(
+        &'l self,
+        call: &Call,
+        locked: &'l Locked,
+        pattern: &[u8],
+        item: &'l [u8],
+    ) -> Option<&'l [u8]> {
+        if pattern == b"#" {
+            return Some(item);
+        }
+        let (prefix, rest) = pattern.split_at(memchr::memchr(b'*', pattern)?);
+        let arrow = memchr::memmem::find(rest, b"->").filter(|arrow| arrow + 2 < rest.len());
+        let name = [prefix, item, &rest[1..arrow.unwrap_or(rest.len())]].concat();
+        let field = arrow.map(|arrow| &rest[arrow + 2..]);
+        let (key, route) = call.connection.locate(call.server, &name);
+        let has_origin = route.and_then(Route::source).is_some();
+        if has_origin {
+            self.source_keys.borrow_mut().insert(name.clone());
+        }
+        if let Some(entry) = locked.entry(&key) {
+            return match field {
+                Some(field) => entry.view::<Hash>().ok()?.get(field),
+                None => entry.text(),
+            };
+        }
+        if has_origin && !self.answers.contains_key(&name) {
+            self.unanswered.borrow_mut().insert(name);
+            return None;
+        }
+        let copy = self.answers.get(&name)?.as_ref()?;
+        match (field, copy.kind) {
+            (Some(field), Some(Kind::Hash)) => Hash::view_packed(&copy.bytes).get(field),
+            (None, None) => Some(&copy.bytes),
+            _ => None,
+        }
+    }
+
+    pub(super) fn is_complete(&self) -> bool {
+        self.unanswered.borrow().is_empty()
+    }
+
+    /// Answers the keys that had no answer. If one needs a load, the command is suspended and runs again after it.
+    pub(super) fn complete(&mut self, call: &mut Call, locked: &mut Locked) -> Done {
+        let shield = &call.server.shield;
+        let db = call.connection.db;
+        for name in self.unanswered.take() {
+            let (source, key) = locate(shield, db, &name).expect("routes do not change under a lock");
+            let copy = |entry: Entry| StaleCopy {
+                bytes: entry.bytes().unwrap_or_default().to_vec(),
+                kind: entry.kind(),
+            };
+            let answer = match source.read(locked, &key, copy) {
+                Ok(answer) => answer,
+                Err(Miss::NeedsLoad) if call.connection.is_atomic() => return Err(NOT_LOADED),
+                Err(Miss::NeedsLoad) => {
+                    return Err(call.connection.suspend(load(shield, db, self.source_keys.take())));
+                }
+                Err(failed) => return Err(failed.into()),
+            };
+            self.answers.insert(name, answer);
+        }
+        Ok(())
+    }
+}
+
+fn locate<'s, 'k>(shield: &'s Shield, db: usize, name: &'k [u8]) -> Option<(&'s Source, Key<'k>)> {
+    let source = shield.route(db, name)?.source()?;
+    Some((source, shield.store().key(source.space(), name)))
+}
+
+async fn load(shield: &Shield, db: usize, names: HashSet<Vec<u8>>) -> Resume {
+    let keys: Vec<_> = names.iter().filter_map(|name| locate(shield, db, name)).collect();
+    let waiters: Vec<_> = {
+        let mut loads = Loads::default();
+        keys.iter().filter_map(|(source, key)| loads.begin(source, key)).collect()
+    };
+    for waiter in waiters {
+        waiter.wait().await;
+        if let Err(Fail::Error(text)) = waiter.answer().map_err(Fail::from) {
+            return error_reply(&text);
+        }
+    }
+    // Loads that push each other out would otherwise go on for ever.
+    let is_lost = |(source, key): &(&Source, Key)| {
+        source.needs_load(&mut shield.store().lock(&[*key], shield.now()), key)
+    };
+    if keys.iter().any(is_lost) { error_reply(NOT_KEPT) } else { Resume::Again }
+}

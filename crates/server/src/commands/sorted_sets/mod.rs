@@ -1,0 +1,130 @@
+//! Sorted sets.
+
+mod algebra;
+mod bounds;
+mod combine;
+mod members;
+mod pop;
+mod range;
+mod sample;
+mod storing;
+
+use tidewall_resp::{Output, Protocol};
+use tidewall_store::Locked;
+use tidewall_types::sorted_set::{Scored, SortedSet, SortedSetView};
+
+use crate::events::Class;
+use crate::exec::call::Call;
+use crate::exec::fail::{Done, Fail};
+use crate::table::Handler::Keyed;
+use crate::table::{BLOCKS, Command, FAST, Flags, GROWS, Keys, NONE, ONE, PARTIAL, READ, TWO, WRITE, row};
+
+const ADDS: Flags = WRITE | GROWS | PARTIAL;
+const TAKES: Flags = WRITE | PARTIAL;
+const COUNTED: Keys = NONE.and_counted::<1>();
+const ONE_AND_COUNTED: Keys = ONE.and_counted::<2>();
+const BEFORE_TIMEOUT: Keys = Keys::span(1, -2);
+const AFTER_TIMEOUT: Keys = NONE.and_counted::<2>();
+
+#[rustfmt::skip]
+pub(super) const COMMANDS: &[Command] = &[
+    row("zadd", -4, ADDS | FAST, Keyed(ONE, members::zadd), "Adds members to a sorted set, or changes their scores."),
+    row("zincrby", 4, ADDS | FAST, Keyed(ONE, members::zincrby), "Adds to a member's score."),
+    row("zrem", -3, TAKES | FAST, Keyed(ONE, members::zrem), "Removes members from a sorted set."),
+    row("zcard", 2, READ | FAST, Keyed(ONE, members::zcard), "Counts a sorted set's members."),
+    row("zscore", 3, READ | FAST, Keyed(ONE, members::zscore), "Gives a member's score."),
+    row("zmscore", -3, READ | FAST, Keyed(ONE, members::zmscore), "Gives the scores of several members."),
+    row("zrank", -3, READ | FAST, Keyed(ONE, members::zrank), "Gives a member's place from the lowest score."),
+    row("zrevrank", -3, READ | FAST, Keyed(ONE, members::zrevrank), "Gives a member's place from the highest score."),
+    row("zrange", -4, READ, Keyed(ONE, range::zrange), "Gives a range of members, by rank, score or name."),
+    row("zrangestore", -5, ADDS, Keyed(TWO, range::zrangestore), "Stores a range of members as another sorted set."),
+    row("zrevrange", -4, READ, Keyed(ONE, range::zrevrange), "Gives members by rank, highest first."),
+    row("zrangebyscore", -4, READ, Keyed(ONE, range::zrangebyscore), "Gives the members between two scores."),
+    row("zrevrangebyscore", -4, READ, Keyed(ONE, range::zrevrangebyscore), "Gives the members between two scores, highest first."),
+    row("zrangebylex", -4, READ, Keyed(ONE, range::zrangebylex), "Gives the members between two names."),
+    row("zrevrangebylex", -4, READ, Keyed(ONE, range::zrevrangebylex), "Gives the members between two names, last first."),
+    row("zcount", 4, READ | FAST, Keyed(ONE, range::zcount), "Counts the members between two scores."),
+    row("zlexcount", 4, READ | FAST, Keyed(ONE, range::zlexcount), "Counts the members between two names."),
+    row("zremrangebyrank", 4, TAKES, Keyed(ONE, range::zremrangebyrank), "Removes the members between two ranks."),
+    row("zremrangebyscore", 4, TAKES, Keyed(ONE, range::zremrangebyscore), "Removes the members between two scores."),
+    row("zremrangebylex", 4, TAKES, Keyed(ONE, range::zremrangebylex), "Removes the members between two names."),
+    row("zpopmin", -2, TAKES | FAST, Keyed(ONE, pop::zpopmin), "Takes the members with the lowest scores."),
+    row("zpopmax", -2, TAKES | FAST, Keyed(ONE, pop::zpopmax), "Takes the members with the highest scores."),
+    row("zmpop", -4, TAKES, Keyed(COUNTED, pop::zmpop), "Takes members from the first sorted set that has any."),
+    row("bzpopmin", -3, TAKES | FAST | BLOCKS, Keyed(BEFORE_TIMEOUT, pop::bzpopmin), "Takes the member with the lowest score, or waits for one."),
+    row("bzpopmax", -3, TAKES | FAST | BLOCKS, Keyed(BEFORE_TIMEOUT, pop::bzpopmax), "Takes the member with the highest score, or waits for one."),
+    row("bzmpop", -5, TAKES | BLOCKS, Keyed(AFTER_TIMEOUT, pop::bzmpop), "As ZMPOP, but waits if there are no members."),
+    row("zunion", -3, READ, Keyed(COUNTED, combine::zunion), "Gives the members that are in any of the sets."),
+    row("zinter", -3, READ, Keyed(COUNTED, combine::zinter), "Gives the members that are in all of the sets."),
+    row("zdiff", -3, READ, Keyed(COUNTED, combine::zdiff), "Gives the members that only the first set has."),
+    row("zunionstore", -4, ADDS, Keyed(ONE_AND_COUNTED, combine::zunionstore), "Stores what ZUNION gives."),
+    row("zinterstore", -4, ADDS, Keyed(ONE_AND_COUNTED, combine::zinterstore), "Stores what ZINTER gives."),
+    row("zdiffstore", -4, ADDS, Keyed(ONE_AND_COUNTED, combine::zdiffstore), "Stores what ZDIFF gives."),
+    row("zintercard", -3, READ, Keyed(COUNTED, combine::zintercard), "Counts the members that are in all of the sets."),
+    row("zrandmember", -2, READ, Keyed(ONE, sample::zrandmember), "Gives members chosen at random."),
+    row("zscan", -3, READ, Keyed(ONE, sample::zscan), "Walks through a sorted set, some members at a time."),
+];
+
+/// Lets `reply` answer from the first key's set, or from an empty one if it has none.
+#[inline(always)]
+fn reply_from(call: &mut Call, locked: &mut Locked, reply: impl Fn(SortedSetView, &mut Output)) -> Done {
+    if call.view::<SortedSet, _>(locked, 0, &reply)?.is_none() {
+        reply(SortedSetView::default(), call.out);
+    }
+    Ok(())
+}
+
+/// How a list of members is laid out in a reply.
+#[derive(Clone, Copy, PartialEq)]
+enum Layout {
+    Members,
+    /// Members and scores in turn.
+    Flat,
+    Pairs,
+}
+
+impl Layout {
+    fn of(with_scores: bool, out: &Output) -> Self {
+        match out.protocol {
+            _ if !with_scores => Self::Members,
+            Protocol::Resp2 => Self::Flat,
+            Protocol::Resp3 => Self::Pairs,
+        }
+    }
+
+    #[inline]
+    fn begin(self, len: usize, out: &mut Output) {
+        out.array(if self == Self::Flat { 2 * len } else { len });
+    }
+
+    #[inline(always)]
+    fn put(self, (member, score): Scored, out: &mut Output) {
+        if self == Self::Pairs {
+            out.array(2);
+        }
+        out.bulk(member);
+        if self != Self::Members {
+            out.double(score);
+        }
+    }
+
+    #[inline]
+    fn reply<'a>(self, members: impl ExactSizeIterator<Item = Scored<'a>>, out: &mut Output) {
+        self.begin(members.len(), out);
+        members.for_each(|scored| self.put(scored, out));
+    }
+}
+
+/// Raises `event` for a key that lost members, and `del` if they were its last.
+fn notify_shrunk(call: &Call, key: usize, event: &str, is_empty: bool) {
+    call.notify(Class::SortedSet, event, &call.keys[key]);
+    if is_empty {
+        call.notify(Class::Generic, "del", &call.keys[key]);
+    }
+}
+
+/// An integer that is at least `least`, or else this error.
+fn at_least(least: usize, text: &[u8], error: &'static str) -> Result<usize, Fail> {
+    let number = tidewall_resp::parse_integer(text).and_then(|number| usize::try_from(number).ok());
+    number.filter(|&number| number >= least).ok_or(Fail::fixed(error))
+}

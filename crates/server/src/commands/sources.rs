@@ -1,0 +1,192 @@
+//! TW.*: looking into sources, and steering them.
+
+use std::time::Duration;
+
+use tidewall_shield::{GateState, KeyState, LeaseSource, Origin, Pattern, Route, Source, SourceStatus};
+
+use super::report::{Figures, figures, reply_with_map};
+use crate::exec::atomic::Pinned;
+use crate::exec::call::Call;
+use crate::exec::fail::{Done, Fail, quoted};
+use crate::table::Handler::Plain;
+use crate::table::{ADMIN, Command, FAST, READ, WRITE, row};
+
+#[rustfmt::skip]
+pub(super) const COMMANDS: &[Command] = &[
+    row("tw.sources", 1, READ, Plain(sources), "Lists the sources, with their state and counters."),
+    row("tw.explain", 2, READ | FAST, Plain(explain), "Says what is known of a key, and loads nothing."),
+    row("tw.invalidate", 2, WRITE | FAST, Plain(invalidate), "Drops all that is known of a source."),
+    row("tw.warm", 2, ADMIN, Plain(warm), "Warms a source again, in the background."),
+];
+
+pub(super) fn origin_figures(origin: &Origin) -> Figures {
+    let status = origin.status();
+    figures! {
+        "breaker" => if status.breaker_open { "open" } else { "closed" },
+        "running" => status.running,
+        "queued" => status.queued,
+        "queries" => status.queries,
+        "failures" => status.failures,
+    }
+}
+
+/// What every source has.
+fn key_figures(status: &SourceStatus) -> Figures {
+    let reads = &status.reads;
+    figures! {
+        "keys" => status.keys,
+        "stale_copies" => status.stale_copies,
+        "nulls" => status.nulls,
+        "loading" => status.loading,
+        "memory" => status.memory,
+        "hit" => reads.hit,
+        "stale" => reads.stale,
+        "null" => reads.null,
+        "gated" => reads.gated,
+        "loaded" => reads.loaded,
+        "joined" => reads.joined,
+        "shed" => reads.shed,
+        "failed" => reads.failed,
+    }
+}
+
+pub(super) fn lease_source_figures(source: &LeaseSource) -> Figures {
+    let mut figures = figures! { "lease_ms" => millis(Some(source.options().lease)), "state" => "ready" };
+    figures.extend(key_figures(&source.status()));
+    figures
+}
+
+pub(super) fn source_figures(source: &Source, status: &SourceStatus) -> Figures {
+    let gate = status.gate.as_ref();
+    let stream = status.stream.as_ref();
+    let gate_state = match gate.map(|gate| gate.state) {
+        None => "off",
+        Some(GateState::Built) => "built",
+        Some(GateState::TooLarge) => "too-large",
+        Some(GateState::Unlistable) => "unlistable",
+        Some(_) => "building",
+    };
+    let stream_state =
+        stream.map_or("off", |stream| if stream.down.is_some() { "down" } else { "following" });
+    let state = match (stream_state, gate_state) {
+        ("down", _) => "unfollowed",
+        (_, "building") => "building",
+        _ if status.warm.running => "warming",
+        _ => "ready",
+    };
+    let mut figures = figures! { "origin" => source.origin().name(), "state" => state };
+    figures.extend(key_figures(status));
+    figures.extend(figures! {
+        "gate" => gate_state,
+        "gate_keys" => gate.map_or(0, |gate| gate.keys),
+        "gate_memory" => gate.map_or(0, |gate| gate.memory),
+        "gate_builds" => gate.map_or(0, |gate| gate.builds),
+        "gate_hidden_rows" => gate.map_or(0, |gate| gate.hidden_rows),
+        "warm_listed" => status.warm.listed,
+        "warm_loaded" => status.warm.loaded,
+        "stream" => stream_state,
+    });
+    if let Some(stream) = stream {
+        figures.extend(figures! {
+            "stream_lag_ms" => millis(stream.lag),
+            "stream_keys_changed" => stream.keys_changed,
+            "stream_flushes" => stream.flushes,
+            "stream_losses" => stream.losses,
+        });
+    }
+    figures
+}
+
+fn millis(time: Option<Duration>) -> Option<u64> {
+    time.map(|time| time.as_millis() as u64)
+}
+
+fn sources(call: &mut Call) -> Done {
+    let sources = call.server.shield.sources();
+    let lease_sources = call.server.shield.lease_sources();
+    let named = |name: &str, key: &Pattern, db: usize| figures! { "name" => name, "key" => key.to_string(), "db" => db };
+    call.out.array(sources.len() + lease_sources.len());
+    for source in sources {
+        let mut figures = named(source.name(), source.pattern(), source.options().db);
+        let status = source.status();
+        figures.extend(source_figures(&source, &status));
+        // It is free text, and so has no place in a line of INFO.
+        figures.extend(
+            status.stream.into_iter().flat_map(|stream| figures! { "stream_down_because" => stream.down }),
+        );
+        figures.extend(origin_figures(source.origin()).into_iter().filter(|(name, _)| *name == "breaker"));
+        reply_with_map(figures, call.out);
+    }
+    for source in lease_sources {
+        let mut figures = named(source.name(), source.pattern(), source.options().db);
+        figures.extend(lease_source_figures(&source));
+        reply_with_map(figures, call.out);
+    }
+    Ok(())
+}
+
+fn explain(call: &mut Call) -> Done {
+    let shield = &call.server.shield;
+    let key = call.args[1];
+    let Some(route) = shield.route(call.connection.db, key) else {
+        let key = shield.store().key(call.connection.space, key);
+        let deadline = shield.store().lock(&[key], call.now).peek(&key).map(|entry| entry.deadline());
+        let figures = figures! {
+            "source" => None::<&str>,
+            "state" => if deadline.is_some() { "fresh" } else { "absent" },
+            "expires_in_ms" => deadline.flatten().map(|deadline| deadline - call.now),
+        };
+        reply_with_map(figures, call.out);
+        return Ok(());
+    };
+    let known = match route {
+        Route::Origin(source) => source.explain(key),
+        Route::Lease(source) => source.explain(key),
+    };
+    let state = match known.state {
+        KeyState::Fresh => "fresh",
+        KeyState::Stale => "stale",
+        KeyState::Null => "null",
+        KeyState::Loading => "loading",
+        KeyState::Gated => "gated",
+        _ => "absent",
+    };
+    let figures = figures! {
+        "source" => route.name(),
+        "state" => state,
+        "age_ms" => millis(known.age),
+        "expires_in_ms" => millis(known.expires_in),
+        "stale_for_ms" => millis(known.stale_for),
+        "loading" => known.loading,
+        "failure" => known.failure,
+    };
+    reply_with_map(figures, call.out);
+    Ok(())
+}
+
+fn unknown_source(name: &str) -> Fail {
+    Fail::new(format!("ERR no source is named '{}'; TW.SOURCES lists them", quoted(name.as_bytes())))
+}
+
+fn invalidate(call: &mut Call) -> Done {
+    let name = String::from_utf8_lossy(call.args[1]);
+    if !call.server.shield.invalidate_source(&name) {
+        return Err(unknown_source(&name));
+    }
+    call.connection.has_changed_source = true;
+    call.connection.pinned.iter_mut().for_each(Pinned::clear);
+    call.out.ok();
+    Ok(())
+}
+
+fn warm(call: &mut Call) -> Done {
+    let shield = &call.server.shield;
+    let name = String::from_utf8_lossy(call.args[1]);
+    let is_leased = shield.lease_sources().iter().any(|source| source.name() == name);
+    if is_leased || !shield.source(&name).ok_or_else(|| unknown_source(&name))?.warm() {
+        let needs = "it needs a table, keys-query or warm query";
+        return Err(Fail::new(format!("ERR source '{name}' cannot list its keys; {needs}")));
+    }
+    call.out.ok();
+    Ok(())
+}

@@ -1,0 +1,185 @@
+//! Reading strings, and changing parts of them.
+
+use tidewall_shield::{LeaseRead, LeaseSource};
+use tidewall_store::Locked;
+
+use super::expiry::{Lifetime, expire_at, make_endless};
+use super::keys::delete;
+use crate::events::Class;
+use crate::exec::call::{Call, Text, word};
+use crate::exec::fail::{Done, Fail, SYNTAX};
+use crate::session::pins::Pin;
+use crate::table::Handler::Keyed;
+use crate::table::{ALL, Command, FAST, GROWS, LOADS, ONE, PARTIAL, READ, WRITE, row};
+
+#[rustfmt::skip]
+pub(super) const COMMANDS: &[Command] = &[
+    row("get", 2, READ | FAST | LOADS, Keyed(ONE, get), "Gives a key's string."),
+    row("mget", -2, READ | FAST | LOADS, Keyed(ALL, mget), "Gives the strings of several keys."),
+    row("getex", -2, WRITE | FAST | LOADS, Keyed(ONE, getex), "Gives a key's string, and changes its TTL."),
+    row("getdel", 2, WRITE | FAST, Keyed(ONE, getdel), "Gives a key's string, and deletes the key."),
+    row("getrange", 4, READ | LOADS, Keyed(ONE, getrange), "Gives a part of a string."),
+    row("substr", 4, READ | LOADS, Keyed(ONE, getrange), "An old name for GETRANGE."),
+    row("strlen", 2, READ | FAST | LOADS, Keyed(ONE, strlen), "Gives a string's length."),
+    row("append", 3, WRITE | GROWS | FAST | PARTIAL, Keyed(ONE, append), "Adds to the end of a string."),
+    row("setrange", 4, WRITE | GROWS | PARTIAL, Keyed(ONE, setrange), "Overwrites a part of a string."),
+];
+
+#[inline(always)]
+fn reply_with(call: &mut Call, locked: &mut Locked, key: usize) -> Result<bool, Fail> {
+    let found = call
+        .read(
+            locked,
+            key,
+            #[inline(always)]
+            |text, out| text.reply(out),
+        )?
+        .is_some();
+    if !found {
+        call.out.null();
+    }
+    Ok(found)
+}
+
+fn get(call: &mut Call, locked: &mut Locked) -> Done {
+    match call.lease_source(0).filter(|_| !call.connection.is_atomic()) {
+        None => reply_with(call, locked, 0).map(drop),
+        Some(source) => get_leased(call, locked, source),
+    }
+}
+
+#[inline(never)]
+fn get_leased(call: &mut Call, locked: &mut Locked, source: &LeaseSource) -> Done {
+    let released = if let [Pin::Released(answer)] = call.pins { Some(answer) } else { None };
+    let read = source.read(locked, &call.keys[0], released.is_some(), |entry| {
+        Text::of(entry).map(|text| text.reply(call.out))
+    });
+    match (read, released) {
+        (LeaseRead::Found(replied), _) => return replied,
+        (LeaseRead::Wait(lease), None) => {
+            call.connection.leasing.wait = Some(lease);
+            return Err(Fail::Waits);
+        }
+        (_, Some(Some(text))) => call.out.bulk_shared(text.clone()),
+        _ => call.out.null(),
+    }
+    Ok(())
+}
+
+fn mget(call: &mut Call, locked: &mut Locked) -> Done {
+    // Asked first, so that the keys which are in memory count as read only once.
+    for (at, key) in call.keys.iter().enumerate() {
+        let is_answered = matches!(call.pin(at), Some(Pin::Answered(..) | Pin::Refused));
+        if call.source(at).is_some_and(|source| {
+            !is_answered && !call.connection.is_atomic() && source.needs_load(locked, key)
+        }) {
+            return Err(Fail::Waits);
+        }
+    }
+    call.out.array(call.keys.len());
+    for at in 0..call.keys.len() {
+        match reply_with(call, locked, at) {
+            // A key of another type is nil here.
+            Err(_) if call.source(at).is_none() => call.out.null(),
+            done => _ = done?,
+        }
+    }
+    Ok(())
+}
+
+fn getex(call: &mut Call, locked: &mut Locked) -> Done {
+    let mut lifetime = Lifetime::Unsaid;
+    let mut options = call.args[2..].iter().copied();
+    while let Some(option) = options.next() {
+        lifetime = match word(option).as_slice() {
+            b"keepttl" => return Err(SYNTAX),
+            option => lifetime.with_option(option, &mut options)?,
+        };
+    }
+    if !reply_with(call, locked, 0)? {
+        call.notify_of_miss(&call.keys[0]);
+        return Ok(());
+    }
+    match lifetime.deadline(call)? {
+        None if matches!(lifetime, Lifetime::Unsaid) => {}
+        None => _ = make_endless(call, locked)?,
+        Some(deadline) => _ = expire_at(call, locked, deadline)?,
+    }
+    Ok(())
+}
+
+/// Replies with the string that is in memory, loading nothing. Says whether there was one.
+pub(super) fn reply_with_resident(call: &mut Call, locked: &mut Locked) -> Result<bool, Fail> {
+    let text = locked.read(&call.keys[0]).map(Text::of).transpose()?;
+    match text {
+        Some(text) => text.reply(call.out),
+        None => {
+            call.notify_of_miss(&call.keys[0]);
+            call.out.null();
+        }
+    }
+    Ok(text.is_some())
+}
+
+fn getdel(call: &mut Call, locked: &mut Locked) -> Done {
+    reply_with_resident(call, locked)?;
+    delete(call, locked, 0);
+    Ok(())
+}
+
+fn getrange(call: &mut Call, locked: &mut Locked) -> Done {
+    let start = call.integer(2)?;
+    let end = call.integer(3)?;
+    let found = call.read(locked, 0, |text, out| {
+        let len = text.bytes().len() as i64;
+        let position = |index: i64| if index < 0 { (len + index).max(0) } else { index };
+        let from = position(start);
+        let to = position(end).min(len - 1);
+        let is_empty = from > to || end < start && start < 0;
+        let range = if is_empty { 0..0 } else { from as usize..to as usize + 1 };
+        match text.shared() {
+            Some(shared) => out.bulk_shared(shared.slice(range)),
+            None => out.bulk(&text.bytes()[range]),
+        }
+    })?;
+    if found.is_none() {
+        call.out.bulk("");
+    }
+    Ok(())
+}
+
+fn strlen(call: &mut Call, locked: &mut Locked) -> Done {
+    let len = call.read(locked, 0, |text, _| text.bytes().len())?;
+    call.out.integer(len.unwrap_or(0));
+    Ok(())
+}
+
+fn resident_len(call: &Call, locked: &mut Locked) -> Result<usize, Fail> {
+    Ok(locked.peek(&call.keys[0]).map(Text::of).transpose()?.map_or(0, |text| text.bytes().len()))
+}
+
+fn append(call: &mut Call, locked: &mut Locked) -> Done {
+    let len = resident_len(call, locked)?;
+    write_at(call, locked, len, len, call.args[2])
+}
+
+fn setrange(call: &mut Call, locked: &mut Locked) -> Done {
+    let offset = usize::try_from(call.integer(2)?).map_err(|_| Fail::fixed("ERR offset is out of range"))?;
+    let len = resident_len(call, locked)?;
+    if call.args[3].is_empty() {
+        call.out.integer(len);
+        return Ok(());
+    }
+    write_at(call, locked, len, offset, call.args[3])
+}
+
+fn write_at(call: &mut Call, locked: &mut Locked, len: usize, offset: usize, part: &[u8]) -> Done {
+    let end = offset.saturating_add(part.len());
+    if end > call.server.longest_bulk() {
+        return Err(Fail::fixed("ERR string exceeds maximum allowed size (proto-max-bulk-len)"));
+    }
+    locked.edit_text(&call.keys[0], end, |text| text[offset..end].copy_from_slice(part))?;
+    call.notify(Class::String, call.command.name, &call.keys[0]);
+    call.out.integer(len.max(end));
+    Ok(())
+}

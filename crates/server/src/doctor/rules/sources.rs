@@ -1,0 +1,163 @@
+//! Trouble with one source's loads.
+
+use super::super::history::{FAILED, GATED, LOADED, NULL, Point, Queries, SHED, SourceFacts, SourcePoint};
+use super::super::picture::Subject;
+use super::super::words::{about, millis, percent};
+use super::{Symptom, last, rate, total};
+
+const SLOWER_TIMES: f32 = 3.0;
+const SLOWER_BY_MS: f32 = 20.0;
+/// It takes this many seconds with queries, and this many queries, to be slow.
+const SLOW_POINTS: usize = 3;
+const SLOW_QUERIES: f32 = 5.0;
+const BASELINE_QUERIES: f32 = 20.0;
+pub(super) const FLOOD_POINTS: usize = 5;
+const FLOOD_READS: f32 = 1000.0;
+const FLOOD_LOADS: f32 = 500.0;
+
+fn subject(facts: &SourceFacts) -> Subject {
+    Subject { source: Some(facts.name.clone()), origin: facts.origin.clone(), ..Subject::default() }
+}
+
+fn count(points: &[Point], facts: &SourceFacts, of: fn(&SourcePoint) -> f32) -> f32 {
+    total(points, |point| point.source(&facts.name).map_or(0.0, of))
+}
+
+pub(super) fn slow(points: &[Point], facts: &SourceFacts) -> Option<Symptom> {
+    // A warm-up's batches take longer than callers' queries.
+    let queries = |point: &Point| {
+        let source = point.source(&facts.name).filter(|source| !source.is_warming)?;
+        Some((source.queries.mean_millis()?, source.queries))
+    };
+    queries(points.last()?)?;
+    let mut earlier: Vec<_> = points.iter().filter_map(queries).collect();
+    let mut recent = Queries::default();
+    let mut quickest = f32::INFINITY;
+    let mut taken = 0;
+    while taken < SLOW_POINTS || recent.count < SLOW_QUERIES {
+        let (mean, queries) = earlier.pop()?;
+        recent.add(queries);
+        quickest = quickest.min(mean);
+        taken = taken + 1;
+    }
+    let known: f32 = earlier.iter().map(|(_, queries)| queries.count).sum();
+    earlier.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let mut passed = 0.0;
+    let &(usual, _) = earlier.iter().find(|(_, queries)| {
+        passed += queries.count;
+        passed >= known / 2.0
+    })?;
+    if known < BASELINE_QUERIES || quickest < (SLOWER_TIMES * usual).max(usual + SLOWER_BY_MS) {
+        return None;
+    }
+
+    let now = recent.mean_millis()?;
+    let name = &facts.name;
+    let origin = points.last()?.origin(facts.origin.as_deref()?)?;
+    let mut evidence = vec![
+        format!(
+            "That is the mean of its last {} queries, against {} before them.",
+            recent.count,
+            about(known)
+        ),
+        format!(
+            "Origin `{}` is running {} queries of the {} allowed, and {} keys are waiting.",
+            origin.name, origin.running, origin.max_concurrency, origin.queued
+        ),
+    ];
+    let refused =
+        count(last(points, FLOOD_POINTS), facts, |source| source.reads[SHED] + source.reads[FAILED]);
+    if refused > 0.0 {
+        evidence.push(format!("{refused} reads failed or were shed in the last {FLOOD_POINTS} s."));
+    }
+    Some(Symptom {
+        kind: "slow-source",
+        subject: subject(facts),
+        severity: now,
+        message: format!(
+            "Source `{name}` takes {} to load, where it usually takes {}.",
+            millis(now),
+            millis(usual)
+        ),
+        evidence,
+        remedy: "Look at the origin for locks, a lost index or other load. \
+                 `stale-while-revalidate` and `stale-if-error` spare readers the wait."
+            .into(),
+        config: None,
+    })
+}
+
+pub(super) fn absent_flood(points: &[Point], facts: &SourceFacts) -> Option<Symptom> {
+    let points = last(points, FLOOD_POINTS);
+    let reads = count(points, facts, |at| at.reads.iter().sum());
+    let loads = count(points, facts, |at| at.reads[LOADED]);
+    let nulls = count(points, facts, |at| at.reads[NULL]);
+    let gated = count(points, facts, |at| at.reads[GATED]);
+    let vain = count(points, facts, |source| source.found_absent);
+    let absent = nulls + gated + vain;
+    let is_reaching_origin = vain >= FLOOD_LOADS.max(loads / 2.0);
+    if absent < FLOOD_READS.max(reads / 2.0) && !is_reaching_origin {
+        return None;
+    }
+    let remedy = match (is_reaching_origin, facts.has_gate) {
+        (false, _) => "Few of them reach the origin. Find the client that asks for them, with MONITOR.",
+        (true, true) => {
+            "The source's gate is standing open; TW.SOURCES says why. Meanwhile `max-rate` caps the origin's load."
+        }
+        (true, false) => {
+            "Set `bloom = true` on the source, if it can list its keys, so that they are refused from memory. \
+             Otherwise `max-rate` caps the origin's load."
+        }
+    };
+    let a_second = absent / total(points, |point| point.seconds);
+    let share = |part| percent(part, absent);
+    Some(Symptom {
+        kind: "absent-flood",
+        subject: subject(facts),
+        severity: a_second,
+        message: format!(
+            "Source `{}` is asked for about {} absent keys a second.",
+            facts.name,
+            about(a_second)
+        ),
+        evidence: vec![
+            format!("That is {} of its reads.", percent(absent, reads)),
+            format!(
+                "The gate answered {}, remembered nulls {} and the origin {}.",
+                share(gated),
+                share(nulls),
+                share(vain)
+            ),
+            format!(
+                "The source makes about {} queries a second.",
+                about(rate(points, |point| point.source(&facts.name).map_or(0.0, |at| at.queries.count)))
+            ),
+        ],
+        remedy: remedy.into(),
+        config: None,
+    })
+}
+
+pub(super) fn hidden_row(points: &[Point], facts: &SourceFacts) -> Option<Symptom> {
+    points.last()?.source(&facts.name).filter(|source| source.hidden_rows > 0.0)?;
+    let rows = count(points, facts, |source| source.hidden_rows);
+    Some(Symptom {
+        kind: "hidden-row",
+        subject: subject(facts),
+        severity: 0.0,
+        message: format!(
+            "The gate of source `{}` hid a row that exists, so its readers got nil.",
+            facts.name
+        ),
+        evidence: vec![
+            format!("Audits of refused keys found {rows} in the last five minutes; the log has their keys."),
+            "An audit checks at most one key a second, so there may be more.".into(),
+        ],
+        remedy: format!(
+            "DEL a row's key after inserting it, or set `follow-changes = true` on the origin. \
+             `TW.INVALIDATE {}` opens the gate until it is rebuilt.",
+            facts.name
+        ),
+        config: None,
+    })
+}

@@ -1,0 +1,157 @@
+//! Subscribing and publishing.
+
+use super::channels::{Name, Topic, cost};
+use super::enrol;
+use crate::exec::call::Call;
+use crate::exec::fail::{Done, Fail};
+use crate::glob::Glob;
+use crate::table::Handler::{Parent, Plain};
+use crate::table::{Command, FAST, NO_SCRIPT, row};
+
+#[rustfmt::skip]
+pub(crate) const COMMANDS: &[Command] = &[
+    row("subscribe", -2, NO_SCRIPT, Plain(|call| subscribe(call, Topic::Channel)), "Listens to channels."),
+    row("psubscribe", -2, NO_SCRIPT, Plain(|call| subscribe(call, Topic::Pattern)), "Listens to the channels that match patterns."),
+    row("ssubscribe", -2, NO_SCRIPT, Plain(|call| subscribe(call, Topic::Shard)), "Listens to shard channels."),
+    row("unsubscribe", -1, NO_SCRIPT, Plain(|call| unsubscribe(call, Topic::Channel)), "Leaves some channels, or all."),
+    row("punsubscribe", -1, NO_SCRIPT, Plain(|call| unsubscribe(call, Topic::Pattern)), "Leaves some patterns, or all."),
+    row("sunsubscribe", -1, NO_SCRIPT, Plain(|call| unsubscribe(call, Topic::Shard)), "Leaves some shard channels, or all."),
+    row("publish", 3, FAST, Plain(|call| publish(call, Topic::Channel)), "Sends a message to a channel."),
+    row("spublish", 3, FAST, Plain(|call| publish(call, Topic::Shard)), "Sends a message to a shard channel."),
+    row("pubsub", -2, 0, Parent(SUBCOMMANDS, None), "Describes the subscriptions."),
+];
+
+#[rustfmt::skip]
+const SUBCOMMANDS: &[Command] = &[
+    row("pubsub|channels", -2, 0, Plain(|call| list(call, Topic::Channel)), "Lists the channels that have subscribers."),
+    row("pubsub|shardchannels", -2, 0, Plain(|call| list(call, Topic::Shard)), "Lists the shard channels that have subscribers."),
+    row("pubsub|numsub", -2, 0, Plain(|call| numsub(call, Topic::Channel)), "Counts the subscribers of channels."),
+    row("pubsub|shardnumsub", -2, 0, Plain(|call| numsub(call, Topic::Shard)), "Counts the subscribers of shard channels."),
+    row("pubsub|numpat", 2, 0, Plain(numpat), "Counts the patterns that have subscribers."),
+];
+
+/// In RESP2 a subscriber could not tell other commands' replies from messages.
+pub(super) fn check_while_subscribed(command: &Command) -> Done {
+    if command.name.ends_with("subscribe") || matches!(command.name, "ping" | "quit" | "reset") {
+        return Ok(());
+    }
+    Err(Fail::new(format!(
+        "ERR Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context",
+        command.name
+    )))
+}
+
+fn subscribe(call: &mut Call, topic: Topic) -> Done {
+    if topic == Topic::Shard && call.connection.is_atomic() {
+        return Err(Fail::fixed("ERR SSUBSCRIBE isn't allowed for a DENY BLOCKING client"));
+    }
+    let server = call.server;
+    let names = &call.args[1..];
+    if topic == Topic::Pattern {
+        names.iter().try_for_each(|name| Glob::new(name).map(drop)).map_err(Fail::fixed)?;
+    }
+    let channels = &server.observed.events.channels;
+    let bytes = names.iter().map(|name| cost(name)).sum();
+    // Closing a greedy client frees its buffers, so the other half is kept for those.
+    if channels.memory() + bytes > server.clients_share() / 2 {
+        return Err(Fail::fixed("OOM subscriptions have filled their share of 'maxmemory'"));
+    }
+    drop(server.make_buffer_room(&call.connection.client, bytes)?);
+    enrol(call);
+    for name in names {
+        let counts = channels.add(&call.connection.client, topic, name, server.budget());
+        set_counts(call, counts);
+        confirm(call, topic, Some(name), counts);
+    }
+    Ok(())
+}
+
+fn unsubscribe(call: &mut Call, topic: Topic) -> Done {
+    let channels = &call.server.observed.events.channels;
+    let id = call.connection.client.id;
+    let names = match &call.args[1..] {
+        [] => channels.held_by(id, topic),
+        names => names.iter().map(|&name| Name::from(name)).collect(),
+    };
+    if names.is_empty() {
+        let counts = call.connection.client.profile.lock().subscriptions;
+        confirm(call, topic, None, counts);
+    }
+    for name in names {
+        let counts = channels.remove(id, topic, &name);
+        set_counts(call, counts);
+        deliver_first(call);
+        confirm(call, topic, Some(&name), counts);
+    }
+    Ok(())
+}
+
+/// Ends every subscription, with no confirmation.
+pub(super) fn leave_all(call: &mut Call) {
+    call.server.observed.events.channels.remove_all(call.connection.client.id);
+    set_counts(call, [0; 3]);
+    deliver_first(call);
+}
+
+/// A message that came after the end of its subscription would be taken for the next reply.
+fn deliver_first(call: &mut Call) {
+    if !call.connection.is_atomic() {
+        call.connection.client.inbox.deliver(call.out);
+    }
+}
+
+fn set_counts(call: &mut Call, counts: [usize; 3]) {
+    call.connection.client.profile.lock().subscriptions = counts;
+    call.connection.events.is_subscribed = counts != [0; 3];
+}
+
+fn confirm(call: &mut Call, topic: Topic, name: Option<&[u8]>, [channels, patterns, shards]: [usize; 3]) {
+    call.out.push(3);
+    call.out.bulk(call.command.name);
+    match name {
+        Some(name) => call.out.bulk(name),
+        None => call.out.null(),
+    }
+    call.out.integer(if topic == Topic::Shard { shards } else { channels + patterns });
+    call.connection.events.has_pushed = true;
+    call.connection.events.is_engaged = true;
+}
+
+fn publish(call: &mut Call, topic: Topic) -> Done {
+    call.out.integer(call.server.observed.events.channels.publish(topic, call.args[1], call.args[2]));
+    Ok(())
+}
+
+fn list(call: &mut Call, topic: Topic) -> Done {
+    let mut names = call.server.observed.events.channels.names(topic);
+    match call.args[2..] {
+        [] => {}
+        [pattern] => {
+            let pattern = Glob::new(pattern).map_err(Fail::fixed)?;
+            names.retain(|name| pattern.matches(name));
+        }
+        _ => {
+            return Err(Fail::new(format!(
+                "ERR unknown subcommand or wrong number of arguments for '{}'. Try PUBSUB HELP.",
+                String::from_utf8_lossy(call.args[1])
+            )));
+        }
+    }
+    call.out.array(names.len());
+    names.iter().for_each(|name| call.out.bulk(name));
+    Ok(())
+}
+
+fn numsub(call: &mut Call, topic: Topic) -> Done {
+    call.out.array(2 * (call.args.len() - 2));
+    for name in &call.args[2..] {
+        call.out.bulk(name);
+        call.out.integer(call.server.observed.events.channels.count_subscribers(topic, name));
+    }
+    Ok(())
+}
+
+fn numpat(call: &mut Call) -> Done {
+    call.out.integer(call.server.observed.events.channels.count_names(Topic::Pattern));
+    Ok(())
+}

@@ -1,0 +1,274 @@
+//! What a handler is given.
+
+use arrayvec::ArrayVec;
+use bytes::Bytes;
+use tidewall_resp::{Output, parse_integer};
+use tidewall_shield::{LeaseSource, Route, Source};
+use tidewall_store::{Collection, Entry, Key, Kind, Locked};
+
+use crate::exec::connection::Connection;
+use crate::exec::fail::{Done, Fail, NOT_INTEGER, OUT_OF_MEMORY, WRONG_TYPE};
+use crate::session::pins::Pin;
+use crate::state::server::Server;
+use crate::table::{Command, LOADS};
+
+pub(crate) struct Call<'a, 's> {
+    pub command: &'static Command,
+    /// The name comes first.
+    pub args: &'a [&'a [u8]],
+    pub keys: &'a [Key<'a>],
+    /// For each key, the source whose pattern it matches.
+    pub routes: &'a [Option<&'s Route>],
+    /// The version of the routes that the keys were matched with.
+    pub routes_version: usize,
+    /// For each key, the answer that was loaded for this command. Empty if nothing was.
+    pub pins: &'a [Pin<'s>],
+    pub out: &'a mut Output,
+    pub server: &'s Server,
+    pub connection: &'a mut Connection<'s>,
+    pub now: u64,
+}
+
+pub(crate) const NOT_LOADED: Fail = Fail::fixed(
+    "ERR the key is not in memory, and cannot be loaded inside a transaction or script; declare it, and read it before deleting it",
+);
+
+enum Found<'a> {
+    Stored(Entry<'a>),
+    /// Text, or a packed collection of this kind.
+    Loaded(&'a Bytes, Option<Kind>),
+}
+
+/// A string that a read found.
+#[derive(Clone, Copy)]
+pub(crate) enum Text<'a> {
+    Stored(Entry<'a>, &'a [u8]),
+    Loaded(&'a Bytes),
+}
+
+impl<'a> Text<'a> {
+    #[inline(always)]
+    pub(crate) fn of(entry: Entry<'a>) -> Result<Self, Fail> {
+        match entry.text() {
+            Some(text) => Ok(Self::Stored(entry, text)),
+            None => Err(WRONG_TYPE),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn bytes(self) -> &'a [u8] {
+        match self {
+            Self::Stored(_, text) => text,
+            Self::Loaded(text) => text,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn shared(self) -> Option<Bytes> {
+        match self {
+            Self::Stored(entry, _) => entry.shared_text(),
+            Self::Loaded(text) => Some(text.clone()),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn reply(self, out: &mut Output) {
+        match self.shared() {
+            None => out.bulk(self.bytes()),
+            Some(shared) => out.bulk_shared(shared),
+        }
+    }
+}
+
+impl<'a, 's> Call<'a, 's> {
+    /// Locks the shards of the command's keys.
+    #[inline(always)]
+    pub(crate) fn lock_keys(&mut self) -> Result<Locked<'s>, Fail> {
+        if !self.connection.is_atomic() {
+            for source in self.routes.iter().flatten().filter_map(|route| route.source()) {
+                source.catch_up(self.now);
+            }
+        }
+        let locked = self.server.shield.store().lock(self.keys, self.now);
+        self.confirm(locked)
+    }
+
+    pub(crate) fn lock_all(&mut self) -> Result<Locked<'s>, Fail> {
+        if !self.connection.is_atomic() {
+            self.server.shield.catch_up(self.now);
+        }
+        let locked = self.server.shield.store().lock_all(self.now);
+        self.confirm(locked)
+    }
+
+    /// The wait for a lock may have been long. The time has then moved on, and a reload may have moved the keys
+    /// to other spaces. Routes cannot change while a lock is held.
+    #[inline(always)]
+    fn confirm(&mut self, locked: Locked<'s>) -> Result<Locked<'s>, Fail> {
+        self.now = locked.now();
+        if self.are_routes_outdated() { Err(self.connection.run_again()) } else { Ok(locked) }
+    }
+
+    #[inline(always)]
+    pub(crate) fn are_routes_outdated(&self) -> bool {
+        self.routes_version != self.server.shield.routes_version()
+    }
+
+    /// The key's pin, unless the key has been invalidated since. The key must be locked.
+    #[inline(always)]
+    pub(crate) fn pin(&self, key: usize) -> Option<&'a Pin<'s>> {
+        self.pins.get(key).filter(|pin| !pin.is_outdated(self.server.shield.store(), &self.keys[key]))
+    }
+
+    #[inline(always)]
+    pub(crate) fn source(&self, key: usize) -> Option<&'s Source> {
+        self.routes[key]?.source()
+    }
+
+    #[inline(always)]
+    pub(crate) fn lease_source(&self, key: usize) -> Option<&'s LeaseSource> {
+        self.routes[key]?.lease_source()
+    }
+
+    /// Gives a key's string to `take`. A command that [`LOADS`] reads a source's key through.
+    #[inline(always)]
+    pub(crate) fn read<T>(
+        &mut self,
+        locked: &mut Locked,
+        at: usize,
+        take: impl FnOnce(Text, &mut Output) -> T,
+    ) -> Result<Option<T>, Fail> {
+        self.find(
+            locked,
+            at,
+            #[inline(always)]
+            |found, out| match found {
+                Found::Stored(entry) => Ok(take(Text::of(entry)?, out)),
+                Found::Loaded(text, None) => Ok(take(Text::Loaded(text), out)),
+                Found::Loaded(..) => Err(WRONG_TYPE),
+            },
+        )
+    }
+
+    /// As [`read`](Self::read), for a collection.
+    #[inline(always)]
+    pub(crate) fn view<C: Collection, T>(
+        &mut self,
+        locked: &mut Locked,
+        at: usize,
+        take: impl FnOnce(C::View<'_>, &mut Output) -> T,
+    ) -> Result<Option<T>, Fail> {
+        self.find(
+            locked,
+            at,
+            #[inline(always)]
+            |found, out| match found {
+                Found::Stored(entry) => Ok(take(entry.view::<C>()?, out)),
+                Found::Loaded(packed, kind) if kind == Some(C::KIND) => Ok(take(C::view_packed(packed), out)),
+                Found::Loaded(..) => Err(WRONG_TYPE),
+            },
+        )
+    }
+
+    #[inline(always)]
+    fn find<T>(
+        &mut self,
+        locked: &mut Locked,
+        at: usize,
+        take: impl FnOnce(Found, &mut Output) -> Result<T, Fail>,
+    ) -> Result<Option<T>, Fail> {
+        let key = &self.keys[at];
+        let source = self.source(at);
+        let Some(source) = source.filter(|_| self.command.has(LOADS)) else {
+            let Some(entry) = locked.read(key) else { return Ok(None) };
+            return take(Found::Stored(entry), self.out).map(Some);
+        };
+        let pin = self.pin(at);
+        let out = &mut *self.out;
+        let answer = match (pin, &self.connection.pinned) {
+            (Some(Pin::Answered(answer, _)), _) => answer,
+            (Some(Pin::Refused), _) => return Err(Fail::fixed(OUT_OF_MEMORY)),
+            (_, Some(pinned)) if source.needs_load(locked, key) => match pinned.get(key) {
+                Some(answer) => answer,
+                // Changes that have been heard since the run began count as coming after it.
+                None => return take(Found::Stored(locked.read(key).ok_or(NOT_LOADED)?), out).map(Some),
+            },
+            _ => {
+                return source
+                    .read(
+                        locked,
+                        key,
+                        #[inline(always)]
+                        |entry| take(Found::Stored(entry), out),
+                    )?
+                    .transpose();
+            }
+        };
+        let kind = source.gives_hashes().then_some(Kind::Hash);
+        answer
+            .as_ref()
+            .map_err(Clone::clone)?
+            .as_ref()
+            .map(|value| take(Found::Loaded(value, kind), out))
+            .transpose()
+    }
+
+    /// Changes a key's collection as [`Locked::edit`] does.
+    #[inline(always)]
+    pub(crate) fn edit<C: Collection, T>(
+        &self,
+        locked: &mut Locked,
+        at: usize,
+        growth: usize,
+        edit: impl FnOnce(&mut C) -> (T, bool),
+    ) -> Result<T, Fail> {
+        Ok(locked.edit(&self.keys[at], growth, edit)?)
+    }
+
+    /// Stores a string. A source's key takes the source's TTL if none is given, and is announced to it.
+    #[inline(always)]
+    pub(crate) fn put(&mut self, locked: &mut Locked, at: usize, text: &[u8], deadline: Option<u64>) -> Done {
+        let key = &self.keys[at];
+        let Some(source) = self.source(at) else { return Ok(locked.put(key, text, deadline)?) };
+        source.announce(locked, key);
+        self.connection.has_changed_source = true;
+        self.connection.pinned.iter_mut().for_each(|pinned| pinned.forget(key));
+        let stored =
+            locked.put(key, text, source.capped(deadline.or_else(|| source.deadline(self.now)), self.now));
+        // The row has changed whether or not its new value fits.
+        Ok(stored.inspect_err(|_| _ = locked.remove(key))?)
+    }
+
+    /// Changes the first key's deadline, and says whether it has a value.
+    pub(crate) fn set_deadline(&mut self, locked: &mut Locked, deadline: Option<u64>) -> Result<bool, Fail> {
+        let key = &self.keys[0];
+        let Some(source) = self.source(0) else { return Ok(locked.set_deadline(key, deadline)?) };
+        let deadline = source.capped(deadline, self.now);
+        self.connection.has_changed_source |= source.announce_deadline(locked, key, deadline);
+        Ok(locked.set_deadline(key, deadline)?)
+    }
+
+    /// Deletes a key, or invalidates a source's. Says whether it had a fresh value.
+    pub(crate) fn remove(&mut self, locked: &mut Locked, at: usize) -> bool {
+        let Some(route) = self.routes[at] else { return locked.remove(&self.keys[at]) };
+        self.connection.has_invalidated = true;
+        self.connection.has_changed_source = true;
+        self.connection.pinned.iter_mut().for_each(|pinned| pinned.forget(&self.keys[at]));
+        route.invalidate(locked, &self.keys[at])
+    }
+
+    pub(crate) fn integer(&self, at: usize) -> Result<i64, Fail> {
+        integer(self.args[at])
+    }
+}
+
+#[inline]
+pub(crate) fn integer(text: &[u8]) -> Result<i64, Fail> {
+    parse_integer(text).ok_or(NOT_INTEGER)
+}
+
+/// An option's name in lower case, to match on. One that is too long to be known is cut.
+#[inline]
+pub(crate) fn word(argument: &[u8]) -> ArrayVec<u8, 24> {
+    argument.iter().take(24).map(u8::to_ascii_lowercase).collect()
+}

@@ -1,0 +1,9 @@
+//! Running one command: its checks, hooks, locks and waits. Nothing here knows of a particular command.
+
+pub(crate) mod atomic;
+pub(crate) mod blocking;
+pub(crate) mod busy;
+pub(crate) mod call;
+pub(crate) mod connection;
+pub(crate) mod execute;
+pub(crate) mod fail;

@@ -1,0 +1,248 @@
+//! Where a command runs, from its row and its keys.
+
+use std::collections::BTreeMap;
+
+use tidewall_resp::{Protocol, Reply, parse_integer};
+use tidewall_shield::Route;
+
+use super::errand::{Errand, Role, Target, encoded};
+use super::leases::{self, Aftercare};
+use super::relay::Pace;
+use super::wire::LARGE;
+use super::{extra, keyspace, pubsub, scripts};
+use crate::access;
+use crate::exec::call::{Call, word};
+use crate::exec::execute::refuse_partial_write;
+use crate::exec::fail::{Done, Fail, quoted};
+use crate::table::{PARTIAL, PRELOADS, SHARED_ONLY};
+
+pub(super) const CROSS_SLOT: Fail = Fail::fixed("CROSSSLOT Keys in request don't hash to the same slot");
+
+/// The part of a command that runs on this node.
+pub(super) enum Here {
+    Nothing,
+    Whole,
+    /// The same command with these arguments.
+    Instead(Vec<Vec<u8>>),
+}
+
+/// Makes one reply of the local one, which may be empty, and the errands'. None of them is an error.
+pub(super) type Merge<'s> = Box<dyn FnOnce(Reply, &[Reply]) -> Vec<u8> + Send + 's>;
+
+pub(super) struct Plan<'s> {
+    pub here: Here,
+    pub errands: Vec<Errand>,
+    /// Without it, the first errand's reply is the command's.
+    pub merge: Option<Merge<'s>>,
+    pub aftercare: Vec<Aftercare>,
+    pub pace: Pace,
+}
+
+impl<'s> Plan<'s> {
+    pub(super) fn one(errand: Errand) -> Self {
+        let pace = if errand.role == Role::Blocks { Pace::Blocking } else { Pace::Pipelined };
+        Self { pace, ..Self::several(vec![errand]) }
+    }
+
+    pub(super) fn several(errands: Vec<Errand>) -> Self {
+        // An errand for a whole server has no lane to keep it in order with those that are redirected.
+        let is_alone = errands.iter().any(|errand| matches!(errand.to, Target::Server(_)));
+        let pace = if is_alone { Pace::Alone } else { Pace::Pipelined };
+        Self { here: Here::Nothing, errands, merge: None, aftercare: Vec::new(), pace }
+    }
+
+    pub(super) fn and(self, here: Here) -> Self {
+        Self { here, ..self }
+    }
+
+    pub(super) fn merged(self, merge: impl FnOnce(Reply, &[Reply]) -> Vec<u8> + Send + 's) -> Self {
+        Self { merge: Some(Box::new(merge)), ..self }
+    }
+}
+
+/// The command's reply, which is the first error if there is any.
+pub(super) fn conclude(merge: Option<Merge>, local: Reply, mut answers: Vec<Vec<u8>>) -> Vec<u8> {
+    let failed = answers.iter().position(|answer| Reply(answer).error().is_some());
+    match (failed, merge) {
+        _ if local.error().is_some() => local.0.into(),
+        (None, Some(merge)) => merge(local, &answers.iter().map(|answer| Reply(answer)).collect::<Vec<_>>()),
+        _ => answers.swap_remove(failed.unwrap_or(0)),
+    }
+}
+
+pub(super) fn sum(local: Reply, answers: &[Reply]) -> Vec<u8> {
+    let total: i64 = answers.iter().chain([&local]).filter_map(|answer| answer.integer()).sum();
+    encoded(Protocol::Resp2, |out| out.integer(total))
+}
+
+pub(super) fn array_of(items: &[Reply]) -> Vec<u8> {
+    encoded(Protocol::Resp2, |out| {
+        out.reserve(24 + items.iter().map(|item| item.0.len()).sum::<usize>());
+        out.array(items.len());
+        items.iter().for_each(|item| out.raw(item.0));
+    })
+}
+
+/// An errand for each primary. With none known, it is one that will fail.
+pub(super) fn everywhere<A: AsRef<[u8]>>(call: &Call, args: &[A]) -> Vec<Errand> {
+    let errand = call.errand(Target::Home, args);
+    let map = call.fleet().map();
+    if !call.fleet().is_cluster || map.primaries.is_empty() {
+        return vec![errand];
+    }
+    map.addresses().map(|address| Errand { to: Target::Server(address.clone()), ..errand.clone() }).collect()
+}
+
+/// Gives nothing for a command that runs wholly on this node. It changes nothing.
+pub(super) fn of<'s>(call: &Call<'_, 's>) -> Result<Option<Plan<'s>>, Fail> {
+    if !call.keys.is_empty() && (0..call.keys.len()).all(|at| call.is_local(at)) {
+        return Ok(None);
+    }
+    let copy: usize = call.args.iter().map(|argument| argument.len() + 16).sum();
+    if copy > LARGE {
+        call.server.make_buffer_room(&call.connection.client, copy)?;
+    }
+    if call.command.has(PRELOADS) {
+        access::check_shared_script(call)?;
+    }
+    if !call.keys.is_empty() {
+        return with_keys(call).map(Some);
+    }
+    let name = call.command.name;
+    let is_cluster = call.fleet().is_cluster;
+    let not_in_cluster =
+        || Fail::new(format!("ERR {} is not allowed in cluster mode", name.to_ascii_uppercase()));
+    Ok(Some(match name.split_once('|').map_or(name, |(parent, _)| parent) {
+        "select" if is_cluster && parse_integer(call.args[1]).is_some_and(|db| db != 0) => {
+            return Err(not_in_cluster());
+        }
+        "swapdb" | "wait" if is_cluster => return Err(not_in_cluster()),
+        "dbsize" | "keys" | "scan" | "randomkey" | "swapdb" | "flushdb" | "flushall" => keyspace::plan(call)?,
+        "tw.explain" | "tw.invalidate" => return keyspace::plan_for_source(call),
+        "publish" | "spublish" => pubsub::plan(call)?,
+        "pubsub" if name != "pubsub" => pubsub::plan(call)?,
+        "script" | "function" if name.contains('|') && name != "script|kill" => scripts::plan(call),
+        // These have no key, or a count of keys that Redis will refuse in its own words.
+        _ if call.command.keys().more.is_some() || call.command.has(SHARED_ONLY) => {
+            Plan::one(whole(call, Target::Home))
+        }
+        _ => return Ok(None),
+    }))
+}
+
+fn whole(call: &Call, to: Target) -> Errand {
+    let errand = match leases::with_jitter(call) {
+        Some(args) => call.errand(to, args),
+        None => call.errand(to, call.args),
+    };
+    let role = if extra::blocks(call.command, call.args) { Role::Blocks } else { Role::Plain };
+    Errand { role, has_several_keys: call.keys.len() > 1, ..errand }
+}
+
+pub(super) fn check_not_own(call: &Call, name: &[u8]) -> Done {
+    if !call.fleet().owns(name) {
+        return Ok(());
+    }
+    let name = quoted(name);
+    let prefix = &call.fleet().prefix;
+    Err(Fail::new(format!(
+        "ERR '{name}' is reserved: names that begin with '{prefix}', the prefix of [shared], are Tidewall's own"
+    )))
+}
+
+/// The places among the command's keys of those that are not local, by slot.
+pub(super) fn shared_keys(call: &Call) -> Result<BTreeMap<u16, Vec<usize>>, Fail> {
+    let mut by_slot = BTreeMap::<_, Vec<_>>::new();
+    for (at, key) in call.keys.iter().enumerate().filter(|&(at, _)| !call.is_local(at)) {
+        check_not_own(call, key.bytes())?;
+        by_slot.entry(call.fleet().slot_of(key.bytes())).or_default().push(at);
+    }
+    Ok(by_slot)
+}
+
+fn with_keys<'s>(call: &Call<'_, 's>) -> Result<Plan<'s>, Fail> {
+    check_other_keys(call)?;
+    let plan = if let [key] = call.keys {
+        check_not_own(call, key.bytes())?;
+        Plan::one(whole(call, Target::Slot(call.fleet().slot_of(key.bytes()))))
+    } else {
+        let by_slot = shared_keys(call)?;
+        let source = (0..call.keys.len()).find_map(|at| call.source(at));
+        match (by_slot.first_key_value(), source, call.command.name) {
+            (Some((&slot, _)), None, _) if by_slot.len() == 1 => Plan::one(whole(call, Target::Slot(slot))),
+            (.., "mget" | "mset" | "del" | "unlink" | "exists" | "touch") => split(call, by_slot)?,
+            (_, None, _) => return Err(CROSS_SLOT),
+            (_, Some(source), _) if call.command.has(PARTIAL) => {
+                return Err(refuse_partial_write(call.command, source.name()));
+            }
+            (_, Some(source), name) => {
+                return Err(Fail::new(format!(
+                    "ERR {} cannot take both keys of source '{}', which each node keeps, and other keys, which \
+                     are in the shared Redis",
+                    name.to_ascii_uppercase(),
+                    source.name()
+                )));
+            }
+        }
+    };
+    Ok(Plan { aftercare: leases::aftercare(call), ..plan })
+}
+
+/// Checks the keys that a command reaches without naming them in its own database.
+fn check_other_keys(call: &Call) -> Done {
+    let values_of = |from: usize, names: &'static [&[u8]]| {
+        let pairs = call.args.get(from..).unwrap_or_default().windows(2);
+        pairs.filter(move |pair| names.contains(&word(pair[0]).as_slice())).map(|pair| pair[1])
+    };
+    let (db, key) = match call.command.name {
+        "sort" | "sort_ro" => {
+            return values_of(2, &[b"by", b"get"]).try_for_each(|at| check_not_own(call, at));
+        }
+        "move" => (Some(call.args[2]), call.args[1]),
+        "copy" => (values_of(3, &[b"db"]).next_back(), call.args[2]),
+        _ => return Ok(()),
+    };
+    let db = db.and_then(parse_integer).and_then(|db| usize::try_from(db).ok());
+    match db.and_then(|db| call.server.shield.route(db, key)).and_then(Route::source) {
+        Some(source) => Err(refuse_partial_write(call.command, source.name())),
+        None => Ok(()),
+    }
+}
+
+/// For the commands that are nothing but a list of keys, or of keys with values.
+fn split<'s>(call: &Call<'_, 's>, by_slot: BTreeMap<u16, Vec<usize>>) -> Result<Plan<'s>, Fail> {
+    let step = usize::from(call.command.keys().step);
+    if call.args.len() != 1 + step * call.keys.len() {
+        return Err(Fail::arity(call.command.name));
+    }
+    let args_for = |keys: &[usize]| -> Vec<&[u8]> {
+        let args = keys.iter().flat_map(|at| &call.args[1 + step * at..][..step]);
+        call.args[..1].iter().chain(args).copied().collect()
+    };
+    let errand = |(&slot, keys): (&u16, &Vec<usize>)| Errand {
+        has_several_keys: keys.len() > 1,
+        ..call.errand(Target::Slot(slot), args_for(keys))
+    };
+    let plan = Plan::several(by_slot.iter().map(errand).collect());
+    let local: Vec<_> = (0..call.keys.len()).filter(|&at| call.is_local(at)).collect();
+    let here = match call.command.name {
+        _ if local.is_empty() => Here::Nothing,
+        // What is loaded for a command goes by the places of its keys.
+        "mget" => Here::Whole,
+        _ => Here::Instead(args_for(&local).into_iter().map(Vec::from).collect()),
+    };
+    let count = call.keys.len();
+    let null = encoded(call.connection.protocol, |out| out.null());
+    Ok(match call.command.name {
+        "mset" => plan.and(here),
+        "mget" => plan.and(here).merged(move |local, answers| {
+            let mut values: Vec<_> = local.items().collect();
+            values.resize(count, Reply(&null));
+            for (keys, answer) in by_slot.values().zip(answers) {
+                keys.iter().zip(answer.items()).for_each(|(&at, value)| values[at] = value);
+            }
+            array_of(&values)
+        }),
+        _ => plan.and(here).merged(sum),
+    })
+}

@@ -1,0 +1,22 @@
+//! The command table and its handlers. A [`Session`] turns a connection's bytes into replies, and does no I/O.
+
+#![forbid(unsafe_code)]
+#![doc(hidden)]
+
+mod access;
+mod commands;
+mod diagnostics;
+pub mod doctor;
+mod events;
+mod exec;
+mod forward;
+mod glob;
+mod persistence;
+mod session;
+mod state;
+mod table;
+
+pub use forward::{Backend, Coming, Duplex, Slots};
+pub use session::{Session, Stop};
+pub use state::clients::{Addresses, Client, Clients, Refusal};
+pub use state::server::{Server, tuning_of};

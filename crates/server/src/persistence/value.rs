@@ -1,0 +1,121 @@
+//! Between the store's values and RDB's, for snapshots and for DUMP and RESTORE alike.
+
+use std::io::{self, Read, Write};
+
+use tidewall_rdb::{self as rdb, Error, ModuleId, ValueWriter};
+use tidewall_store::bloom::Filter;
+use tidewall_store::{Collection, Entry, Key, Kind, Locked, OutOfMemory, Value};
+use tidewall_types::hash::Hash;
+use tidewall_types::list::List;
+use tidewall_types::set::Set;
+use tidewall_types::sorted_set::SortedSet;
+
+use super::filter::{self, Assembly};
+
+/// A Bloom filter in a payload is a value of the module type `TideBloom`, version 1.
+const FILTER: ModuleId = ModuleId(0x4e27_5e06_5a28_9801);
+
+pub(crate) fn encode(entry: Entry, out: ValueWriter<impl Write>) -> io::Result<()> {
+    fn view<C: Collection>(entry: Entry<'_>) -> C::View<'_> {
+        entry.view::<C>().expect("its kind is its type")
+    }
+    match entry.value() {
+        Value::Text(text) => out.text(text),
+        Value::Filter(filter) => out.module(FILTER, filter::pieces(filter)),
+        Value::Collection(Kind::List) => out.list(view::<List>(entry).len(), view::<List>(entry).iter()),
+        Value::Collection(Kind::Set) => out.set(view::<Set>(entry).len(), view::<Set>(entry).iter()),
+        Value::Collection(Kind::Hash) => out.hash(view::<Hash>(entry).len(), view::<Hash>(entry).iter()),
+        Value::Collection(Kind::SortedSet) => {
+            out.sorted_set(view::<SortedSet>(entry).len(), view::<SortedSet>(entry).iter())
+        }
+    }
+}
+
+/// A value that has been read whole and found sound, and is not stored yet.
+pub(crate) enum Decoded {
+    Text(Vec<u8>),
+    List(List),
+    Set(Set),
+    Hash(Hash),
+    SortedSet(SortedSet),
+    Filter(Filter),
+    /// It was passed over.
+    Unsupported(rdb::Kind),
+}
+
+impl Decoded {
+    /// Gives up as soon as the value takes more than `room`.
+    pub(crate) fn read(value: rdb::Value<impl Read>, room: usize) -> Result<Self, Error> {
+        let check = |is_new: bool, memory: usize| match is_new {
+            false => Err(Error::Damaged("a field or a member is repeated")),
+            true if memory > room => Err(Error::TooLarge),
+            true => Ok(()),
+        };
+        match value.kind() {
+            rdb::Kind::Text => value.text().map(Self::Text),
+            rdb::Kind::List => {
+                let mut list = List::default();
+                value.items(|item| {
+                    list.push_back(item);
+                    check(true, list.memory())
+                })?;
+                Ok(Self::List(list))
+            }
+            rdb::Kind::Set => {
+                let mut set = Set::default();
+                value.items(|member| check(set.insert(member), set.memory()))?;
+                Ok(Self::Set(set))
+            }
+            rdb::Kind::Hash => {
+                let mut hash = Hash::default();
+                value.pairs(|field, text| check(hash.insert(field, text), hash.memory()))?;
+                Ok(Self::Hash(hash))
+            }
+            rdb::Kind::SortedSet => {
+                let mut set = SortedSet::default();
+                value.scores(|member, score| check(set.insert(member, score).is_none(), set.memory()))?;
+                Ok(Self::SortedSet(set))
+            }
+            rdb::Kind::Module(FILTER) => read_filter(value, room).map(Self::Filter),
+            other => value.skip().map(|()| Self::Unsupported(other)),
+        }
+    }
+
+    pub(crate) fn is_empty_collection(&self) -> bool {
+        match self {
+            Self::List(list) => Collection::is_empty(list),
+            Self::Set(set) => Collection::is_empty(set),
+            Self::Hash(hash) => Collection::is_empty(hash),
+            Self::SortedSet(set) => Collection::is_empty(set),
+            Self::Text(_) | Self::Filter(_) | Self::Unsupported(_) => false,
+        }
+    }
+
+    /// Stores it in place of whatever the key held, or else changes nothing.
+    pub(crate) fn store(
+        self,
+        locked: &mut Locked,
+        key: &Key,
+        deadline: Option<u64>,
+    ) -> Result<(), OutOfMemory> {
+        match self {
+            Self::Text(text) => locked.put(key, &text, deadline),
+            Self::List(list) => locked.put_collection(key, list, deadline),
+            Self::Set(set) => locked.put_collection(key, set, deadline),
+            Self::Hash(hash) => locked.put_collection(key, hash, deadline),
+            Self::SortedSet(set) => locked.put_collection(key, set, deadline),
+            Self::Filter(filter) => locked.put_built_filter(key, filter, deadline),
+            Self::Unsupported(_) => Ok(()),
+        }
+    }
+}
+
+fn read_filter(value: rdb::Value<impl Read>, room: usize) -> Result<Filter, Error> {
+    let remaining = value.remaining();
+    let mut assembly = None;
+    value.module_strings(|piece| match &mut assembly {
+        None => Assembly::begin(piece, room, remaining).map(|begun| assembly = Some(begun)),
+        Some(assembly) => assembly.add(piece),
+    })?;
+    assembly.ok_or(filter::INCOMPLETE)?.finish()
+}

@@ -1,0 +1,114 @@
+//! Requests that are parsed, routed and hashed together, so that their entries can be fetched together.
+
+use std::ops::Range;
+
+use smallvec::SmallVec;
+use tidewall_resp::{Limits, Parsed, ProtocolError, is_wide, parse};
+use tidewall_shield::Route;
+use tidewall_store::{Charge, Key};
+
+use crate::exec::connection::Connection;
+use crate::forward::extra;
+use crate::state::server::Server;
+use crate::table::{self, BARRIER, Command};
+
+/// Enough requests to keep the memory system busy, and few enough that what was fetched stays cached.
+const BATCH: usize = 32;
+const MOST_PREFETCHED: usize = 256;
+/// Ends a batch after a wide request, so that its lists never grow past the room that was found for them.
+const MOST_ARGUMENTS: usize = 512;
+
+pub(crate) struct Request {
+    pub command: Option<&'static Command>,
+    pub args: Range<usize>,
+    pub keys: Range<usize>,
+    pub len: usize,
+}
+
+pub(crate) struct Batch<'a, 's> {
+    pub requests: SmallVec<[Request; BATCH]>,
+    pub args: SmallVec<[&'a [u8]; 5 * BATCH]>,
+    pub keys: SmallVec<[Key<'a>; BATCH]>,
+    pub routes: SmallVec<[Option<&'s Route>; BATCH]>,
+    pub routes_version: usize,
+    /// Counts the lists of a wide request.
+    _room: Option<Charge>,
+}
+
+impl<'a, 's> Batch<'a, 's> {
+    #[inline(always)]
+    pub(crate) fn new(server: &Server) -> Self {
+        Self {
+            requests: SmallVec::new(),
+            args: SmallVec::new(),
+            keys: SmallVec::new(),
+            routes: SmallVec::new(),
+            routes_version: server.shield.routes_version(),
+            _room: None,
+        }
+    }
+
+    /// Sizes the lists for a wide request, in the `room` that was found for them.
+    pub(crate) fn widen(&mut self, args: usize, keys: usize, room: Charge) {
+        self._room = Some(room);
+        self.args.reserve_exact(args);
+        self.keys.reserve_exact(keys);
+        self.routes.reserve_exact(keys);
+    }
+
+    /// Adds whole arrays, and gives whatever else it met.
+    #[inline(never)]
+    pub(crate) fn read<const IN_FLEET: bool>(
+        &mut self,
+        (server, connection): (&'s Server, &Connection<'s>),
+        mut input: &'a [u8],
+        limits: Limits,
+    ) -> Option<Result<Parsed, ProtocolError>> {
+        while self.requests.len() < BATCH && self.keys.len() < MOST_PREFETCHED && !input.is_empty() {
+            let first = self.args.len();
+            match parse(input, limits, |argument| self.args.push(argument)) {
+                Ok(Parsed::Array(len)) => {
+                    input = &input[len..];
+                    let command = self.add::<IN_FLEET>((server, connection), first, len);
+                    let is_barrier = command.is_some_and(|row| row.has(BARRIER));
+                    if is_barrier || self.args.len() > MOST_ARGUMENTS || is_wide(input) {
+                        break;
+                    }
+                }
+                other => return Some(other),
+            }
+        }
+        None
+    }
+
+    /// Makes a request of the arguments from `first` on, routing and hashing its keys.
+    #[inline(always)]
+    pub(crate) fn add<const IN_FLEET: bool>(
+        &mut self,
+        (server, connection): (&'s Server, &Connection<'s>),
+        first: usize,
+        len: usize,
+    ) -> Option<&'static Command> {
+        let args = &self.args[first..];
+        let first_key = self.keys.len();
+        let command = if IN_FLEET { extra::resolve(args) } else { table::resolve(args) };
+        if let Some(command) = command.filter(|command| command.accepts(args.len())) {
+            for at in command.key_positions(args) {
+                let (key, route) = connection.locate(server, args[at]);
+                self.keys.push(key);
+                self.routes.push(route);
+            }
+        }
+        let args = first..first + args.len();
+        let keys = first_key..self.keys.len();
+        self.requests.push(Request { command, args, keys, len });
+        command
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, server: &Server) {
+        if self.keys.len() > 1 {
+            server.shield.store().prefetch(&self.keys[..self.keys.len().min(MOST_PREFETCHED)]);
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! A GET that waits for a lease, and what comes behind it on its connection.
+//!
+//! Clients share connections, so the lease's holder may be behind its own waiter. Reads may queue there.
+//! Any other command ends the wait, and if it stores the awaited key it gives the answer.
+
+use bytes::Bytes;
+use tidewall_resp::Limits;
+use tidewall_shield::LeaseWait;
+
+use crate::commands::text_stored_by;
+use crate::session::ahead::with_request;
+use crate::table::{self, READ};
+
+#[derive(Default)]
+pub(crate) struct Leasing {
+    pub wait: Option<LeaseWait>,
+    /// Up to here in the connection's input there are only reads, so that a queue of them is parsed once.
+    reads_until: u64,
+}
+
+impl Leasing {
+    /// If the wait is over, the answer for a key that still has no value. `input` starts with the waiting
+    /// GET, at `position` in the connection's input.
+    pub(crate) fn release(
+        &mut self,
+        key: &[u8],
+        input: &[u8],
+        position: u64,
+        limits: Limits,
+    ) -> Option<Option<Bytes>> {
+        self.reads_until = self.reads_until.max(position);
+        let answer = loop {
+            if self.wait.as_ref().is_none_or(LeaseWait::has_ended) {
+                break None;
+            }
+            let ending = |args: &[&[u8]]| match table::resolve(args) {
+                Some(command) if command.has(READ) => None,
+                command => Some(
+                    command
+                        .and_then(|command| text_stored_by(command, args, key))
+                        .map(Bytes::copy_from_slice),
+                ),
+            };
+            match with_request(&input[(self.reads_until - position) as usize..], limits, ending) {
+                Ok(Some((len, None))) => self.reads_until += len as u64,
+                Ok(Some((_, Some(answer)))) => break answer,
+                Ok(None) => return None,
+                Err(_) => break None,
+            }
+        };
+        self.wait = None;
+        Some(answer)
+    }
+}

@@ -1,0 +1,8 @@
+//! What all connections share. Nothing here knows of a running command.
+
+pub(crate) mod clients;
+pub(crate) mod descriptors;
+pub(crate) mod inbox;
+pub(crate) mod observed;
+pub(crate) mod server;
+pub(crate) mod watches;

@@ -1,0 +1,51 @@
+//! Everything that follows changes to keys, behind the store's one observer.
+
+use std::sync::{Arc, Weak};
+
+use tidewall_store::{Change, Observer, SpaceId, Store};
+
+use crate::events::Events;
+use crate::exec::blocking::Blocked;
+use crate::state::watches::Watches;
+
+pub(crate) struct Observed {
+    pub blocked: Blocked,
+    pub watches: Watches,
+    pub events: Events,
+    store: Weak<Store>,
+}
+
+impl Observed {
+    pub(crate) fn start(store: &Arc<Store>) -> Arc<Self> {
+        let (blocked, watches, events) = Default::default();
+        let observed = Arc::new(Self { blocked, watches, events, store: Arc::downgrade(store) });
+        assert!(store.set_observer(observed.clone()), "a store has one server");
+        observed
+    }
+
+    fn database_of(&self, space: SpaceId) -> Option<usize> {
+        self.store.upgrade()?.database_of(space)
+    }
+}
+
+impl Observer for Observed {
+    fn key_changed(&self, space: SpaceId, key: &[u8], change: Change) {
+        if matches!(change, Change::Created | Change::Written) {
+            self.blocked.note(|| self.database_of(space), Some(key));
+        }
+        self.watches.key_changed(space, key, change);
+        if self.events.is_interested()
+            && let Some(db) = self.database_of(space)
+        {
+            self.events.key_changed(db, key, change);
+        }
+    }
+
+    fn space_changed(&self, space: SpaceId) {
+        self.blocked.note(|| self.database_of(space), None);
+        self.watches.space_changed(space);
+        if let Some(db) = self.database_of(space) {
+            self.events.database_changed(db);
+        }
+    }
+}

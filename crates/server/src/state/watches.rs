@@ -1,0 +1,86 @@
+//! The keys that connections WATCH.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use parking_lot::Mutex;
+use tidewall_store::{Change, Key, Locked, SpaceId};
+
+use crate::state::observed::Observed;
+
+#[derive(Default)]
+pub(crate) struct Watches {
+    by_name: Mutex<HashMap<Vec<u8>, Vec<Arc<Watch>>>>,
+    count: AtomicUsize,
+}
+
+struct Watch {
+    space: SpaceId,
+    /// Whether the key had a value when the watch began.
+    existed: bool,
+    has_changed: AtomicBool,
+}
+
+/// One key that one connection watches, until this is dropped.
+pub(crate) struct Watched {
+    observed: Arc<Observed>,
+    name: Vec<u8>,
+    watch: Arc<Watch>,
+}
+
+impl Watches {
+    pub(crate) fn key_changed(&self, space: SpaceId, key: &[u8], change: Change) {
+        if self.count.load(Relaxed) == 0 {
+            return;
+        }
+        // Reclaiming a key that had already expired changes nothing.
+        let counts =
+            |watch: &&Arc<Watch>| watch.space == space && (watch.existed || change != Change::Expired);
+        for watch in self.by_name.lock().get(key).into_iter().flatten().filter(counts) {
+            watch.has_changed.store(true, Relaxed);
+        }
+    }
+
+    /// A key that the change brought is found out when the transaction runs.
+    pub(crate) fn space_changed(&self, space: SpaceId) {
+        for watch in
+            self.by_name.lock().values().flatten().filter(|watch| watch.space == space && watch.existed)
+        {
+            watch.has_changed.store(true, Relaxed);
+        }
+    }
+}
+
+impl Watched {
+    /// The store's observer must be hearing of changes already.
+    pub(crate) fn new(observed: &Arc<Observed>, locked: &mut Locked, key: &Key) -> Self {
+        let existed = locked.peek(key).is_some();
+        let watch = Arc::new(Watch { space: key.space(), existed, has_changed: AtomicBool::new(false) });
+        observed.watches.by_name.lock().entry(key.bytes().to_vec()).or_default().push(Arc::clone(&watch));
+        observed.watches.count.fetch_add(1, Relaxed);
+        Self { observed: Arc::clone(observed), name: key.bytes().to_vec(), watch }
+    }
+
+    pub(crate) fn place(&self) -> (SpaceId, &[u8]) {
+        (self.watch.space, &self.name)
+    }
+
+    /// `exists` is whether the key has a value now. A source's key that was merely loaded has not changed.
+    pub(crate) fn has_changed(&self, exists: bool, is_loaded: bool) -> bool {
+        self.watch.has_changed.load(Relaxed) || exists != self.watch.existed && !(exists && is_loaded)
+    }
+}
+
+impl Drop for Watched {
+    fn drop(&mut self) {
+        let mut by_name = self.observed.watches.by_name.lock();
+        let watches = by_name.get_mut(&self.name).expect("the watch was entered");
+        watches.retain(|watch| !Arc::ptr_eq(watch, &self.watch));
+        if watches.is_empty() {
+            by_name.remove(&self.name);
+        }
+        self.observed.watches.count.fetch_sub(1, Relaxed);
+    }
+}
