@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
+use crate::overdraft;
 use crate::pages::PAGE;
 
 /// The most that remembered nulls and failures take, however high the limit.
@@ -48,8 +49,6 @@ pub struct Budget {
     set_aside: AtomicUsize,
     peak: AtomicUsize,
     held: [AtomicUsize; Purpose::Clients as usize + 1],
-    /// What may be claimed while a transaction or a script runs, and otherwise 0.
-    overdraft_ceiling: AtomicUsize,
     /// What the system lets the process take.
     allowed: Option<usize>,
     /// Whether it is one of the [`UNLIMITED_BUDGETS`].
@@ -126,20 +125,17 @@ impl Budget {
         self.held[purpose as usize].load(Relaxed)
     }
 
-    /// Whether `bytes` more fit without evicting anything.
+    /// Whether `bytes` more fit without evicting anything. This thread's overdraft counts as room.
     #[inline]
     pub fn has_room_for(&self, bytes: usize) -> bool {
-        self.ceiling().is_none_or(|ceiling| self.claimed().saturating_add(bytes) <= ceiling)
+        let Some(limit) = self.limit() else { return true };
+        let wanted = self.claimed().saturating_add(bytes);
+        wanted <= limit || overdraft::ceiling(self).is_some_and(|ceiling| wanted <= ceiling)
     }
 
-    /// The limit, with the overdraft if one is open.
-    #[inline]
-    pub fn ceiling(&self) -> Option<usize> {
-        self.limit().map(|limit| limit.max(self.overdraft_ceiling.load(Relaxed)))
-    }
-
-    pub(crate) fn set_overdraft_ceiling(&self, bytes: usize) {
-        self.overdraft_ceiling.store(bytes, Relaxed);
+    /// The limit, with this thread's overdraft if it has one open.
+    pub(crate) fn ceiling(&self) -> Option<usize> {
+        self.limit().map(|limit| limit.max(overdraft::ceiling(self).unwrap_or(0)))
     }
 
     /// Whether `bytes` more pass the limit by at most a sixteenth of it, or a page if that is more.

@@ -3,8 +3,8 @@
 //! The owner holds no shard. It goes on locking key by key as any caller does, while every other thread
 //! that gets a lock gives it back and waits. So the same code runs inside a transaction and outside one.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, fence};
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
@@ -79,14 +79,35 @@ impl Store {
         let entry = self.keep_owners_out();
         ownership.is_slow.store(false, Relaxed);
         ownership.owner.store(this_thread(), Relaxed);
-        for shard in &self.shards {
-            Line::of(shard).claim();
-        }
-        // Whoever got a lock before that finishes first.
-        for Padded(shard) in &self.shards {
-            drop(self.wait_for(shard));
-        }
+        self.wait_for_earlier_holders();
         Exclusive { store: self, entry: Some(entry), was_panicking }
+    }
+
+    /// Waits for each thread that locked a shard too early to see the new owner.
+    ///
+    /// The race: this thread writes `owner` and then reads each lock, while another writes a lock and then reads
+    /// `owner`. At least one must see the other's write, so each needs a full barrier between its two steps.
+    ///
+    /// - On x86-64 the instruction that takes a lock is such a barrier, and the first fence here is the other. A
+    ///   shard that is seen unlocked can then be skipped, since whoever locks it next sees the owner.
+    /// - Elsewhere taking a lock only acquires, and a fence there would slow every command. So each lock is taken
+    ///   and released here, and that release publishes `owner` to the next holder.
+    fn wait_for_earlier_holders(&self) {
+        const LOCKING_IS_A_FULL_BARRIER: bool = cfg!(target_arch = "x86_64");
+        if LOCKING_IS_A_FULL_BARRIER {
+            fence(SeqCst);
+        } else {
+            for shard in &self.shards {
+                Line::of(shard).claim();
+            }
+        }
+        for Padded(shard) in &self.shards {
+            if !LOCKING_IS_A_FULL_BARRIER || shard.is_locked() {
+                drop(self.wait_for(shard));
+            }
+        }
+        // Pairs with the last release of each skipped shard, so that what its holder did is visible here.
+        fence(Acquire);
     }
 
     /// Returns when the thread that has the store exclusively lets go, or at once if none does. Another may

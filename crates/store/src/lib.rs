@@ -21,6 +21,7 @@ pub mod panics;
 mod policy;
 mod shard;
 mod snapshot;
+mod sources;
 mod space;
 mod stamp;
 mod store;

@@ -2,8 +2,13 @@
 //!
 //! Room is made, and memory is judged, before it runs. Nothing is then evicted or refused until the overdraft is
 //! used up. What it has overdrawn is evicted before the next one, or counts against that.
+//!
+//! An overdraft belongs to the thread that opened it. Other threads keep to the plain limit meanwhile.
 
-use crate::exclusive::Exclusive;
+use std::cell::Cell;
+use std::marker::PhantomData;
+
+use crate::budget::Budget;
 use crate::locked::Locked;
 use crate::pages::PAGE;
 use crate::store::Store;
@@ -22,14 +27,39 @@ pub enum Pressure {
     Overdrawn,
 }
 
-/// While this lives, writes may pass the limit.
-pub struct Overdraft<'a> {
-    store: &'a Store,
-    pressure: Pressure,
+/// The most that one thread may claim from one budget.
+#[derive(Clone, Copy)]
+struct Ceiling {
+    /// Only compared, because a process may have several stores.
+    budget: *const Budget,
     bytes: usize,
 }
 
-impl Overdraft<'_> {
+thread_local!(static CEILING: Cell<Option<Ceiling>> = const { Cell::new(None) });
+
+/// The most that this thread may claim from `budget`, if it has an overdraft open.
+#[cold]
+#[inline(never)]
+pub(crate) fn ceiling(budget: &Budget) -> Option<usize> {
+    let ceiling = CEILING.with(Cell::get)?;
+    std::ptr::eq(ceiling.budget, budget).then_some(ceiling.bytes)
+}
+
+/// While this lives, this thread's writes may pass the limit. It is not `Send`.
+pub struct Overdraft<'a> {
+    pressure: Pressure,
+    bytes: usize,
+    /// What the thread had before, to be put back.
+    outer: Option<Ceiling>,
+    _store: PhantomData<&'a Store>,
+}
+
+impl<'a> Overdraft<'a> {
+    fn open(budget: &'a Budget, ceiling: usize, pressure: Pressure, bytes: usize) -> Self {
+        let outer = CEILING.with(|cell| cell.replace(Some(Ceiling { budget, bytes: ceiling })));
+        Self { pressure, bytes, outer, _store: PhantomData }
+    }
+
     /// As it was when the overdraft was opened.
     pub fn pressure(&self) -> Pressure {
         self.pressure
@@ -43,18 +73,17 @@ impl Overdraft<'_> {
 
 impl Drop for Overdraft<'_> {
     fn drop(&mut self) {
-        if self.bytes > 0 {
-            self.store.budget.set_overdraft_ceiling(0);
-        }
+        CEILING.with(|cell| cell.set(self.outer));
     }
 }
 
 impl Store {
-    /// Evicts down to the limit, and opens the overdraft.
-    pub fn overdraft<'a>(&'a self, _owner: &'a Exclusive, now: u64) -> Overdraft<'a> {
+    /// Evicts down to the limit, and opens an overdraft for this thread, which must hold no shard.
+    pub fn overdraft(&self, now: u64) -> Overdraft<'_> {
         let budget = &self.budget;
         let Some(limit) = budget.limit() else {
-            return Overdraft { store: self, pressure: Pressure::HasRoom, bytes: 0 };
+            // Another thread may set a limit halfway through the work, which must still finish.
+            return Overdraft::open(budget, usize::MAX, Pressure::HasRoom, 0);
         };
         let bytes = LEAST_OVERDRAFT + limit / 4;
         let mut debt = 0;
@@ -73,7 +102,7 @@ impl Store {
         }
         let base = limit.max(budget.claimed().saturating_sub(debt));
         // Work that only frees memory runs however deep the debt is, and needs a little room too.
-        budget.set_overdraft_ceiling(base.saturating_add(bytes).max(budget.claimed() + bytes / 2));
-        Overdraft { store: self, pressure, bytes }
+        let ceiling = base.saturating_add(bytes).max(budget.claimed() + bytes / 2);
+        Overdraft::open(budget, ceiling, pressure, bytes)
     }
 }

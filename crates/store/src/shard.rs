@@ -7,6 +7,7 @@ use crate::budget::Budget;
 use crate::collection::Kind;
 use crate::evict::{Access, Candidate, Evictor, Usage};
 use crate::key::{Hasher, Key, SpaceId};
+use crate::locked::Stats;
 use crate::observe::{Change, Observation};
 use crate::space::{Space, Tenure};
 use crate::table::{Body, Entry, Handle, Meta, NEVER, Table};
@@ -32,6 +33,14 @@ impl Spaces {
             self.0.resize_with(at + 1, || None);
         }
         &mut self.0[at]
+    }
+
+    fn remove(&mut self, id: SpaceId) -> Option<Space> {
+        let space = self.0.get_mut(usize::from(id.0))?.take()?;
+        while self.0.last().is_some_and(Option::is_none) {
+            self.0.pop();
+        }
+        Some(*space)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (SpaceId, &Space)> {
@@ -69,8 +78,8 @@ pub(crate) struct Shard {
     /// Tables that were flushed before the running snapshot had all of them.
     pub flushed: Vec<Table>,
     pub evictor: Evictor,
-    pub expired: u64,
-    pub evicted: u64,
+    /// Expiries and evictions, and the hits and misses of spaces that have been removed.
+    pub stats: Stats,
     pub observation: Arc<Observation>,
     budget: Arc<Budget>,
     hasher: Hasher,
@@ -99,8 +108,7 @@ impl Shard {
             spaces: Spaces::default(),
             flushed: Vec::new(),
             evictor,
-            expired: 0,
-            evicted: 0,
+            stats: Stats::default(),
             observation,
             budget: budget.clone(),
             hasher,
@@ -122,6 +130,26 @@ impl Shard {
     #[cold]
     fn open_database(&mut self, id: SpaceId) {
         *self.spaces.place(id) = Some(Box::new(self.new_space(Tenure::Database)));
+    }
+
+    /// Takes a space out for good. Eviction's candidates may still name it, but they are checked before each use.
+    pub(crate) fn remove_space(&mut self, id: SpaceId) -> Option<Space> {
+        // Otherwise its latest hits would go to the next space with this id.
+        self.count_hits_in(SpaceId(0));
+        let mut space = self.spaces.remove(id)?;
+        self.stats.hits += space.hits;
+        self.stats.misses += space.client_misses();
+        self.keep_for_snapshot(&mut space);
+        self.forget_history_if_empty();
+        Some(space)
+    }
+
+    /// Takes the values out of a space that is to be freed, if the running snapshot still needs them.
+    pub(crate) fn keep_for_snapshot(&mut self, space: &mut Space) {
+        if space.values.is_being_captured() {
+            let empty = self.new_space(space.kind).values;
+            self.flushed.push(std::mem::replace(&mut space.values, empty));
+        }
     }
 
     /// The key's fresh entry or stale copy. One that is past both is removed.
@@ -146,7 +174,7 @@ impl Shard {
             self.observation.report(key.space, key.bytes, Change::Expired);
         }
         table.remove(key.hash, handle);
-        self.expired += 1;
+        self.stats.expired += 1;
         self.forget_history_if_empty();
     }
 
@@ -262,7 +290,7 @@ impl Shard {
         for (id, space) in self.spaces.0.iter_mut().enumerate() {
             let Some(space) = space else { continue };
             let report = |key: &[u8]| self.observation.report(SpaceId(id as u16), key, Change::Expired);
-            self.expired += sweep(&mut space.values, &report);
+            self.stats.expired += sweep(&mut space.values, &report);
             if let Some(loads) = &mut space.loads {
                 sweep(&mut loads.notes, &|_| ());
             }

@@ -63,6 +63,11 @@ impl Space {
         matches!(self.kind, Tenure::Loaded { .. })
     }
 
+    /// A source counts its own misses, by what became of them.
+    pub(crate) fn client_misses(&self) -> u64 {
+        if self.is_loaded() { 0 } else { self.misses }
+    }
+
     /// Voids the key's ticket and forgets its note, as every change to a key must.
     #[inline]
     pub(crate) fn void(&mut self, key: &Key) {

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::time::Duration;
 
 use fastrand::Rng;
 use parking_lot::{Mutex, RwLock};
@@ -19,7 +18,7 @@ use crate::observe::Observation;
 use crate::panics;
 use crate::policy::Tuning;
 use crate::shard::Shard;
-use crate::space::Tenure;
+use crate::sources::Listing;
 use crate::stamp::Invalidations;
 use crate::table::{NEVER, Table};
 
@@ -76,13 +75,13 @@ pub struct Store {
     pub(crate) before_blocking: fn(),
     is_poisoned: AtomicBool,
     hasher: Hasher,
-    databases: usize,
-    /// The database of each source, in the order of their spaces.
-    sources: RwLock<Vec<Option<usize>>>,
+    pub(crate) databases: usize,
+    /// One for each space after the databases' own. The last is never free.
+    pub(crate) sources: RwLock<Vec<Listing>>,
     /// Never held while waiting for a shard, so that it can be read under a shard's lock.
     tuning: Mutex<Tuning>,
     /// Held throughout a change that visits every shard.
-    reshaping: Mutex<()>,
+    pub(crate) reshaping: Mutex<()>,
 }
 
 impl Store {
@@ -161,64 +160,6 @@ impl Store {
             }
             evictor.tuning = tuning;
         }
-    }
-
-    /// The space of a database's own keys, if there is such a database.
-    pub fn database(&self, db: usize) -> Option<SpaceId> {
-        (db < self.databases).then_some(SpaceId(db as u16))
-    }
-
-    /// Adds a space for a source in database `db`, whose entries stay for `grace` past their deadline.
-    /// Gives `None` if there is no such database, or spaces have run out.
-    pub fn add_source(&self, db: usize, grace: Duration) -> Option<SpaceId> {
-        self.add_space(Some(db), Tenure::Loaded { grace: millis(grace) })
-    }
-
-    /// As [`add_source`](Self::add_source), for values that are in no database, so that no listing shows them.
-    pub fn add_unlisted_source(&self, grace: Duration) -> Option<SpaceId> {
-        self.add_space(None, Tenure::Loaded { grace: millis(grace) })
-    }
-
-    /// As [`add_source`](Self::add_source), for values that clients store and that are evicted as theirs are.
-    pub fn add_leased(&self, db: usize, grace: Duration) -> Option<SpaceId> {
-        self.add_space(Some(db), Tenure::Leased { grace: millis(grace) })
-    }
-
-    fn add_space(&self, db: Option<usize>, kind: Tenure) -> Option<SpaceId> {
-        self.database(db.unwrap_or(0))?;
-        let _reshaping = self.reshaping.lock();
-        let id = SpaceId(u16::try_from(self.databases + self.sources.read().len()).ok()?);
-        for Padded(shard) in &self.shards {
-            let mut shard = shard.lock();
-            let space = shard.new_space(kind);
-            *shard.spaces.place(id) = Some(Box::new(space));
-        }
-        self.sources.write().push(db);
-        self.budget.set_limit(self.tuning().limit, true);
-        Some(id)
-    }
-
-    /// Takes a source's space out of its database.
-    pub fn unlist(&self, space: SpaceId) {
-        self.sources.write()[usize::from(space.0) - self.databases] = None;
-    }
-
-    /// The database that a space's keys are in.
-    pub fn database_of(&self, space: SpaceId) -> Option<usize> {
-        match usize::from(space.0).checked_sub(self.databases) {
-            None => Some(space.0.into()),
-            Some(source) => *self.sources.read().get(source)?,
-        }
-    }
-
-    /// The spaces that make up a database: its own keys, then each of its sources.
-    pub fn spaces_of(&self, db: usize) -> Vec<SpaceId> {
-        let sources = self.sources.read();
-        let in_db = sources.iter().enumerate().filter(|&(_, &of)| of == Some(db));
-        self.database(db)
-            .into_iter()
-            .chain(in_db.map(|(at, _)| SpaceId((self.databases + at) as u16)))
-            .collect()
     }
 
     #[inline]
@@ -317,8 +258,4 @@ impl Store {
         let purposes = [Purpose::Lasting, Purpose::Expiring, Purpose::Index, Purpose::Loaded, Purpose::Notes];
         assert_eq!(purposes.map(|purpose| self.budget.held(purpose)).iter().sum::<usize>(), held);
     }
-}
-
-fn millis(duration: Duration) -> u64 {
-    duration.as_millis().try_into().unwrap_or(u64::MAX)
 }

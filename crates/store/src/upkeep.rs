@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::budget::{Charge, OutOfMemory, Purpose};
 use crate::locked::Locked;
+use crate::overdraft;
 use crate::pages;
 use crate::policy::ExpireMode;
 use crate::store::Store;
@@ -52,16 +53,21 @@ impl Store {
             return notes_remain;
         }
         let mut locked = Locked::new(self, 0, now);
-        // Read after any wait, since an overdraft may have ended.
         let ceiling = self.budget.ceiling().unwrap_or(usize::MAX);
         notes_remain | locked.shed_excess(ceiling) | locked.keep_sources_within_machine(None)
     }
 
     /// Makes room for `bytes` outside the store, evicting as the policy allows, and charges them.
-    /// What could never fit is refused before anything is evicted. The caller must hold no lock.
+    /// What could never fit is refused before anything is evicted.
+    ///
+    /// The caller must hold no shard, unless it has an overdraft open. Then this takes no lock and evicts nothing,
+    /// and refuses what is past the overdraft.
     pub fn reserve(&self, purpose: Purpose, bytes: usize, now: u64) -> Result<Charge, OutOfMemory> {
         // What fits needs no lock, and so does not wait for a thread that owns the store.
         if !self.budget.has_room_for(bytes) {
+            if overdraft::ceiling(&self.budget).is_some() {
+                return Err(OutOfMemory);
+            }
             Locked::new(self, 0, now).make_room(None, 0, |_| Some(bytes))?;
         }
         Ok(self.budget.charge(purpose, bytes))

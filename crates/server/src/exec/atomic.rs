@@ -123,11 +123,11 @@ pub(crate) fn atomically<'k, 's>(
         return body(call);
     }
     let shield = &call.server.shield;
-    let exclusive = shield.store().exclusively();
+    let _exclusive = shield.store().exclusively();
     call.now = shield.now();
     shield.catch_up(call.now);
     let pinned = pin(call, reads)?;
-    let overdraft = shield.store().overdraft(&exclusive, call.now);
+    let overdraft = shield.store().overdraft(call.now);
     call.connection.admission = Admission {
         pressure: overdraft.pressure(),
         overdraft: overdraft.bytes(),

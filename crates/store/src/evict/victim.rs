@@ -174,7 +174,7 @@ impl Shard {
         if order == Order::Adaptive {
             self.evictor.adaptive.evicted(hash, usage, resident);
         }
-        self.evicted += 1;
+        self.stats.evicted += 1;
         true
     }
 

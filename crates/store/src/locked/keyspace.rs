@@ -43,7 +43,7 @@ pub struct Stats {
 /// Flushed entries. Dropping this frees them, which takes a while and needs no lock.
 #[derive(Default)]
 #[must_use = "drop it once the lock is released"]
-pub struct Flushed(Vec<Space>);
+pub struct Flushed(pub(crate) Vec<Space>);
 
 impl Flushed {
     pub fn memory(&self) -> usize {
@@ -78,12 +78,13 @@ impl Locked<'_> {
     pub fn stats(&self) -> Stats {
         let mut stats = Stats::default();
         for shard in &self.guards {
-            stats.expired += shard.expired;
-            stats.evicted += shard.evicted;
-            stats.hits += shard.latest_hits.1;
+            stats.expired += shard.stats.expired;
+            stats.evicted += shard.stats.evicted;
+            stats.hits += shard.stats.hits + shard.latest_hits.1;
+            stats.misses += shard.stats.misses;
             for (_, space) in shard.spaces.iter() {
                 stats.hits += space.hits;
-                stats.misses += if space.is_loaded() { 0 } else { space.misses };
+                stats.misses += space.client_misses();
             }
         }
         stats
@@ -91,8 +92,7 @@ impl Locked<'_> {
 
     pub fn reset_stats(&mut self) {
         for shard in &mut self.guards {
-            shard.expired = 0;
-            shard.evicted = 0;
+            shard.stats = Stats::default();
             shard.latest_hits.1 = 0;
             shard.spaces.iter_mut().for_each(|(_, space)| (space.hits, space.misses) = (0, 0));
         }
@@ -172,10 +172,7 @@ impl Locked<'_> {
                 empty.hits = old.hits;
                 empty.misses = old.misses;
                 let mut old = std::mem::replace(&mut shard.spaces[id], empty);
-                if old.values.is_being_captured() {
-                    let none = shard.new_space(old.kind).values;
-                    shard.flushed.push(std::mem::replace(&mut old.values, none));
-                }
+                shard.keep_for_snapshot(&mut old);
                 flushed.0.push(old);
             }
             shard.forget_history_if_empty();

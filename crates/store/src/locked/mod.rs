@@ -98,7 +98,20 @@ impl<'a> Locked<'a> {
     #[inline(always)]
     pub fn go_on_to(&mut self, key: &Key) -> bool {
         self.admitted = false;
-        self.held >> self.store.shard_of(key) & 1 == 1 && self.deleted.is_empty()
+        self.holds(key) && self.deleted.is_empty()
+    }
+
+    /// Ends one command of several that must run under the same locks. Values that it deleted are freed now,
+    /// because the budget no longer counts them.
+    pub fn end_command(&mut self) {
+        self.admitted = false;
+        self.deleted.clear();
+    }
+
+    /// Whether the key's shard is one of those held.
+    #[inline(always)]
+    pub fn holds(&self, key: &Key) -> bool {
+        self.held >> self.store.shard_of(key) & 1 == 1
     }
 
     /// The tuning that `key` is kept under.
@@ -125,7 +138,7 @@ impl<'a> Locked<'a> {
     /// As [`peek`](Self::peek), for looking at several entries at once.
     pub fn entry(&self, key: &Key) -> Option<Entry<'_>> {
         let below = self.held & ((1 << self.store.shard_of(key)) - 1);
-        assert!(self.held >> self.store.shard_of(key) & 1 == 1, "the key was locked");
+        assert!(self.holds(key), "the key was locked");
         let (_, entry) = self.guards[below.count_ones() as usize].spaces.get(key.space)?.values.find(key)?;
         entry.is_fresh(self.now).then_some(entry)
     }

@@ -1,0 +1,124 @@
+//! Adding and removing the spaces of sources, and which database each space is in.
+
+use std::time::Duration;
+
+use crate::key::SpaceId;
+use crate::locked::Flushed;
+use crate::space::Tenure;
+use crate::store::{Padded, Store};
+
+/// What a source's space id is used for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Listing {
+    /// The space was removed, and the id may be given out again.
+    Free,
+    Unlisted,
+    InDatabase(usize),
+}
+
+impl Store {
+    /// The space of a database's own keys, if there is such a database.
+    pub fn database(&self, db: usize) -> Option<SpaceId> {
+        (db < self.databases).then_some(SpaceId(db as u16))
+    }
+
+    /// Adds a space for a source in database `db`, whose entries stay for `grace` past their deadline.
+    /// Gives `None` if there is no such database, or spaces have run out.
+    pub fn add_source(&self, db: usize, grace: Duration) -> Option<SpaceId> {
+        self.add_space(Listing::InDatabase(db), Tenure::Loaded { grace: millis(grace) })
+    }
+
+    /// As [`add_source`](Self::add_source), for values that are in no database, so that no listing shows them.
+    pub fn add_unlisted_source(&self, grace: Duration) -> Option<SpaceId> {
+        self.add_space(Listing::Unlisted, Tenure::Loaded { grace: millis(grace) })
+    }
+
+    /// As [`add_source`](Self::add_source), for values that clients store and that are evicted as theirs are.
+    pub fn add_leased(&self, db: usize, grace: Duration) -> Option<SpaceId> {
+        self.add_space(Listing::InDatabase(db), Tenure::Leased { grace: millis(grace) })
+    }
+
+    fn add_space(&self, listing: Listing, kind: Tenure) -> Option<SpaceId> {
+        if let Listing::InDatabase(db) = listing {
+            self.database(db)?;
+        }
+        let _reshaping = self.reshaping.lock();
+        let position = self.sources.read().iter().take_while(|&&used| used != Listing::Free).count();
+        let id = SpaceId(u16::try_from(self.databases + position).ok()?);
+        for Padded(shard) in &self.shards {
+            let mut shard = shard.lock();
+            let space = shard.new_space(kind);
+            *shard.spaces.place(id) = Some(Box::new(space));
+        }
+        self.set_listing(position, listing);
+        Some(id)
+    }
+
+    /// Removes a source's space with all that is in it. Its id may then be given out again, so the caller must be
+    /// its last user, and must hold no shard.
+    ///
+    /// It does not wait for a thread that owns the store: that thread may be waiting to add a space.
+    pub fn remove_space(&self, space: SpaceId) -> Flushed {
+        let position = self.source_position(space);
+        let _reshaping = self.reshaping.lock();
+        let mut flushed = Flushed::default();
+        for Padded(shard) in &self.shards {
+            flushed.0.extend(shard.lock().remove_space(space));
+        }
+        // Before the id is free, so that no stamp of this space is current in the next one with its id.
+        self.invalidations.count_space(space);
+        if self.database_of(space).is_some() {
+            self.observation.report_all(&[space]);
+        }
+        self.set_listing(position, Listing::Free);
+        flushed
+    }
+
+    /// The caller holds `reshaping`.
+    fn set_listing(&self, position: usize, listing: Listing) {
+        let mut sources = self.sources.write();
+        if position >= sources.len() {
+            sources.resize(position + 1, Listing::Free);
+        }
+        sources[position] = listing;
+        while sources.last() == Some(&Listing::Free) {
+            sources.pop();
+        }
+        self.budget.set_limit(self.tuning().limit, !sources.is_empty());
+    }
+
+    /// Takes a source's space out of its database.
+    pub fn unlist(&self, space: SpaceId) {
+        self.sources.write()[self.source_position(space)] = Listing::Unlisted;
+    }
+
+    fn source_position(&self, space: SpaceId) -> usize {
+        usize::from(space.0).checked_sub(self.databases).expect("the space is a source's")
+    }
+
+    /// The database that a space's keys are in.
+    pub fn database_of(&self, space: SpaceId) -> Option<usize> {
+        let Some(position) = usize::from(space.0).checked_sub(self.databases) else {
+            return Some(space.0.into());
+        };
+        match *self.sources.read().get(position)? {
+            Listing::InDatabase(db) => Some(db),
+            Listing::Free | Listing::Unlisted => None,
+        }
+    }
+
+    /// The spaces that make up a database: its own keys, then each of its sources.
+    pub fn spaces_of(&self, db: usize) -> Vec<SpaceId> {
+        let mut spaces = Vec::from_iter(self.database(db));
+        for (position, &listing) in self.sources.read().iter().enumerate() {
+            if listing == Listing::InDatabase(db) {
+                spaces.push(SpaceId((self.databases + position) as u16));
+            }
+        }
+        spaces
+    }
+}
+
+fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
