@@ -6,7 +6,6 @@
 mod access;
 mod commands;
 mod diagnostics;
-pub mod doctor;
 mod events;
 mod exec;
 mod forward;

@@ -7,6 +7,7 @@ mod command;
 mod config;
 mod connection;
 mod counters;
+mod doctor;
 mod dump;
 mod expiry;
 mod hashes;
@@ -32,7 +33,7 @@ mod transaction;
 pub(crate) use self::set::text_stored_by;
 pub(crate) use self::transaction::Transaction;
 use crate::table::{Command, Family};
-use crate::{access, diagnostics, doctor, events, persistence};
+use crate::{access, diagnostics, events, persistence};
 
 const fn family(group: &'static str, category: Option<&'static str>, commands: &'static [Command]) -> Family {
     Family { group, category, commands }

@@ -2,6 +2,7 @@
 
 pub(crate) mod clients;
 pub(crate) mod descriptors;
+mod doctor;
 pub(crate) mod inbox;
 pub(crate) mod observed;
 pub(crate) mod server;

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tidewall_doctor::Doctor;
 use tidewall_settings::Settings;
 use tidewall_shield::Shield;
 use tidewall_store::{Budget, Charge, OutOfMemory, Purpose, Tuning};
@@ -16,7 +17,6 @@ use crate::access::Access;
 use crate::commands::reload::Reloads;
 use crate::commands::scripts::Scripts;
 use crate::diagnostics::Diagnostics;
-use crate::doctor::Doctor;
 use crate::forward::Fleet;
 use crate::persistence::Persistence;
 use crate::state::clients::{Addresses, Client, Clients, Refusal};

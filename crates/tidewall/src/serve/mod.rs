@@ -118,7 +118,7 @@ impl Running {
         fill(&server)?;
         store.set_restoring(false);
         crate::web::start(&server)?;
-        runtime.spawn(tidewall_server::doctor::keep_watch(Arc::clone(&server)));
+        runtime.spawn(Arc::clone(&server).start_doctor());
         listeners.serve(&server, &workers);
         runtime.spawn(tick(Arc::clone(&server)));
         Ok(Self { server, addresses, places, workers, reloader, runtime })

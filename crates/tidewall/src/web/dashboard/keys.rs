@@ -20,7 +20,7 @@ fn named(name: &str, db: usize) -> Markup {
 }
 
 fn hot(scene: &Scene) -> Markup {
-    let rows = scene.picture.hot_keys.iter().map(|hot| {
+    let rows = scene.report.hot_keys.iter().map(|hot| {
         html! {
             (named(&hot.key, hot.db))
             td.faint[hot.source.is_none()] { (hot.source.as_deref().unwrap_or("none")) }
@@ -31,7 +31,7 @@ fn hot(scene: &Scene) -> Markup {
 }
 
 fn big(scene: &Scene) -> Markup {
-    let rows = scene.picture.big_keys.iter().map(|big| {
+    let rows = scene.report.big_keys.iter().map(|big| {
         html! {
             (named(&big.key, big.db))
             td { (big.kind) }
@@ -43,7 +43,7 @@ fn big(scene: &Scene) -> Markup {
 }
 
 fn expiries(scene: &Scene) -> Markup {
-    let expiries = &scene.picture.expiries;
+    let expiries = &scene.report.expiries;
     let chart = Chart::of_future(scene.width, expiries.step_ms, Ink::AMBER, &expiries.keys);
     let aside = html! { @if expiries.step_ms > 0 { "keys in each " (words::period(expiries.step_ms)) } };
     cell("Coming expiries ≈", aside, chart.render("Keys that are about to expire", "No key expires soon"))

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use maud::{Markup, html};
-use tidewall_server::doctor::picture::Series;
+use tidewall_doctor::report::Series;
 
 use super::chart::{Ink, Unit};
 use super::parts::{Mood, badge, cell, key, swatch, table};
@@ -13,7 +13,7 @@ type Layer<'a> = (Ink, &'a Series<u64>);
 
 pub(super) fn render(scene: &Scene) -> Markup {
     let layers = layers(&scene.history.memory.by_prefix);
-    let evictions = lately(&scene.picture.recent.memory.evictions_a_second);
+    let evictions = lately(&scene.report.recent.memory.evictions_a_second);
     html! {
         section #memory .card {
             header {
@@ -62,7 +62,7 @@ fn over_time(scene: &Scene, layers: &[Layer]) -> Markup {
 fn by_prefix(scene: &Scene, layers: &[Layer]) -> Markup {
     let ink_of =
         |name: &str| layers.iter().find(|layer| layer.1.name == name).map_or(Ink::GREY, |layer| layer.0);
-    let rows = scene.picture.prefixes.iter().map(|prefix| {
+    let rows = scene.report.prefixes.iter().map(|prefix| {
         html! {
             td { (swatch(ink_of(&prefix.prefix))) (key(&prefix.prefix)) }
             td { (words::count(prefix.keys as f64)) }
@@ -75,7 +75,7 @@ fn by_prefix(scene: &Scene, layers: &[Layer]) -> Markup {
 }
 
 fn by_purpose(scene: &Scene) -> Markup {
-    let purposes = scene.picture.recent.memory.by_purpose.iter().map(|series| (&series.name, latest(series)));
+    let purposes = scene.report.recent.memory.by_purpose.iter().map(|series| (&series.name, latest(series)));
     let mut purposes: Vec<_> = purposes.filter(|&(_, bytes)| bytes > 0).collect();
     purposes.sort_by_key(|&(_, bytes)| Reverse(bytes));
     let used: u64 = purposes.iter().map(|&(_, bytes)| bytes).sum();

@@ -13,8 +13,8 @@ mod sources;
 mod words;
 
 use maud::{DOCTYPE, Markup, html};
+use tidewall_doctor::report::{History, Report};
 use tidewall_server::Server;
-use tidewall_server::doctor::picture::{History, Picture};
 
 use self::chart::{Chart, Unit};
 use super::sources::{SourceReading, read_all};
@@ -32,7 +32,7 @@ pub(super) struct View {
 /// All that the sections draw from.
 struct Scene<'a> {
     server: &'a Server,
-    picture: &'a Picture,
+    report: &'a Report,
     /// The span of time that the charts show.
     history: &'a History,
     sources: &'a [SourceReading],
@@ -47,9 +47,10 @@ impl View {
     }
 
     pub(super) fn render(&self, server: &Server) -> String {
-        let (picture, sources) = (server.doctor.picture(), read_all(&server.shield));
-        let history = if self.shows_hour { &picture.hour } else { &picture.recent };
-        let scene = Scene { server, picture: &picture, history, sources: &sources, width: self.width };
+        let report = server.doctor.report();
+        let sources = read_all(&server.shield);
+        let history = if self.shows_hour { &report.hour } else { &report.recent };
+        let scene = Scene { server, report: &report, history, sources: &sources, width: self.width };
         let page = html! {
             (DOCTYPE)
             html lang="en" {

@@ -1,7 +1,7 @@
 //! A card for each origin: how it is coping.
 
 use maud::{Markup, html};
-use tidewall_server::doctor::picture::OriginHistory;
+use tidewall_doctor::report::OriginHistory;
 use tidewall_shield::{Origin, StreamStatus};
 
 use super::chart::{Ink, Unit};
@@ -14,7 +14,7 @@ pub(super) fn render(scene: &Scene) -> Markup {
 
 fn card(scene: &Scene, origin: &Origin) -> Markup {
     let (name, status, unknown) = (origin.name(), origin.status(), OriginHistory::default());
-    let [shown, recent] = [scene.history, &scene.picture.recent]
+    let [shown, recent] = [scene.history, &scene.report.recent]
         .map(|history| history.origins.iter().find(|known| known.name == name).unwrap_or(&unknown));
     let its_sources = scene.sources.iter().filter(|source| source.origin.as_deref() == Some(name));
     let streams = its_sources.filter_map(|source| source.status.stream.as_ref());

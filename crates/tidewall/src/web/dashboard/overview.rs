@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::iter::zip;
 
 use maud::{Markup, html};
-use tidewall_server::doctor::picture::{Finding, History};
+use tidewall_doctor::report::{Finding, History};
 
 use super::chart::{Ink, Unit};
 use super::parts::{Mood, badge, cell, prose, swatch};
@@ -42,7 +42,7 @@ fn headline(sources: &[SourceReading]) -> Markup {
 }
 
 fn tiles(scene: &Scene) -> Markup {
-    let (recent, budget) = (&scene.picture.recent, scene.server.budget());
+    let (recent, budget) = (&scene.report.recent, scene.server.budget());
     let rate = |rates: &[f32]| words::count(lately(rates).round());
     let limit =
         budget.limit().map_or("no limit".into(), |limit| format!("of {}", words::bytes(limit as f64)));
@@ -94,13 +94,13 @@ fn sum<'a>(history: &History, columns: impl Iterator<Item = &'a Vec<f32>>) -> Ve
 }
 
 fn findings(scene: &Scene) -> Markup {
-    let findings = &scene.picture.findings;
+    let findings = &scene.report.findings;
     let state = match findings.iter().filter(|finding| finding.active).count() {
         0 => badge(Mood::Good, "All clear"),
         active => badge(Mood::Bad, &format!("{active} going on")),
     };
     let list = html! {
-        @for finding in findings { (details(finding, scene.picture.now)) }
+        @for finding in findings { (details(finding, scene.report.now)) }
         @if findings.is_empty() {
             p.empty { "Nothing is wrong. Memory spikes, slow sources, floods and waves of expiries would show here." }
         }

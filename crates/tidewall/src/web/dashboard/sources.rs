@@ -1,7 +1,7 @@
 //! A card for each source: where its reads ended.
 
 use maud::{Markup, html};
-use tidewall_server::doctor::picture::History;
+use tidewall_doctor::report::History;
 use tidewall_shield::{GateState, SourceStatus};
 
 use super::chart::{Ink, Unit};
@@ -74,7 +74,7 @@ fn reads(scene: &Scene, source: &SourceReading) -> Markup {
 
 fn outcomes(scene: &Scene, source: &SourceReading) -> Markup {
     let rows = source.outcomes().into_iter().zip(OUTCOMES).map(|((outcome, total), (ink, meaning))| {
-        let rate = lately(rates(&scene.picture.recent, source, outcome));
+        let rate = lately(rates(&scene.report.recent, source, outcome));
         html! {
             td { (swatch(ink)) (outcome) small { (meaning) } }
             td.faint[rate == 0.0] { (words::count(rate.ceil())) }

@@ -3,21 +3,23 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::super::expiries::Wave;
-use super::super::history::{GATED, Held, Hot, LOADED, OriginPoint, Past, Queries, SourceFacts, SourcePoint};
-use super::super::picture::HotKey;
-use super::super::prefixes::{Amount, Sample, Shares};
 use super::*;
+use crate::expiries::Wave;
+use crate::history::{
+    GATED, HotKeyDetails, LOADED, MemoryUsage, OriginPoint, Queries, SourceInfo, SourcePoint, Timeline,
+};
+use crate::prefixes::{Amount, Sample, Shares};
+use crate::report::HotKey;
 
 const MB: f32 = 1_048_576.0;
 
 /// For each finding that ten minutes give: its kind, its prefix if any, and the seconds in which it is seen.
 fn seen(mut point_at: impl FnMut(u64) -> Point) -> Vec<(String, Range<u64>)> {
-    let mut past = Past::default();
+    let mut timeline = Timeline::default();
     let mut seen = Vec::<(String, Range<u64>)>::new();
     for second in 0..600 {
-        past.push(Point { at: second * 1000, seconds: 1.0, ..point_at(second) });
-        for symptom in apply(&past.recent, &Present::default()) {
+        timeline.push(Point { time: second * 1000, seconds: 1.0, ..point_at(second) });
+        for symptom in apply(&timeline.recent, &Current::default()) {
             assert!(
                 !symptom.message.is_empty() && !symptom.remedy.is_empty() && !symptom.evidence.is_empty()
             );
@@ -38,17 +40,18 @@ fn only(name: &str, seconds: Range<u64>) -> Vec<(String, Range<u64>)> {
 
 /// A point whose memory is these keys, with their megabytes. Those under `row:` are a source's.
 fn holding<K: AsRef<str>>(keys: impl IntoIterator<Item = (K, f32)>) -> Point {
-    let mut held = Held::default();
+    let mut memory = MemoryUsage::default();
     let sample = |(key, megabytes): (K, f32)| {
         let bytes = megabytes * MB;
         let is_loaded = key.as_ref().starts_with("row:");
-        *(if is_loaded { &mut held.loaded } else { &mut held.expiring }) += bytes as u64;
-        let amount = Amount { bytes, keys: 100.0, lasting: 0.0, loaded: if is_loaded { bytes } else { 0.0 } };
+        *(if is_loaded { &mut memory.loaded } else { &mut memory.with_ttl }) += bytes as u64;
+        let amount =
+            Amount { bytes, keys: 100.0, without_ttl: 0.0, loaded: if is_loaded { bytes } else { 0.0 } };
         Sample::new(key.as_ref().as_bytes(), amount)
     };
     let mut samples: Vec<_> = keys.into_iter().filter(|key| key.1 > 0.0).map(sample).collect();
-    held.used = held.loaded + held.expiring;
-    Point { held, shares: Shares::of(&mut samples, &Shares::default()), ..Point::default() }
+    memory.used = memory.loaded + memory.with_ttl;
+    Point { memory, shares: Shares::of(&mut samples, &Shares::default()), ..Point::default() }
 }
 
 fn from(start: u64, second: u64, amount: f32) -> f32 {
@@ -57,25 +60,26 @@ fn from(start: u64, second: u64, amount: f32) -> f32 {
 
 #[test]
 fn a_spike_is_seen_within_two_seconds_even_at_the_start_and_ends() {
-    let spike_at = |start| seen(|at| holding([("cart:1", 3.0), ("export:1:csv", from(start, at, 100.0))]));
+    let spike_at =
+        |start| seen(|second| holding([("cart:1", 3.0), ("export:1:csv", from(start, second, 100.0))]));
     assert_eq!(spike_at(1), only("memory-spike export:", 2..31));
     assert_eq!(spike_at(400), only("memory-spike export:", 401..430));
 }
 
 #[test]
 fn a_spike_that_only_evicts_others_is_traced_below_their_common_prefix() {
-    let found = seen(|at| {
-        let export = from(100, at, 20.0);
+    let found = seen(|second| {
+        let export = from(100, second, 20.0);
         let point = holding([("app:cart:1", 64.0 - export), ("app:export:1", export)]);
-        Point { evictions: 500.0, held: Held { limit: Some(64 << 20), ..point.held }, ..point }
+        Point { evictions: 500.0, memory: MemoryUsage { limit: Some(64 << 20), ..point.memory }, ..point }
     });
     assert_eq!(found, only("memory-spike app:export:", 101..130));
 }
 
 #[test]
 fn a_spike_with_no_one_prefix_is_still_seen() {
-    let name = |at: u8| format!("{}{}:1", char::from(b'g' + at / 10), char::from(b'g' + at % 10));
-    let found = seen(|at| holding((0..50).map(|prefix| (name(prefix), from(9, at, 1.0)))));
+    let name = |index: u8| format!("{}{}:1", char::from(b'g' + index / 10), char::from(b'g' + index % 10));
+    let found = seen(|second| holding((0..50).map(|prefix| (name(prefix), from(9, second, 1.0)))));
     assert_eq!(found, only("memory-spike (many prefixes)", 10..39));
 }
 
@@ -83,15 +87,24 @@ fn a_spike_with_no_one_prefix_is_still_seen() {
 fn a_snapshot_a_warm_up_slow_growth_a_refill_and_noise_are_no_spike() {
     assert_eq!(seen(|_| holding([("cart:1", 900.0)])), []);
     assert_eq!(
-        seen(|at| Point { is_warming: at <= 50, ..holding([("row:1", at.min(50) as f32 * 30.0)]) }),
+        seen(|second| Point {
+            is_warming: second <= 50,
+            ..holding([("row:1", second.min(50) as f32 * 30.0)])
+        }),
         []
     );
-    assert_eq!(seen(|at| holding([("cart:1", 1000.0 + at as f32 * 2.0)])), []);
-    assert_eq!(seen(|at| holding([("cart:1", if (100..110).contains(&at) { 0.0 } else { 500.0 })])), []);
-    assert_eq!(seen(|at| holding([("cart:1", 50.0), ("blip:1", if at % 7 == 3 { 99.0 } else { 0.0 })])), []);
+    assert_eq!(seen(|second| holding([("cart:1", 1000.0 + second as f32 * 2.0)])), []);
+    assert_eq!(
+        seen(|second| holding([("cart:1", if (100..110).contains(&second) { 0.0 } else { 500.0 })])),
+        []
+    );
+    assert_eq!(
+        seen(|second| holding([("cart:1", 50.0), ("blip:1", if second % 7 == 3 { 99.0 } else { 0.0 })])),
+        []
+    );
     let mut rng = fastrand::Rng::with_seed(5);
-    let found = seen(|at| {
-        let samples = if at == 0 { 4096 } else { 1024 };
+    let found = seen(|second| {
+        let samples = if second == 0 { 4096 } else { 1024 };
         let share = (0..samples).filter(|_| rng.f32() < 0.2).count() as f32 / samples as f32;
         Point {
             evictions: 500.0,
@@ -103,9 +116,9 @@ fn a_snapshot_a_warm_up_slow_growth_a_refill_and_noise_are_no_spike() {
 
 #[test]
 fn a_warm_up_does_not_hide_a_spike_in_other_keys() {
-    let keys = |at: u64| [("row:1", at.min(50) as f32), ("export:1", from(20, at, 40.0))];
+    let keys = |second: u64| [("row:1", second.min(50) as f32), ("export:1", from(20, second, 40.0))];
     assert_eq!(
-        seen(|at| Point { is_warming: at <= 50, ..holding(keys(at)) }),
+        seen(|second| Point { is_warming: second <= 50, ..holding(keys(second)) }),
         only("memory-spike export:", 21..50)
     );
 }
@@ -115,8 +128,8 @@ fn with_origin(origin: OriginPoint) -> Point {
 }
 
 fn with_source(source: SourcePoint) -> Point {
-    let facts = Arc::new(SourceFacts { name: "item".into(), origin: Some("shop".into()), has_gate: false });
-    Point { sources: vec![SourcePoint { facts, ..source }], ..with_origin(OriginPoint::default()) }
+    let info = Arc::new(SourceInfo { name: "item".into(), origin: Some("shop".into()), has_gate: false });
+    Point { sources: vec![SourcePoint { info, ..source }], ..with_origin(OriginPoint::default()) }
 }
 
 fn loading(count: f32, each_ms: f32) -> Point {
@@ -125,22 +138,22 @@ fn loading(count: f32, each_ms: f32) -> Point {
 
 #[test]
 fn a_source_is_slow_by_its_own_baseline_until_that_catches_up() {
-    let found = seen(|at| loading(10.0, 2.0 + from(300, at, 60.0)));
+    let found = seen(|second| loading(10.0, 2.0 + from(300, second, 60.0)));
     assert_eq!(found, only("slow-source", 302..451));
     assert_eq!(seen(|_| loading(10.0, 800.0)), []);
-    assert_eq!(seen(|at| loading(10.0, 0.2 + from(300, at, 5.0))), []);
-    assert_eq!(seen(|at| loading(10.0, if at % 50 < 48 { 2.0 } else { 900.0 })), []);
-    assert_eq!(seen(|at| loading(1.0, 2.0 + from(5, at, 60.0))), []);
+    assert_eq!(seen(|second| loading(10.0, 0.2 + from(300, second, 5.0))), []);
+    assert_eq!(seen(|second| loading(10.0, if second % 50 < 48 { 2.0 } else { 900.0 })), []);
+    assert_eq!(seen(|second| loading(1.0, 2.0 + from(5, second, 60.0))), []);
 }
 
 #[test]
 fn absent_keys_are_a_flood_when_they_are_most_reads_or_most_loads() {
     let reading = |hit, gated, loaded, found_absent| {
-        seen(|at| {
+        seen(|second| {
             let mut source =
-                SourcePoint { found_absent: from(595, at, found_absent), ..SourcePoint::default() };
+                SourcePoint { found_absent: from(595, second, found_absent), ..SourcePoint::default() };
             source.reads[0] = hit;
-            source.reads[GATED] = from(595, at, gated);
+            source.reads[GATED] = from(595, second, gated);
             source.reads[LOADED] = loaded;
             with_source(source)
         })
@@ -155,44 +168,51 @@ fn absent_keys_are_a_flood_when_they_are_most_reads_or_most_loads() {
 
 #[test]
 fn misses_are_a_flood_only_while_they_are_new_and_nothing_is_stored() {
-    let missing =
-        |writes| seen(|at| Point { hits: 500.0, misses: from(300, at, 8000.0), writes, ..Point::default() });
+    let missing = |writes| {
+        seen(|second| Point { hits: 500.0, misses: from(300, second, 8000.0), writes, ..Point::default() })
+    };
     assert_eq!(missing(0.0), only("absent-flood", 300..378));
     assert_eq!(missing(7000.0), []);
 }
 
 #[test]
 fn a_wave_is_reported_only_if_it_stands_still() {
-    let ahead =
-        |at| Point { wave: Some(Box::new(Wave { at, keys: 9e3, ..Wave::default() })), ..Point::default() };
+    let ahead = |time| Point {
+        wave: Some(Box::new(Wave { time, keys: 9e3, ..Wave::default() })),
+        ..Point::default()
+    };
     assert_eq!(
-        seen(|at| if (9..60).contains(&at) { ahead(60_000) } else { Point::default() }),
+        seen(|second| if (9..60).contains(&second) { ahead(60_000) } else { Point::default() }),
         only("expiry-wave", 14..60)
     );
-    assert_eq!(seen(|at| ahead(at * 1000 + 60_000)), []);
-    assert_eq!(seen(|at| ahead(at * 500 + 60_000)), []);
+    assert_eq!(seen(|second| ahead(second * 1000 + 60_000)), []);
+    assert_eq!(seen(|second| ahead(second * 500 + 60_000)), []);
 }
 
 #[test]
 fn a_stream_may_stumble_but_not_stay_down_or_behind() {
     let down = |during: Range<u64>, stream_losses| {
-        let stream_down = |at| during.contains(&at).then(|| "refused".into());
-        seen(|at| {
-            with_origin(OriginPoint { stream_down: stream_down(at), stream_losses, ..OriginPoint::default() })
+        let stream_down = |second| during.contains(&second).then(|| "refused".into());
+        seen(|second| {
+            with_origin(OriginPoint {
+                stream_down: stream_down(second),
+                stream_losses,
+                ..OriginPoint::default()
+            })
         })
     };
     assert_eq!((down(0..8, 0), down(50..52, 1)), (vec![], vec![]));
     assert_eq!((down(0..20, 0), down(50..60, 1)), (only("stream-lost", 9..20), only("stream-lost", 52..60)));
     let behind = |during: Range<u64>| {
-        let lag = |at| Some(if during.contains(&at) { 4000 } else { 300 });
-        seen(|at| with_origin(OriginPoint { stream_lag_ms: lag(at), ..OriginPoint::default() }))
+        let lag = |second| Some(if during.contains(&second) { 4000 } else { 300 });
+        seen(|second| with_origin(OriginPoint { stream_lag_ms: lag(second), ..OriginPoint::default() }))
     };
     assert_eq!((behind(50..52), behind(50..60)), (vec![], only("stream-lag", 52..60)));
 }
 
-fn block_for(name: &[u8], change: fn(&mut Hot)) -> Option<Option<String>> {
+fn block_for(name: &[u8], change: fn(&mut HotKeyDetails)) -> Option<Option<String>> {
     let shown = HotKey { key: String::new(), db: 0, requests_a_second: 900.0, source: None };
-    let mut hot = Hot {
+    let mut hot = HotKeyDetails {
         shown,
         name: name.into(),
         is_whole: true,
@@ -201,8 +221,8 @@ fn block_for(name: &[u8], change: fn(&mut Hot)) -> Option<Option<String>> {
         expires_in_ms: None,
     };
     change(&mut hot);
-    let present = Present { hot_keys: vec![hot], ..Present::default() };
-    apply(&[Point { seconds: 1.0, hits: 2000.0, ..Point::default() }], &present)
+    let current = Current { hot_keys: vec![hot], ..Current::default() };
+    apply(&[Point { seconds: 1.0, hits: 2000.0, ..Point::default() }], &current)
         .pop()
         .map(|symptom| symptom.config)
 }

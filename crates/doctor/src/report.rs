@@ -1,4 +1,4 @@
-//! What the dashboard draws. It holds names of keys, as shortened text, and never a value.
+//! The report, which the dashboard draws. It holds names of keys, as shortened text, and never a value.
 //!
 //! Times are Unix milliseconds. Every series is a column with one number for each of its history's `times`,
 //! and is zero from before its subject existed.
@@ -6,7 +6,7 @@
 use serde::Serialize;
 
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Picture {
+pub struct Report {
     pub now: u64,
     /// Those that are going on first, then those that ended, newest first.
     pub findings: Vec<Finding>,

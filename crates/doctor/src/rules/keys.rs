@@ -1,15 +1,15 @@
-//! The three floods, where no source stands in their way: a hot key, a wave of expiries, absent keys.
+//! The three floods, for keys that no source protects: a hot key, a wave of expiries, absent keys.
 
 use std::fmt::Write;
 
 use tidewall_shield::PlaceholderKind;
 
-use super::super::expiries::WAVE_MS;
-use super::super::history::{Hot, Point, Present};
-use super::super::picture::Subject;
-use super::super::words::{about, is_control, millis, percent, time_of_day};
 use super::sources::FLOOD_POINTS;
 use super::{Symptom, last, rate, total};
+use crate::expiries::WAVE_MS;
+use crate::format::{about, is_control, millis, percent, time_of_day};
+use crate::history::{Current, HotKeyDetails, Point};
+use crate::report::Subject;
 
 const DAY_MS: u64 = 86_400_000;
 const HOT_RATE: f32 = 500.0;
@@ -19,7 +19,7 @@ const WAVE_STILL_POINTS: usize = 5;
 const WAVE_DRIFT_MS: u64 = 1000;
 const FLOOD_MISSES: f32 = 5000.0;
 
-pub(super) fn hot_key(points: &[Point], present: &Present, hot: &Hot) -> Option<Symptom> {
+pub(super) fn hot_key(points: &[Point], current: &Current, hot: &HotKeyDetails) -> Option<Symptom> {
     let key = &hot.shown.key;
     let a_second = hot.shown.requests_a_second;
     // The sample does not say what the requests were, but they cannot be reads if there were few of those.
@@ -33,7 +33,7 @@ pub(super) fn hot_key(points: &[Point], present: &Present, hot: &Hot) -> Option<
         return None;
     }
     let risk = match hot.expires_in_ms {
-        Some(left @ ..DAY_MS) => format!("When it expires, at {},", time_of_day(points.last()?.at + left)),
+        Some(left @ ..DAY_MS) => format!("When it expires, at {},", time_of_day(points.last()?.time + left)),
         _ => "Whenever it is missing,".into(),
     };
     Some(Symptom {
@@ -48,12 +48,12 @@ pub(super) fn hot_key(points: &[Point], present: &Present, hot: &Hot) -> Option<
         remedy: "If the application computes it after a GET that misses, add a source with a lease and send \
                  TW.RELOAD. Then one reader computes while the others wait. Make `lease` longer than that takes."
             .into(),
-        config: source_block(hot, present),
+        config: source_block(hot, current),
     })
 }
 
 /// A source whose pattern matches the key, unless not even the key's start can be written in TOML.
-fn source_block(hot: &Hot, present: &Present) -> Option<String> {
+fn source_block(hot: &HotKeyDetails, current: &Current) -> Option<String> {
     let text = hot.name.utf8_chunks().next()?.valid();
     let (literal, placeholder) = match text.rsplit_once(':') {
         _ if text.is_empty() => return None,
@@ -76,7 +76,7 @@ fn source_block(hot: &Hot, present: &Present) -> Option<String> {
     let words =
         literal.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| (1..=16).contains(&word.len()));
     let mut name = ["hot"].into_iter().chain(words.take(3)).collect::<Vec<_>>().join("_");
-    while present.sources.iter().any(|source| source.name == name) {
+    while current.sources.iter().any(|source| source.name == name) {
         name += "_2";
     }
     let db = if hot.shown.db == 0 { String::new() } else { format!("db = {}\n", hot.shown.db) };
@@ -87,7 +87,7 @@ pub(super) fn expiry_wave(points: &[Point]) -> Option<Symptom> {
     let latest = points.last()?;
     let earlier = &points[points.len().checked_sub(WAVE_STILL_POINTS + 1)?];
     let wave = latest.wave.as_ref()?;
-    earlier.wave.as_ref().filter(|earlier| earlier.at.abs_diff(wave.at) <= WAVE_DRIFT_MS)?;
+    earlier.wave.as_ref().filter(|earlier| earlier.time.abs_diff(wave.time) <= WAVE_DRIFT_MS)?;
     let under = wave.prefix.as_ref().map_or(String::new(), |prefix| format!(" under `{prefix}`"));
     let remedy = if wave.is_loaded {
         "Raise the source's `jitter`, or give it `refresh-every` or `stale-while-revalidate`."
@@ -102,7 +102,7 @@ pub(super) fn expiry_wave(points: &[Point]) -> Option<Symptom> {
         message: format!(
             "About {} keys{under} expire together, at {}.",
             about(wave.keys),
-            time_of_day(wave.at)
+            time_of_day(wave.time)
         ),
         evidence: vec![
             format!(
@@ -120,8 +120,8 @@ pub(super) fn expiry_wave(points: &[Point]) -> Option<Symptom> {
 /// Misses that nothing is stored after, which a cache that is merely cold does not have.
 pub(super) fn absent_flood(points: &[Point]) -> Option<Symptom> {
     let (earlier, points) = points.split_at(points.len().saturating_sub(FLOOD_POINTS));
-    let misses = total(points, |at| at.misses);
-    let reads = total(points, |at| at.hits + at.misses);
+    let misses = total(points, |point| point.misses);
+    let reads = total(points, |point| point.hits + point.misses);
     let a_second = rate(points, |point| point.misses);
     let usual = rate(earlier, |point| point.misses);
     let writes = total(points, |point| point.writes);

@@ -7,44 +7,44 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::words;
+use crate::format;
 
-const LONGEST: usize = 64;
-const DEEPEST: usize = 6;
-const SHORTEST_IDENTIFIER: usize = 6;
-pub(super) const MOST_SHARES: usize = 32;
+const MAX_PREFIX_LEN: usize = 64;
+const MAX_DEPTH: usize = 6;
+const MIN_IDENTIFIER_LEN: usize = 6;
+pub(crate) const MAX_SHARES: usize = 32;
 /// A prefix that has less of the sample is left out.
-const LEAST_SHARE: f32 = 0.005;
-/// Prefixes that have this much of their parent can speak for it.
-pub(super) const MOST_OF_IT: f32 = 0.8;
-pub(super) const NO_PREFIX: &str = "(no prefix)";
+const MIN_SHARE: f32 = 0.005;
+/// Prefixes that have this much of their parent are named in place of it.
+pub(crate) const DOMINANT_SHARE: f32 = 0.8;
+pub(crate) const NO_PREFIX: &str = "(no prefix)";
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Amount {
+pub(crate) struct Amount {
     pub bytes: f32,
     pub keys: f32,
     /// The bytes that have no TTL.
-    pub lasting: f32,
+    pub without_ttl: f32,
     /// The bytes that origins gave.
     pub loaded: f32,
 }
 
 /// The start of a key, and what it stands for.
-pub(super) struct Sample {
-    head: [u8; LONGEST],
+pub(crate) struct Sample {
+    head: [u8; MAX_PREFIX_LEN],
     len: u8,
     cuts: Cuts,
     pub amount: Amount,
 }
 
 /// The lengths of a key's prefixes, and then zeros.
-type Cuts = [u8; DEEPEST];
+type Cuts = [u8; MAX_DEPTH];
 
 impl Sample {
-    /// It only copies, since a shard is locked meanwhile.
+    /// It only copies, because the caller holds a shard's lock.
     pub fn new(key: &[u8], amount: Amount) -> Self {
-        let mut head = [0; LONGEST];
-        let len = key.len().min(LONGEST);
+        let mut head = [0; MAX_PREFIX_LEN];
+        let len = key.len().min(MAX_PREFIX_LEN);
         head[..len].copy_from_slice(&key[..len]);
         Self { head, len: len as u8, cuts: Cuts::default(), amount }
     }
@@ -61,21 +61,21 @@ fn is_separator(byte: &u8) -> bool {
 /// A prefix ends after separators, or where a word runs into a number. The last never ends in a number,
 /// unless it is the only one, and none goes past a long identifier.
 fn cuts_of(key: &[u8]) -> Cuts {
-    let run = |from: usize, holds: fn(&u8) -> bool| key[from..].iter().take_while(|at| holds(at)).count();
-    let mut cuts = SmallVec::<[u8; DEEPEST + 1]>::new();
+    let run = |from: usize, holds: fn(&u8) -> bool| key[from..].iter().take_while(|byte| holds(byte)).count();
+    let mut cuts = SmallVec::<[u8; MAX_DEPTH + 1]>::new();
     let mut kept = 1;
     let mut start = run(0, is_separator);
-    while cuts.len() < DEEPEST && start < key.len() {
+    while cuts.len() < MAX_DEPTH && start < key.len() {
         let end = start + run(start, |byte| !is_separator(byte));
         let part = &key[start..end];
-        let word = run(start, |at| !is_separator(at) && !at.is_ascii_digit());
+        let word = run(start, |byte| !is_separator(byte) && !byte.is_ascii_digit());
         let has_number = word < part.len();
         // `user` in `user42` is a word, as is `k` in the key `k42`, but not `fade` in `fade01c9`.
         let is_long_enough = word >= 3 || end == key.len() && part[word..].iter().all(u8::is_ascii_digit);
         if has_number && is_long_enough && !part[..word].iter().all(u8::is_ascii_hexdigit) {
             cuts.push((start + word) as u8);
             kept = cuts.len();
-        } else if has_number && part.len() >= SHORTEST_IDENTIFIER {
+        } else if has_number && part.len() >= MIN_IDENTIFIER_LEN {
             break;
         }
         if end < key.len() {
@@ -94,13 +94,13 @@ fn cuts_of(key: &[u8]) -> Cuts {
 }
 
 /// Whether a key counts under the prefix of this name.
-pub(super) fn is_under(key: &str, name: &str) -> bool {
-    let cuts = cuts_of(&key.as_bytes()[..key.len().min(LONGEST)]);
+pub(crate) fn is_under(key: &str, name: &str) -> bool {
+    let cuts = cuts_of(&key.as_bytes()[..key.len().min(MAX_PREFIX_LEN)]);
     if name == NO_PREFIX { cuts[0] == 0 } else { key.starts_with(name) }
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Share {
+pub(crate) struct Share {
     pub name: Arc<str>,
     /// The length of its parent's name, or 0.
     parent_len: u16,
@@ -109,13 +109,13 @@ pub(super) struct Share {
 
 /// The largest prefixes, largest first.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Shares {
+pub(crate) struct Shares {
     pub list: Vec<Share>,
     /// The bytes of the largest that was left out.
     pub cutoff: f32,
 }
 
-struct Found {
+struct Counted {
     name: Vec<u8>,
     parent_len: usize,
     amount: Amount,
@@ -124,23 +124,25 @@ struct Found {
 impl Shares {
     /// Names that `earlier` has are shared with it.
     pub fn of(samples: &mut [Sample], earlier: &Self) -> Self {
-        samples.iter_mut().for_each(|sample| sample.cuts = cuts_of(&sample.head[..sample.len.into()]));
-        let least = LEAST_SHARE * samples.iter().map(|sample| sample.amount.bytes).sum::<f32>();
+        for sample in &mut *samples {
+            sample.cuts = cuts_of(&sample.head[..sample.len.into()]);
+        }
+        let min_bytes = MIN_SHARE * samples.iter().map(|sample| sample.amount.bytes).sum::<f32>();
         let mut found = Vec::new();
         let mut cutoff = 0.0;
-        add_up(samples, 0, least, &mut found, &mut cutoff);
-        // It is stable, so no prefix is kept without its parent.
+        add_up(samples, 0, min_bytes, &mut found, &mut cutoff);
+        // The sort is stable, so no prefix is kept without its parent.
         found.sort_by(|a, b| b.amount.bytes.total_cmp(&a.amount.bytes));
-        let share = |found: &Found| {
-            let name = if found.name.is_empty() { NO_PREFIX.into() } else { words::legible(&found.name) };
+        let share = |found: &Counted| {
+            let name = if found.name.is_empty() { NO_PREFIX.into() } else { format::printable(&found.name) };
             Share {
                 name: earlier.get(&name).map_or_else(|| name.into(), |known| Arc::clone(&known.name)),
-                parent_len: words::legible(&found.name[..found.parent_len]).len() as u16,
+                parent_len: format::printable(&found.name[..found.parent_len]).len() as u16,
                 amount: found.amount,
             }
         };
-        let cutoff = found.get(MOST_SHARES).map_or(cutoff, |left_out| left_out.amount.bytes);
-        Self { list: found.iter().take(MOST_SHARES).map(share).collect(), cutoff }
+        let cutoff = found.get(MAX_SHARES).map_or(cutoff, |left_out| left_out.amount.bytes);
+        Self { list: found.iter().take(MAX_SHARES).map(share).collect(), cutoff }
     }
 
     pub fn get(&self, name: &str) -> Option<&Share> {
@@ -158,7 +160,7 @@ impl Shares {
         let mut parts = Vec::new();
         while let Some(share) = open.pop() {
             let covered: f32 = self.below(&share.name).map(|child| child.amount.bytes).sum();
-            if covered >= MOST_OF_IT * share.amount.bytes && covered > 0.0 {
+            if covered >= DOMINANT_SHARE * share.amount.bytes && covered > 0.0 {
                 open.extend(self.below(&share.name));
             } else {
                 parts.push(share);
@@ -169,7 +171,7 @@ impl Shares {
     }
 }
 
-fn add_up(samples: &mut [Sample], depth: usize, least: f32, found: &mut Vec<Found>, cutoff: &mut f32) {
+fn add_up(samples: &mut [Sample], depth: usize, min_bytes: f32, found: &mut Vec<Counted>, cutoff: &mut f32) {
     samples.sort_unstable_by(|a, b| a.prefix(depth).cmp(b.prefix(depth)));
     for group in samples.chunk_by_mut(|a, b| a.prefix(depth) == b.prefix(depth)) {
         let name = group[0].prefix(depth);
@@ -178,17 +180,21 @@ fn add_up(samples: &mut [Sample], depth: usize, least: f32, found: &mut Vec<Foun
         }
         let sum = |of: fn(&Amount) -> f32| group.iter().map(|sample| of(&sample.amount)).sum::<f32>();
         let bytes = sum(|amount| amount.bytes);
-        if bytes < least {
+        if bytes < min_bytes {
             *cutoff = cutoff.max(bytes);
             continue;
         }
-        let keys = sum(|at| at.keys);
-        let lasting = sum(|at| at.lasting);
-        let loaded = sum(|at| at.loaded);
+        let keys = sum(|amount| amount.keys);
+        let without_ttl = sum(|amount| amount.without_ttl);
+        let loaded = sum(|amount| amount.loaded);
         let parent_len = depth.checked_sub(1).map_or(0, |above| group[0].prefix(above).len());
-        found.push(Found { name: name.into(), parent_len, amount: Amount { bytes, keys, lasting, loaded } });
-        if depth + 1 < DEEPEST {
-            add_up(group, depth + 1, least, found, cutoff);
+        found.push(Counted {
+            name: name.into(),
+            parent_len,
+            amount: Amount { bytes, keys, without_ttl, loaded },
+        });
+        if depth + 1 < MAX_DEPTH {
+            add_up(group, depth + 1, min_bytes, found, cutoff);
         }
     }
 }
@@ -240,9 +246,12 @@ mod tests {
 
     #[test]
     fn the_data_decides_how_long_a_prefix_is() {
-        let name = |at: usize| String::from_iter([at / 26, at % 26].map(|at| char::from(b'a' + at as u8)));
-        let users = (0..600).map(|at| format!("user:{}:profile", name(at)));
-        let apps = (0..400).map(|at| format!("app:{}:{at}", ["cart", "cart", "cart", "page"][at % 4]));
+        let name = |index: usize| {
+            String::from_iter([index / 26, index % 26].map(|index| char::from(b'a' + index as u8)))
+        };
+        let users = (0..600).map(|index| format!("user:{}:profile", name(index)));
+        let apps =
+            (0..400).map(|index| format!("app:{}:{index}", ["cart", "cart", "cart", "page"][index % 4]));
         assert_eq!(names(&shares(users.chain(apps))), ["user:", "app:cart:", "app:page:"]);
     }
 
@@ -255,7 +264,7 @@ mod tests {
             let mut key =
                 || Vec::from_iter((0..rng.usize(..longest)).map(|_| alphabet[rng.usize(..alphabet.len())]));
             let shares = shares((0..300).map(|_| key()));
-            assert!(shares.list.len() <= MOST_SHARES);
+            assert!(shares.list.len() <= MAX_SHARES);
             assert!(shares.partition().iter().map(|share| share.amount.keys).sum::<f32>() <= 300.0);
             for share in shares.list.iter().filter(|share| share.parent_len > 0) {
                 assert!(shares.get(&share.name[..share.parent_len.into()]).is_some());

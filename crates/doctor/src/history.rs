@@ -4,51 +4,51 @@ use std::sync::Arc;
 
 use tidewall_store::Purpose;
 
-use super::expiries::Wave;
-use super::picture::{BigKey, Expiries, HotKey};
-use super::prefixes::Shares;
+use crate::expiries::Wave;
+use crate::prefixes::Shares;
+use crate::report::{BigKey, Expiries, HotKey};
 
 const RECENT_POINTS: usize = 300;
 const POINTS_MERGED: usize = 30;
 const HOUR_POINTS: usize = 120;
 /// A point keeps this many sources: those in trouble, and then the busiest.
-pub(super) const MOST_SOURCES: usize = 32;
+pub(crate) const MAX_SOURCES: usize = 32;
 
 /// Memory by purpose, in bytes.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Held {
+pub(crate) struct MemoryUsage {
     pub used: u64,
     pub limit: Option<u64>,
-    pub lasting: u64,
-    pub expiring: u64,
+    pub without_ttl: u64,
+    pub with_ttl: u64,
     pub index: u64,
     pub loaded: u64,
-    pub notes: u64,
+    pub nulls: u64,
     pub gates: u64,
     pub clients: u64,
 }
 
-impl Held {
+impl MemoryUsage {
     pub fn of(budget: &tidewall_store::Budget) -> Self {
         let held = |purpose| budget.held(purpose) as u64;
         Self {
             used: budget.used() as u64,
             limit: budget.limit().map(|limit| limit as u64),
-            lasting: held(Purpose::Lasting),
-            expiring: held(Purpose::Expiring),
+            without_ttl: held(Purpose::Lasting),
+            with_ttl: held(Purpose::Expiring),
             index: held(Purpose::Index),
             loaded: held(Purpose::Loaded),
-            notes: held(Purpose::Notes),
+            nulls: held(Purpose::Notes),
             gates: held(Purpose::Gates),
             clients: held(Purpose::Clients),
         }
     }
 }
 
-/// One stretch of time: counts of what happened in it, and the state at its end.
+/// One interval: counts of what happened in it, and the state at its end.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Point {
-    pub at: u64,
+pub(crate) struct Point {
+    pub time: u64,
     pub seconds: f32,
     pub commands: f32,
     pub writes: f32,
@@ -56,7 +56,7 @@ pub(super) struct Point {
     /// Of keys that have no origin.
     pub misses: f32,
     pub evictions: f32,
-    pub held: Held,
+    pub memory: MemoryUsage,
     pub shares: Shares,
     /// Whether any source was being warmed.
     pub is_warming: bool,
@@ -67,23 +67,23 @@ pub(super) struct Point {
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(super) struct SourceFacts {
+pub(crate) struct SourceInfo {
     pub name: String,
     pub origin: Option<String>,
     pub has_gate: bool,
 }
 
-pub(super) const OUTCOMES: [&str; 8] =
+pub(crate) const OUTCOMES: [&str; 8] =
     ["hit", "stale", "null", "gated", "joined", "loaded", "shed", "failed"];
-pub(super) const NULL: usize = 2;
-pub(super) const GATED: usize = 3;
-pub(super) const LOADED: usize = 5;
-pub(super) const SHED: usize = 6;
-pub(super) const FAILED: usize = 7;
+pub(crate) const NULL: usize = 2;
+pub(crate) const GATED: usize = 3;
+pub(crate) const LOADED: usize = 5;
+pub(crate) const SHED: usize = 6;
+pub(crate) const FAILED: usize = 7;
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct SourcePoint {
-    pub facts: Arc<SourceFacts>,
+pub(crate) struct SourcePoint {
+    pub info: Arc<SourceInfo>,
     /// In the order of [`OUTCOMES`].
     pub reads: [f32; 8],
     /// An estimate of the loads that found no row.
@@ -95,15 +95,15 @@ pub(super) struct SourcePoint {
 
 /// Queries that have ended, and the time that they took together.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Queries {
+pub(crate) struct Queries {
     pub count: f32,
     pub millis: f32,
 }
 
 impl Queries {
     pub fn add(&mut self, other: Self) {
-        self.count = self.count + other.count;
-        self.millis = self.millis + other.millis;
+        self.count += other.count;
+        self.millis += other.millis;
     }
 
     pub fn mean_millis(self) -> Option<f32> {
@@ -112,7 +112,7 @@ impl Queries {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct OriginPoint {
+pub(crate) struct OriginPoint {
     pub name: Arc<str>,
     pub begun: f32,
     pub failures: f32,
@@ -129,7 +129,7 @@ pub(super) struct OriginPoint {
 
 impl Point {
     pub fn source(&self, name: &str) -> Option<&SourcePoint> {
-        self.sources.iter().find(|source| source.facts.name == name)
+        self.sources.iter().find(|source| source.info.name == name)
     }
 
     pub fn origin(&self, name: &str) -> Option<&OriginPoint> {
@@ -137,20 +137,22 @@ impl Point {
     }
 
     /// Adds the counts of the point that follows. Of states it keeps the worst, so that a spike still shows.
-    fn absorb(&mut self, next: &Self) {
-        self.at = next.at;
+    fn merge(&mut self, next: &Self) {
+        self.time = next.time;
         self.seconds += next.seconds;
         self.commands += next.commands;
         self.evictions += next.evictions;
-        if next.held.used >= self.held.used {
-            self.held = next.held;
+        if next.memory.used >= self.memory.used {
+            self.memory = next.memory;
             self.shares = next.shares.clone();
         }
         for source in &next.sources {
-            if let Some(sum) = self.sources.iter_mut().find(|sum| sum.facts.name == source.facts.name) {
-                sum.reads.iter_mut().zip(source.reads).for_each(|(sum, reads)| *sum += reads);
+            if let Some(sum) = self.sources.iter_mut().find(|sum| sum.info.name == source.info.name) {
+                for (total, reads) in sum.reads.iter_mut().zip(source.reads) {
+                    *total += reads;
+                }
                 sum.queries.add(source.queries);
-            } else if self.sources.len() < MOST_SOURCES {
+            } else if self.sources.len() < MAX_SOURCES {
                 self.sources.push(source.clone());
             }
         }
@@ -172,16 +174,16 @@ impl Point {
 
 /// Oldest first.
 #[derive(Default)]
-pub(super) struct Past {
+pub(crate) struct Timeline {
     pub recent: Vec<Point>,
     pub hour: Vec<Point>,
     pushed: usize,
 }
 
-impl Past {
+impl Timeline {
     pub fn push(&mut self, point: Point) {
         match self.hour.last_mut().filter(|_| !self.pushed.is_multiple_of(POINTS_MERGED)) {
-            Some(open) => open.absorb(&point),
+            Some(open) => open.merge(&point),
             None => push_within(&mut self.hour, point.clone(), HOUR_POINTS),
         }
         push_within(&mut self.recent, point, RECENT_POINTS);
@@ -189,8 +191,8 @@ impl Past {
     }
 }
 
-fn push_within(points: &mut Vec<Point>, point: Point, most: usize) {
-    if points.len() == most {
+fn push_within(points: &mut Vec<Point>, point: Point, max: usize) {
+    if points.len() == max {
         points.remove(0);
     }
     points.push(point);
@@ -198,16 +200,16 @@ fn push_within(points: &mut Vec<Point>, point: Point, most: usize) {
 
 /// What is known of the latest point alone.
 #[derive(Default)]
-pub(super) struct Present {
-    pub sources: Vec<Arc<SourceFacts>>,
-    pub hot_keys: Vec<Hot>,
+pub(crate) struct Current {
+    pub sources: Vec<Arc<SourceInfo>>,
+    pub hot_keys: Vec<HotKeyDetails>,
     pub big_keys: Vec<BigKey>,
     pub expiries: Expiries,
     /// The client with the largest buffers, and their bytes.
-    pub greediest: Option<(String, u64)>,
+    pub largest_client: Option<(String, u64)>,
 }
 
-pub(super) struct Hot {
+pub(crate) struct HotKeyDetails {
     pub shown: HotKey,
     /// The key, or its start.
     pub name: Vec<u8>,
@@ -224,15 +226,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_past_is_bounded_and_its_coarse_points_keep_counts_and_peaks() {
-        let mut past = Past::default();
+    fn the_timeline_is_bounded_and_its_coarse_points_keep_counts_and_peaks() {
+        let mut timeline = Timeline::default();
         for second in 0..2 * 3600 {
-            let held = Held { used: if second == 7000 { 900 } else { 5 }, ..Held::default() };
-            past.push(Point { at: second * 1000, seconds: 1.0, commands: 2.0, held, ..Point::default() });
+            let memory = MemoryUsage { used: if second == 7000 { 900 } else { 5 }, ..MemoryUsage::default() };
+            timeline.push(Point {
+                time: second * 1000,
+                seconds: 1.0,
+                commands: 2.0,
+                memory,
+                ..Point::default()
+            });
         }
-        assert_eq!((past.recent.len(), past.hour.len()), (RECENT_POINTS, HOUR_POINTS));
-        assert_eq!(past.recent.last().unwrap().at, past.hour.last().unwrap().at);
-        assert!(past.hour.iter().all(|point| (point.seconds, point.commands) == (30.0, 60.0)));
-        assert_eq!(past.hour.iter().filter(|point| point.held.used == 900).count(), 1);
+        assert_eq!((timeline.recent.len(), timeline.hour.len()), (RECENT_POINTS, HOUR_POINTS));
+        assert_eq!(timeline.recent.last().unwrap().time, timeline.hour.last().unwrap().time);
+        assert!(timeline.hour.iter().all(|point| (point.seconds, point.commands) == (30.0, 60.0)));
+        assert_eq!(timeline.hour.iter().filter(|point| point.memory.used == 900).count(), 1);
     }
 }

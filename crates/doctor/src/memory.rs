@@ -4,28 +4,28 @@ use std::cmp::Reverse;
 
 use tidewall_store::{Entry, Kind, Sighting, SpaceId, Store, Value};
 
-use super::picture::BigKey;
-use super::prefixes::{Amount, Sample, Shares};
-use super::words;
+use crate::format;
+use crate::prefixes::{Amount, Sample, Shares};
+use crate::report::BigKey;
 
 const SAMPLES: usize = 1024;
-/// The first look is all that the first half minute is compared with, so it is more thorough.
+/// The first sample is all that the first half minute is compared with, so it is more thorough.
 const FIRST_SAMPLES: usize = 4 * SAMPLES;
-const MOST_BIG_KEYS: usize = 16;
-const LEAST_BIG: usize = 1 << 10;
+const MAX_BIG_KEYS: usize = 16;
+const MIN_BIG_BYTES: usize = 1 << 10;
 /// A longer key is not remembered.
-pub(super) const LONGEST_NAME: usize = 1 << 10;
+pub(crate) const MAX_NAME_LEN: usize = 1 << 10;
 
-/// Remembers the biggest keys that it has met, and measures them afresh at each look. So they count
+/// Remembers the biggest keys that it has met, and measures them again for each point. So they count
 /// exactly, whether or not a sample meets them again.
 #[derive(Default)]
-pub(super) struct Surveyor {
+pub(crate) struct MemorySampler {
     round: usize,
-    big: Vec<Big>,
+    big: Vec<Tracked>,
     last: Shares,
 }
 
-struct Big {
+struct Tracked {
     space: SpaceId,
     name: Box<[u8]>,
     bytes: usize,
@@ -33,38 +33,39 @@ struct Big {
 
 fn amount(entry: Entry, is_loaded: bool, stands_for: f64) -> Amount {
     let bytes = (entry.memory() as f64 * stands_for) as f32;
-    let lasting = if entry.deadline().is_none() { bytes } else { 0.0 };
-    Amount { bytes, keys: stands_for as f32, lasting, loaded: if is_loaded { bytes } else { 0.0 } }
+    let without_ttl = if entry.deadline().is_none() { bytes } else { 0.0 };
+    Amount { bytes, keys: stands_for as f32, without_ttl, loaded: if is_loaded { bytes } else { 0.0 } }
 }
 
 /// Keeps the key if it is among the biggest.
-fn consider(big: &mut Vec<Big>, space: SpaceId, entry: Entry) {
+fn consider(big: &mut Vec<Tracked>, space: SpaceId, entry: Entry) {
     let name = entry.key();
     let bytes = entry.memory();
-    let place = big.partition_point(|known| known.bytes >= bytes);
-    if bytes >= LEAST_BIG && name.len() <= LONGEST_NAME && place < MOST_BIG_KEYS && !has(big, space, name) {
-        big.truncate(MOST_BIG_KEYS - 1);
-        big.insert(place, Big { space, name: name.into(), bytes });
+    let index = big.partition_point(|known| known.bytes >= bytes);
+    if bytes >= MIN_BIG_BYTES && name.len() <= MAX_NAME_LEN && index < MAX_BIG_KEYS && !has(big, space, name)
+    {
+        big.truncate(MAX_BIG_KEYS - 1);
+        big.insert(index, Tracked { space, name: name.into(), bytes });
     }
 }
 
-fn has(big: &[Big], space: SpaceId, name: &[u8]) -> bool {
+fn has(big: &[Tracked], space: SpaceId, name: &[u8]) -> bool {
     big.iter().any(|known| known.space == space && *known.name == *name)
 }
 
-impl Surveyor {
+impl MemorySampler {
     /// For a key that is met in another way. A collection that grows fast is a hot key.
     pub fn consider(&mut self, space: SpaceId, entry: Entry) {
         consider(&mut self.big, space, entry);
     }
 
-    pub fn look(&mut self, store: &Store, now: u64) -> (Shares, Vec<BigKey>) {
+    pub fn sample(&mut self, store: &Store, now: u64) -> (Shares, Vec<BigKey>) {
         let mut samples = Vec::new();
         let (measured, shown) = self.measure_big(store, now, &mut samples);
         let count = if self.round == 0 { FIRST_SAMPLES } else { SAMPLES };
-        let outsized = store.budget().used() / MOST_BIG_KEYS;
+        let outsized = store.budget().used() / MAX_BIG_KEYS;
         store.sample_by_memory(count, self.round, |Sighting { entry, space, is_loaded, stands_for }| {
-            if entry.memory() >= LEAST_BIG {
+            if entry.memory() >= MIN_BIG_BYTES {
                 if has(&measured, space, entry.key()) {
                     return;
                 }
@@ -80,13 +81,18 @@ impl Surveyor {
     }
 
     /// Forgets the big keys that are gone, and adds the others to the sample.
-    fn measure_big(&mut self, store: &Store, now: u64, samples: &mut Vec<Sample>) -> (Vec<Big>, Vec<BigKey>) {
+    fn measure_big(
+        &mut self,
+        store: &Store,
+        now: u64,
+        samples: &mut Vec<Sample>,
+    ) -> (Vec<Tracked>, Vec<BigKey>) {
         let mut measured = Vec::new();
         let mut shown = Vec::new();
-        for Big { space, name, .. } in std::mem::take(&mut self.big) {
+        for Tracked { space, name, .. } in std::mem::take(&mut self.big) {
             let (key, Some(db)) = (store.key(space, &name), store.database_of(space)) else { continue };
             let locked = store.lock(&[key], now);
-            let Some(entry) = locked.entry(&key).filter(|entry| entry.memory() >= LEAST_BIG) else {
+            let Some(entry) = locked.entry(&key).filter(|entry| entry.memory() >= MIN_BIG_BYTES) else {
                 continue;
             };
             let bytes = entry.memory();
@@ -95,8 +101,8 @@ impl Surveyor {
             samples.push(Sample::new(&name, amount(entry, entry.stored_at().is_some(), 1.0)));
             self.consider(space, entry);
             drop(locked);
-            shown.push(BigKey { key: words::key(&name), db, kind, bytes: bytes as u64, expires_in_ms });
-            measured.push(Big { space, name, bytes });
+            shown.push(BigKey { key: format::key(&name), db, kind, bytes: bytes as u64, expires_in_ms });
+            measured.push(Tracked { space, name, bytes });
         }
         shown.sort_by_key(|big| Reverse(big.bytes));
         (measured, shown)
@@ -131,8 +137,8 @@ mod tests {
     /// Gives the bytes that the keys take.
     fn fill(store: &Store, prefix: &str, count: usize, len: usize) -> f32 {
         let value = vec![b'v'; len];
-        let put = |at| {
-            let name = format!("{prefix}{at}");
+        let put = |index| {
+            let name = format!("{prefix}{index}");
             let key = store.key(store.database(0).unwrap(), name.as_bytes());
             let mut locked = store.lock(&[key], 0);
             locked.put(&key, &value, None).unwrap();
@@ -147,10 +153,10 @@ mod tests {
         let small = fill(&store, "small:", 60_000, 20);
         let large = fill(&store, "large:", 400, 9000);
         let huge = fill(&store, "huge:", 3, 1 << 20);
-        let mut surveyor = Surveyor::default();
-        surveyor.look(&store, 0);
+        let mut memory_sampler = MemorySampler::default();
+        memory_sampler.sample(&store, 0);
         for _ in 0..10 {
-            let (shares, big) = surveyor.look(&store, 0);
+            let (shares, big) = memory_sampler.sample(&store, 0);
             let error = |name, truth: f32| (shares.get(name).unwrap().amount.bytes / truth - 1.0).abs();
             assert!(error("small:", small) < 0.05 && error("large:", large) < 0.05, "{shares:?}");
             assert!(error("huge:", huge) < 1e-6);
@@ -159,13 +165,13 @@ mod tests {
     }
 
     #[test]
-    fn a_huge_key_is_found_among_more_long_ones_than_one_look_can_weigh() {
+    fn a_huge_key_is_found_among_more_long_ones_than_one_sample_can_weigh() {
         let store = store();
         let huge = fill(&store, "huge:", 1, 8 << 20);
         // A long name is the cheapest way not to be packed.
         let long = fill(&store, &format!("long:{}", "0".repeat(2100)), 10_000, 1);
-        let mut surveyor = Surveyor::default();
-        let (shares, big) = (0..5).map(|_| surveyor.look(&store, 0)).last().unwrap();
+        let mut memory_sampler = MemorySampler::default();
+        let (shares, big) = (0..5).map(|_| memory_sampler.sample(&store, 0)).last().unwrap();
         assert_eq!((&*big[0].key, shares.get("huge:").unwrap().amount.bytes), ("huge:0", huge));
         assert!((shares.get("long:").unwrap().amount.bytes / long - 1.0).abs() < 0.05);
         let mut visits = 0;

@@ -1,37 +1,39 @@
 //! Memory that has grown fast, and what it has grown in.
 
-use super::super::history::{Point, Present};
-use super::super::picture::Subject;
-use super::super::prefixes::{Amount, MOST_OF_IT, NO_PREFIX, Share, is_under};
-use super::super::words::{about, bytes, percent};
 use super::{Symptom, last, total};
+use crate::format::{about, bytes, percent};
+use crate::history::{Current, Point};
+use crate::prefixes::{Amount, DOMINANT_SHARE, NO_PREFIX, Share, is_under};
+use crate::report::Subject;
 
 const MB: f32 = 1_048_576.0;
 /// Growth is measured from the highest level of the half minute that ended this many points ago.
 const WINDOW: usize = 30;
-const LEAST_GROWTH: f32 = 16.0 * MB;
+const MIN_GROWTH: f32 = 16.0 * MB;
 /// Clients may always hold this much.
-const LEAST_BUFFER_GROWTH: f32 = 4.0 * MB;
+const MIN_BUFFER_GROWTH: f32 = 4.0 * MB;
 /// More prefixes than this are better named by their parent.
-const MOST_NAMED: usize = 3;
+const MAX_NAMED: usize = 3;
 
-pub(super) fn spikes(points: &[Point], present: &Present) -> Vec<Symptom> {
-    let Some(view) = View::new(points, present) else { return Vec::new() };
-    let mut blamed = Vec::new();
+pub(super) fn spikes(points: &[Point], current: &Current) -> Vec<Symptom> {
+    let Some(view) = View::new(points, current) else { return Vec::new() };
+    let mut prefixes = Vec::new();
     // A prefix that grows as another is deleted is no spike, but it is if it evicts the other.
     let lowest = view.window.iter().map(|point| view.in_keys(point)).fold(f32::INFINITY, f32::min);
     if view.evictions > 0.0 || view.in_keys(view.latest) - lowest >= view.floor / 2.0 {
-        view.latest.shares.below("").for_each(|share| view.blame(share, false, &mut blamed));
+        for share in view.latest.shares.below("") {
+            view.find_spikes(share, &mut prefixes);
+        }
     }
-    blamed.sort_by(|a, b| view.growth_of(b).amount().total_cmp(&view.growth_of(a).amount()));
-    let mut symptoms: Vec<_> = blamed.iter().take(MOST_NAMED).map(|share| view.in_prefix(share)).collect();
+    prefixes.sort_by(|a, b| view.growth_of(b).amount().total_cmp(&view.growth_of(a).amount()));
+    let mut symptoms: Vec<_> = prefixes.iter().take(MAX_NAMED).map(|share| view.in_prefix(share)).collect();
 
     let in_keys = view.growth(|point| view.in_keys(point), |point| view.in_keys(point));
     if symptoms.is_empty() && view.is_spike(in_keys) {
         symptoms.push(view.in_many_prefixes(in_keys));
     }
-    let in_buffers = view.growth(|point| point.held.clients as f32, |point| point.held.clients as f32);
-    if view.is_spike(in_buffers) && in_buffers.amount() >= LEAST_BUFFER_GROWTH {
+    let in_buffers = view.growth(|point| point.memory.clients as f32, |point| point.memory.clients as f32);
+    if view.is_spike(in_buffers) && in_buffers.amount() >= MIN_BUFFER_GROWTH {
         symptoms.push(view.in_buffers(in_buffers));
     }
     symptoms
@@ -56,7 +58,7 @@ struct View<'a> {
     /// From the baseline's last point on.
     window: &'a [Point],
     latest: &'a Point,
-    present: &'a Present,
+    current: &'a Current,
     /// What a warm-up loads is no spike.
     counts_loaded: bool,
     evictions: f32,
@@ -64,25 +66,26 @@ struct View<'a> {
 }
 
 impl<'a> View<'a> {
-    fn new(points: &'a [Point], present: &'a Present) -> Option<Self> {
+    fn new(points: &'a [Point], current: &'a Current) -> Option<Self> {
         let window = last(points, WINDOW + 1);
         let latest = points.last().filter(|_| points.len() > 2)?;
         let least =
-            latest.held.limit.map_or(LEAST_GROWTH, |limit| (limit as f32 / 8.0).clamp(MB, LEAST_GROWTH));
+            latest.memory.limit.map_or(MIN_GROWTH, |limit| (limit as f32 / 8.0).clamp(MB, MIN_GROWTH));
         Some(Self {
             baseline: last(&points[..=points.len() - window.len()], WINDOW),
             window,
             latest,
-            present,
+            current,
             counts_loaded: !window.iter().any(|point| point.is_warming),
             evictions: total(&window[1..], |point| point.evictions),
-            floor: least.max(latest.held.used as f32 / 20.0),
+            floor: least.max(latest.memory.used as f32 / 20.0),
         })
     }
 
     fn in_keys(&self, point: &Point) -> f32 {
-        let held = point.held;
-        (held.lasting + held.expiring + held.index + if self.counts_loaded { held.loaded } else { 0 }) as f32
+        let memory = point.memory;
+        let loaded = if self.counts_loaded { memory.loaded } else { 0 };
+        (memory.without_ttl + memory.with_ttl + memory.index + loaded) as f32
     }
 
     fn counted(&self, amount: Amount) -> f32 {
@@ -108,20 +111,29 @@ impl<'a> View<'a> {
     }
 
     /// Finds the longest prefixes that account for a spike at `share` or below it.
-    fn blame(&self, share: &'a Share, is_cause: bool, blamed: &mut Vec<&'a Share>) {
+    fn find_spikes(&self, share: &'a Share, prefixes: &mut Vec<&'a Share>) {
+        if self.is_spike(self.growth_of(share)) {
+            return self.narrow(share, prefixes);
+        }
+        for child in self.latest.shares.below(&share.name) {
+            self.find_spikes(child, prefixes);
+        }
+    }
+
+    /// Finds the longest prefixes that account for the growth of `share`.
+    fn narrow(&self, share: &'a Share, prefixes: &mut Vec<&'a Share>) {
         let growth = self.growth_of(share);
         let children = self.latest.shares.below(&share.name);
-        if !is_cause && !self.is_spike(growth) {
-            return children.for_each(|child| self.blame(child, false, blamed));
-        }
-        let most = MOST_OF_IT * growth.amount();
+        let most = DOMINANT_SHARE * growth.amount();
         let stands_out = |growth: Growth| self.is_spike(growth) || growth.amount() >= most;
         let causes: Vec<_> = children.filter(|child| stands_out(self.growth_of(child))).collect();
         let explained: f32 = causes.iter().map(|child| self.growth_of(child).amount()).sum();
-        if (1..=MOST_NAMED).contains(&causes.len()) && explained >= most {
-            causes.into_iter().for_each(|child| self.blame(child, true, blamed));
+        if (1..=MAX_NAMED).contains(&causes.len()) && explained >= most {
+            for child in causes {
+                self.narrow(child, prefixes);
+            }
         } else {
-            blamed.push(share);
+            prefixes.push(share);
         }
     }
 
@@ -139,20 +151,21 @@ impl<'a> View<'a> {
         }];
         let mut remedies = Vec::new();
         let is_big = |bytes: u64| bytes as f32 >= MB.min(growth.amount() / 4.0).max(growth.amount() / 50.0);
-        let under = self.present.big_keys.iter().filter(|big| is_under(&big.key, name));
-        for big in under.filter(|big| is_big(big.bytes)).take(MOST_NAMED) {
+        let under = self.current.big_keys.iter().filter(|big| is_under(&big.key, name));
+        for big in under.filter(|big| is_big(big.bytes)).take(MAX_NAMED) {
             let key = &big.key;
             let size = bytes(big.bytes as f32);
             evidence.push(format!("The big key `{key}` in database {} is a {} of {size}.", big.db, big.kind));
             remedies = vec!["Trim, split or UNLINK the big keys."];
         }
-        if amount.lasting >= amount.bytes / 2.0 {
-            evidence.push(format!("{} of these bytes have no TTL.", percent(amount.lasting, amount.bytes)));
+        if amount.without_ttl >= amount.bytes / 2.0 {
+            evidence
+                .push(format!("{} of these bytes have no TTL.", percent(amount.without_ttl, amount.bytes)));
         }
         remedies.push(if amount.loaded >= amount.bytes / 2.0 {
             evidence.push("A source loaded them from its origin.".into());
             "Look for a client that reads every row, or give the source a shorter `ttl` or fewer `columns`."
-        } else if amount.lasting >= amount.bytes / 2.0 {
+        } else if amount.without_ttl >= amount.bytes / 2.0 {
             "Give these keys a TTL where they are written; MONITOR shows which client writes them."
         } else {
             "If this is not expected, find the writer with MONITOR, and write less or shorten the TTL."
@@ -166,17 +179,18 @@ impl<'a> View<'a> {
         if let Some((share, _)) =
             tops.filter(|top| top.1 >= growth.amount() / 3.0).max_by(|a, b| a.1.total_cmp(&b.1))
         {
-            let mut blamed = Vec::new();
-            self.blame(share, true, &mut blamed);
-            return self.in_prefix(blamed[0]);
+            let mut prefixes = Vec::new();
+            self.narrow(share, &mut prefixes);
+            return self.in_prefix(prefixes[0]);
         }
-        let lasting = self.growth(|point| point.held.lasting as f32, |point| point.held.lasting as f32);
+        let without_ttl =
+            self.growth(|point| point.memory.without_ttl as f32, |point| point.memory.without_ttl as f32);
         let mut evidence = vec!["No prefix accounts for a third of it.".into()];
         let mut remedy = "MONITOR shows what is being written, and by which client.".to_owned();
-        if lasting.amount() >= growth.amount() / 2.0 {
+        if without_ttl.amount() >= growth.amount() / 2.0 {
             evidence.push(format!(
                 "{} of the new bytes have no TTL.",
-                percent(lasting.amount(), growth.amount())
+                percent(without_ttl.amount(), growth.amount())
             ));
             remedy += " Give those keys a TTL.";
         }
@@ -184,9 +198,9 @@ impl<'a> View<'a> {
     }
 
     fn in_buffers(&self, growth: Growth) -> Symptom {
-        let greediest = self.present.greediest.iter();
-        let evidence =
-            greediest.map(|(client, held)| format!("The client {client} holds {}.", bytes(*held as f32)));
+        let largest_client = self.current.largest_client.iter();
+        let evidence = largest_client
+            .map(|(client, held)| format!("The client {client} holds {}.", bytes(*held as f32)));
         let remedy = "Look in CLIENT LIST for clients that do not read their replies, or that send huge requests. \
                       CLIENT KILL ID closes one.";
         self.symptom("(client buffers)", "Client buffers", growth, evidence.collect(), remedy.into())
@@ -200,8 +214,8 @@ impl<'a> View<'a> {
         mut evidence: Vec<String>,
         mut remedy: String,
     ) -> Symptom {
-        let used = self.latest.held.used as f32;
-        evidence.push(match self.latest.held.limit.map(|limit| limit as f32) {
+        let used = self.latest.memory.used as f32;
+        evidence.push(match self.latest.memory.limit.map(|limit| limit as f32) {
             Some(limit) => format!("Memory is at {}, {} of `maxmemory`.", bytes(used), percent(used, limit)),
             None => {
                 remedy += " Set `maxmemory`, so that a spike cannot exhaust the machine.";

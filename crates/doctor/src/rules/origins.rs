@@ -1,15 +1,15 @@
 //! Trouble with an origin's breaker and its stream of changes.
 
-use super::super::history::{FAILED, OriginPoint, Point};
-use super::super::picture::Subject;
-use super::super::words::millis;
 use super::{Symptom, last, total};
+use crate::format::millis;
+use crate::history::{FAILED, OriginPoint, Point};
+use crate::report::Subject;
 
 const LOST_POINTS: usize = 3;
 /// A stream gets longer to connect for the first time.
 const UNCONNECTED_POINTS: usize = 10;
 const LAG_POINTS: usize = 3;
-const LEAST_LAG_MS: u32 = 2000;
+const MIN_LAG_MS: u32 = 2000;
 
 fn symptom(
     kind: &'static str,
@@ -23,7 +23,11 @@ fn symptom(
 }
 
 /// The latest points, for as long as `holds` is true of the origin.
-fn streak<'a>(points: &'a [Point], origin: &OriginPoint, holds: fn(&OriginPoint) -> bool) -> &'a [Point] {
+fn latest_while<'a>(
+    points: &'a [Point],
+    origin: &OriginPoint,
+    holds: fn(&OriginPoint) -> bool,
+) -> &'a [Point] {
     last(
         points,
         points.iter().rev().take_while(|point| point.origin(&origin.name).is_some_and(holds)).count(),
@@ -39,7 +43,7 @@ pub(super) fn open_breaker(points: &[Point], origin: &OriginPoint) -> Option<Sym
         |of: fn(&OriginPoint) -> f32| total(minute, |point| point.origin(&origin.name).map_or(0.0, of));
     let failed_reads = total(minute, |point| {
         let sources =
-            point.sources.iter().filter(|source| source.facts.origin.as_deref() == Some(&origin.name));
+            point.sources.iter().filter(|source| source.info.origin.as_deref() == Some(&origin.name));
         sources.fold(0.0, |sum, source| sum + source.reads[FAILED])
     });
     let message =
@@ -47,8 +51,8 @@ pub(super) fn open_breaker(points: &[Point], origin: &OriginPoint) -> Option<Sym
     let evidence = vec![
         format!(
             "{} of its {} queries failed in the last minute.",
-            queries(|at| at.failures),
-            queries(|at| at.begun)
+            queries(|origin| origin.failures),
+            queries(|origin| origin.begun)
         ),
         format!("{failed_reads} reads got ORIGINDOWN in that time."),
     ];
@@ -59,7 +63,7 @@ pub(super) fn open_breaker(points: &[Point], origin: &OriginPoint) -> Option<Sym
 
 pub(super) fn lost_stream(points: &[Point], origin: &OriginPoint) -> Option<Symptom> {
     let cause = origin.stream_down.as_ref()?;
-    let down = streak(points, origin, |at| at.stream_down.is_some());
+    let down = latest_while(points, origin, |origin| origin.stream_down.is_some());
     if down.len() < if origin.stream_losses > 0 { LOST_POINTS } else { UNCONNECTED_POINTS } {
         return None;
     }
@@ -76,11 +80,11 @@ pub(super) fn lost_stream(points: &[Point], origin: &OriginPoint) -> Option<Symp
 }
 
 pub(super) fn lagging_stream(points: &[Point], origin: &OriginPoint) -> Option<Symptom> {
-    let behind = streak(points, origin, |at| at.stream_lag_ms >= Some(LEAST_LAG_MS));
+    let behind = latest_while(points, origin, |origin| origin.stream_lag_ms >= Some(MIN_LAG_MS));
     let lag = origin.stream_lag_ms.filter(|_| behind.len() >= LAG_POINTS)? as f32;
     let message = format!("The change stream of origin `{}` is {} behind.", origin.name, millis(lag));
     let evidence = vec![
-        format!("It has been at least {} behind for {} s.", millis(LEAST_LAG_MS as f32), behind.len()),
+        format!("It has been at least {} behind for {} s.", millis(MIN_LAG_MS as f32), behind.len()),
         "A changed row's old value is served for that long, and a gate hides a new row.".into(),
     ];
     let remedy = "Look for a bulk write, a long transaction or a slow link to the database. \

@@ -1,9 +1,9 @@
 //! Keys and figures, as people read them.
 
-const LONGEST_SHOWN: usize = 120;
+const MAX_SHOWN_LEN: usize = 120;
 
 /// Text that is safe in a log, a terminal or a page: other bytes and control characters are escaped.
-pub(super) fn legible(bytes: &[u8]) -> String {
+pub(crate) fn printable(bytes: &[u8]) -> String {
     let mut text = String::new();
     for chunk in bytes.utf8_chunks() {
         for c in chunk.valid().chars() {
@@ -15,21 +15,21 @@ pub(super) fn legible(bytes: &[u8]) -> String {
 }
 
 /// Those that break lines or reorder text count too.
-pub(super) fn is_control(c: char) -> bool {
+pub(crate) fn is_control(c: char) -> bool {
     c.is_control() || matches!(c, '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-pub(super) fn key(bytes: &[u8]) -> String {
-    let mut text = legible(bytes);
-    if text.len() > LONGEST_SHOWN {
-        text.truncate(text.floor_char_boundary(LONGEST_SHOWN));
+pub(crate) fn key(bytes: &[u8]) -> String {
+    let mut text = printable(bytes);
+    if text.len() > MAX_SHOWN_LEN {
+        text.truncate(text.floor_char_boundary(MAX_SHOWN_LEN));
         text.push('…');
     }
     text
 }
 
 /// In Redis's units, where a megabyte is 1024 kilobytes.
-pub(super) fn bytes(bytes: f32) -> String {
+pub(crate) fn bytes(bytes: f32) -> String {
     let power = (1..=4).take_while(|&power| bytes >= 1024_f32.powi(power)).count();
     let amount = bytes / 1024_f32.powi(power as i32);
     let unit = ["B", "KB", "MB", "GB", "TB"][power];
@@ -37,7 +37,7 @@ pub(super) fn bytes(bytes: f32) -> String {
 }
 
 /// An estimate, to two figures.
-pub(super) fn about(number: f32) -> String {
+pub(crate) fn about(number: f32) -> String {
     let number = number.round() as u64;
     let unit = 10_u64.pow(number.max(10).ilog10() - 1);
     let digits = ((number + unit / 2) / unit * unit).to_string();
@@ -45,11 +45,11 @@ pub(super) fn about(number: f32) -> String {
     groups.join(",")
 }
 
-pub(super) fn percent(part: f32, whole: f32) -> String {
+pub(crate) fn percent(part: f32, whole: f32) -> String {
     format!("{:.0}%", (100.0 * part / whole).clamp(0.0, 100.0))
 }
 
-pub(super) fn millis(millis: f32) -> String {
+pub(crate) fn millis(millis: f32) -> String {
     match millis {
         ..10.0 => format!("{millis:.1} ms"),
         ..1000.0 => format!("{millis:.0} ms"),
@@ -58,7 +58,7 @@ pub(super) fn millis(millis: f32) -> String {
     }
 }
 
-pub(super) fn time_of_day(unix_millis: u64) -> String {
+pub(crate) fn time_of_day(unix_millis: u64) -> String {
     let seconds = unix_millis / 1000;
     format!("{:02}:{:02}:{:02} UTC", seconds / 3600 % 24, seconds / 60 % 60, seconds % 60)
 }

@@ -1,9 +1,9 @@
 //! Trouble with one source's loads.
 
-use super::super::history::{FAILED, GATED, LOADED, NULL, Point, Queries, SHED, SourceFacts, SourcePoint};
-use super::super::picture::Subject;
-use super::super::words::{about, millis, percent};
 use super::{Symptom, last, rate, total};
+use crate::format::{about, millis, percent};
+use crate::history::{FAILED, GATED, LOADED, NULL, Point, Queries, SHED, SourceInfo, SourcePoint};
+use crate::report::Subject;
 
 const SLOWER_TIMES: f32 = 3.0;
 const SLOWER_BY_MS: f32 = 20.0;
@@ -15,18 +15,18 @@ pub(super) const FLOOD_POINTS: usize = 5;
 const FLOOD_READS: f32 = 1000.0;
 const FLOOD_LOADS: f32 = 500.0;
 
-fn subject(facts: &SourceFacts) -> Subject {
-    Subject { source: Some(facts.name.clone()), origin: facts.origin.clone(), ..Subject::default() }
+fn subject(info: &SourceInfo) -> Subject {
+    Subject { source: Some(info.name.clone()), origin: info.origin.clone(), ..Subject::default() }
 }
 
-fn count(points: &[Point], facts: &SourceFacts, of: fn(&SourcePoint) -> f32) -> f32 {
-    total(points, |point| point.source(&facts.name).map_or(0.0, of))
+fn count(points: &[Point], info: &SourceInfo, of: fn(&SourcePoint) -> f32) -> f32 {
+    total(points, |point| point.source(&info.name).map_or(0.0, of))
 }
 
-pub(super) fn slow(points: &[Point], facts: &SourceFacts) -> Option<Symptom> {
+pub(super) fn slow(points: &[Point], info: &SourceInfo) -> Option<Symptom> {
     // A warm-up's batches take longer than callers' queries.
     let queries = |point: &Point| {
-        let source = point.source(&facts.name).filter(|source| !source.is_warming)?;
+        let source = point.source(&info.name).filter(|source| !source.is_warming)?;
         Some((source.queries.mean_millis()?, source.queries))
     };
     queries(points.last()?)?;
@@ -38,7 +38,7 @@ pub(super) fn slow(points: &[Point], facts: &SourceFacts) -> Option<Symptom> {
         let (mean, queries) = earlier.pop()?;
         recent.add(queries);
         quickest = quickest.min(mean);
-        taken = taken + 1;
+        taken += 1;
     }
     let known: f32 = earlier.iter().map(|(_, queries)| queries.count).sum();
     earlier.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -52,8 +52,8 @@ pub(super) fn slow(points: &[Point], facts: &SourceFacts) -> Option<Symptom> {
     }
 
     let now = recent.mean_millis()?;
-    let name = &facts.name;
-    let origin = points.last()?.origin(facts.origin.as_deref()?)?;
+    let name = &info.name;
+    let origin = points.last()?.origin(info.origin.as_deref()?)?;
     let mut evidence = vec![
         format!(
             "That is the mean of its last {} queries, against {} before them.",
@@ -65,14 +65,13 @@ pub(super) fn slow(points: &[Point], facts: &SourceFacts) -> Option<Symptom> {
             origin.name, origin.running, origin.max_concurrency, origin.queued
         ),
     ];
-    let refused =
-        count(last(points, FLOOD_POINTS), facts, |source| source.reads[SHED] + source.reads[FAILED]);
+    let refused = count(last(points, FLOOD_POINTS), info, |source| source.reads[SHED] + source.reads[FAILED]);
     if refused > 0.0 {
         evidence.push(format!("{refused} reads failed or were shed in the last {FLOOD_POINTS} s."));
     }
     Some(Symptom {
         kind: "slow-source",
-        subject: subject(facts),
+        subject: subject(info),
         severity: now,
         message: format!(
             "Source `{name}` takes {} to load, where it usually takes {}.",
@@ -87,19 +86,19 @@ pub(super) fn slow(points: &[Point], facts: &SourceFacts) -> Option<Symptom> {
     })
 }
 
-pub(super) fn absent_flood(points: &[Point], facts: &SourceFacts) -> Option<Symptom> {
+pub(super) fn absent_flood(points: &[Point], info: &SourceInfo) -> Option<Symptom> {
     let points = last(points, FLOOD_POINTS);
-    let reads = count(points, facts, |at| at.reads.iter().sum());
-    let loads = count(points, facts, |at| at.reads[LOADED]);
-    let nulls = count(points, facts, |at| at.reads[NULL]);
-    let gated = count(points, facts, |at| at.reads[GATED]);
-    let vain = count(points, facts, |source| source.found_absent);
-    let absent = nulls + gated + vain;
-    let is_reaching_origin = vain >= FLOOD_LOADS.max(loads / 2.0);
+    let reads = count(points, info, |source| source.reads.iter().sum());
+    let loads = count(points, info, |source| source.reads[LOADED]);
+    let nulls = count(points, info, |source| source.reads[NULL]);
+    let gated = count(points, info, |source| source.reads[GATED]);
+    let loaded_absent = count(points, info, |source| source.found_absent);
+    let absent = nulls + gated + loaded_absent;
+    let is_reaching_origin = loaded_absent >= FLOOD_LOADS.max(loads / 2.0);
     if absent < FLOOD_READS.max(reads / 2.0) && !is_reaching_origin {
         return None;
     }
-    let remedy = match (is_reaching_origin, facts.has_gate) {
+    let remedy = match (is_reaching_origin, info.has_gate) {
         (false, _) => "Few of them reach the origin. Find the client that asks for them, with MONITOR.",
         (true, true) => {
             "The source's gate is standing open; TW.SOURCES says why. Meanwhile `max-rate` caps the origin's load."
@@ -113,11 +112,11 @@ pub(super) fn absent_flood(points: &[Point], facts: &SourceFacts) -> Option<Symp
     let share = |part| percent(part, absent);
     Some(Symptom {
         kind: "absent-flood",
-        subject: subject(facts),
+        subject: subject(info),
         severity: a_second,
         message: format!(
             "Source `{}` is asked for about {} absent keys a second.",
-            facts.name,
+            info.name,
             about(a_second)
         ),
         evidence: vec![
@@ -126,11 +125,13 @@ pub(super) fn absent_flood(points: &[Point], facts: &SourceFacts) -> Option<Symp
                 "The gate answered {}, remembered nulls {} and the origin {}.",
                 share(gated),
                 share(nulls),
-                share(vain)
+                share(loaded_absent)
             ),
             format!(
                 "The source makes about {} queries a second.",
-                about(rate(points, |point| point.source(&facts.name).map_or(0.0, |at| at.queries.count)))
+                about(rate(points, |point| point
+                    .source(&info.name)
+                    .map_or(0.0, |source| source.queries.count)))
             ),
         ],
         remedy: remedy.into(),
@@ -138,17 +139,14 @@ pub(super) fn absent_flood(points: &[Point], facts: &SourceFacts) -> Option<Symp
     })
 }
 
-pub(super) fn hidden_row(points: &[Point], facts: &SourceFacts) -> Option<Symptom> {
-    points.last()?.source(&facts.name).filter(|source| source.hidden_rows > 0.0)?;
-    let rows = count(points, facts, |source| source.hidden_rows);
+pub(super) fn hidden_row(points: &[Point], info: &SourceInfo) -> Option<Symptom> {
+    points.last()?.source(&info.name).filter(|source| source.hidden_rows > 0.0)?;
+    let rows = count(points, info, |source| source.hidden_rows);
     Some(Symptom {
         kind: "hidden-row",
-        subject: subject(facts),
+        subject: subject(info),
         severity: 0.0,
-        message: format!(
-            "The gate of source `{}` hid a row that exists, so its readers got nil.",
-            facts.name
-        ),
+        message: format!("The gate of source `{}` hid a row that exists, so its readers got nil.", info.name),
         evidence: vec![
             format!("Audits of refused keys found {rows} in the last five minutes; the log has their keys."),
             "An audit checks at most one key a second, so there may be more.".into(),
@@ -156,7 +154,7 @@ pub(super) fn hidden_row(points: &[Point], facts: &SourceFacts) -> Option<Sympto
         remedy: format!(
             "DEL a row's key after inserting it, or set `follow-changes = true` on the origin. \
              `TW.INVALIDATE {}` opens the gate until it is rebuilt.",
-            facts.name
+            info.name
         ),
         config: None,
     })

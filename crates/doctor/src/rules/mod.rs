@@ -7,10 +7,10 @@ mod sources;
 #[cfg(test)]
 mod tests;
 
-use super::history::{Point, Present};
-use super::picture::Subject;
+use crate::history::{Current, Point};
+use crate::report::Subject;
 
-/// What a rule sees now. The ledger makes a finding of it.
+/// What a rule sees now. It becomes a finding.
 #[derive(Debug, Default)]
 pub(super) struct Symptom {
     pub kind: &'static str,
@@ -23,14 +23,14 @@ pub(super) struct Symptom {
     pub config: Option<String>,
 }
 
-/// `points` are oldest first, and end with the one that `present` belongs to.
-pub(super) fn apply(points: &[Point], present: &Present) -> Vec<Symptom> {
+/// `points` are oldest first, and end with the one that `current` belongs to.
+pub(super) fn apply(points: &[Point], current: &Current) -> Vec<Symptom> {
     let Some(latest) = points.last() else { return Vec::new() };
-    let mut symptoms = memory::spikes(points, present);
-    for facts in latest.sources.iter().map(|source| &source.facts).filter(|facts| facts.origin.is_some()) {
-        symptoms.extend(sources::slow(points, facts));
-        symptoms.extend(sources::absent_flood(points, facts));
-        symptoms.extend(sources::hidden_row(points, facts));
+    let mut symptoms = memory::spikes(points, current);
+    for info in latest.sources.iter().map(|source| &source.info).filter(|info| info.origin.is_some()) {
+        symptoms.extend(sources::slow(points, info));
+        symptoms.extend(sources::absent_flood(points, info));
+        symptoms.extend(sources::hidden_row(points, info));
     }
     for origin in &latest.origins {
         symptoms.extend(origins::open_breaker(points, origin));
@@ -39,7 +39,7 @@ pub(super) fn apply(points: &[Point], present: &Present) -> Vec<Symptom> {
     }
     symptoms.extend(keys::expiry_wave(points));
     symptoms.extend(keys::absent_flood(points));
-    symptoms.extend(present.hot_keys.iter().filter_map(|hot| keys::hot_key(points, present, hot)));
+    symptoms.extend(current.hot_keys.iter().filter_map(|hot| keys::hot_key(points, current, hot)));
     symptoms
 }
 

@@ -2,25 +2,25 @@
 
 use tidewall_store::{Sighting, Store};
 
-use super::picture::Expiries;
-use super::prefixes::{Amount, NO_PREFIX, Sample, Shares};
+use crate::prefixes::{Amount, NO_PREFIX, Sample, Shares};
+use crate::report::Expiries;
 
 const SAMPLES: usize = 512;
 const STEP_MS: u64 = 10_000;
 const STEPS: usize = 60;
 /// How far ahead a wave is looked for.
 const HORIZON_MS: u64 = 300_000;
-pub(super) const WAVE_MS: u64 = 10_000;
-const LEAST_KEYS: f32 = 5000.0;
+pub(crate) const WAVE_MS: u64 = 10_000;
+const MIN_KEYS: f32 = 5000.0;
 /// Of all the keys that have a TTL.
-const LEAST_SHARE: f32 = 0.1;
+const MIN_SHARE: f32 = 0.1;
 /// How many times as many keys expire in a wave as in the time before it, and in the time after.
 const STEEPNESS: f32 = 4.0;
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Wave {
+pub(crate) struct Wave {
     /// The median of the deadlines in it and around it.
-    pub at: u64,
+    pub time: u64,
     pub keys: f32,
     pub all_expiring: f32,
     /// The prefix of most of its keys.
@@ -29,12 +29,15 @@ pub(super) struct Wave {
     pub is_loaded: bool,
 }
 
-/// A sample whose `bytes` count keys, and its deadline.
-type Due = (u64, Sample);
+struct Expiring {
+    deadline: u64,
+    /// Its `bytes` count keys.
+    sample: Sample,
+}
 
-pub(super) fn look(store: &Store, now: u64) -> (Expiries, Option<Wave>) {
+pub(crate) fn sample(store: &Store, now: u64) -> (Expiries, Option<Wave>) {
     let mut expiries = Expiries { from: now, step_ms: STEP_MS, keys: vec![0; STEPS] };
-    let mut dues = Vec::new();
+    let mut expiring = Vec::new();
     let mut all_expiring = 0.0;
     store.sample_expiring(SAMPLES, |Sighting { entry, is_loaded, stands_for, .. }| {
         let Some(deadline) = entry.deadline().filter(|&deadline| deadline >= now) else { return };
@@ -42,48 +45,50 @@ pub(super) fn look(store: &Store, now: u64) -> (Expiries, Option<Wave>) {
         all_expiring += keys;
         if deadline - now < STEP_MS * STEPS as u64 {
             let loaded = if is_loaded { keys } else { 0.0 };
-            dues.push((
-                deadline,
-                Sample::new(entry.key(), Amount { bytes: keys, keys, lasting: 0.0, loaded }),
-            ));
+            let sample = Sample::new(entry.key(), Amount { bytes: keys, keys, without_ttl: 0.0, loaded });
+            expiring.push(Expiring { deadline, sample });
         }
     });
-    dues.sort_unstable_by_key(|due| due.0);
-    let step_of = |due: &Due| ((due.0 - now) / STEP_MS) as usize;
-    for step in dues.chunk_by(|a, b| step_of(a) == step_of(b)) {
-        expiries.keys[step_of(&step[0])] = step.iter().map(|due| due.1.amount.keys).sum::<f32>() as u64;
+    expiring.sort_unstable_by_key(|key| key.deadline);
+    let step_of = |key: &Expiring| ((key.deadline - now) / STEP_MS) as usize;
+    for step in expiring.chunk_by(|a, b| step_of(a) == step_of(b)) {
+        expiries.keys[step_of(&step[0])] = step.iter().map(|key| key.sample.amount.keys).sum::<f32>() as u64;
     }
-    (expiries, first_wave(dues, all_expiring, now))
+    (expiries, first_wave(expiring, all_expiring, now))
 }
 
-/// `dues` are in order.
-fn first_wave(mut dues: Vec<Due>, all_expiring: f32, now: u64) -> Option<Wave> {
+/// `expiring` is sorted by deadline.
+fn first_wave(mut expiring: Vec<Expiring>, all_expiring: f32, now: u64) -> Option<Wave> {
     let mut keys_before = vec![0.0];
-    dues.iter().for_each(|due| keys_before.push(keys_before[keys_before.len() - 1] + due.1.amount.keys));
-    let place = |time: u64| dues.partition_point(|due| due.0 < time);
-    let keys = |from: u64, to: u64| keys_before[place(to)] - keys_before[place(from)];
+    for key in &expiring {
+        keys_before.push(keys_before[keys_before.len() - 1] + key.sample.amount.keys);
+    }
+    let index_of = |time: u64| expiring.partition_point(|key| key.deadline < time);
+    let keys = |from: u64, to: u64| keys_before[index_of(to)] - keys_before[index_of(from)];
     let within = |start: u64| keys(start, start + WAVE_MS);
     let is_wave = |&start: &u64| {
         let around = keys(start.saturating_sub(WAVE_MS), start).max(within(start + WAVE_MS));
-        within(start) >= LEAST_KEYS.max(LEAST_SHARE * all_expiring).max(STEEPNESS * around)
+        within(start) >= MIN_KEYS.max(MIN_SHARE * all_expiring).max(STEEPNESS * around)
     };
-    let starts =
-        || dues.iter().map(|due| due.0).take_while(|&start| start < now + HORIZON_MS).filter(is_wave);
+    let starts = || {
+        expiring.iter().map(|key| key.deadline).take_while(|&start| start < now + HORIZON_MS).filter(is_wave)
+    };
     let first = starts().next()?;
     let start = starts()
         .take_while(|&start| start < first + WAVE_MS)
         .max_by(|&a, &b| within(a).total_cmp(&within(b)))?;
     let keys = within(start);
-    let wave = place(start)..place(start + WAVE_MS);
-    let at = dues[place(start.saturating_sub(WAVE_MS)).midpoint(place(start + 2 * WAVE_MS))].0;
+    let wave = index_of(start)..index_of(start + WAVE_MS);
+    let time =
+        expiring[index_of(start.saturating_sub(WAVE_MS)).midpoint(index_of(start + 2 * WAVE_MS))].deadline;
 
-    let mut samples: Vec<_> = dues.drain(wave).map(|due| due.1).collect();
+    let mut samples: Vec<_> = expiring.drain(wave).map(|key| key.sample).collect();
     let is_loaded = samples.iter().map(|sample| sample.amount.loaded).sum::<f32>() > keys / 2.0;
     let shares = Shares::of(&mut samples, &Shares::default());
     let leading =
         shares.list.iter().filter(|share| share.amount.keys > keys / 2.0 && *share.name != *NO_PREFIX);
     let prefix = leading.max_by_key(|share| share.name.len()).map(|share| share.name.to_string());
-    Some(Wave { at, keys, all_expiring, prefix, is_loaded })
+    Some(Wave { time, keys, all_expiring, prefix, is_loaded })
 }
 
 #[cfg(test)]
@@ -93,16 +98,17 @@ mod tests {
     /// Each stretch is a prefix, its keys in hundreds, and the seconds between which they expire.
     fn wave(stretches: &[(&str, u64, u64, u64)]) -> Option<(u64, String)> {
         let amount = Amount { bytes: 100.0, keys: 100.0, ..Amount::default() };
-        let mut dues = Vec::new();
+        let mut expiring = Vec::new();
         for &(prefix, count, from, to) in stretches {
-            let deadline = |at| from * 1000 + (to - from) * 1000 * at / count;
-            dues.extend(
-                (0..count).map(|at| (deadline(at), Sample::new(format!("{prefix}{at}").as_bytes(), amount))),
-            );
+            let deadline = |index| from * 1000 + (to - from) * 1000 * index / count;
+            expiring.extend((0..count).map(|index| Expiring {
+                deadline: deadline(index),
+                sample: Sample::new(format!("{prefix}{index}").as_bytes(), amount),
+            }));
         }
-        dues.sort_by_key(|due| due.0);
-        let all = dues.len() as f32 * 100.0;
-        first_wave(dues, all, 0).map(|wave| (wave.at / 1000, wave.prefix.unwrap()))
+        expiring.sort_by_key(|key| key.deadline);
+        let all = expiring.len() as f32 * 100.0;
+        first_wave(expiring, all, 0).map(|wave| (wave.time / 1000, wave.prefix.unwrap()))
     }
 
     #[test]

@@ -1,0 +1,96 @@
+//! Watching a server for trouble, and saying what to do about it.
+//!
+//! Once a second the server hands over its [`Statistics`], and a [`Collector`] adds samples of the store to make
+//! a point of the history. The rules are pure functions of that history. They give symptoms, which become
+//! findings that begin, last and end.
+
+#![forbid(unsafe_code)]
+#![doc(hidden)]
+
+mod collector;
+mod columns;
+mod expiries;
+mod findings;
+mod format;
+mod history;
+mod hot_keys;
+mod memory;
+mod prefixes;
+pub mod report;
+mod rules;
+mod sources;
+mod statistics;
+
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tidewall_shield::Route;
+use tidewall_store::{Key, Store};
+
+pub use self::collector::Collector;
+use self::findings::Findings;
+use self::history::{Current, Timeline};
+use self::hot_keys::RequestSampler;
+use self::report::{Finding, Report};
+pub use self::statistics::{ClientStatistics, OriginStatistics, SourceStatistics, Statistics};
+
+/// The time between two calls of [`Doctor::examine`] that the rules assume.
+pub const PERIOD: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Doctor {
+    sampler: RequestSampler,
+    /// Never held while waiting for a shard, since a transaction that owns the store may ask for it.
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    timeline: Timeline,
+    current: Current,
+    findings: Findings,
+}
+
+impl Doctor {
+    pub fn report(&self) -> Report {
+        let state = self.state.lock();
+        columns::report(&state.timeline, &state.current, state.findings.list())
+    }
+
+    pub fn findings(&self) -> Vec<Finding> {
+        self.state.lock().findings.list()
+    }
+
+    /// Call it with the keys of each batch of requests.
+    #[inline(always)]
+    pub fn sample(&self, keys: &[Key], routes: &[Option<&Route>]) {
+        self.sampler.observe(keys, routes);
+    }
+
+    /// Adds a point to the history, applies the rules, and logs the findings that began or ended. No shard may
+    /// be locked.
+    pub fn examine(&self, collector: &mut Collector, store: &Store, statistics: Statistics) {
+        let now = statistics.now;
+        let (point, current) = collector.collect(&self.sampler, store, statistics);
+        let mut state = self.state.lock();
+        state.timeline.push(point);
+        let symptoms = rules::apply(&state.timeline.recent, &current);
+        state.current = current;
+        let changed = state.findings.update(now, symptoms);
+        drop(state);
+        for finding in &changed {
+            log(finding);
+        }
+    }
+}
+
+fn log(finding: &Finding) {
+    let Finding { kind, message, remedy, .. } = finding;
+    if finding.active {
+        let evidence = finding.evidence.join(" ");
+        let config = finding.config.as_deref();
+        tracing::warn!(kind, evidence, remedy, config, "{message}");
+    } else {
+        tracing::info!(kind, "ended: {message}");
+    }
+}
