@@ -44,7 +44,7 @@ async fn inspect(session: &mut impl Session, source: &Source) -> Result<Vec<Warn
             let scan = source.all_keys.as_ref().expect("a table lists its keys");
             source.plan(session).await.map_err(blame("table", table.condition.as_ref().map(|_| "where")))?;
             // A plan may come from the catalogue alone, which tries neither the condition nor the privileges.
-            let whole = Template { sql: table.select(&table.quoted_keys(), "1 = 1"), ..scan.clone() };
+            let whole = Template { sql: table.select(&[], "1 = 1"), ..scan.clone() };
             session.plan_query(&whole).await.map_err(blame("table", Some(scan.setting)))?;
             index_warnings(table, source.format, &session.indexes(&table.name).await?)
         }

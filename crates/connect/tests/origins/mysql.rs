@@ -154,15 +154,27 @@ fn timestamps_are_in_utc_while_the_servers_clocks_go_back() {
         db.source(column("k:{id}", "t", "seen")).load(&["k:90", "k:150"]),
         [found(first), found(second)]
     );
+    let rows = |sql| db.source(query("k:{id}", sql).format(Format::JsonRows)).get("k:150");
     let both = found(format!(r#"[{{"seen":"{second}"}},{{"seen":"{first}"}}]"#));
     for sql in [
         "SELECT seen FROM t WHERE id IN (90, {id}) ORDER BY id DESC",
         "SELECT seen FROM t WHERE id IN (90, {id}) ORDER BY id DESC LIMIT 5",
         "SELECT seen FROM t WHERE id IN (90, {id}) ORDER BY id DESC LOCK IN SHARE MODE",
-        "WITH few AS (SELECT * FROM t WHERE id IN (90, {id})) SELECT seen FROM few ORDER BY id DESC",
+        "SELECT a.seen FROM t a JOIN t b USING (id) WHERE a.id IN (90, {id}) ORDER BY a.id DESC",
     ] {
-        assert_eq!(db.source(query("k:{id}", sql).format(Format::JsonRows)).get("k:150"), both, "{sql}");
+        assert_eq!(rows(sql), both, "{sql}");
     }
+    // MySQL itself passes these through local time.
+    for sql in [
+        "WITH few AS (SELECT * FROM t WHERE id IN (90, {id})) SELECT seen FROM few ORDER BY id DESC",
+        "SELECT seen FROM t WHERE id = 90 UNION ALL SELECT seen FROM t WHERE id = {id} ORDER BY seen DESC",
+        "SELECT max(seen) AS seen FROM t WHERE id IN (90, {id}) GROUP BY id ORDER BY id DESC",
+    ] {
+        assert!(MariaDb::is_mysql() || rows(sql) == both, "{sql}: {:?}", rows(sql));
+    }
+    // Each name stands for the other's column.
+    let swapped = "SELECT a FROM (SELECT x.seen AS a, y.seen AS seen FROM t x, t y WHERE x.id = {id} + 150 AND y.id = 0) t";
+    assert_eq!(rows(swapped), found(r#"[{"a":"2024-11-03T09:00:00Z"}]"#));
 
     let rows_read =
         || ["rnd_next", "next"].map(|how| db.mariadb().status(&format!("Handler_read_{how}"))).iter().sum();
@@ -214,4 +226,14 @@ fn the_gates_listing_distrusts_virtual_columns_and_hidden_views() {
     assert_eq!(db.source(table("k:{id}", "timed").only("is_due")).list(Listing::All), ["k:1"]);
     let as_viewer = Source::new(&db.url().replace("root", "viewer"), table("k:{id}", "veiled"));
     assert!(as_viewer.try_list(Listing::All, 9).unwrap_err().is_incomplete_listing());
+}
+
+#[test]
+fn text_that_one_column_cannot_hold_is_found_in_another() {
+    let db = Db::shared(Kind::MySql);
+    let rows = "(1, 'é', 'one'), (2, '?', '缓')";
+    let name = db.table("id INT, old VARCHAR(9) CHARACTER SET latin1, new VARCHAR(9)", rows);
+    let sql = format!("SELECT id FROM {name} WHERE old = {{x}} OR new = {{x}}");
+    let source = db.source(query("k:{x}", &sql).format(Format::Value));
+    assert_eq!(source.load(&["k:é", "k:缓", "k:存"]), [found("1"), found("2"), Loaded::Absent]);
 }

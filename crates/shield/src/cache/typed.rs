@@ -34,7 +34,7 @@ pub struct Answer<V> {
 }
 
 impl<K: CacheKey, V: CacheValue> Cache<K, V> {
-    /// Declares a cache. `name` appears in errors and logs. `pattern`, such as `user:{id}`, spells its keys:
+    /// Declares a cache. `name` appears in errors and logs. `pattern`, such as `user:{id:int}`, spells its keys:
     /// it has a placeholder for each part of `K`. `{name}` takes text without a colon, `{name:int}` an integer
     /// and `{name:rest}` any text. No part may be empty.
     pub fn builder(name: impl Into<String>, pattern: &str) -> CacheBuilder<K, V> {

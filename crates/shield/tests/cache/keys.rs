@@ -28,6 +28,17 @@ async fn every_kind_of_key_reaches_the_loader_as_it_was() {
 }
 
 #[tokio::test]
+async fn a_uuid_placeholder_takes_only_a_uuid_in_lower_case() {
+    let uuid = "123e4567-e89b-12d3-a456-426614174000";
+    assert_arrives("u:{id:uuid}", uuid.to_owned()).await;
+    assert_arrives("{id:uuid}-{n:int}", (uuid.to_owned(), 7_u8)).await;
+    let users = start(echo::<String>("u:{id:uuid}"));
+    for other in [&uuid.to_uppercase(), "sixteen bytes..."] {
+        assert!(matches!(users.get(other).await, Err(CacheError::Key { .. })), "{other}");
+    }
+}
+
+#[tokio::test]
 async fn a_key_that_does_not_fit_is_an_error_even_behind_a_gate() {
     let logins = start(echo::<String>("login:{name}").keys(|| async { Ok::<_, Infallible>([]) }).gate());
     logins.ready().await;

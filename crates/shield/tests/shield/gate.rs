@@ -228,3 +228,19 @@ async fn a_flood_that_uses_up_the_limits_does_not_hold_off_the_scan() {
     assert!(rig.shield.is_ready());
     assert_eq!(rig.state(5000), KeyState::Gated);
 }
+
+#[tokio::test(start_paused = true)]
+async fn it_stands_open_and_rests_while_no_listing_holds_every_key() {
+    let rig = Rig::ready(gated).await;
+    rig.script().scan_fault = Some(Fault::IncompleteListing);
+    pass(601_000).await;
+    rig.script().put("due", "v");
+    assert_eq!((rig.gate().state, rig.get("due").await), (GateState::Unlistable, value("v")));
+    assert!(rig.shield.is_ready());
+    pass(300_000).await;
+    assert_eq!(rig.script().scans, 2);
+
+    rig.script().scan_fault = None;
+    pass(301_000).await;
+    assert_eq!((rig.gate().state, rig.state("none")), (GateState::Built, KeyState::Gated));
+}

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
     Error,
+    IncompleteListing,
     Hang,
     Panic,
 }
@@ -91,6 +92,7 @@ impl Scripted {
         match fault {
             None => Ok(()),
             Some(Fault::Error) => Err(LoadError::new("connection refused")),
+            Some(Fault::IncompleteListing) => Err(LoadError::incomplete_listing("rows come with time")),
             Some(Fault::Hang) => pending().await,
             Some(Fault::Panic) => panic!("the script calls for a panic"),
         }

@@ -7,7 +7,9 @@ use mysql_async::{Conn, Value};
 use super::catalog::columns_of;
 use super::decoder::Shape;
 use super::instant::{self, Test};
-use super::{Layout, describe, instant_columns, value};
+use super::{
+    Description, Layout, allow_impossible_dates, converted_parameter, describe, is_impossible_date, value,
+};
 use crate::DefinitionError;
 use crate::mysql::types::{Declared, Kind};
 use crate::sql::{Fault, KeyType, Param, Parameter, Plan, TableSource};
@@ -36,13 +38,12 @@ impl KeyColumn {
             // CONVERT turns what the character set lacks into `?`, where comparing would be an error.
             // Selecting with the collation is an error once the column's character set has changed.
             (KeyType::Text, Some(collation)) => {
-                let charset = collation.split('_').next().unwrap_or(collation);
                 selected = format!("{quoted} COLLATE `{collation}`");
-                // Without the inner one, MySQL gives the parameter itself that character set, and refuses it.
-                format!("CONVERT(CONVERT(? USING utf8mb4) USING {charset}) COLLATE `{collation}`")
+                converted_parameter(collation)
             }
             (KeyType::Binary | KeyType::UuidBytes, _) => "CAST(? AS BINARY)".into(),
-            (KeyType::Time(_), _) => "CAST(? AS TIME(6))".into(),
+            // MySQL misreads a parameter that it knows to be a time.
+            (KeyType::Time(_), _) => "CAST(CONCAT(?) AS TIME(6))".into(),
             _ => "?".into(),
         };
         let test = matches!(key_type, KeyType::Instant(_)).then(|| Test::comparison(&quoted, "="));
@@ -79,6 +80,9 @@ impl Lookup {
         while params.len() < keys * width {
             params.extend_from_within(..width);
         }
+        let mut typed = params.iter().zip(self.keys.iter().cycle());
+        let has_impossible_date =
+            typed.any(|(param, column)| is_impossible_date(param, Some(column.key_type)));
         let mut values = Vec::with_capacity(params.len());
         for (param, column) in params.into_iter().zip(self.keys.iter().cycle()) {
             match (&column.test, param) {
@@ -92,7 +96,8 @@ impl Lookup {
                 (_, param) => values.push(value(param, Some(column.key_type))),
             }
         }
-        (self.sql(keys), values)
+        let sql = self.sql(keys);
+        (if has_impossible_date { allow_impossible_dates(&sql) } else { sql }, values)
     }
 }
 
@@ -112,8 +117,8 @@ pub(crate) async fn plan_table(conn: &mut Conn, table: &TableSource) -> Result<P
     let parameters = keys.iter().map(|column| Parameter::exact(column.key_type)).collect();
     let shape = Shape { kinds: Vec::new(), extras: Vec::new() };
     let mut lookup = Lookup { table: table.clone(), keys, extras: Vec::new(), shape };
-    let (columns, kinds) = describe(conn, &lookup.sql(1)).await?;
-    lookup.extras = instant_columns(&columns, &kinds).map(|column| instant::seconds_of(&column)).collect();
+    let Description { columns, kinds, instants } = describe(conn, &lookup.sql(1)).await?;
+    lookup.extras = instants.iter().map(|column| instant::seconds_of(&column.name)).collect();
     lookup.shape = Shape { kinds, extras: vec![Kind::Number; lookup.extras.len()] };
     Ok(Plan { parameters, columns, layout: Layout::Table(lookup) })
 }

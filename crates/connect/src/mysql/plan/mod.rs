@@ -1,6 +1,7 @@
 //! Statements for MySQL. Planning uses SHOW and PREPARE, so it runs no SELECT.
 
 mod catalog;
+mod comparison;
 mod decoder;
 mod instant;
 mod lookup;
@@ -18,7 +19,7 @@ use self::query::Query;
 pub(super) use self::query::plan_query;
 use super::MySql;
 use super::types::Kind;
-use crate::sql::{Column, Driver, Fault, KeyType, Param};
+use crate::sql::{Column, Date, Driver, Fault, KeyType, Outline, Param};
 
 /// Undoes server defaults that would pin an old snapshot, cut a listing short, or pad keys.
 pub(super) const SET_UP: &str = "SET NAMES utf8mb4, autocommit = 1, sql_select_limit = 18446744073709551615, \
@@ -51,21 +52,66 @@ fn value(param: Param, column_type: Option<KeyType>) -> Value {
     }
 }
 
-/// The quoted names of a result's TIMESTAMP columns.
-fn instant_columns(columns: &[Column], kinds: &[Kind]) -> impl Iterator<Item = String> {
-    let instants = columns.iter().zip(kinds).filter(|(_, kind)| **kind == Kind::Instant);
-    instants.map(|(column, _)| MySql::SYNTAX.quote(&column.name))
+/// A parameter as text of that collation, with `?` for what its character set lacks.
+fn converted_parameter(collation: &str) -> String {
+    let charset = collation.split('_').next().unwrap_or(collation);
+    // Without the inner one, MySQL gives the parameter itself that character set, and refuses it.
+    format!("CONVERT(CONVERT(? USING utf8mb4) USING {charset}) COLLATE `{collation}`")
 }
 
-async fn describe(conn: &mut Conn, sql: &str) -> Result<(Vec<Column>, Vec<Kind>), Fault> {
+/// Whether it is a day that its month lacks, which a table holds if its writer allowed that.
+fn is_impossible_date(param: &Param, column_type: Option<KeyType>) -> bool {
+    let (Param::Text(text), Some(KeyType::Date(_) | KeyType::DateTime(_))) = (param, column_type) else {
+        return false;
+    };
+    text.get(..10).and_then(Date::parse).is_some_and(|date| date.month > 0 && date.day > 28 && !date.exists())
+}
+
+/// MySQL would match no row to such a date. MariaDB does, and ignores the hint.
+fn allow_impossible_dates(sql: &str) -> String {
+    let sql = outline(sql);
+    let select = sql.level(0).find(|&position| sql.is(position, &["SELECT"]));
+    let hinted = "SELECT /*+ SET_VAR(sql_mode = 'ALLOW_INVALID_DATES') */";
+    sql.replace(select.map(|select| (select..select + 1, hinted.into())))
+}
+
+fn outline(sql: &str) -> Outline<'_> {
+    Outline::parse(sql, MySql::SYNTAX).expect("a template's SQL has been parsed before")
+}
+
+/// A statement's result.
+struct Description {
+    columns: Vec<Column>,
+    kinds: Vec<Kind>,
+    instants: Vec<InstantColumn>,
+}
+
+/// A TIMESTAMP in a result. Both names are quoted.
+struct InstantColumn {
+    name: String,
+    /// The table's column that it shows, unless it is computed.
+    origin: Option<String>,
+}
+
+async fn describe(conn: &mut Conn, sql: &str) -> Result<Description, Fault> {
     // The comment keeps it apart from cached statements, whose columns may be out of date.
     let statement = conn.prep(format!("/* describe */ {sql}")).await?;
     let columns = statement.columns();
     conn.close(statement).await?;
-    let described = columns.iter().map(|column| {
+    let quote = |name: &str| MySql::SYNTAX.quote(name);
+    let mut description = Description { columns: Vec::new(), kinds: Vec::new(), instants: Vec::new() };
+    for column in columns.iter() {
         let kind = Kind::of(column);
+        let name = column.name_str().into_owned();
+        if kind == Kind::Instant {
+            let (table, original) = (column.table_str(), column.org_name_str());
+            let origin = (!table.is_empty() && !original.is_empty())
+                .then(|| format!("{}.{}", quote(&table), quote(&original)));
+            description.instants.push(InstantColumn { name: quote(&name), origin });
+        }
         let unrenderable = if let Kind::Unrenderable(name) = kind { Some(name.into()) } else { None };
-        (Column { name: column.name_str().into_owned(), unrenderable }, kind)
-    });
-    Ok(described.unzip())
+        description.columns.push(Column { name, unrenderable });
+        description.kinds.push(kind);
+    }
+    Ok(description)
 }

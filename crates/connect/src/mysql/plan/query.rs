@@ -6,17 +6,16 @@ use std::ops::Range;
 use mysql_async::{Conn, Value};
 
 use super::catalog::columns_of;
+use super::comparison::{in_utc, markers, without_between};
 use super::decoder::Shape;
 use super::instant::{self, Test};
-use super::{Layout, describe, instant_columns, value};
+use super::{
+    Description, Layout, allow_impossible_dates, converted_parameter, describe, is_impossible_date, outline,
+    value,
+};
 use crate::mysql::MySql;
 use crate::mysql::types::Declared;
-use crate::sql::{Driver, Fault, KeyType, Outline, Param, Plan, SET_OPERATORS, TableName, Template, Token};
-
-const OPERATORS: &[&str] = &["=", "<=>", "<", "<=", ">", ">=", "<>", "!="];
-/// What may stand before and after a whole comparison.
-const OPENERS: &[&str] = &["WHERE", "ON", "HAVING", "WHEN", "AND", "OR", "NOT", "(", ","];
-const CLOSERS: &[&str] = &["AND", "OR", "THEN", ","];
+use crate::sql::{Driver, Fault, KeyType, Outline, Param, Plan, SET_OPERATORS, TableName, Template};
 
 pub(crate) struct Query {
     sql: String,
@@ -27,33 +26,54 @@ pub(crate) struct Query {
 struct Operand {
     /// The type of the column that it is compared with.
     column_type: Option<KeyType>,
-    /// For a TIMESTAMP column: which bytes of the SQL to replace, and by what, if the key is a time in UTC.
-    in_utc: Option<(Range<usize>, Test)>,
+    rewrite: Option<Rewrite>,
+}
+
+/// SQL that takes the place of some bytes, for keys that a plain parameter would not serve: a time in UTC
+/// beside a TIMESTAMP, or text that the column's character set may lack.
+struct Rewrite {
+    place: Range<usize>,
+    test: Test,
+}
+
+impl Operand {
+    /// The rewrite that this key needs, and the value for its parameters.
+    fn rewrite_for(&self, param: &Param) -> Option<(&Rewrite, Value)> {
+        let (Some(rewrite), Param::Text(text)) = (&self.rewrite, param) else { return None };
+        match self.column_type? {
+            KeyType::Instant(_) => Some((rewrite, instant::parameter(text)?)),
+            _ => (!text.is_ascii()).then(|| (rewrite, text.into())),
+        }
+    }
 }
 
 impl Query {
     pub(super) fn statement(&self, params: Vec<Param>) -> (String, Vec<Value>) {
+        let has_impossible_date = iter::zip(&self.operands, &params)
+            .any(|(operand, param)| is_impossible_date(param, operand.column_type));
         let mut sql = String::with_capacity(self.sql.len());
         let mut copied = 0;
         let mut values = Vec::new();
         for (operand, param) in self.operands.iter().zip(params) {
-            if let (Some((place, test)), Param::Text(text)) = (&operand.in_utc, &param)
-                && let Some(seconds) = instant::parameter(text)
-            {
+            if let Some((Rewrite { place, test }, value)) = operand.rewrite_for(&param) {
                 sql.extend([&self.sql[copied..place.start], &test.sql]);
                 copied = place.end;
-                values.extend(iter::repeat_n(seconds, test.parameters));
+                values.extend(iter::repeat_n(value, test.parameters));
             } else {
                 values.push(value(param, operand.column_type));
             }
         }
-        (sql + &self.sql[copied..], values)
+        sql.push_str(&self.sql[copied..]);
+        (if has_impossible_date { allow_impossible_dates(&sql) } else { sql }, values)
     }
 }
 
+/// The columns of each of a query's tables.
+type Known = Vec<Vec<(String, Declared)>>;
+
 pub(crate) async fn plan_query(conn: &mut Conn, query: &Template) -> Result<Plan<Layout>, Fault> {
-    let (columns, kinds) = describe(conn, &query.sql).await?;
-    let mut known = Vec::new();
+    let description = describe(conn, &query.sql).await?;
+    let mut known = Known::new();
     for table in query.tables.iter().filter(|_| !query.slots.is_empty()) {
         known.push(match columns_of(conn, &table.name).await {
             Ok(columns) => columns,
@@ -64,133 +84,125 @@ pub(crate) async fn plan_query(conn: &mut Conn, query: &Template) -> Result<Plan
     }
     let mut parameters = Vec::new();
     let mut column_types = Vec::new();
-    let mut witnesses = Vec::new();
     for slot in &query.slots {
         let compared = query.compared_columns(slot, &known);
         let declared = || compared.iter().map(|compared| compared.column_type);
         let parameter = agreed(declared().map(|declared| declared.parameter(slot.kind)));
         parameters.push(parameter.unwrap_or_else(|| slot.by_itself(KeyType::Text)));
         column_types.push(agreed(declared().map(Declared::key_type)).flatten());
-        // A common table expression may hide the table, and lack the column.
-        let is_hidden =
-            |name: &TableName| query.tables.iter().any(|table| table.may_be_local && table.name == *name);
-        for compared in compared.iter().filter(|compared| !is_hidden(&compared.table)) {
-            let column = MySql::SYNTAX.quote(compared.column);
-            witnesses
-                .push(format!("(SELECT {column} FROM {} WHERE FALSE)", compared.table.quoted(MySql::SYNTAX)));
-        }
     }
-    witnesses.sort();
-    witnesses.dedup();
 
-    let instants: Vec<_> = instant_columns(&columns, &kinds).collect();
+    let (sql, shape) = add_extras(conn, query, &description, &witnesses(query, &known)).await?;
     let is_instant: Vec<_> =
         column_types.iter().map(|found| matches!(found, Some(KeyType::Instant(_)))).collect();
-    let sql = with_extras(&outline(&query.sql), &instants, witnesses);
-    let mut shape = Shape { kinds, extras: Vec::new() };
-    if sql != query.sql {
-        let (_, mut kinds) = describe(conn, &sql).await?;
-        shape.extras = kinds.split_off(columns.len().min(kinds.len()));
-        shape.kinds = kinds;
-    }
     let sql = without_between(&outline(&sql), &is_instant);
-    let final_outline = outline(&sql);
-    let operands = markers(&final_outline).zip(column_types).zip(is_instant).map(
-        |((marker, column_type), is_instant)| Operand {
-            column_type,
-            in_utc: is_instant.then(|| in_utc(&final_outline, marker)),
-        },
-    );
-    let operands = operands.collect();
-    Ok(Plan { parameters, columns, layout: Layout::Query(Query { sql, operands, shape }) })
+    let tokens = outline(&sql);
+    let mut operands = Vec::new();
+    for (index, marker) in markers(&tokens).enumerate() {
+        let rewrite = if is_instant[index] {
+            let (place, test) = in_utc(&tokens, marker);
+            Some(Rewrite { place, test })
+        } else {
+            let place = tokens.place(marker..marker + 1);
+            text_or_null(query, index, &known).map(|test| Rewrite { place, test })
+        };
+        operands.push(Operand { column_type: column_types[index], rewrite });
+    }
+    Ok(Plan {
+        parameters,
+        columns: description.columns,
+        layout: Layout::Query(Query { sql, operands, shape }),
+    })
 }
 
 fn agreed<T: PartialEq>(mut values: impl Iterator<Item = T>) -> Option<T> {
     values.next().filter(|first| values.all(|other| other == *first))
 }
 
-fn outline(sql: &str) -> Outline<'_> {
-    Outline::parse(sql, MySql::SYNTAX).expect("a template's SQL has been parsed before")
+/// Text that a column's character set lacks fails the statement, which means absent. That is wrong where the
+/// placeholder has a further use, as in `name = {x} OR title = {x}`. There such text becomes NULL.
+fn text_or_null(query: &Template, index: usize, known: &Known) -> Option<Test> {
+    let slot = &query.slots[index];
+    let declared = query.compared_type(slot, known)?;
+    let mut uses = query.slots.iter().filter(|other| other.part == slot.part);
+    let collation = declared.collation.as_ref().filter(|collation| !collation.starts_with("utf8mb4"))?;
+    uses.any(|other| query.compared_type(other, known) != Some(declared)).then(|| {
+        let converted = converted_parameter(collation);
+        let is_whole = format!(
+            "CAST(CONVERT({converted} USING utf8mb4) AS BINARY) = CAST(CONVERT(? USING utf8mb4) AS BINARY)"
+        );
+        Test { sql: format!("IF({is_whole}, {converted}, NULL)"), parameters: 3 }
+    })
 }
 
-fn markers(sql: &Outline) -> impl Iterator<Item = usize> {
-    sql.all().filter(|&position| matches!(sql.tokens[position], Token::Marker(_)))
-}
-
-/// Adds the seconds of each of `instants`, and `witnesses`: empty columns whose types show when a column that
-/// is only compared with has changed.
-fn with_extras(sql: &Outline, instants: &[String], witnesses: Vec<String>) -> String {
-    let seconds = instants.iter().map(|column| instant::seconds_of(&format!("q.{column}")));
-    let extras = seconds.chain(witnesses).collect::<Vec<_>>().join(", ");
-    if extras.is_empty() {
-        return sql.sql.into();
-    }
-    let find = |keywords| sql.level(0).find(|&position| sql.is(position, keywords));
-    if let Some(from) = find(&["SELECT"]).and_then(|select| sql.table_clause_of(select))
-        && instants.is_empty()
-        && find(SET_OPERATORS).is_none()
-    {
-        return sql.replace([(from..from + 1, format!(", {extras} FROM"))]);
-    }
-    // The server keeps a derived table's order only if it has a LIMIT.
-    let inner = match find(&["ORDER"]).map(|order| sql.clause(order)) {
-        Some(order) if !sql.is(order.end, &["LIMIT", "OFFSET", "FETCH"]) => {
-            sql.replace([(order.clone(), format!("{} LIMIT {}", sql.text(order), u64::MAX))])
-        }
-        _ => sql.sql.into(),
-    };
-    format!("SELECT q.*, {extras} FROM ({inner}) AS q")
-}
-
-/// The span of the column whose name ends just before `end`, if a comparison starts with it.
-fn leading_column(sql: &Outline, end: usize) -> Option<Range<usize>> {
-    let starts = (end.saturating_sub(5)..end).filter(|&start| sql.follows(start, OPENERS));
-    starts.filter_map(|start| sql.dotted_name(start)).find(|name| name.end == end)
-}
-
-fn ends_comparison(sql: &Outline, end: usize) -> bool {
-    sql.is(end, CLOSERS) || sql.clause(end - 1).end == end
-}
-
-/// Writes `column BETWEEN a AND b` as two comparisons, where a bound is compared with a TIMESTAMP.
-fn without_between(sql: &Outline, is_instant: &[bool]) -> String {
-    let instants: Vec<_> =
-        markers(sql).zip(is_instant).filter_map(|(marker, is)| is.then_some(marker)).collect();
-    let edits = sql.all().filter(|&position| sql.is(position, &["BETWEEN"])).filter_map(|between| {
-        let column = leading_column(sql, between)?;
-        let (low, high) = (between + 1, between + 3);
-        let is_plain =
-            sql.is(between + 2, &["AND"]) && high < sql.tokens.len() && ends_comparison(sql, high + 1);
-        (is_plain && (instants.contains(&low) || instants.contains(&high))).then(|| {
-            let name = sql.text(column.clone());
-            let text =
-                format!("({name} >= {} AND {name} <= {})", sql.text(low..low + 1), sql.text(high..high + 1));
-            (column.start..high + 1, text)
-        })
+/// Empty columns, whose types in a result show when a column that is only compared with has changed.
+fn witnesses(query: &Template, known: &Known) -> Vec<String> {
+    // A common table expression may hide the table, and lack the column.
+    let is_hidden =
+        |name: &TableName| query.tables.iter().any(|table| table.may_be_local && table.name == *name);
+    let compared = query.slots.iter().flat_map(|slot| query.compared_columns(slot, known));
+    let witnesses = compared.filter(|compared| !is_hidden(&compared.table)).map(|compared| {
+        let column = MySql::SYNTAX.quote(compared.column);
+        format!("(SELECT {column} FROM {} WHERE FALSE)", compared.table.quoted(MySql::SYNTAX))
     });
-    sql.replace(edits)
+    let mut witnesses: Vec<_> = witnesses.collect();
+    witnesses.sort();
+    witnesses.dedup();
+    witnesses
 }
 
-/// The exact comparison for a marker, or in any other expression the instant's local time.
-fn in_utc(sql: &Outline, marker: usize) -> (Range<usize>, Test) {
-    let operator = |position: usize| sql.text(position..position + 1);
-    if sql.follows(marker, OPERATORS)
-        && let Some(column) = leading_column(sql, marker - 1)
-    {
-        let test = Test::comparison(sql.text(column.clone()), operator(marker - 1));
-        return (sql.place(column.start..marker + 1), test);
+/// Adds to the result the seconds of each TIMESTAMP, and then `witnesses`.
+async fn add_extras(
+    conn: &mut Conn,
+    query: &Template,
+    description: &Description,
+    witnesses: &[String],
+) -> Result<(String, Shape), Fault> {
+    if description.instants.is_empty() && witnesses.is_empty() {
+        return Ok((query.sql.clone(), Shape { kinds: description.kinds.clone(), extras: Vec::new() }));
     }
-    if sql.is(marker + 1, OPERATORS)
-        && let Some(column) = sql.dotted_name(marker + 2).filter(|column| ends_comparison(sql, column.end))
+    let extras = |columns: Vec<String>| {
+        let seconds = columns.iter().map(|column| instant::seconds_of(column));
+        seconds.chain(witnesses.iter().cloned()).collect::<Vec<_>>().join(", ")
+    };
+    let width = description.columns.len();
+    // MySQL passes a derived table's TIMESTAMP through local time, so the table's own column comes first.
+    let origins = description.instants.iter().map(|instant| instant.origin.clone()).collect::<Option<_>>();
+    if let Some(sql) = origins.and_then(|origins| extend_select_list(&outline(&query.sql), &extras(origins)))
     {
-        let mirrored = match operator(marker + 1) {
-            "<" => ">",
-            "<=" => ">=",
-            ">" => "<",
-            ">=" => "<=",
-            symmetric => symmetric,
+        match shape_of(conn, &sql, width).await {
+            Err(Fault::Rejected(_)) => {}
+            shape => return Ok((sql, shape?)),
+        }
+    }
+    let names = description.instants.iter().map(|instant| format!("q.{}", instant.name)).collect();
+    let sql = wrap(&outline(&query.sql), &extras(names));
+    let shape = shape_of(conn, &sql, width).await?;
+    Ok((sql, shape))
+}
+
+async fn shape_of(conn: &mut Conn, sql: &str, width: usize) -> Result<Shape, Fault> {
+    let kinds = describe(conn, sql).await?.kinds;
+    let (own, extras) = kinds.split_at_checked(width).ok_or(Fault::Stale)?;
+    Ok(Shape { kinds: own.into(), extras: extras.into() })
+}
+
+/// `None` unless the query is one SELECT from some table.
+fn extend_select_list(sql: &Outline, extras: &str) -> Option<String> {
+    let select = sql.level(0).find(|&position| sql.is(position, &["SELECT"]))?;
+    let from = sql.table_clause_of(select)?;
+    let is_alone = !sql.level(0).any(|position| sql.is(position, SET_OPERATORS));
+    is_alone.then(|| sql.replace([(from..from + 1, format!(", {extras} FROM"))]))
+}
+
+fn wrap(sql: &Outline, extras: &str) -> String {
+    // The server keeps a derived table's order only if it has a LIMIT.
+    let inner =
+        match sql.level(0).find(|&position| sql.is(position, &["ORDER"])).map(|order| sql.clause(order)) {
+            Some(order) if !sql.is(order.end, &["LIMIT", "OFFSET", "FETCH"]) => {
+                sql.replace([(order.clone(), format!("{} LIMIT {}", sql.text(order), u64::MAX))])
+            }
+            _ => sql.sql.into(),
         };
-        return (sql.place(marker..column.end), Test::comparison(sql.text(column.clone()), mirrored));
-    }
-    (sql.place(marker..marker + 1), Test::local_time())
+    format!("SELECT q.*, {extras} FROM ({inner}) AS q")
 }
