@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tidewall_resp::{Limits, Output, Parsed, Partial, ProtocolError, Skip, is_wide, parse};
 use tidewall_shield::Route;
-use tidewall_store::{Key, Purpose};
+use tidewall_store::Key;
 
 use crate::batch::{Batch, Request};
 use crate::call::Call;
@@ -431,7 +431,7 @@ async fn wait_for_loads(server: &Server, pins: &mut Pins<'_>) {
         if tokio::time::timeout(WATCH_PERIOD, pins.wait()).await.is_ok() {
             break;
         }
-        if budget.held(Purpose::Pending) > server.clients_share() {
+        if server.shield.arrived_bytes() > server.clients_share() {
             let most = server.shield.sources().iter().map(|source| source.values_at_once()).min();
             pins.shed(most.unwrap_or(0));
         }

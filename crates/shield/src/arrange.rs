@@ -142,7 +142,7 @@ impl Shield {
         if let Some(known) = tasks.origins.iter().find(|origin| origin.name() == name) {
             return Arc::clone(known);
         }
-        let dispatcher = Origin::with_dispatcher(name.into(), limits.clone(), self.store.budget());
+        let dispatcher = Origin::with_dispatcher(name.into(), limits.clone(), &self.intake);
         let origin = Arc::clone(&dispatcher.origin);
         tasks.origins.push(Arc::clone(&origin));
         tasks.lasting.spawn(self.health.watch("an origin's dispatcher", dispatcher.run()));

@@ -9,6 +9,7 @@ use tidewall_store::bloom::Shape;
 
 use crate::fleet::Fleet;
 use crate::health::Health;
+use crate::intake::Intake;
 use crate::route::Routes;
 use crate::source::Declaration;
 use crate::upkeep::Upkeep;
@@ -97,6 +98,7 @@ impl Builder {
         let routes = Routes::new();
         let fleet = self.shared.clone().map(|(tier, options)| Fleet::new(tier, options, &store, clock));
         let shield = Shield {
+            intake: Intake::new(store.budget()),
             store,
             clock,
             routes,

@@ -10,6 +10,7 @@ mod feed;
 mod fleet;
 mod flight;
 mod health;
+mod intake;
 mod lease;
 mod loader;
 mod options;
@@ -31,6 +32,9 @@ pub use feed::{ChangeFeed, Changes, Continuity};
 pub use fleet::{
     Invalidation, Owner, Record, SharedOptions, SharedStatus, SharedTier, Slot, Subscription, TierError,
 };
+#[doc(hidden)]
+pub use intake::BufferCharge;
+pub use intake::{Allowance, NoRoom};
 pub use lease::LeaseSource;
 #[doc(hidden)]
 pub use lease::{LeaseRead, LeaseWait};

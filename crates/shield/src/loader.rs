@@ -8,6 +8,8 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 use tidewall_store::packed;
 
+use crate::Allowance;
+
 /// Fetches one source's values. The shield applies every limit, so a loader only runs queries.
 #[async_trait]
 pub trait Loader: Send + Sync + 'static {
@@ -27,6 +29,22 @@ pub trait Loader: Send + Sync + 'static {
     /// query counts against `max_concurrency` until then. After five times `timeout` the future is
     /// dropped.
     async fn load(&self, keys: &[SourceKey], timeout: Duration) -> Result<Vec<Loaded>, LoadError>;
+
+    /// As [`load`](Self::load), for a loader that can stop a query whose rows outgrow the memory set aside for
+    /// it. After a refusal it returns any error, and the keys are tried again with more room.
+    async fn load_within(
+        &self,
+        keys: &[SourceKey],
+        timeout: Duration,
+        _allowance: &Allowance,
+    ) -> Result<Vec<Loaded>, LoadError> {
+        self.load(keys, timeout).await
+    }
+
+    /// Stands for whatever shapes its values, where the source's options give no fingerprint.
+    fn fingerprint(&self) -> u64 {
+        0
+    }
 
     /// Whether [`list`](Self::list) can produce this listing.
     fn lists(&self, _listing: Listing) -> bool {

@@ -9,6 +9,7 @@ use tidewall_store::{Entry, Flushed, Key, Locked, Store};
 use crate::arrange::{Parts, Tasks};
 use crate::fleet::Fleet;
 use crate::health::Health;
+use crate::intake::Intake;
 use crate::route::{Router, Routes};
 use crate::source::{Loads, Miss, Source};
 use crate::upkeep::Upkeep;
@@ -25,12 +26,19 @@ pub struct Shield {
     pub(crate) tasks: Mutex<Tasks>,
     pub(crate) upkeep: Upkeep,
     pub(crate) health: Health,
+    pub(crate) intake: Arc<Intake>,
     pub(crate) fleet: Option<Arc<Fleet>>,
 }
 
 impl Shield {
     pub fn builder(store: Arc<Store>) -> Builder {
         Builder::new(store)
+    }
+
+    /// The bytes of loaded values that await the store or their callers.
+    #[doc(hidden)]
+    pub fn arrived_bytes(&self) -> usize {
+        self.intake.arrived_bytes()
     }
 
     /// The key's text, loading it if it is a source's and memory has no answer.

@@ -96,6 +96,10 @@ impl Policy {
         self.covers(true) && !self.covers(false)
     }
 
+    pub fn evicts_any_key(self) -> bool {
+        self.covers(false)
+    }
+
     /// A source's entries can be loaded again, so every policy may evict them.
     #[inline]
     pub(crate) fn may_evict(self, loaded: bool, timed: bool) -> bool {

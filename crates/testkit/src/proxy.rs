@@ -23,10 +23,15 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn start(target_port: u16) -> Self {
+        Self::choosing(move || target_port)
+    }
+
+    /// A balancer, which asks `target_port` where each connection goes.
+    pub fn choosing(target_port: impl Fn() -> u16 + Send + Sync + 'static) -> Self {
         let valve = Arc::<Valve>::default();
         let shared = Arc::clone(&valve);
         let listener = Listener::start(move |client| {
-            let Ok(server) = TcpStream::connect((Ipv4Addr::LOCALHOST, target_port)) else { return };
+            let Ok(server) = TcpStream::connect((Ipv4Addr::LOCALHOST, target_port())) else { return };
             server.set_nodelay(true).expect("a TCP socket");
             thread::scope(|scope| {
                 scope.spawn(|| {

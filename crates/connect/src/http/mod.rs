@@ -1,5 +1,6 @@
 //! An HTTP service as an origin: one GET for each key.
 
+mod body;
 mod path;
 mod service;
 
@@ -8,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tidewall_shield::{LoadError, Loaded, Loader, SourceKey};
+use tidewall_shield::{Allowance, LoadError, Loaded, Loader, SourceKey};
 
 use self::path::PathTemplate;
 use self::service::Service;
@@ -41,6 +42,10 @@ impl Origin for HttpOrigin {
             unused.map(|(_, p)| Warning::unused_placeholder("path", p.name())).collect();
         if !self.service.options.headers.is_empty() && !self.is_private() {
             warnings.push(Warning::new("headers", "they cross the network unencrypted; use https://"));
+        }
+        for name in self.service.unsent_headers() {
+            let problem = format!("`{name}` is not sent, since only a whole, unencoded body is a value");
+            warnings.push(Warning::new("headers", problem));
         }
         Ok(warnings)
     }
@@ -75,10 +80,19 @@ struct PathLoader {
 #[async_trait]
 impl Loader for PathLoader {
     async fn load(&self, keys: &[SourceKey], timeout: Duration) -> Result<Vec<Loaded>, LoadError> {
+        self.load_within(keys, timeout, &Allowance::unlimited()).await
+    }
+
+    async fn load_within(
+        &self,
+        keys: &[SourceKey],
+        timeout: Duration,
+        allowance: &Allowance,
+    ) -> Result<Vec<Loaded>, LoadError> {
         let mut answers = Vec::with_capacity(keys.len());
         for key in keys {
             answers.push(match self.path.fill(&key.parts().collect::<Vec<_>>()) {
-                Some(path) => self.service.get(&path, timeout).await?,
+                Some(path) => self.service.get(&path, timeout, allowance).await?,
                 None => Loaded::Absent,
             });
         }

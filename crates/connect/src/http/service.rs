@@ -4,19 +4,21 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{ACCEPT_ENCODING, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{Client, Response, StatusCode, Url, redirect};
-use tidewall_shield::{LoadError, Loaded};
+use tidewall_shield::{Allowance, LoadError, Loaded};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
+use super::body;
 use crate::cause::root_cause;
-use crate::{DefinitionError, MAX_VALUE_LEN, OriginOptions, TOO_LARGE};
+use crate::{DefinitionError, OriginOptions};
 
 /// Servers commonly stop at 8 KiB, and some answer a longer line by hanging up.
 const MAX_PATH_LEN: usize = 8000;
-/// An error page up to this size is read, so that its connection can be used again.
-const MAX_ERROR_PAGE_LEN: usize = 64 << 10;
+/// These ask for an encoded, partial or omitted body. They come with headers copied from a browser.
+const UNSENT_HEADERS: [&str; 7] =
+    ["accept-encoding", "te", "a-im", "range", "if-range", "if-none-match", "if-modified-since"];
 
 pub(super) struct Service {
     pub base: Url,
@@ -42,31 +44,39 @@ impl Service {
     }
 
     /// A request cannot be cancelled, so this waits past `timeout` for the origin to finish.
-    pub async fn get(&self, path: &str, timeout: Duration) -> Result<Loaded, LoadError> {
+    pub async fn get(
+        &self,
+        path: &str,
+        timeout: Duration,
+        allowance: &Allowance,
+    ) -> Result<Loaded, LoadError> {
         if path.len() > MAX_PATH_LEN {
             return Ok(Loaded::Failed(format!("the key makes a path longer than {MAX_PATH_LEN} bytes")));
         }
         let exchange = async {
             let _slot = self.slots.acquire().await.expect("it is never closed");
-            let response = self.send(self.url(path), timeout).await?;
+            let response = self.send(self.url(path), timeout).await.map_err(failed)?;
             let status = response.status();
-            let limit = if status.is_success() { MAX_VALUE_LEN } else { MAX_ERROR_PAGE_LEN };
-            Ok((status, read_body(response, limit).await))
+            if status.is_success() {
+                return body::read_value(response, allowance).await;
+            }
+            body::discard(response).await;
+            match status {
+                StatusCode::NOT_FOUND | StatusCode::GONE => Ok(Loaded::Absent),
+                _ if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
+                    Err(LoadError::new(format!("HTTP {status}")))
+                }
+                _ => Ok(Loaded::Failed(format!("HTTP {status}"))),
+            }
         };
         let silent = |_| LoadError::new(format!("no reply within {:?}", timeout * 5));
-        let (status, body) =
-            tokio::time::timeout(timeout * 5, exchange).await.map_err(silent)?.map_err(failed)?;
-        match status {
-            _ if status.is_success() => Ok(match body.map_err(failed)? {
-                Some(body) => Loaded::Found(body.into()),
-                None => Loaded::Failed(TOO_LARGE.into()),
-            }),
-            StatusCode::NOT_FOUND | StatusCode::GONE => Ok(Loaded::Absent),
-            _ if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
-                Err(LoadError::new(format!("HTTP {status}")))
-            }
-            _ => Ok(Loaded::Failed(format!("HTTP {status}"))),
-        }
+        tokio::time::timeout(timeout * 5, exchange).await.map_err(silent)?
+    }
+
+    /// The user's headers that are left out of requests.
+    pub fn unsent_headers(&self) -> impl Iterator<Item = &str> {
+        let names = self.options.headers.iter().map(|(name, _)| name.as_str());
+        names.filter(|name| UNSENT_HEADERS.iter().any(|unsent| name.eq_ignore_ascii_case(unsent)))
     }
 
     /// Any status will do: it proves the address and the certificate.
@@ -132,26 +142,15 @@ fn headers(pairs: &[(String, String)]) -> Result<HeaderMap, DefinitionError> {
             DefinitionError::new("headers", problem, "remove it")
         })?;
         value.set_sensitive(true);
-        headers.append(name, value);
+        if !UNSENT_HEADERS.contains(&name.as_str()) {
+            headers.append(name, value);
+        }
     }
+    // Without it, a server may choose any coding.
+    headers.insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
     Ok(headers)
 }
 
-/// `None` if the body is longer than `limit`.
-async fn read_body(mut response: Response, limit: usize) -> reqwest::Result<Option<Vec<u8>>> {
-    if response.content_length().is_some_and(|len| len > limit as u64) {
-        return Ok(None);
-    }
-    let mut body = Vec::new();
-    while let Some(chunk) = response.chunk().await? {
-        if body.len() + chunk.len() > limit {
-            return Ok(None);
-        }
-        body.extend_from_slice(&chunk);
-    }
-    Ok(Some(body))
-}
-
-fn failed(error: reqwest::Error) -> LoadError {
+pub(super) fn failed(error: reqwest::Error) -> LoadError {
     LoadError::new(root_cause(&error.without_url()))
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod changes;
 mod error;
+mod kill;
 mod plan;
 mod session;
 mod types;
@@ -9,12 +10,13 @@ mod url;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, DriverError, Error};
+use mysql_async::{Conn, DriverError, Error, Opts, OptsBuilder};
+use tidewall_shield::Allowance;
 
+use self::kill::Mark;
 use self::session::MySqlSession;
 use self::url::Target;
-use crate::sql::{Driver, Fault, Syntax};
+use crate::sql::{Driver, Fault, MAX_ROW_LEN, Syntax};
 use crate::{DefinitionError, OriginOptions};
 
 pub(crate) struct MySql {
@@ -30,25 +32,31 @@ impl MySql {
     }
 
     async fn dial(&self) -> Result<Conn, Fault> {
+        self.dial_for_rows(MAX_ROW_LEN).await
+    }
+
+    async fn dial_for_rows(&self, longest: usize) -> Result<Conn, Fault> {
+        let connect =
+            |opts: &Opts| Conn::new(OptsBuilder::from_opts(opts.clone()).max_allowed_packet(Some(longest)));
         let unreachable = |error| Fault::Unreachable(error::cause(&error));
         if let Some(plain) = &self.target.without_tls {
             if !self.lacks_tls.load(Ordering::Relaxed) {
-                match Conn::new(self.target.preferred.clone()).await {
+                match connect(&self.target.preferred).await {
                     Err(Error::Driver(DriverError::NoClientSslFlagFromServer)) => {}
                     outcome => return outcome.map_err(unreachable),
                 }
             }
-            let outcome = Conn::new(plain.clone()).await;
+            let outcome = connect(plain).await;
             self.lacks_tls.store(outcome.is_ok(), Ordering::Relaxed);
             return outcome.map_err(unreachable);
         }
-        Conn::new(self.target.preferred.clone()).await.map_err(unreachable)
+        connect(&self.target.preferred).await.map_err(unreachable)
     }
 }
 
 impl Driver for MySql {
     type Session = MySqlSession;
-    type Handle = u32;
+    type Handle = Mark;
 
     const TABLES: &'static str = "
         SELECT table_schema, table_name, DATABASE() IS NOT NULL FROM information_schema.tables
@@ -67,14 +75,19 @@ impl Driver for MySql {
     };
 
     async fn connect(&self) -> Result<MySqlSession, Fault> {
-        MySqlSession::start(self.dial().await?).await
+        self.connect_within(&Allowance::unlimited()).await
     }
 
-    fn handle(session: &MySqlSession) -> u32 {
-        session.id()
+    async fn connect_within(&self, allowance: &Allowance) -> Result<MySqlSession, Fault> {
+        let row_limit = session::row_limit(allowance);
+        MySqlSession::start(self.dial_for_rows(row_limit.len).await?, row_limit).await
     }
 
-    async fn cancel(&self, id: &u32) -> Result<(), Fault> {
-        self.dial().await?.query_drop(format!("KILL QUERY {id}")).await.map_err(Fault::from)
+    fn handle(session: &MySqlSession) -> Mark {
+        session.mark
+    }
+
+    async fn cancel(&self, mark: &Mark) -> Result<(), Fault> {
+        mark.kill_query(&mut self.dial().await?).await
     }
 }

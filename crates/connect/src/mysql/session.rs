@@ -3,28 +3,38 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Statement, Value};
+use tidewall_shield::Allowance;
 
+use super::kill::Mark;
 use super::plan::{self, Decoder, Layout, SET_UP};
-use crate::sql::{Fault, Param, Plan, RowSink, Session, TableSource, Template};
+use crate::sql::{Fault, Param, Plan, RowLimit, RowSink, Session, TableSource, Template};
 
 /// The server's own limit comes just after ours, for when KILL cannot get a connection.
 const LIMIT_MARGIN: Duration = Duration::from_millis(100);
+/// The driver holds a row in its socket's buffer, as a packet, and as values.
+const ROW_COPIES: usize = 3;
+
+pub(super) fn row_limit(allowance: &Allowance) -> RowLimit {
+    RowLimit::within(allowance, ROW_COPIES)
+}
 
 pub(crate) struct MySqlSession {
     pub(super) conn: Conn,
+    pub(super) mark: Mark,
     limit: Option<Duration>,
+    /// The driver's `max_allowed_packet`, which is fixed when it connects.
+    row_limit: RowLimit,
+    longest_row: usize,
 }
 
 impl MySqlSession {
-    pub(super) async fn start(mut conn: Conn) -> Result<Self, Fault> {
+    pub(super) async fn start(mut conn: Conn, row_limit: RowLimit) -> Result<Self, Fault> {
         conn.query_drop(SET_UP).await?;
-        Ok(Self { conn, limit: None })
-    }
-
-    pub(super) fn id(&self) -> u32 {
-        self.conn.id()
+        let mark = Mark::put_on(&mut conn).await?;
+        Ok(Self { conn, mark, limit: None, row_limit, longest_row: 0 })
     }
 
     async fn stream(
@@ -34,10 +44,15 @@ impl MySqlSession {
         values: &[Value],
         sink: &mut impl RowSink,
     ) -> Result<(), Fault> {
+        let allowance = sink.allowance();
         let mut result = self.conn.exec_iter(statement, values.to_vec()).await?;
         let decoder = Decoder::new(plan, result.columns_ref())?;
         while let Some(row) = result.next().await? {
-            sink.take(&decoder.cells(&row.unwrap())).await?;
+            let values = row.unwrap();
+            let len = packet_len(&values);
+            self.longest_row = self.longest_row.max(len);
+            self.row_limit.note_row(&allowance, len).await?;
+            sink.take(&decoder.cells(&values)).await?;
         }
         Ok(())
     }
@@ -75,6 +90,8 @@ impl Session for MySqlSession {
         let is_plain = |param: &Param| !matches!(param, Param::Text(text) if !text.is_ascii());
         let keys_always_convert = matches!(plan.layout, Layout::Table(_)) || params.iter().all(is_plain);
         let (sql, values) = plan::statement(&plan.layout, params);
+        // The limit binds what is sent too.
+        self.row_limit.note_row(&sink.allowance(), sql.len().max(packet_len(&values))).await?;
         let statement = self.conn.prep(&sql).await?;
         match self.stream(&plan, &statement, &values, &mut sink).await {
             Err(Fault::Unholdable(cause)) if keys_always_convert => return Err(Fault::Rejected(cause)),
@@ -88,4 +105,26 @@ impl Session for MySqlSession {
         }
         Ok(sink)
     }
+
+    fn suits(&self, allowance: &Allowance) -> bool {
+        self.row_limit == row_limit(allowance)
+    }
+
+    /// The driver hangs up on a packet that is too long.
+    fn outgrew_buffers(&self) -> bool {
+        self.conn.is_disconnected() && !self.row_limit.is_highest()
+    }
+
+    fn take_longest_row(&mut self) -> usize {
+        std::mem::take(&mut self.longest_row)
+    }
+
+    /// A connection that is merely dropped reads its result to the end, in a task of its own.
+    fn abort(self) {
+        let _unfinished = self.conn.disconnect().now_or_never();
+    }
+}
+
+fn packet_len(values: &[Value]) -> usize {
+    values.iter().map(|value| value.bin_len() as usize).sum()
 }

@@ -1,6 +1,8 @@
 //! Cancel requests that wait for the server to hang up, as libpq's do.
 //!
 //! The driver's own close at once. pgbouncer then drops the request, and version 1.18 crashes.
+//!
+//! A request carries the session's secret key, so a server that a balancer picks by mistake ignores it.
 
 use std::io;
 use std::pin::Pin;
@@ -9,11 +11,11 @@ use std::task::{Context, Poll, ready};
 use futures_util::TryFutureExt;
 use futures_util::future::MapOk;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::{TcpStream, UnixStream};
-use tokio_postgres::CancelToken;
 use tokio_postgres::tls::{ChannelBinding, MakeTlsConnect, TlsConnect, TlsStream};
+use tokio_postgres::{CancelToken, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::socket::{self, Socket};
 use super::url::Endpoint;
 use crate::sql::Fault;
 
@@ -27,24 +29,11 @@ pub(crate) struct Canceller {
 
 impl Canceller {
     pub(super) async fn cancel(&self) -> Result<(), Fault> {
-        let unreachable = |error: io::Error| Fault::Unreachable(error.to_string());
-        match &self.endpoint {
-            Endpoint::Tcp { name, address } => {
-                self.send(TcpStream::connect(address).await.map_err(unreachable)?, name).await
-            }
-            Endpoint::Unix { folder, port } => {
-                let socket = UnixStream::connect(folder.join(format!(".s.PGSQL.{port}")));
-                self.send(socket.await.map_err(unreachable)?, "localhost").await
-            }
-        }
-    }
-
-    async fn send<S>(&self, socket: S, name: &str) -> Result<(), Fault>
-    where
-        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    {
-        let Ok(tls) = MakeTlsConnect::<Patient<S>>::make_tls_connect(&mut self.tls.clone(), name);
-        Ok(self.token.cancel_query_raw(Patient(socket), Patient(tls)).await?)
+        let opened = socket::open(&self.endpoint, &Config::new()).await;
+        let (socket, name) = opened.map_err(|error| Fault::Unreachable(error.to_string()))?;
+        let Ok(tls) =
+            MakeTlsConnect::<Patient<Box<dyn Socket>>>::make_tls_connect(&mut self.tls.clone(), name);
+        Ok(socket::erased(self.token.cancel_query_raw(Patient(socket), Patient(tls))).await?)
     }
 }
 

@@ -6,10 +6,12 @@ mod cancel;
 mod catalog;
 pub(crate) mod changes;
 mod error;
+mod meter;
 mod parameters;
 mod plan;
 mod record;
 mod session;
+mod socket;
 mod tls;
 mod types;
 mod untyped;
@@ -61,7 +63,7 @@ impl Driver for Postgres {
                     .await
                 {
                     Ok(session) => return Ok(session),
-                    Err(error) => cause = error::cause(&error),
+                    Err(error) => cause = error,
                 }
             }
         }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use tidewall_shield::Loaded;
+use tidewall_shield::{Allowance, Loaded, NoRoom};
 
 use super::batch::Batch;
 use super::cell::write_string;
@@ -14,6 +14,8 @@ const SEVERAL_ROWS: &str =
     "several rows answer this key; make it select one, or use the format \"json-rows\"";
 /// A few surplus rows are cheaper to read than to cancel.
 const MAX_SURPLUS_ROWS: usize = 1000;
+/// Values may grow by this much before the allowance is asked.
+const UNASKED_BYTES: usize = 16 << 10;
 
 enum Answer {
     NoRow,
@@ -21,6 +23,27 @@ enum Answer {
     /// For `json-rows`, without the closing bracket.
     Value(Vec<u8>),
     Failed(String),
+}
+
+impl Answer {
+    fn len(&self) -> usize {
+        if let Self::Value(value) = self { value.len() } else { 0 }
+    }
+
+    fn memory(&self) -> usize {
+        match self {
+            Self::Whole(Loaded::Found(value)) => value.len(),
+            Self::Value(value) => value.capacity(),
+            _ => 0,
+        }
+    }
+}
+
+/// The values of one load so far.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Held {
+    bytes: usize,
+    keys: usize,
 }
 
 pub(super) struct Answers {
@@ -32,6 +55,10 @@ pub(super) struct Answers {
     first: usize,
     answers: Vec<Answer>,
     surplus_rows: usize,
+    allowance: Allowance,
+    held: Held,
+    /// The bytes that the allowance last agreed to.
+    allowed: usize,
 }
 
 impl Answers {
@@ -51,7 +78,19 @@ impl Answers {
             first: group.start,
             answers: group.map(|_| Answer::NoRow).collect(),
             surplus_rows: 0,
+            allowance: Allowance::unlimited(),
+            held: Held::default(),
+            allowed: 0,
         }
+    }
+
+    /// `held` is what the load's earlier statements have brought.
+    pub fn within(self, allowance: Allowance, held: Held) -> Self {
+        Self { allowance, held, ..self }
+    }
+
+    pub fn held(&self) -> Held {
+        self.held
     }
 
     pub fn finish(self) -> impl Iterator<Item = Loaded> {
@@ -62,6 +101,9 @@ impl Answers {
             Answer::Whole(loaded) => loaded,
             Answer::Value(mut value) => {
                 value.extend(is_array.then_some(b']'));
+                if value.capacity() > UNASKED_BYTES {
+                    value.shrink_to_fit();
+                }
                 Loaded::Found(value.into())
             }
             Answer::Failed(cause) => Loaded::Failed(cause),
@@ -77,7 +119,36 @@ impl Answers {
         position.checked_sub(self.first).filter(|&position| position < self.answers.len())
     }
 
-    fn add(&self, so_far: Answer, cells: &[Cell]) -> Result<Answer, String> {
+    /// Finds the length of a long row's text before it is made, since escapes can make it six times longer.
+    fn long_row_len(&self, cells: &[Cell]) -> Option<usize> {
+        let raw_len: usize = cells.iter().map(raw_len).sum();
+        (raw_len > UNASKED_BYTES).then(|| match self.format {
+            Format::Value | Format::Hash => raw_len,
+            Format::Json | Format::JsonRows => cells.iter().map(json_len).sum(),
+        })
+    }
+
+    /// Asks for the memory of a long row, and gives the capacity that the key's value should have for it.
+    async fn make_room(&mut self, so_far: &Answer, row_len: usize) -> Result<usize, NoRoom> {
+        // The names, the punctuation and the short values, which `row_len` leaves out.
+        let framing: usize = self.names.iter().map(|name| name.len() + 48).sum();
+        let capacity = match so_far {
+            Answer::Value(rows) if rows.len() + row_len + framing <= rows.capacity() => rows.capacity(),
+            Answer::Value(rows) => {
+                (2 * rows.capacity()).min(MAX_VALUE_LEN).max(rows.len() + row_len + framing)
+            }
+            _ => row_len + framing,
+        };
+        self.ask(self.held.bytes + capacity).await?;
+        Ok(capacity)
+    }
+
+    async fn ask(&mut self, bytes: usize) -> Result<(), NoRoom> {
+        self.allowed = bytes;
+        self.allowance.hold_values(bytes, self.held.keys).await
+    }
+
+    fn add(&self, so_far: Answer, cells: &[Cell], capacity: usize) -> Result<Answer, String> {
         let value = match (self.format, so_far) {
             (_, Answer::Failed(cause)) => return Err(cause),
             (Format::Value, Answer::NoRow) if cells[0] == Cell::Null => {
@@ -85,9 +156,14 @@ impl Answers {
             }
             (Format::Hash, Answer::NoRow) => return self.hash(cells).map(Answer::Whole),
             (Format::Value, Answer::NoRow) => cells[0].raw()?.into_owned(),
-            (Format::Json, Answer::NoRow) => self.append_object(Vec::new(), cells)?,
-            (Format::JsonRows, Answer::NoRow) => self.append_object(vec![b'['], cells)?,
+            (Format::Json, Answer::NoRow) => self.append_object(Vec::with_capacity(capacity), cells)?,
+            (Format::JsonRows, Answer::NoRow) => {
+                let mut rows = Vec::with_capacity(capacity);
+                rows.push(b'[');
+                self.append_object(rows, cells)?
+            }
             (Format::JsonRows, Answer::Value(mut rows)) => {
+                rows.reserve_exact(capacity.saturating_sub(rows.len()));
                 rows.push(b',');
                 self.append_object(rows, cells)?
             }
@@ -127,7 +203,19 @@ impl RowSink for Answers {
         let (key, cells) = row.split_at(self.key_width);
         let Some(position) = self.position(key) else { return Ok(()) };
         let so_far = std::mem::replace(&mut self.answers[position], Answer::NoRow);
-        self.answers[position] = match self.add(so_far, cells) {
+        self.held.keys += usize::from(matches!(so_far, Answer::NoRow));
+        self.held.bytes -= so_far.memory();
+        let is_appended = self.format == Format::JsonRows && matches!(so_far, Answer::Value(_));
+        let is_rendered = is_appended || matches!(so_far, Answer::NoRow);
+        let added = match self.long_row_len(cells).filter(|_| is_rendered) {
+            None => self.add(so_far, cells, 0),
+            Some(row_len) if so_far.len() + row_len > MAX_VALUE_LEN => Err(TOO_LARGE.into()),
+            Some(row_len) => {
+                let capacity = self.make_room(&so_far, row_len).await?;
+                self.add(so_far, cells, capacity)
+            }
+        };
+        self.answers[position] = match added {
             Ok(answer) => answer,
             // The rest could be endless, and would be read for nothing.
             Err(cause) if self.surplus_rows >= MAX_SURPLUS_ROWS => return Err(Fault::Abandoned(cause)),
@@ -139,6 +227,40 @@ impl RowSink for Answers {
                 Answer::Failed(cause)
             }
         };
+        self.held.bytes += self.answers[position].memory();
+        if self.held.bytes > self.allowed + UNASKED_BYTES {
+            self.ask(self.held.bytes).await?;
+        }
         Ok(())
+    }
+
+    fn allowance(&self) -> Allowance {
+        self.allowance.clone()
+    }
+}
+
+/// The bytes of a value that may be long, and 0 for one that cannot.
+fn raw_len(cell: &Cell) -> usize {
+    match cell {
+        Cell::Text(text) => text.len(),
+        Cell::Padded(bytes) | Cell::Binary(bytes) | Cell::Json(bytes) => bytes.len(),
+        Cell::Array(items) => items.len() + items.iter().map(raw_len).sum::<usize>(),
+        _ => 0,
+    }
+}
+
+/// The least that a value takes in JSON.
+fn json_len(cell: &Cell) -> usize {
+    let escaped_len = |byte: &u8| match byte {
+        b'"' | b'\\' | b'\x08' | b'\t' | b'\n' | b'\x0c' | b'\r' => 2,
+        0..0x20 => 6,
+        _ => 1,
+    };
+    match cell {
+        Cell::Text(text) => text.iter().map(escaped_len).sum(),
+        Cell::Padded(text) => text.iter().map(escaped_len).sum(),
+        Cell::Binary(bytes) => bytes.len().div_ceil(3) * 4,
+        Cell::Array(items) => items.len() + items.iter().map(json_len).sum::<usize>(),
+        _ => raw_len(cell),
     }
 }

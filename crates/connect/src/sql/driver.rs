@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidewall_shield::{Allowance, NoRoom};
+
 use super::{Catalog, Cell, Column, KeyType, Param, Syntax, TableSource, Template};
 use crate::{DefinitionError, MAX_VALUE_LEN};
 
@@ -21,9 +23,18 @@ pub(crate) trait Driver: Send + Sync + 'static {
 
     fn connect(&self) -> impl Future<Output = Result<Self::Session, Fault>> + Send;
 
+    /// Makes a session that [suits](Session::suits) the allowance.
+    fn connect_within(
+        &self,
+        _allowance: &Allowance,
+    ) -> impl Future<Output = Result<Self::Session, Fault>> + Send {
+        self.connect()
+    }
+
     fn handle(session: &Self::Session) -> Self::Handle;
 
-    /// Asks the database to stop whatever the session is running, without using the pool.
+    /// Asks the database to stop whatever the session is running, without using the pool. It must stop nothing
+    /// else, whichever server the address leads to by now.
     fn cancel(&self, handle: &Self::Handle) -> impl Future<Output = Result<(), Fault>> + Send;
 }
 
@@ -54,10 +65,37 @@ pub(crate) trait Session: Catalog + Send + 'static {
         params: Vec<Param>,
         sink: S,
     ) -> impl Future<Output = Result<S, Fault>> + Send;
+
+    /// Whether it can read the rows that the allowance has room for, and no longer ones.
+    fn suits(&self, _allowance: &Allowance) -> bool {
+        true
+    }
+
+    /// Whether its last statement was abandoned over a row that a larger allowance would let it read.
+    fn outgrew_buffers(&self) -> bool {
+        false
+    }
+
+    /// The longest row that its buffers have grown for since the last call.
+    fn take_longest_row(&mut self) -> usize {
+        0
+    }
+
+    /// Hangs up without reading the rest of a result.
+    fn abort(self)
+    where
+        Self: Sized,
+    {
+    }
 }
 
 pub(crate) trait RowSink: Send + 'static {
     fn take(&mut self, row: &[Cell<'_>]) -> impl Future<Output = Result<(), Fault>> + Send;
+
+    /// The memory that the driver may take for this sink's rows.
+    fn allowance(&self) -> Allowance {
+        Allowance::unlimited()
+    }
 }
 
 /// A statement as the database understood it at one time.
@@ -112,6 +150,9 @@ pub(crate) enum Fault {
     /// Some key's rows are too large or too many, and the rest of the result was left unread.
     #[error("{0}")]
     Abandoned(String),
+    /// The result was left unread, and the shield will try its keys again.
+    #[error(transparent)]
+    NoRoom(#[from] NoRoom),
     #[error(transparent)]
     Definition(#[from] DefinitionError),
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tidewall_shield::{KeySink, Listing, LoadError, Loaded, Loader, SourceKey};
+use tidewall_shield::{Allowance, KeySink, Listing, LoadError, Loaded, Loader, SourceKey};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
 
-use super::answers::Answers;
+use super::answers::{Answers, Held};
 use super::batch::Batch;
 use super::key::MAX_KEY_LEN;
 use super::pool::{Deadline, Pool};
@@ -26,6 +26,13 @@ const UNCONFIRMED_PLAN_LIFE: Duration = Duration::from_secs(1);
 const INFERRED_PLAN_LIFE: Duration = Duration::from_secs(10);
 
 type PlanOf<D> = Arc<Plan<<<D as Driver>::Session as Session>::Layout>>;
+
+/// The time and the memory that one load has, for all of its statements.
+#[derive(Clone, Copy)]
+struct Bounds<'a> {
+    deadline: Deadline,
+    allowance: &'a Allowance,
+}
 
 pub(super) struct SqlLoader<D: Driver> {
     pool: Arc<Pool<D>>,
@@ -44,8 +51,9 @@ impl<D: Driver> SqlLoader<D> {
     async fn plan(
         &self,
         doubted: Option<&PlanOf<D>>,
-        deadline: Deadline,
+        bounds: Bounds<'_>,
     ) -> Result<(PlanOf<D>, Instant), Fault> {
+        let Bounds { deadline, allowance } = bounds;
         let late = |_| Fault::TimedOut(deadline.timeout);
         let mut current = timeout_at(deadline.at, self.plan.lock()).await.map_err(late)?;
         current.take_if(|(plan, _)| doubted.is_some_and(|doubted| Arc::ptr_eq(plan, doubted)));
@@ -53,15 +61,15 @@ impl<D: Driver> SqlLoader<D> {
             return Ok(current.clone());
         }
         let source = Arc::clone(&self.source);
-        let plan = self.pool.run(deadline, move |session| {
+        let plan = self.pool.run_within(deadline, allowance.clone(), move |session| {
             let source = Arc::clone(&source);
             Box::pin(async move { source.plan(session).await })
         });
         Ok(current.insert((Arc::new(plan.await?), Instant::now())).clone())
     }
 
-    async fn load_healing(&self, keys: &[SourceKey], deadline: Deadline) -> Result<Vec<Loaded>, Fault> {
-        let (plan, made) = self.plan(None, deadline).await?;
+    async fn load_healing(&self, keys: &[SourceKey], bounds: Bounds<'_>) -> Result<Vec<Loaded>, Fault> {
+        let (plan, made) = self.plan(None, bounds).await?;
         let bound = self.bind(&plan, keys);
         let life = match self.source.lookup {
             _ if bound.0.len() == 0 => UNCONFIRMED_PLAN_LIFE,
@@ -69,13 +77,13 @@ impl<D: Driver> SqlLoader<D> {
             _ => Duration::MAX,
         };
         if made.elapsed() < life {
-            match self.answer(&plan, bound, deadline).await {
+            match self.answer(&plan, bound, bounds).await {
                 Err(Fault::Stale | Fault::Rejected(_)) => {}
                 outcome => return outcome,
             }
         }
-        let (plan, _) = self.plan(Some(&plan), deadline).await?;
-        match (self.answer(&plan, self.bind(&plan, keys), deadline).await, &self.source.lookup) {
+        let (plan, _) = self.plan(Some(&plan), bounds).await?;
+        match (self.answer(&plan, self.bind(&plan, keys), bounds).await, &self.source.lookup) {
             // The database has just accepted the query, so it is the key that it rejects.
             (Err(Fault::Rejected(cause)), Lookup::Query(_)) => Ok(vec![Loaded::Failed(cause); keys.len()]),
             (outcome, _) => outcome,
@@ -91,19 +99,23 @@ impl<D: Driver> SqlLoader<D> {
         &self,
         plan: &PlanOf<D>,
         (batch, positions): (Batch, Vec<Option<usize>>),
-        deadline: Deadline,
+        bounds: Bounds<'_>,
     ) -> Result<Vec<Loaded>, Fault> {
         let (len, limit, batch) = (batch.len(), self.batch_limit(), Arc::new(batch));
         let mut answers = vec![Loaded::Absent; len];
         let mut groups: Vec<_> = (0..len).step_by(limit).map(|first| first..len.min(first + limit)).collect();
         let mut splits = 0;
+        let mut held = Held::default();
         while let Some(group) = groups.pop() {
             if batch.bytes_of(group.clone()) > MAX_KEY_LEN {
                 groups.extend(batch.halves(group));
                 continue;
             }
-            match self.fetch(plan, &batch, group.clone(), deadline).await {
-                Ok(found) => group.zip(found.finish()).for_each(|(at, answer)| answers[at] = answer),
+            match self.fetch(plan, &batch, group.clone(), held, bounds).await {
+                Ok(found) => {
+                    held = found.held();
+                    group.zip(found.finish()).for_each(|(at, answer)| answers[at] = answer);
+                }
                 Err(Fault::Unholdable(_)) if group.len() == 1 => {}
                 Err(Fault::Unholdable(cause) | Fault::Data(cause) | Fault::Abandoned(cause)) => {
                     if group.len() > 1 && splits < MAX_SPLITS {
@@ -127,12 +139,15 @@ impl<D: Driver> SqlLoader<D> {
         plan: &PlanOf<D>,
         batch: &Arc<Batch>,
         group: Range<usize>,
-        deadline: Deadline,
+        held: Held,
+        bounds: Bounds<'_>,
     ) -> Result<Answers, Fault> {
         let (plan, batch) = (Arc::clone(plan), Arc::clone(batch));
         let (format, key_width) = (self.source.format, self.source.key_width());
-        let answers = self.pool.run(deadline, move |session| {
+        let allowance = bounds.allowance.clone();
+        let answers = self.pool.run_within(bounds.deadline, allowance.clone(), move |session| {
             let answers = Answers::new(format, key_width, &plan.columns, Arc::clone(&batch), group.clone());
+            let answers = answers.within(allowance.clone(), held);
             Box::pin(session.run(Arc::clone(&plan), batch.params_of(group.clone()), answers))
         });
         answers.await
@@ -153,7 +168,17 @@ impl<D: Driver> Loader for SqlLoader<D> {
     }
 
     async fn load(&self, keys: &[SourceKey], timeout: Duration) -> Result<Vec<Loaded>, LoadError> {
-        self.load_healing(keys, Deadline::after(timeout)).await.map_err(LoadError::new)
+        self.load_within(keys, timeout, &Allowance::unlimited()).await
+    }
+
+    async fn load_within(
+        &self,
+        keys: &[SourceKey],
+        timeout: Duration,
+        allowance: &Allowance,
+    ) -> Result<Vec<Loaded>, LoadError> {
+        let bounds = Bounds { deadline: Deadline::after(timeout), allowance };
+        self.load_healing(keys, bounds).await.map_err(LoadError::new)
     }
 
     fn lists(&self, listing: Listing) -> bool {

@@ -8,14 +8,13 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{future, panic};
 
-use parking_lot::Mutex;
+use tidewall_shield::Allowance;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
+use super::idle::{Connection, Idle};
 use super::{Driver, Fault, Session};
 
-/// Firewalls forget idle connections without telling either end.
-const LONGEST_IDLE: Duration = Duration::from_secs(120);
 /// A cancel that arrives between two statements is lost, so it is repeated, ever more slowly.
 const FIRST_CANCEL_PAUSE: Duration = Duration::from_millis(100);
 const SHORTEST_GRACE: Duration = Duration::from_secs(2);
@@ -66,13 +65,12 @@ impl Stop {
 pub(super) struct Pool<D: Driver> {
     driver: D,
     slots: Semaphore,
-    /// The most recently used last.
-    idle: Mutex<Vec<(D::Session, Instant)>>,
+    idle: Arc<Idle<D::Session>>,
 }
 
 impl<D: Driver> Pool<D> {
     pub fn new(driver: D, max_connections: usize) -> Self {
-        Self { driver, slots: Semaphore::new(max_connections), idle: Mutex::default() }
+        Self { driver, slots: Semaphore::new(max_connections), idle: Idle::new() }
     }
 
     /// Runs `job` on a pooled connection, and again on a new one if that turns out to be dead.
@@ -81,20 +79,31 @@ impl<D: Driver> Pool<D> {
         deadline: Deadline,
         job: impl Fn(&mut D::Session) -> Work<'_, T> + Send + Sync + 'static,
     ) -> Result<T, Fault> {
+        self.run_within(deadline, Allowance::unlimited(), job).await
+    }
+
+    /// As [`run`](Self::run), for a load. The allowance is held until the driver has let go of the result.
+    pub async fn run_within<T: Send + 'static>(
+        self: &Arc<Self>,
+        deadline: Deadline,
+        allowance: Allowance,
+        job: impl Fn(&mut D::Session) -> Work<'_, T> + Send + Sync + 'static,
+    ) -> Result<T, Fault> {
         let pool = Arc::clone(self);
         detach(Some(deadline), move |mut stop| async move {
             let _slot = stop.race(async { Ok(pool.slots.acquire().await) }).await?;
-            if let Some(session) = pool.take_idle() {
-                match pool.lend(session, deadline, &mut stop, &job).await {
+            if let Some(connection) = pool.idle.take(&allowance, pool.slots.available_permits()) {
+                match pool.lend(connection, deadline, &allowance, &mut stop, &job).await {
                     Err(Fault::Lost(_)) => {}
                     outcome => return outcome,
                 }
             }
-            let session = stop.race(pool.driver.connect()).await.map_err(|fault| match fault {
-                Fault::TimedOut(_) => Fault::Unreachable(fault.to_string()),
-                other => other,
-            })?;
-            pool.lend(session, deadline, &mut stop, &job).await
+            let session =
+                stop.race(pool.driver.connect_within(&allowance)).await.map_err(|fault| match fault {
+                    Fault::TimedOut(_) => Fault::Unreachable(fault.to_string()),
+                    other => other,
+                })?;
+            pool.lend(Connection::new(session), deadline, &allowance, &mut stop, &job).await
         })
         .await
     }
@@ -107,35 +116,42 @@ impl<D: Driver> Pool<D> {
         let pool = Arc::clone(self);
         detach(None, move |mut stop| async move {
             let mut session = stop.race(pool.driver.connect()).await?;
-            pool.supervise(D::handle(&session), &mut stop, job(&mut session)).await
+            let outcome = pool.supervise(D::handle(&session), &mut stop, job(&mut session)).await;
+            if outcome.is_err() {
+                session.abort();
+            }
+            outcome
         })
         .await
     }
 
-    fn take_idle(&self) -> Option<D::Session> {
-        let mut idle = self.idle.lock();
-        idle.retain(|(_, since)| since.elapsed() < LONGEST_IDLE);
-        idle.pop().map(|(session, _)| session)
-    }
-
     async fn lend<T>(
         &self,
-        mut session: D::Session,
+        mut connection: Connection<D::Session>,
         deadline: Deadline,
+        allowance: &Allowance,
         stop: &mut Stop,
         job: &impl Fn(&mut D::Session) -> Work<'_, T>,
     ) -> Result<T, Fault> {
-        let handle = D::handle(&session);
+        let session = &mut connection.session;
+        let handle = D::handle(session);
         let work = async {
             session.limit(deadline.timeout).await?;
-            job(&mut session).await
+            match job(session).await {
+                Err(Fault::Abandoned(_)) if session.outgrew_buffers() => {
+                    Err(allowance.outgrow_buffers().into())
+                }
+                outcome => outcome,
+            }
         };
         let outcome = self.supervise(handle, stop, work).await;
-        // After a cancel the connection is closed, lest a late one hit somebody else's statement.
-        if let Ok(_)
-        | Err(Fault::Rejected(_) | Fault::Data(_) | Fault::Unholdable(_) | Fault::Definition(_)) = outcome
-        {
-            self.idle.lock().push((session, Instant::now()));
+        match outcome {
+            Ok(_)
+            | Err(Fault::Rejected(_) | Fault::Data(_) | Fault::Unholdable(_) | Fault::Definition(_)) => {
+                self.idle.put(connection, allowance);
+            }
+            // After a cancel the connection is closed, lest a late one hit somebody else's statement.
+            Err(_) => connection.session.abort(),
         }
         outcome
     }
@@ -154,11 +170,11 @@ impl<D: Driver> Pool<D> {
                 let has_stopped = timeout(stop.grace(), self.cancel_until_done(&handle, work)).await.is_ok();
                 if !has_stopped {
                     // Whatever silenced this connection has probably silenced the others.
-                    self.idle.lock().clear();
+                    self.idle.clear();
                 }
             }
             // The rest of the result is unread. Should the cancel fail, closing the connection ends it.
-            Err(Fault::Abandoned(_) | Fault::Stale) => {
+            Err(Fault::Abandoned(_) | Fault::NoRoom(_) | Fault::Stale) => {
                 drop(timeout(stop.grace(), self.driver.cancel(&handle)).await)
             }
             _ => {}

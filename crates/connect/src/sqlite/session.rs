@@ -15,7 +15,12 @@ use tokio::runtime::Handle;
 
 use super::plan::{self, Layout};
 use crate::TOO_LARGE;
-use crate::sql::{Cell, Fault, MAX_ROW_LEN, Param, Plan, RowSink, Session, TableSource, Template};
+use crate::sql::{Cell, Fault, MAX_ROW_LEN, Param, Plan, RowLimit, RowSink, Session, TableSource, Template};
+
+/// SQLite may copy a value once, to end it with a zero or to change its encoding.
+const ROW_COPIES: usize = 2;
+/// In KiB, for each connection. The system caches the file too, outside this process.
+const PAGE_CACHE: i32 = 128;
 
 struct OpenFile {
     connection: Mutex<Connection>,
@@ -37,6 +42,8 @@ impl SqliteSession {
             let connection =
                 Connection::open_with_flags(&path, flags).map_err(|e| unreachable(e.to_string()))?;
             connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_ROW_LEN as i32).map_err(fault)?;
+            // It reads the schema, so a writer's lock can make it fail. The next statement reports such things.
+            let _ = connection.pragma_update(None, "cache_size", -PAGE_CACHE);
             let interrupt = Arc::new(connection.get_interrupt_handle());
             Ok(Self {
                 file: Arc::new(OpenFile { connection: Mutex::new(connection), path, inode }),
@@ -88,21 +95,45 @@ impl Session for SqliteSession {
         mut sink: S,
     ) -> Result<S, Fault> {
         self.with(move |connection| {
-            let (sql, values) = plan::statement(connection, &plan, params)?;
-            let mut statement = connection.prepare_cached(&sql).map_err(fault)?;
-            let mut rows = statement.query(params_from_iter(values)).map_err(fault)?;
-            let runtime = Handle::current();
-            while let Some(row) = rows.next().map_err(fault)? {
-                if !row.as_ref().column_names().eq(plan.columns.iter().map(|column| &column.name)) {
-                    return Err(Fault::Stale);
-                }
-                let cells: Vec<_> = (0..plan.columns.len()).map(|at| cell(row.get_ref_unwrap(at))).collect();
-                runtime.block_on(sink.take(&cells))?;
-            }
-            Ok(sink)
+            let row_limit = RowLimit::within(&sink.allowance(), ROW_COPIES);
+            connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, row_limit.len as i32).map_err(fault)?;
+            let outcome = stream(connection, &plan, params, row_limit, &mut sink);
+            connection.set_limit(Limit::SQLITE_LIMIT_LENGTH, MAX_ROW_LEN as i32).map_err(fault)?;
+            outcome.map(|()| sink)
         })
         .await
     }
+}
+
+fn stream(
+    connection: &Connection,
+    plan: &Plan<Layout>,
+    params: Vec<Param>,
+    row_limit: RowLimit,
+    sink: &mut impl RowSink,
+) -> Result<(), Fault> {
+    let allowance = sink.allowance();
+    let fault = |error| match fault(error) {
+        Fault::Abandoned(_) if !row_limit.is_highest() => allowance.outgrow_buffers().into(),
+        other => other,
+    };
+    let (sql, values) = plan::statement(connection, plan, params)?;
+    let mut statement = connection.prepare_cached(&sql).map_err(fault)?;
+    let mut rows = statement.query(params_from_iter(values)).map_err(fault)?;
+    let runtime = Handle::current();
+    while let Some(row) = rows.next().map_err(fault)? {
+        if !row.as_ref().column_names().eq(plan.columns.iter().map(|column| &column.name)) {
+            return Err(Fault::Stale);
+        }
+        let values = (0..plan.columns.len()).map(|column| row.get_ref_unwrap(column));
+        let len = values.clone().map(|value| value.as_bytes().map_or(0, <[u8]>::len)).sum();
+        let cells: Vec<_> = values.map(cell).collect();
+        runtime.block_on(async {
+            row_limit.note_row(&allowance, len).await?;
+            sink.take(&cells).await
+        })?;
+    }
+    Ok(())
 }
 
 impl Drop for SqliteSession {

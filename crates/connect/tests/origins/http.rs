@@ -89,3 +89,60 @@ fn only_a_reused_connection_is_tried_again() {
     assert_eq!(source.load(&["k:1", "k:1"]), [found("v"), found("v")]);
     assert_eq!(origin.request_count(), 4);
 }
+
+#[test]
+fn only_a_whole_and_unencoded_body_is_a_value() {
+    let origin = HttpOrigin::start(|_| Response::status(500));
+    let source = source(&origin);
+    let answer = |response: Response| {
+        origin.respond(move |_| response.clone());
+        source.get("k:1")
+    };
+    let chunked = |coding: &str| {
+        let head = format!("HTTP/1.1 200 OK\r\nConnection: close\r\nTransfer-Encoding: {coding}");
+        Response::raw(format!("{head}\r\n\r\n4\r\nbody\r\n0\r\n\r\n"))
+    };
+    let with = |headers: &[(&str, &str)]| Response::new(200, headers, "body");
+    for (response, cause) in [
+        (with(&[("Content-Encoding", "gzip")]), "gzip"),
+        (with(&[("Content-Encoding", "identity, BR")]), "BR"),
+        (with(&[("Content-Encoding", "identity"), ("Content-Encoding", "zstd")]), "zstd"),
+        (chunked("gzip, chunked"), "gzip"),
+        (Response::new(206, &[("Content-Range", "bytes 0-3/9")], "body"), "206"),
+        (Response::new(226, &[("IM", "vcdiff")], "body"), "226"),
+        (with(&[("Content-Range", "bytes 0-3/9")]), "Content-Range"),
+    ] {
+        assert_failed(&answer(response), cause);
+    }
+    for response in [
+        with(&[("Content-Encoding", "Identity")]),
+        with(&[("Content-Encoding", "")]),
+        with(&[("Content-Range", "bytes 0-3/4")]),
+        chunked("chunked"),
+    ] {
+        assert_eq!(answer(response), found("body"));
+    }
+    assert_eq!(answer(Response::new(404, &[("Content-Encoding", "gzip")], "page")), Loaded::Absent);
+}
+
+#[test]
+fn a_chunked_body_without_its_last_chunk_is_no_value() {
+    let reply = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n4\r\nhalf\r\n";
+    let origin = HttpOrigin::start(move |_| Response::raw(reply));
+    assert!(source(&origin).try_get("k:1", PATIENCE).is_err());
+}
+
+#[test]
+fn headers_that_ask_for_less_than_the_value_are_not_sent() {
+    let origin = HttpOrigin::start(|_| Response::ok("v"));
+    let mut options = OriginOptions::new(origin.url());
+    let headers =
+        [("Accept-Encoding", "gzip"), ("RANGE", "bytes=0-0"), ("If-None-Match", "*"), ("Accept", "*/*")];
+    options.headers.extend(headers.map(|(name, value)| (name.into(), value.into())));
+    let connector = Connector::new(options).unwrap();
+    assert_eq!(Source::on(&connector, path("k:{id}", "/{id}")).get("k:1"), found("v"));
+    let request = &origin.requests()[0];
+    assert_eq!(headers.map(|(name, _)| request.header(name)), [Some("identity"), None, None, Some("*/*")]);
+    let warnings = RUNTIME.block_on(connector.check(&path("k:{id}", "/{id}"))).unwrap();
+    assert_eq!(warnings.iter().filter(|warning| warning.message.contains("is not sent")).count(), 3);
+}

@@ -15,6 +15,7 @@ macro_rules! suite {
     };
 }
 
+mod balancer;
 mod check;
 mod databases;
 mod every_origin;

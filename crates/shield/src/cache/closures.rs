@@ -11,7 +11,7 @@ use async_trait::async_trait;
 
 use super::key::{self, CacheKey, Spelling};
 use super::value::CacheValue;
-use crate::{KeySink, Listing, LoadError, Loaded, Loader, Pattern, SourceKey};
+use crate::{Allowance, KeySink, Listing, LoadError, Loaded, Loader, Pattern, SourceKey};
 
 type Query<T> = Pin<Box<dyn Future<Output = Result<T, LoadError>> + Send>>;
 type Closure<A, T> = Box<dyn Fn(A) -> Query<T> + Send + Sync>;
@@ -164,6 +164,19 @@ impl<K: CacheKey> Loader for Listed<K> {
 
     async fn load(&self, keys: &[SourceKey], timeout: Duration) -> Result<Vec<Loaded>, LoadError> {
         self.loader.load(keys, timeout).await
+    }
+
+    async fn load_within(
+        &self,
+        keys: &[SourceKey],
+        timeout: Duration,
+        allowance: &Allowance,
+    ) -> Result<Vec<Loaded>, LoadError> {
+        self.loader.load_within(keys, timeout, allowance).await
+    }
+
+    fn fingerprint(&self) -> u64 {
+        self.loader.fingerprint()
     }
 
     fn lists(&self, listing: Listing) -> bool {

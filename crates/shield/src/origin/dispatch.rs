@@ -1,4 +1,6 @@
 //! The one task that begins an origin's queries, and so the one place where its limits are kept.
+//!
+//! It never touches the store, which a script may hold for long. Loads that end without a query land in tasks.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -7,7 +9,7 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep_until};
 
 use super::breaker::{Admission, Breaker};
 use super::lane::Lane;
@@ -31,7 +33,8 @@ pub(crate) struct Dispatcher {
     breaker: Breaker,
     /// What callers are told while the breaker is open.
     refusal: Arc<str>,
-    queries: JoinSet<()>,
+    /// Queries and landings.
+    tasks: JoinSet<()>,
 }
 
 impl Dispatcher {
@@ -47,7 +50,7 @@ impl Dispatcher {
             rate: None,
             breaker: Breaker::CLOSED,
             refusal: Arc::default(),
-            queries: JoinSet::new(),
+            tasks: JoinSet::new(),
         }
     }
 
@@ -62,18 +65,33 @@ impl Dispatcher {
             }
             let retry_at = self.begin_queries(now);
             if self.breaker.is_down() {
-                self.lanes.iter_mut().for_each(|lane| lane.fail_all(&self.refusal));
+                let landings = self.lanes.iter_mut().filter_map(|lane| lane.fail_all(&self.refusal));
+                landings.for_each(|landing| _ = self.tasks.spawn(landing));
             }
+            let landings = self.lanes.iter_mut().filter_map(Lane::withdraw_deserted);
+            landings.for_each(|landing| _ = self.tasks.spawn(landing));
             let tidy_at = self.lanes.iter().any(|lane| !lane.is_empty()).then_some(next_tidy);
-            let mut message = match retry_at.into_iter().chain(tidy_at).min() {
-                Some(wake) => timeout_at(wake, self.messages.recv()).await.ok().flatten(),
-                None => self.messages.recv().await,
-            };
+            let mut message = self.next_message(retry_at.into_iter().chain(tidy_at).min()).await;
             while let Some(next) = message {
                 self.take(next);
                 message = self.messages.try_recv().ok();
             }
-            while self.queries.try_join_next().is_some() {}
+        }
+    }
+
+    /// Gives `None` at `wake`. A task that panicked has left its callers waiting, so its panic is passed on.
+    async fn next_message(&mut self, wake: Option<Instant>) -> Option<Message> {
+        loop {
+            tokio::select! {
+                biased;
+                Some(ended) = self.tasks.join_next() => {
+                    if let Some(panic) = ended.err().and_then(|error| error.try_into_panic().ok()) {
+                        std::panic::resume_unwind(panic);
+                    }
+                }
+                message = self.messages.recv() => return message,
+                () = sleep_until(wake.unwrap_or_else(Instant::now)), if wake.is_some() => return None,
+            }
         }
     }
 
@@ -82,6 +100,11 @@ impl Dispatcher {
             Message::NewLane(source) => self.lanes.push(Lane::new(source)),
             Message::NewLimits(limits) => self.rate = limits.max_rate.map(Rate::new),
             Message::Load { lane, flights } => flights.into_iter().for_each(|one| self.lanes[lane].push(one)),
+            Message::PutBack { lane, flights, guess, pause } => {
+                self.lanes[lane].forecast.note_stopped(guess);
+                self.lanes[lane].put_back(flights, Instant::now() + pause);
+            }
+            Message::Measured { lane, used } => self.lanes[lane].forecast.note_finished(used),
             Message::Scan(grant) => {
                 self.scans.push_back((Instant::now() + self.origin.limits().timeout, grant))
             }
@@ -132,9 +155,12 @@ impl Dispatcher {
             let ready = |background| {
                 let lanes = (0..self.lanes.len()).map(|step| (self.turn + step) % self.lanes.len());
                 // A probe does not wait for company: whatever it leaves in the queue is refused.
-                let at = |lane: usize| self.lanes[lane].ready_at(background);
-                let at =
-                    |lane| at(lane).map(|at| if admission == Admission::Probe { now } else { at.max(now) });
+                let at = |lane: usize| {
+                    let lane = &self.lanes[lane];
+                    let gathered = lane.ready_at(background)?;
+                    let gathered = if admission == Admission::Probe { now } else { gathered.max(now) };
+                    Some(gathered.max(lane.rests_until))
+                };
                 let lanes = lanes.filter(|_| may_load && (background_has_room || !background));
                 lanes.filter_map(|lane| Some((at(lane)?, lane))).min_by_key(|&(at, _)| at)
             };
@@ -157,12 +183,11 @@ impl Dispatcher {
 
     fn begin_load(&mut self, lane: usize, background: bool, now: Instant) {
         self.turn = lane + 1;
-        let flights = self.lanes[lane].take_batch(background, now);
-        if !flights.is_empty() {
+        if let Some(batch) = self.lanes[lane].take_batch(background, now) {
             self.lanes[lane].running_for_callers += usize::from(!background);
-            let query = Query::new(Arc::clone(&self.lanes[lane].source), flights, self.breaker.begin());
+            let query = Query::new(Arc::clone(&self.lanes[lane].source), batch, self.breaker.begin());
             let permit = self.permit(Some(lane), background, now);
-            self.queries.spawn(query.run(permit));
+            self.tasks.spawn(query.run(permit));
         }
     }
 

@@ -9,13 +9,15 @@ mod rate;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
-use tidewall_store::{Budget, Charge, Purpose};
+use tidewall_store::{Charge, Purpose};
 use tokio::sync::{mpsc, oneshot};
 
 pub(crate) use self::dispatch::Dispatcher;
 use crate::flight::{Flight, Reason};
+use crate::intake::{Intake, Need};
 use crate::{Limits, ReadError, Source};
 
 /// The bytes of loads that may be queued: an eighth of the memory limit, within these bounds.
@@ -28,7 +30,7 @@ pub struct Origin {
     name: String,
     limits: RwLock<Limits>,
     inbox: mpsc::UnboundedSender<Message>,
-    budget: Arc<Budget>,
+    pub(crate) intake: Arc<Intake>,
     queue: Mutex<Queued>,
     queries: AtomicU64,
     failures: AtomicU64,
@@ -62,6 +64,18 @@ pub(crate) enum Message {
         lane: usize,
         flights: Vec<Arc<Flight>>,
     },
+    /// Claimed flights, with their places in the queue, go back to its front. The lane then rests for `pause`.
+    PutBack {
+        lane: usize,
+        flights: Vec<Arc<Flight>>,
+        guess: Need,
+        pause: Duration,
+    },
+    /// A query has shown how much memory the lane's take.
+    Measured {
+        lane: usize,
+        used: Need,
+    },
     /// A key scan asks for a permit.
     Scan(oneshot::Sender<Permit>),
     Verdict {
@@ -93,13 +107,15 @@ impl Drop for Permit {
 }
 
 impl Origin {
-    pub(crate) fn with_dispatcher(name: String, limits: Limits, budget: &Arc<Budget>) -> Dispatcher {
+    pub(crate) fn with_dispatcher(name: String, limits: Limits, intake: &Arc<Intake>) -> Dispatcher {
+        let budget = &intake.budget;
+        intake.note_concurrency(0, limits.max_concurrency);
         let (inbox, messages) = mpsc::unbounded_channel();
         let origin = Self {
             name,
             limits: RwLock::new(limits),
             inbox,
-            budget: Arc::clone(budget),
+            intake: Arc::clone(intake),
             queue: Mutex::new(Queued {
                 loads: 0,
                 bytes_by_lane: Vec::new(),
@@ -125,6 +141,7 @@ impl Origin {
     pub(crate) fn set_limits(&self, limits: Limits) {
         let old = std::mem::replace(&mut *self.limits.write(), limits.clone());
         if old != limits {
+            self.intake.note_concurrency(old.max_concurrency, limits.max_concurrency);
             self.send(Message::NewLimits(limits));
         }
     }
@@ -150,7 +167,7 @@ impl Origin {
 
     /// Takes a place in the queue, if there is one. Background work leaves half of them to callers.
     pub(crate) fn admit(&self, lane: usize, key: &[u8], reason: Reason) -> bool {
-        let most = self.budget.limit().map_or(usize::MAX, |limit| limit / 8);
+        let most = self.intake.budget.source_limit().map_or(usize::MAX, |limit| limit / 8);
         let most = most.clamp(*QUEUE_BYTES.start(), *QUEUE_BYTES.end());
         let most = if reason == Reason::Caller { most } else { most / 2 };
         let (mut queue, weight) = (self.queue.lock(), Flight::weight(key));
@@ -186,15 +203,6 @@ impl Origin {
 
     pub(crate) fn busy(&self, cause: impl Into<String>) -> ReadError {
         ReadError::Busy { origin: self.name.clone(), cause: cause.into() }
-    }
-
-    /// Claims a flight and frees its place in the queue.
-    fn claim(&self, lane: usize, flight: &Flight) -> bool {
-        let claimed = flight.claim();
-        if claimed {
-            self.discharge(lane, [flight]);
-        }
-        claimed
     }
 
     /// Frees the places of claimed flights.

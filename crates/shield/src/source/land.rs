@@ -1,12 +1,15 @@
 //! What a finished load leaves in memory.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tidewall_store::{Fill, Kind, Purpose};
+use bytes::Bytes;
+use tidewall_store::{Fill, Kind};
 
 use super::Source;
 use crate::clock::millis;
 use crate::flight::{Flight, Outcome, Reason};
+use crate::intake::Arrival;
 
 const FAILURE_REMEMBERED_MS: u64 = 1000;
 
@@ -30,6 +33,24 @@ impl Source {
         }
     }
 
+    /// Returns when no script or transaction holds the store, so that a lock on it will not block the thread.
+    pub(crate) async fn until_store_is_free(&self) {
+        self.store.released().await;
+    }
+
+    /// Counts the outcome's value for as long as anybody holds it. Only the first call for a flight does anything.
+    pub(crate) fn receive(&self, flight: &Flight, outcome: &mut Outcome) {
+        if let Outcome::Found(value) = outcome {
+            flight.arrival.lock().get_or_insert_with(|| Arrival::new(&self.origin.intake, value));
+        }
+    }
+
+    /// For how long each outcome is good, counted from now and not from its landing.
+    pub(crate) fn keeps(&self, flights: &[Arc<Flight>], outcomes: &[Outcome]) -> Vec<Keep> {
+        let now = self.clock.now();
+        flights.iter().zip(outcomes).map(|(flight, outcome)| self.keep(flight, outcome, now)).collect()
+    }
+
     /// Lands an outcome that no other node has a part in.
     pub(crate) fn land(&self, flight: &Flight, outcome: Outcome) {
         let keep = self.keep(flight, &outcome, self.clock.now());
@@ -37,7 +58,8 @@ impl Source {
     }
 
     /// Stores the outcome unless the key was written or invalidated meanwhile, and wakes the waiters.
-    pub(crate) fn land_as(&self, flight: &Flight, outcome: Outcome, keep: Keep) {
+    pub(crate) fn land_as(&self, flight: &Flight, mut outcome: Outcome, keep: Keep) {
+        self.receive(flight, &mut outcome);
         let key = self.key(flight.key.as_bytes());
         let mut locked = self.lock(&key);
         let fill = self.fill_for(flight, &outcome, keep, locked.now());
@@ -45,10 +67,9 @@ impl Source {
         if was_live && matches!(fill, Fill::Value { .. } | Fill::Null { .. }) {
             self.drop_set_aside(&mut locked, &key);
         }
-        let found_len = if let Outcome::Found(value) = &outcome { Some(value.len()) } else { None };
         if let Some(gate) = &self.gate
             && flight.reason == Reason::Audit
-            && found_len.is_some()
+            && matches!(outcome, Outcome::Found(_))
             && was_live
         {
             gate.report_hidden_row(key.bytes());
@@ -61,8 +82,14 @@ impl Source {
         } else {
             drop(locked);
         }
-        let held = if flight.waiters.load(Relaxed) > 0 { found_len.unwrap_or(0) } else { 0 };
-        flight.land(outcome, self.store.budget().charge(Purpose::Pending, held));
+        // With its ticket gone no caller can join, and background work asks only whether a value was found.
+        if let Outcome::Found(value) = &mut outcome
+            && !flight.urgent.load(Relaxed)
+        {
+            *value = Bytes::new();
+            flight.arrival.lock().take();
+        }
+        flight.land(outcome);
     }
 
     /// Gives up a queued load, unless a caller has just joined it or `claim` fails.
@@ -72,7 +99,7 @@ impl Source {
         let withdrawn = flight.is_deserted() && claim();
         if withdrawn {
             locked.fill(&key, flight, Fill::Nothing);
-            flight.land(Outcome::Shed, self.store.budget().charge(Purpose::Pending, 0));
+            flight.land(Outcome::Shed);
         }
         withdrawn
     }

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
+use std::time::Duration;
 
 use bytes::Bytes;
 use tidewall_store::Key;
@@ -28,7 +29,8 @@ pub struct Waiter<'a> {
     /// `None` if the origin's queue was full.
     flight: Option<Arc<Flight>>,
     joined: bool,
-    deadline: Instant,
+    arrived: Instant,
+    timeout: Duration,
     left: bool,
 }
 
@@ -55,8 +57,8 @@ impl<'a> Loads<'a> {
         }
         let key =
             flight.as_ref().map_or_else(|| Bytes::copy_from_slice(key.bytes()), |at| at.key.bytes.clone());
-        let deadline = arrived + source.origin.limits().timeout;
-        Some(Waiter { source, key, flight, joined, deadline, left: false })
+        let timeout = source.origin.limits().timeout;
+        Some(Waiter { source, key, flight, joined, arrived, timeout, left: false })
     }
 
     fn unsent_for(&mut self, source: &'a Source) -> &mut Vec<Arc<Flight>> {
@@ -72,6 +74,9 @@ impl<'a> Loads<'a> {
 impl Drop for Loads<'_> {
     fn drop(&mut self) {
         for (source, flights) in self.unsent.drain(..) {
+            // A script may have taken the store between two of the keys. That time is not the origin's.
+            let now = Instant::now();
+            flights.iter().for_each(|flight| flight.note_sent(now));
             source.submit(flights);
         }
     }
@@ -80,15 +85,30 @@ impl Drop for Loads<'_> {
 impl Waiter<'_> {
     /// Whether [`wait`](Self::wait) would return at once.
     pub fn is_ready(&self) -> bool {
-        self.flight.as_ref().is_none_or(|flight| flight.outcome().is_some())
-            || Instant::now() >= self.deadline
+        self.flight.as_ref().is_none_or(|flight| {
+            let has_timed_out = || !flight.is_answered() && Instant::now() >= self.deadline(flight);
+            flight.outcome().is_some() || has_timed_out() || self.source.health.fault().is_some()
+        })
     }
 
-    /// Returns when the load has landed or the origin's timeout has passed. It is safe to cancel.
+    /// Returns when the load has landed, or the origin's timeout has passed without an answer. It is safe to cancel.
     pub async fn wait(&self) {
-        if let Some(flight) = self.flight.as_ref().filter(|flight| flight.outcome().is_none()) {
-            let _ = timeout_at(self.deadline, flight.landing()).await;
+        let Some(flight) = &self.flight else { return };
+        while !self.is_ready() {
+            if flight.is_answered() {
+                // With no deadline, only this ends the wait if the task that was to land it has died.
+                tokio::select! {
+                    _ = flight.landing() => {}
+                    _ = self.source.health.until_fault() => {}
+                }
+            } else {
+                let _ = timeout_at(self.deadline(flight), flight.landing()).await;
+            }
         }
+    }
+
+    fn deadline(&self, flight: &Flight) -> Instant {
+        self.arrived.max(flight.sent_at()) + self.timeout
     }
 
     /// Stops holding the load in the queue, while still taking its outcome if it runs.
@@ -104,7 +124,7 @@ impl Waiter<'_> {
     }
 
     pub(crate) fn answer_served(self) -> Result<(Option<Bytes>, Served), ReadError> {
-        let (source, timeout) = (self.source, || self.source.origin.limits().timeout);
+        let (source, timeout) = (self.source, self.timeout);
         let answered = |value| {
             source.counters.add(if self.joined { Count::Joined } else { Count::Loaded });
             Ok((value, if self.joined { Served::Joined } else { Served::Loaded }))
@@ -113,10 +133,10 @@ impl Waiter<'_> {
             Some((Some(Outcome::Found(value)), _)) => return answered(Some(value.clone())),
             Some((Some(Outcome::Absent), _)) => return answered(None),
             Some((Some(Outcome::Failed(cause) | Outcome::Refused(cause)), _)) => source.origin.down(&**cause),
-            Some((None, true)) => source.origin.down(format!("no answer came within {:?}", timeout())),
+            Some((None, true)) => source.origin.down(format!("no answer came within {timeout:?}")),
             Some((Some(Outcome::Shed) | None, _)) => source
                 .origin
-                .busy(format!("it is at its limits, and no query could begin within {:?}", timeout())),
+                .busy(format!("it is at its limits, and no query could begin within {timeout:?}")),
             None => source.origin.busy("it is at its limits, and its queue is full"),
         };
         let fallback = self.fallback();

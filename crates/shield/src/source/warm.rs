@@ -141,14 +141,14 @@ impl Source {
         self.warming.rewarmings.fetch_add(1, Relaxed);
         (status.running, status.listed) = (true, status.listed + count);
         let source = Arc::clone(self);
-        tokio::spawn(async move {
+        tokio::spawn(self.health.watch("a warm-up", async move {
             source.until_worth_warming().await;
             source.warm_with_retry(backlog, source.clock.now()).await;
             tracing::info!("source '{}': finished warming the {count} keys of the snapshot", source.name);
             let mut status = source.warming.status.lock();
             source.warming.rewarmings.fetch_sub(1, Relaxed);
             status.running = source.warming.is_running();
-        });
+        }));
     }
 
     pub(super) async fn warm_when_asked(self: Arc<Self>) {
@@ -287,19 +287,24 @@ impl Source {
 
     /// Values may be far larger than those that a window was sized by. One that would evict is let go,
     /// unless a caller wants it.
-    pub(super) fn keeps_warmed(&self, flight: &Flight, text: &[u8]) -> bool {
+    pub(crate) fn keeps_warmed(&self, flight: &Flight, text: &[u8]) -> bool {
         let budget = self.store.budget();
-        let bytes = heap_size(flight.key.as_bytes().len() + text.len()) + budget.limit().unwrap_or(0) / 32;
-        let keeps = budget.has_room_for(bytes) || flight.urgent.load(Relaxed);
+        let bytes =
+            heap_size(flight.key.as_bytes().len() + text.len()) + budget.source_limit().unwrap_or(0) / 32;
+        let keeps = budget.has_room_for_sources(bytes) || flight.urgent.load(Relaxed);
         if !keeps {
-            self.warming.status.lock().stopped_at_limit = true;
+            self.note_too_large_to_warm();
         }
         keeps
+    }
+
+    pub(crate) fn note_too_large_to_warm(&self) {
+        self.warming.status.lock().stopped_at_limit = true;
     }
 
     /// Warm-up never evicts: it stops a sixteenth short of the limit.
     fn has_room_to_warm(&self, bytes: usize) -> bool {
         let budget = self.store.budget();
-        budget.has_room_for(bytes + budget.limit().unwrap_or(0) / 16)
+        budget.has_room_for_sources(bytes + budget.source_limit().unwrap_or(0) / 16)
     }
 }

@@ -6,6 +6,8 @@ mod building;
 mod failures;
 mod fleet;
 mod gate;
+mod held_store;
+mod intake;
 mod invalidation;
 mod leases;
 mod lifetimes;

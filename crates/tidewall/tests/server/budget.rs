@@ -1,5 +1,7 @@
 //! `maxmemory` bounds the process, and what cannot fit costs nobody else anything.
 
+mod large_rows;
+
 use std::io::Write;
 
 use tidewall_testkit::{Node, Reply, eventually};
