@@ -73,7 +73,8 @@ impl CacheGroup {
     }
 
     /// Bounds the bytes of all that is held: values, index, gates, nulls and queued loads. At the limit, the
-    /// values that promise the fewest hits for their size are evicted.
+    /// values that promise the fewest hits for their size are evicted. Caches that set none divide between them
+    /// half of what the machine, the cgroup and the rlimits allow.
     pub fn max_memory(mut self, bytes: usize) -> Self {
         self.together.max_memory = Some(bytes);
         self

@@ -119,8 +119,8 @@ impl Gate {
             return;
         }
         // A shard is locked here, so nothing can be evicted; upkeep makes up for a modest excess.
-        let room = |bytes| match self.budget.limit() {
-            Some(limit) if bytes > limit / 32 && !self.budget.has_room_for(bytes) => Err(OutOfMemory),
+        let room = |bytes| match self.budget.source_limit() {
+            Some(limit) if bytes > limit / 32 && !self.budget.has_room_for_sources(bytes) => Err(OutOfMemory),
             _ => Ok(self.budget.charge(Purpose::Gates, bytes)),
         };
         let mut filters = self.filters.write();
