@@ -4,8 +4,6 @@
 
 use tidewall_shield::Pattern;
 
-#[path = "../../crates/server/src/glob.rs"]
-mod glob;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     let [first, second, key] = data.splitn(3, |&byte| byte == b'\n').collect::<Vec<_>>()[..] else { return };
@@ -40,8 +38,8 @@ fn literal_len(pattern: &Pattern, key: &[u8]) -> Option<usize> {
 
 fn check_glob(pattern: &[u8], text: &[u8]) {
     let starred = [b"*", pattern].concat();
-    let matches_an_ending = (0..=text.len()).any(|at| glob::matches(pattern, &text[at..]));
-    assert_eq!(glob::matches(&starred, text), matches_an_ending);
+    let matches_an_ending = (0..=text.len()).any(|at| tidewall_glob::matches(pattern, &text[at..]));
+    assert_eq!(tidewall_glob::matches(&starred, text), matches_an_ending);
     let escaped: Vec<u8> = text.iter().flat_map(|&byte| [b'\\', byte]).collect();
-    assert!(glob::matches(&escaped, text));
+    assert!(tidewall_glob::matches(&escaped, text));
 }

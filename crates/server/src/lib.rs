@@ -9,11 +9,9 @@ mod diagnostics;
 mod events;
 mod exec;
 mod forward;
-mod glob;
 mod persistence;
 mod session;
 mod state;
-mod table;
 
 pub use forward::{Backend, Coming, Duplex, Slots};
 pub use session::{Session, Stop};

@@ -3,35 +3,38 @@
 use std::path::PathBuf;
 
 use tidewall_resp::Output;
+use tidewall_spec::Routing::Local;
+use tidewall_spec::{ADMIN, BARRIER, Category, Flags, NO_SCRIPT, SHARED_ONLY};
 
 use super::selector::Selector;
 use super::user::{BadRules, DEFAULT, User, name_of};
-use super::{catalogue, explain, file};
+use super::{explain, file};
+use crate::commands::table;
 use crate::exec::call::Call;
+use crate::exec::command::Handler::{Parent, Plain};
+use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, quoted};
 use crate::state::clients::Client;
-use crate::table::Handler::{Parent, Plain};
-use crate::table::{self, ADMIN, BARRIER, Command, Flags, NO_SCRIPT, SHARED_ONLY, row};
 
 pub(crate) const COMMANDS: &[Command] =
-    &[row("acl", -2, 0, Parent(SUBCOMMANDS, None), "Manages users and their permissions.")];
+    &[row("acl", -2, 0, Parent(SUBCOMMANDS, None), Local, "Manages users and their permissions.")];
 
 const MANAGES: Flags = ADMIN | NO_SCRIPT;
 
 #[rustfmt::skip]
 const SUBCOMMANDS: &[Command] = &[
-    row("acl|cat", -2, NO_SCRIPT, Plain(cat), "Names the categories, or the commands in one."),
-    row("acl|deluser", -3, MANAGES | BARRIER, Plain(deluser), "Deletes users, and closes their connections."),
-    row("acl|dryrun", -4, MANAGES, Plain(dryrun), "Says whether a user may run a command."),
-    row("acl|genpass", -2, NO_SCRIPT, Plain(genpass), "Makes a random password, of 256 bits or as many as given."),
-    row("acl|getuser", 3, MANAGES, Plain(getuser), "Describes a user."),
-    row("acl|list", 2, MANAGES, Plain(list), "Gives every user's rules."),
-    row("acl|load", 2, MANAGES | BARRIER, Plain(load), "Replaces the users with those of the ACL file."),
-    row("acl|log", -2, MANAGES, Plain(log), "Gives the latest refusals; RESET forgets them."),
-    row("acl|save", 2, MANAGES, Plain(save), "Writes the users to the ACL file."),
-    row("acl|setuser", -3, MANAGES | BARRIER, Plain(setuser), "Makes or changes a user: by all of the rules, or none."),
-    row("acl|users", 2, MANAGES, Plain(users), "Names the users."),
-    row("acl|whoami", 2, NO_SCRIPT, Plain(whoami), "Names the connection's user."),
+    row("acl|cat", -2, NO_SCRIPT, Plain(cat), Local, "Names the categories, or the commands in one."),
+    row("acl|deluser", -3, MANAGES | BARRIER, Plain(deluser), Local, "Deletes users, and closes their connections."),
+    row("acl|dryrun", -4, MANAGES, Plain(dryrun), Local, "Says whether a user may run a command."),
+    row("acl|genpass", -2, NO_SCRIPT, Plain(genpass), Local, "Makes a random password, of 256 bits or as many as given."),
+    row("acl|getuser", 3, MANAGES, Plain(getuser), Local, "Describes a user."),
+    row("acl|list", 2, MANAGES, Plain(list), Local, "Gives every user's rules."),
+    row("acl|load", 2, MANAGES | BARRIER, Plain(load), Local, "Replaces the users with those of the ACL file."),
+    row("acl|log", -2, MANAGES, Plain(log), Local, "Gives the latest refusals; RESET forgets them."),
+    row("acl|save", 2, MANAGES, Plain(save), Local, "Writes the users to the ACL file."),
+    row("acl|setuser", -3, MANAGES | BARRIER, Plain(setuser), Local, "Makes or changes a user: by all of the rules, or none.").secrets(|_, position| position > 1),
+    row("acl|users", 2, MANAGES, Plain(users), Local, "Names the users."),
+    row("acl|whoami", 2, NO_SCRIPT, Plain(whoami), Local, "Names the connection's user."),
 ];
 
 fn reply_with_all(out: &mut Output, texts: &[impl AsRef<[u8]>]) {
@@ -52,15 +55,15 @@ fn optional_argument<'a>(call: &Call<'a, '_>) -> Result<Option<&'a [u8]>, Fail> 
 
 fn cat(call: &mut Call) -> Done {
     let Some(name) = optional_argument(call)?.map(quoted) else {
-        reply_with_all(call.out, catalogue::CATEGORIES);
+        reply_with_all(call.out, &Category::all().map(Category::name).collect::<Vec<_>>());
         return Ok(());
     };
     let category =
-        catalogue::category(&name).ok_or_else(|| Fail::new(format!("ERR Unknown category '{name}'")))?;
+        Category::find(&name).ok_or_else(|| Fail::new(format!("ERR Unknown category '{name}'")))?;
     let is_known = |command: &Command| call.connection.relay.is_some() || !command.has(SHARED_ONLY);
-    let members =
-        catalogue::all().iter().filter(|at| at.categories.contains(&category) && is_known(at.command));
-    reply_with_all(call.out, &members.map(|listed| listed.command.name).collect::<Vec<_>>());
+    let members = table::with_subcommands()
+        .filter(|command| command.categories.contains(category) && is_known(command));
+    reply_with_all(call.out, &members.map(|command| command.name).collect::<Vec<_>>());
     Ok(())
 }
 

@@ -1,10 +1,8 @@
 //! Who may run what: each connection's user, and the check before each command.
 
-mod catalogue;
 mod commands;
 mod file;
 mod log;
-mod needs;
 mod selector;
 mod user;
 mod users;
@@ -13,18 +11,18 @@ mod web;
 use std::sync::Arc;
 
 use tidewall_settings::Settings;
+use tidewall_spec::BLOCKS;
 
-pub(crate) use self::catalogue::{categories, is_not_offered};
 pub(crate) use self::commands::COMMANDS;
 use self::log::{Reason, Refusal};
 use self::selector::Denial;
 use self::user::{DEFAULT, User};
 pub(crate) use self::users::Access;
 use crate::exec::call::Call;
+use crate::exec::command::Command;
 use crate::exec::connection::Connection;
 use crate::exec::fail::{Done, Fail, quoted};
 use crate::state::server::Server;
-use crate::table::{BLOCKS, Command};
 
 /// A connection's copy of its user.
 #[derive(Clone)]
@@ -115,7 +113,7 @@ fn check_rules(call: &mut Call) -> Done {
     let command = call.command;
     let args = call.args;
     user.judge(command, args).map_err(|denial| deny(call, denial))?;
-    match needs::sort_lookup(command, args) {
+    match command.unnamed_keys_option(args) {
         Some(option) if !user.may_read_beyond(command, args) => {
             Err(Fail::new(format!("ERR {option} option of SORT denied due to insufficient ACL permissions.")))
         }

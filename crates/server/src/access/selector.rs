@@ -1,11 +1,12 @@
 //! One set of permissions: commands, keys and channels that must allow a request together.
 
 use indexmap::{IndexMap, IndexSet};
+use tidewall_glob::Glob;
+use tidewall_spec::{
+    ADMIN, ANY, Category, Channels, NO_SCRIPT, NODE_ONLY, PARENT, R, RW, Rights, Spec, W, is_not_offered,
+};
 
-use super::catalogue::{self, Listed};
-use super::needs::{self, BOTH, READING, Rights, WRITING};
-use crate::glob::{self, Glob};
-use crate::table::{ADMIN, NO_SCRIPT};
+use crate::commands::table::catalogue;
 
 /// Why a rule was refused, in Redis's words. It never repeats the rule, which may be a password.
 pub(super) type BadRule = &'static str;
@@ -45,7 +46,7 @@ impl Selector {
         Self {
             starts_open: false,
             command_rules: Vec::new(),
-            allowed: vec![false; catalogue::all().len()],
+            allowed: vec![false; catalogue().all().len()],
             first_arguments: Vec::new(),
             keys: IndexMap::new(),
             channels: IndexSet::from_iter(has_all_channels.then(|| "*".into())),
@@ -57,14 +58,14 @@ impl Selector {
             return Err(BAD_SYNTAX);
         }
         match rule.to_ascii_lowercase().as_str() {
-            "allkeys" | "~*" => self.keys = [("*".into(), BOTH)].into(),
+            "allkeys" | "~*" => self.keys = [("*".into(), RW)].into(),
             "resetkeys" => self.keys.clear(),
             "allchannels" | "&*" => self.channels = ["*".into()].into(),
             "resetchannels" => self.channels.clear(),
             "allcommands" | "+@all" => self.start_commands(true),
             "nocommands" | "-@all" => self.start_commands(false),
             lowered => match rule.split_at_checked(1).ok_or(BAD_SYNTAX)? {
-                ("~", pattern) => self.add_keys(pattern, BOTH)?,
+                ("~", pattern) => self.add_keys(pattern, RW)?,
                 ("%", rest) => {
                     let (letters, pattern) = rest.split_once('~').ok_or(BAD_SYNTAX)?;
                     self.add_keys(pattern, rights_of(letters).ok_or(BAD_SYNTAX)?)?;
@@ -89,10 +90,11 @@ impl Selector {
             return Err(AFTER_ALL_KEYS);
         }
         Glob::new(pattern.as_bytes()).map_err(|_| COSTLY_PATTERN)?;
-        *self.keys.entry(pattern.into()).or_default() |= rights;
+        let granted = self.keys.entry(pattern.into()).or_default();
+        *granted = granted.union(rights);
         // What is listed must load again, and nothing may follow `~*`.
         if self.has_all_keys() {
-            self.keys = [("*".into(), BOTH)].into();
+            self.keys = [("*".into(), RW)].into();
         }
         Ok(())
     }
@@ -113,11 +115,11 @@ impl Selector {
             other.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('|'))
         };
         if let Some(category) = name.strip_prefix('@') {
-            let category = catalogue::category(category).ok_or(UNKNOWN_NAME)?;
-            self.set(allows, |listed| listed.categories.contains(&category));
-        } else if catalogue::all().iter().any(|listed| is_covered(listed.command.name)) {
-            self.set(allows, |listed| is_covered(listed.command.name));
-        } else if !catalogue::is_not_offered(name) {
+            let category = Category::find(category).ok_or(UNKNOWN_NAME)?;
+            self.set(allows, |spec| spec.categories.contains(category));
+        } else if catalogue().all().iter().any(|spec| is_covered(spec.name)) {
+            self.set(allows, |spec| is_covered(spec.name));
+        } else if !is_not_offered(name) {
             self.add_first_argument(name, allows)?;
         }
         self.command_rules.retain(|earlier| !is_covered(&earlier[1..]));
@@ -127,31 +129,31 @@ impl Selector {
 
     fn add_first_argument(&mut self, name: &str, allows: bool) -> Result<(), BadRule> {
         let (command, argument) = name.rsplit_once('|').ok_or(UNKNOWN_NAME)?;
-        let listed = catalogue::find(command).ok_or(UNKNOWN_NAME)?;
+        let spec = catalogue().find(command).ok_or(UNKNOWN_NAME)?;
         if command.contains('|') {
             return Err("Allowing first-arg of a subcommand is not supported");
         }
         if argument.is_empty() {
             return Err(BAD_SYNTAX);
         }
-        match (listed.command.subcommands(), argument) {
+        match (spec.has(PARENT), argument) {
             // A parent's own row answers HELP.
-            ([_, ..], "help") => self.allowed[listed.index] = allows,
-            ([], _) if allows => self.first_arguments.push((listed.index, argument.into())),
+            (true, "help") => self.allowed[spec.index] = allows,
+            (false, _) if allows => self.first_arguments.push((spec.index, argument.into())),
             _ => return Err(UNKNOWN_NAME),
         }
         Ok(())
     }
 
-    fn set(&mut self, allows: bool, is_meant: impl Fn(&Listed) -> bool) {
-        for listed in catalogue::all().iter().filter(|listed| is_meant(listed)) {
-            self.allowed[listed.index] = allows;
-            self.first_arguments.retain(|(index, _)| *index != listed.index);
+    fn set(&mut self, allows: bool, is_meant: impl Fn(&Spec) -> bool) {
+        for spec in catalogue().all().iter().filter(|spec| is_meant(spec)) {
+            self.allowed[spec.index] = allows;
+            self.first_arguments.retain(|(index, _)| *index != spec.index);
         }
     }
 
     fn has_all_keys(&self) -> bool {
-        self.keys.get("*") == Some(&BOTH)
+        self.keys.get("*") == Some(&RW)
     }
 
     fn has_all_channels(&self) -> bool {
@@ -164,44 +166,49 @@ impl Selector {
 
     /// Whether it allows all that a script could do.
     pub(super) fn covers_scripts(&self) -> bool {
-        let is_covered = |listed: &Listed| {
-            let is_node_only =
-                listed.command.name.starts_with("tw.") || !listed.command.subcommands().is_empty();
-            self.allowed[listed.index] || listed.command.has(NO_SCRIPT | ADMIN) || is_node_only
-        };
-        self.has_all_keys() && self.has_all_channels() && catalogue::all().iter().all(is_covered)
+        let is_covered =
+            |spec: &&Spec| self.allowed[spec.index] || spec.has(NO_SCRIPT | ADMIN | NODE_ONLY | PARENT);
+        self.has_all_keys() && self.has_all_channels() && catalogue().all().iter().all(is_covered)
     }
 
     pub(super) fn reads_every_key(&self) -> bool {
-        self.keys.get("*").is_some_and(|rights| rights & READING != 0)
+        self.keys.get("*").is_some_and(|rights| rights.covers(R))
     }
 
     /// A client's pattern must be one of the rule's own, as one pattern cannot be tested against another.
     pub(super) fn allows_channel(&self, channel: &[u8], is_pattern: bool) -> bool {
-        let allows = |known: &[u8]| if is_pattern { known == channel } else { glob::matches(known, channel) };
+        let allows =
+            |known: &[u8]| if is_pattern { known == channel } else { tidewall_glob::matches(known, channel) };
         self.has_all_channels() || self.channels.iter().any(|known| allows(known.as_bytes()))
     }
 
-    pub(super) fn judge(&self, listed: &Listed, args: &[&[u8]]) -> Result<(), Denial> {
+    pub(super) fn judge(&self, spec: &Spec, args: &[&[u8]]) -> Result<(), Denial> {
         let is_excepted = |(index, first): &(usize, String)| {
-            *index == listed.index
+            *index == spec.index
                 && args.get(1).is_some_and(|given| given.eq_ignore_ascii_case(first.as_bytes()))
         };
-        if !self.allowed[listed.index] && !self.first_arguments.iter().any(is_excepted) {
+        if !self.allowed[spec.index] && !self.first_arguments.iter().any(is_excepted) {
             return Err(Denial::Command);
         }
         let allows_key = |key, needed: Rights| {
-            self.keys
-                .iter()
-                .any(|(pattern, rights)| needed & !rights == 0 && glob::matches(pattern.as_bytes(), key))
+            self.keys.iter().any(|(pattern, rights)| {
+                rights.covers(needed) && tidewall_glob::matches(pattern.as_bytes(), key)
+            })
         };
-        if let Some((at, _)) = needs::keys(listed, args).find(|&(at, needed)| !allows_key(args[at], needed)) {
-            return Err(Denial::Key(at));
+        if let Some((position, _)) =
+            spec.key_rights(args).find(|&(position, needed)| !allows_key(args[position], needed))
+        {
+            return Err(Denial::Key(position));
         }
-        let (mut channels, are_patterns) = needs::channels(listed.command, args);
-        channels
-            .find(|&at| !self.allows_channel(args[at], are_patterns))
-            .map_or(Ok(()), |at| Err(Denial::Channel(at)))
+        let denied = match spec.channels(args) {
+            Channels::Names(mut positions) => {
+                positions.find(|&position| !self.allows_channel(args[position], false))
+            }
+            Channels::Patterns(mut positions) => {
+                positions.find(|&position| !self.allows_channel(args[position], true))
+            }
+        };
+        denied.map_or(Ok(()), |position| Err(Denial::Channel(position)))
     }
 
     pub(super) fn describe_commands(&self) -> String {
@@ -211,8 +218,8 @@ impl Selector {
 
     pub(super) fn describe_keys(&self) -> String {
         let describe = |(pattern, rights): (&String, &Rights)| match *rights {
-            READING => format!("%R~{pattern}"),
-            WRITING => format!("%W~{pattern}"),
+            R => format!("%R~{pattern}"),
+            W => format!("%W~{pattern}"),
             _ => format!("~{pattern}"),
         };
         self.keys.iter().map(describe).collect::<Vec<_>>().join(" ")
@@ -231,10 +238,10 @@ impl Selector {
 }
 
 fn rights_of(letters: &str) -> Option<Rights> {
-    let add = |rights, letter| match letter {
-        'R' | 'r' => Some(rights | READING),
-        'W' | 'w' => Some(rights | WRITING),
+    let add = |rights: Rights, letter| match letter {
+        'R' | 'r' => Some(rights.union(R)),
+        'W' | 'w' => Some(rights.union(W)),
         _ => None,
     };
-    letters.chars().try_fold(0, add).filter(|&rights| rights != 0)
+    letters.chars().try_fold(ANY, add).filter(|&rights| rights != ANY)
 }

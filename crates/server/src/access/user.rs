@@ -2,10 +2,9 @@
 
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
+use tidewall_spec::{NO_AUTH, Spec};
 
-use super::catalogue;
 use super::selector::{BAD_SYNTAX, BadRule, Denial, Selector};
-use crate::table::{Command, NO_AUTH};
 
 pub(super) const DEFAULT: &str = "default";
 /// A password or a command rule is compared with those before it, so their number is bounded.
@@ -177,24 +176,22 @@ impl User {
     }
 
     /// One selector must allow the whole request, whose arguments the command accepts.
-    pub(super) fn judge(&self, command: &Command, args: &[&[u8]]) -> Result<(), Denial> {
+    pub(super) fn judge(&self, command: &Spec, args: &[&[u8]]) -> Result<(), Denial> {
         if command.has(NO_AUTH) {
             return Ok(());
         }
-        let listed = catalogue::listing(command);
         let mut furthest = Denial::Command;
         for selector in self.all_selectors() {
-            let Err(denial) = selector.judge(listed, args) else { return Ok(()) };
+            let Err(denial) = selector.judge(command, args) else { return Ok(()) };
             furthest = furthest.max(denial);
         }
         Err(furthest)
     }
 
     /// Whether a selector allows the request, and also reading any other key.
-    pub(super) fn may_read_beyond(&self, command: &Command, args: &[&[u8]]) -> bool {
-        let listed = catalogue::listing(command);
+    pub(super) fn may_read_beyond(&self, command: &Spec, args: &[&[u8]]) -> bool {
         self.all_selectors()
-            .any(|selector| selector.reads_every_key() && selector.judge(listed, args).is_ok())
+            .any(|selector| selector.reads_every_key() && selector.judge(command, args).is_ok())
     }
 
     pub(super) fn flags(&self) -> Vec<&'static str> {

@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use super::log::{Reason, Refusal};
 use crate::commands::report::{Figure, Figures};
+use crate::commands::table;
 use crate::exec::fail::quoted;
 use crate::state::server::Server;
-use crate::table;
 
 /// A user who has logged in over HTTP.
 pub struct Viewer {
@@ -56,7 +56,7 @@ impl Server {
             return None;
         }
         // By its own name, which `rename-command` may have taken from requests.
-        let (_, info) = table::all().find(|(_, command)| command.name == "info").expect("INFO is a command");
+        let info = table::catalogue().find("info").expect("INFO is a command");
         let may_look = user.may_read_beyond(info, &[b"info"]);
         Some(Viewer { knew_password: !user.takes_any_password(), may_look })
     }

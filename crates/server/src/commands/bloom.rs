@@ -3,28 +3,30 @@
 use std::num::NonZeroU32;
 
 use tidewall_resp::{Protocol, parse_integer};
+use tidewall_spec::Routing::ByKeys;
+use tidewall_spec::{FAST, Flags, GROWS, ONE, PARTIAL, PROBES, R, READ, RW, WRITE};
 use tidewall_store::bloom::{Added, Filter, FilterError, MAX_EXPANSION, Shape};
 use tidewall_store::{Entry, Locked, Value};
 
 use crate::exec::call::{Call, word};
+use crate::exec::command::Handler::Keyed;
+use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, OUT_OF_MEMORY, WRONG_TYPE, quoted};
-use crate::table::Handler::Keyed;
-use crate::table::{Command, FAST, Flags, GROWS, ONE, PARTIAL, PROBES, READ, WRITE, row};
 
 const ADDS: Flags = WRITE | GROWS | PARTIAL;
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
-    row("bf.reserve", -4, ADDS, Keyed(ONE, reserve), "Makes a filter with an error rate and a capacity."),
-    row("bf.add", 3, ADDS | FAST | PROBES, Keyed(ONE, add), "Adds an item, and says whether it was new."),
-    row("bf.madd", -3, ADDS, Keyed(ONE, madd), "Adds several items."),
-    row("bf.insert", -4, ADDS, Keyed(ONE, insert), "Adds items, making the filter to order if it is missing."),
-    row("bf.exists", 3, READ | FAST | PROBES, Keyed(ONE, exists), "Says whether an item may have been added."),
-    row("bf.mexists", -3, READ, Keyed(ONE, mexists), "Says the same of several items."),
-    row("bf.card", 2, READ | FAST, Keyed(ONE, card), "Counts the items that were added as new."),
-    row("bf.info", -2, READ | FAST, Keyed(ONE, info), "Describes a filter."),
-    row("bf.scandump", 3, READ, Keyed(ONE, scandump), "Gives a filter a chunk at a time."),
-    row("bf.loadchunk", 4, ADDS, Keyed(ONE, loadchunk), "Restores a chunk from BF.SCANDUMP."),
+    row("bf.reserve", -4, ADDS, Keyed(ONE.needs(RW), reserve), ByKeys, "Makes a filter with an error rate and a capacity."),
+    row("bf.add", 3, ADDS | FAST | PROBES, Keyed(ONE.needs(RW), add), ByKeys, "Adds an item, and says whether it was new."),
+    row("bf.madd", -3, ADDS, Keyed(ONE.needs(RW), madd), ByKeys, "Adds several items."),
+    row("bf.insert", -4, ADDS, Keyed(ONE.needs(RW), insert), ByKeys, "Adds items, making the filter to order if it is missing."),
+    row("bf.exists", 3, READ | FAST | PROBES, Keyed(ONE.needs(R), exists), ByKeys, "Says whether an item may have been added."),
+    row("bf.mexists", -3, READ, Keyed(ONE.needs(R), mexists), ByKeys, "Says the same of several items."),
+    row("bf.card", 2, READ | FAST, Keyed(ONE.needs(R), card), ByKeys, "Counts the items that were added as new."),
+    row("bf.info", -2, READ | FAST, Keyed(ONE.needs(R), info), ByKeys, "Describes a filter."),
+    row("bf.scandump", 3, READ, Keyed(ONE.needs(R), scandump), ByKeys, "Gives a filter a chunk at a time."),
+    row("bf.loadchunk", 4, ADDS, Keyed(ONE.needs(RW), loadchunk), ByKeys, "Restores a chunk from BF.SCANDUMP."),
 ];
 
 const DEFAULT_SHAPE: Shape = Shape { error_rate: 0.01, capacity: 100, expansion: NonZeroU32::new(2) };

@@ -4,37 +4,41 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tidewall_resp::parse_integer;
+use tidewall_spec::Routing::Local;
+use tidewall_spec::{ADMIN, Flags, KEEPS_CACHING, NO_MULTI, NO_SCRIPT, Routing, WHILE_PAUSED};
 
 use crate::events::tracking::{Status, commands as tracking};
 use crate::events::{pause, replies};
 use crate::exec::call::{Call, integer, word};
+use crate::exec::command::Handler::{Parent, Plain};
+use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX, quoted};
 use crate::state::clients::{Address, Client, Profile};
-use crate::table::Handler::{Parent, Plain};
-use crate::table::{ADMIN, Command, NO_MULTI, NO_SCRIPT, row};
 
 pub(super) const COMMANDS: &[Command] =
-    &[row("client", -2, 0, Parent(SUBCOMMANDS, None), "Manages connections.")];
+    &[row("client", -2, 0, Parent(SUBCOMMANDS, None), Local, "Manages connections.")];
+
+const CLIENT: Flags = NO_SCRIPT | KEEPS_CACHING;
 
 #[rustfmt::skip]
 const SUBCOMMANDS: &[Command] = &[
-    row("client|id", 2, NO_SCRIPT, Plain(id), "Gives this connection's number."),
-    row("client|getname", 2, NO_SCRIPT, Plain(getname), "Gives this connection's name."),
-    row("client|setname", 3, NO_SCRIPT, Plain(setname), "Names this connection."),
-    row("client|setinfo", 4, NO_SCRIPT, Plain(setinfo), "Records the client's LIB-NAME or LIB-VER."),
-    row("client|info", 2, NO_SCRIPT, Plain(info), "Describes this connection."),
-    row("client|list", -2, ADMIN | NO_SCRIPT, Plain(list), "Describes all connections, or those of a TYPE, USER or ID."),
-    row("client|kill", -3, ADMIN | NO_SCRIPT, Plain(kill), "Closes connections by ID, ADDR, LADDR, TYPE, USER or MAXAGE."),
-    row("client|unblock", -3, ADMIN | NO_SCRIPT, Plain(unblock), "Ends a connection's wait, with a TIMEOUT or an ERROR."),
-    row("client|pause", -3, ADMIN | NO_SCRIPT, Plain(pause::pause), "Holds back ALL commands, or those that WRITE."),
-    row("client|unpause", 2, ADMIN | NO_SCRIPT, Plain(pause::unpause), "Ends a pause."),
-    row("client|reply", 3, NO_SCRIPT | NO_MULTI, Plain(replies::reply), "Turns replies ON or OFF, or SKIPs the next."),
-    row("client|no-evict", 3, ADMIN | NO_SCRIPT, Plain(accept_switch), "Has no effect: any client may be closed for memory."),
-    row("client|no-touch", 3, NO_SCRIPT, Plain(accept_switch), "Has no effect: every read counts as a use."),
-    row("client|tracking", -3, NO_SCRIPT, Plain(tracking::tracking), "Turns invalidation messages ON or OFF."),
-    row("client|caching", 3, NO_SCRIPT, Plain(tracking::caching), "Says whether the next command's keys are tracked."),
-    row("client|getredir", 2, NO_SCRIPT, Plain(tracking::getredir), "Gives the connection to which invalidations go."),
-    row("client|trackinginfo", 2, NO_SCRIPT, Plain(tracking::trackinginfo), "Describes this connection's tracking."),
+    row("client|id", 2, CLIENT, Plain(id), Local, "Gives this connection's number."),
+    row("client|getname", 2, CLIENT, Plain(getname), Local, "Gives this connection's name."),
+    row("client|setname", 3, CLIENT, Plain(setname), Local, "Names this connection."),
+    row("client|setinfo", 4, CLIENT, Plain(setinfo), Local, "Records the client's LIB-NAME or LIB-VER."),
+    row("client|info", 2, CLIENT, Plain(info), Local, "Describes this connection."),
+    row("client|list", -2, ADMIN | CLIENT, Plain(list), Local, "Describes all connections, or those of a TYPE, USER or ID."),
+    row("client|kill", -3, ADMIN | CLIENT, Plain(kill), Local, "Closes connections by ID, ADDR, LADDR, TYPE, USER or MAXAGE."),
+    row("client|unblock", -3, ADMIN | CLIENT, Plain(unblock), Routing::Unblock, "Ends a connection's wait, with a TIMEOUT or an ERROR."),
+    row("client|pause", -3, ADMIN | CLIENT, Plain(pause::pause), Local, "Holds back ALL commands, or those that WRITE."),
+    row("client|unpause", 2, ADMIN | CLIENT | WHILE_PAUSED, Plain(pause::unpause), Local, "Ends a pause."),
+    row("client|reply", 3, CLIENT | NO_MULTI, Plain(replies::reply), Local, "Turns replies ON or OFF, or SKIPs the next."),
+    row("client|no-evict", 3, ADMIN | CLIENT, Plain(accept_switch), Local, "Has no effect: any client may be closed for memory."),
+    row("client|no-touch", 3, CLIENT, Plain(accept_switch), Local, "Has no effect: every read counts as a use."),
+    row("client|tracking", -3, CLIENT, Plain(tracking::tracking), Routing::Tracking, "Turns invalidation messages ON or OFF."),
+    row("client|caching", 3, CLIENT, Plain(tracking::caching), Local, "Says whether the next command's keys are tracked."),
+    row("client|getredir", 2, CLIENT, Plain(tracking::getredir), Local, "Gives the connection to which invalidations go."),
+    row("client|trackinginfo", 2, CLIENT, Plain(tracking::trackinginfo), Local, "Describes this connection's tracking."),
 ];
 
 const LONGEST_NAME: usize = 1024;

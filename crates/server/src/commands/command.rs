@@ -1,27 +1,28 @@
 //! COMMAND: the table, as clients read it.
 
+use tidewall_glob::Glob;
 use tidewall_resp::Output;
-
-use crate::access::categories;
-use crate::exec::call::{Call, word};
-use crate::exec::fail::{Done, Fail, SYNTAX};
-use crate::glob::Glob;
-use crate::table::Handler::{Parent, Plain};
-use crate::table::{
-    self, ADMIN, BLOCKS, Command, FAST, Family, Flags, GROWS, Keys, NO_AUTH, NO_MULTI, NO_SCRIPT, READ,
-    WRITE, row,
+use tidewall_spec::Routing::Local;
+use tidewall_spec::{
+    ADMIN, BLOCKS, FAST, Flags, GROWS, Keys, NO_AUTH, NO_MULTI, NO_SCRIPT, READ, SHARED_ONLY, WRITE,
 };
 
+use crate::commands::table;
+use crate::exec::call::{Call, word};
+use crate::exec::command::Handler::{Parent, Plain};
+use crate::exec::command::{Command, row};
+use crate::exec::fail::{Done, Fail, SYNTAX};
+
 pub(super) const COMMANDS: &[Command] =
-    &[row("command", -1, 0, Parent(SUBCOMMANDS, Some(info)), "Describes the commands.")];
+    &[row("command", -1, 0, Parent(SUBCOMMANDS, Some(info)), Local, "Describes the commands.")];
 
 #[rustfmt::skip]
 const SUBCOMMANDS: &[Command] = &[
-    row("command|count", 2, 0, Plain(count), "Counts the commands."),
-    row("command|list", -2, 0, Plain(list), "Names the commands; FILTERBY takes PATTERN, ACLCAT or MODULE."),
-    row("command|info", -2, 0, Plain(info), "Gives the arity, flags and key positions of commands."),
-    row("command|docs", -2, 0, Plain(docs), "Gives the summaries of commands."),
-    row("command|getkeys", -3, 0, Plain(getkeys), "Picks the keys out of a command."),
+    row("command|count", 2, 0, Plain(count), Local, "Counts the commands."),
+    row("command|list", -2, 0, Plain(list), Local, "Names the commands; FILTERBY takes PATTERN, ACLCAT or MODULE."),
+    row("command|info", -2, 0, Plain(info), Local, "Gives the arity, flags and key positions of commands."),
+    row("command|docs", -2, 0, Plain(docs), Local, "Gives the summaries of commands."),
+    row("command|getkeys", -3, 0, Plain(getkeys), Local, "Picks the keys out of a command."),
 ];
 
 const FLAG_NAMES: &[(Flags, &str)] = &[
@@ -39,32 +40,27 @@ const FLAG_NAMES: &[(Flags, &str)] = &[
 /// A description can be a hundred times as long as the name that asks for it.
 const MOST_NAMED: usize = 1024;
 
-type Row = (&'static Family, &'static Command);
-
-fn with_subcommands() -> impl Iterator<Item = Row> {
-    table::all().flat_map(|(family, parent)| {
-        [parent].into_iter().chain(parent.subcommands()).map(move |at| (family, at))
-    })
+fn with_subcommands() -> impl Iterator<Item = &'static Command> {
+    table::with_subcommands().filter(|command| !command.has(SHARED_ONLY))
 }
 
 /// The commands that the request names, or all if it names none.
-fn named(call: &Call) -> Result<Vec<Option<Row>>, Fail> {
-    let find =
-        |name: &&[u8]| with_subcommands().find(|(_, row)| name.eq_ignore_ascii_case(row.name.as_bytes()));
+fn named(call: &Call) -> Result<Vec<Option<&'static Command>>, Fail> {
+    let find = |name: &&[u8]| with_subcommands().find(|row| name.eq_ignore_ascii_case(row.name.as_bytes()));
     match call.args.get(2..).unwrap_or_default() {
-        [] => Ok(table::all().map(Some).collect()),
+        [] => Ok(table::local().map(Some).collect()),
         names if names.len() <= MOST_NAMED => Ok(names.iter().map(find).collect()),
         _ => Err(Fail::new(format!("ERR at most {MOST_NAMED} commands can be named at once"))),
     }
 }
 
 fn count(call: &mut Call) -> Done {
-    call.out.integer(table::all().count());
+    call.out.integer(table::local().count());
     Ok(())
 }
 
 fn list(call: &mut Call) -> Done {
-    let mut rows: Vec<Row> = with_subcommands().collect();
+    let mut rows: Vec<_> = with_subcommands().collect();
     match call.args[2..] {
         [] => {}
         [filterby, kind, value] if filterby.eq_ignore_ascii_case(b"filterby") => {
@@ -72,20 +68,23 @@ fn list(call: &mut Call) -> Done {
             match word(kind).as_slice() {
                 b"pattern" => {
                     let pattern = Glob::new(&value).map_err(Fail::fixed)?;
-                    rows.retain(|(_, command)| pattern.matches(command.name.as_bytes()));
+                    rows.retain(|command| pattern.matches(command.name.as_bytes()));
                 }
-                b"aclcat" => rows
-                    .retain(|(_, command)| categories(command).iter().any(|name| name.as_bytes() == value)),
-                b"module" => {
-                    rows.retain(|(_, at)| at.name.split_once('.').is_some_and(|at| at.0.as_bytes() == value))
-                }
+                b"aclcat" => rows.retain(|command| {
+                    command.categories.iter().any(|category| category.name().as_bytes() == value)
+                }),
+                b"module" => rows.retain(|command| {
+                    command.name.split_once('.').is_some_and(|(module, _)| module.as_bytes() == value)
+                }),
                 _ => return Err(SYNTAX),
             }
         }
         _ => return Err(SYNTAX),
     }
     call.out.array(rows.len());
-    rows.into_iter().for_each(|(_, command)| call.out.bulk(command.name));
+    for command in rows {
+        call.out.bulk(command.name);
+    }
     Ok(())
 }
 
@@ -101,27 +100,29 @@ fn info(call: &mut Call) -> Done {
     Ok(())
 }
 
-fn describe((family, command): Row, out: &mut Output) {
+fn describe(command: &Command, out: &mut Output) {
     out.array(10);
     out.bulk(command.name);
     out.integer(command.arity);
     let flags = FLAG_NAMES.iter().filter(|(flag, _)| command.has(*flag)).map(|(_, name)| *name);
-    let flags: Vec<_> = flags.chain(command.keys().more.map(|_| "movablekeys")).collect();
+    let flags: Vec<_> = flags.chain(command.keys.more.map(|_| "movablekeys")).collect();
     out.set(flags.len());
     flags.into_iter().for_each(|name| out.status(name));
     let keys =
-        Some(command.keys()).filter(|keys| keys.last != 0).unwrap_or(Keys { step: 0, ..Keys::span(0, 0) });
+        Some(command.keys).filter(|keys| keys.last != 0).unwrap_or(Keys { step: 0, ..Keys::span(0, 0) });
     out.integer(keys.first);
     out.integer(keys.last);
     out.integer(keys.step);
-    let categories = categories(command);
+    let categories: Vec<_> = command.categories.iter().collect();
     out.set(categories.len());
-    categories.into_iter().for_each(|name| out.status(&format!("@{name}")));
+    for category in categories {
+        out.status(&format!("@{}", category.name()));
+    }
     // No tips, and no key specifications: the positions above say it all.
     out.set(0);
     out.set(0);
     out.array(command.subcommands().len());
-    command.subcommands().iter().for_each(|subcommand| describe((family, subcommand), out));
+    command.subcommands().iter().for_each(|subcommand| describe(subcommand, out));
 }
 
 fn docs(call: &mut Call) -> Done {
@@ -129,14 +130,13 @@ fn docs(call: &mut Call) -> Done {
     Ok(())
 }
 
-fn document(rows: &[Row], out: &mut Output) {
-    out.map(rows.len());
-    for &(family, command) in rows {
-        let subcommands: Vec<Row> =
-            command.subcommands().iter().map(|subcommand| (family, subcommand)).collect();
+fn document(commands: &[&Command], out: &mut Output) {
+    out.map(commands.len());
+    for command in commands {
+        let subcommands: Vec<_> = command.subcommands().iter().collect();
         out.bulk(command.name);
         out.map(2 + usize::from(!subcommands.is_empty()));
-        ["summary", command.summary, "group", family.group].into_iter().for_each(|text| out.bulk(text));
+        ["summary", command.summary, "group", command.group].into_iter().for_each(|text| out.bulk(text));
         if !subcommands.is_empty() {
             out.bulk("subcommands");
             document(&subcommands, out);
@@ -147,7 +147,7 @@ fn document(rows: &[Row], out: &mut Output) {
 fn getkeys(call: &mut Call) -> Done {
     let args = &call.args[2..];
     let command = table::resolve(args).ok_or(Fail::fixed("ERR Invalid command specified"))?;
-    if command.keys().last == 0 && command.keys().more.is_none() {
+    if command.keys.last == 0 && command.keys.more.is_none() {
         return Err(Fail::fixed("ERR The command has no key arguments"));
     }
     if !command.accepts(args.len()) {

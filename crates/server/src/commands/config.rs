@@ -2,23 +2,31 @@
 
 use std::fmt::Display;
 
+use tidewall_glob::Glob;
 use tidewall_settings::Directive;
+use tidewall_spec::Routing::Local;
+use tidewall_spec::{ADMIN, Args, BARRIER, NO_SCRIPT};
 
 use crate::exec::call::Call;
+use crate::exec::command::Handler::{Parent, Plain};
+use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX, quoted};
-use crate::glob::Glob;
-use crate::table::Handler::{Parent, Plain};
-use crate::table::{ADMIN, BARRIER, Command, NO_SCRIPT, row};
 
 pub(super) const COMMANDS: &[Command] =
-    &[row("config", -2, 0, Parent(SUBCOMMANDS, None), "Reads and changes settings.")];
+    &[row("config", -2, 0, Parent(SUBCOMMANDS, None), Local, "Reads and changes settings.")];
 
 #[rustfmt::skip]
 const SUBCOMMANDS: &[Command] = &[
-    row("config|get", -3, ADMIN | NO_SCRIPT, Plain(get), "Gives the settings that match patterns."),
-    row("config|set", -4, ADMIN | NO_SCRIPT | BARRIER, Plain(set), "Changes settings: all of those given, or none."),
-    row("config|resetstat", 2, ADMIN | NO_SCRIPT, Plain(resetstat), "Sets the counts of commands, clients and reads to zero."),
+    row("config|get", -3, ADMIN | NO_SCRIPT, Plain(get), Local, "Gives the settings that match patterns."),
+    row("config|set", -4, ADMIN | NO_SCRIPT | BARRIER, Plain(set), Local, "Changes settings: all of those given, or none.").secrets(is_password),
+    row("config|resetstat", 2, ADMIN | NO_SCRIPT, Plain(resetstat), Local, "Sets the counts of commands, clients and reads to zero."),
 ];
+
+/// Whether the argument is the value of a setting whose name suggests a password.
+fn is_password(args: Args, position: usize) -> bool {
+    position % 2 == 1
+        && args[position - 1].to_ascii_lowercase().windows(4).any(|part| part == b"pass" || part == b"auth")
+}
 
 /// Each pattern is matched against every name.
 const MOST_PATTERNS: usize = 1024;

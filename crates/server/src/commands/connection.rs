@@ -3,30 +3,42 @@
 use std::time::SystemTime;
 
 use tidewall_resp::{Protocol, parse_integer};
+use tidewall_spec::Routing::Local;
+use tidewall_spec::{
+    Args, BARRIER, FAST, Flags, NO_AUTH, NO_SCRIPT, Routing, SELECTS, UNQUEUED, WHILE_BUSY, WHILE_SUBSCRIBED,
+};
 
 use super::client::{describe, plain_name};
 use super::keys::database;
 use super::module::reply_with_modules;
 use super::{REDIS_VERSION, TIDEWALL_VERSION, Transaction};
 use crate::exec::call::{Call, word};
+use crate::exec::command::Handler::Plain;
+use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX, quoted};
-use crate::table::Handler::Plain;
-use crate::table::{BARRIER, Command, FAST, Flags, NO_AUTH, NO_SCRIPT, UNQUEUED, WHILE_BUSY, row};
 use crate::{access, diagnostics, events};
 
 const HANDSHAKE: Flags = FAST | NO_AUTH | NO_SCRIPT | WHILE_BUSY;
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
-    row("ping", -1, FAST, Plain(ping), "Answers PONG, or its argument."),
-    row("echo", 2, FAST, Plain(echo), "Answers with its argument."),
-    row("hello", -1, HANDSHAKE | BARRIER, Plain(hello), "Chooses the protocol, and describes the server."),
-    row("auth", -2, HANDSHAKE | BARRIER, Plain(auth), "Authenticates the connection."),
-    row("select", 2, FAST | BARRIER, Plain(select), "Chooses the database."),
-    row("reset", 1, HANDSHAKE | UNQUEUED | BARRIER, Plain(reset), "Makes the connection as new."),
-    row("quit", -1, HANDSHAKE | UNQUEUED, Plain(quit), "Closes the connection."),
-    row("time", 1, FAST, Plain(time), "Gives the server's time."),
+    row("ping", -1, FAST | WHILE_SUBSCRIBED, Plain(ping), Local, "Answers PONG, or its argument."),
+    row("echo", 2, FAST, Plain(echo), Local, "Answers with its argument."),
+    row("hello", -1, HANDSHAKE | BARRIER, Plain(hello), Local, "Chooses the protocol, and describes the server.").secrets(follows_auth),
+    row("auth", -2, HANDSHAKE | BARRIER, Plain(auth), Local, "Authenticates the connection.").secrets(|_, position| position > 0),
+    row("select", 2, FAST | BARRIER | SELECTS, Plain(select), Routing::Select, "Chooses the database."),
+    row("reset", 1, HANDSHAKE | UNQUEUED | BARRIER | WHILE_SUBSCRIBED, Plain(reset), Routing::Reset, "Makes the connection as new."),
+    row("quit", -1, HANDSHAKE | UNQUEUED | WHILE_SUBSCRIBED, Plain(quit), Local, "Closes the connection."),
 ];
+
+/// Redis groups it with the others, but gives it no ACL category of theirs.
+pub(super) const TIME: &[Command] = &[row("time", 1, FAST, Plain(time), Local, "Gives the server's time.")];
+
+/// Whether the argument is the name or the password after HELLO's AUTH.
+fn follows_auth(args: Args, position: usize) -> bool {
+    let options = args[..position].iter().skip(1);
+    options.rev().take(2).any(|option| option.eq_ignore_ascii_case(b"auth"))
+}
 
 impl Call<'_, '_> {
     /// The connection's line in CLIENT LIST.

@@ -1,24 +1,26 @@
 //! Strings that hold numbers.
 
 use rust_decimal::Decimal;
+use tidewall_spec::Routing::ByKeys;
+use tidewall_spec::{FAST, Flags, GROWS, ONE, PARTIAL, RW, WRITE};
 use tidewall_store::Locked;
 
 use crate::events::Class;
 use crate::exec::call::{Call, Text, integer};
+use crate::exec::command::Handler::Keyed;
+use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail};
-use crate::table::Handler::Keyed;
-use crate::table::{Command, FAST, Flags, GROWS, ONE, PARTIAL, WRITE, row};
 
 const COUNTS: Flags = WRITE | GROWS | FAST | PARTIAL;
 const DECIMAL_PLACES: u32 = 17;
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
-    row("incr", 2, COUNTS, Keyed(ONE, |call, locked| add(call, locked, 1)), "Adds one to an integer."),
-    row("decr", 2, COUNTS, Keyed(ONE, |call, locked| add(call, locked, -1)), "Takes one from an integer."),
-    row("incrby", 3, COUNTS, Keyed(ONE, |call, locked| add(call, locked, call.integer(2)?)), "Adds to an integer."),
-    row("decrby", 3, COUNTS, Keyed(ONE, decrby), "Takes from an integer."),
-    row("incrbyfloat", 3, COUNTS, Keyed(ONE, incrbyfloat), "Adds to a decimal number."),
+    row("incr", 2, COUNTS, Keyed(ONE.needs(RW), |call, locked| add(call, locked, 1)), ByKeys, "Adds one to an integer."),
+    row("decr", 2, COUNTS, Keyed(ONE.needs(RW), |call, locked| add(call, locked, -1)), ByKeys, "Takes one from an integer."),
+    row("incrby", 3, COUNTS, Keyed(ONE.needs(RW), |call, locked| add(call, locked, call.integer(2)?)), ByKeys, "Adds to an integer."),
+    row("decrby", 3, COUNTS, Keyed(ONE.needs(RW), decrby), ByKeys, "Takes from an integer."),
+    row("incrbyfloat", 3, COUNTS, Keyed(ONE.needs(RW), incrbyfloat), ByKeys, "Adds to a decimal number."),
 ];
 
 /// The key's text, `0` if it has none, and its deadline.

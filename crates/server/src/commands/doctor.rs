@@ -1,12 +1,17 @@
 //! TW.DOCTOR.
 
-use crate::exec::call::Call;
-use crate::exec::fail::Done;
-use crate::table::Handler::Plain;
-use crate::table::{ADMIN, Command, row};
+use tidewall_spec::Routing::Local;
+use tidewall_spec::{ADMIN, NODE_ONLY};
 
-pub(super) const COMMANDS: &[Command] =
-    &[row("tw.doctor", 1, ADMIN, Plain(report), "Says what is wrong and what to do about it, as JSON.")];
+use crate::exec::call::Call;
+use crate::exec::command::Handler::Plain;
+use crate::exec::command::{Command, row};
+use crate::exec::fail::Done;
+
+#[rustfmt::skip]
+pub(super) const COMMANDS: &[Command] = &[
+    row("tw.doctor", 1, ADMIN | NODE_ONLY, Plain(report), Local, "Says what is wrong and what to do about it, as JSON."),
+];
 
 fn report(call: &mut Call) -> Done {
     let report =

@@ -1,25 +1,27 @@
 //! Setting and reading TTLs.
 
+use tidewall_spec::Routing::ByKeys;
+use tidewall_spec::{Effect, FAST, ONE, R, READ, W, WRITE};
 use tidewall_store::Locked;
 
 use super::keys::delete;
 use crate::events::Class;
 use crate::exec::call::{Call, integer, word};
+use crate::exec::command::Handler::Keyed;
+use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX, quoted};
-use crate::table::Handler::Keyed;
-use crate::table::{Command, FAST, ONE, READ, WRITE, row};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
-    row("expire", -3, WRITE | FAST, Keyed(ONE, |call, locked| expire(call, locked, Unit::SECONDS)), "Sets a TTL in seconds."),
-    row("pexpire", -3, WRITE | FAST, Keyed(ONE, |call, locked| expire(call, locked, Unit::MILLIS)), "Sets a TTL in milliseconds."),
-    row("expireat", -3, WRITE | FAST, Keyed(ONE, |call, locked| expire(call, locked, Unit::AT_SECOND)), "Sets a deadline in Unix seconds."),
-    row("pexpireat", -3, WRITE | FAST, Keyed(ONE, |call, locked| expire(call, locked, Unit::AT_MILLI)), "Sets a deadline in Unix milliseconds."),
-    row("ttl", 2, READ | FAST, Keyed(ONE, |call, locked| ttl(call, locked, Unit::SECONDS)), "Gives a TTL in seconds."),
-    row("pttl", 2, READ | FAST, Keyed(ONE, |call, locked| ttl(call, locked, Unit::MILLIS)), "Gives a TTL in milliseconds."),
-    row("expiretime", 2, READ | FAST, Keyed(ONE, |call, locked| ttl(call, locked, Unit::AT_SECOND)), "Gives a deadline in Unix seconds."),
-    row("pexpiretime", 2, READ | FAST, Keyed(ONE, |call, locked| ttl(call, locked, Unit::AT_MILLI)), "Gives a deadline in Unix milliseconds."),
-    row("persist", 2, WRITE | FAST, Keyed(ONE, persist), "Removes a TTL."),
+    row("expire", -3, WRITE | FAST, Keyed(ONE.needs(W), |call, locked| expire(call, locked, Unit::SECONDS)), ByKeys, "Sets a TTL in seconds.").effect(Effect::ExpiresIn),
+    row("pexpire", -3, WRITE | FAST, Keyed(ONE.needs(W), |call, locked| expire(call, locked, Unit::MILLIS)), ByKeys, "Sets a TTL in milliseconds.").effect(Effect::ExpiresIn),
+    row("expireat", -3, WRITE | FAST, Keyed(ONE.needs(W), |call, locked| expire(call, locked, Unit::AT_SECOND)), ByKeys, "Sets a deadline in Unix seconds.").effect(Effect::ExpiresAtSecond),
+    row("pexpireat", -3, WRITE | FAST, Keyed(ONE.needs(W), |call, locked| expire(call, locked, Unit::AT_MILLI)), ByKeys, "Sets a deadline in Unix milliseconds.").effect(Effect::ExpiresAtMilli),
+    row("ttl", 2, READ | FAST, Keyed(ONE.needs(R), |call, locked| ttl(call, locked, Unit::SECONDS)), ByKeys, "Gives a TTL in seconds."),
+    row("pttl", 2, READ | FAST, Keyed(ONE.needs(R), |call, locked| ttl(call, locked, Unit::MILLIS)), ByKeys, "Gives a TTL in milliseconds."),
+    row("expiretime", 2, READ | FAST, Keyed(ONE.needs(R), |call, locked| ttl(call, locked, Unit::AT_SECOND)), ByKeys, "Gives a deadline in Unix seconds."),
+    row("pexpiretime", 2, READ | FAST, Keyed(ONE.needs(R), |call, locked| ttl(call, locked, Unit::AT_MILLI)), ByKeys, "Gives a deadline in Unix milliseconds."),
+    row("persist", 2, WRITE | FAST, Keyed(ONE.needs(W), persist), ByKeys, "Removes a TTL."),
 ];
 
 /// How a number stands for a time.

@@ -4,6 +4,8 @@ use std::fmt::Write;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tidewall_shield::Reads;
+use tidewall_spec::Routing::Local;
+use tidewall_spec::{ADMIN, DANGEROUS, FAST, NO_SCRIPT, Routing};
 use tidewall_store::Purpose;
 
 use super::keyspace::spaces_of;
@@ -12,20 +14,15 @@ use super::report::{Figures, figures, ratio};
 use super::sources::{lease_source_figures, origin_figures, source_figures};
 use super::{REDIS_VERSION, TIDEWALL_VERSION};
 use crate::exec::call::Call;
+use crate::exec::command::Handler::Plain;
+use crate::exec::command::{Command, row};
 use crate::exec::fail::Done;
 use crate::state::server::Server;
-use crate::table::Handler::Plain;
-use crate::table::{ADMIN, Command, DANGEROUS, FAST, NO_SCRIPT, row};
 
+#[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
-    row("info", -1, DANGEROUS, Plain(info), "Reports the server's state and counts."),
-    row(
-        "role",
-        1,
-        ADMIN | FAST | NO_SCRIPT,
-        Plain(role),
-        "Says that the server is a master with no replicas.",
-    ),
+    row("info", -1, DANGEROUS, Plain(info), Routing::Info, "Reports the server's state and counts."),
+    row("role", 1, ADMIN | FAST | NO_SCRIPT, Plain(role), Local, "Says that the server is a master with no replicas."),
 ];
 
 /// Keys whose TTLs are averaged, for each database.

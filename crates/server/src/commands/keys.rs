@@ -1,26 +1,30 @@
 //! Commands on keys of any type.
 
 use tidewall_shield::Route;
+use tidewall_spec::Routing::ByKeys;
+use tidewall_spec::{
+    ALL, ANY, Effect, FAST, GROWS, Merge, ONE, PARTIAL, R, READ, RW, Routing, TWO, W, WRITE,
+};
 use tidewall_store::{Key, Kind, Locked, SpaceId, Value};
 
 use crate::events::Class;
 use crate::exec::call::{Call, integer, word};
+use crate::exec::command::Handler::Keyed;
+use crate::exec::command::{Command, row};
 use crate::exec::execute::refuse_partial_write;
 use crate::exec::fail::{Done, Fail, NO_SUCH_KEY, SYNTAX};
-use crate::table::Handler::Keyed;
-use crate::table::{ALL, Command, FAST, GROWS, ONE, PARTIAL, READ, TWO, WRITE, row};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
-    row("del", -2, WRITE, Keyed(ALL, del), "Deletes keys, or invalidates a source's."),
-    row("unlink", -2, WRITE | FAST, Keyed(ALL, del), "The same as DEL."),
-    row("exists", -2, READ | FAST, Keyed(ALL, exists), "Counts the keys that have a fresh value."),
-    row("touch", -2, READ | FAST, Keyed(ALL, touch), "Marks keys as used, and counts them."),
-    row("type", 2, READ | FAST, Keyed(ONE, type_of), "Gives the type of a key's value."),
-    row("rename", 3, WRITE | PARTIAL, Keyed(TWO, rename), "Gives a value another key."),
-    row("renamenx", 3, WRITE | FAST | PARTIAL, Keyed(TWO, renamenx), "Gives a value another key, if that is free."),
-    row("copy", -3, WRITE | GROWS, Keyed(TWO, copy), "Copies a value to another key."),
-    row("move", 3, WRITE | FAST | PARTIAL, Keyed(ONE, move_key), "Moves a key to another database."),
+    row("del", -2, WRITE, Keyed(ALL.needs(W), del), Routing::Split(Merge::Sum), "Deletes keys, or invalidates a source's.").effect(Effect::Deletes),
+    row("unlink", -2, WRITE | FAST, Keyed(ALL.needs(W), del), Routing::Split(Merge::Sum), "The same as DEL.").effect(Effect::Deletes),
+    row("exists", -2, READ | FAST, Keyed(ALL.needs(ANY), exists), Routing::Split(Merge::Sum), "Counts the keys that have a fresh value."),
+    row("touch", -2, READ | FAST, Keyed(ALL.needs(ANY), touch), Routing::Split(Merge::Sum), "Marks keys as used, and counts them."),
+    row("type", 2, READ | FAST, Keyed(ONE.needs(ANY), type_of), ByKeys, "Gives the type of a key's value."),
+    row("rename", 3, WRITE | PARTIAL, Keyed(TWO.needs(RW).then(W), rename), ByKeys, "Gives a value another key."),
+    row("renamenx", 3, WRITE | FAST | PARTIAL, Keyed(TWO.needs(RW).then(W), renamenx), ByKeys, "Gives a value another key, if that is free."),
+    row("copy", -3, WRITE | GROWS, Keyed(TWO.needs(R).then(W), copy), Routing::Copy, "Copies a value to another key."),
+    row("move", 3, WRITE | FAST | PARTIAL, Keyed(ONE.needs(RW), move_key), Routing::Move, "Moves a key to another database."),
 ];
 
 const SAME_KEY: Fail = Fail::fixed("ERR source and destination objects are the same");

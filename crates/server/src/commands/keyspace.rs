@@ -2,25 +2,26 @@
 
 use std::ops::Range;
 
+use tidewall_glob::Glob;
+use tidewall_spec::{DANGEROUS, FAST, READ, Routing, WRITE};
 use tidewall_store::{Flushed, Locked, SpaceId};
 
 use super::keys::{database, type_name};
 use crate::exec::atomic::Pinned;
 use crate::exec::call::{Call, integer, word};
+use crate::exec::command::Handler::{Plain, Whole};
+use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX};
-use crate::glob::Glob;
-use crate::table::Handler::{Plain, Whole};
-use crate::table::{Command, DANGEROUS, FAST, READ, WRITE, row};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
-    row("dbsize", 1, READ | FAST, Whole(dbsize), "Counts the database's keys."),
-    row("keys", 2, READ | DANGEROUS, Whole(keys), "Lists the keys that match a pattern."),
-    row("scan", -2, READ, Whole(scan), "Lists keys a few at a time."),
-    row("randomkey", 1, READ, Whole(randomkey), "Gives a key at random."),
-    row("swapdb", 3, WRITE | FAST | DANGEROUS, Whole(swapdb), "Exchanges the keys of two databases."),
-    row("flushdb", -1, WRITE | DANGEROUS, Plain(flushdb), "Empties the database, and invalidates its sources."),
-    row("flushall", -1, WRITE | DANGEROUS, Plain(flushall), "Empties every database, and invalidates every source."),
+    row("dbsize", 1, READ | FAST, Whole(dbsize), Routing::CountKeys, "Counts the database's keys."),
+    row("keys", 2, READ | DANGEROUS, Whole(keys), Routing::ListKeys, "Lists the keys that match a pattern."),
+    row("scan", -2, READ, Whole(scan), Routing::ScanKeys, "Lists keys a few at a time."),
+    row("randomkey", 1, READ, Whole(randomkey), Routing::RandomKey, "Gives a key at random."),
+    row("swapdb", 3, WRITE | FAST | DANGEROUS, Whole(swapdb), Routing::SwapDatabases, "Exchanges the keys of two databases."),
+    row("flushdb", -1, WRITE | DANGEROUS, Plain(flushdb), Routing::Flush, "Empties the database, and invalidates its sources."),
+    row("flushall", -1, WRITE | DANGEROUS, Plain(flushall), Routing::Flush, "Empties every database, and invalidates every source."),
 ];
 
 /// SCAN's COUNT is a hint. Past this, one call would hold the locks and its list too long.

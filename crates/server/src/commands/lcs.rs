@@ -3,15 +3,19 @@
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
+use tidewall_spec::Routing::ByKeys;
+use tidewall_spec::{LOADS, R, READ, TWO};
 use tidewall_store::Locked;
 
 use crate::exec::call::{Call, Text, integer, word};
+use crate::exec::command::Handler::Keyed;
+use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX};
-use crate::table::Handler::Keyed;
-use crate::table::{Command, LOADS, READ, TWO, row};
 
-pub(super) const COMMANDS: &[Command] =
-    &[row("lcs", -3, READ | LOADS, Keyed(TWO, lcs), "Finds the longest common subsequence of two strings.")];
+#[rustfmt::skip]
+pub(super) const COMMANDS: &[Command] = &[
+    row("lcs", -3, READ | LOADS, Keyed(TWO.needs(R), lcs), ByKeys, "Finds the longest common subsequence of two strings."),
+];
 
 /// A stretch that the strings share, as its place in each.
 type Stretch = [RangeInclusive<usize>; 2];

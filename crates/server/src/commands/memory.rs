@@ -1,6 +1,8 @@
 //! MEMORY and OBJECT: what keys cost, and how they are used.
 
 use tidewall_resp::parse_integer;
+use tidewall_spec::Routing::{ByKeys, Local};
+use tidewall_spec::{AFTER_SUBCOMMAND, ANY, Category, READ};
 use tidewall_store::{Budget, Entry, Kind, Locked, Policy, Purpose, Value};
 use tidewall_types::hash::Hash;
 use tidewall_types::list::List;
@@ -9,28 +11,28 @@ use tidewall_types::sorted_set::SortedSet;
 
 use super::report::{figures, ratio, reply_with_map};
 use crate::exec::call::{Call, integer};
+use crate::exec::command::Handler::{Keyed, Parent, Plain};
+use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX};
-use crate::table::Handler::{Keyed, Parent, Plain};
-use crate::table::{AFTER_SUBCOMMAND, Command, READ, row};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
-    row("memory", -2, 0, Parent(MEMORY, None), "Reports on memory."),
-    row("object", -2, 0, Parent(OBJECT, None), "Reports on one key."),
+    row("memory", -2, 0, Parent(MEMORY, None), Local, "Reports on memory."),
+    row("object", -2, 0, Parent(OBJECT, None), Local, "Reports on one key."),
 ];
 
 #[rustfmt::skip]
 const MEMORY: &[Command] = &[
-    row("memory|usage", -3, READ, Keyed(AFTER_SUBCOMMAND, usage), "Gives the bytes that a key and its value take."),
-    row("memory|stats", 2, 0, Plain(stats), "Gives the bytes that are held for each purpose."),
+    row("memory|usage", -3, READ, Keyed(AFTER_SUBCOMMAND.needs(ANY), usage), ByKeys, "Gives the bytes that a key and its value take."),
+    row("memory|stats", 2, 0, Plain(stats), Local, "Gives the bytes that are held for each purpose."),
 ];
 
 #[rustfmt::skip]
 const OBJECT: &[Command] = &[
-    row("object|encoding", 3, READ, Keyed(AFTER_SUBCOMMAND, encoding), "Names the encoding that Redis would use."),
-    row("object|freq", 3, READ, Keyed(AFTER_SUBCOMMAND, freq), "Gives the LFU counter, or the adaptive use class."),
-    row("object|idletime", 3, READ, Keyed(AFTER_SUBCOMMAND, idletime), "Gives the seconds since the key was used."),
-    row("object|refcount", 3, READ, Keyed(AFTER_SUBCOMMAND, refcount), "Gives 1: keys share no values."),
+    row("object|encoding", 3, READ, Keyed(AFTER_SUBCOMMAND.needs(ANY), encoding), ByKeys, "Names the encoding that Redis would use.").also_in(&[Category::Keyspace]),
+    row("object|freq", 3, READ, Keyed(AFTER_SUBCOMMAND.needs(ANY), freq), ByKeys, "Gives the LFU counter, or the adaptive use class.").also_in(&[Category::Keyspace]),
+    row("object|idletime", 3, READ, Keyed(AFTER_SUBCOMMAND.needs(ANY), idletime), ByKeys, "Gives the seconds since the key was used.").also_in(&[Category::Keyspace]),
+    row("object|refcount", 3, READ, Keyed(AFTER_SUBCOMMAND.needs(ANY), refcount), ByKeys, "Gives 1: keys share no values.").also_in(&[Category::Keyspace]),
 ];
 
 /// The process's resident memory, where the system tells it; else 0.

@@ -1,18 +1,20 @@
 //! TW.RELOAD, which asks whoever started the server to read its file again.
 
+use tidewall_spec::Routing::Local;
+use tidewall_spec::{ADMIN, BARRIER, NO_MULTI, NO_SCRIPT, NODE_ONLY};
 use tokio::sync::{Mutex, mpsc, oneshot};
 
 use crate::exec::call::Call;
+use crate::exec::command::Handler::Plain;
+use crate::exec::command::{Command, row};
 use crate::exec::connection::Resume;
 use crate::exec::fail::Done;
 use crate::persistence::error_reply;
 use crate::state::server::Server;
-use crate::table::Handler::Plain;
-use crate::table::{ADMIN, BARRIER, Command, NO_MULTI, NO_SCRIPT, row};
 
 #[rustfmt::skip]
 pub(crate) const COMMANDS: &[Command] = &[
-    row("tw.reload", 1, ADMIN | BARRIER | NO_MULTI | NO_SCRIPT, Plain(reload), "Reads the configuration file again."),
+    row("tw.reload", 1, ADMIN | BARRIER | NO_MULTI | NO_SCRIPT | NODE_ONLY, Plain(reload), Local, "Reads the configuration file again."),
 ];
 
 /// Takes the outcome of a reload: on an error, why nothing changed.

@@ -1,6 +1,8 @@
 //! SET and its kin: replacing whole strings.
 
 use tidewall_shield::Route;
+use tidewall_spec::Routing::ByKeys;
+use tidewall_spec::{Args, BRIEF, Effect, FAST, GROWS, Merge, ONE, PAIRS, RW, Rights, Routing, W, WRITE};
 use tidewall_store::Locked;
 
 use super::expiry::{Lifetime, Unit};
@@ -8,30 +10,23 @@ use super::keys::delete;
 use super::strings::reply_with_resident;
 use crate::events::Class;
 use crate::exec::call::{Call, word};
+use crate::exec::command::Handler::Keyed;
+use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX};
-use crate::table::Handler::Keyed;
-use crate::table::{BRIEF, Command, FAST, GROWS, ONE, PAIRS, WRITE, row};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
-    row("set", -3, WRITE | GROWS | BRIEF, Keyed(ONE, set), "Stores a string, perhaps on a condition or with a TTL."),
-    row("setnx", 3, WRITE | GROWS | FAST, Keyed(ONE, setnx), "Stores a string if the key is free."),
-    row("setex", 4, WRITE | GROWS | BRIEF, Keyed(ONE, |call, locked| set_for(call, locked, Unit::SECONDS)), "Stores a string for some seconds."),
-    row("psetex", 4, WRITE | GROWS | BRIEF, Keyed(ONE, |call, locked| set_for(call, locked, Unit::MILLIS)), "Stores a string for some milliseconds."),
-    row("getset", 3, WRITE | GROWS | FAST, Keyed(ONE, getset), "Stores a string, and gives the one before."),
-    row("mset", -3, WRITE | GROWS, Keyed(PAIRS, mset), "Stores several strings at once."),
-    row("msetnx", -3, WRITE | GROWS, Keyed(PAIRS, msetnx), "Stores several strings if all their keys are free."),
+    row("set", -3, WRITE | GROWS | BRIEF, Keyed(ONE.needs(W).unless(gives_old_value), set), ByKeys, "Stores a string, perhaps on a condition or with a TTL.").effect(Effect::StoresWithOptions),
+    row("setnx", 3, WRITE | GROWS | FAST, Keyed(ONE.needs(W), setnx), ByKeys, "Stores a string if the key is free.").effect(Effect::Stores),
+    row("setex", 4, WRITE | GROWS | BRIEF, Keyed(ONE.needs(W), |call, locked| set_for(call, locked, Unit::SECONDS)), ByKeys, "Stores a string for some seconds.").effect(Effect::StoresWithTtl),
+    row("psetex", 4, WRITE | GROWS | BRIEF, Keyed(ONE.needs(W), |call, locked| set_for(call, locked, Unit::MILLIS)), ByKeys, "Stores a string for some milliseconds.").effect(Effect::StoresWithTtl),
+    row("getset", 3, WRITE | GROWS | FAST, Keyed(ONE.needs(RW), getset), ByKeys, "Stores a string, and gives the one before.").effect(Effect::Stores),
+    row("mset", -3, WRITE | GROWS, Keyed(PAIRS.needs(W), mset), Routing::Split(Merge::Status), "Stores several strings at once.").effect(Effect::Stores),
+    row("msetnx", -3, WRITE | GROWS, Keyed(PAIRS.needs(W), msetnx), ByKeys, "Stores several strings if all their keys are free.").effect(Effect::Stores),
 ];
 
-/// The string that a request would give `key` if that had no value.
-pub(crate) fn text_stored_by<'a>(command: &Command, args: &[&'a [u8]], key: &[u8]) -> Option<&'a [u8]> {
-    COMMANDS.iter().find(|row| row.name == command.name && row.accepts(args.len()))?;
-    let at = command.key_positions(args).filter(|&at| args[at] == key).last()?;
-    match command.name {
-        "set" if args[3..].iter().any(|option| option.eq_ignore_ascii_case(b"xx")) => None,
-        "setex" | "psetex" => Some(args[3]),
-        _ => args.get(at + 1).copied(),
-    }
+fn gives_old_value(args: Args) -> Option<Rights> {
+    args[3..].iter().any(|option| option.eq_ignore_ascii_case(b"get")).then_some(RW)
 }
 
 #[inline(always)]

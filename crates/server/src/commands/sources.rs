@@ -3,20 +3,22 @@
 use std::time::Duration;
 
 use tidewall_shield::{GateState, KeyState, LeaseSource, Origin, Pattern, Route, Source, SourceStatus};
+use tidewall_spec::Routing::Local;
+use tidewall_spec::{ADMIN, FAST, NODE_ONLY, ONE, R, READ, Routing, WRITE};
 
 use super::report::{Figures, figures, reply_with_map};
 use crate::exec::atomic::Pinned;
 use crate::exec::call::Call;
+use crate::exec::command::Handler::Plain;
+use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, quoted};
-use crate::table::Handler::Plain;
-use crate::table::{ADMIN, Command, FAST, READ, WRITE, row};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
-    row("tw.sources", 1, READ, Plain(sources), "Lists the sources, with their state and counters."),
-    row("tw.explain", 2, READ | FAST, Plain(explain), "Says what is known of a key, and loads nothing."),
-    row("tw.invalidate", 2, WRITE | FAST, Plain(invalidate), "Drops all that is known of a source."),
-    row("tw.warm", 2, ADMIN, Plain(warm), "Warms a source again, in the background."),
+    row("tw.sources", 1, READ | NODE_ONLY, Plain(sources), Local, "Lists the sources, with their state and counters."),
+    row("tw.explain", 2, READ | FAST | NODE_ONLY, Plain(explain), Routing::Explain, "Says what is known of a key, and loads nothing.").about(ONE.needs(R)),
+    row("tw.invalidate", 2, WRITE | FAST | NODE_ONLY, Plain(invalidate), Routing::Invalidate, "Drops all that is known of a source."),
+    row("tw.warm", 2, ADMIN | NODE_ONLY, Plain(warm), Local, "Warms a source again, in the background."),
 ];
 
 pub(super) fn origin_figures(origin: &Origin) -> Figures {

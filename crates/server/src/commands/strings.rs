@@ -1,28 +1,32 @@
 //! Reading strings, and changing parts of them.
 
 use tidewall_shield::{LeaseRead, LeaseSource};
+use tidewall_spec::Routing::ByKeys;
+use tidewall_spec::{
+    ALL, ANY, Effect, FAST, GROWS, LOADS, Merge, ONE, PARTIAL, R, READ, RW, Routing, W, WRITE,
+};
 use tidewall_store::Locked;
 
 use super::expiry::{Lifetime, expire_at, make_endless};
 use super::keys::delete;
 use crate::events::Class;
 use crate::exec::call::{Call, Text, word};
+use crate::exec::command::Handler::Keyed;
+use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX};
 use crate::session::pins::Pin;
-use crate::table::Handler::Keyed;
-use crate::table::{ALL, Command, FAST, GROWS, LOADS, ONE, PARTIAL, READ, WRITE, row};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
-    row("get", 2, READ | FAST | LOADS, Keyed(ONE, get), "Gives a key's string."),
-    row("mget", -2, READ | FAST | LOADS, Keyed(ALL, mget), "Gives the strings of several keys."),
-    row("getex", -2, WRITE | FAST | LOADS, Keyed(ONE, getex), "Gives a key's string, and changes its TTL."),
-    row("getdel", 2, WRITE | FAST, Keyed(ONE, getdel), "Gives a key's string, and deletes the key."),
-    row("getrange", 4, READ | LOADS, Keyed(ONE, getrange), "Gives a part of a string."),
-    row("substr", 4, READ | LOADS, Keyed(ONE, getrange), "An old name for GETRANGE."),
-    row("strlen", 2, READ | FAST | LOADS, Keyed(ONE, strlen), "Gives a string's length."),
-    row("append", 3, WRITE | GROWS | FAST | PARTIAL, Keyed(ONE, append), "Adds to the end of a string."),
-    row("setrange", 4, WRITE | GROWS | PARTIAL, Keyed(ONE, setrange), "Overwrites a part of a string."),
+    row("get", 2, READ | FAST | LOADS, Keyed(ONE.needs(R), get), Routing::LeasedRead, "Gives a key's string."),
+    row("mget", -2, READ | FAST | LOADS, Keyed(ALL.needs(R), mget), Routing::Split(Merge::Values), "Gives the strings of several keys."),
+    row("getex", -2, WRITE | FAST | LOADS, Keyed(ONE.needs(RW), getex), ByKeys, "Gives a key's string, and changes its TTL.").effect(Effect::ExpiresByOption),
+    row("getdel", 2, WRITE | FAST, Keyed(ONE.needs(RW), getdel), ByKeys, "Gives a key's string, and deletes the key.").effect(Effect::Deletes),
+    row("getrange", 4, READ | LOADS, Keyed(ONE.needs(R), getrange), ByKeys, "Gives a part of a string."),
+    row("substr", 4, READ | LOADS, Keyed(ONE.needs(R), getrange), ByKeys, "An old name for GETRANGE."),
+    row("strlen", 2, READ | FAST | LOADS, Keyed(ONE.needs(ANY), strlen), ByKeys, "Gives a string's length."),
+    row("append", 3, WRITE | GROWS | FAST | PARTIAL, Keyed(ONE.needs(W), append), ByKeys, "Adds to the end of a string."),
+    row("setrange", 4, WRITE | GROWS | PARTIAL, Keyed(ONE.needs(W), setrange), ByKeys, "Overwrites a part of a string."),
 ];
 
 #[inline(always)]

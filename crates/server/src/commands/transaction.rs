@@ -3,28 +3,31 @@
 use std::collections::HashSet;
 
 use tidewall_resp::parse_integer;
+use tidewall_spec::Routing::Local;
+use tidewall_spec::{
+    ALL, ANY, BARRIER, BEGINS_TRANSACTION, FAST, Flags, LOADS, NO_MULTI, NO_SCRIPT, PRELOADS, READ,
+    RUNS_TRANSACTION, Routing, UNQUEUED, WHILE_BUSY,
+};
 use tidewall_store::{Charge, Interest, Locked, Purpose, SpaceId};
 
 use crate::access;
 use crate::exec::atomic::{Writes, atomically, run_nested};
 use crate::exec::call::Call;
+use crate::exec::command::Handler::{Keyed, Plain};
+use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, OUT_OF_MEMORY};
 use crate::forward;
 use crate::state::watches::Watched;
-use crate::table::Handler::{Keyed, Plain};
-use crate::table::{
-    ALL, BARRIER, Command, FAST, Flags, LOADS, NO_MULTI, NO_SCRIPT, PRELOADS, READ, UNQUEUED, WHILE_BUSY, row,
-};
 
 const CONTROL: Flags = UNQUEUED | NO_SCRIPT;
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
-    row("multi", 1, CONTROL | FAST | WHILE_BUSY, Plain(multi), "Begins a transaction."),
-    row("exec", 1, CONTROL | BARRIER, Plain(exec), "Runs the transaction, unless a watched key has changed."),
-    row("discard", 1, CONTROL | FAST | WHILE_BUSY, Plain(discard), "Drops the transaction."),
-    row("watch", -2, CONTROL | FAST | WHILE_BUSY, Keyed(ALL, watch), "Makes the next transaction depend on keys not changing."),
-    row("unwatch", 1, NO_SCRIPT | FAST | WHILE_BUSY, Plain(unwatch), "Forgets the watched keys."),
+    row("multi", 1, CONTROL | FAST | WHILE_BUSY | BEGINS_TRANSACTION, Plain(multi), Local, "Begins a transaction."),
+    row("exec", 1, CONTROL | BARRIER | RUNS_TRANSACTION, Plain(exec), Routing::Exec, "Runs the transaction, unless a watched key has changed."),
+    row("discard", 1, CONTROL | FAST | WHILE_BUSY, Plain(discard), Local, "Drops the transaction."),
+    row("watch", -2, CONTROL | FAST | WHILE_BUSY, Keyed(ALL.needs(ANY), watch), Routing::Watch, "Makes the next transaction depend on keys not changing."),
+    row("unwatch", 1, NO_SCRIPT | FAST | WHILE_BUSY, Plain(unwatch), Local, "Forgets the watched keys."),
 ];
 
 /// What a queued argument or a watched key takes besides its bytes.

@@ -8,18 +8,20 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tidewall_settings::Settings;
+use tidewall_spec::Routing::Local;
+use tidewall_spec::{ADMIN, FAST, NO_SCRIPT};
 
 use crate::exec::call::Call;
+use crate::exec::command::Handler::Plain;
+use crate::exec::command::{Command, row};
 use crate::exec::fail::Done;
-use crate::table::Handler::Plain;
-use crate::table::{ADMIN, Command, FAST, NO_SCRIPT, row};
 
 #[rustfmt::skip]
 pub(super) const SUBCOMMANDS: &[Command] = &[
-    row("latency|latest", 2, ADMIN | NO_SCRIPT, Plain(latest), "Gives each event's latest and worst spike."),
-    row("latency|history", 3, ADMIN | NO_SCRIPT, Plain(history), "Gives an event's spikes."),
-    row("latency|reset", -2, ADMIN | NO_SCRIPT, Plain(reset), "Forgets the named events, or all."),
-    row("latency|doctor", 2, ADMIN | NO_SCRIPT, Plain(doctor), "Sums up the spikes in words."),
+    row("latency|latest", 2, ADMIN | NO_SCRIPT, Plain(latest), Local, "Gives each event's latest and worst spike."),
+    row("latency|history", 3, ADMIN | NO_SCRIPT, Plain(history), Local, "Gives an event's spikes."),
+    row("latency|reset", -2, ADMIN | NO_SCRIPT, Plain(reset), Local, "Forgets the named events, or all."),
+    row("latency|doctor", 2, ADMIN | NO_SCRIPT, Plain(doctor), Local, "Sums up the spikes in words."),
 ];
 
 const MOST_SPIKES: usize = 160;

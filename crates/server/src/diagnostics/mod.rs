@@ -14,22 +14,24 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use tidewall_settings::Settings;
+use tidewall_spec::Routing::Local;
+use tidewall_spec::{ADMIN, NO_MULTI, NO_SCRIPT, PRELOADS};
 
 use self::latency::Latency;
 use self::monitor::{Monitoring, Monitors};
 use self::slowlog::SlowLog;
 pub(crate) use self::tally::Tally;
 use crate::exec::call::Call;
+use crate::exec::command::Handler::{Parent, Plain};
+use crate::exec::command::{Command, row};
 use crate::persistence;
-use crate::table::Handler::{Parent, Plain};
-use crate::table::{ADMIN, Command, NO_MULTI, NO_SCRIPT, PRELOADS, row};
 
 #[rustfmt::skip]
 pub(crate) const COMMANDS: &[Command] = &[
-    row("slowlog", -2, 0, Parent(slowlog::SUBCOMMANDS, None), "Reports the commands that were slow."),
-    row("latency", -2, 0, Parent(latency::SUBCOMMANDS, None), "Reports spikes of latency."),
-    row("debug", -2, ADMIN, Parent(DEBUG, None), "Tests the server."),
-    row("monitor", 1, ADMIN | NO_SCRIPT | NO_MULTI, Plain(monitor::monitor), "Streams every command that is run."),
+    row("slowlog", -2, 0, Parent(slowlog::SUBCOMMANDS, None), Local, "Reports the commands that were slow."),
+    row("latency", -2, 0, Parent(latency::SUBCOMMANDS, None), Local, "Reports spikes of latency."),
+    row("debug", -2, ADMIN, Parent(DEBUG, None), Local, "Tests the server."),
+    row("monitor", 1, ADMIN | NO_SCRIPT | NO_MULTI, Plain(monitor::monitor), Local, "Streams every command that is run."),
 ];
 
 const DEBUG: &[Command] = &[row(
@@ -37,6 +39,7 @@ const DEBUG: &[Command] = &[row(
     -2,
     ADMIN | NO_SCRIPT | NO_MULTI,
     Plain(persistence::reload),
+    Local,
     "Saves a snapshot, unless NOSAVE, and loads it in place of all keys.",
 )];
 

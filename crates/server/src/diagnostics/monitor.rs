@@ -8,12 +8,12 @@ use std::time::SystemTime;
 
 use bytes::Bytes;
 use parking_lot::RwLock;
+use tidewall_spec::ADMIN;
 
 use super::shown_arguments;
 use crate::exec::call::Call;
 use crate::exec::fail::Done;
 use crate::state::clients::Client;
-use crate::table::ADMIN;
 
 /// A line is cut after this many bytes, since escaping can make a large value four times larger.
 const LONGEST_LINE: usize = 1 << 20;

@@ -8,18 +8,20 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tidewall_resp::parse_integer;
 use tidewall_settings::Settings;
+use tidewall_spec::ADMIN;
+use tidewall_spec::Routing::Local;
 
 use super::shown_arguments;
 use crate::exec::call::Call;
+use crate::exec::command::Handler::Plain;
+use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail};
-use crate::table::Handler::Plain;
-use crate::table::{ADMIN, Command, row};
 
 #[rustfmt::skip]
 pub(super) const SUBCOMMANDS: &[Command] = &[
-    row("slowlog|get", -2, ADMIN, Plain(get), "Gives the latest entries: 10, or a count, or all for -1."),
-    row("slowlog|len", 2, ADMIN, Plain(len), "Counts the entries."),
-    row("slowlog|reset", 2, ADMIN, Plain(reset), "Drops the entries."),
+    row("slowlog|get", -2, ADMIN, Plain(get), Local, "Gives the latest entries: 10, or a count, or all for -1."),
+    row("slowlog|len", 2, ADMIN, Plain(len), Local, "Counts the entries."),
+    row("slowlog|reset", 2, ADMIN, Plain(reset), Local, "Drops the entries."),
 ];
 
 const MOST_ARGUMENTS: usize = 32;

@@ -9,8 +9,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use crate::commands::report::{Figure, Figures, figures};
-use crate::forward::extra;
-use crate::table::{self, Command};
+use crate::commands::table;
+use crate::exec::command::Command;
 
 /// Threads count apart, so that a popular command's counter is no point of contention.
 const STRIPES: usize = 64;
@@ -77,9 +77,7 @@ impl Tally {
             let sum = sums.entry(slot.command.load(Relaxed)).or_default();
             sum.iter_mut().zip(&slot.counts).for_each(|(sum, count)| *sum += count.load(Relaxed));
         }
-        let rows = table::all()
-            .chain(extra::all())
-            .flat_map(|(_, parent)| [parent].into_iter().chain(parent.subcommands()));
+        let rows = table::with_subcommands();
         let used =
             rows.filter_map(|row| Some((row.name, *sums.get(&address(row)).filter(|sum| **sum != [0; 4])?)));
         let figures = |[calls, nanos, refused, failed]: [u64; 4]| {

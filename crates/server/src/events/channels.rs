@@ -10,7 +10,6 @@ use tidewall_resp::Output;
 use tidewall_store::{Budget, Charge, Purpose};
 
 use super::frame::Frame;
-use crate::glob;
 use crate::state::clients::Client;
 
 /// What a subscription takes besides its name: at worst, a node of each tree.
@@ -118,7 +117,7 @@ impl Channels {
         let mut sent = subscribers.map_or(0, |subscribers| send(subscribers, &[kind, channel, message]));
         if topic == Topic::Channel {
             for (pattern, subscribers) in &registry.by_name[Topic::Pattern as usize] {
-                if glob::matches(pattern, channel) {
+                if tidewall_glob::matches(pattern, channel) {
                     sent += send(subscribers, &[b"pmessage", pattern, channel, message]);
                 }
             }

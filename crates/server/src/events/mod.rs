@@ -17,6 +17,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tidewall_resp::{Mark, Protocol};
 use tidewall_settings::Settings;
+use tidewall_spec::{PRELOADS, READ, UNQUEUED};
 use tidewall_store::{Change, Store};
 
 use self::channels::{Channels, TOPICS, Topic};
@@ -31,7 +32,6 @@ use crate::exec::connection::Connection;
 use crate::exec::fail::Done;
 use crate::state::observed::Observed;
 use crate::state::server::Server;
-use crate::table::{PRELOADS, READ, UNQUEUED};
 
 /// Reasons to look at the commands of every client.
 const PAUSED: u8 = 1;

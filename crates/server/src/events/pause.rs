@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use tidewall_resp::parse_integer;
+use tidewall_spec::WRITE;
 use tokio::sync::watch;
 
 use super::PAUSED;
 use crate::exec::call::{Call, word};
 use crate::exec::connection::Resume;
 use crate::exec::fail::{Done, Fail};
-use crate::table::WRITE;
 
 /// Times are the store's.
 #[derive(Clone, Copy, Default)]

@@ -1,33 +1,36 @@
 //! Subscribing and publishing.
 
+use tidewall_glob::Glob;
+use tidewall_spec::Routing::Local;
+use tidewall_spec::{FAST, MAY_WRITE, NO_SCRIPT, Routing, WHILE_SUBSCRIBED};
+
 use super::channels::{Name, Topic, cost};
 use super::enrol;
 use crate::exec::call::Call;
+use crate::exec::command::Handler::{Parent, Plain};
+use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail};
-use crate::glob::Glob;
-use crate::table::Handler::{Parent, Plain};
-use crate::table::{Command, FAST, NO_SCRIPT, row};
 
 #[rustfmt::skip]
 pub(crate) const COMMANDS: &[Command] = &[
-    row("subscribe", -2, NO_SCRIPT, Plain(|call| subscribe(call, Topic::Channel)), "Listens to channels."),
-    row("psubscribe", -2, NO_SCRIPT, Plain(|call| subscribe(call, Topic::Pattern)), "Listens to the channels that match patterns."),
-    row("ssubscribe", -2, NO_SCRIPT, Plain(|call| subscribe(call, Topic::Shard)), "Listens to shard channels."),
-    row("unsubscribe", -1, NO_SCRIPT, Plain(|call| unsubscribe(call, Topic::Channel)), "Leaves some channels, or all."),
-    row("punsubscribe", -1, NO_SCRIPT, Plain(|call| unsubscribe(call, Topic::Pattern)), "Leaves some patterns, or all."),
-    row("sunsubscribe", -1, NO_SCRIPT, Plain(|call| unsubscribe(call, Topic::Shard)), "Leaves some shard channels, or all."),
-    row("publish", 3, FAST, Plain(|call| publish(call, Topic::Channel)), "Sends a message to a channel."),
-    row("spublish", 3, FAST, Plain(|call| publish(call, Topic::Shard)), "Sends a message to a shard channel."),
-    row("pubsub", -2, 0, Parent(SUBCOMMANDS, None), "Describes the subscriptions."),
+    row("subscribe", -2, NO_SCRIPT | WHILE_SUBSCRIBED, Plain(|call| subscribe(call, Topic::Channel)), Routing::Subscribe, "Listens to channels."),
+    row("psubscribe", -2, NO_SCRIPT | WHILE_SUBSCRIBED, Plain(|call| subscribe(call, Topic::Pattern)), Routing::SubscribePattern, "Listens to the channels that match patterns."),
+    row("ssubscribe", -2, NO_SCRIPT | WHILE_SUBSCRIBED, Plain(|call| subscribe(call, Topic::Shard)), Routing::SubscribeShard, "Listens to shard channels."),
+    row("unsubscribe", -1, NO_SCRIPT | WHILE_SUBSCRIBED, Plain(|call| unsubscribe(call, Topic::Channel)), Routing::Unsubscribe, "Leaves some channels, or all."),
+    row("punsubscribe", -1, NO_SCRIPT | WHILE_SUBSCRIBED, Plain(|call| unsubscribe(call, Topic::Pattern)), Routing::UnsubscribePattern, "Leaves some patterns, or all."),
+    row("sunsubscribe", -1, NO_SCRIPT | WHILE_SUBSCRIBED, Plain(|call| unsubscribe(call, Topic::Shard)), Routing::UnsubscribeShard, "Leaves some shard channels, or all."),
+    row("publish", 3, FAST | MAY_WRITE, Plain(|call| publish(call, Topic::Channel)), Routing::Publish, "Sends a message to a channel."),
+    row("spublish", 3, FAST | MAY_WRITE, Plain(|call| publish(call, Topic::Shard)), Routing::PublishShard, "Sends a message to a shard channel."),
+    row("pubsub", -2, 0, Parent(SUBCOMMANDS, None), Local, "Describes the subscriptions."),
 ];
 
 #[rustfmt::skip]
 const SUBCOMMANDS: &[Command] = &[
-    row("pubsub|channels", -2, 0, Plain(|call| list(call, Topic::Channel)), "Lists the channels that have subscribers."),
-    row("pubsub|shardchannels", -2, 0, Plain(|call| list(call, Topic::Shard)), "Lists the shard channels that have subscribers."),
-    row("pubsub|numsub", -2, 0, Plain(|call| numsub(call, Topic::Channel)), "Counts the subscribers of channels."),
-    row("pubsub|shardnumsub", -2, 0, Plain(|call| numsub(call, Topic::Shard)), "Counts the subscribers of shard channels."),
-    row("pubsub|numpat", 2, 0, Plain(numpat), "Counts the patterns that have subscribers."),
+    row("pubsub|channels", -2, 0, Plain(|call| list(call, Topic::Channel)), Routing::ListChannels, "Lists the channels that have subscribers."),
+    row("pubsub|shardchannels", -2, 0, Plain(|call| list(call, Topic::Shard)), Routing::ListShardChannels, "Lists the shard channels that have subscribers."),
+    row("pubsub|numsub", -2, 0, Plain(|call| numsub(call, Topic::Channel)), Routing::Home, "Counts the subscribers of channels."),
+    row("pubsub|shardnumsub", -2, 0, Plain(|call| numsub(call, Topic::Shard)), Routing::CountShardSubscribers, "Counts the subscribers of shard channels."),
+    row("pubsub|numpat", 2, 0, Plain(numpat), Routing::Home, "Counts the patterns that have subscribers."),
 ];
 
 /// In RESP2 a subscriber could not tell other commands' replies from messages.

@@ -10,14 +10,15 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 use tidewall_resp::Output;
 use tidewall_shield::{Loads, ReadError, Route, Waiter};
+use tidewall_spec::{GROWS, WRITE};
 use tidewall_store::{Charge, Key, OutOfMemory, Pressure, Purpose, SpaceId, Stamp};
 
 use crate::exec::call::Call;
+use crate::exec::command::Command;
 use crate::exec::connection::{Connection, Resume};
 use crate::exec::execute::execute;
 use crate::exec::fail::{Done, Fail};
 use crate::state::server::Server;
-use crate::table::{Command, GROWS, WRITE};
 
 /// Keys that are invalidated as fast as they load must not hold a transaction back for ever.
 const MOST_LOAD_ROUNDS: u8 = 5;

@@ -19,12 +19,12 @@ use crate::access::{self, ClientAccess};
 use crate::diagnostics;
 use crate::exec::atomic::{Pinned, with_call};
 use crate::exec::call::Call;
+use crate::exec::command::Command;
 use crate::exec::connection::{Connection, Resume};
 use crate::exec::execute::run;
 use crate::exec::fail::{Done, Fail};
 use crate::state::clients::Client;
 use crate::state::server::Server;
-use crate::table::Command;
 
 /// A database and a name. The key's space may change in a reload, while a client waits.
 type Place = (usize, Vec<u8>);

@@ -1,10 +1,11 @@
 //! What other clients get while one has had the store for long: they wait without blocking their threads, and get
 //! BUSY once a script that cannot be stopped has run past `script-timeout`.
 
+use tidewall_spec::WHILE_BUSY;
+
 use crate::exec::call::Call;
 use crate::exec::connection::Resume;
 use crate::exec::fail::{Done, Fail};
-use crate::table::WHILE_BUSY;
 
 const BUSY: Fail =
     Fail::fixed("BUSY Redis is busy running a script. You can only call SCRIPT KILL or SHUTDOWN NOSAVE.");

@@ -4,13 +4,14 @@ use arrayvec::ArrayVec;
 use bytes::Bytes;
 use tidewall_resp::{Output, parse_integer};
 use tidewall_shield::{LeaseSource, Route, Source};
+use tidewall_spec::LOADS;
 use tidewall_store::{Collection, Entry, Key, Kind, Locked};
 
+use crate::exec::command::Command;
 use crate::exec::connection::Connection;
 use crate::exec::fail::{Done, Fail, NOT_INTEGER, OUT_OF_MEMORY, WRONG_TYPE};
 use crate::session::pins::Pin;
 use crate::state::server::Server;
-use crate::table::{Command, LOADS};
 
 pub(crate) struct Call<'a, 's> {
     pub command: &'static Command,

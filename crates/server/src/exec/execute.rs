@@ -3,13 +3,14 @@
 use std::fmt::Write;
 
 use tidewall_resp::Mark;
+use tidewall_spec::{NO_AUTH, PARTIAL, READ, UNQUEUED, WRITE};
 
 use crate::commands::Transaction;
 use crate::commands::scripts;
 use crate::exec::busy;
 use crate::exec::call::{Call, NOT_LOADED};
+use crate::exec::command::{Command, Handler};
 use crate::exec::fail::{Done, Fail, quoted};
-use crate::table::{Command, Handler, NO_AUTH, PARTIAL, READ, UNQUEUED, WRITE};
 use crate::{access, diagnostics, events, forward, persistence};
 
 /// A read may copy this much into its reply before room has to be found for it.

@@ -4,6 +4,7 @@ pub(crate) mod atomic;
 pub(crate) mod blocking;
 pub(crate) mod busy;
 pub(crate) mod call;
+pub(crate) mod command;
 pub(crate) mod connection;
 pub(crate) mod execute;
 pub(crate) mod fail;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use tidewall_resp::{Output, Protocol, Reply, parse_integer};
 use tidewall_shield::Route;
+use tidewall_spec::Routing;
 
 use super::errand::{Target, encoded};
 use super::plan::{Here, Plan, array_of, check_not_own, everywhere, sum};
@@ -51,17 +52,17 @@ pub(super) fn plan<'s>(call: &Call<'_, 's>) -> Result<Plan<'s>, Fail> {
     let is_visible = visibility(call);
     let protocol = call.connection.protocol;
     let with_script = |script| Plan::several(everywhere(call, &["eval", script, "0", &call.fleet().prefix]));
-    let plan = match call.command.name {
-        "scan" => return scan(call),
-        "swapdb" => return swap(call),
-        "dbsize" => with_script(COUNT).merged(sum),
-        "randomkey" => with_script(PICK).merged(move |local, answers| {
+    let plan = match call.command.routing {
+        Routing::ScanKeys => return scan(call),
+        Routing::SwapDatabases => return swap(call),
+        Routing::CountKeys => with_script(COUNT).merged(sum),
+        Routing::RandomKey => with_script(PICK).merged(move |local, answers| {
             let found =
                 answers.iter().copied().filter(is_visible).chain(Some(local).filter(|key| !key.is_null()));
             fastrand::choice(found.collect::<Vec<_>>())
                 .map_or(encoded(protocol, Output::null), |key| key.0.into())
         }),
-        "keys" => Plan::several(everywhere(call, call.args)).merged(move |local, answers| {
+        Routing::ListKeys => Plan::several(everywhere(call, call.args)).merged(move |local, answers| {
             let shared = answers.iter().flat_map(|answer| answer.items()).filter(is_visible);
             array_of(&shared.chain(local.items()).collect::<Vec<_>>())
         }),
@@ -133,7 +134,7 @@ pub(super) fn plan_for_source<'s>(call: &Call<'_, 's>) -> Result<Option<Plan<'s>
     let shield = &call.server.shield;
     let subject = call.args[1];
     let protocol = call.connection.protocol;
-    if call.command.name == "tw.invalidate" {
+    if call.command.routing == Routing::Invalidate {
         if shield.lease_sources().iter().any(|source| source.name().as_bytes() == subject) {
             return Err(Fail::fixed(
                 "ERR the values of a source with a lease are in the shared Redis; find them with SCAN, and DEL them",

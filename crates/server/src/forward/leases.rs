@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tidewall_resp::{Output, Reply, parse_integer};
+use tidewall_spec::{PRELOADS, READ, WRITE};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
@@ -26,10 +27,8 @@ use super::plan::check_not_own;
 use super::relay::Pace;
 use super::survey::{CHANNEL, LEASE_ENDED};
 use super::upstream::Courier;
-use crate::commands::text_stored_by;
 use crate::exec::call::{Call, word};
 use crate::exec::fail::Done;
-use crate::table::{PRELOADS, READ, WRITE};
 
 /// After a lease lapses unfilled, the key's readers do not wait for this long.
 const PASSING: Duration = Duration::from_secs(30);
@@ -215,7 +214,7 @@ pub(super) fn interrupt(call: &mut Call) {
     let Some(interruption) = call.relay().interruption.take_if(|_| !is_read) else { return };
     if Arc::strong_count(&interruption) > 1 {
         let leased = call.keys.iter().enumerate().filter(|&(at, _)| call.lease_source(at).is_some());
-        let stored = |key: &[u8]| Some((key.into(), text_stored_by(call.command, call.args, key)?.into()));
+        let stored = |key: &[u8]| Some((key.into(), call.command.stored_text(call.args, key)?.into()));
         let _ = interruption.set(leased.filter_map(|(_, key)| stored(key.bytes())).collect());
     }
 }
@@ -225,13 +224,7 @@ pub(super) fn aftercare(call: &Call) -> Vec<Aftercare> {
     if !call.command.has(WRITE | PRELOADS) || call.command.has(READ) {
         return Vec::new();
     }
-    let deletes = match (call.command.name, call.args.get(2).and_then(|time| parse_integer(time))) {
-        ("del" | "unlink" | "getdel", _) => true,
-        ("expire" | "pexpire", Some(time)) => time <= 0,
-        ("expireat", Some(time)) => time <= call.now as i64 / 1000,
-        ("pexpireat", Some(time)) => time <= call.now as i64,
-        _ => false,
-    };
+    let deletes = call.command.deletes(call.args, call.now);
     let after = |at: usize| {
         let window = millis(call.lease_source(at)?.options().stale_while_revalidate);
         let key = call.keys[at].bytes();
@@ -267,17 +260,8 @@ pub(super) fn begin_aftercare<'s>(courier: &Courier<'s>, all: Vec<Aftercare>) ->
 /// The command with its TTL shortened, if it gives one to a leased key. A bad one is left for Redis to refuse.
 pub(super) fn with_jitter(call: &Call) -> Option<Vec<Vec<u8>>> {
     let source = call.routes.first().copied()??.lease_source()?;
-    let (at, spelling) = match call.command.name {
-        name @ ("set" | "getex") => {
-            let is_time = |&at: &usize| matches!(&*word(call.args[at]), b"ex" | b"px" | b"exat" | b"pxat");
-            let mut options = (if name == "set" { 3 } else { 2 }..call.args.len() - 1).filter(is_time);
-            let option = options.next().filter(|_| options.next().is_none())?;
-            (option + 1, option)
-        }
-        "setex" | "psetex" | "expire" | "pexpire" | "expireat" | "pexpireat" => (2, 0),
-        _ => return None,
-    };
-    let unit = word(call.args[spelling]);
+    let ttl = call.command.ttl_argument(call.args)?;
+    let unit = word(call.args[ttl.unit]);
     let (in_millis, scale) = match &*unit {
         [b'p', ..] => (unit.to_vec(), 1),
         b"ex" => (b"px".into(), 1000),
@@ -285,11 +269,13 @@ pub(super) fn with_jitter(call: &Call) -> Option<Vec<Vec<u8>>> {
         seconds => ([b"p", seconds].concat(), 1000),
     };
     let origin = if unit.ends_with(b"at") { 0 } else { call.now as i64 };
-    let deadline =
-        parse_integer(call.args[at]).filter(|&time| time > 0)?.checked_mul(scale)?.checked_add(origin)?;
+    let deadline = parse_integer(call.args[ttl.time])
+        .filter(|&time| time > 0)?
+        .checked_mul(scale)?
+        .checked_add(origin)?;
     let time = (source.jittered(deadline as u64, call.now) as i64 - origin).max(1);
     let mut args: Vec<_> = call.args.iter().map(|argument| argument.to_vec()).collect();
-    args[spelling] = in_millis;
-    args[at] = time.to_string().into();
+    args[ttl.unit] = in_millis;
+    args[ttl.time] = time.to_string().into();
     Some(args)
 }

@@ -5,7 +5,6 @@
 //! The client's [`upstream`] carries those over lines of its own, and its [`relay`] keeps the replies in order.
 
 mod errand;
-pub(crate) mod extra;
 mod fleet;
 mod keyspace;
 mod leases;
@@ -24,6 +23,7 @@ use std::sync::Arc;
 
 use tidewall_resp::Reply;
 use tidewall_shield::Route;
+use tidewall_spec::{LOADS, READ, Routing, SUBSCRIBES, WRITE};
 
 use self::errand::{Errand, Manner, Target, request};
 pub(crate) use self::fleet::{Address, Fleet};
@@ -33,11 +33,11 @@ use self::relay::Pace;
 pub(crate) use self::relay::Relay;
 use crate::exec::atomic::with_call;
 use crate::exec::call::Call;
+use crate::exec::command::Command;
 use crate::exec::connection::Resume;
 use crate::exec::execute::handle_here;
 use crate::exec::fail::{Done, Fail};
 use crate::state::server::Server;
-use crate::table::{Command, LOADS, READ, WRITE};
 
 impl Server {
     /// Makes this a node of a fleet. Call it on a runtime, before any client connects. `prefix` begins Tidewall's
@@ -124,16 +124,15 @@ pub(crate) fn handle(call: &mut Call) -> Done {
         return here(call);
     }
     leases::interrupt(call);
-    match call.command.name {
-        "get" if call.lease_source(0).is_some() => leases::get(call),
-        "exec" => transaction::exec(call),
-        "watch" => transaction::watch(call),
-        "info" => keyspace::info(call),
-        "reset" => reset(call),
-        "script|kill" if call.server.scripts.running.is_running() => here(call),
-        "client|unblock" => unblock(call),
-        "client|tracking" => track(call),
-        name if name.ends_with("subscribe") => pubsub::change_subscriptions(call),
+    match call.command.routing {
+        Routing::LeasedRead if call.lease_source(0).is_some() => leases::get(call),
+        Routing::Exec => transaction::exec(call),
+        Routing::Watch => transaction::watch(call),
+        Routing::Info => keyspace::info(call),
+        Routing::Reset => reset(call),
+        Routing::Unblock => unblock(call),
+        Routing::Tracking => track(call),
+        _ if call.command.has(SUBSCRIBES) => pubsub::change_subscriptions(call),
         _ => match plan::of(call)? {
             Some(plan) => carry_out(call, plan),
             None => scripts::seek(call).and_then(|()| here(call)),
@@ -145,7 +144,7 @@ pub(crate) fn handle(call: &mut Call) -> Done {
 pub(crate) fn check_queued(call: &mut Call) -> Done {
     match plan::of(call)? {
         Some(plan) => transaction::check(call, &plan),
-        None if call.command.name.ends_with("subscribe") => {
+        None if call.command.has(SUBSCRIBES) => {
             Err(Fail::fixed("ERR subscriptions cannot change inside a transaction on a node of a fleet"))
         }
         None => scripts::seek(call),

@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 
 use tidewall_resp::{Protocol, Reply, parse_integer};
 use tidewall_shield::Route;
+use tidewall_spec::{Merge as MergeKind, PARTIAL, PRELOADS, Routing};
 
 use super::errand::{Errand, Role, Target, encoded};
 use super::leases::{self, Aftercare};
 use super::relay::Pace;
 use super::wire::LARGE;
-use super::{extra, keyspace, pubsub, scripts};
+use super::{keyspace, pubsub, scripts};
 use crate::access;
 use crate::exec::call::{Call, word};
 use crate::exec::execute::refuse_partial_write;
 use crate::exec::fail::{Done, Fail, quoted};
-use crate::table::{PARTIAL, PRELOADS, SHARED_ONLY};
 
 pub(super) const CROSS_SLOT: Fail = Fail::fixed("CROSSSLOT Keys in request don't hash to the same slot");
 
@@ -95,7 +95,7 @@ pub(super) fn everywhere<A: AsRef<[u8]>>(call: &Call, args: &[A]) -> Vec<Errand>
 
 /// Gives nothing for a command that runs wholly on this node. It changes nothing.
 pub(super) fn of<'s>(call: &Call<'_, 's>) -> Result<Option<Plan<'s>>, Fail> {
-    if !call.keys.is_empty() && (0..call.keys.len()).all(|at| call.is_local(at)) {
+    if !call.keys.is_empty() && (0..call.keys.len()).all(|index| call.is_local(index)) {
         return Ok(None);
     }
     let copy: usize = call.args.iter().map(|argument| argument.len() + 16).sum();
@@ -108,25 +108,53 @@ pub(super) fn of<'s>(call: &Call<'_, 's>) -> Result<Option<Plan<'s>>, Fail> {
     if !call.keys.is_empty() {
         return with_keys(call).map(Some);
     }
-    let name = call.command.name;
     let is_cluster = call.fleet().is_cluster;
-    let not_in_cluster =
-        || Fail::new(format!("ERR {} is not allowed in cluster mode", name.to_ascii_uppercase()));
-    Ok(Some(match name.split_once('|').map_or(name, |(parent, _)| parent) {
-        "select" if is_cluster && parse_integer(call.args[1]).is_some_and(|db| db != 0) => {
+    let not_in_cluster = || {
+        Fail::new(format!("ERR {} is not allowed in cluster mode", call.command.name.to_ascii_uppercase()))
+    };
+    // No arm takes the rest, so that a new kind of routing does not compile until it has a plan.
+    Ok(Some(match call.command.routing {
+        Routing::Select if is_cluster && parse_integer(call.args[1]).is_some_and(|db| db != 0) => {
             return Err(not_in_cluster());
         }
-        "swapdb" | "wait" if is_cluster => return Err(not_in_cluster()),
-        "dbsize" | "keys" | "scan" | "randomkey" | "swapdb" | "flushdb" | "flushall" => keyspace::plan(call)?,
-        "tw.explain" | "tw.invalidate" => return keyspace::plan_for_source(call),
-        "publish" | "spublish" => pubsub::plan(call)?,
-        "pubsub" if name != "pubsub" => pubsub::plan(call)?,
-        "script" | "function" if name.contains('|') && name != "script|kill" => scripts::plan(call),
-        // These have no key, or a count of keys that Redis will refuse in its own words.
-        _ if call.command.keys().more.is_some() || call.command.has(SHARED_ONLY) => {
-            Plan::one(whole(call, Target::Home))
-        }
-        _ => return Ok(None),
+        Routing::SwapDatabases | Routing::WaitForReplicas if is_cluster => return Err(not_in_cluster()),
+        Routing::Home | Routing::WaitForReplicas => Plan::one(whole(call, Target::Home)),
+        Routing::EveryPrimary => Plan::several(everywhere(call, call.args)),
+        // The count of keys is 0, or one that Redis will refuse in its own words.
+        Routing::ByKeys
+        | Routing::Split(_)
+        | Routing::LeasedRead
+        | Routing::CachedScript
+        | Routing::Sort
+        | Routing::Move
+        | Routing::Copy
+        | Routing::Watch => Plan::one(whole(call, Target::Home)),
+        Routing::CountKeys
+        | Routing::ListKeys
+        | Routing::ScanKeys
+        | Routing::RandomKey
+        | Routing::SwapDatabases
+        | Routing::Flush => keyspace::plan(call)?,
+        Routing::Explain | Routing::Invalidate => return keyspace::plan_for_source(call),
+        Routing::Publish
+        | Routing::PublishShard
+        | Routing::ListChannels
+        | Routing::ListShardChannels
+        | Routing::CountShardSubscribers => pubsub::plan(call)?,
+        Routing::LoadScript | Routing::FlushScripts | Routing::FindScripts => scripts::plan(call),
+        Routing::Local | Routing::Select => return Ok(None),
+        // These are forwarded without a plan. Inside a transaction or script they run on this node.
+        Routing::Info
+        | Routing::Exec
+        | Routing::Reset
+        | Routing::Unblock
+        | Routing::Tracking
+        | Routing::Subscribe
+        | Routing::SubscribePattern
+        | Routing::SubscribeShard
+        | Routing::Unsubscribe
+        | Routing::UnsubscribePattern
+        | Routing::UnsubscribeShard => return Ok(None),
     }))
 }
 
@@ -135,7 +163,7 @@ fn whole(call: &Call, to: Target) -> Errand {
         Some(args) => call.errand(to, args),
         None => call.errand(to, call.args),
     };
-    let role = if extra::blocks(call.command, call.args) { Role::Blocks } else { Role::Plain };
+    let role = if call.command.may_block(call.args) { Role::Blocks } else { Role::Plain };
     Errand { role, has_several_keys: call.keys.len() > 1, ..errand }
 }
 
@@ -150,12 +178,12 @@ pub(super) fn check_not_own(call: &Call, name: &[u8]) -> Done {
     )))
 }
 
-/// The places among the command's keys of those that are not local, by slot.
+/// The indexes among the command's keys of those that are not local, by slot.
 pub(super) fn shared_keys(call: &Call) -> Result<BTreeMap<u16, Vec<usize>>, Fail> {
     let mut by_slot = BTreeMap::<_, Vec<_>>::new();
-    for (at, key) in call.keys.iter().enumerate().filter(|&(at, _)| !call.is_local(at)) {
+    for (index, key) in call.keys.iter().enumerate().filter(|&(index, _)| !call.is_local(index)) {
         check_not_own(call, key.bytes())?;
-        by_slot.entry(call.fleet().slot_of(key.bytes())).or_default().push(at);
+        by_slot.entry(call.fleet().slot_of(key.bytes())).or_default().push(index);
     }
     Ok(by_slot)
 }
@@ -167,19 +195,19 @@ fn with_keys<'s>(call: &Call<'_, 's>) -> Result<Plan<'s>, Fail> {
         Plan::one(whole(call, Target::Slot(call.fleet().slot_of(key.bytes()))))
     } else {
         let by_slot = shared_keys(call)?;
-        let source = (0..call.keys.len()).find_map(|at| call.source(at));
-        match (by_slot.first_key_value(), source, call.command.name) {
+        let source = (0..call.keys.len()).find_map(|index| call.source(index));
+        match (by_slot.first_key_value(), source, call.command.routing) {
             (Some((&slot, _)), None, _) if by_slot.len() == 1 => Plan::one(whole(call, Target::Slot(slot))),
-            (.., "mget" | "mset" | "del" | "unlink" | "exists" | "touch") => split(call, by_slot)?,
+            (.., Routing::Split(merge)) => split(call, by_slot, merge)?,
             (_, None, _) => return Err(CROSS_SLOT),
             (_, Some(source), _) if call.command.has(PARTIAL) => {
                 return Err(refuse_partial_write(call.command, source.name()));
             }
-            (_, Some(source), name) => {
+            (_, Some(source), _) => {
                 return Err(Fail::new(format!(
                     "ERR {} cannot take both keys of source '{}', which each node keeps, and other keys, which \
                      are in the shared Redis",
-                    name.to_ascii_uppercase(),
+                    call.command.name.to_ascii_uppercase(),
                     source.name()
                 )));
             }
@@ -194,12 +222,12 @@ fn check_other_keys(call: &Call) -> Done {
         let pairs = call.args.get(from..).unwrap_or_default().windows(2);
         pairs.filter(move |pair| names.contains(&word(pair[0]).as_slice())).map(|pair| pair[1])
     };
-    let (db, key) = match call.command.name {
-        "sort" | "sort_ro" => {
-            return values_of(2, &[b"by", b"get"]).try_for_each(|at| check_not_own(call, at));
+    let (db, key) = match call.command.routing {
+        Routing::Sort => {
+            return values_of(2, &[b"by", b"get"]).try_for_each(|pattern| check_not_own(call, pattern));
         }
-        "move" => (Some(call.args[2]), call.args[1]),
-        "copy" => (values_of(3, &[b"db"]).next_back(), call.args[2]),
+        Routing::Move => (Some(call.args[2]), call.args[1]),
+        Routing::Copy => (values_of(3, &[b"db"]).next_back(), call.args[2]),
         _ => return Ok(()),
     };
     let db = db.and_then(parse_integer).and_then(|db| usize::try_from(db).ok());
@@ -210,13 +238,17 @@ fn check_other_keys(call: &Call) -> Done {
 }
 
 /// For the commands that are nothing but a list of keys, or of keys with values.
-fn split<'s>(call: &Call<'_, 's>, by_slot: BTreeMap<u16, Vec<usize>>) -> Result<Plan<'s>, Fail> {
-    let step = usize::from(call.command.keys().step);
+fn split<'s>(
+    call: &Call<'_, 's>,
+    by_slot: BTreeMap<u16, Vec<usize>>,
+    merge: MergeKind,
+) -> Result<Plan<'s>, Fail> {
+    let step = usize::from(call.command.keys.step);
     if call.args.len() != 1 + step * call.keys.len() {
         return Err(Fail::arity(call.command.name));
     }
     let args_for = |keys: &[usize]| -> Vec<&[u8]> {
-        let args = keys.iter().flat_map(|at| &call.args[1 + step * at..][..step]);
+        let args = keys.iter().flat_map(|index| &call.args[1 + step * index..][..step]);
         call.args[..1].iter().chain(args).copied().collect()
     };
     let errand = |(&slot, keys): (&u16, &Vec<usize>)| Errand {
@@ -224,25 +256,25 @@ fn split<'s>(call: &Call<'_, 's>, by_slot: BTreeMap<u16, Vec<usize>>) -> Result<
         ..call.errand(Target::Slot(slot), args_for(keys))
     };
     let plan = Plan::several(by_slot.iter().map(errand).collect());
-    let local: Vec<_> = (0..call.keys.len()).filter(|&at| call.is_local(at)).collect();
-    let here = match call.command.name {
+    let local: Vec<_> = (0..call.keys.len()).filter(|&index| call.is_local(index)).collect();
+    let here = match merge {
         _ if local.is_empty() => Here::Nothing,
-        // What is loaded for a command goes by the places of its keys.
-        "mget" => Here::Whole,
+        // What is loaded for a command goes by the indexes of its keys.
+        MergeKind::Values => Here::Whole,
         _ => Here::Instead(args_for(&local).into_iter().map(Vec::from).collect()),
     };
     let count = call.keys.len();
     let null = encoded(call.connection.protocol, |out| out.null());
-    Ok(match call.command.name {
-        "mset" => plan.and(here),
-        "mget" => plan.and(here).merged(move |local, answers| {
+    Ok(match merge {
+        MergeKind::Status => plan.and(here),
+        MergeKind::Values => plan.and(here).merged(move |local, answers| {
             let mut values: Vec<_> = local.items().collect();
             values.resize(count, Reply(&null));
             for (keys, answer) in by_slot.values().zip(answers) {
-                keys.iter().zip(answer.items()).for_each(|(&at, value)| values[at] = value);
+                keys.iter().zip(answer.items()).for_each(|(&index, value)| values[index] = value);
             }
             array_of(&values)
         }),
-        _ => plan.and(here).merged(sum),
+        MergeKind::Sum => plan.and(here).merged(sum),
     })
 }

@@ -2,6 +2,7 @@
 //! what it has to say of source keys.
 
 use tidewall_resp::{Protocol, Reply};
+use tidewall_spec::{PUBLISHES, Routing};
 
 use super::errand::{Errand, Manner, Role, Target, request};
 use super::fleet::Fleet;
@@ -18,8 +19,12 @@ const NOTIFICATIONS: &[u8] = b"__key";
 pub(super) fn change_subscriptions(call: &mut Call) -> Done {
     let verb = call.command.name;
     let fleet = call.fleet();
-    let role = if verb.ends_with("unsubscribe") { Role::Unsubscribes } else { Role::Subscribes };
-    if let "subscribe" | "ssubscribe" = verb {
+    let routing = call.command.routing;
+    let role = match routing {
+        Routing::Subscribe | Routing::SubscribePattern | Routing::SubscribeShard => Role::Subscribes,
+        _ => Role::Unsubscribes,
+    };
+    if let Routing::Subscribe | Routing::SubscribeShard = routing {
         call.args[1..].iter().try_for_each(|name| check_not_own(call, name))?;
     }
     call.take_turn(true)?;
@@ -33,8 +38,10 @@ pub(super) fn change_subscriptions(call: &mut Call) -> Done {
     for name in confirmed.filter_map(|confirmation| confirmation.items().nth(1)?.text()) {
         let args = [verb.as_bytes(), name];
         let to = |target| Errand::new(target, manner, request(args));
-        match verb {
-            "ssubscribe" | "sunsubscribe" => errands.push(to(Target::Slot(fleet.slot_of(name)))),
+        match routing {
+            Routing::SubscribeShard | Routing::UnsubscribeShard => {
+                errands.push(to(Target::Slot(fleet.slot_of(name))))
+            }
             _ if name == INVALIDATIONS => {}
             _ if name.starts_with(NOTIFICATIONS) => errands.extend(everywhere(call, &args)),
             _ => errands.push(to(Target::Home)),
@@ -66,14 +73,14 @@ pub(super) fn plan<'s>(call: &Call<'_, 's>) -> Result<Plan<'s>, Fail> {
         let names = answers.iter().flat_map(|answer| answer.items());
         array_of(&names.filter(|name| name.text().is_some_and(|name| !fleet.owns(name))).collect::<Vec<_>>())
     };
-    if let "publish" | "spublish" = call.command.name {
+    if call.command.has(PUBLISHES) {
         check_not_own(call, call.args[1])?;
     }
-    Ok(match (call.command.name, call.args) {
-        ("spublish", _) => to(Target::Slot(fleet.slot_of(call.args[1]))),
-        ("pubsub|channels", _) => to(Target::Home).merged(visible),
-        ("pubsub|shardchannels", _) => Plan::several(everywhere(call, call.args)).merged(visible),
-        ("pubsub|shardnumsub", [_, _, first, others @ ..]) => {
+    Ok(match (call.command.routing, call.args) {
+        (Routing::PublishShard, _) => to(Target::Slot(fleet.slot_of(call.args[1]))),
+        (Routing::ListChannels, _) => to(Target::Home).merged(visible),
+        (Routing::ListShardChannels, _) => Plan::several(everywhere(call, call.args)).merged(visible),
+        (Routing::CountShardSubscribers, [_, _, first, others @ ..]) => {
             if others.iter().any(|name| fleet.slot_of(name) != fleet.slot_of(first)) {
                 return Err(CROSS_SLOT);
             }

@@ -16,9 +16,9 @@ use super::leases::Interruption;
 use super::line::TrackingOptions;
 use super::upstream::{BACKLOG, Courier};
 use super::wire::LARGE;
+use crate::exec::command::Command;
 use crate::state::clients::Client;
 use crate::state::server::Server;
-use crate::table::Command;
 
 /// What a reply that has not come takes, besides its errands.
 const BYTES_PER_REPLY: usize = 512;

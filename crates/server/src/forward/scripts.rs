@@ -1,8 +1,9 @@
-//! SCRIPT and FUNCTION. A loaded script may be run by any primary or, on source keys, by any node.
+//! SCRIPT. A loaded script may be run by any primary or, on source keys, by any node.
 //!
 //! Redis never gives a script's text back. So it is also sent to the other nodes, and kept in a hash for later ones.
 
 use tidewall_resp::Reply;
+use tidewall_spec::Routing;
 
 use super::errand::{Errand, Target};
 use super::plan::{Here, Plan, array_of, everywhere};
@@ -35,8 +36,8 @@ pub(super) fn plan<'s>(call: &Call<'_, 's>) -> Plan<'s> {
     let channel = call.fleet().own_name(CHANNEL);
     let tell = |message: &[u8]| call.errand(Target::Home, [b"publish", &channel[..], message]);
     let mut plan = Plan::several(everywhere(call, call.args));
-    match (call.command.name, call.args) {
-        ("script|load", &[_, _, source]) => {
+    match (call.command.routing, call.args) {
+        (Routing::LoadScript, &[_, _, source]) => {
             plan.errands.push(on_texts(call, "hset", &[Sha::of(source).as_ref(), source]));
             plan.errands.push(tell(&[&[SCRIPT_LOADED], source].concat()));
             let source = source.to_vec();
@@ -46,12 +47,12 @@ pub(super) fn plan<'s>(call: &Call<'_, 's>) -> Plan<'s> {
                 answers[0].0.into()
             })
         }
-        ("script|flush", _) => {
+        (Routing::FlushScripts, _) => {
             plan.errands.extend([on_texts(call, "del", &[]), tell(&[SCRIPTS_FLUSHED])]);
             // A mistyped option must flush nothing, and the handler finds it first.
             Plan { pace: Pace::Alone, ..plan }.and(Here::Whole)
         }
-        ("script|exists", _) => plan.merged(|_, answers| {
+        (Routing::FindScripts, _) => plan.merged(|_, answers| {
             let mut least: Vec<_> = answers[0].items().collect();
             for answer in &answers[1..] {
                 let lacked = least.iter_mut().zip(answer.items()).filter(|(_, has)| has.integer() == Some(0));
@@ -59,16 +60,13 @@ pub(super) fn plan<'s>(call: &Call<'_, 's>) -> Plan<'s> {
             }
             array_of(&least)
         }),
-        ("function|list" | "function|dump" | "function|stats", _) => {
-            Plan::one(call.errand(Target::Home, call.args))
-        }
         _ => plan,
     }
 }
 
 /// Fetches the script of an EVALSHA that is to run on this node, if that lacks it.
 pub(super) fn seek(call: &mut Call) -> Done {
-    if !call.command.name.starts_with("evalsha") || std::mem::take(&mut call.relay().has_sought_script) {
+    if call.command.routing != Routing::CachedScript || std::mem::take(&mut call.relay().has_sought_script) {
         return Ok(());
     }
     let server = call.server;

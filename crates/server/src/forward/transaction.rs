@@ -7,6 +7,7 @@
 use std::sync::{Arc, OnceLock};
 
 use tidewall_resp::{Output, Reply, parse_integer};
+use tidewall_spec::SELECTS;
 
 use super::errand::{Errand, Role, Target, encoded, error, request};
 use super::here;
@@ -18,9 +19,9 @@ use super::wire::LARGE;
 use crate::commands::Transaction;
 use crate::exec::atomic::{atomically, run_nested, with_call};
 use crate::exec::call::Call;
+use crate::exec::command::Command;
 use crate::exec::connection::Resume;
 use crate::exec::fail::{Done, Fail};
-use crate::table::Command;
 use crate::{access, diagnostics};
 
 /// One queued command.
@@ -104,7 +105,7 @@ fn plan_steps<'s>(call: &mut Call<'_, 's>) -> Result<Vec<Step<'s>>, Fail> {
             plan.iter().try_for_each(|plan| access::check(call).and_then(|()| check(call, plan)))?;
             Ok::<_, Fail>(plan)
         })?;
-        if command.name == "select" {
+        if command.has(SELECTS) {
             let chosen = parse_integer(&args[1]).and_then(|db| usize::try_from(db).ok());
             call.connection.db = chosen.filter(|&db| db < databases).unwrap_or(call.connection.db);
         }

@@ -17,6 +17,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 use tidewall_resp::Output;
 use tidewall_settings::Settings;
+use tidewall_spec::Routing::Local;
+use tidewall_spec::{ADMIN, Category, DANGEROUS, FAST, NO_MULTI, NO_SCRIPT, WHILE_BUSY, WRITE};
 use tidewall_store::Flushed;
 use tokio::sync::watch;
 
@@ -28,18 +30,18 @@ pub(crate) use self::value::{Decoded, encode};
 use crate::commands::report::Figures;
 use crate::exec::atomic::Pinned;
 use crate::exec::call::Call;
+use crate::exec::command::Handler::Plain;
+use crate::exec::command::{Command, row};
 use crate::exec::connection::Resume;
 use crate::exec::fail::{Done, Fail, SYNTAX};
 use crate::state::server::Server;
-use crate::table::Handler::Plain;
-use crate::table::{ADMIN, Command, DANGEROUS, FAST, NO_MULTI, NO_SCRIPT, WHILE_BUSY, WRITE, row};
 
 #[rustfmt::skip]
 pub(crate) const COMMANDS: &[Command] = &[
-    row("save", 1, ADMIN | NO_MULTI | NO_SCRIPT, Plain(save), "Writes a snapshot, and waits for it."),
-    row("bgsave", -1, ADMIN | NO_SCRIPT, Plain(bgsave), "Writes a snapshot in the background."),
-    row("lastsave", 1, DANGEROUS | FAST, Plain(lastsave), "Gives the time of the last snapshot."),
-    row("shutdown", -1, ADMIN | NO_MULTI | NO_SCRIPT | WHILE_BUSY, Plain(shutdown), "Saves if it should, and stops the server."),
+    row("save", 1, ADMIN | NO_MULTI | NO_SCRIPT, Plain(save), Local, "Writes a snapshot, and waits for it."),
+    row("bgsave", -1, ADMIN | NO_SCRIPT, Plain(bgsave), Local, "Writes a snapshot in the background."),
+    row("lastsave", 1, DANGEROUS | FAST, Plain(lastsave), Local, "Gives the time of the last snapshot.").also_in(&[Category::Admin]),
+    row("shutdown", -1, ADMIN | NO_MULTI | NO_SCRIPT | WHILE_BUSY, Plain(shutdown), Local, "Saves if it should, and stops the server."),
 ];
 
 const ALREADY_SAVING: Fail = Fail::fixed("ERR Background save already in progress");

@@ -5,12 +5,13 @@ use std::ops::Range;
 use smallvec::SmallVec;
 use tidewall_resp::{Limits, Parsed, ProtocolError, is_wide, parse};
 use tidewall_shield::Route;
+use tidewall_spec::BARRIER;
 use tidewall_store::{Charge, Key};
 
+use crate::commands::table;
+use crate::exec::command::Command;
 use crate::exec::connection::Connection;
-use crate::forward::extra;
 use crate::state::server::Server;
-use crate::table::{self, BARRIER, Command};
 
 /// Enough requests to keep the memory system busy, and few enough that what was fetched stays cached.
 const BATCH: usize = 32;
@@ -91,7 +92,7 @@ impl<'a, 's> Batch<'a, 's> {
     ) -> Option<&'static Command> {
         let args = &self.args[first..];
         let first_key = self.keys.len();
-        let command = if IN_FLEET { extra::resolve(args) } else { table::resolve(args) };
+        let command = if IN_FLEET { table::resolve_in_fleet(args) } else { table::resolve(args) };
         if let Some(command) = command.filter(|command| command.accepts(args.len())) {
             for at in command.key_positions(args) {
                 let (key, route) = connection.locate(server, args[at]);

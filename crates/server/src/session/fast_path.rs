@@ -9,14 +9,16 @@ use std::slice;
 use arrayvec::ArrayVec;
 use tidewall_resp::{MOST_SHORT_ARGUMENTS, Output, parse_short};
 use tidewall_shield::Route;
+use tidewall_spec::{LOADS, PARTIAL, PROBES, READ, WRITE};
 use tidewall_store::{Key, Store, Value};
 
+use crate::commands::table;
 use crate::exec::call::Call;
+use crate::exec::command::{Command, KeyedHandler};
 use crate::exec::connection::Connection;
 use crate::exec::execute::FREE_REPLY;
 use crate::exec::fail::Fail;
 use crate::state::server::Server;
-use crate::table::{self, Command, KeyedHandler, LOADS, PARTIAL, PROBES, READ, WRITE};
 use crate::{access, diagnostics, events, forward, persistence};
 
 /// Enough requests to keep the memory system busy, and few enough that what was fetched stays cached.

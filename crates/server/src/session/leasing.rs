@@ -6,10 +6,10 @@
 use bytes::Bytes;
 use tidewall_resp::Limits;
 use tidewall_shield::LeaseWait;
+use tidewall_spec::READ;
 
-use crate::commands::text_stored_by;
+use crate::commands::table;
 use crate::session::ahead::with_request;
-use crate::table::{self, READ};
 
 #[derive(Default)]
 pub(crate) struct Leasing {
@@ -36,9 +36,7 @@ impl Leasing {
             let ending = |args: &[&[u8]]| match table::resolve(args) {
                 Some(command) if command.has(READ) => None,
                 command => Some(
-                    command
-                        .and_then(|command| text_stored_by(command, args, key))
-                        .map(Bytes::copy_from_slice),
+                    command.and_then(|command| command.stored_text(args, key)).map(Bytes::copy_from_slice),
                 ),
             };
             match with_request(&input[(self.reads_until - position) as usize..], limits, ending) {

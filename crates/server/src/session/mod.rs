@@ -13,8 +13,10 @@ use std::time::Duration;
 
 use tidewall_resp::{Limits, Output, Parsed, Partial, ProtocolError, Skip, is_wide, parse};
 use tidewall_shield::Route;
+use tidewall_spec::LOADS;
 use tidewall_store::Key;
 
+use crate::commands::table;
 use crate::events;
 use crate::exec::call::Call;
 use crate::exec::connection::{Connection, Resume, Suspension};
@@ -24,7 +26,6 @@ use crate::session::batch::{Batch, Request};
 use crate::session::pins::{CommandPins, Pin, Pins};
 use crate::state::clients::Client;
 use crate::state::server::Server;
-use crate::table::{self, Command, LOADS};
 
 /// After this much input or output, other connections get their turn.
 const TURN: usize = 128 << 10;
@@ -278,7 +279,7 @@ impl<'s> Session<'s> {
             }
         };
         let command = name.and_then(table::find).filter(|command| command.accepts(args));
-        let keys = command.map(Command::keys).map_or(0, |keys| {
+        let keys = command.map(|command| command.keys).map_or(0, |keys| {
             if keys.last < 0 || keys.more.is_some() { args / usize::from(keys.step) } else { 2 }
         });
         let may_pin = self.pins.is_empty()

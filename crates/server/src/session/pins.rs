@@ -11,13 +11,14 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 use tidewall_resp::{Limits, is_wide};
 use tidewall_shield::{Loads, ReadError, Route, Waiter};
+use tidewall_spec::LOADS;
 use tidewall_store::{Key, Stamp, Store};
 
 use crate::access;
+use crate::commands::table;
 use crate::exec::connection::Connection;
 use crate::session::ahead::with_request;
 use crate::state::server::Server;
-use crate::table::{self, LOADS};
 
 /// Further commands are added to a run until it has this many keys or commands.
 const LONGEST_RUN: usize = 2048;

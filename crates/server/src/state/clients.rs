@@ -13,9 +13,9 @@ use tidewall_resp::Protocol;
 use tidewall_store::Budget;
 use tokio::task::AbortHandle;
 
+use crate::exec::command::Command;
 use crate::forward;
 use crate::state::inbox::Inbox;
-use crate::table::Command;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Addresses {

@@ -79,7 +79,7 @@ pub fn tuning_of(settings: &Settings) -> Tuning {
 
 impl Server {
     pub fn new(shield: Shield, settings: Settings) -> Self {
-        crate::table::rename(&settings.renames);
+        crate::commands::table::rename(&settings.renames);
         let server = Self {
             observed: Observed::start(shield.store()),
             doctor: Doctor::default(),

@@ -3,13 +3,13 @@
 use std::ops::Range;
 
 use tidewall_resp::{Output, parse_integer};
+use tidewall_spec::{Args, R, Rights, WRITE};
 use tidewall_store::Locked;
 
 use super::{bit, offset, resident, set_bit};
 use crate::events::Class;
 use crate::exec::call::{Call, integer, word};
 use crate::exec::fail::{Done, Fail, SYNTAX};
-use crate::table::WRITE;
 
 #[derive(Clone, Copy)]
 enum Overflow {
@@ -139,4 +139,10 @@ pub(super) fn bitfield(call: &mut Call, locked: &mut Locked) -> Done {
         .edit_text(&call.keys[0], len, |text| operations.iter().for_each(|at| reply(at.apply(text), out)))?;
     call.notify(Class::String, "setbit", &call.keys[0]);
     Ok(())
+}
+
+/// A BITFIELD that has only GETs needs only the right to read.
+pub(super) fn only_reads(args: Args) -> Option<Rights> {
+    let has = |operation: &[u8]| args[2..].iter().any(|argument| argument.eq_ignore_ascii_case(operation));
+    (args.len() == 2 || has(b"get") && !has(b"set") && !has(b"incrby")).then_some(R)
 }

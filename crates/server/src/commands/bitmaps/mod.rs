@@ -5,23 +5,25 @@ mod fields;
 use std::ops::Range;
 
 use tidewall_resp::parse_integer;
+use tidewall_spec::Routing::ByKeys;
+use tidewall_spec::{FAST, GROWS, Keys, LOADS, ONE, PARTIAL, R, READ, RW, W, WRITE};
 use tidewall_store::Locked;
 
 use crate::events::Class;
 use crate::exec::call::{Call, Text, integer, word};
+use crate::exec::command::Handler::Keyed;
+use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX};
-use crate::table::Handler::Keyed;
-use crate::table::{Command, FAST, GROWS, Keys, LOADS, ONE, PARTIAL, READ, WRITE, row};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
-    row("setbit", 4, WRITE | GROWS | PARTIAL, Keyed(ONE, setbit), "Sets a bit, and gives what it was."),
-    row("getbit", 3, READ | FAST | LOADS, Keyed(ONE, getbit), "Gives a bit."),
-    row("bitcount", -2, READ | LOADS, Keyed(ONE, bitcount), "Counts the bits that are set."),
-    row("bitpos", -3, READ | LOADS, Keyed(ONE, bitpos), "Finds the first bit that is set, or clear."),
-    row("bitop", -4, WRITE | GROWS | PARTIAL, Keyed(Keys::span(2, -1), bitop), "Stores the AND, OR, XOR or NOT of strings."),
-    row("bitfield", -2, WRITE | GROWS | PARTIAL, Keyed(ONE, fields::bitfield), "Reads and changes integers within a string."),
-    row("bitfield_ro", -2, READ | FAST | LOADS, Keyed(ONE, fields::bitfield), "Reads integers within a string."),
+    row("setbit", 4, WRITE | GROWS | PARTIAL, Keyed(ONE.needs(RW), setbit), ByKeys, "Sets a bit, and gives what it was."),
+    row("getbit", 3, READ | FAST | LOADS, Keyed(ONE.needs(R), getbit), ByKeys, "Gives a bit."),
+    row("bitcount", -2, READ | LOADS, Keyed(ONE.needs(R), bitcount), ByKeys, "Counts the bits that are set."),
+    row("bitpos", -3, READ | LOADS, Keyed(ONE.needs(R), bitpos), ByKeys, "Finds the first bit that is set, or clear."),
+    row("bitop", -4, WRITE | GROWS | PARTIAL, Keyed(Keys::span(2, -1).needs(W).then(R), bitop), ByKeys, "Stores the AND, OR, XOR or NOT of strings."),
+    row("bitfield", -2, WRITE | GROWS | PARTIAL, Keyed(ONE.needs(RW).unless(fields::only_reads), fields::bitfield), ByKeys, "Reads and changes integers within a string."),
+    row("bitfield_ro", -2, READ | FAST | LOADS, Keyed(ONE.needs(R), fields::bitfield), ByKeys, "Reads integers within a string."),
 ];
 
 const BAD_OFFSET: Fail = Fail::fixed("ERR bit offset is not an integer or out of range");

@@ -2,19 +2,21 @@
 
 use bytes::Bytes;
 use tidewall_rdb::{Error, Payload, write_payload};
+use tidewall_spec::Routing::ByKeys;
+use tidewall_spec::{DANGEROUS, GROWS, ONE, PARTIAL, R, READ, W, WRITE};
 use tidewall_store::{Budget, Charge, Locked, OutOfMemory, Purpose};
 
 use crate::events::Class;
 use crate::exec::call::{Call, integer, word};
+use crate::exec::command::Handler::{Keyed, Unlocked};
+use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX};
 use crate::persistence::{Decoded, encode};
-use crate::table::Handler::{Keyed, Unlocked};
-use crate::table::{Command, DANGEROUS, GROWS, ONE, PARTIAL, READ, WRITE, row};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
-    row("dump", 2, READ, Unlocked(ONE, dump), "Gives a key's value in the snapshot format."),
-    row("restore", -4, WRITE | GROWS | PARTIAL | DANGEROUS, Keyed(ONE, restore), "Stores a value that DUMP gave."),
+    row("dump", 2, READ, Unlocked(ONE.needs(R), dump), ByKeys, "Gives a key's value in the snapshot format."),
+    row("restore", -4, WRITE | GROWS | PARTIAL | DANGEROUS, Keyed(ONE.needs(W), restore), ByKeys, "Stores a value that DUMP gave."),
 ];
 
 /// A value of this size is dumped or restored without asking for room.

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::iter::repeat_with;
 use std::ops::Range;
 
+use tidewall_glob::Glob;
 use tidewall_resp::Output;
 
 use crate::exec::call::{integer, word};
 use crate::exec::fail::{Fail, SYNTAX};
-use crate::glob::Glob;
 
 /// COUNT is a hint. Past this, one call would hold its lock and its list too long.
 const MOST_SCANNED: i64 = 100_000;

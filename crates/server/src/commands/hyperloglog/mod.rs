@@ -1,19 +1,21 @@
 //! PFADD and its kin: counting distinct items in a string of at most 12 KB.
 
+use tidewall_spec::Routing::ByKeys;
+use tidewall_spec::{ALL, FAST, GROWS, MAY_WRITE, ONE, PARTIAL, R, READ, RW, W, WRITE};
 use tidewall_store::{Entry, Locked};
 use tidewall_types::hyperloglog::{Invalid, Sketch, already_counts};
 
 use crate::events::Class;
 use crate::exec::call::{Call, Text};
+use crate::exec::command::Handler::Keyed;
+use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail};
-use crate::table::Handler::Keyed;
-use crate::table::{ALL, Command, FAST, GROWS, ONE, PARTIAL, READ, WRITE, row};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
-    row("pfadd", -2, WRITE | GROWS | FAST | PARTIAL, Keyed(ONE, pfadd), "Counts items in a HyperLogLog."),
-    row("pfcount", -2, READ, Keyed(ALL, pfcount), "Estimates how many distinct items HyperLogLogs have counted."),
-    row("pfmerge", -2, WRITE | GROWS | PARTIAL, Keyed(ALL, pfmerge), "Adds HyperLogLogs into the first."),
+    row("pfadd", -2, WRITE | GROWS | FAST | PARTIAL, Keyed(ONE.needs(W), pfadd), ByKeys, "Counts items in a HyperLogLog."),
+    row("pfcount", -2, READ | MAY_WRITE, Keyed(ALL.needs(R), pfcount), ByKeys, "Estimates how many distinct items HyperLogLogs have counted."),
+    row("pfmerge", -2, WRITE | GROWS | PARTIAL, Keyed(ALL.needs(RW).then(R), pfmerge), ByKeys, "Adds HyperLogLogs into the first."),
 ];
 
 impl From<Invalid> for Fail {

@@ -4,32 +4,34 @@ mod pop;
 
 use std::ops::Range;
 
+use tidewall_spec::Routing::ByKeys;
+use tidewall_spec::{ANY, FAST, Flags, GROWS, ONE, PARTIAL, R, READ, W, WRITE};
 use tidewall_store::{Collection, Locked};
 use tidewall_types::list::{End, List};
 
 pub(super) use self::pop::COMMANDS as POP_COMMANDS;
 use crate::events::Class;
 use crate::exec::call::{Call, integer, word};
+use crate::exec::command::Handler::Keyed;
+use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, NO_SUCH_KEY, SYNTAX};
-use crate::table::Handler::Keyed;
-use crate::table::{Command, FAST, Flags, GROWS, ONE, PARTIAL, READ, WRITE, row};
 
 const ADDS: Flags = WRITE | GROWS | PARTIAL;
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
-    row("lpush", -3, ADDS | FAST, Keyed(ONE, |call, locked| push(call, locked, End::Front, true)), "Adds items at the front."),
-    row("rpush", -3, ADDS | FAST, Keyed(ONE, |call, locked| push(call, locked, End::Back, true)), "Adds items at the back."),
-    row("lpushx", -3, ADDS | FAST, Keyed(ONE, |call, locked| push(call, locked, End::Front, false)), "As LPUSH, if the list exists."),
-    row("rpushx", -3, ADDS | FAST, Keyed(ONE, |call, locked| push(call, locked, End::Back, false)), "As RPUSH, if the list exists."),
-    row("linsert", 5, ADDS, Keyed(ONE, linsert), "Adds an item before or after another."),
-    row("lset", 4, ADDS, Keyed(ONE, lset), "Replaces the item at an index."),
-    row("lrem", 4, WRITE | PARTIAL, Keyed(ONE, lrem), "Removes items that equal one."),
-    row("ltrim", 4, WRITE | PARTIAL, Keyed(ONE, ltrim), "Keeps only a range of items."),
-    row("llen", 2, READ | FAST, Keyed(ONE, llen), "Counts the items."),
-    row("lindex", 3, READ, Keyed(ONE, lindex), "Gives the item at an index."),
-    row("lrange", 4, READ, Keyed(ONE, lrange), "Gives a range of items."),
-    row("lpos", -3, READ, Keyed(ONE, lpos), "Finds the indexes of an item."),
+    row("lpush", -3, ADDS | FAST, Keyed(ONE.needs(W), |call, locked| push(call, locked, End::Front, true)), ByKeys, "Adds items at the front."),
+    row("rpush", -3, ADDS | FAST, Keyed(ONE.needs(W), |call, locked| push(call, locked, End::Back, true)), ByKeys, "Adds items at the back."),
+    row("lpushx", -3, ADDS | FAST, Keyed(ONE.needs(W), |call, locked| push(call, locked, End::Front, false)), ByKeys, "As LPUSH, if the list exists."),
+    row("rpushx", -3, ADDS | FAST, Keyed(ONE.needs(W), |call, locked| push(call, locked, End::Back, false)), ByKeys, "As RPUSH, if the list exists."),
+    row("linsert", 5, ADDS, Keyed(ONE.needs(W), linsert), ByKeys, "Adds an item before or after another."),
+    row("lset", 4, ADDS, Keyed(ONE.needs(W), lset), ByKeys, "Replaces the item at an index."),
+    row("lrem", 4, WRITE | PARTIAL, Keyed(ONE.needs(W), lrem), ByKeys, "Removes items that equal one."),
+    row("ltrim", 4, WRITE | PARTIAL, Keyed(ONE.needs(W), ltrim), ByKeys, "Keeps only a range of items."),
+    row("llen", 2, READ | FAST, Keyed(ONE.needs(ANY), llen), ByKeys, "Counts the items."),
+    row("lindex", 3, READ, Keyed(ONE.needs(R), lindex), ByKeys, "Gives the item at an index."),
+    row("lrange", 4, READ, Keyed(ONE.needs(R), lrange), ByKeys, "Gives a range of items."),
+    row("lpos", -3, READ, Keyed(ONE.needs(R), lpos), ByKeys, "Finds the indexes of an item."),
 ];
 
 fn growth(items: &[&[u8]]) -> usize {

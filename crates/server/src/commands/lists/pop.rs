@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use tidewall_resp::{Output, parse_integer};
+use tidewall_spec::Routing::ByKeys;
+use tidewall_spec::{BLOCKS, FAST, Flags, GROWS, Keys, NONE, ONE, PARTIAL, RW, TWO, W, WRITE};
 use tidewall_store::{Collection, Kind, Locked};
 use tidewall_types::list::{End, List};
 
@@ -10,25 +12,25 @@ use super::{growth, notify_shrunk};
 use crate::events::Class;
 use crate::exec::blocking::timeout;
 use crate::exec::call::{Call, word};
+use crate::exec::command::Handler::Keyed;
+use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX};
-use crate::table::Handler::Keyed;
-use crate::table::{BLOCKS, Command, FAST, Flags, GROWS, Keys, NONE, ONE, PARTIAL, TWO, WRITE, row};
 
 const TAKES: Flags = WRITE | PARTIAL;
 const BEFORE_TIMEOUT: Keys = Keys::span(1, -2);
 
 #[rustfmt::skip]
 pub(in crate::commands) const COMMANDS: &[Command] = &[
-    row("lpop", -2, TAKES | FAST, Keyed(ONE, |call, locked| pop(call, locked, End::Front)), "Takes items from the front."),
-    row("rpop", -2, TAKES | FAST, Keyed(ONE, |call, locked| pop(call, locked, End::Back)), "Takes items from the back."),
-    row("blpop", -3, TAKES | BLOCKS, Keyed(BEFORE_TIMEOUT, |call, locked| blocking_pop(call, locked, End::Front)), "Waits to take an item from the front."),
-    row("brpop", -3, TAKES | BLOCKS, Keyed(BEFORE_TIMEOUT, |call, locked| blocking_pop(call, locked, End::Back)), "Waits to take an item from the back."),
-    row("lmpop", -4, TAKES, Keyed(NONE.and_counted::<1>(), pop_first), "Takes items from the first list that has any."),
-    row("blmpop", -5, TAKES | BLOCKS, Keyed(NONE.and_counted::<2>(), pop_first), "As LMPOP, waiting for an item."),
-    row("lmove", 5, TAKES | GROWS, Keyed(TWO, move_item), "Moves an item from one list's end to another's."),
-    row("blmove", 6, TAKES | GROWS | BLOCKS, Keyed(TWO, move_item), "As LMOVE, waiting for an item."),
-    row("rpoplpush", 3, TAKES | GROWS, Keyed(TWO, move_item), "Moves an item from one list's back to another's front."),
-    row("brpoplpush", 4, TAKES | GROWS | BLOCKS, Keyed(TWO, move_item), "As RPOPLPUSH, waiting for an item."),
+    row("lpop", -2, TAKES | FAST, Keyed(ONE.needs(RW), |call, locked| pop(call, locked, End::Front)), ByKeys, "Takes items from the front."),
+    row("rpop", -2, TAKES | FAST, Keyed(ONE.needs(RW), |call, locked| pop(call, locked, End::Back)), ByKeys, "Takes items from the back."),
+    row("blpop", -3, TAKES | BLOCKS, Keyed(BEFORE_TIMEOUT.needs(RW), |call, locked| blocking_pop(call, locked, End::Front)), ByKeys, "Waits to take an item from the front."),
+    row("brpop", -3, TAKES | BLOCKS, Keyed(BEFORE_TIMEOUT.needs(RW), |call, locked| blocking_pop(call, locked, End::Back)), ByKeys, "Waits to take an item from the back."),
+    row("lmpop", -4, TAKES, Keyed(NONE.and_counted::<1>().needs(RW), pop_first), ByKeys, "Takes items from the first list that has any."),
+    row("blmpop", -5, TAKES | BLOCKS, Keyed(NONE.and_counted::<2>().needs(RW), pop_first), ByKeys, "As LMPOP, waiting for an item."),
+    row("lmove", 5, TAKES | GROWS, Keyed(TWO.needs(RW).then(W), move_item), ByKeys, "Moves an item from one list's end to another's."),
+    row("blmove", 6, TAKES | GROWS | BLOCKS, Keyed(TWO.needs(RW).then(W), move_item), ByKeys, "As LMOVE, waiting for an item."),
+    row("rpoplpush", 3, TAKES | GROWS, Keyed(TWO.needs(RW).then(W), move_item), ByKeys, "Moves an item from one list's back to another's front."),
+    row("brpoplpush", 4, TAKES | GROWS | BLOCKS, Keyed(TWO.needs(RW).then(W), move_item), ByKeys, "As RPOPLPUSH, waiting for an item."),
 ];
 
 fn end(argument: &[u8]) -> Result<End, Fail> {

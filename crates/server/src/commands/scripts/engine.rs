@@ -11,6 +11,7 @@ use std::time::Duration;
 use tidewall_lua::mlua::{self, Function, Lua, Value};
 use tidewall_lua::{Failure, Sandbox};
 use tidewall_resp::{Output, Protocol};
+use tidewall_spec::READ;
 use tidewall_store::{Budget, Charge, Purpose};
 
 use super::host::{self, Host, Pending};
@@ -20,7 +21,6 @@ use super::to_reply::{Fields, Writer};
 use crate::exec::call::Call;
 use crate::exec::fail::{Done, Fail};
 use crate::state::server::Server;
-use crate::table::READ;
 
 const LEAST_ALLOWANCE: usize = 4 << 20;
 const MOST_ALLOWANCE: usize = 256 << 20;

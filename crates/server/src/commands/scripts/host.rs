@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use tidewall_lua::mlua::{self, Lua, LuaString};
 use tidewall_lua::{Meter, Scalar, host_function, load_trusted, out_of_memory};
 use tidewall_resp::{Output, Protocol, Spelling};
+use tidewall_spec::{ADMIN, NO_SCRIPT, WRITE};
 
 use super::engine::Heap;
 use super::from_reply::{Reader, scalar};
@@ -14,9 +15,10 @@ use super::script::{ScriptFlags, Sha};
 use super::to_reply::Fields;
 use crate::access;
 use crate::commands::REDIS_VERSION;
+use crate::commands::table;
 use crate::exec::atomic::{run_nested, with_call};
 use crate::exec::call::Call;
-use crate::table::{self, ADMIN, Command, Handler, NO_SCRIPT, WRITE};
+use crate::exec::command::{Command, Handler};
 
 /// What `redis.lua` asks for.
 const CALL: u8 = 0;

@@ -8,40 +8,45 @@ mod running;
 mod script;
 mod to_reply;
 
+use tidewall_spec::Routing::{ByKeys, Local};
+use tidewall_spec::{
+    Category, Flags, Keys, MAY_WRITE, NO_SCRIPT, NONE, PRELOADS, R, READ, RW, Routing, WHILE_BUSY, WRITE,
+};
+
 pub(crate) use self::cache::Scripts;
 use self::script::Script;
 pub(crate) use self::script::{ScriptFlags, Sha};
 use crate::exec::atomic::{Writes, atomically};
 use crate::exec::call::{Call, word};
+use crate::exec::command::Handler::{Parent, Plain, Unlocked};
+use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, quoted};
-use crate::table::Handler::{Parent, Plain, Unlocked};
-use crate::table::{Command, Flags, Keys, NO_SCRIPT, NONE, PRELOADS, READ, WHILE_BUSY, WRITE, row};
 
 const DECLARED: Keys = NONE.and_counted::<2>();
 const RUNS: Flags = PRELOADS | NO_SCRIPT;
 
 #[rustfmt::skip]
 pub(crate) const COMMANDS: &[Command] = &[
-    row("eval", -3, RUNS, Unlocked(DECLARED, eval), "Runs a Lua script."),
-    row("eval_ro", -3, RUNS | READ, Unlocked(DECLARED, eval), "Runs a Lua script that may not write."),
-    row("evalsha", -3, RUNS, Unlocked(DECLARED, evalsha), "Runs a cached script."),
-    row("evalsha_ro", -3, RUNS | READ, Unlocked(DECLARED, evalsha), "Runs a cached script that may not write."),
-    row("script", -2, 0, Parent(SCRIPT, None), "Manages the cache of scripts."),
-    row("function", -2, 0, Parent(FUNCTION, None), "Answers as a server without functions does."),
+    row("eval", -3, RUNS | MAY_WRITE, Unlocked(DECLARED.needs(RW), eval), ByKeys, "Runs a Lua script."),
+    row("eval_ro", -3, RUNS | READ, Unlocked(DECLARED.needs(R), eval), ByKeys, "Runs a Lua script that may not write."),
+    row("evalsha", -3, RUNS | MAY_WRITE, Unlocked(DECLARED.needs(RW), evalsha), Routing::CachedScript, "Runs a cached script."),
+    row("evalsha_ro", -3, RUNS | READ, Unlocked(DECLARED.needs(R), evalsha), Routing::CachedScript, "Runs a cached script that may not write."),
+    row("script", -2, 0, Parent(SCRIPT, None), Local, "Manages the cache of scripts."),
+    row("function", -2, 0, Parent(FUNCTION, None), Local, "Answers as a server without functions does."),
 ];
 
 #[rustfmt::skip]
 const SCRIPT: &[Command] = &[
-    row("script|load", 3, NO_SCRIPT, Plain(load), "Caches a script, and gives its SHA-1."),
-    row("script|exists", -3, NO_SCRIPT, Plain(exists), "Says which scripts are cached."),
-    row("script|flush", -2, NO_SCRIPT, Plain(flush), "Empties the cache."),
-    row("script|kill", 2, NO_SCRIPT | WHILE_BUSY, Plain(kill), "Stops the running script, unless it has written."),
+    row("script|load", 3, NO_SCRIPT, Plain(load), Routing::LoadScript, "Caches a script, and gives its SHA-1."),
+    row("script|exists", -3, NO_SCRIPT, Plain(exists), Routing::FindScripts, "Says which scripts are cached."),
+    row("script|flush", -2, NO_SCRIPT, Plain(flush), Routing::FlushScripts, "Empties the cache."),
+    row("script|kill", 2, NO_SCRIPT | WHILE_BUSY, Plain(kill), Local, "Stops the running script, unless it has written."),
 ];
 
 #[rustfmt::skip]
 const FUNCTION: &[Command] = &[
-    row("function|list", -2, NO_SCRIPT, Plain(list_functions), "Gives an empty list."),
-    row("function|flush", -2, NO_SCRIPT, Plain(flush_functions), "Does nothing."),
+    row("function|list", -2, NO_SCRIPT, Plain(list_functions), Routing::Home, "Gives an empty list."),
+    row("function|flush", -2, NO_SCRIPT, Plain(flush_functions), Routing::EveryPrimary, "Does nothing.").also_in(&[Category::Write]),
 ];
 
 const UNKNOWN_SCRIPT: Fail = Fail::fixed("NOSCRIPT No matching script. Please use EVAL.");

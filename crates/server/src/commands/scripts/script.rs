@@ -4,11 +4,11 @@ use std::fmt;
 
 use sha1::{Digest, Sha1};
 use tidewall_lua::Bytecode;
+use tidewall_spec::READ;
 
 use crate::exec::atomic::Writes;
 use crate::exec::call::Call;
 use crate::exec::fail::{Fail, quoted};
-use crate::table::READ;
 
 /// A SHA-1 in lower-case hexadecimal.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

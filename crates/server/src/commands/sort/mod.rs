@@ -5,6 +5,7 @@ mod lookup;
 use std::cmp::Ordering;
 use std::ops::Range;
 
+use tidewall_spec::{Args, Category, DANGEROUS, GROWS, ONE, R, READ, Routing, W, WRITE};
 use tidewall_store::{Entry, Kind, Locked};
 use tidewall_types::list::List;
 use tidewall_types::set::Set;
@@ -13,16 +14,32 @@ use tidewall_types::sorted_set::SortedSet;
 use self::lookup::Lookups;
 use crate::events::Class;
 use crate::exec::call::{Call, integer, word};
+use crate::exec::command::Handler::Anywhere;
+use crate::exec::command::{Command, row};
 use crate::exec::execute::refuse_partial_write;
 use crate::exec::fail::{Done, Fail, SYNTAX, WRONG_TYPE};
-use crate::table::Handler::Anywhere;
-use crate::table::{Command, DANGEROUS, GROWS, ONE, READ, WRITE, row};
+
+const SORTED_TYPES: &[Category] = &[Category::Set, Category::SortedSet, Category::List];
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
-    row("sort", -2, WRITE | GROWS | DANGEROUS, Anywhere(ONE.and(destination), sort), "Sorts a list or set, and may store the result."),
-    row("sort_ro", -2, READ | DANGEROUS, Anywhere(ONE, sort), "Sorts a list or set."),
+    row("sort", -2, WRITE | GROWS | DANGEROUS, Anywhere(ONE.and(destination).needs(R).then(W).and_unnamed(lookup_option), sort), Routing::Sort, "Sorts a list or set, and may store the result.").also_in(SORTED_TYPES),
+    row("sort_ro", -2, READ | DANGEROUS, Anywhere(ONE.needs(R).and_unnamed(lookup_option), sort), Routing::Sort, "Sorts a list or set.").also_in(SORTED_TYPES),
 ];
+
+/// The option with which a SORT reads keys that it does not name.
+fn lookup_option(args: Args) -> Option<&'static str> {
+    let mut options = &args[2..];
+    while let [option, rest @ ..] = options {
+        options = match (word(option).as_slice(), rest) {
+            (b"by", [pattern, ..]) if pattern.contains(&b'*') => return Some("BY"),
+            (b"get", [pattern, ..]) if *pattern != b"#" => return Some("GET"),
+            (b"by" | b"get" | b"store", [_, rest @ ..]) => rest,
+            _ => rest,
+        };
+    }
+    None
+}
 
 #[derive(Default)]
 struct Options<'a> {

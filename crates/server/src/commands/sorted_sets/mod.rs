@@ -10,14 +10,16 @@ mod sample;
 mod storing;
 
 use tidewall_resp::{Output, Protocol};
+use tidewall_spec::Routing::ByKeys;
+use tidewall_spec::{ANY, BLOCKS, FAST, Flags, GROWS, Keys, NONE, ONE, PARTIAL, R, READ, RW, TWO, W, WRITE};
 use tidewall_store::Locked;
 use tidewall_types::sorted_set::{Scored, SortedSet, SortedSetView};
 
 use crate::events::Class;
 use crate::exec::call::Call;
+use crate::exec::command::Handler::Keyed;
+use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail};
-use crate::table::Handler::Keyed;
-use crate::table::{BLOCKS, Command, FAST, Flags, GROWS, Keys, NONE, ONE, PARTIAL, READ, TWO, WRITE, row};
 
 const ADDS: Flags = WRITE | GROWS | PARTIAL;
 const TAKES: Flags = WRITE | PARTIAL;
@@ -28,41 +30,41 @@ const AFTER_TIMEOUT: Keys = NONE.and_counted::<2>();
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
-    row("zadd", -4, ADDS | FAST, Keyed(ONE, members::zadd), "Adds members to a sorted set, or changes their scores."),
-    row("zincrby", 4, ADDS | FAST, Keyed(ONE, members::zincrby), "Adds to a member's score."),
-    row("zrem", -3, TAKES | FAST, Keyed(ONE, members::zrem), "Removes members from a sorted set."),
-    row("zcard", 2, READ | FAST, Keyed(ONE, members::zcard), "Counts a sorted set's members."),
-    row("zscore", 3, READ | FAST, Keyed(ONE, members::zscore), "Gives a member's score."),
-    row("zmscore", -3, READ | FAST, Keyed(ONE, members::zmscore), "Gives the scores of several members."),
-    row("zrank", -3, READ | FAST, Keyed(ONE, members::zrank), "Gives a member's place from the lowest score."),
-    row("zrevrank", -3, READ | FAST, Keyed(ONE, members::zrevrank), "Gives a member's place from the highest score."),
-    row("zrange", -4, READ, Keyed(ONE, range::zrange), "Gives a range of members, by rank, score or name."),
-    row("zrangestore", -5, ADDS, Keyed(TWO, range::zrangestore), "Stores a range of members as another sorted set."),
-    row("zrevrange", -4, READ, Keyed(ONE, range::zrevrange), "Gives members by rank, highest first."),
-    row("zrangebyscore", -4, READ, Keyed(ONE, range::zrangebyscore), "Gives the members between two scores."),
-    row("zrevrangebyscore", -4, READ, Keyed(ONE, range::zrevrangebyscore), "Gives the members between two scores, highest first."),
-    row("zrangebylex", -4, READ, Keyed(ONE, range::zrangebylex), "Gives the members between two names."),
-    row("zrevrangebylex", -4, READ, Keyed(ONE, range::zrevrangebylex), "Gives the members between two names, last first."),
-    row("zcount", 4, READ | FAST, Keyed(ONE, range::zcount), "Counts the members between two scores."),
-    row("zlexcount", 4, READ | FAST, Keyed(ONE, range::zlexcount), "Counts the members between two names."),
-    row("zremrangebyrank", 4, TAKES, Keyed(ONE, range::zremrangebyrank), "Removes the members between two ranks."),
-    row("zremrangebyscore", 4, TAKES, Keyed(ONE, range::zremrangebyscore), "Removes the members between two scores."),
-    row("zremrangebylex", 4, TAKES, Keyed(ONE, range::zremrangebylex), "Removes the members between two names."),
-    row("zpopmin", -2, TAKES | FAST, Keyed(ONE, pop::zpopmin), "Takes the members with the lowest scores."),
-    row("zpopmax", -2, TAKES | FAST, Keyed(ONE, pop::zpopmax), "Takes the members with the highest scores."),
-    row("zmpop", -4, TAKES, Keyed(COUNTED, pop::zmpop), "Takes members from the first sorted set that has any."),
-    row("bzpopmin", -3, TAKES | FAST | BLOCKS, Keyed(BEFORE_TIMEOUT, pop::bzpopmin), "Takes the member with the lowest score, or waits for one."),
-    row("bzpopmax", -3, TAKES | FAST | BLOCKS, Keyed(BEFORE_TIMEOUT, pop::bzpopmax), "Takes the member with the highest score, or waits for one."),
-    row("bzmpop", -5, TAKES | BLOCKS, Keyed(AFTER_TIMEOUT, pop::bzmpop), "As ZMPOP, but waits if there are no members."),
-    row("zunion", -3, READ, Keyed(COUNTED, combine::zunion), "Gives the members that are in any of the sets."),
-    row("zinter", -3, READ, Keyed(COUNTED, combine::zinter), "Gives the members that are in all of the sets."),
-    row("zdiff", -3, READ, Keyed(COUNTED, combine::zdiff), "Gives the members that only the first set has."),
-    row("zunionstore", -4, ADDS, Keyed(ONE_AND_COUNTED, combine::zunionstore), "Stores what ZUNION gives."),
-    row("zinterstore", -4, ADDS, Keyed(ONE_AND_COUNTED, combine::zinterstore), "Stores what ZINTER gives."),
-    row("zdiffstore", -4, ADDS, Keyed(ONE_AND_COUNTED, combine::zdiffstore), "Stores what ZDIFF gives."),
-    row("zintercard", -3, READ, Keyed(COUNTED, combine::zintercard), "Counts the members that are in all of the sets."),
-    row("zrandmember", -2, READ, Keyed(ONE, sample::zrandmember), "Gives members chosen at random."),
-    row("zscan", -3, READ, Keyed(ONE, sample::zscan), "Walks through a sorted set, some members at a time."),
+    row("zadd", -4, ADDS | FAST, Keyed(ONE.needs(W), members::zadd), ByKeys, "Adds members to a sorted set, or changes their scores."),
+    row("zincrby", 4, ADDS | FAST, Keyed(ONE.needs(RW), members::zincrby), ByKeys, "Adds to a member's score."),
+    row("zrem", -3, TAKES | FAST, Keyed(ONE.needs(W), members::zrem), ByKeys, "Removes members from a sorted set."),
+    row("zcard", 2, READ | FAST, Keyed(ONE.needs(ANY), members::zcard), ByKeys, "Counts a sorted set's members."),
+    row("zscore", 3, READ | FAST, Keyed(ONE.needs(R), members::zscore), ByKeys, "Gives a member's score."),
+    row("zmscore", -3, READ | FAST, Keyed(ONE.needs(R), members::zmscore), ByKeys, "Gives the scores of several members."),
+    row("zrank", -3, READ | FAST, Keyed(ONE.needs(R), members::zrank), ByKeys, "Gives a member's place from the lowest score."),
+    row("zrevrank", -3, READ | FAST, Keyed(ONE.needs(R), members::zrevrank), ByKeys, "Gives a member's place from the highest score."),
+    row("zrange", -4, READ, Keyed(ONE.needs(R), range::zrange), ByKeys, "Gives a range of members, by rank, score or name."),
+    row("zrangestore", -5, ADDS, Keyed(TWO.needs(W).then(R), range::zrangestore), ByKeys, "Stores a range of members as another sorted set."),
+    row("zrevrange", -4, READ, Keyed(ONE.needs(R), range::zrevrange), ByKeys, "Gives members by rank, highest first."),
+    row("zrangebyscore", -4, READ, Keyed(ONE.needs(R), range::zrangebyscore), ByKeys, "Gives the members between two scores."),
+    row("zrevrangebyscore", -4, READ, Keyed(ONE.needs(R), range::zrevrangebyscore), ByKeys, "Gives the members between two scores, highest first."),
+    row("zrangebylex", -4, READ, Keyed(ONE.needs(R), range::zrangebylex), ByKeys, "Gives the members between two names."),
+    row("zrevrangebylex", -4, READ, Keyed(ONE.needs(R), range::zrevrangebylex), ByKeys, "Gives the members between two names, last first."),
+    row("zcount", 4, READ | FAST, Keyed(ONE.needs(R), range::zcount), ByKeys, "Counts the members between two scores."),
+    row("zlexcount", 4, READ | FAST, Keyed(ONE.needs(R), range::zlexcount), ByKeys, "Counts the members between two names."),
+    row("zremrangebyrank", 4, TAKES, Keyed(ONE.needs(W), range::zremrangebyrank), ByKeys, "Removes the members between two ranks."),
+    row("zremrangebyscore", 4, TAKES, Keyed(ONE.needs(W), range::zremrangebyscore), ByKeys, "Removes the members between two scores."),
+    row("zremrangebylex", 4, TAKES, Keyed(ONE.needs(W), range::zremrangebylex), ByKeys, "Removes the members between two names."),
+    row("zpopmin", -2, TAKES | FAST, Keyed(ONE.needs(RW), pop::zpopmin), ByKeys, "Takes the members with the lowest scores."),
+    row("zpopmax", -2, TAKES | FAST, Keyed(ONE.needs(RW), pop::zpopmax), ByKeys, "Takes the members with the highest scores."),
+    row("zmpop", -4, TAKES, Keyed(COUNTED.needs(RW), pop::zmpop), ByKeys, "Takes members from the first sorted set that has any."),
+    row("bzpopmin", -3, TAKES | FAST | BLOCKS, Keyed(BEFORE_TIMEOUT.needs(RW), pop::bzpopmin), ByKeys, "Takes the member with the lowest score, or waits for one."),
+    row("bzpopmax", -3, TAKES | FAST | BLOCKS, Keyed(BEFORE_TIMEOUT.needs(RW), pop::bzpopmax), ByKeys, "Takes the member with the highest score, or waits for one."),
+    row("bzmpop", -5, TAKES | BLOCKS, Keyed(AFTER_TIMEOUT.needs(RW), pop::bzmpop), ByKeys, "As ZMPOP, but waits if there are no members."),
+    row("zunion", -3, READ, Keyed(COUNTED.needs(R), combine::zunion), ByKeys, "Gives the members that are in any of the sets."),
+    row("zinter", -3, READ, Keyed(COUNTED.needs(R), combine::zinter), ByKeys, "Gives the members that are in all of the sets."),
+    row("zdiff", -3, READ, Keyed(COUNTED.needs(R), combine::zdiff), ByKeys, "Gives the members that only the first set has."),
+    row("zunionstore", -4, ADDS, Keyed(ONE_AND_COUNTED.needs(W).then(R), combine::zunionstore), ByKeys, "Stores what ZUNION gives."),
+    row("zinterstore", -4, ADDS, Keyed(ONE_AND_COUNTED.needs(W).then(R), combine::zinterstore), ByKeys, "Stores what ZINTER gives."),
+    row("zdiffstore", -4, ADDS, Keyed(ONE_AND_COUNTED.needs(W).then(R), combine::zdiffstore), ByKeys, "Stores what ZDIFF gives."),
+    row("zintercard", -3, READ, Keyed(COUNTED.needs(R), combine::zintercard), ByKeys, "Counts the members that are in all of the sets."),
+    row("zrandmember", -2, READ, Keyed(ONE.needs(R), sample::zrandmember), ByKeys, "Gives members chosen at random."),
+    row("zscan", -3, READ, Keyed(ONE.needs(R), sample::zscan), ByKeys, "Walks through a sorted set, some members at a time."),
 ];
 
 /// Lets `reply` answer from the first key's set, or from an empty one if it has none.

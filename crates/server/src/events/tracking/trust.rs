@@ -5,11 +5,11 @@
 
 use std::time::Duration;
 
+use tidewall_spec::LOADS;
 use tidewall_store::Note;
 
 use crate::exec::call::Call;
 use crate::session::pins::Pin;
-use crate::table::LOADS;
 
 /// Bounds the sums of times. An early invalidation is harmless.
 const LONGEST_TRUST: Duration = Duration::from_secs(365 * 24 * 3600);

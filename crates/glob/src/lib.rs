@@ -3,6 +3,9 @@
 //! Matching costs at most [`MOST_COMPARED`] comparisons for each byte of the text. A pattern no longer than that
 //! is matched as it is written. A longer one is split at its stars, and each piece is looked for once.
 
+#![forbid(unsafe_code)]
+#![doc(hidden)]
+
 use memchr::memmem;
 
 const MOST_COMPARED: usize = 128;
@@ -14,7 +17,7 @@ const TOO_COMPLEX: &str =
     "ERR pattern too complex: a piece between two stars that has ? or [ may match at most 128 bytes";
 
 /// A pattern that is ready to match many texts.
-pub(crate) enum Glob<'a> {
+pub enum Glob<'a> {
     Short(&'a [u8]),
     /// What is before the first star, between stars, and after the last.
     Long(Vec<Piece>),
@@ -22,7 +25,7 @@ pub(crate) enum Glob<'a> {
 
 /// A part of a pattern without stars.
 #[derive(Default)]
-pub(crate) struct Piece {
+pub struct Piece {
     /// One for each byte that it matches. The value at a wildcard's position is not used.
     bytes: Vec<u8>,
     /// Each `?` and class, with its position, in order.
@@ -34,7 +37,7 @@ struct ByteSet([u64; 4]);
 
 impl<'a> Glob<'a> {
     /// The error is the reply to a pattern that is past the limits.
-    pub(crate) fn new(pattern: &'a [u8]) -> Result<Self, &'static str> {
+    pub fn new(pattern: &'a [u8]) -> Result<Self, &'static str> {
         if pattern.len() > LONGEST {
             return Err(TOO_LONG);
         }
@@ -57,7 +60,7 @@ impl<'a> Glob<'a> {
         }
     }
 
-    pub(crate) fn matches(&self, text: &[u8]) -> bool {
+    pub fn matches(&self, text: &[u8]) -> bool {
         match self {
             Self::Short(pattern) if text.len() > LONG_TEXT => {
                 match_pieces(&split_at_stars(pattern), text).is_some()
@@ -69,7 +72,7 @@ impl<'a> Glob<'a> {
 }
 
 /// For a pattern that [`Glob::new`] has accepted before.
-pub(crate) fn matches(pattern: &[u8], text: &[u8]) -> bool {
+pub fn matches(pattern: &[u8], text: &[u8]) -> bool {
     Glob::unchecked(pattern).matches(text)
 }
 
@@ -174,7 +177,10 @@ fn matches_by_backtracking(pattern: &[u8], text: &[u8]) -> bool {
     loop {
         match (pattern, text) {
             ([b'*'], _) | ([], []) => return true,
-            ([b'*', rest @ ..], _) => (pattern, last_star) = (rest, Some((rest, text))),
+            ([b'*', rest @ ..], _) => {
+                pattern = rest;
+                last_star = Some((rest, text));
+            }
             ([_, ..], [byte, rest @ ..]) if let Some(after) = match_one(pattern, *byte) => {
                 pattern = after;
                 text = rest;
@@ -193,18 +199,16 @@ fn matches_by_backtracking(pattern: &[u8], text: &[u8]) -> bool {
 fn match_one(pattern: &[u8], byte: u8) -> Option<&[u8]> {
     match pattern {
         [b'?', rest @ ..] => Some(rest),
-        [b'[', b'^', class @ ..] => Some(search_class(class, byte)).filter(|at| !at.0).map(|at| at.1),
-        [b'[', class @ ..] => Some(search_class(class, byte)).filter(|at| at.0).map(|at| at.1),
+        [b'[', class @ ..] => {
+            let negated = class.strip_prefix(b"^");
+            let mut is_listed = false;
+            let rest =
+                read_class(negated.unwrap_or(class), |low, high| is_listed |= (low..=high).contains(&byte));
+            (is_listed != negated.is_some()).then_some(rest)
+        }
         [b'\\', literal, rest @ ..] | [literal, rest @ ..] => (*literal == byte).then_some(rest),
         [] => None,
     }
-}
-
-/// Whether a class holds `byte`, and what follows it.
-fn search_class(class: &[u8], byte: u8) -> (bool, &[u8]) {
-    let mut found = false;
-    let rest = read_class(class, |low, high| found |= (low..=high).contains(&byte));
-    (found, rest)
 }
 
 /// Visits a class's ranges, and gives what follows it. One that is never closed ends with the pattern.
@@ -244,7 +248,7 @@ mod tests {
     fn matches_naively(items: &[(&str, &str)], text: &str) -> bool {
         match items {
             [] => text.is_empty(),
-            [("*", _), rest @ ..] => (0..=text.len()).any(|at| matches_naively(rest, &text[at..])),
+            [("*", _), rest @ ..] => (0..=text.len()).any(|start| matches_naively(rest, &text[start..])),
             [(_, letters), rest @ ..] => {
                 text.starts_with(|letter| letters.contains(letter)) && matches_naively(rest, &text[1..])
             }

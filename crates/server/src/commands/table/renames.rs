@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::sync::OnceLock;
 
 use tidewall_settings::Rename;
+use tidewall_spec::is_not_offered;
 
-use super::{Command, all};
-use crate::access::is_not_offered;
+use super::local;
+use crate::exec::command::Command;
 use crate::state::server::Server;
 
 /// Like the table of names, it belongs to the process.
@@ -32,7 +33,7 @@ pub(crate) fn rename(renames: &[Rename]) {
 }
 
 pub(super) fn is_renamed(command: &Command) -> bool {
-    RENAMED.get().into_iter().flatten().any(|renamed| renamed.command.name == command.name)
+    RENAMED.get().into_iter().flatten().any(|renamed| renamed.command.index == command.index)
 }
 
 #[cold]
@@ -44,7 +45,7 @@ pub(super) fn find(name: &[u8]) -> Option<&'static Command> {
 
 /// Each rename sees the names that the earlier ones left. No fault shows a new name, which is a secret.
 fn follow(renames: &[Rename]) -> (Vec<Renamed>, Vec<(usize, &'static str)>) {
-    let mut by_name: HashMap<_, _> = all().map(|(_, command)| (command.name.to_owned(), command)).collect();
+    let mut by_name: HashMap<_, _> = local().map(|command| (command.name.to_owned(), command)).collect();
     let mut faults = Vec::new();
     for (position, rename) in renames.iter().enumerate() {
         let from = rename.from.to_ascii_lowercase();
@@ -60,8 +61,8 @@ fn follow(renames: &[Rename]) -> (Vec<Renamed>, Vec<(usize, &'static str)>) {
         }
     }
     let mut renamed = Vec::new();
-    for (_, command) in all() {
-        let name = by_name.iter().find(|(_, named)| named.name == command.name).map(|(name, _)| name);
+    for command in local() {
+        let name = by_name.iter().find(|(_, named)| named.index == command.index).map(|(name, _)| name);
         if name.is_none_or(|name| name != command.name) {
             renamed.push(Renamed { command, new_name: name.cloned() });
         }

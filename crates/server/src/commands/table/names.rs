@@ -1,10 +1,14 @@
 //! From a request's first argument to its row.
 
+use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use tidewall_resp::MOST_SHORT_ARGUMENTS;
+use tidewall_spec::{PARENT, SHARED_ONLY};
 
-use super::{Command, Handler, KeyedHandler, all, renames};
+use super::{local, renames, with_subcommands};
+use crate::exec::call::word;
+use crate::exec::command::{Command, Handler, KeyedHandler};
 
 const SLOTS: usize = 1024;
 
@@ -51,21 +55,21 @@ struct Slot {
 
 static BY_NAME: LazyLock<[Option<Slot>; SLOTS]> = LazyLock::new(|| {
     let mut slots = [None; SLOTS];
-    for (_, command) in all().filter(|(_, command)| !renames::is_renamed(command)) {
+    for command in local().filter(|command| !renames::is_renamed(command)) {
         let spellings = [&command.name.to_ascii_uppercase(), command.name]
             .map(|name| Ends::of(name.as_bytes()).expect("a name has at least three letters"));
         let is_short = |&arguments: &usize| {
             command.accepts(arguments)
                 && command.is_short(arguments)
-                && command.keys().more.is_none()
+                && command.keys.more.is_none()
                 && command.key_positions(&vec![&[][..]; arguments]).eq([1])
         };
         let short_arities = (2..=MOST_SHORT_ARGUMENTS).filter(is_short).map(|arguments| 1 << arguments).sum();
-        let mut at = spellings[0].slot();
-        while slots[at].is_some() {
-            at = (at + 1) % SLOTS;
+        let mut index = spellings[0].slot();
+        while slots[index].is_some() {
+            index = (index + 1) % SLOTS;
         }
-        slots[at] = Some(Slot { command, spellings, short_arities });
+        slots[index] = Some(Slot { command, spellings, short_arities });
     }
     slots
 });
@@ -74,16 +78,16 @@ static BY_NAME: LazyLock<[Option<Slot>; SLOTS]> = LazyLock::new(|| {
 fn slot_of(name: &[u8]) -> Option<&'static Slot> {
     let slots = &*BY_NAME;
     let ends = Ends::of(name)?;
-    let mut at = ends.slot();
+    let mut index = ends.slot();
     loop {
-        let slot = slots[at].as_ref()?;
+        let slot = slots[index].as_ref()?;
         let known = slot.command.name.as_bytes();
-        let is_spelt =
+        let is_usual_spelling =
             (ends == slot.spellings[0] || ends == slot.spellings[1]) && name.len() <= size_of::<Ends>();
-        if known.len() == name.len() && (is_spelt || is_same(known, name)) {
+        if known.len() == name.len() && (is_usual_spelling || is_same(known, name)) {
             return Some(slot);
         }
-        at = (at + 1) % SLOTS;
+        index = (index + 1) % SLOTS;
     }
 }
 
@@ -100,7 +104,7 @@ pub(crate) fn find(name: &[u8]) -> Option<&'static Command> {
     }
 }
 
-/// The row, if with this many arguments it can be part of a [streak](crate::session::fast_path).
+/// The row, if with this many arguments it can take the fast path.
 #[inline(always)]
 pub(crate) fn find_short(name: &[u8], arguments: usize) -> Option<(&'static Command, KeyedHandler)> {
     let Slot { command, .. } = slot_of(name).filter(|slot| slot.short_arities >> arguments & 1 == 1)?;
@@ -115,4 +119,27 @@ pub(crate) fn resolve(arguments: &[&[u8]]) -> Option<&'static Command> {
         (Handler::Parent(..), Some(name)) => command.subcommand(name).or(Some(command)),
         _ => Some(command),
     }
+}
+
+/// As [`resolve`], on a node of a fleet, which also knows the commands that only the shared Redis runs.
+#[inline]
+pub(crate) fn resolve_in_fleet(arguments: &[&[u8]]) -> Option<&'static Command> {
+    match resolve(arguments) {
+        Some(command) if !command.has(PARENT) => Some(command),
+        parent => find_shared_only(arguments).or(parent),
+    }
+}
+
+#[inline(never)]
+fn find_shared_only(arguments: &[&[u8]]) -> Option<&'static Command> {
+    static BY_NAME: LazyLock<HashMap<&[u8], &Command>> = LazyLock::new(|| {
+        let commands = with_subcommands().filter(|command| command.has(SHARED_ONLY));
+        commands.map(|command| (command.name.as_bytes(), command)).collect()
+    });
+    let name = word(arguments.first()?);
+    if name.contains(&b'|') {
+        return None;
+    }
+    let with_subcommand = || BY_NAME.get(&*[&name, &b"|"[..], &word(arguments.get(1)?)].concat());
+    BY_NAME.get(&*name).or_else(with_subcommand).copied()
 }
