@@ -108,6 +108,12 @@ impl Source {
         self.lost_stream().is_none()
     }
 
+    /// Whether every link is up and has been heard lately. It reads the clock, so it is right in a process that has
+    /// just been resumed.
+    pub(super) fn hears_all(&self) -> bool {
+        self.stream.as_ref().is_none_or(|stream| stream.inbox.lock().hears_all(self.clock.now()))
+    }
+
     /// Whether its feed is up, or it has none.
     pub(crate) fn is_followed(&self) -> bool {
         self.stream.as_ref().is_none_or(|stream| !stream.inbox.lock().is_down(Link::Feed))

@@ -118,6 +118,18 @@ fn a_resumed_node_serves_nothing_that_the_fleet_deleted() {
     assert_eq!(replies, vec![Reply::bulk("new"); 20]);
 }
 
+#[test]
+fn a_resumed_node_reads_no_shared_entry_of_a_past_generation() {
+    let (redis, origin) = (Redis::start(), Origin::start());
+    let [frozen, other] = nodes(&origin.config(&redis.url()));
+    assert_eq!(get(&other, "item:1"), Reply::bulk("old"));
+    let change = || {
+        origin.set(1, "new");
+        assert_eq!(other.client().call(["TW.INVALIDATE", "item"]).error_code(), None);
+    };
+    assert_eq!(read_on_resuming(&frozen, change, &["GET item:1"; 20]), vec![Reply::bulk("new"); 20]);
+}
+
 fn followed_users(engine: Engine) -> (Database, Node) {
     let database = engine.start_with_change_log();
     database.sql(

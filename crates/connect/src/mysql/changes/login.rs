@@ -177,3 +177,26 @@ fn bytes_of(packet: &impl MySerialize) -> Vec<u8> {
     packet.serialize(&mut bytes);
     bytes
 }
+
+#[cfg(test)]
+mod tests {
+    use tidewall_testkit::{Certificates, MariaDb};
+
+    use super::*;
+    use crate::OriginOptions;
+
+    /// MySQL asks for the whole password when it has none cached. MariaDB has no such step.
+    #[tokio::test]
+    async fn a_password_is_proven_with_and_without_tls() {
+        let certificates = Certificates::generate();
+        let database = MariaDb::start_with(&[], Some(&certificates));
+        database.sql("CREATE USER app@localhost IDENTIFIED BY 'hunter2'");
+        for (password, mode) in [("hunter2", "DISABLED"), ("hunter2", "REQUIRED"), ("wrong", "DISABLED")] {
+            database.sql("FLUSH PRIVILEGES");
+            let url = format!("mysql://app:{password}@localhost:{}?ssl-mode={mode}", database.port());
+            let refusal = connect(&MySql::new(&OriginOptions::new(url)).unwrap()).await.err();
+            let is_denied = refusal.as_ref().map(|error| error.to_string().contains("Access denied"));
+            assert_eq!(is_denied, (password == "wrong").then_some(true), "{mode}: {refusal:?}");
+        }
+    }
+}

@@ -153,7 +153,8 @@ impl Source {
     pub(crate) fn held_answer(&self, key: &[u8]) -> Option<(Stamp, Answer)> {
         let key = self.key(key);
         let mut locked = self.lock(&key);
-        let (stamp, now) = (self.shared().stamp().filter(|_| !self.gives_hashes)?, locked.now());
+        let (stamp, now) =
+            (self.shared().stamp().filter(|_| !self.gives_hashes && self.hears_all())?, locked.now());
         let written = locked.peek(&key)?;
         let text = written.text().filter(|text| text.len() <= self.longest_shared())?;
         let value = written.shared_text().unwrap_or_else(|| Bytes::copy_from_slice(text));
@@ -245,7 +246,12 @@ impl Source {
         {
             return Access::Closed;
         }
-        shared.stamp().map_or(Access::Soon, Access::Open)
+        match shared.stamp() {
+            // The generation may have changed in the silence, or the tier may hold what the feed has yet to report.
+            Some(_) if !self.hears_all() => Access::Closed,
+            Some(stamp) => Access::Open(stamp),
+            None => Access::Soon,
+        }
     }
 
     /// Waits until the tier can be used and has acknowledged an item of the outbox, unless it is closed.
