@@ -81,7 +81,10 @@ impl Connector {
 
     /// Makes the loader of one source. It connects to nothing and needs no runtime.
     pub fn loader(&self, definition: Definition) -> Result<Arc<dyn Loader>, DefinitionError> {
-        self.origin.loader(definition)
+        let loader = self.origin.loader(definition.clone())?;
+        #[cfg(feature = "redis")]
+        let loader = Arc::new(crate::redis::Fingerprinted { loader, origin: self.clone(), definition });
+        Ok(loader)
     }
 
     /// Makes the one feed for all of the origin's sources, each given with its name. There is none unless

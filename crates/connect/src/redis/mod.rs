@@ -5,6 +5,7 @@ mod check;
 mod deployment;
 mod dial;
 pub(crate) mod fingerprint;
+mod fingerprinted;
 mod hidden;
 mod link;
 mod pool;
@@ -20,6 +21,7 @@ pub use deployment::Deployment;
 #[doc(hidden)]
 pub use dial::Stream;
 pub use fingerprint::fingerprint;
+pub(crate) use fingerprinted::Fingerprinted;
 #[doc(hidden)]
 pub use hidden::Scanned;
 pub use tier::RedisTier;

@@ -2,8 +2,8 @@ use std::collections::BTreeMap;
 
 use tidewall_connect::redis::fingerprint;
 use tidewall_connect::{Columns, Connector, Definition, Fetch, FollowOptions, Format, OriginOptions};
-use tidewall_shield::{Cache, Limits, Served, StartError};
-use tidewall_testkit::{Engine, Redis};
+use tidewall_shield::{Cache, Limits, Raw, Served, StartError};
+use tidewall_testkit::{Engine, HttpOrigin, Redis, Response};
 
 use crate::{PATIENCE, soon, tier_at, until};
 
@@ -57,4 +57,24 @@ async fn a_loader_of_hashes_is_refused() {
     let loader = Connector::new(OriginOptions::new("sqlite:shop.db")).unwrap().loader(definition).unwrap();
     let refusal = Cache::<u64, Row>::builder("user", "user:{id}").loader(loader).start().unwrap_err();
     assert_eq!(refusal, StartError::Hashes("user".into()));
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 2)]
+async fn programs_with_different_origins_share_no_values_by_default() {
+    let (redis, web) = tokio::task::block_in_place(|| {
+        (Redis::start(), HttpOrigin::start(|request| Response::ok(request.header("x-tenant").unwrap())))
+    });
+    for (tenant, requests) in [("acme", 1), ("globex", 2), ("acme", 2)] {
+        let mut options = OriginOptions::new(web.url());
+        options.headers.push(("X-Tenant".into(), tenant.into()));
+        let definition = Definition::new("user:{id}".parse().unwrap(), Fetch::Path("/{id}".into()));
+        let users: Cache<u64, Raw> = Cache::builder("user", "user:{id}")
+            .loader(Connector::new(options).unwrap().loader(definition).unwrap())
+            .limits(Limits::default().timeout(PATIENCE))
+            .shared(tier_at(redis.port()))
+            .start()
+            .unwrap();
+        soon("the cache is ready", users.ready()).await;
+        assert_eq!((users.get(&1).await.unwrap(), web.request_count()), (Some(tenant.into()), requests));
+    }
 }

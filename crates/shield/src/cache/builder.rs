@@ -237,7 +237,8 @@ impl<K: CacheKey, V: CacheValue> CacheBuilder<K, V> {
     }
 
     /// Stands for the shape of the values in a shared tier. Change it when `V` or the query changes, so that two
-    /// releases never read each other's entries. Invalidations reach both. The default is 0.
+    /// releases never read each other's entries. Invalidations reach both. The default, 0, stands for the
+    /// [loader's own](Loader::fingerprint).
     pub fn fingerprint(mut self, fingerprint: u64) -> Self {
         self.options.fingerprint = fingerprint;
         self

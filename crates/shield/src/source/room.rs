@@ -31,13 +31,11 @@ fn largest_overdraft(limit: usize) -> usize {
 
 impl Source {
     /// What one fetch may hold without a reservation.
-    #[expect(dead_code)]
     pub(crate) fn unreserved_bytes(&self) -> usize {
         self.origin.intake.unreserved_bytes()
     }
 
     /// Waits its turn for `bytes`, and makes room for them. Gives up after the origin's timeout.
-    #[expect(dead_code)]
     pub(crate) async fn reserve(&self, key: &SourceKey, bytes: usize) -> Option<Reservation> {
         let intake = &self.origin.intake;
         let asker = Asker::unique();

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tidewall_testkit::{HttpOrigin, Redis, Reply, Response, eventually};
+use tidewall_testkit::{HttpOrigin, Node, Redis, Reply, Response, eventually};
 
 use crate::rig::*;
 
@@ -63,4 +63,18 @@ fn tenants_keep_their_own_rows_and_do_not_wait_for_each_other() {
     stuck.send(["GET", "item:2"]);
     eventually("the first tenant has the lock", || web.request_count() == 3);
     assert_eq!(get(&globex, "item:2"), Reply::bulk("globex"));
+}
+
+#[test]
+fn large_shared_values_come_whole_to_a_node_with_little_memory() {
+    let (redis, origin) = (Redis::start(), Origin::start());
+    let config = origin.config(&redis.url());
+    (0..ROWS).for_each(|id| origin.set(id, "x".repeat(1_500_000 + id)));
+    let lengths = |node: &Node| node.client().pipeline((0..ROWS).map(|id| ["STRLEN".into(), item(id)]));
+    let loaded = lengths(&node(&config).start());
+    let loads = origin.loads();
+    let small = node(&config).flags(["--maxmemory", "16mb"]).start();
+    assert_eq!((lengths(&small), origin.loads()), (loaded, loads));
+    let peak: usize = small.client().info("memory", "used_memory_peak").unwrap().parse().unwrap();
+    assert!(peak < 32 << 20, "{peak}");
 }

@@ -24,6 +24,8 @@ const FETCHES_AT_ONCE: usize = 4;
 const LEAST_BATCH: usize = 256;
 /// Waiters whose locks would lapse within this of each other try again together.
 const RETRY_GRAIN: Duration = Duration::from_millis(10);
+/// A record is held by the driver, and then as a value.
+const COPIES: usize = 2;
 const WAKE_COUNTS: usize = 256;
 
 #[derive(Default)]
@@ -144,24 +146,51 @@ impl Source {
         (queues.next_retry, queues.is_closed)
     }
 
+    /// Short records come at once. Room is made for the others, which then come a few at a time.
     async fn fetch(self: Arc<Self>, flights: Vec<Arc<Flight>>) {
+        let longest = self.unreserved_bytes() / COPIES / flights.len();
+        let mut left_out = self.fetch_up_to(flights, longest).await;
+        let Some(longest) = left_out.iter().map(|(_, len)| *len).max() else { return };
+        let at_once = (self.unreserved_bytes() / longest).max(1);
+        while !left_out.is_empty() {
+            // A flight that stayed in the list would hold its value.
+            let (flights, lengths): (Vec<_>, Vec<_>) = left_out.drain(..at_once.min(left_out.len())).unzip();
+            let bytes = COPIES * lengths.iter().sum::<usize>();
+            let Some(_reservation) = self.reserve(&flights[0].key, bytes).await else {
+                self.go_alone(flights);
+                continue;
+            };
+            let grown = self.fetch_up_to(flights, longest).await;
+            self.go_alone(grown.into_iter().map(|(flight, _)| flight).collect());
+        }
+    }
+
+    /// Gives back the flights whose records are longer than `longest`, with those lengths.
+    async fn fetch_up_to(&self, flights: Vec<Arc<Flight>>, longest: usize) -> Vec<(Arc<Flight>, usize)> {
         let (fleet, patience) = (&self.shared().fleet, self.patience());
         let names: Vec<_> = flights.iter().map(|flight| self.name_of(flight)).collect();
         // Until the tier has this node's own invalidations, it may still give what they removed.
         let Ok(Some(stamp)) = timeout(patience, self.stamp_after(fleet.outbox.last_about(&names))).await
         else {
-            return self.go_alone(flights);
+            self.go_alone(flights);
+            return Vec::new();
         };
         let copies = self.own_copies(&flights).await;
         let asked = self.about_to_ask();
-        let Ok(slots) = fleet.ask(names.len(), patience, fleet.tier.fetch(&names, stamp.fingerprint)).await
-        else {
-            return self.go_alone(flights);
+        let call = fleet.tier.fetch_up_to(&names, stamp.fingerprint, longest);
+        let Ok(slots) = fleet.ask(names.len(), patience, call).await else {
+            self.go_alone(flights);
+            return Vec::new();
         };
+        let mut left_out = Vec::new();
         let mut answered = Vec::new();
         let mut locked_out = Vec::new();
         let mut missing = Vec::new();
         for (((flight, name), slot), copy) in flights.into_iter().zip(names).zip(slots).zip(copies) {
+            if let Some(len) = slot.left_out {
+                left_out.push((flight, len));
+                continue;
+            }
             let entry = Entry::read(slot.record.as_ref(), stamp);
             match (self.accept(&flight, copy, &entry, &asked), slot.locked_for) {
                 (Some(answer), _) => answered.push((flight, answer)),
@@ -177,6 +206,7 @@ impl Source {
         }
         self.origin.discharge(self.lane, answered.iter().map(|(flight, _)| &**flight));
         self.land_answered(answered).await;
+        left_out
     }
 
     pub(super) async fn land_answered(&self, answered: Vec<(Arc<Flight>, (Outcome, Keep))>) {
@@ -237,11 +267,13 @@ impl Source {
             entry.answer.as_ref().filter(|answer| satisfies(flight, own_copy, answer, asked))
         {
             self.shared().fleet.counters.add(Tally::Hits, 1);
+            flight.note_answered();
             self.note_lengths(answer.value.iter().map(Bytes::len));
             let outcome = answer.value.clone().map_or(Outcome::Absent, Outcome::Found);
             return Some((outcome, keep(answer.fresh_for, answer.is_provisional)));
         }
         let failure = entry.failure.as_ref()?;
+        flight.note_answered();
         let outcome = if failure.is_alone { Outcome::Refused } else { Outcome::Failed };
         Some((outcome(Arc::clone(&failure.cause)), keep(Some(failure.remembered_for), false)))
     }

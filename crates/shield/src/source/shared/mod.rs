@@ -69,7 +69,8 @@ impl Shared {
     pub(super) fn new(fleet: Arc<Fleet>, declared: &Declaration) -> Self {
         let Declaration { name, pattern, options, loader, stream, .. } = declared;
         let mut definition = vec![entry::VERSION, u8::from(loader.gives_hashes())];
-        for number in [options.fingerprint, options.ttl.map_or(u64::MAX, millis), millis(options.null_ttl)] {
+        let own = if options.fingerprint == 0 { loader.fingerprint() } else { options.fingerprint };
+        for number in [own, options.ttl.map_or(u64::MAX, millis), millis(options.null_ttl)] {
             definition.extend(number.to_le_bytes());
         }
         definition.extend(format!("{name}\0{pattern}").bytes());
