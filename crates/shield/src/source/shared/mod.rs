@@ -69,7 +69,8 @@ impl Shared {
     pub(super) fn new(fleet: Arc<Fleet>, declared: &Declaration) -> Self {
         let Declaration { name, pattern, options, loader, stream, .. } = declared;
         let mut definition = vec![entry::VERSION, u8::from(loader.gives_hashes())];
-        for number in [options.fingerprint, options.ttl.map_or(u64::MAX, millis), millis(options.null_ttl)] {
+        let own = if options.fingerprint == 0 { loader.fingerprint() } else { options.fingerprint };
+        for number in [own, options.ttl.map_or(u64::MAX, millis), millis(options.null_ttl)] {
             definition.extend(number.to_le_bytes());
         }
         definition.extend(format!("{name}\0{pattern}").bytes());
@@ -153,7 +154,8 @@ impl Source {
     pub(crate) fn held_answer(&self, key: &[u8]) -> Option<(Stamp, Answer)> {
         let key = self.key(key);
         let mut locked = self.lock(&key);
-        let (stamp, now) = (self.shared().stamp().filter(|_| !self.gives_hashes)?, locked.now());
+        let (stamp, now) =
+            (self.shared().stamp().filter(|_| !self.gives_hashes && self.hears_all())?, locked.now());
         let written = locked.peek(&key)?;
         let text = written.text().filter(|text| text.len() <= self.longest_shared())?;
         let value = written.shared_text().unwrap_or_else(|| Bytes::copy_from_slice(text));
@@ -245,7 +247,12 @@ impl Source {
         {
             return Access::Closed;
         }
-        shared.stamp().map_or(Access::Soon, Access::Open)
+        match shared.stamp() {
+            // The generation may have changed in the silence, or the tier may hold what the feed has yet to report.
+            Some(_) if !self.hears_all() => Access::Closed,
+            Some(stamp) => Access::Open(stamp),
+            None => Access::Soon,
+        }
     }
 
     /// Waits until the tier can be used and has acknowledged an item of the outbox, unless it is closed.
