@@ -4,7 +4,6 @@
 //! its test. No server outlives the test process, even if it is held in a static or the test is killed.
 
 mod certificate;
-mod client;
 mod cluster;
 pub mod consistency;
 mod database;
@@ -20,11 +19,9 @@ mod proxy;
 mod redis;
 mod sentinel;
 mod session;
-mod sources;
 mod wait;
 
 pub use certificate::Certificates;
-pub use client::{Client, Reply};
 pub use cluster::{Cluster, Migration};
 pub use database::{Database, Engine};
 pub use http::{HttpOrigin, Request, Response};
@@ -37,6 +34,7 @@ pub use proxy::Proxy;
 pub use redis::Redis;
 pub use sentinel::Sentinel;
 pub use session::Session;
+pub use tidewall_testclient::{Client, Reply};
 pub use wait::{eventually, eventually_within};
 
 /// The rows of a result, as the database's own client prints them. NULL is the text `NULL`.

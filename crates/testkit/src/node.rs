@@ -5,8 +5,8 @@ use std::process::ExitStatus;
 
 use rustix::process::Signal;
 
-use crate::client::answers_ping;
 use crate::process::{Process, RunAs};
+use crate::wait::answers_ping;
 use crate::{Client, eventually};
 
 /// A Tidewall server, killed when dropped.

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use rustix::process::Signal;
 
-use crate::client::answers_ping;
 use crate::process::{Process, RunAs, program};
+use crate::wait::answers_ping;
 use crate::{Certificates, Client, Reply, eventually, free_port};
 
 pub struct Redis {

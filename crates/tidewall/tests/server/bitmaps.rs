@@ -1,7 +1,6 @@
 //! Bit commands on strings.
 
 use crate::oracle::{Choices, Oracle};
-use crate::rig::{Talk, start};
 
 #[rustfmt::skip]
 const TEMPLATES: &[&str] = &[
@@ -30,14 +29,4 @@ const CHOICES: Choices = &[
 #[test]
 fn random_commands_get_the_replies_of_redis() {
     Oracle::start().agrees_at_random(TEMPLATES, CHOICES, 30);
-}
-
-#[test]
-fn a_bit_beyond_the_memory_limit_is_refused_and_evicts_nothing() {
-    start("--maxmemory 16mb --maxmemory-policy allkeys-lru").client().check(
-        "SETBIT kept 1000000 1 => 0
-         SETBIT huge 4294967295 1 => -OOM...
-         BITFIELD huge SET u8 4000000000 1 => -OOM...
-         BITPOS kept 1 => 1000000",
-    );
 }

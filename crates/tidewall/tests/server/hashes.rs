@@ -1,12 +1,10 @@
 //! Hashes, and sources that give them.
 
-use std::collections::HashSet;
-
 use rusqlite::Connection;
-use tidewall_testkit::{Node, Reply, eventually};
+use tidewall_testkit::{Node, Reply};
 
 use crate::oracle::{Choices, Oracle};
-use crate::rig::{MB, Talk, builder, resident, show, start};
+use crate::rig::{MB, Talk, builder, resident, start};
 
 #[rustfmt::skip]
 const TEMPLATES: &[&str] = &[
@@ -48,17 +46,6 @@ fn commands_get_the_replies_of_redis() {
 }
 
 #[test]
-fn where_releases_differ_it_follows_the_later() {
-    start("").client().check(
-        "HSET h f 1 g 2 => 2
-        HSCAN h 0 NOVALUES MATCH g => ['0', ['g']]
-        HRANDFIELD h -9223372036854775808 => -ERR value is out of range...
-        HRANDFIELD h -9223372036854775807 => -ERR value is out of range...
-        HRANDFIELD none -9223372036854775807 => []",
-    );
-}
-
-#[test]
 fn a_hash_changes_form_where_redis_does() {
     let fields: String = (0..512).map(|field| format!(" {field} v")).collect();
     let (fits, long) = ("v".repeat(64), "v".repeat(65));
@@ -67,30 +54,6 @@ fn a_hash_changes_form_where_redis_does() {
         HSET v {fits} {fits}; OBJECT ENCODING v; HSET v {fits} {long}; OBJECT ENCODING v
         HSET f {long} v; OBJECT ENCODING f; HGETALL f; HDEL f {long}; EXISTS f"
     ));
-}
-
-#[test]
-fn a_large_hash_is_scanned_and_sampled_with_its_values() {
-    let node = start("");
-    let mut client = node.client();
-    client.pipeline((0..1000).map(|at| ["HSET".into(), "h".into(), format!("f{at}"), format!("vf{at}")]));
-    let fields = |pairs: &Reply| -> Vec<String> {
-        assert!(pairs.items().chunks(2).all(|pair| pair[1].text() == format!("v{}", pair[0].text())));
-        pairs.items().iter().step_by(2).map(|field| field.text().into()).collect()
-    };
-    let (mut cursor, mut found) = ("0".to_owned(), Vec::new());
-    while found.is_empty() || cursor != "0" {
-        let reply = client.ask(&format!("HSCAN h {cursor} COUNT 70"));
-        assert!(reply.items()[1].items().len() <= 140);
-        found.extend(fields(&reply.items()[1]));
-        cursor = reply.items()[0].text().into();
-    }
-    assert_eq!((found.len(), HashSet::<_>::from_iter(&found).len()), (1000, 1000));
-    for (count, expected) in [(20, 20), (600, 600), (5000, 1000)] {
-        let drawn = fields(&client.ask(&format!("HRANDFIELD h {count} WITHVALUES")));
-        assert_eq!((drawn.len(), HashSet::<_>::from_iter(&drawn).len()), (expected, expected));
-    }
-    assert_eq!(fields(&client.ask("HRANDFIELD h -100000 WITHVALUES")).len(), 100_000);
 }
 
 #[test]
@@ -152,55 +115,4 @@ fn every_read_loads_a_sources_hash() {
     client.check_pipelined(&format!(
         "{reads}\n TYPE user:1 => +hash\n TYPE user:3 => +hash\n EXISTS user:4 => 0"
     ));
-}
-
-#[test]
-fn a_sources_hash_stays_until_invalidated_and_its_stale_copy_outlives_the_origin() {
-    let (node, database) = shop();
-    let mut client = node.client();
-    client.check("HGET user:1 name => 'ann'\n HGET user:2 name => 'bob'");
-    database.execute_batch("UPDATE users SET name = 'anna' WHERE id = 1").unwrap();
-    client.check("HGET user:1 name => 'ann'\n DEL user:1 => 1\n HGET user:1 name => 'anna'");
-    database.execute_batch("DROP TABLE users").unwrap();
-    client.check("PEXPIRE user:2 1 => 1");
-    eventually("the copy is stale", || client.ask("EXISTS user:2") == Reply::Int(0));
-    client.check(
-        "HGETALL user:2 => ['name', 'bob']
-        HLEN user:2 => 1
-        GET user:2 => -WRONGTYPE...
-        HGET user:3 name => -ORIGINDOWN...",
-    );
-}
-
-#[test]
-fn a_transaction_loads_the_hashes_that_it_reads() {
-    let (node, _database) = shop();
-    let mut client = node.client();
-    let commands = ["HGET user:1 name", "HLEN user:3", "HGETALL user:4", "GET user:2", "HGET json:1 name"];
-    for _ in ["cold", "resident"] {
-        client.check("MULTI => +OK");
-        commands.iter().for_each(|command| client.check(&format!("{command} => +QUEUED")));
-        let replies = client.ask("EXEC");
-        let (values, refusals) = replies.items().split_at(3);
-        assert_eq!(Vec::from_iter(values.iter().map(show)), ["'ann'", "3", "[]"]);
-        assert_eq!(Vec::from_iter(refusals.iter().map(Reply::error_code)), [Some("WRONGTYPE"); 2]);
-    }
-}
-
-#[test]
-fn a_source_keeps_its_type_and_refuses_partial_writes() {
-    let (node, _database) = shop();
-    let mut client = node.client();
-    for _ in ["cold", "resident"] {
-        for write in ["HSET", "HMSET", "HSETNX", "HINCRBY", "HINCRBYFLOAT", "HDEL", "SADD"] {
-            client
-                .check(&format!("{write} user:1 score 1 => -ERR {write} cannot be used...then DEL the key"));
-        }
-        client.check(
-            "GET user:1 => -WRONGTYPE...
-            HGET json:1 name => -WRONGTYPE...
-            HGET user:1 score => '1.5'
-            GET json:1 => '{\"name\":\"ann\"...",
-        );
-    }
 }

@@ -1,14 +1,14 @@
-//! The server, as its clients meet it.
+//! What needs the running binary: sockets, threads, signals, files, resident memory, and comparisons with Redis.
+//!
+//! Other tests of commands are in `crates/server/tests/commands`.
 
 mod access;
 mod bitmaps;
-mod bloom;
 mod budget;
 mod clients;
 mod connection;
 mod costs;
 mod crossing;
-mod diagnostics;
 mod differential;
 mod events;
 mod hashes;
@@ -17,8 +17,6 @@ mod leases;
 mod lifecycle;
 mod lists;
 mod oracle;
-mod overdraft;
-mod pins;
 mod reload;
 mod reload_races;
 mod reports;
@@ -28,8 +26,6 @@ mod sets;
 mod snapshots;
 mod sort;
 mod sorted_sets;
-mod source_commands;
 mod source_pipelines;
-mod streaks;
 mod streams;
 mod transactions;

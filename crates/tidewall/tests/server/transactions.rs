@@ -1,9 +1,9 @@
 //! MULTI, EXEC and WATCH.
 
-use tidewall_testkit::{Reply, eventually};
+use tidewall_testkit::Reply;
 
 use crate::oracle::{Choices, Oracle};
-use crate::rig::{Site, Talk, start};
+use crate::rig::{Talk, start};
 
 #[rustfmt::skip]
 const TEMPLATES: &[&str] = &[
@@ -23,19 +23,6 @@ const CHOICES: Choices = &[
 #[test]
 fn random_transactions_get_the_replies_of_redis() {
     Oracle::start().agrees_at_random(TEMPLATES, CHOICES, 20);
-}
-
-#[test]
-fn expiry_counts_as_a_change_only_if_it_comes_after_the_watch() {
-    for mode in ["timer", "lazy"] {
-        let node = start(&format!("--expire-mode {mode}"));
-        let (mut client, mut other) = (node.client(), node.client());
-        client.check_pipelined("SET a 1 PX 300 => +OK\n WATCH a => +OK");
-        eventually("it expires", || other.ask("DBSIZE") == Reply::Int(0));
-        client.check("MULTI => +OK\n EXEC => nil\n SET a 1 PX 1 => +OK");
-        eventually("it expires", || other.ask("DBSIZE") == Reply::Int(0));
-        client.check("WATCH a => +OK\n MULTI => +OK\n EXEC => []");
-    }
 }
 
 #[test]
@@ -78,48 +65,4 @@ fn optimistic_increments_are_never_lost() {
     };
     std::thread::scope(|scope| (0..4).for_each(|_| _ = scope.spawn(increment)));
     node.client().check("GET n => '800'");
-}
-
-#[test]
-fn source_keys_are_loaded_first_and_a_failure_is_the_error_of_its_read_alone() {
-    let site = Site::start("", "");
-    let mut client = site.node.client();
-    let commands = [
-        "WATCH page:a",
-        "MULTI",
-        "MGET page:a page:none",
-        "GET page:bad",
-        "INCR page:a",
-        "DEL page:a",
-        "GET page:a",
-        "INFO shield",
-        "EXEC",
-    ];
-    let replies = client.pipeline(commands.map(|command| command.split(' ')));
-    let [read, failed, refused, deleted, unloaded, _] = replies[8].items() else { panic!("{replies:?}") };
-    assert_eq!((read.items(), deleted), (&[Reply::bulk("/a"), Reply::Nil][..], &Reply::Int(1)));
-    assert_eq!(
-        [failed, refused, unloaded].map(Reply::error_code),
-        [Some("ORIGINDOWN"), Some("ERR"), Some("ERR")]
-    );
-    assert_eq!(site.origin.request_count(), 3);
-}
-
-#[test]
-fn an_invalidation_of_a_watched_source_key_is_a_change() {
-    let site = Site::start("", "");
-    let mut client = site.node.client();
-    client.check("WATCH page:none => +OK\n GET page:none => nil");
-    site.node.client().check("DEL page:none => 0");
-    client.check("MULTI => +OK\n EXEC => nil");
-}
-
-#[test]
-fn a_last_reply_that_is_too_large_fails_alone() {
-    let node = start("--maxmemory 4mb");
-    let mut client = node.client();
-    client.call(["SADD", "set", &"x".repeat(100_000)]);
-    client.check("MULTI => +OK\n INCR count => +QUEUED\n SRANDMEMBER set -1000 => +QUEUED");
-    let replies = client.ask("EXEC");
-    assert_eq!((&replies.items()[0], replies.items()[1].error_code()), (&Reply::Int(1), Some("OOM")));
 }

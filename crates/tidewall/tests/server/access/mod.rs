@@ -4,7 +4,6 @@ mod listeners;
 mod permissions;
 mod redis_conf;
 mod users;
-mod waits;
 
 use tidewall_testkit::{Client, Node};
 

@@ -1,8 +1,9 @@
 //! Pub/sub and keyspace notifications.
 
+use tidewall_testclient::pushes::exchange;
 use tidewall_testkit::eventually;
 
-use super::{assert_plays_as_on_redis, exchange, pushed, resp3, shown};
+use super::assert_plays_as_on_redis;
 use crate::rig::{MB, Talk, start};
 
 #[test]
@@ -38,13 +39,6 @@ fn leaving_everything_agrees_with_redis() {
 }
 
 #[test]
-fn a_message_to_oneself_follows_the_whole_reply() {
-    let node = start("");
-    let heard = exchange(&mut resp3(&node), "SUBSCRIBE a; MULTI; PUBLISH a hi; PING; EXEC");
-    assert_eq!(heard[4..], ["[1, +PONG]", ">['message', 'a', 'hi']"]);
-}
-
-#[test]
 fn no_message_comes_after_its_subscription_has_ended() {
     let node = start("");
     let (mut publisher, mut listener) = (node.client(), node.client());
@@ -73,19 +67,6 @@ fn a_subscriber_that_leaves_or_does_not_read_is_forgotten() {
 }
 
 #[test]
-fn subscriptions_are_bounded_by_memory() {
-    let node = start("--maxmemory 8mb");
-    let (mut client, mut other, name) = (node.client(), node.client(), "n".repeat(50_000));
-    let refusal = (0..200)
-        .map(|at| client.ask(&format!("SUBSCRIBE {at}{name}")))
-        .find(|reply| reply.error_code().is_some());
-    assert_eq!(refusal.unwrap().error_code(), Some("OOM"));
-    assert!(other.figure("mem_clients_normal") > 2 * MB);
-    client.check("RESET => +RESET");
-    assert!(other.figure("mem_clients_normal") < MB);
-}
-
-#[test]
 fn notifications_agree_with_redis() {
     let commands = "SET a 1; SET a 2 EX 100; SET a 3 KEEPTTL; SET a 4 NX; SETNX b 1; SETNX b 2; SETEX c 100 1
         PSETEX c 100000 1; GETSET d 1; SET e 1 GET; MSET a 1 f 2; MSETNX g 1 h 2; MSETNX g 1; APPEND a 1; APPEND i x
@@ -106,19 +87,4 @@ fn notifications_agree_with_redis() {
     ));
     steps.push((1, String::new()));
     assert_plays_as_on_redis(&steps);
-}
-
-#[test]
-fn expiry_and_eviction_are_announced() {
-    let node = start("--notify-keyspace-events Exe --maxmemory 4mb --maxmemory-policy allkeys-lru");
-    let (mut client, mut listener) = (node.client(), node.client());
-    listener.ask("PSUBSCRIBE *");
-    client.check("SELECT 3 => +OK\n SET k v PX 1 => +OK");
-    assert_eq!(shown(&listener.read()), "['pmessage', '*', '__keyevent@3__:expired', 'k']");
-    client.fill("k", 80, MB / 10, "");
-    let evicted = client.figure("evicted_keys");
-    let heard = pushed(&mut listener);
-    assert!(
-        evicted > 0 && heard.len() >= evicted && heard.iter().all(|message| message.contains("@3__:evicted"))
-    );
 }

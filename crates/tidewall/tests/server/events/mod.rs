@@ -5,40 +5,10 @@ mod control;
 mod sources;
 mod tracking;
 
-use tidewall_testkit::{Client, Node, Redis, Reply};
+use tidewall_testclient::pushes::exchange;
+use tidewall_testkit::Redis;
 
-use crate::rig::{Talk, show, start, words};
-
-fn shown(reply: &Reply) -> String {
-    match reply {
-        Reply::Push(items) => format!(">{}", show(&Reply::Array(items.clone()))),
-        other => show(other),
-    }
-}
-
-fn resp3(node: &Node) -> Client {
-    let mut client = node.client();
-    client.ask("HELLO 3");
-    client
-}
-
-/// Sends commands that `;` or line ends part, and gives all that comes up to the reply to a PING after them.
-fn exchange(client: &mut Client, commands: &str) -> Vec<String> {
-    let commands = commands.split([';', '\n']).map(words).filter(|words| !words.is_empty());
-    commands.for_each(|words| client.send(words));
-    client.send(["PING", "over"]);
-    let is_last = |reply: &String| reply == "'over'" || reply == "['pong', 'over']";
-    std::iter::repeat_with(|| shown(&client.read())).take_while(|reply| !is_last(reply)).collect()
-}
-
-/// What has been pushed so far.
-fn pushed(client: &mut Client) -> Vec<String> {
-    exchange(client, "")
-}
-
-fn invalidation(key: &str) -> String {
-    format!(">['invalidate', ['{key}']]")
-}
+use crate::rig::{Talk, start};
 
 /// Plays a scene in both protocols on Tidewall and on Redis. In each step, one of three clients sends commands.
 /// `$2` stands for the last client's number.

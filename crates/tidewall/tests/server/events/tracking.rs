@@ -1,9 +1,10 @@
 //! CLIENT TRACKING on ordinary keys.
 
+use tidewall_testclient::pushes::{exchange, invalidation, received, resp3};
 use tidewall_testkit::{Reply, eventually};
 
-use super::{assert_plays_as_on_redis, exchange, invalidation, pushed, resp3, shown};
-use crate::rig::{MB, Talk, start};
+use super::assert_plays_as_on_redis;
+use crate::rig::{Talk, show, start};
 
 #[test]
 fn options_and_their_errors_agree_with_redis() {
@@ -46,88 +47,35 @@ fn each_mode_agrees_with_redis() {
 }
 
 #[test]
-fn reads_in_scripts_count_and_declared_keys_do_not() {
-    let node = start("");
-    let mut client = resp3(&node);
-    client.check("CLIENT TRACKING ON => +OK\n EVAL_RO return(redis.call('get','read')) 1 declared => nil");
-    node.client().check("MSET read 1 declared 1 => +OK");
-    assert_eq!(pushed(&mut client), [invalidation("read")]);
-}
-
-#[test]
-fn noloop_spares_only_a_clients_own_writes() {
-    let node = start("");
-    for mode in ["", "BCAST"] {
-        let mut client = resp3(&node);
-        let commands = format!("CLIENT TRACKING ON NOLOOP {mode}; GET k; SET k 1");
-        assert_eq!(exchange(&mut client, &commands), ["+OK", "nil", "+OK"]);
-        node.client().check("SET k 2 => +OK");
-        assert_eq!(pushed(&mut client), [invalidation("k")]);
-        client.check("GET k => '2'\n PEXPIRE k 1 => 1");
-        assert_eq!(shown(&client.read()), invalidation("k"));
-    }
-}
-
-#[test]
 fn a_blocked_client_hears_of_writes_made_on_its_thread() {
     let node = crate::rig::builder().flags(["--threads", "1"]).start();
-    let (mut client, mut writer) = (resp3(&node), node.client());
+    let (mut client, mut writer) = (resp3(node.client()), node.client());
     client.check("CLIENT TRACKING ON NOLOOP => +OK\n GET k => nil");
     client.send(["BLPOP", "list", "0"]);
     eventually("it blocks", || writer.ask("CLIENT LIST").text().contains("flags=bt"));
     writer.check("SET k 1 => +OK");
-    assert_eq!(shown(&client.read()), invalidation("k"));
+    assert_eq!(show(&client.read()), invalidation("k"));
 }
 
 #[test]
 fn expiry_is_told_even_when_nothing_reclaims_the_key() {
     let node = start("--expire-mode lazy");
-    let mut client = resp3(&node);
+    let mut client = resp3(node.client());
     client.check("CLIENT TRACKING ON => +OK\n MULTI => +OK\n SET k v PX 50 => +QUEUED\n GET k => +QUEUED");
     client.check("EXEC => [+OK, 'v']");
-    assert_eq!(shown(&client.read()), invalidation("k"));
-}
-
-#[test]
-fn a_broken_redirection_is_reported() {
-    let node = start("");
-    let (mut client, mut target) = (resp3(&node), node.client());
-    let id = target.ask("CLIENT ID").int();
-    target.ask("SUBSCRIBE __redis__:invalidate");
-    client.check(&format!("CLIENT TRACKING ON REDIRECT {id} => +OK\n GET k => nil"));
-    target.check("QUIT => +OK");
-    assert_eq!(exchange(&mut client, "SET k 1"), ["+OK".into(), format!(">['tracking-redir-broken', {id}]")]);
-    let line = client.ask("CLIENT INFO");
-    assert!(line.text().contains("flags=tR") && line.text().contains(&format!("redir={id} ")));
-}
-
-#[test]
-fn a_key_that_leaves_a_full_table_is_invalidated() {
-    let node = start("--tracking-table-max-keys 10 --maxmemory 8mb");
-    let (mut client, mut admin) = (resp3(&node), node.client());
-    let reads = |count| (0..count).map(|at| format!("GET {at:0500};")).collect::<String>();
-    let count_pushes = |heard: Vec<String>| heard.iter().filter(|reply| reply.starts_with('>')).count();
-    client.check("CLIENT TRACKING ON => +OK");
-    assert_eq!(count_pushes(exchange(&mut client, &reads(100))), 90);
-    admin.check("CONFIG SET tracking-table-max-keys 1 => +OK");
-    assert_eq!(pushed(&mut client).len(), 9);
-    admin.check("CONFIG SET tracking-table-max-keys 0 => +OK");
-    assert!(count_pushes(exchange(&mut client, &reads(2000))) > 1000);
-    assert!((MB / 3..MB).contains(&admin.figure("mem_clients_normal")));
-    drop(client);
-    eventually("the table goes with its last client", || admin.figure("mem_clients_normal") < MB / 8);
+    assert_eq!(show(&client.read()), invalidation("k"));
 }
 
 #[test]
 fn a_near_cache_ends_up_current_under_concurrent_writes() {
     let node = start("");
-    let (mut writer, mut reader) = (node.client(), resp3(&node));
+    let (mut writer, mut reader) = (node.client(), resp3(node.client()));
     reader.check("CLIENT TRACKING ON => +OK");
     for _ in 0..200 {
         (0..20).for_each(|_| writer.send(["INCR", "k"]));
         let heard = exchange(&mut reader, "GET k; GET k; GET k");
         let last = (0..20).map(|_| writer.read()).last().as_ref().map(Reply::int).unwrap();
-        let heard = [heard, pushed(&mut reader)].concat();
+        let heard = [heard, received(&mut reader)].concat();
         assert!([invalidation("k"), format!("'{last}'")].contains(&heard[heard.len() - 1]), "{heard:?}");
     }
 }

@@ -1,8 +1,8 @@
 //! Slow scripts, and what other clients meet meanwhile.
 
+use tidewall_testclient::scripts::eval;
 use tidewall_testkit::{Client, Node, Reply, eventually};
 
-use super::eval;
 use crate::rig::{Talk, builder, show, start};
 
 const FOR_EVER: &str = "while true do end";

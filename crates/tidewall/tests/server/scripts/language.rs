@@ -1,10 +1,10 @@
 //! Scripts give the replies that they give on a real Redis. In a script here, `⏎` ends a line.
 
 use fastrand::Rng;
+use tidewall_testclient::scripts::eval;
 
-use super::{check, eval};
 use crate::oracle::Oracle;
-use crate::rig::{Talk, show, start};
+use crate::rig::show;
 
 /// Runs each line as a script on both servers, in both protocols.
 #[track_caller]
@@ -231,24 +231,4 @@ fn cmsgpack_struct_and_bit_agree() {
         return {bit.tohex(255), bit.tohex(-1, -4), bit.tohex(1, 20), bit.tohex(1, 0)}
         return bit.band(1, {})",
     );
-}
-
-#[test]
-fn what_the_oracle_cannot_show() {
-    let node = start("");
-    let client = &mut node.client();
-    check(
-        client,
-        "0",
-        "return server.call('ping') => +PONG
-        return {redis.call('blpop', 'none', 0), redis.call('bzpopmin', 'none', 0)} => [nil, nil]
-        error({}) => -ERR unknown error script: ...
-        return ( => -ERR Error compiling script (new function): user_script:1: ...
-        redis.call('mset', 'a', 0.1, 'b', 1e30) return redis.call('mget', 'a', 'b') => ['0.1', '1e+30']
-        redis.setresp(3) return redis.call('info', 'server').verbatim_string.format => 'txt'
-        return bit.tohex(65535, -2147483648) => '0000FFFF'
-        return {pcall(string.gsub)} => [nil, 'user_script:1: ...
-        return {coroutine.resume(coroutine.create(cjson.decode), '')} => [nil, 'user_script:1: Expected value ...",
-    );
-    client.check("GET a => '0.1'");
 }

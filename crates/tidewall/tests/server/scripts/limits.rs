@@ -1,8 +1,7 @@
-//! What a script cannot do: run on, outgrow its memory, or leave anything for the next one.
+//! What a script cannot do: run on, or outgrow its memory or its stack.
 
-use tidewall_testkit::Reply;
+use tidewall_testclient::scripts::check;
 
-use super::{check, eval};
 use crate::rig::{MB, Talk, resident, start};
 
 #[test]
@@ -79,56 +78,4 @@ fn depth_and_cost_are_bounded_everywhere() {
     client.send(["EVAL", "local t = {} t[1] = t return t", "0"]);
     let expected = "*1\r\n".repeat(1000) + "-ERR reached lua stack limit\r\n";
     assert_eq!(client.read_raw(expected.len()), expected.as_bytes());
-}
-
-#[test]
-fn nothing_passes_from_one_run_to_the_next() {
-    let node = start("");
-    let client = &mut node.client();
-    for name in
-        ["io", "os", "debug", "require", "dofile", "loadfile", "print", "getfenv", "setfenv", "newproxy"]
-    {
-        check(client, "0", &format!("return {name} => -ERR user_script:1: Script attempted to access ..."));
-    }
-    for change in
-        ["rawset(_G, 'a', 1)", "setmetatable(_G, {})", "table.insert(math, 1)", "KEYS = {}", "bit.a = 1"]
-    {
-        let reply = eval(client, change, "0");
-        assert!(
-            matches!(&reply, Reply::Error(why) if why.contains("Attempt to modify a readonly table")),
-            "{reply:?}"
-        );
-    }
-    check(
-        client,
-        "0",
-        "KEYS[1] = 'left' cjson.encode_number_precision(2) return cjson.encode(1/3) => '0.33'
-        return {#KEYS, cjson.encode(1/3)} => [0, '0.33333333333333']",
-    );
-    for script in ["return {KEYS[1], ARGV[1]}", "return (function() return {KEYS[1], ARGV[1]} end)()"] {
-        check(client, "1 a b", &format!("{script} => ['a', 'b']"));
-        check(client, "1 c d", &format!("{script} => ['c', 'd']"));
-    }
-    let mut after_seeding = || {
-        eval(client, "math.randomseed(1)", "0");
-        eval(client, "return {math.random(1e9), math.random(1e9)}", "0")
-    };
-    assert_ne!(after_seeding(), after_seeding());
-}
-
-#[test]
-fn the_cache_is_bounded_and_keeps_the_scripts_in_use() {
-    let node = start("--maxmemory 16mb");
-    let client = &mut node.client();
-    let [used, unused] =
-        ["return 1", "return 2"].map(|text| client.call(["SCRIPT", "LOAD", text]).text().to_owned());
-    for number in 0..300 {
-        assert_eq!(
-            eval(client, &format!("return ('{}'):len() + {number}", "x".repeat(30_000)), "0").int(),
-            30_000 + number
-        );
-        client.check(&format!("EVALSHA {used} 0 => 1"));
-    }
-    client.check(&format!("SCRIPT EXISTS {used} {unused} => [1, 0]"));
-    assert!((MB..6 * MB).contains(&client.figure("used_memory")));
 }

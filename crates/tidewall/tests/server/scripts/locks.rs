@@ -6,9 +6,9 @@ use std::thread;
 use std::time::Duration;
 
 use fastrand::Rng;
+use tidewall_testclient::scripts::eval;
 use tidewall_testkit::{Client, Node, Reply};
 
-use super::eval;
 use crate::rig::{Talk, builder, start};
 
 const CLIENTS: usize = 6;
@@ -25,8 +25,6 @@ const ACQUIRE: &str = "
     end
     redis.call('hincrby', lock, holder, 1)
     redis.call('pexpire', lock, lease)";
-const RENEW: &str =
-    "return redis.call('hexists', KEYS[1], ARGV[1]) == 1 and redis.call('pexpire', KEYS[1], ARGV[2]) or 0";
 /// Gives the depth that is left, or nil to one who is not the holder. `ARGV[2]` names the command that tells waiters.
 const RELEASE: &str = "
     if redis.call('hexists', KEYS[1], ARGV[1]) == 0 then return end
@@ -88,27 +86,6 @@ fn a_reentrant_lock_has_one_holder() {
             assert_eq!(depths, [Reply::Int(1), Reply::Int(0), Reply::Nil]);
         },
     );
-}
-
-#[test]
-fn a_watchdog_keeps_a_lock_until_it_stops() {
-    let node = start("");
-    let [holder, rival, waiter] = &mut [(); 3].map(|()| node.client());
-    // Taking and renewing are one step, so that a slow machine cannot let the short lease run out between them.
-    holder.ask("MULTI");
-    eval(holder, ACQUIRE, "1 lock first 50");
-    eval(holder, RENEW, "1 lock first 60000");
-    holder.check("EXEC => [nil, 1]");
-    thread::sleep(Duration::from_millis(100));
-    assert!(eval(rival, ACQUIRE, "1 lock second 60000").int() > 50);
-    assert_eq!(eval(holder, RENEW, "1 lock first 20"), Reply::Int(1));
-    thread::sleep(Duration::from_millis(50));
-    assert_eq!(eval(rival, ACQUIRE, "1 lock second 60000"), Reply::Nil);
-    assert_eq!(eval(holder, RENEW, "1 lock first 60000"), Reply::Int(0));
-    waiter.ask("SUBSCRIBE channel");
-    assert_eq!(eval(holder, RELEASE, "2 lock channel first PUBLISH"), Reply::Nil);
-    assert_eq!(eval(rival, RELEASE, "2 lock channel second PUBLISH"), Reply::Int(0));
-    assert_eq!(waiter.read().items(), ["message", "channel", "free"].map(Reply::bulk));
 }
 
 #[test]

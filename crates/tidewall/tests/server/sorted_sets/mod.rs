@@ -2,4 +2,3 @@
 
 mod blocking;
 mod differential;
-mod transcripts;

@@ -4,21 +4,18 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
-use tidewall_testkit::{Client, Reply, Response, eventually};
+use tidewall_shield::Loaded;
+use tidewall_testclient::{Reply, Talk, show};
 
-use crate::rig::{Site, Talk, show};
+use crate::rig::{Client, MILLISECOND, Site};
 
 /// Gives `page:a` a version that the test can raise.
 fn versioned(site: &Site) -> Arc<AtomicUsize> {
     let version = Arc::new(AtomicUsize::new(0));
     let served = Arc::clone(&version);
-    let hold = Arc::clone(&site.hold);
-    site.origin.respond(move |request| match request.path.as_str() {
-        "/a" => Response::ok(served.load(SeqCst).to_string()),
-        _ => {
-            drop(hold.read());
-            Response::ok("slow")
-        }
+    site.origin.respond(move |id| match id {
+        "a" => Ok(Loaded::Found(served.load(SeqCst).to_string().into())),
+        _ => Ok(Loaded::Found("slow".into())),
     });
     version
 }
@@ -38,18 +35,17 @@ fn an_old_value_is_never_seen_beside_a_write_that_followed_its_del() {
     ];
     for (requests, expected) in cases {
         for is_resident in [false, true] {
-            let site = Site::start("", "");
+            let site = Site::start();
             let version = versioned(&site);
             let mut reader = site.node.client();
             let mut writer = site.node.client();
             if is_resident {
                 reader.check("GET page:a => '0'");
             }
-            let held = site.hold.write();
+            let held = site.hold();
             reader.send_raw(format!("{requests}\n"));
-            eventually("the loads have begun", || {
-                has_state(&mut writer, "page:a", "fresh") && has_state(&mut writer, "page:held", "loading")
-            });
+            assert!(has_state(&mut writer, "page:a", "fresh"));
+            assert!(has_state(&mut writer, "page:held", "loading"));
             version.store(1, SeqCst);
             writer.check("DEL page:a => 1\nSET flag after => +OK");
             drop(held);
@@ -61,14 +57,14 @@ fn an_old_value_is_never_seen_beside_a_write_that_followed_its_del() {
 
 #[test]
 fn a_transaction_keeps_a_null_that_lapses_while_it_waits() {
-    let site = Site::start("", "null-ttl = '500ms'");
+    let site = Site::with(|options| options.null_ttl = 500 * MILLISECOND);
     let mut reader = site.node.client();
     let mut other = site.node.client();
-    let held = site.hold.write();
+    let held = site.hold();
     reader.send_raw("GET page:none\nMULTI\nGET page:none\nGET page:held\nEXEC\n");
-    eventually("the null has lapsed", || {
-        has_state(&mut other, "page:held", "loading") && has_state(&mut other, "page:none", "absent")
-    });
+    site.node.advance(501 * MILLISECOND);
+    assert!(has_state(&mut other, "page:held", "loading"));
+    assert!(has_state(&mut other, "page:none", "absent"));
     let requests = site.origin.request_count();
     drop(held);
     assert_eq!(show(&(0..5).map(|_| reader.read()).last().unwrap()), "[nil, '/held']");
@@ -77,16 +73,25 @@ fn a_transaction_keeps_a_null_that_lapses_while_it_waits() {
 
 #[test]
 fn a_key_that_is_invalidated_during_every_load_fails_its_read_alone() {
-    let site = Site::start("", "");
-    let port = site.node.port();
-    site.origin.respond(move |_| {
-        Client::connect(port).ask("DEL page:a");
-        Response::ok("old")
-    });
+    let site = Site::start();
     let mut client = site.node.client();
-    let replies = client.pipeline(["MULTI", "GET page:a", "INCR n", "EXEC"].map(|line| line.split(' ')));
-    assert_eq!(replies[3].items()[0].error_code(), Some("ERR"));
-    assert_eq!(replies[3].items()[1], Reply::Int(1));
+    let mut writer = site.node.client();
+    let held = site.hold();
+    let mut read_while_invalidating = |requests: &str| {
+        client.send_raw(format!("{requests}\n"));
+        for _ in 0..100 {
+            if site.origin.running() == 0 {
+                break;
+            }
+            writer.ask("DEL page:held");
+            held.release_waiting();
+        }
+        requests.lines().map(|_| client.read()).last().unwrap()
+    };
+    let replies = read_while_invalidating("MULTI\nGET page:held\nINCR n\nEXEC");
+    assert_eq!(replies.items()[0].error_code(), Some("ERR"));
+    assert_eq!(replies.items()[1], Reply::Int(1));
     assert_eq!(site.origin.request_count(), 5);
-    client.check("GET page:a => 'old'\nMGET page:a n => ['old', '1']");
+    assert_eq!(show(&read_while_invalidating("GET page:held")), "'/held'");
+    assert_eq!(show(&read_while_invalidating("MGET page:held n")), "['/held', '1']");
 }

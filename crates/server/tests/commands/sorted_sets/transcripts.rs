@@ -2,9 +2,9 @@
 
 use std::collections::HashSet;
 
-use tidewall_testkit::{Client, Reply};
+use tidewall_testclient::{MB, Reply, Talk};
 
-use crate::rig::{MB, Talk, start};
+use crate::rig::{Client, start};
 
 fn add_numbers(client: &mut Client, key: &str, numbers: std::ops::Range<usize>) -> Reply {
     let pairs = numbers.flat_map(|number| [number.to_string(), format!("m{number}")]);
@@ -39,7 +39,8 @@ fn any_member_may_be_drawn_and_every_member_is_scanned() {
         assert_eq!(distinct(client.ask("ZRANDMEMBER z -20000").items()), len);
         assert_eq!(distinct(client.ask("ZRANDMEMBER z 15").items()), 15);
         assert_eq!(client.ask("ZRANDMEMBER z 9223372036854775807").items().len(), len);
-        let (mut cursor, mut seen) = ("0".to_owned(), Vec::new());
+        let mut cursor = "0".to_owned();
+        let mut seen = Vec::new();
         while seen.is_empty() || cursor != "0" {
             let reply = client.call(["ZSCAN", "z", &cursor]);
             cursor = reply.items()[0].text().into();

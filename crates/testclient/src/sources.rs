@@ -1,8 +1,8 @@
 //! Asking a server about its sources.
 
-use crate::{Client, Reply};
+use crate::{Client, Reply, Transport};
 
-impl Client {
+impl<T: Transport> Client<T> {
     /// One field of a source's entry in `TW.SOURCES`.
     #[track_caller]
     pub fn source_field(&mut self, source: &str, field: &str) -> Reply {

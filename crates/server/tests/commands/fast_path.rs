@@ -1,8 +1,8 @@
 //! Short commands take a quicker path when they come as arrays. Nothing but the speed may show it.
 
-use tidewall_testkit::{Client, Node, Reply, eventually};
+use tidewall_testclient::{Reply, Talk, show, words};
 
-use crate::rig::{Talk, builder, show, words};
+use crate::rig::{Client, Node, start};
 
 #[rustfmt::skip]
 const COMMANDS: &[&str] = &[
@@ -13,7 +13,7 @@ const COMMANDS: &[&str] = &[
 ];
 
 fn node(threads: &str) -> Node {
-    builder().flags(["--threads", threads]).start()
+    start(&format!("--threads {threads}"))
 }
 
 fn counts(client: &mut Client) -> Vec<String> {
@@ -27,7 +27,8 @@ fn counts(client: &mut Client) -> Vec<String> {
 #[test]
 fn arrays_and_inline_commands_give_the_same_replies_and_counts() {
     for (seed, threads) in [(1, "1"), (2, "2")] {
-        let (nodes, mut rng) = ([node(threads), node(threads)], fastrand::Rng::with_seed(seed));
+        let nodes = [node(threads), node(threads)];
+        let mut rng = fastrand::Rng::with_seed(seed);
         let [mut arrays, mut inline] = nodes.each_ref().map(Node::client);
         [&mut arrays, &mut inline].into_iter().for_each(|client| client.check("CONFIG RESETSTAT => +OK"));
         for _ in 0..50 {
@@ -55,9 +56,10 @@ fn arrays_and_inline_commands_give_the_same_replies_and_counts() {
 #[test]
 fn a_blocked_client_is_served_before_the_next_command_of_a_pipeline() {
     let node = node("1");
-    let (mut waiter, mut pusher) = (node.client(), node.client());
+    let mut waiter = node.client();
+    let mut pusher = node.client();
     waiter.send_raw("BLPOP jobs 0\r\n");
-    eventually("it blocks", || pusher.call(["INFO", "clients"]).text().contains("blocked_clients:1"));
+    assert_eq!(pusher.figure("blocked_clients"), 1);
     let replies = pusher.pipeline(["RPUSH jobs a", "LLEN jobs", "RPUSH jobs b", "LPOP jobs"].map(words));
     assert_eq!(replies, [Reply::Int(1), Reply::Int(0), Reply::Int(1), Reply::bulk("b")]);
     assert_eq!(show(&waiter.read()), "['jobs', 'a']");

@@ -1,13 +1,14 @@
 //! Source keys in scripts: declared ones are loaded first, and nothing waits once a script runs.
 
-use tidewall_testkit::Reply;
+use tidewall_shield::LeaseOptions;
+use tidewall_testclient::scripts::{check, eval};
+use tidewall_testclient::{Reply, Talk};
 
-use super::{check, eval};
-use crate::rig::{Site, Talk, builder};
+use crate::rig::{HOUR, Node, Site};
 
 #[test]
 fn declared_keys_are_loaded_and_others_are_read_only_from_memory() {
-    let site = Site::start("", "");
+    let site = Site::start();
     let client = &mut site.node.client();
     check(
         client,
@@ -22,7 +23,7 @@ fn declared_keys_are_loaded_and_others_are_read_only_from_memory() {
 
 #[test]
 fn a_failed_load_is_the_error_of_its_read_alone() {
-    let site = Site::start("", "");
+    let site = Site::start();
     check(
         &mut site.node.client(),
         "2 page:bad page:1",
@@ -34,9 +35,10 @@ fn a_failed_load_is_the_error_of_its_read_alone() {
 
 #[test]
 fn other_scripts_run_while_one_waits_for_its_keys() {
-    let site = Site::start("", "");
-    let (mut waiting, mut other) = (site.node.client(), site.node.client());
-    let held = site.hold.write().unwrap();
+    let site = Site::start();
+    let mut waiting = site.node.client();
+    let mut other = site.node.client();
+    let held = site.hold();
     waiting.send([
         "EVAL",
         "return {redis.call('incr', 'runs'), redis.call('get', KEYS[1])}",
@@ -50,8 +52,11 @@ fn other_scripts_run_while_one_waits_for_its_keys() {
 
 #[test]
 fn a_script_does_not_wait_for_a_lease() {
-    let node = builder().config("[sources.reports]\nkey = 'report:{id}'\nlease = '1h'").start();
-    let (mut holder, mut client) = (node.client(), node.client());
+    let node = Node::start("", |shield| {
+        shield.lease_source("reports", "report:{id}".parse().unwrap(), LeaseOptions::new(HOUR))
+    });
+    let mut holder = node.client();
+    let mut client = node.client();
     holder.check("GET report:1 => nil");
     check(&mut client, "1 report:1", "return {redis.call('get', KEYS[1])} => [nil]");
     holder.check("SET report:1 done => +OK");

@@ -1,110 +1,31 @@
-//! A blocking Redis client that shares no code with the server under test.
+//! Sending requests and parsing replies.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, TcpStream};
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
-use std::{fmt, thread};
 
-/// A RESP2 or RESP3 reply. Every kind of null is `Nil`.
-#[derive(Clone, PartialEq)]
-pub enum Reply {
-    Nil,
-    Simple(String),
-    Error(String),
-    Int(i64),
-    Bulk(Vec<u8>),
-    Array(Vec<Reply>),
-    Bool(bool),
-    Double(f64),
-    BigNumber(String),
-    /// The text, without its three-letter format.
-    Verbatim(String),
-    Map(Vec<(Reply, Reply)>),
-    Set(Vec<Reply>),
-    Push(Vec<Reply>),
-}
+use crate::Reply;
 
-impl Reply {
-    pub fn ok() -> Self {
-        Self::simple("OK")
-    }
-
-    pub fn simple(text: &str) -> Self {
-        Self::Simple(text.into())
-    }
-
-    pub fn bulk(bytes: impl AsRef<[u8]>) -> Self {
-        Self::Bulk(bytes.as_ref().into())
-    }
-
-    /// The text of any kind of string.
-    #[track_caller]
-    pub fn text(&self) -> &str {
-        match self {
-            Self::Simple(text) | Self::Verbatim(text) => text,
-            Self::Bulk(bytes) => str::from_utf8(bytes).expect("the reply is UTF-8"),
-            other => panic!("expected a string, got {other:?}"),
-        }
-    }
-
-    #[track_caller]
-    pub fn int(&self) -> i64 {
-        match self {
-            Self::Int(number) => *number,
-            other => panic!("expected an integer, got {other:?}"),
-        }
-    }
-
-    /// The items of an array, a set or a push.
-    #[track_caller]
-    pub fn items(&self) -> &[Reply] {
-        match self {
-            Self::Array(items) | Self::Set(items) | Self::Push(items) => items,
-            other => panic!("expected an array, got {other:?}"),
-        }
-    }
-
-    /// A field of a map, or of the flat array that RESP2 sends for one.
-    #[track_caller]
-    pub fn field(&self, name: &str) -> Option<&Reply> {
-        match self {
-            Self::Map(pairs) => pairs.iter().find(|(key, _)| key.text() == name).map(|(_, value)| value),
-            flat => flat.items().chunks(2).find(|pair| pair[0].text() == name).map(|pair| &pair[1]),
-        }
-    }
-
-    /// An error's first word, such as `ORIGINDOWN`.
-    pub fn error_code(&self) -> Option<&str> {
-        match self {
-            Self::Error(message) => message.split(' ').next(),
-            _ => None,
-        }
+/// What carries a client's bytes.
+pub trait Transport: Read + Write {
+    /// Sends a pipeline. If the write can block until replies are read, it goes on in the thread that is returned.
+    fn send_pipeline(&mut self, bytes: Vec<u8>) -> Option<JoinHandle<()>> {
+        self.write_all(&bytes).expect("the server takes the pipeline");
+        None
     }
 }
 
-impl fmt::Debug for Reply {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Nil => write!(f, "Nil"),
-            Self::Simple(text) => write!(f, "Simple({text:?})"),
-            Self::Error(text) => write!(f, "Error({text:?})"),
-            Self::Int(number) => write!(f, "Int({number})"),
-            Self::Bulk(bytes) => write!(f, "Bulk(\"{}\")", bytes.escape_ascii()),
-            Self::Array(items) => write!(f, "Array({items:?})"),
-            Self::Bool(flag) => write!(f, "Bool({flag})"),
-            Self::Double(number) => write!(f, "Double({number})"),
-            Self::BigNumber(digits) => write!(f, "BigNumber({digits})"),
-            Self::Verbatim(text) => write!(f, "Verbatim({text:?})"),
-            Self::Map(pairs) => write!(f, "Map({pairs:?})"),
-            Self::Set(items) => write!(f, "Set({items:?})"),
-            Self::Push(items) => write!(f, "Push({items:?})"),
-        }
+impl Transport for TcpStream {
+    fn send_pipeline(&mut self, bytes: Vec<u8>) -> Option<JoinHandle<()>> {
+        let mut writer = self.try_clone().expect("the socket is cloned");
+        Some(thread::spawn(move || writer.write_all(&bytes).expect("the server takes the pipeline")))
     }
 }
 
-/// One connection. A read or write that stalls for 30 seconds fails.
-pub struct Client {
-    reader: BufReader<TcpStream>,
+/// One connection. On a socket, a read or write that stalls for 30 seconds fails.
+pub struct Client<T = TcpStream> {
+    reader: BufReader<T>,
 }
 
 impl Client {
@@ -118,12 +39,18 @@ impl Client {
         stream.set_nodelay(true)?;
         stream.set_read_timeout(Some(Duration::from_secs(30)))?;
         stream.set_write_timeout(Some(Duration::from_secs(30)))?;
-        Ok(Self { reader: BufReader::new(stream) })
+        Ok(Self::new(stream))
     }
 
     /// The socket, for other timeouts or a half-close.
     pub fn stream(&self) -> &TcpStream {
         self.reader.get_ref()
+    }
+}
+
+impl<T: Transport> Client<T> {
+    pub fn new(transport: T) -> Self {
+        Self { reader: BufReader::new(transport) }
     }
 
     #[track_caller]
@@ -132,7 +59,7 @@ impl Client {
     }
 
     pub fn try_call(&mut self, command: impl IntoIterator<Item: AsRef<[u8]>>) -> io::Result<Reply> {
-        self.stream().write_all(&encode(command))?;
+        self.reader.get_mut().write_all(&encode(command))?;
         self.try_read()
     }
 
@@ -143,7 +70,7 @@ impl Client {
 
     #[track_caller]
     pub fn send_raw(&mut self, bytes: impl AsRef<[u8]>) {
-        self.stream().write_all(bytes.as_ref()).expect("the server takes the request");
+        self.reader.get_mut().write_all(bytes.as_ref()).expect("the server takes the request");
     }
 
     #[track_caller]
@@ -165,11 +92,12 @@ impl Client {
         commands: impl IntoIterator<Item: IntoIterator<Item: AsRef<[u8]>>>,
     ) -> Vec<Reply> {
         let requests: Vec<_> = commands.into_iter().map(encode).collect();
-        let mut writer = self.stream().try_clone().expect("the socket is cloned");
-        thread::scope(|scope| {
-            scope.spawn(|| writer.write_all(&requests.concat()).expect("the server takes the pipeline"));
-            requests.iter().map(|_| self.read()).collect()
-        })
+        let writer = self.reader.get_mut().send_pipeline(requests.concat());
+        let replies = requests.iter().map(|_| self.read()).collect();
+        if let Some(writer) = writer {
+            writer.join().expect("the whole pipeline is sent");
+        }
+        replies
     }
 
     /// One field of an INFO section.
@@ -241,10 +169,4 @@ fn encode(command: impl IntoIterator<Item: AsRef<[u8]>>) -> Vec<u8> {
         request.extend_from_slice(b"\r\n");
     }
     request
-}
-
-/// Whether a server is past loading its data. One that wants a password counts.
-pub(crate) fn answers_ping(port: u16) -> bool {
-    let reply = Client::try_connect(port).and_then(|mut client| client.try_call(["PING"]));
-    reply.is_ok_and(|reply| reply.error_code() != Some("LOADING"))
 }

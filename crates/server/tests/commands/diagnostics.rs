@@ -1,6 +1,8 @@
 //! What tools read: SLOWLOG, LATENCY, MONITOR and the counts of commands.
 
-use crate::rig::{Talk, show, start};
+use tidewall_testclient::{Talk, show};
+
+use crate::rig::start;
 
 #[test]
 fn the_slow_log_keeps_the_latest_commands_cut_short_and_without_passwords() {
@@ -45,7 +47,8 @@ fn a_long_command_is_a_latency_event() {
 #[test]
 fn a_monitor_sees_commands_as_text_until_it_is_reset() {
     let node = start("");
-    let (mut monitor, mut client) = (node.client(), node.client());
+    let mut monitor = node.client();
+    let mut client = node.client();
     monitor.check("MONITOR => +OK");
     client.call(["SET", "a", "line\r\n\"é'"]);
     client.pipeline([

@@ -1,24 +1,25 @@
 //! What each command does on a key that has an origin.
 
-use rusqlite::Connection;
-use tidewall_testkit::{Client, Node, Reply, Response, eventually};
+use std::sync::Arc;
+use std::time::Duration;
 
-use crate::rig::{Site, Talk, builder};
+use tidewall_shield::{GateOptions, LoadError, Loaded, SourceOptions};
+use tidewall_testclient::{Reply, Talk};
 
-/// A server whose `user:{id}` keys are names in SQLite, behind a gate. Users 1 to 100 exist.
-fn shop(settings: &str) -> (Node, Connection) {
-    let builder = builder().config(format!(
-        "[origins.shop]\nurl = 'sqlite:shop.db'\ntimeout = '25s'\n[sources.user]\nkey = 'user:{{id}}'\n\
-         origin = 'shop'\ntable = 'users'\ncolumns = ['name']\nformat = 'value'\n\
-         bloom = {{ error-rate = 1e-9 }}\n{settings}"
-    ));
-    let database = Connection::open(builder.folder().join("shop.db")).unwrap();
-    let rows = "PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF;
-        CREATE TABLE users (id INTEGER PRIMARY KEY, name TEXT);
-        WITH RECURSIVE ids(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM ids WHERE id < 100)
-        INSERT INTO users SELECT id, 'name' || id FROM ids";
-    database.execute_batch(rows).unwrap();
-    (builder.start(), database)
+use crate::rig::{Client, HOUR, MILLISECOND, Node, Site, Table};
+
+/// A server whose `user:{id}` keys are names, behind a gate. Users 1 to 100 exist.
+fn shop(configure: impl FnOnce(&mut SourceOptions)) -> (Node, Arc<Table>) {
+    let users = Table::of_strings();
+    for id in 1..=100 {
+        users.set(id, &format!("name{id}"));
+    }
+    let mut gate = GateOptions::default();
+    gate.error_rate = 1e-9;
+    let mut options = SourceOptions::default();
+    options.gate = Some(gate);
+    configure(&mut options);
+    (Node::start("", |shield| users.declare(shield, "user", options)), users)
 }
 
 fn state(client: &mut Client, key: &str) -> String {
@@ -27,7 +28,7 @@ fn state(client: &mut Client, key: &str) -> String {
 
 #[test]
 fn reads_load_once() {
-    let site = Site::start("", "");
+    let site = Site::start();
     for _ in 0..2 {
         site.node.client().check(
             "GET page:1 => '/1'
@@ -44,12 +45,13 @@ fn reads_load_once() {
 
 #[test]
 fn other_commands_see_fresh_values_only_and_never_load() {
-    let site = Site::start("", "stale-if-error = '1h'");
+    let site = Site::with(|options| options.stale_if_error = HOUR);
     let mut client = site.node.client();
     client.check(
         "MGET page:fresh page:stale page:none => ['/fresh', '/stale', nil]\n PEXPIRE page:stale 1 => 1",
     );
-    eventually("the copy is stale", || state(&mut client, "page:stale") == "stale");
+    site.node.advance(2 * MILLISECOND);
+    assert_eq!(state(&mut client, "page:stale"), "stale");
     for key in ["page:stale", "page:none", "page:cold"] {
         client.check(&format!("EXISTS {key} => 0\n TTL {key} => -2\n TYPE {key} => +none"));
     }
@@ -65,13 +67,13 @@ fn other_commands_see_fresh_values_only_and_never_load() {
 
 #[test]
 fn set_replaces_the_cached_value_and_tells_the_gate() {
-    let (node, database) = shop("ttl = '1000s'");
+    let (node, users) = shop(|options| options.ttl = Some(Duration::from_secs(1000)));
     let mut client = node.client();
     let writes =
         ["SET _ mine", "SET _ mine KEEPTTL", "SETNX _ mine", "GETSET _ mine", "MSET _ mine", "MSETNX _ mine"];
     for (id, write) in (200..).zip(writes) {
         let key = format!("user:{id}");
-        database.execute("INSERT INTO users VALUES (?, 'theirs')", [id]).unwrap();
+        users.set(id, "theirs");
         client.ask(&write.replace('_', &key));
         assert!((800..=1000).contains(&client.call(["TTL", &key]).int()), "{write}");
         client.check(&format!("GET {key} => 'mine'\n FLUSHALL => +OK\n GET {key} => 'theirs'"));
@@ -81,12 +83,13 @@ fn set_replaces_the_cached_value_and_tells_the_gate() {
 
 #[test]
 fn each_way_of_deleting_shows_updates_and_inserts() {
-    let (node, database) = shop("");
+    let (node, users) = shop(|_| {});
     let mut client = node.client();
     for (id, delete) in (1..).zip(["DEL _", "UNLINK _", "GETDEL _", "EXPIRE _ -1", "PEXPIREAT _ 1"]) {
         let keys = [id, id + 200].map(|id| format!("user:{id}"));
         client.check(&format!("GET {} => 'name{id}'", keys[0]));
-        database.execute("REPLACE INTO users VALUES (?1, 'new'), (?1 + 200, 'new')", [id]).unwrap();
+        users.set(id, "new");
+        users.set(id + 200, "new");
         assert_eq!(state(&mut client, &keys[1]), "gated");
         for key in keys {
             client.ask(&delete.replace('_', &key));
@@ -97,13 +100,14 @@ fn each_way_of_deleting_shows_updates_and_inserts() {
 
 #[test]
 fn del_drops_a_stale_copy_a_null_and_a_failure() {
-    let site = Site::start("", "stale-if-error = '1h'");
+    let site = Site::with(|options| options.stale_if_error = HOUR);
     let mut client = site.node.client();
     client.check("GET page:none => nil\n GET page:1 => '/1'\n PEXPIRE page:1 1 => 1");
-    eventually("the copy is stale", || state(&mut client, "page:1") == "stale");
-    site.origin.respond(|_| Response::status(503));
+    site.node.advance(2 * MILLISECOND);
+    assert_eq!(state(&mut client, "page:1"), "stale");
+    site.origin.respond(|_| Err(LoadError::new("unavailable")));
     client.check("GET page:1 => '/1'\n DEL page:1 => 0\n GET page:1 => -ORIGINDOWN origin 'site': ...");
-    site.origin.respond(|_| Response::ok("back"));
+    site.origin.respond(|_| Ok(Loaded::Found("back".into())));
     client.check(
         "GET page:none => nil\n DEL page:1 page:none => 0\n MGET page:1 page:none => ['back', 'back']",
     );
@@ -117,10 +121,12 @@ fn a_write_voids_the_load_under_way() {
         ("TW.INVALIDATE page", "absent"),
         ("SET page:held mine", "fresh"),
     ] {
-        let site = Site::start("", "");
-        let (held, mut reader, mut writer) = (site.hold.write(), site.node.client(), site.node.client());
+        let site = Site::start();
+        let held = site.hold();
+        let mut reader = site.node.client();
+        let mut writer = site.node.client();
         reader.send(["GET", "page:held"]);
-        eventually("the load begins", || site.origin.running() == 1);
+        assert_eq!(site.origin.running(), 1, "the load begins");
         assert_eq!(state(&mut writer, "page:held"), "loading");
         writer.ask(write);
         drop(held);
@@ -132,7 +138,7 @@ fn a_write_voids_the_load_under_way() {
 
 #[test]
 fn partial_writes_are_refused_with_the_remedy() {
-    let site = Site::start("", "");
+    let site = Site::start();
     let mut client = site.node.client();
     client.check("SET plain 1 => +OK\n GET page:1 => '/1'");
     let writes = "INCR _; DECRBY _ 1; INCRBYFLOAT _ 1; APPEND _ x; SETRANGE _ 0 x; BF.ADD _ x; RENAME _ other; \
@@ -145,10 +151,10 @@ fn partial_writes_are_refused_with_the_remedy() {
 
 #[test]
 fn a_flush_invalidates_its_own_database_and_keeps_the_gate() {
-    let (node, database) = shop("");
+    let (node, users) = shop(|_| {});
     let mut client = node.client();
     client.check("GET user:1 => 'name1'");
-    database.execute("UPDATE users SET name = 'new'", []).unwrap();
+    users.set(1, "new");
     client.check(
         "SELECT 1 => +OK
         FLUSHDB => +OK
@@ -162,9 +168,9 @@ fn a_flush_invalidates_its_own_database_and_keeps_the_gate() {
 
 #[test]
 fn a_source_is_invalidated_and_warmed_by_name() {
-    let (node, database) = shop("warm = true");
+    let (node, users) = shop(|options| options.warm = true);
     let mut client = node.client();
-    database.execute("INSERT INTO users VALUES (500, 'imported')", []).unwrap();
+    users.set(500, "imported");
     client.check(
         "DBSIZE => 100
         TW.INVALIDATE user => +OK
@@ -174,12 +180,13 @@ fn a_source_is_invalidated_and_warmed_by_name() {
         TW.WARM what => -ERR no source is named 'what'...
         TW.INVALIDATE what => -ERR no source is named 'what'...",
     );
-    eventually("it is warm again", || client.ask("DBSIZE").int() == 101);
+    node.advance(Duration::from_secs(2));
+    assert_eq!(client.ask("DBSIZE").int(), 101, "it is warm again");
 }
 
 #[test]
 fn sources_and_keys_are_explained() {
-    let site = Site::start("", "null-ttl = '1h'");
+    let site = Site::with(|options| options.null_ttl = HOUR);
     let mut client = site.node.client();
     for key in ["page:1", "page:1", "page:none", "page:none", "page:bad"] {
         client.call(["GET", key]);

@@ -1,8 +1,8 @@
 //! BF.*, with RedisBloom's replies.
 
-use tidewall_testkit::{Client, Reply};
+use tidewall_testclient::{MB, Reply, Talk};
 
-use crate::rig::{MB, Talk, start};
+use crate::rig::{Client, start};
 
 fn items(prefix: &str, count: usize) -> String {
     (0..count).map(|at| format!("{prefix}{at} ")).collect()
@@ -150,8 +150,10 @@ fn absurd_arguments_allocate_and_evict_nothing() {
 
 #[test]
 fn a_dump_restores_on_another_server() {
-    let (from, to) = (start(""), start("--maxmemory 16mb"));
-    let (mut from, mut to) = (from.client(), to.client());
+    let from = start("");
+    let to = start("--maxmemory 16mb");
+    let mut from = from.client();
+    let mut to = to.client();
     from.check("BF.RESERVE f 0.001 1000 EXPANSION 1000 => +OK\n BF.RESERVE huge 0.001 20000000 => +OK");
     from.ask(&format!("BF.MADD f {}", items("in", 3000)));
     let chunks = dump(&mut from, "f");

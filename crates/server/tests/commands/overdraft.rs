@@ -1,8 +1,8 @@
 //! Transactions and scripts at the memory limit: whole, or not at all.
 
-use tidewall_testkit::{Client, Reply};
+use tidewall_testclient::{MB, Reply, Talk};
 
-use crate::rig::{MB, Talk, start};
+use crate::rig::{Client, start};
 
 const JOBS: i64 = 1000;
 const TAKE: &str =

@@ -1,13 +1,13 @@
 //! Rules hold for work that is done ahead of a command, or long after it came.
 
-use tidewall_testkit::eventually;
+use tidewall_testclient::{Talk, show};
 
 use super::with_user;
-use crate::rig::{Site, Talk, show, start};
+use crate::rig::{Site, start};
 
 #[test]
 fn a_pipeline_loads_no_key_that_it_may_not_read() {
-    let site = Site::start("", "");
+    let site = Site::start();
     let (_admin, mut app) = with_user(&site.node, "+get ~page:public*");
     app.check_pipelined(
         "GET page:public1 => '/public1'
@@ -15,13 +15,12 @@ fn a_pipeline_loads_no_key_that_it_may_not_read() {
         MGET page:public2 => -NOPERM ...
         GET page:public3 => '/public3'",
     );
-    let paths: Vec<_> = site.origin.requests().into_iter().map(|request| request.path).collect();
-    assert_eq!(paths, ["/public1", "/public3"]);
+    assert_eq!(site.origin.requests(), ["public1", "public3"]);
 }
 
 #[test]
 fn a_transaction_loads_no_key_that_was_forbidden_after_it_was_queued() {
-    let site = Site::start("", "");
+    let site = Site::start();
     let (mut admin, mut app) = with_user(&site.node, "+@all ~*");
     app.check("MULTI => +OK\nGET page:secret => +QUEUED");
     admin.check("ACL SETUSER app resetkeys => +OK");
@@ -34,7 +33,7 @@ fn a_blocked_command_is_checked_again_when_its_key_is_filled() {
     let node = start("");
     let (mut admin, mut app) = with_user(&node, "+@all ~jobs");
     app.send(["BLPOP", "jobs", "0"]);
-    eventually("it is blocked", || admin.figure("blocked_clients") == 1);
+    assert_eq!(admin.figure("blocked_clients"), 1, "it is blocked");
     admin.check("ACL SETUSER app resetkeys => +OK\nRPUSH jobs a => 1");
     assert_eq!(show(&app.read()), "-NOPERM No permissions to access a key");
     admin.check("LLEN jobs => 1");

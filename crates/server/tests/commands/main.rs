@@ -1,0 +1,26 @@
+//! What commands do, tested through `Session` with no process, socket or wall clock.
+//!
+//! Tests that need one of those, or a real Redis to compare with, are in `crates/tidewall/tests/server`.
+
+mod access;
+mod bitmaps;
+mod bloom;
+mod connection;
+mod diagnostics;
+mod events;
+mod fast_path;
+mod hashes;
+mod leases;
+mod lists;
+mod overdraft;
+mod pins;
+mod reports;
+mod rig;
+mod scripts;
+mod sets;
+mod sort;
+mod sorted_sets;
+mod source_commands;
+mod source_pipelines;
+mod transactions;
+mod upkeep;

@@ -1,0 +1,7 @@
+//! Lua scripts.
+
+mod commands;
+mod isolation;
+mod language;
+mod locks;
+mod sources;

@@ -1,0 +1,4 @@
+//! Sorted sets.
+
+mod blocking;
+mod transcripts;
