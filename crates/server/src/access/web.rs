@@ -64,10 +64,7 @@ impl Server {
     pub fn vitals(&self) -> Vitals {
         let totals = self.clients.totals();
         let tally = &self.diagnostics.tally;
-        let saving = self.persistence.figures(self);
-        let has_failed = |(name, figure): &(&str, Figure)| {
-            *name == "rdb_last_bgsave_status" && matches!(figure, Figure::Text(status) if status == "err")
-        };
+        let saving = self.persistence.saver.status();
         Vitals {
             uptime: self.started.elapsed(),
             clients: self.clients.list().len(),
@@ -83,10 +80,10 @@ impl Server {
                 .map(|(name, figures)| (*name, count(figures, "calls")))
                 .collect(),
             errors: tally.errors().0,
-            snapshots: count(&saving, "rdb_saves"),
-            is_snapshot_failing: saving.iter().any(has_failed),
-            last_snapshot: count(&saving, "rdb_last_save_time"),
-            unsaved_changes: count(&saving, "rdb_changes_since_last_save"),
+            snapshots: saving.saves,
+            is_snapshot_failing: saving.has_failed(),
+            last_snapshot: saving.last_save(),
+            unsaved_changes: saving.unsaved_changes(totals.writes),
         }
     }
 }

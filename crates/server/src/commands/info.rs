@@ -34,7 +34,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Server", server),
     ("Clients", clients),
     ("Memory", memory),
-    ("Persistence", |call, text| lines(call.server.persistence.figures(call.server), text)),
+    ("Persistence", |call, text| lines(super::persistence::info(call.server), text)),
     ("Stats", stats),
     ("Replication", |_, text| lines(figures! { "role" => "master", "connected_slaves" => 0_u64 }, text)),
     ("Commandstats", commands),

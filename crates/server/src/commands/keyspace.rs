@@ -118,7 +118,7 @@ fn flushdb(call: &mut Call) -> Done {
 fn flushall(call: &mut Call) -> Done {
     let databases = call.server.settings().databases;
     flush(call, 0..databases)?;
-    crate::persistence::save_after_flush(call);
+    super::persistence::save_after_flush(call);
     Ok(())
 }
 

@@ -19,6 +19,7 @@ mod lcs;
 mod lists;
 mod memory;
 mod module;
+pub(crate) mod persistence;
 pub(crate) mod reload;
 pub(crate) mod report;
 pub(crate) mod scripts;
@@ -34,6 +35,5 @@ mod transaction;
 
 pub(crate) use self::transaction::Transaction;
 
-/// The version that clients are told, because they switch features on by it.
-pub(crate) const REDIS_VERSION: &str = "7.4.0";
+pub(crate) use crate::state::server::REDIS_VERSION;
 pub(crate) const TIDEWALL_VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -8,3 +8,4 @@ pub(crate) mod command;
 pub(crate) mod connection;
 pub(crate) mod execute;
 pub(crate) mod fail;
+pub(crate) mod persistence;

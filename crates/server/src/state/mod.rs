@@ -5,5 +5,7 @@ pub(crate) mod descriptors;
 mod doctor;
 pub(crate) mod inbox;
 pub(crate) mod observed;
+pub(crate) mod persistence;
 pub(crate) mod server;
+pub(crate) mod shutdown;
 pub(crate) mod watches;

@@ -18,11 +18,13 @@ use crate::commands::reload::Reloads;
 use crate::commands::scripts::Scripts;
 use crate::diagnostics::Diagnostics;
 use crate::forward::Fleet;
-use crate::persistence::Persistence;
 use crate::state::clients::{Addresses, Client, Clients, Refusal};
 use crate::state::descriptors::FileLimit;
 use crate::state::observed::Observed;
+use crate::state::persistence::Persistence;
 
+/// The version that clients are told, because they switch features on by it.
+pub(crate) const REDIS_VERSION: &str = "7.4.0";
 /// Clients may always hold this much, and a sixteenth of the limit, so that a full cache can still be read.
 const LEAST_FOR_CLIENTS: usize = 4 << 20;
 /// A client that holds less is not closed to bring the others within their share.

@@ -1,6 +1,7 @@
 //! DUMP and RESTORE: one value in the snapshot format.
 
 use bytes::Bytes;
+use tidewall_persist::{Decoded, encode};
 use tidewall_rdb::{Error, Payload, write_payload};
 use tidewall_spec::Routing::ByKeys;
 use tidewall_spec::{DANGEROUS, GROWS, ONE, PARTIAL, R, READ, W, WRITE};
@@ -11,7 +12,6 @@ use crate::exec::call::{Call, integer, word};
 use crate::exec::command::Handler::{Keyed, Unlocked};
 use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX};
-use crate::persistence::{Decoded, encode};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[

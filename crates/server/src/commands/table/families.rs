@@ -4,11 +4,11 @@ use tidewall_spec::Category;
 
 use crate::commands::{
     bitmaps, bloom, client, command, config, connection, counters, doctor, dump, expiry, hashes, hyperloglog,
-    info, keys, keyspace, lcs, lists, memory, module, reload, scripts, set, sets, shared_only, sort,
-    sorted_sets, sources, strings, transaction,
+    info, keys, keyspace, lcs, lists, memory, module, persistence, reload, scripts, set, sets, shared_only,
+    sort, sorted_sets, sources, strings, transaction,
 };
 use crate::exec::command::Command;
-use crate::{access, diagnostics, events, persistence};
+use crate::{access, diagnostics, events};
 
 pub(super) struct Family {
     /// Its group in COMMAND DOCS.

@@ -10,12 +10,12 @@ use tidewall_types::list::List;
 use tidewall_types::set::Set;
 use tidewall_types::sorted_set::SortedSet;
 
-use super::filter::{self, Assembly};
+use crate::filter::{self, FilterBuilder};
 
 /// A Bloom filter in a payload is a value of the module type `TideBloom`, version 1.
 const FILTER: ModuleId = ModuleId(0x4e27_5e06_5a28_9801);
 
-pub(crate) fn encode(entry: Entry, out: ValueWriter<impl Write>) -> io::Result<()> {
+pub fn encode(entry: Entry, out: ValueWriter<impl Write>) -> io::Result<()> {
     fn view<C: Collection>(entry: Entry<'_>) -> C::View<'_> {
         entry.view::<C>().expect("its kind is its type")
     }
@@ -31,25 +31,27 @@ pub(crate) fn encode(entry: Entry, out: ValueWriter<impl Write>) -> io::Result<(
     }
 }
 
-/// A value that has been read whole and found sound, and is not stored yet.
-pub(crate) enum Decoded {
+/// A value that has been read whole and found valid, and is not stored yet.
+pub enum Decoded {
     Text(Vec<u8>),
     List(List),
     Set(Set),
     Hash(Hash),
     SortedSet(SortedSet),
     Filter(Filter),
-    /// It was passed over.
+    /// It was skipped.
     Unsupported(rdb::Kind),
 }
 
 impl Decoded {
     /// Gives up as soon as the value takes more than `room`.
-    pub(crate) fn read(value: rdb::Value<impl Read>, room: usize) -> Result<Self, Error> {
-        let check = |is_new: bool, memory: usize| match is_new {
-            false => Err(Error::Damaged("a field or a member is repeated")),
-            true if memory > room => Err(Error::TooLarge),
-            true => Ok(()),
+    pub fn read(value: rdb::Value<impl Read>, room: usize) -> Result<Self, Error> {
+        let check_room = |memory: usize| if memory > room { Err(Error::TooLarge) } else { Ok(()) };
+        let check = |is_new: bool, memory: usize| {
+            if !is_new {
+                return Err(Error::Damaged("a field or a member is repeated"));
+            }
+            check_room(memory)
         };
         match value.kind() {
             rdb::Kind::Text => value.text().map(Self::Text),
@@ -57,7 +59,7 @@ impl Decoded {
                 let mut list = List::default();
                 value.items(|item| {
                     list.push_back(item);
-                    check(true, list.memory())
+                    check_room(list.memory())
                 })?;
                 Ok(Self::List(list))
             }
@@ -81,7 +83,7 @@ impl Decoded {
         }
     }
 
-    pub(crate) fn is_empty_collection(&self) -> bool {
+    pub fn is_empty_collection(&self) -> bool {
         match self {
             Self::List(list) => Collection::is_empty(list),
             Self::Set(set) => Collection::is_empty(set),
@@ -92,12 +94,7 @@ impl Decoded {
     }
 
     /// Stores it in place of whatever the key held, or else changes nothing.
-    pub(crate) fn store(
-        self,
-        locked: &mut Locked,
-        key: &Key,
-        deadline: Option<u64>,
-    ) -> Result<(), OutOfMemory> {
+    pub fn store(self, locked: &mut Locked, key: &Key, deadline: Option<u64>) -> Result<(), OutOfMemory> {
         match self {
             Self::Text(text) => locked.put(key, &text, deadline),
             Self::List(list) => locked.put_collection(key, list, deadline),
@@ -112,10 +109,10 @@ impl Decoded {
 
 fn read_filter(value: rdb::Value<impl Read>, room: usize) -> Result<Filter, Error> {
     let remaining = value.remaining();
-    let mut assembly = None;
-    value.module_strings(|piece| match &mut assembly {
-        None => Assembly::begin(piece, room, remaining).map(|begun| assembly = Some(begun)),
-        Some(assembly) => assembly.add(piece),
+    let mut builder = None;
+    value.module_strings(|piece| match &mut builder {
+        None => FilterBuilder::begin(piece, room, remaining).map(|begun| builder = Some(begun)),
+        Some(builder) => builder.add(piece),
     })?;
-    assembly.ok_or(filter::INCOMPLETE)?.finish()
+    builder.ok_or(filter::INCOMPLETE)?.finish()
 }

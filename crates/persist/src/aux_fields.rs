@@ -1,4 +1,4 @@
-//! What Tidewall keeps in a snapshot's AUX fields, which Redis and Valkey ignore. `docs/formats.md` draws them.
+//! What Tidewall keeps in a snapshot's AUX fields, which Redis and Valkey ignore. `docs/formats.md` gives their layout.
 
 use std::io::{self, Write};
 
@@ -6,14 +6,14 @@ use tidewall_rdb::{Error, Writer};
 use tidewall_store::bloom::Filter;
 use tidewall_store::packed::Items;
 
-use super::filter;
+use crate::filter;
 
 const FILTER: &str = "tidewall-filter";
 const FILTER_PIECE: &str = "tidewall-filter-piece";
 const SOURCE_KEYS: &str = "tidewall-source-keys";
 const VERSION: u8 = 1;
 
-pub(super) enum Extra<'a> {
+pub(crate) enum AuxField<'a> {
     /// The start of a filter, whose other pieces follow at once.
     Filter {
         db: u64,
@@ -27,19 +27,19 @@ pub(super) enum Extra<'a> {
         names: Items<'a>,
     },
     /// One of these, in a version that a later release wrote.
-    Later,
+    NewerVersion,
 }
 
-impl<'a> Extra<'a> {
-    /// Gives `None` for a field that is somebody else's.
-    pub(super) fn parse(field: &[u8], mut value: &'a [u8]) -> Result<Option<Self>, Error> {
+impl<'a> AuxField<'a> {
+    /// Gives `None` for a field that is not Tidewall's.
+    pub(crate) fn parse(field: &[u8], mut value: &'a [u8]) -> Result<Option<Self>, Error> {
         let Some(field) =
             [FILTER, FILTER_PIECE, SOURCE_KEYS].into_iter().find(|ours| ours.as_bytes() == field)
         else {
             return Ok(None);
         };
         if take(&mut value)? != [VERSION] {
-            return Ok(Some(Self::Later));
+            return Ok(Some(Self::NewerVersion));
         }
         if field == FILTER_PIECE {
             return Ok(Some(Self::FilterPiece(value)));
@@ -55,9 +55,11 @@ impl<'a> Extra<'a> {
     }
 }
 
-pub(super) fn write_filter(
+pub(crate) fn write_filter(
     out: &mut Writer<impl Write>,
-    (db, name, deadline): (usize, &[u8], Option<u64>),
+    db: usize,
+    name: &[u8],
+    deadline: Option<u64>,
     filter: &Filter,
 ) -> io::Result<()> {
     let mut pieces = filter::pieces(filter);
@@ -70,7 +72,7 @@ pub(super) fn write_filter(
 }
 
 /// `names` is a [packed](tidewall_store::packed) run.
-pub(super) fn write_source_keys(out: &mut Writer<impl Write>, db: usize, names: &[u8]) -> io::Result<()> {
+pub(crate) fn write_source_keys(out: &mut Writer<impl Write>, db: usize, names: &[u8]) -> io::Result<()> {
     out.aux(SOURCE_KEYS, &[&[VERSION], &(db as u32).to_le_bytes(), names])
 }
 

@@ -6,43 +6,44 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use tempfile::NamedTempFile;
-use tidewall_settings::Settings;
 
 const TEMPORARY_SUFFIX: &str = ".partial";
 
 /// Where the snapshot is kept.
-pub(super) struct Place {
+pub struct SnapshotFile {
     pub folder: PathBuf,
     name: String,
 }
 
-impl Place {
-    pub(super) fn of(settings: &Settings) -> Self {
-        Self { folder: settings.dir.clone(), name: settings.dbfilename.clone() }
+impl SnapshotFile {
+    pub fn new(folder: PathBuf, name: String) -> Self {
+        Self { folder, name }
     }
 
-    pub(super) fn path(&self) -> PathBuf {
+    pub(crate) fn path(&self) -> PathBuf {
         self.folder.join(&self.name)
     }
 
     /// A file beside the snapshot, which is deleted when dropped. It is locked to show that it is in use.
-    pub(super) fn temporary(&self) -> io::Result<NamedTempFile> {
+    pub(crate) fn temporary(&self) -> io::Result<NamedTempFile> {
         let prefix = self.temporary_prefix();
         let mut builder = tempfile::Builder::new();
         // As for any new file, the umask decides who may read it.
         builder.prefix(&prefix).suffix(TEMPORARY_SUFFIX).permissions(Permissions::from_mode(0o666));
-        // Not every file system has locks, and without them leftovers are only left alone.
-        builder.tempfile_in(&self.folder).inspect(|file| _ = file.as_file().try_lock())
+        let file = builder.tempfile_in(&self.folder)?;
+        // Not every file system has locks. Without them, leftover files are never removed.
+        let _ = file.as_file().try_lock();
+        Ok(file)
     }
 
-    pub(super) fn replace_with(&self, file: NamedTempFile) -> io::Result<()> {
+    pub(crate) fn replace_with(&self, file: NamedTempFile) -> io::Result<()> {
         file.as_file().sync_all()?;
         file.persist(self.path())?;
         File::open(&self.folder)?.sync_all()
     }
 
     /// Gives the snapshot, if there is one, a second name that no save replaces.
-    pub(super) fn keep(&self) -> io::Result<()> {
+    pub(crate) fn keep(&self) -> io::Result<()> {
         let path = self.path();
         if !path.try_exists()? {
             return Ok(());
@@ -62,7 +63,7 @@ impl Place {
     }
 
     /// Deletes the temporary files of servers that were killed while saving.
-    pub(super) fn remove_leftovers(&self) {
+    pub fn remove_leftovers(&self) {
         let prefix = self.temporary_prefix();
         let is_temporary = |name: &str| name.starts_with(&prefix) && name.ends_with(TEMPORARY_SUFFIX);
         for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {

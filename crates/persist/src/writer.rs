@@ -1,7 +1,7 @@
 //! Turning the entries that the store hands over into a file, through a buffer of a fixed size.
 //!
 //! Entries come under the locks of their shards, so the saving thread does the writing, between slices and
-//! with no shard held. Only when the buffer is full does whoever is recording have to write it out.
+//! with no shard held. A thread that records an entry writes the buffer out only if it is full.
 
 use std::fs::File;
 use std::io::{self, Write};
@@ -11,51 +11,52 @@ use parking_lot::Mutex;
 use tidewall_rdb::{Checksummed, Writer};
 use tidewall_store::{Budget, Charge, Entry, Home, Purpose, Recorder, Value, packed};
 
-use super::{extras, value};
-use crate::commands::{REDIS_VERSION, TIDEWALL_VERSION};
+use crate::{aux_fields, value};
 
 /// A 128th of the memory limit, within these bounds.
 const BUFFER: std::ops::RangeInclusive<usize> = 64 << 10..=1 << 20;
 /// The bytes of source keys' names that go in one field.
-const NAMES: usize = 16 << 10;
+const NAMES_PER_FIELD: usize = 16 << 10;
 
-pub(super) struct Recording {
-    draft: Mutex<Draft>,
-    /// Taken after `draft`, and before that is released, which keeps the bytes in order.
+pub(crate) struct SnapshotWriter {
+    encoder: Mutex<Encoder>,
+    /// Taken after `encoder`, and before that is released, which keeps the bytes in order.
     file: Arc<Mutex<Checksummed<File>>>,
     _buffers: Charge,
 }
 
-struct Draft {
-    writer: Writer<Spool>,
+struct Encoder {
+    writer: Writer<BufferedFile>,
     names: Vec<u8>,
     db_of_names: usize,
     keys: u64,
     failure: Option<io::Error>,
 }
 
-struct Spool {
+struct BufferedFile {
     buffer: Vec<u8>,
     file: Arc<Mutex<Checksummed<File>>>,
 }
 
-impl Recording {
-    pub(super) fn new(file: File, budget: &Arc<Budget>, now: u64) -> io::Result<Self> {
+impl SnapshotWriter {
+    pub(crate) fn new(file: File, budget: &Arc<Budget>, redis_version: &str, now: u64) -> io::Result<Self> {
         let size = (budget.limit().unwrap_or(usize::MAX) / 128).clamp(*BUFFER.start(), *BUFFER.end());
         let file = Arc::new(Mutex::new(Checksummed::new(file)));
-        let mut writer = Writer::file(Spool { buffer: Vec::with_capacity(size), file: Arc::clone(&file) })?;
-        writer.aux("redis-ver", &[REDIS_VERSION.as_bytes()])?;
-        writer.aux("tidewall-ver", &[TIDEWALL_VERSION.as_bytes()])?;
+        let mut writer =
+            Writer::file(BufferedFile { buffer: Vec::with_capacity(size), file: Arc::clone(&file) })?;
+        writer.aux("redis-ver", &[redis_version.as_bytes()])?;
+        writer.aux("tidewall-ver", &[env!("CARGO_PKG_VERSION").as_bytes()])?;
         writer.aux("ctime", &[(now / 1000).to_string().as_bytes()])?;
-        let draft = Mutex::new(Draft { writer, names: Vec::new(), db_of_names: 0, keys: 0, failure: None });
-        Ok(Self { draft, file, _buffers: budget.charge(Purpose::Pending, 2 * (size + NAMES)) })
+        let encoder =
+            Mutex::new(Encoder { writer, names: Vec::new(), db_of_names: 0, keys: 0, failure: None });
+        Ok(Self { encoder, file, _buffers: budget.charge(Purpose::Pending, 2 * (size + NAMES_PER_FIELD)) })
     }
 
-    /// Writes out the buffer if it is a quarter full, leaving `spare` in its place for those who record.
-    pub(super) fn drain(&self, spare: &mut Vec<u8>) -> io::Result<()> {
-        let mut draft = self.draft.lock();
-        draft.check()?;
-        let buffer = &mut draft.writer.get_mut().buffer;
+    /// Writes out the buffer if it is a quarter full, leaving `spare` in its place for new entries.
+    pub(crate) fn drain(&self, spare: &mut Vec<u8>) -> io::Result<()> {
+        let mut encoder = self.encoder.lock();
+        encoder.check()?;
+        let buffer = &mut encoder.writer.get_mut().buffer;
         if buffer.len() < buffer.capacity() / 4 {
             return Ok(());
         }
@@ -63,37 +64,37 @@ impl Recording {
         spare.reserve_exact(buffer.capacity());
         std::mem::swap(buffer, spare);
         let mut file = self.file.lock();
-        drop(draft);
+        drop(encoder);
         file.write_all(spare)
     }
 
     /// Ends the file once every entry has been recorded, and gives the number of keys in it.
-    pub(super) fn finish(&self) -> io::Result<u64> {
-        let mut draft = self.draft.lock();
-        draft.check()?;
-        draft.write_names()?;
-        draft.writer.end()?;
-        draft.writer.get_mut().flush()?;
+    pub(crate) fn finish(&self) -> io::Result<u64> {
+        let mut encoder = self.encoder.lock();
+        encoder.check()?;
+        encoder.write_names()?;
+        encoder.writer.end()?;
+        encoder.writer.get_mut().flush()?;
         self.file.lock().write_checksum()?;
-        Ok(draft.keys)
+        Ok(encoder.keys)
     }
 }
 
-impl Recorder for Recording {
+impl Recorder for SnapshotWriter {
     fn record(&self, home: Home, entry: Entry) {
-        let mut draft = self.draft.lock();
-        if draft.failure.is_none() {
-            draft.failure = draft.add(home, entry).err();
+        let mut encoder = self.encoder.lock();
+        if encoder.failure.is_none() {
+            encoder.failure = encoder.add(home, entry).err();
         }
     }
 }
 
-impl Draft {
+impl Encoder {
     fn add(&mut self, Home { db, is_loaded }: Home, entry: Entry) -> io::Result<()> {
         let name = entry.key();
         let deadline = entry.deadline();
         if is_loaded {
-            if db != self.db_of_names || self.names.len() >= NAMES {
+            if db != self.db_of_names || self.names.len() >= NAMES_PER_FIELD {
                 self.write_names()?;
                 self.db_of_names = db;
             }
@@ -102,14 +103,14 @@ impl Draft {
         }
         self.keys += 1;
         match entry.value() {
-            Value::Filter(filter) => extras::write_filter(&mut self.writer, (db, name, deadline), filter),
+            Value::Filter(filter) => aux_fields::write_filter(&mut self.writer, db, name, deadline, filter),
             _ => value::encode(entry, self.writer.key(db as u64, name, deadline)?),
         }
     }
 
     fn write_names(&mut self) -> io::Result<()> {
         if !self.names.is_empty() {
-            extras::write_source_keys(&mut self.writer, self.db_of_names, &self.names)?;
+            aux_fields::write_source_keys(&mut self.writer, self.db_of_names, &self.names)?;
             self.names.clear();
         }
         Ok(())
@@ -120,7 +121,7 @@ impl Draft {
     }
 }
 
-impl Write for Spool {
+impl Write for BufferedFile {
     #[inline]
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.buffer.len() == self.buffer.capacity() {

@@ -1,0 +1,149 @@
+//! One save, from its instant to the rename. Only one runs at a time.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Instant;
+
+use tempfile::NamedTempFile;
+use tidewall_shield::Shield;
+use tidewall_store::Snapshot;
+use tokio::sync::{oneshot, watch};
+
+use crate::file::SnapshotFile;
+use crate::saver::Saver;
+use crate::status::{Running, SaveMode, Status};
+use crate::writer::SnapshotWriter;
+
+pub struct SaveOptions {
+    pub target: SnapshotFile,
+    pub mode: SaveMode,
+    /// The server's count of writes. Read it before the save begins, so that the snapshot holds all of them.
+    pub writes: u64,
+    /// For the file's `redis-ver` field.
+    pub redis_version: &'static str,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot save {path}: {cause}")]
+pub struct SaveError {
+    path: String,
+    cause: io::Error,
+}
+
+pub struct Save {
+    target: SnapshotFile,
+    /// A save that could not begin ends as any failed one does.
+    work: io::Result<Work>,
+    permit: SavePermit,
+}
+
+struct Work {
+    snapshot: Snapshot,
+    writer: Arc<SnapshotWriter>,
+    file: NamedTempFile,
+}
+
+/// The right to save. Dropping it records the outcome.
+struct SavePermit {
+    status: watch::Sender<Status>,
+    /// The count of writes that the snapshot is sure to hold.
+    writes: u64,
+    /// Whether keys were left out before the snapshot's instant.
+    keeps_file: bool,
+    has_saved: bool,
+}
+
+impl Save {
+    /// Marks the snapshot's instant, unless another save is running. No lock may be held.
+    pub fn begin(saver: &Saver, shield: &Shield, options: SaveOptions) -> Option<Self> {
+        let SaveOptions { target, mode, writes, redis_version } = options;
+        let store = shield.store();
+        let status = saver.status.clone();
+        if status.borrow().running.is_some() {
+            return None;
+        }
+        let prepared = target.temporary().and_then(|file| {
+            let writer = SnapshotWriter::new(
+                file.as_file().try_clone()?,
+                store.budget(),
+                redis_version,
+                shield.now(),
+            )?;
+            Ok((Arc::new(writer), file))
+        });
+        // The store is taken before the permit, since a thread that owns the store may be waiting for the permit.
+        let _exclusive = store.exclusively();
+        let claim = |status: &mut Status| {
+            let is_free = status.running.is_none();
+            status.running.get_or_insert(Running { mode, is_abandoned: false, since: Instant::now() });
+            is_free
+        };
+        if !status.send_if_modified(claim) {
+            return None;
+        }
+        let work = prepared.and_then(|(writer, file)| {
+            let snapshot = store.snapshot(writer.clone(), shield.now());
+            Ok(Work { snapshot: snapshot.ok_or(io::ErrorKind::ResourceBusy)?, writer, file })
+        });
+        let keeps_file = status.borrow().must_keep_file;
+        Some(Self { target, work, permit: SavePermit { status, writes, keeps_file, has_saved: false } })
+    }
+
+    /// Finishes on a thread of its own.
+    pub fn spawn(self) -> oneshot::Receiver<Result<(), SaveError>> {
+        let (sender, outcome) = oneshot::channel();
+        if let Err(error) =
+            std::thread::Builder::new().name("save".into()).spawn(|| sender.send(self.finish()))
+        {
+            tracing::error!("cannot start a thread for saving: {error}");
+        }
+        outcome
+    }
+
+    /// Writes the file on this thread.
+    pub fn finish(self) -> Result<(), SaveError> {
+        let Self { target, work, mut permit } = self;
+        let path = target.path().display().to_string();
+        let started = Instant::now();
+        let outcome = work.and_then(|work| work.write(&target, &permit));
+        permit.has_saved = outcome.is_ok();
+        match &outcome {
+            Ok(keys) => tracing::info!("saved {keys} keys to {path} in {:.1?}", started.elapsed()),
+            Err(_) if permit.is_abandoned() => tracing::info!("gave up the save that was running"),
+            Err(cause) => tracing::error!("cannot save {path}: {cause}"),
+        }
+        outcome.map(drop).map_err(|cause| SaveError { path, cause })
+    }
+}
+
+impl Work {
+    fn write(self, target: &SnapshotFile, permit: &SavePermit) -> io::Result<u64> {
+        let Self { mut snapshot, writer, file } = self;
+        let mut spare = Vec::new();
+        while snapshot.advance() {
+            writer.drain(&mut spare)?;
+            if permit.is_abandoned() {
+                return Err(io::ErrorKind::Interrupted.into());
+            }
+        }
+        let keys = writer.finish()?;
+        if permit.keeps_file {
+            target.keep()?;
+            permit.status.send_modify(|status| status.must_keep_file = false);
+        }
+        target.replace_with(file)?;
+        Ok(keys)
+    }
+}
+
+impl SavePermit {
+    fn is_abandoned(&self) -> bool {
+        self.status.borrow().running.is_some_and(|running| running.is_abandoned)
+    }
+}
+
+impl Drop for SavePermit {
+    fn drop(&mut self) {
+        self.status.send_modify(|status| status.end_save(self.has_saved.then_some(self.writes)));
+    }
+}
