@@ -8,7 +8,7 @@ use crate::overdraft;
 use crate::pages::PAGE;
 
 /// The most that remembered nulls and failures take, however high the limit.
-const MOST_FOR_NOTES: usize = 32 << 20;
+const MAX_NEGATIVE_BYTES: usize = 32 << 20;
 
 /// The budgets in this process that have sources and no limit. They divide the sources' half between them.
 static UNLIMITED_BUDGETS: AtomicUsize = AtomicUsize::new(0);
@@ -44,7 +44,7 @@ pub struct OutOfMemory;
 pub struct Budget {
     /// Zero means none.
     limit: AtomicUsize,
-    /// Everything but notes, whose whole allowance is set aside so that they never displace a value.
+    /// Everything but negative entries, whose whole allowance is set aside so that they never displace a value.
     committed: AtomicUsize,
     set_aside: AtomicUsize,
     peak: AtomicUsize,
@@ -97,10 +97,11 @@ impl Budget {
     }
 
     fn count_as_unlimited(&self, counts: bool) {
-        match (self.is_counted_as_unlimited.swap(counts, Relaxed), counts) {
-            (false, true) => _ = UNLIMITED_BUDGETS.fetch_add(1, Relaxed),
-            (true, false) => _ = UNLIMITED_BUDGETS.fetch_sub(1, Relaxed),
-            _ => {}
+        let was_counted = self.is_counted_as_unlimited.swap(counts, Relaxed);
+        if counts && !was_counted {
+            UNLIMITED_BUDGETS.fetch_add(1, Relaxed);
+        } else if was_counted && !counts {
+            UNLIMITED_BUDGETS.fetch_sub(1, Relaxed);
         }
     }
 
@@ -158,14 +159,14 @@ impl Budget {
         self.committed.load(Relaxed) + self.set_aside.load(Relaxed)
     }
 
-    pub(crate) fn notes_allowance(&self) -> usize {
+    pub(crate) fn negative_allowance(&self) -> usize {
         let limit = self.limit().or(self.allowed.map(|allowed| allowed / 2));
-        limit.map_or(MOST_FOR_NOTES, |limit| MOST_FOR_NOTES.min(limit / 32))
+        limit.map_or(MAX_NEGATIVE_BYTES, |limit| MAX_NEGATIVE_BYTES.min(limit / 32))
     }
 
     pub(crate) fn set_limit(&self, limit: Option<usize>, has_sources: bool) {
         self.limit.store(limit.unwrap_or(0), Relaxed);
-        self.set_aside.store(if has_sources { self.notes_allowance() } else { 0 }, Relaxed);
+        self.set_aside.store(if has_sources { self.negative_allowance() } else { 0 }, Relaxed);
         self.count_as_unlimited(has_sources && self.is_unlimited());
     }
 }

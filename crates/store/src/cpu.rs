@@ -79,5 +79,5 @@ pub(crate) fn positions_of(wanted: u8, bytes: &[u8; 16]) -> u32 {
         _mm_movemask_epi8(equal).cast_unsigned()
     }
     #[cfg(not(target_arch = "x86_64"))]
-    bytes.iter().enumerate().fold(0, |bits, (at, &byte)| bits | u32::from(byte == wanted) << at)
+    bytes.iter().enumerate().fold(0, |bits, (position, &byte)| bits | u32::from(byte == wanted) << position)
 }

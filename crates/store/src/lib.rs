@@ -5,38 +5,41 @@
 
 pub mod bloom;
 mod budget;
+mod changes;
 mod collection;
 mod cpu;
 mod evict;
 mod exclusive;
 mod key;
+mod lock_rules;
 mod locked;
 mod machine;
 mod object;
-mod observe;
 mod overdraft;
 pub mod packed;
 mod pages;
 pub mod panics;
 mod policy;
 mod shard;
+mod shard_lock;
 mod snapshot;
 mod sources;
 mod space;
 mod stamp;
 mod store;
+#[doc(hidden)]
+pub mod sync;
 mod table;
 mod upkeep;
-mod waiting;
 
 pub use budget::{Budget, Charge, OutOfMemory, Purpose, heap_size};
+pub use changes::{Change, Interest, Observer};
 pub use collection::{Collection, EditError, Kind, WrongType};
 pub use evict::Usage;
 pub use exclusive::Exclusive;
 pub use key::{Key, SpaceId};
 pub use locked::{Census, Fill, Flushed, Locked, Note, Stats};
 pub use object::Value;
-pub use observe::{Change, Interest, Observer};
 pub use overdraft::{Overdraft, Pressure};
 pub use policy::{ExpireMode, Policy, Tuning};
 pub use snapshot::{Home, Recorder, Snapshot};

@@ -9,12 +9,14 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 
 use crate::budget::Budget;
+use crate::lock_rules;
 use crate::locked::Locked;
 use crate::pages::PAGE;
 use crate::store::Store;
+use crate::sync::thread_local;
 
 /// The overdraft is this much and a quarter of the limit.
-const LEAST_OVERDRAFT: usize = 16 << 20;
+const MIN_OVERDRAFT: usize = 16 << 20;
 
 /// How full the store would be with everything evicted that may be.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,12 +82,13 @@ impl Drop for Overdraft<'_> {
 impl Store {
     /// Evicts down to the limit, and opens an overdraft for this thread, which must hold no shard.
     pub fn overdraft(&self, now: u64) -> Overdraft<'_> {
+        lock_rules::assert_no_shard_held("overdraft");
         let budget = &self.budget;
         let Some(limit) = budget.limit() else {
             // Another thread may set a limit halfway through the work, which must still finish.
             return Overdraft::open(budget, usize::MAX, Pressure::HasRoom, 0);
         };
-        let bytes = LEAST_OVERDRAFT + limit / 4;
+        let bytes = MIN_OVERDRAFT + limit / 4;
         let mut debt = 0;
         let mut pressure = Pressure::HasRoom;
         if !budget.has_room_for(PAGE) {

@@ -1,4 +1,4 @@
-//! A run of byte strings, each after its length in LEB128: the stuff of small collections.
+//! A run of byte strings, each after its length in LEB128: the form of small collections.
 //!
 //! A packed hash is its fields and values in turn, which is also how a loader gives one.
 
@@ -15,7 +15,9 @@ pub fn push(run: &mut Vec<u8>, item: &[u8]) {
 /// Puts `items` in place of the whole items that lie in `range`, which may be empty.
 pub fn splice(run: &mut Vec<u8>, range: Range<usize>, items: &[&[u8]]) {
     let end = run.len();
-    items.iter().for_each(|item| push(run, item));
+    for item in items {
+        push(run, item);
+    }
     let added = run.len() - end;
     if added == range.len() {
         run.copy_within(end.., range.start);
@@ -31,7 +33,9 @@ fn header(mut len: usize) -> ([u8; 10], usize) {
     let mut header = [0; 10];
     let mut used = 0;
     while len >= 0x80 {
-        (header[used], len, used) = (len as u8 | 0x80, len >> 7, used + 1);
+        header[used] = len as u8 | 0x80;
+        len >>= 7;
+        used += 1;
     }
     header[used] = len as u8;
     (header, used + 1)
@@ -64,15 +68,15 @@ impl<'a> Iterator for Items<'a> {
     fn next(&mut self) -> Option<&'a [u8]> {
         let mut len = 0_usize;
         let mut shift = 0;
-        let mut at = self.offset;
+        let mut position = self.offset;
         loop {
-            let byte = *self.run.get(at)?;
+            let byte = *self.run.get(position)?;
             len |= usize::from(byte & 0x7f).checked_shl(shift)?;
-            shift = shift + 7;
-            at = at + 1;
+            shift += 7;
+            position += 1;
             if byte < 0x80 {
-                let item = self.run.get(at..)?.get(..len)?;
-                self.offset = at + len;
+                let item = self.run.get(position..)?.get(..len)?;
+                self.offset = position + len;
                 return Some(item);
             }
         }

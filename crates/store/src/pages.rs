@@ -134,7 +134,7 @@ impl Pool {
             let address = region.key() + page * PAGE;
             if rest == 0 {
                 let (filled, _) = region.remove_entry();
-                self.note_filled(filled);
+                self.mark_filled(filled);
             } else {
                 region.insert(rest);
             }
@@ -145,12 +145,12 @@ impl Pool {
         }
         self.untouched.start += PAGE;
         if self.untouched.is_empty() {
-            self.note_filled(self.untouched.end - REGION);
+            self.mark_filled(self.untouched.end - REGION);
         }
         self.untouched.start - PAGE
     }
 
-    fn note_filled(&mut self, region: usize) {
+    fn mark_filled(&mut self, region: usize) {
         if !self.cold.contains_key(&region)
             && (self.untouched.is_empty() || self.untouched.end != region + REGION)
         {

@@ -4,12 +4,12 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use crate::budget::Budget;
+use crate::changes::{Cause, Change, Changes};
 use crate::collection::Kind;
 use crate::evict::{Access, Candidate, Evictor, Usage};
 use crate::key::{Hasher, Key, SpaceId};
 use crate::locked::Stats;
-use crate::observe::{Change, Observation};
-use crate::space::{Space, Tenure};
+use crate::space::{Space, SpaceKind};
 use crate::table::{Body, Entry, Handle, Meta, NEVER, Table};
 
 /// A database's space is made when it is first used.
@@ -27,12 +27,12 @@ impl Spaces {
         self.0.get_mut(usize::from(id.0))?.as_deref_mut()
     }
 
-    pub(crate) fn place(&mut self, id: SpaceId) -> &mut Option<Box<Space>> {
-        let at = usize::from(id.0);
-        if at >= self.0.len() {
-            self.0.resize_with(at + 1, || None);
+    pub(crate) fn slot_mut(&mut self, id: SpaceId) -> &mut Option<Box<Space>> {
+        let index = usize::from(id.0);
+        if index >= self.0.len() {
+            self.0.resize_with(index + 1, || None);
         }
-        &mut self.0[at]
+        &mut self.0[index]
     }
 
     fn remove(&mut self, id: SpaceId) -> Option<Space> {
@@ -80,42 +80,38 @@ pub(crate) struct Shard {
     pub evictor: Evictor,
     /// Expiries and evictions, and the hits and misses of spaces that have been removed.
     pub stats: Stats,
-    pub observation: Arc<Observation>,
+    pub changes: Arc<Changes>,
     budget: Arc<Budget>,
     hasher: Hasher,
 }
 
 /// What a write says about its entry's lifetime and use.
 #[derive(Clone, Copy)]
-pub(crate) struct Terms {
+pub(crate) struct WriteOptions {
     pub deadline: Option<u64>,
     pub provisional: bool,
-    /// A reload in the background is not a sign that anybody wants the key.
+    pub cause: Cause,
+    /// Whether eviction counts the write as a use. A reload in the background does not show that anybody wants the key.
     pub is_use: bool,
     /// What the bytes are, if they are not text.
     pub kind: Option<Kind>,
 }
 
 impl Shard {
-    pub(crate) fn new(
-        budget: &Arc<Budget>,
-        hasher: Hasher,
-        evictor: Evictor,
-        observation: Arc<Observation>,
-    ) -> Self {
+    pub(crate) fn new(budget: &Arc<Budget>, hasher: Hasher, evictor: Evictor, changes: Arc<Changes>) -> Self {
         Self {
             latest_hits: (SpaceId(0), 0),
             spaces: Spaces::default(),
             flushed: Vec::new(),
             evictor,
             stats: Stats::default(),
-            observation,
+            changes,
             budget: budget.clone(),
             hasher,
         }
     }
 
-    pub(crate) fn new_space(&self, kind: Tenure) -> Space {
+    pub(crate) fn new_space(&self, kind: SpaceKind) -> Space {
         Space::new(&self.budget, self.hasher, kind)
     }
 
@@ -129,7 +125,7 @@ impl Shard {
 
     #[cold]
     fn open_database(&mut self, id: SpaceId) {
-        *self.spaces.place(id) = Some(Box::new(self.new_space(Tenure::Database)));
+        *self.spaces.slot_mut(id) = Some(Box::new(self.new_space(SpaceKind::Database)));
     }
 
     /// Takes a space out for good. Eviction's candidates may still name it, but they are checked before each use.
@@ -169,11 +165,11 @@ impl Shard {
 
     #[cold]
     fn expire(&mut self, key: &Key, handle: Handle) {
-        let table = &mut self.spaces[key.space].values;
-        if !table.get(handle).is_lapsed() {
-            self.observation.report(key.space, key.bytes, Change::Expired);
-        }
-        table.remove(key.hash, handle);
+        let space = &mut self.spaces[key.space];
+        // A stale copy was reported when a sweep marked it.
+        let change = (!space.values.get(handle).is_marked_stale()).then_some(Change::Expired);
+        self.changes.key_changed(space.source.as_mut(), key, Cause::Lifetime, change);
+        space.values.remove(key.hash, handle);
         self.stats.expired += 1;
         self.forget_history_if_empty();
     }
@@ -193,7 +189,7 @@ impl Shard {
     /// The key's fresh entry. Counts as a use, and as a hit or a miss.
     #[inline(always)]
     pub(crate) fn read(&mut self, key: &Key, now: u64) -> Option<Entry<'_>> {
-        self.keep_time();
+        self.tick_if_due();
         let Some(handle) = self.find_fresh(key, now) else {
             self.spaces[key.space].misses += 1;
             return None;
@@ -202,25 +198,27 @@ impl Shard {
             self.count_hits_in(key.space);
         }
         self.latest_hits.1 += 1;
-        Some(self.evictor.note_use(&mut self.spaces[key.space], handle, Access::Read, now))
+        Some(self.evictor.record_use(&mut self.spaces[key.space], handle, Access::Read, now))
     }
 
     #[cold]
     pub(crate) fn count_hits_in(&mut self, space: SpaceId) {
         let (earlier, hits) = std::mem::replace(&mut self.latest_hits, (space, 0));
-        self.spaces.get_mut(earlier).into_iter().for_each(|earlier| earlier.hits += hits);
+        if let Some(earlier) = self.spaces.get_mut(earlier) {
+            earlier.hits += hits;
+        }
     }
 
     pub(crate) fn touch(&mut self, space: SpaceId, handle: Handle, access: Access, now: u64) -> Entry<'_> {
-        self.keep_time();
-        self.evictor.note_use(&mut self.spaces[space], handle, access, now)
+        self.tick_if_due();
+        self.evictor.record_use(&mut self.spaces[space], handle, access, now)
     }
 
     /// Replaces a client's fresh text in its slot, which needs no room. Says whether the slot suited.
     #[inline(always)]
     pub(crate) fn overwrite(&mut self, key: &Key, text: &[u8], deadline: Option<u64>, now: u64) -> bool {
-        self.keep_time();
-        let space = self.spaces.get_mut(key.space).filter(|space| space.loads.is_none());
+        self.tick_if_due();
+        let space = self.spaces.get_mut(key.space).filter(|space| space.source.is_none());
         let Some(Space { values, .. }) = space else { return false };
         let Some((handle, entry)) = values.find(key) else { return false };
         if !entry.is_fresh(now) || !entry.can_take(text.len(), deadline.is_some()) {
@@ -229,7 +227,7 @@ impl Shard {
         let order = self.evictor.tuning.policy.order(false, deadline.is_some());
         let usage = self.evictor.next_use(order, entry.usage(), Access::Write, now);
         values.replace_text(key.hash, handle, text, deadline, usage);
-        self.observation.report(key.space, key.bytes, Change::Written);
+        self.changes.key_changed(None, key, Cause::Invalidation, Some(Change::Written));
         true
     }
 
@@ -242,34 +240,37 @@ impl Shard {
         replacing: Option<Handle>,
         before: Option<Usage>,
         body: Body,
-        terms: Terms,
+        options: WriteOptions,
         now: u64,
     ) {
-        self.keep_time();
+        self.tick_if_due();
         let space = &mut self.spaces[key.space];
-        let order = self.evictor.tuning.policy.order(space.is_loaded(), terms.deadline.is_some());
+        let order = self.evictor.tuning.policy.order(space.is_loaded(), options.deadline.is_some());
         let usage = match before.or_else(|| replacing.map(|handle| space.values.get(handle).usage())) {
             None => self.evictor.first_use(order, key.hash, now),
-            Some(usage) if terms.is_use => self.evictor.next_use(order, usage, Access::Write, now),
+            Some(usage) if options.is_use => self.evictor.next_use(order, usage, Access::Write, now),
             Some(usage) => usage,
         };
         let stored_at = space.is_loaded().then_some(now);
         let meta = Meta {
             usage,
-            deadline: terms.deadline,
+            deadline: options.deadline,
             stored_at,
-            provisional: terms.provisional,
-            kind: terms.kind,
+            provisional: options.provisional,
+            kind: options.kind,
         };
         let handle = space.values.write(key, replacing, body, &meta);
-        // A first load changes nothing that a reader could have seen.
-        match (before.is_some() || replacing.is_some(), terms.is_use || stored_at.is_none()) {
-            (true, _) => self.observation.report(key.space, key.bytes, Change::Written),
-            (false, true) => self.observation.report(key.space, key.bytes, Change::Created),
-            (false, false) => {}
-        }
+        let change = if before.is_some() || replacing.is_some() {
+            Some(Change::Written)
+        } else if options.cause == Cause::Load && space.is_loaded() {
+            // A first load changes nothing that a reader could have seen.
+            None
+        } else {
+            Some(Change::Created)
+        };
+        self.changes.key_changed(space.source.as_mut(), key, options.cause, change);
         if replacing.is_none() {
-            self.evictor.newcomer = Some(Candidate { space: key.space, handle });
+            self.evictor.newest = Some(Candidate { space: key.space, handle });
         }
     }
 
@@ -279,46 +280,54 @@ impl Shard {
 
     /// Reclaims what has expired in up to `groups` groups of 32 entries.
     pub(crate) fn sweep(&mut self, now: u64, mut groups: usize) {
-        let mut sweep = |table: &mut Table, expired: &dyn Fn(&[u8])| {
-            let mut removed = 0;
-            while groups > 0 && table.next_due() < now {
-                removed += table.sweep_group(now, expired) as u64;
+        for (id, space) in self.spaces.iter_mut() {
+            while groups > 0 && space.values.next_due() < now {
+                let removed = space.values.sweep_group(now, |bytes, hash| {
+                    let key = Key { bytes, hash, space: id };
+                    self.changes.key_changed(
+                        space.source.as_mut(),
+                        &key,
+                        Cause::Lifetime,
+                        Some(Change::Expired),
+                    );
+                });
+                self.stats.expired += removed as u64;
                 groups -= 1;
             }
-            removed
-        };
-        for (id, space) in self.spaces.0.iter_mut().enumerate() {
-            let Some(space) = space else { continue };
-            let report = |key: &[u8]| self.observation.report(SpaceId(id as u16), key, Change::Expired);
-            self.stats.expired += sweep(&mut space.values, &report);
-            if let Some(loads) = &mut space.loads {
-                sweep(&mut loads.notes, &|_| ());
+            let Some(source) = &mut space.source else { continue };
+            while groups > 0 && source.negative_entries.next_due() < now {
+                source.negative_entries.sweep_group(now, |_, _| ());
+                groups -= 1;
             }
         }
         self.forget_history_if_empty();
     }
 
-    pub(crate) fn notes_memory(&self) -> usize {
+    pub(crate) fn negative_memory(&self) -> usize {
         self.spaces
             .iter()
-            .filter_map(|(_, space)| space.loads.as_ref())
-            .map(|loads| loads.notes.memory())
+            .filter_map(|(_, space)| space.source.as_ref())
+            .map(|source| source.negative_entries.memory())
             .sum()
     }
 
-    /// Forgets the note nearest its end, from the source that has the most.
-    pub(crate) fn drop_a_note(&mut self) -> bool {
+    /// Forgets the negative entry nearest its end, from the source that has the most.
+    pub(crate) fn evict_negative_entry(&mut self) -> bool {
         let tables = self
             .spaces
             .iter_mut()
-            .filter_map(|(_, space)| space.loads.as_mut())
-            .map(|loads| &mut loads.notes);
-        let Some(notes) = tables.filter(|notes| notes.len() > 0).max_by_key(|notes| notes.memory()) else {
+            .filter_map(|(_, space)| space.source.as_mut())
+            .map(|source| &mut source.negative_entries);
+        let Some(negative_entries) = tables
+            .filter(|negative_entries| negative_entries.len() > 0)
+            .max_by_key(|negative_entries| negative_entries.memory())
+        else {
             return false;
         };
-        // Notes that never end are never due.
-        let handle = notes.due_first().map_or_else(|| notes.nth(true, 0), |(_, handle)| handle);
-        notes.remove(notes.hash_of(handle), handle);
+        // Negative entries that never end are never due.
+        let handle =
+            negative_entries.due_first().map_or_else(|| negative_entries.nth(true, 0), |(_, handle)| handle);
+        negative_entries.remove(negative_entries.hash_of(handle), handle);
         true
     }
 }

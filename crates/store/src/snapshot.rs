@@ -6,8 +6,9 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use crate::lock_rules;
 use crate::shard::Shard;
-use crate::store::{Padded, Store};
+use crate::store::Store;
 use crate::table::{Entry, Table};
 
 /// The memory of the entries that are recorded under one hold of a lock.
@@ -64,24 +65,27 @@ impl Snapshot {
     /// Records a slice of one shard, and says whether to go on. It changes no key, so it does not wait for a
     /// thread that owns the store.
     pub fn advance(&mut self) -> bool {
+        lock_rules::assert_no_shard_held("Snapshot::advance");
         let shards = &self.store.shards;
-        (0..shards.len()).any(|_| {
+        for _ in 0..shards.len() {
             self.next = (self.next + 1) % shards.len();
-            let mut shard = shards[self.next].0.lock();
-            let has_advanced =
-                shard.captured_tables().next().map(|table| table.advance_capture(SLICE)).is_some();
+            let mut shard = shards[self.next].lock();
+            let Some(table) = shard.captured_tables().next() else { continue };
+            table.advance_capture(SLICE);
             let finished: Vec<_> = shard.flushed.extract_if(.., |table| !table.is_being_captured()).collect();
-            // Freeing them takes a while.
+            // Freeing them takes a while, so the lock is released first.
             drop(shard);
             drop(finished);
-            has_advanced
-        })
+            return true;
+        }
+        false
     }
 }
 
 impl Drop for Snapshot {
     fn drop(&mut self) {
-        for Padded(shard) in &self.store.shards {
+        lock_rules::assert_no_shard_held("Snapshot::drop");
+        for shard in &self.store.shards {
             let mut shard = shard.lock();
             shard.captured_tables().for_each(Table::end_capture);
             let flushed = std::mem::take(&mut shard.flushed);

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use crate::key::SpaceId;
+use crate::lock_rules;
 use crate::locked::Flushed;
-use crate::space::Tenure;
-use crate::store::{Padded, Store};
+use crate::space::SpaceKind;
+use crate::store::Store;
 
 /// What a source's space id is used for.
 #[derive(Clone, Copy, PartialEq)]
@@ -25,30 +26,31 @@ impl Store {
     /// Adds a space for a source in database `db`, whose entries stay for `grace` past their deadline.
     /// Gives `None` if there is no such database, or spaces have run out.
     pub fn add_source(&self, db: usize, grace: Duration) -> Option<SpaceId> {
-        self.add_space(Listing::InDatabase(db), Tenure::Loaded { grace: millis(grace) })
+        self.add_space(Listing::InDatabase(db), SpaceKind::Loaded { grace: millis(grace) })
     }
 
     /// As [`add_source`](Self::add_source), for values that are in no database, so that no listing shows them.
     pub fn add_unlisted_source(&self, grace: Duration) -> Option<SpaceId> {
-        self.add_space(Listing::Unlisted, Tenure::Loaded { grace: millis(grace) })
+        self.add_space(Listing::Unlisted, SpaceKind::Loaded { grace: millis(grace) })
     }
 
     /// As [`add_source`](Self::add_source), for values that clients store and that are evicted as theirs are.
     pub fn add_leased(&self, db: usize, grace: Duration) -> Option<SpaceId> {
-        self.add_space(Listing::InDatabase(db), Tenure::Leased { grace: millis(grace) })
+        self.add_space(Listing::InDatabase(db), SpaceKind::Leased { grace: millis(grace) })
     }
 
-    fn add_space(&self, listing: Listing, kind: Tenure) -> Option<SpaceId> {
+    fn add_space(&self, listing: Listing, kind: SpaceKind) -> Option<SpaceId> {
+        lock_rules::assert_no_shard_held("add_space");
         if let Listing::InDatabase(db) = listing {
             self.database(db)?;
         }
-        let _reshaping = self.reshaping.lock();
+        let _reconfiguring = self.reconfiguring.lock();
         let position = self.sources.read().iter().take_while(|&&used| used != Listing::Free).count();
         let id = SpaceId(u16::try_from(self.databases + position).ok()?);
-        for Padded(shard) in &self.shards {
+        for shard in &self.shards {
             let mut shard = shard.lock();
             let space = shard.new_space(kind);
-            *shard.spaces.place(id) = Some(Box::new(space));
+            *shard.spaces.slot_mut(id) = Some(Box::new(space));
         }
         self.set_listing(position, listing);
         Some(id)
@@ -59,22 +61,20 @@ impl Store {
     ///
     /// It does not wait for a thread that owns the store: that thread may be waiting to add a space.
     pub fn remove_space(&self, space: SpaceId) -> Flushed {
+        lock_rules::assert_no_shard_held("remove_space");
         let position = self.source_position(space);
-        let _reshaping = self.reshaping.lock();
+        let _reconfiguring = self.reconfiguring.lock();
         let mut flushed = Flushed::default();
-        for Padded(shard) in &self.shards {
+        for shard in &self.shards {
             flushed.0.extend(shard.lock().remove_space(space));
         }
         // Before the id is free, so that no stamp of this space is current in the next one with its id.
-        self.invalidations.count_space(space);
-        if self.database_of(space).is_some() {
-            self.observation.report_all(&[space]);
-        }
+        self.changes.spaces_changed(&[space]);
         self.set_listing(position, Listing::Free);
         flushed
     }
 
-    /// The caller holds `reshaping`.
+    /// The caller holds `reconfiguring`.
     fn set_listing(&self, position: usize, listing: Listing) {
         let mut sources = self.sources.write();
         if position >= sources.len() {

@@ -16,51 +16,55 @@ pub trait Ticket: Any + Send + Sync {
 
 /// Whose keys a space holds. A `grace` is how many milliseconds stale copies stay.
 #[derive(Clone, Copy)]
-pub(crate) enum Tenure {
+pub(crate) enum SpaceKind {
     Database,
     /// Values that an origin can give again.
     Loaded {
         grace: u64,
     },
-    /// Clients' own values, which have tickets and notes all the same.
+    /// Clients' own values, which have tickets and negative entries all the same.
     Leased {
         grace: u64,
     },
 }
 
 pub(crate) struct Space {
-    pub kind: Tenure,
+    pub kind: SpaceKind,
     pub values: Table,
     pub hits: u64,
     pub misses: u64,
     /// Present for a source.
-    pub loads: Option<Loads>,
+    pub source: Option<SourceState>,
 }
 
-pub(crate) struct Loads {
+/// What a source's keys have besides their values.
+pub(crate) struct SourceState {
+    /// False for a leased source, whose keys have no stamps.
+    pub has_origin: bool,
     /// Remembered nulls and failures.
-    pub notes: Table,
+    pub negative_entries: Table,
     pub tickets: HashTable<(u64, Arc<dyn Ticket>)>,
 }
 
 impl Space {
-    pub(crate) fn new(budget: &Arc<Budget>, hasher: Hasher, kind: Tenure) -> Self {
+    pub(crate) fn new(budget: &Arc<Budget>, hasher: Hasher, kind: SpaceKind) -> Self {
         let (purpose, grace) = match kind {
-            Tenure::Database => (None, None),
-            Tenure::Loaded { grace } => (Some(Purpose::Loaded), Some(grace)),
-            Tenure::Leased { grace } => (None, Some(grace)),
+            SpaceKind::Database => (None, None),
+            SpaceKind::Loaded { grace } => (Some(Purpose::Loaded), Some(grace)),
+            SpaceKind::Leased { grace } => (None, Some(grace)),
         };
         let values = Table::new(budget, hasher, purpose, grace.unwrap_or(0));
-        let loads = grace.map(|_| Loads {
-            notes: Table::new(budget, hasher, Some(Purpose::Notes), 0),
+        let source = grace.map(|_| SourceState {
+            has_origin: matches!(kind, SpaceKind::Loaded { .. }),
+            negative_entries: Table::new(budget, hasher, Some(Purpose::Notes), 0),
             tickets: HashTable::new(),
         });
-        Self { kind, values, hits: 0, misses: 0, loads }
+        Self { kind, values, hits: 0, misses: 0, source }
     }
 
     #[inline]
     pub(crate) fn is_loaded(&self) -> bool {
-        matches!(self.kind, Tenure::Loaded { .. })
+        matches!(self.kind, SpaceKind::Loaded { .. })
     }
 
     /// A source counts its own misses, by what became of them.
@@ -68,25 +72,16 @@ impl Space {
         if self.is_loaded() { 0 } else { self.misses }
     }
 
-    /// Voids the key's ticket and forgets its note, as every change to a key must.
-    #[inline]
-    pub(crate) fn void(&mut self, key: &Key) {
-        if let Some(loads) = &mut self.loads {
-            loads.take_ticket(key, |_| true);
-            loads.forget_note(key);
-        }
-    }
-
     pub(crate) fn next_due(&self) -> u64 {
         self.tables().map(Table::next_due).min().expect("a space has values")
     }
 
     pub(crate) fn tables(&self) -> impl Iterator<Item = &Table> {
-        std::iter::once(&self.values).chain(self.loads.as_ref().map(|loads| &loads.notes))
+        std::iter::once(&self.values).chain(self.source.as_ref().map(|source| &source.negative_entries))
     }
 }
 
-impl Loads {
+impl SourceState {
     pub(crate) fn ticket(&self, key: &Key) -> Option<&Arc<dyn Ticket>> {
         self.tickets.find(key.hash, |(_, ticket)| ticket.key() == key.bytes).map(|(_, ticket)| ticket)
     }
@@ -101,9 +96,9 @@ impl Loads {
         taken
     }
 
-    pub(crate) fn forget_note(&mut self, key: &Key) {
-        if let Some((handle, _)) = self.notes.find(key) {
-            self.notes.remove(key.hash, handle);
+    pub(crate) fn remove_negative_entry(&mut self, key: &Key) {
+        if let Some((handle, _)) = self.negative_entries.find(key) {
+            self.negative_entries.remove(key.hash, handle);
         }
     }
 }

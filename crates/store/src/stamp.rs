@@ -2,13 +2,13 @@
 //!
 //! Keys share counters, so a stamp may seem out of date when it is not. It never seems current when it is not.
 
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
-
 use crate::key::{Key, SpaceId};
 use crate::store::Store;
+use crate::sync::atomic::AtomicU32;
+use crate::sync::atomic::Ordering::Relaxed;
 
-const KEY_COUNTERS: usize = 4096;
+/// Shuttle makes a store for each schedule, and its atomics are slow to make.
+const KEY_COUNTERS: usize = if cfg!(feature = "shuttle") { 16 } else { 4096 };
 const SPACE_COUNTERS: usize = 64;
 
 /// It changes whenever a source's key is deleted, written by a client or flushed. Loads, expiry and eviction leave
@@ -50,8 +50,8 @@ impl Invalidations {
 impl Store {
     /// Take it before the answer is read or its load begins, and compare it under the key's lock.
     pub fn stamp(&self, key: &Key) -> Stamp {
-        let of_key = self.invalidations.of_key(key).load(Relaxed);
-        let of_space = self.invalidations.of_space(key.space).load(Relaxed);
+        let of_key = self.changes.invalidations.of_key(key).load(Relaxed);
+        let of_space = self.changes.invalidations.of_space(key.space).load(Relaxed);
         Stamp(of_key.wrapping_add(of_space))
     }
 }

@@ -5,26 +5,27 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use fastrand::Rng;
-use parking_lot::{Mutex, RwLock};
 
 use crate::budget::{Budget, Purpose};
+use crate::changes::Changes;
 use crate::cpu::Line;
 use crate::evict::{Adaptive, Evictor};
 use crate::exclusive::Ownership;
 use crate::key::{Hasher, Key, SpaceId};
+use crate::lock_rules;
 use crate::locked::Locked;
 use crate::machine;
-use crate::observe::Observation;
 use crate::panics;
 use crate::policy::Tuning;
 use crate::shard::Shard;
+use crate::shard_lock::ShardLock;
 use crate::sources::Listing;
-use crate::stamp::Invalidations;
+use crate::sync::{Mutex, RwLock};
 use crate::table::{NEVER, Table};
 
-pub(crate) const MOST_SHARDS: usize = 64;
+pub(crate) const MAX_SHARDS: usize = 64;
 /// Each shard has part-filled blocks of its own, so a small limit gets few shards.
-const LEAST_BYTES_A_SHARD: usize = 4 << 20;
+const MIN_BYTES_PER_SHARD: usize = 4 << 20;
 const PREFETCHED_TOGETHER: usize = 32;
 
 /// What is fixed when a store is made.
@@ -57,21 +58,16 @@ impl Default for StoreOptions {
     }
 }
 
-/// Keeps each lock off its neighbours' cache lines.
-#[repr(align(128))]
-pub(crate) struct Padded<T>(pub T);
-
 /// A keyspace that any thread may use. Times are Unix milliseconds, and the caller reads the clock.
 pub struct Store {
-    pub(crate) shards: Box<[Padded<Mutex<Shard>>]>,
+    pub(crate) shards: Box<[ShardLock]>,
     /// For each shard, a moment until which it needs no sweep. Written under that shard's lock.
-    pub(crate) dues: Box<[AtomicU64]>,
+    pub(crate) next_sweeps: Box<[AtomicU64]>,
     pub(crate) budget: Arc<Budget>,
     pub(crate) ownership: Ownership,
-    pub(crate) observation: Arc<Observation>,
+    pub(crate) changes: Arc<Changes>,
     pub(crate) has_snapshot: AtomicBool,
     pub(crate) is_restoring: AtomicBool,
-    pub(crate) invalidations: Invalidations,
     pub(crate) before_blocking: fn(),
     is_poisoned: AtomicBool,
     hasher: Hasher,
@@ -81,47 +77,43 @@ pub struct Store {
     /// Never held while waiting for a shard, so that it can be read under a shard's lock.
     tuning: Mutex<Tuning>,
     /// Held throughout a change that visits every shard.
-    pub(crate) reshaping: Mutex<()>,
+    pub(crate) reconfiguring: Mutex<()>,
 }
 
 impl Store {
     pub fn new(options: &StoreOptions) -> Self {
-        let affordable = options.tuning.limit.map_or(MOST_SHARDS, |limit| limit / LEAST_BYTES_A_SHARD);
+        let affordable = options.tuning.limit.map_or(MAX_SHARDS, |limit| limit / MIN_BYTES_PER_SHARD);
         // A lone thread takes one lock for a whole batch. Several pass each lock's cache line between them, and do
         // so least with the most shards.
-        let wanted = if options.threads > 1 { MOST_SHARDS } else { 1 };
+        let wanted = if options.threads > 1 { MAX_SHARDS } else { 1 };
         let count = 1 << wanted.min(affordable).max(1).ilog2();
         let budget = Arc::new(Budget::new(options.allowed_memory));
         let hasher = Hasher::new(options.seed);
-        let pooled = Arc::default();
+        let shared_counts = Arc::default();
         budget.set_limit(options.tuning.limit, false);
         let mut rng = options.seed.map_or_else(Rng::new, Rng::with_seed);
-        let observation = Arc::<Observation>::default();
-        let shard = |_| {
-            let adaptive = Adaptive::new(Arc::clone(&pooled), count, budget.charge(Purpose::History, 0));
-            Padded(Mutex::new(Shard::new(
-                &budget,
-                hasher,
-                Evictor::new(options.tuning, adaptive, rng.fork()),
-                Arc::clone(&observation),
-            )))
+        let changes = Arc::<Changes>::default();
+        let shard = |index| {
+            let adaptive =
+                Adaptive::new(Arc::clone(&shared_counts), count, budget.charge(Purpose::History, 0));
+            let evictor = Evictor::new(options.tuning, adaptive, rng.fork());
+            ShardLock::new(index, Shard::new(&budget, hasher, evictor, Arc::clone(&changes)))
         };
         Self {
             shards: (0..count).map(shard).collect(),
-            dues: (0..count).map(|_| AtomicU64::new(NEVER)).collect(),
+            next_sweeps: (0..count).map(|_| AtomicU64::new(NEVER)).collect(),
             budget,
             ownership: Ownership::default(),
-            observation,
+            changes,
             has_snapshot: AtomicBool::new(false),
             is_restoring: AtomicBool::new(false),
-            invalidations: Invalidations::default(),
             before_blocking: options.before_blocking,
             is_poisoned: AtomicBool::new(false),
             hasher,
             databases: options.databases.clamp(1, 1024),
             sources: RwLock::default(),
             tuning: Mutex::new(options.tuning),
-            reshaping: Mutex::default(),
+            reconfiguring: Mutex::default(),
         }
     }
 
@@ -148,12 +140,14 @@ impl Store {
         *self.tuning.lock()
     }
 
-    /// Takes effect at once. After a lower limit, [`maintain`](Self::maintain) evicts down to it.
+    /// Takes effect at once. After a lower limit, [`maintain`](Self::maintain) evicts down to it. The caller
+    /// must hold no shard.
     pub fn tune(&self, tuning: Tuning) {
-        let _reshaping = self.reshaping.lock();
+        lock_rules::assert_no_shard_held("tune");
+        let _reconfiguring = self.reconfiguring.lock();
         let old = std::mem::replace(&mut *self.tuning.lock(), tuning);
         self.budget.set_limit(tuning.limit, !self.sources.read().is_empty());
-        for Padded(shard) in &self.shards {
+        for shard in &self.shards {
             let evictor = &mut shard.lock().evictor;
             if (tuning.policy, tuning.limit) != (old.policy, old.limit) {
                 evictor.adaptive.forget();
@@ -173,8 +167,14 @@ impl Store {
         Locked::new(self, keys.iter().fold(0, |shards, key| shards | 1 << self.shard_of(key)), now)
     }
 
+    /// Locks every shard, for work on whole spaces.
     pub fn lock_all(&self, now: u64) -> Locked<'_> {
-        Locked::new(self, u64::MAX >> (MOST_SHARDS - self.shards.len()), now)
+        Locked::new(self, self.all_shards(), now)
+    }
+
+    /// A bit for each shard.
+    pub(crate) fn all_shards(&self) -> u64 {
+        u64::MAX >> (MAX_SHARDS - self.shards.len())
     }
 
     /// Starts loading the keys' buckets, and then their entries, so that a batch waits for memory twice
@@ -187,9 +187,11 @@ impl Store {
     /// It may be called under a shard's lock.
     #[inline(never)]
     pub fn prefetch_or(&self, keys: &[Key], mut absent: impl FnMut(usize)) {
-        let [Padded(only)] = &*self.shards else {
+        let [only] = &*self.shards else {
             // Locks that another core had last then come together, and not one by one.
-            keys.iter().for_each(|key| Line::of(&self.shards[self.shard_of(key)]).claim());
+            for key in keys {
+                Line::of(&self.shards[self.shard_of(key)]).claim();
+            }
             self.prefetch_lines(keys, Table::bucket_line, |_| ());
             return self.prefetch_lines(keys, Table::entry_lines, absent);
         };
@@ -200,11 +202,11 @@ impl Store {
                 line.prefetch_among(keys.len());
             }
         }
-        for (at, key) in keys.iter().enumerate() {
+        for (position, key) in keys.iter().enumerate() {
             let lines = if let Some(table) = table(key) { table.entry_lines(key.hash) } else { None };
             match lines {
                 Some(lines) => lines.into_iter().for_each(|line| line.prefetch_among(keys.len())),
-                None => absent(at),
+                None => absent(position),
             }
         }
     }
@@ -221,14 +223,14 @@ impl Store {
         for (chunk, keys) in keys.chunks(PREFETCHED_TOGETHER).enumerate() {
             let mut found = [None; PREFETCHED_TOGETHER];
             for (key, found) in keys.iter().zip(&mut found) {
-                if let Some(shard) = self.shards[self.shard_of(key)].0.try_lock() {
+                if let Some(shard) = self.shards[self.shard_of(key)].try_lock() {
                     *found = shard.spaces.get(key.space).and_then(|space| find(&space.values, key.hash));
                 }
             }
-            for (at, found) in found[..keys.len()].iter().enumerate() {
+            for (position, found) in found[..keys.len()].iter().enumerate() {
                 match found {
                     Some(lines) => lines.iter().for_each(|line| line.prefetch_among(keys.len())),
-                    None => absent(chunk * PREFETCHED_TOGETHER + at),
+                    None => absent(chunk * PREFETCHED_TOGETHER + position),
                 }
             }
         }
@@ -247,7 +249,7 @@ impl Store {
     /// If the store is inconsistent.
     pub fn validate(&self) {
         let mut held = 0;
-        for (Padded(shard), due) in self.shards.iter().zip(&self.dues) {
+        for (shard, due) in self.shards.iter().zip(&self.next_sweeps) {
             let shard = shard.lock();
             assert!(due.load(Relaxed) <= shard.next_due(), "a shard would be swept late");
             for table in shard.spaces.iter().flat_map(|(_, space)| space.tables()).chain(&shard.flushed) {

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::budget::{Charge, OutOfMemory, Purpose};
+use crate::lock_rules;
 use crate::locked::Locked;
 use crate::overdraft;
 use crate::pages;
@@ -21,6 +22,7 @@ impl Store {
     /// Does a bounded amount of upkeep, and says how long to wait before the next call. It holds each
     /// lock only briefly, so it belongs on a thread of its own.
     pub fn maintain(&self, clock: impl Fn() -> u64) -> Duration {
+        lock_rules::assert_no_shard_held("maintain");
         let mode = self.tuning().expire_mode;
         let start = clock();
         // A clock that is set back must not lengthen the pass.
@@ -41,20 +43,21 @@ impl Store {
 
     /// Frees a little if more is held than the limit allows, and says whether to go on.
     pub fn trim(&self, now: u64) -> bool {
-        let mut notes_remain = false;
-        if self.budget.held(Purpose::Notes) > self.budget.notes_allowance() {
+        lock_rules::assert_no_shard_held("trim");
+        let mut negatives_remain = false;
+        if self.budget.held(Purpose::Notes) > self.budget.negative_allowance() {
             for index in 0..self.shards.len() {
                 let mut shard = self.lock_shard(index);
-                notes_remain |=
-                    (0..256).all(|_| shard.notes_memory() > self.notes_share() && shard.drop_a_note());
+                negatives_remain |= (0..256)
+                    .all(|_| shard.negative_memory() > self.negative_share() && shard.evict_negative_entry());
             }
         }
         if self.budget.has_room_for_sources(0) {
-            return notes_remain;
+            return negatives_remain;
         }
         let mut locked = Locked::new(self, 0, now);
         let ceiling = self.budget.ceiling().unwrap_or(usize::MAX);
-        notes_remain | locked.shed_excess(ceiling) | locked.keep_sources_within_machine(None)
+        negatives_remain | locked.shed_excess(ceiling) | locked.keep_sources_within_machine(None)
     }
 
     /// Makes room for `bytes` outside the store, evicting as the policy allows, and charges them.
@@ -63,9 +66,13 @@ impl Store {
     /// The caller must hold no shard, unless it has an overdraft open. Then this takes no lock and evicts nothing,
     /// and refuses what is past the overdraft.
     pub fn reserve(&self, purpose: Purpose, bytes: usize, now: u64) -> Result<Charge, OutOfMemory> {
+        let has_overdraft = overdraft::ceiling(&self.budget).is_some();
+        if !has_overdraft {
+            lock_rules::assert_no_shard_held("reserve");
+        }
         // What fits needs no lock, and so does not wait for a thread that owns the store.
         if !self.budget.has_room_for(bytes) {
-            if overdraft::ceiling(&self.budget).is_some() {
+            if has_overdraft {
                 return Err(OutOfMemory);
             }
             Locked::new(self, 0, now).make_room(None, 0, |_| Some(bytes))?;
@@ -73,13 +80,13 @@ impl Store {
         Ok(self.budget.charge(purpose, bytes))
     }
 
-    pub(crate) fn notes_share(&self) -> usize {
-        self.budget.notes_allowance() / self.shards.len()
+    pub(crate) fn negative_share(&self) -> usize {
+        self.budget.negative_allowance() / self.shards.len()
     }
 
     fn sweep_each_shard(&self, now: u64) -> bool {
         let mut unfinished = false;
-        for (index, due) in self.dues.iter().enumerate().filter(|(_, due)| due.load(Relaxed) < now) {
+        for (index, due) in self.next_sweeps.iter().enumerate().filter(|(_, due)| due.load(Relaxed) < now) {
             let mut shard = self.lock_shard(index);
             shard.sweep(now, SLICE);
             due.store(shard.next_due(), Relaxed);

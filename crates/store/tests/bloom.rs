@@ -51,7 +51,8 @@ fn small_filters_keep_their_rate_whatever_the_seed() {
 #[test]
 fn a_scaling_filter_keeps_its_rate_over_all_layers() {
     for (expansion, layers) in [(1, 30), (2, 8)] {
-        let (mut filter, mut next) = (Filter::new(shape(0.01, 200, expansion)).unwrap(), 0);
+        let mut filter = Filter::new(shape(0.01, 200, expansion)).unwrap();
+        let mut next = 0;
         fill(&mut filter, &mut next);
         while filter.layers() < layers {
             filter.grow().unwrap();
@@ -116,7 +117,8 @@ proptest! {
     ) {
         let shape = shape(10_f64.powf(exponent), capacity, expansion);
         let mut filter = Filter::new(shape).unwrap();
-        let (mut memory, mut new) = (shape.memory().unwrap(), 0);
+        let mut memory = shape.memory().unwrap();
+        let mut new = 0;
         for item in &items {
             let known = filter.contains(item);
             let mut added = filter.add(item);

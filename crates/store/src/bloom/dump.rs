@@ -30,7 +30,9 @@ impl Filter {
         let rest = &self.layers[layer].blocks[offset..];
         let blocks = &rest[..rest.len().min(BLOCKS_PER_CHUNK)];
         let mut chunk = Vec::with_capacity(size_of_val(blocks) + CHECKSUM_BYTES);
-        blocks.iter().for_each(|Block(bytes)| chunk.extend_from_slice(bytes));
+        for Block(bytes) in blocks {
+            chunk.extend_from_slice(bytes);
+        }
         let next = cursor + blocks.len() as u64;
         Ok(Some((next, seal(chunk, self.seed ^ next))))
     }

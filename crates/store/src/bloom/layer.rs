@@ -104,8 +104,8 @@ impl Layer {
             // Each bit is a coin toss, so gathering them beats branching on them.
             let words = bytes.as_chunks().0;
             let mut are_set = 1;
-            hash.next_bits(self.geometry.bits, |at| {
-                are_set &= u64::from_le_bytes(words[at / 64]) >> (at % 64)
+            hash.next_bits(self.geometry.bits, |bit| {
+                are_set &= u64::from_le_bytes(words[bit / 64]) >> (bit % 64)
             });
             are_set == 1
         })
@@ -120,7 +120,7 @@ impl Layer {
     pub fn insert(&mut self, mut hash: ItemHash) {
         for _ in 0..self.geometry.visits {
             let Block(bytes) = &mut self.blocks[hash.next_block(self.geometry.blocks)];
-            hash.next_bits(self.geometry.bits, |at| bytes[at / 8] |= 1 << (at % 8));
+            hash.next_bits(self.geometry.bits, |bit| bytes[bit / 8] |= 1 << (bit % 8));
         }
         self.len += 1;
     }

@@ -148,7 +148,9 @@ impl Filter {
     #[inline]
     pub fn prefetch(&self, item: &[u8]) {
         let hash = ItemHash::new(item, self.seed);
-        self.layers.iter().for_each(|layer| layer.prefetch(hash));
+        for layer in &self.layers {
+            layer.prefetch(hash);
+        }
     }
 
     /// Records the item if there is room. Never allocates.

@@ -13,16 +13,16 @@ use fastrand::Rng;
 use parking_lot::Mutex;
 
 use super::ghost::Ghost;
-use super::usage::{Standing, TICK_MASK, Usage};
+use super::usage::{AdaptiveUsage, TICK_MASK, Usage};
 use crate::budget::Charge;
 
 const CLASSES: usize = 8;
 const AGES: usize = 13;
-/// Logical time advances this often while there are as many requests as resident keys.
-const TICKS_PER_TURN: usize = 16;
+/// A period is as many requests as there are resident keys. Logical time advances this often in one.
+const TICKS_PER_PERIOD: usize = 16;
 const TICKS_PER_SCORING: u16 = 4;
 /// Counts are halved this often, so that the policy follows a changing workload.
-const TURNS_PER_HALVING: usize = 32;
+const PERIODS_PER_HALVING: usize = 32;
 /// With fewer re-uses than this the rates are noise.
 const ENOUGH_REUSES: f32 = 64.0;
 /// How many re-uses' worth of trust a cell puts in the rate of all classes at its age.
@@ -43,7 +43,7 @@ struct Counts {
 
 /// The counts of all shards: one alone would learn too slowly.
 #[derive(Default)]
-pub(crate) struct Pooled {
+pub(crate) struct SharedCounts {
     counts: Counts,
     scorings: usize,
 }
@@ -53,19 +53,28 @@ pub(crate) struct Adaptive {
     requests_until_tick: usize,
     /// Nothing is counted until memory first runs out.
     learning: bool,
-    unpooled: Counts,
+    local_counts: Counts,
     scores: Cells,
     ghost: Ghost,
-    pooled: Arc<Mutex<Pooled>>,
+    shared_counts: Arc<Mutex<SharedCounts>>,
     shards: usize,
 }
 
 impl Adaptive {
-    pub(crate) fn new(pooled: Arc<Mutex<Pooled>>, shards: usize, history: Charge) -> Self {
-        let unpooled = Counts::default();
+    pub(crate) fn new(shared_counts: Arc<Mutex<SharedCounts>>, shards: usize, history: Charge) -> Self {
+        let local_counts = Counts::default();
         let ghost = Ghost::new(history);
-        let scores = unpooled.scores();
-        Self { tick: 0, requests_until_tick: 1, learning: false, unpooled, scores, ghost, pooled, shards }
+        let scores = local_counts.scores();
+        Self {
+            tick: 0,
+            requests_until_tick: 1,
+            learning: false,
+            local_counts,
+            scores,
+            ghost,
+            shared_counts,
+            shards,
+        }
     }
 
     /// The usage of a key that was not resident. One that was evicted lately resumes its class.
@@ -76,32 +85,33 @@ impl Adaptive {
     }
 
     #[inline]
-    pub(super) fn reuse(&mut self, before: Option<Standing>, now: u64, rng: &mut Rng) -> Usage {
+    pub(super) fn reuse(&mut self, before: Option<AdaptiveUsage>, now: u64, rng: &mut Rng) -> Usage {
         self.requests_until_tick = self.requests_until_tick.saturating_sub(1);
         let class = before.map_or(0, |before| {
             let (class, age) = self.cell(before);
             if self.learning {
-                self.unpooled.reuses[class][age] += 1.0;
+                self.local_counts.reuses[class][age] += 1.0;
             }
             // Uses close together are one burst, and each higher class takes twice as many to reach.
             let rises = age > 0 && class + 1 < CLASSES && (class < 2 || rng.u32(..1 << (class - 1)) == 0);
             before.class + u8::from(rises)
         });
-        Usage::adaptive(Standing { class, tick: self.tick }, now)
+        Usage::adaptive(AdaptiveUsage { class, tick: self.tick }, now)
     }
 
     #[inline(always)]
     pub(super) fn score(&self, usage: Usage, bytes: usize) -> f32 {
         // An entry from before a change of policy has not been used since.
-        let (class, age) = usage.standing().map_or((0, AGES - 1), |standing| self.cell(standing));
+        let (class, age) =
+            usage.adaptive_usage().map_or((0, AGES - 1), |adaptive_usage| self.cell(adaptive_usage));
         self.scores[class][age] / bytes as f32
     }
 
     pub(super) fn evicted(&mut self, hash: u64, usage: Usage, resident: usize) {
         self.learning = true;
         self.ghost.fit(resident);
-        if let Some(standing) = usage.standing() {
-            self.ghost.remember(hash, standing);
+        if let Some(adaptive_usage) = usage.adaptive_usage() {
+            self.ghost.remember(hash, adaptive_usage);
         }
     }
 
@@ -123,37 +133,38 @@ impl Adaptive {
 
     pub(super) fn tick(&mut self, resident: usize, samples: &[Usage], rng: &mut Rng) {
         for usage in samples {
-            self.expose(usage.standing(), resident as f32 / samples.len() as f32);
+            self.expose(usage.adaptive_usage(), resident as f32 / samples.len() as f32);
             self.expose(self.ghost.sample(rng), self.ghost.slots() as f32 / samples.len() as f32);
         }
         self.tick = (self.tick + 1) & TICK_MASK;
-        self.requests_until_tick = (resident / TICKS_PER_TURN).max(16);
+        self.requests_until_tick = (resident / TICKS_PER_PERIOD).max(16);
         if self.learning && self.tick.is_multiple_of(TICKS_PER_SCORING) {
             self.rescore();
         }
     }
 
-    fn expose(&mut self, standing: Option<Standing>, keys: f32) {
-        if let Some((class, age)) = standing.map(|standing| self.cell(standing)) {
-            self.unpooled.exposure[class][age] += keys;
+    fn expose(&mut self, adaptive_usage: Option<AdaptiveUsage>, keys: f32) {
+        if let Some((class, age)) = adaptive_usage.map(|adaptive_usage| self.cell(adaptive_usage)) {
+            self.local_counts.exposure[class][age] += keys;
         }
     }
 
     #[inline]
-    fn cell(&self, standing: Standing) -> (usize, usize) {
-        let age = self.tick.wrapping_sub(standing.tick) & TICK_MASK;
-        (usize::from(standing.class), (u16::BITS - age.leading_zeros()) as usize)
+    fn cell(&self, adaptive_usage: AdaptiveUsage) -> (usize, usize) {
+        let age = self.tick.wrapping_sub(adaptive_usage.tick) & TICK_MASK;
+        (usize::from(adaptive_usage.class), (u16::BITS - age.leading_zeros()) as usize)
     }
 
     fn rescore(&mut self) {
-        let Some(mut pooled) = self.pooled.try_lock() else { return };
-        let per_halving = self.shards * TURNS_PER_HALVING * TICKS_PER_TURN / usize::from(TICKS_PER_SCORING);
-        pooled.scorings += 1;
-        let kept = if pooled.scorings.is_multiple_of(per_halving) { 0.5 } else { 1.0 };
-        for (total, part) in pooled.counts.cells().zip(self.unpooled.cells()) {
+        let Some(mut shared_counts) = self.shared_counts.try_lock() else { return };
+        let per_halving =
+            self.shards * PERIODS_PER_HALVING * TICKS_PER_PERIOD / usize::from(TICKS_PER_SCORING);
+        shared_counts.scorings += 1;
+        let kept = if shared_counts.scorings.is_multiple_of(per_halving) { 0.5 } else { 1.0 };
+        for (total, part) in shared_counts.counts.cells().zip(self.local_counts.cells()) {
             *total = *total * kept + std::mem::take(part);
         }
-        self.scores = pooled.counts.scores();
+        self.scores = shared_counts.counts.scores();
     }
 }
 

@@ -2,14 +2,14 @@
 
 use fastrand::Rng;
 
-use super::usage::Standing;
+use super::usage::AdaptiveUsage;
 use crate::budget::Charge;
 
 const PER_PAGE: usize = 256;
-const STANDING_BITS: u32 = 15;
+const USAGE_BITS: u32 = 15;
 
 pub(super) struct Ghost {
-    /// A fingerprint above a standing, or 0. Pages are added one at a time, so that no single
+    /// A fingerprint above an [`AdaptiveUsage`], or 0. Pages are added one at a time, so that no single
     /// eviction has to make room for them all.
     pages: Vec<Box<[u32]>>,
     wanted_pages: usize,
@@ -36,35 +36,37 @@ impl Ghost {
         }
     }
 
-    pub(super) fn remember(&mut self, hash: u64, standing: Standing) {
+    pub(super) fn remember(&mut self, hash: u64, adaptive_usage: AdaptiveUsage) {
         if self.pages.len() < self.wanted_pages {
-            self.until_next_page = self.until_next_page.checked_sub(1).unwrap_or_else(|| {
+            if self.until_next_page == 0 {
                 self.pages.push(Box::new([0; PER_PAGE]));
                 self.charge.set(self.pages.len() * (4 * PER_PAGE + 16));
-                PER_PAGE / 4
-            });
+                self.until_next_page = PER_PAGE / 4;
+            } else {
+                self.until_next_page -= 1;
+            }
         }
         if let Some(slot) = self.slot(hash) {
-            *slot = fingerprint(hash) << STANDING_BITS | standing.to_bits();
+            *slot = fingerprint(hash) << USAGE_BITS | adaptive_usage.to_bits();
         }
     }
 
     #[inline]
-    pub(super) fn take(&mut self, hash: u64) -> Option<Standing> {
-        let slot = self.slot(hash).filter(|slot| **slot >> STANDING_BITS == fingerprint(hash))?;
-        Some(Standing::from_bits(std::mem::take(slot)))
+    pub(super) fn take(&mut self, hash: u64) -> Option<AdaptiveUsage> {
+        let slot = self.slot(hash).filter(|slot| **slot >> USAGE_BITS == fingerprint(hash))?;
+        Some(AdaptiveUsage::from_bits(std::mem::take(slot)))
     }
 
     /// A slot chosen at random, if it is in use.
-    pub(super) fn sample(&self, rng: &mut Rng) -> Option<Standing> {
+    pub(super) fn sample(&self, rng: &mut Rng) -> Option<AdaptiveUsage> {
         let slot = rng.choice(&self.pages)?[rng.usize(..PER_PAGE)];
-        (slot != 0).then(|| Standing::from_bits(slot))
+        (slot != 0).then(|| AdaptiveUsage::from_bits(slot))
     }
 
     #[inline]
     fn slot(&mut self, hash: u64) -> Option<&mut u32> {
-        let at = ((u64::from(hash as u32) * (self.wanted_pages * PER_PAGE) as u64) >> 32) as usize;
-        Some(&mut self.pages.get_mut(at / PER_PAGE)?[at % PER_PAGE])
+        let index = ((u64::from(hash as u32) * (self.wanted_pages * PER_PAGE) as u64) >> 32) as usize;
+        Some(&mut self.pages.get_mut(index / PER_PAGE)?[index % PER_PAGE])
     }
 }
 

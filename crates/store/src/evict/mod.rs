@@ -25,7 +25,7 @@ pub(crate) struct Evictor {
     /// The sample for the next eviction in this order, drawn early so that its entries are loaded by then.
     ahead: (Order, Candidates),
     /// The last entry stored, which a sample would seldom catch while it is new.
-    pub newcomer: Option<Candidate>,
+    pub newest: Option<Candidate>,
 }
 
 /// Whose entries an eviction may take, of those that the policy allows.
@@ -50,7 +50,7 @@ impl Evictor {
             rng,
             runners_up: [None; 2],
             ahead: (Order::Random, Candidates::new()),
-            newcomer: None,
+            newest: None,
         }
     }
 
@@ -65,7 +65,7 @@ impl Evictor {
     }
 
     #[inline(always)]
-    pub(crate) fn note_use<'a>(
+    pub(crate) fn record_use<'a>(
         &mut self,
         space: &'a mut Space,
         handle: Handle,
@@ -86,7 +86,7 @@ impl Evictor {
     #[inline(always)]
     pub(crate) fn next_use(&mut self, order: Order, usage: Usage, access: Access, now: u64) -> Usage {
         match order {
-            Order::Adaptive => self.adaptive.reuse(usage.standing(), now, &mut self.rng),
+            Order::Adaptive => self.adaptive.reuse(usage.adaptive_usage(), now, &mut self.rng),
             Order::Frequency => usage.count_use(now, &self.tuning, &mut self.rng),
             Order::Modification if access == Access::Read => usage,
             _ => Usage::recent(now),

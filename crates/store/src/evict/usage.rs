@@ -22,12 +22,12 @@ pub struct Usage(pub(crate) u32);
 
 /// An adaptive entry's use class, and the logical time of its last use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Standing {
+pub(super) struct AdaptiveUsage {
     pub class: u8,
     pub tick: u16,
 }
 
-impl Standing {
+impl AdaptiveUsage {
     pub(super) fn to_bits(self) -> u32 {
         u32::from(self.class) << 12 | u32::from(self.tick)
     }
@@ -40,7 +40,7 @@ impl Standing {
 impl Usage {
     #[inline]
     pub(crate) fn recent(now: u64) -> Self {
-        Self::stamped(0, now)
+        Self::with_time(0, now)
     }
 
     pub(super) fn first_count(now: u64) -> Self {
@@ -55,13 +55,13 @@ impl Usage {
     }
 
     #[inline]
-    pub(super) fn adaptive(standing: Standing, now: u64) -> Self {
-        Self::stamped(2 << 30 | standing.to_bits() << 15, now)
+    pub(super) fn adaptive(adaptive_usage: AdaptiveUsage, now: u64) -> Self {
+        Self::with_time(2 << 30 | adaptive_usage.to_bits() << 15, now)
     }
 
     #[inline]
-    pub(super) fn standing(self) -> Option<Standing> {
-        (self.0 >> 30 == 2).then(|| Standing::from_bits(self.0 >> 15))
+    pub(super) fn adaptive_usage(self) -> Option<AdaptiveUsage> {
+        (self.0 >> 30 == 2).then(|| AdaptiveUsage::from_bits(self.0 >> 15))
     }
 
     /// Milliseconds since the last use. It wraps after 49 days; under LFU after 12, and under the
@@ -76,8 +76,8 @@ impl Usage {
 
     /// The LFU counter after decay, or the adaptive use class.
     pub fn frequency(self, now: u64, tuning: &Tuning) -> u8 {
-        if let Some(standing) = self.standing() {
-            return standing.class;
+        if let Some(adaptive_usage) = self.adaptive_usage() {
+            return adaptive_usage.class;
         }
         let count = if self.0 >> 30 == 1 { (self.0 >> 22) as u8 } else { FIRST_COUNT };
         let decay = self.idle(now).checked_div(u64::from(tuning.lfu_decay_minutes) * 60_000).unwrap_or(0);
@@ -91,7 +91,7 @@ impl Usage {
         if self.0 >> 30 == 1 {
             self
         } else {
-            Self::stamped(self.0 & !mask, now.saturating_sub(idle.min(longest)))
+            Self::with_time(self.0 & !mask, now.saturating_sub(idle.min(longest)))
         }
     }
 
@@ -101,11 +101,11 @@ impl Usage {
     }
 
     fn counted(count: u8, now: u64) -> Self {
-        Self::stamped(1 << 30 | u32::from(count) << 22, now)
+        Self::with_time(1 << 30 | u32::from(count) << 22, now)
     }
 
     #[inline]
-    fn stamped(upper: u32, now: u64) -> Self {
+    fn with_time(upper: u32, now: u64) -> Self {
         let (unit, mask) = Self(upper).clock();
         Self(upper | (now >> unit) as u32 & mask)
     }

@@ -4,15 +4,14 @@ use fastrand::Rng;
 use smallvec::SmallVec;
 
 use super::{Usage, Victims};
-use crate::cpu::Line;
+use crate::changes::{Cause, Change};
 use crate::key::{Key, SpaceId};
-use crate::observe::Change;
 use crate::policy::Order;
 use crate::shard::{Shard, Spaces};
 use crate::table::{Entry, Handle};
 
 /// Fewer entries than this stay in the processor's cache, and gain nothing from being sampled early.
-const LEAST_TO_LOOK_AHEAD: usize = 4096;
+const MIN_TO_LOOK_AHEAD: usize = 4096;
 
 pub(crate) type Candidates = SmallVec<[Candidate; 16]>;
 
@@ -25,55 +24,55 @@ pub(crate) struct Candidate {
 /// A space's entries with or without a deadline. They are stored apart, so that the volatile policies
 /// never sample a key that they must spare.
 #[derive(Clone, Copy)]
-pub(crate) struct Pile {
+pub(crate) struct Partition {
     pub space: SpaceId,
     pub timed: bool,
     pub len: usize,
 }
 
-/// Picks `count` entries, one from each equal stretch of the piles, and starts loading them.
-pub(crate) fn sample(spaces: &Spaces, piles: &[Pile], count: usize, rng: &mut Rng) -> Candidates {
-    let total: usize = piles.iter().map(|pile| pile.len).sum();
+/// Picks `count` entries, one from each equal stretch of the partitions, and starts loading them.
+pub(crate) fn sample(spaces: &Spaces, partitions: &[Partition], count: usize, rng: &mut Rng) -> Candidates {
+    let total: usize = partitions.iter().map(|partition| partition.len).sum();
     let count = count.min(total);
     let mut picked = SmallVec::new();
     let Some(stretch) = total.checked_div(count) else { return picked };
-    let mut piles = piles.iter();
+    let mut partitions = partitions.iter();
     let mut passed = 0;
     let mut start = 0;
-    let mut pile = Pile { space: SpaceId(0), timed: false, len: 0 };
+    let mut partition = Partition { space: SpaceId(0), timed: false, len: 0 };
     let mut table = None;
     for number in 0..count {
         let len = stretch + usize::from(number < total % count);
         let position = start + ((u128::from(rng.u64(..)) * len as u128) >> 64) as usize;
         start += len;
-        while position >= passed + pile.len {
-            passed += pile.len;
-            pile = *piles.next().expect("the position is below the total");
-            table = Some(&spaces[pile.space].values);
+        while position >= passed + partition.len {
+            passed += partition.len;
+            partition = *partitions.next().expect("the position is below the total");
+            table = Some(&spaces[partition.space].values);
         }
-        let table = table.expect("a pile was reached");
-        let handle = table.nth(pile.timed, position - passed);
+        let table = table.expect("a partition was reached");
+        let handle = table.nth(partition.timed, position - passed);
         table.prefetch_header(handle);
-        picked.push(Candidate { space: pile.space, handle });
+        picked.push(Candidate { space: partition.space, handle });
     }
     picked
 }
 
-/// The three candidates of least worth so far, the least first.
-struct Podium([(u64, Option<Candidate>); 3]);
+/// The three candidates with the lowest score so far, the lowest first.
+struct Shortlist([(u64, Option<Candidate>); 3]);
 
-impl Podium {
+impl Shortlist {
     #[inline(always)]
-    fn admits(&self, worth: u64) -> bool {
-        worth < self.0[2].0
+    fn admits(&self, score: u64) -> bool {
+        score < self.0[2].0
     }
 
-    fn place(&mut self, worth: u64, candidate: Candidate) {
+    fn insert(&mut self, score: u64, candidate: Candidate) {
         if self.0.iter().all(|&(_, placed)| placed != Some(candidate)) {
-            self.0[2] = (worth, Some(candidate));
-            for at in [2, 1] {
-                if self.0[at].0 < self.0[at - 1].0 {
-                    self.0.swap(at, at - 1);
+            self.0[2] = (score, Some(candidate));
+            for rank in [2, 1] {
+                if self.0[rank].0 < self.0[rank - 1].0 {
+                    self.0.swap(rank, rank - 1);
                 }
             }
         }
@@ -81,24 +80,30 @@ impl Podium {
 }
 
 impl Shard {
-    /// The piles that hold entries, and pass `wanted`, which is told whether they are a source's and timed.
-    pub(crate) fn piles(&self, wanted: impl Fn(SpaceId, bool, bool) -> bool) -> SmallVec<[Pile; 4]> {
-        let mut piles = SmallVec::new();
+    /// The partitions that hold entries, and pass `wanted`, which is told whether they are a source's and timed.
+    pub(crate) fn partitions(
+        &self,
+        wanted: impl Fn(SpaceId, bool, bool) -> bool,
+    ) -> SmallVec<[Partition; 4]> {
+        let mut partitions = SmallVec::new();
         for (id, space) in self.spaces.iter() {
             for timed in [false, true] {
                 let len = space.values.len_of(timed);
                 if len > 0 && wanted(id, space.is_loaded(), timed) {
-                    piles.push(Pile { space: id, timed, len });
+                    partitions.push(Partition { space: id, timed, len });
                 }
             }
         }
-        piles
+        partitions
     }
 
     /// The bytes of the entries that the policy may evict.
     pub(crate) fn evictable_memory(&self, victims: Victims) -> usize {
-        let piles = self.piles(|_, loaded, timed| self.may_evict(victims, loaded, timed));
-        piles.iter().map(|pile| self.spaces[pile.space].values.memory_of(pile.timed)).sum()
+        let partitions = self.partitions(|_, loaded, timed| self.may_evict(victims, loaded, timed));
+        partitions
+            .iter()
+            .map(|partition| self.spaces[partition.space].values.memory_of(partition.timed))
+            .sum()
     }
 
     fn may_evict(&self, victims: Victims, loaded: bool, timed: bool) -> bool {
@@ -109,68 +114,77 @@ impl Shard {
     pub(crate) fn evict_one(&mut self, victims: Victims, now: u64, spared: Option<&Key>) -> bool {
         let policy = self.evictor.tuning.policy;
         let mut orders = [policy.order(false, true), Order::Adaptive];
-        let piles_of = |order| {
-            self.piles(|_, loaded, timed| {
+        let partitions_of = |order| {
+            self.partitions(|_, loaded, timed| {
                 self.may_evict(victims, loaded, timed) && policy.order(loaded, timed) == order
             })
         };
-        let mut piles = [piles_of(orders[0]), SmallVec::new()];
+        let mut partitions = [partitions_of(orders[0]), SmallVec::new()];
         if orders[0] != orders[1] {
             // Entries under different orders cannot be compared, so each order gives way by its share.
-            piles[1] = piles_of(orders[1]);
-            let [first, second] =
-                piles.each_ref().map(|piles| piles.iter().map(|pile| pile.len).sum::<usize>());
+            partitions[1] = partitions_of(orders[1]);
+            let [first, second] = partitions
+                .each_ref()
+                .map(|partitions| partitions.iter().map(|partition| partition.len).sum::<usize>());
             if second > 0 && self.evictor.rng.usize(..first + second) >= first {
                 orders.swap(0, 1);
-                piles.swap(0, 1);
+                partitions.swap(0, 1);
             }
         }
-        orders.into_iter().zip(&piles).any(|(order, piles)| self.evict_from(order, piles, now, spared))
+        orders
+            .into_iter()
+            .zip(&partitions)
+            .any(|(order, partitions)| self.evict_from(order, partitions, now, spared))
     }
 
-    fn evict_from(&mut self, order: Order, piles: &[Pile], now: u64, spared: Option<&Key>) -> bool {
+    fn evict_from(&mut self, order: Order, partitions: &[Partition], now: u64, spared: Option<&Key>) -> bool {
         let is_ranked = !matches!(order, Order::Random | Order::Deadline);
         // At least two, since one may be the key that is being written.
         let count = if is_ranked { self.evictor.tuning.samples.max(2) } else { 2 };
-        let resident = piles.iter().map(|pile| pile.len).sum();
-        let looks_ahead = is_ranked && resident >= LEAST_TO_LOOK_AHEAD;
-        let mut podium = Podium([(u64::MAX, None); 3]);
-        let rank = |shard: &Self, podium: &mut Podium, candidates: &[Candidate]| {
-            shard.rank(podium, candidates, (order, piles), now, spared);
+        let resident = partitions.iter().map(|partition| partition.len).sum();
+        let looks_ahead = is_ranked && resident >= MIN_TO_LOOK_AHEAD;
+        let mut shortlist = Shortlist([(u64::MAX, None); 3]);
+        let rank = |shard: &Self, shortlist: &mut Shortlist, candidates: &[Candidate]| {
+            shard.rank(shortlist, candidates, (order, partitions), now, spared);
         };
         if looks_ahead && self.evictor.ahead.0 == order {
-            rank(self, &mut podium, &self.evictor.ahead.1);
+            rank(self, &mut shortlist, &self.evictor.ahead.1);
         }
-        if podium.0[0].1.is_none() {
-            let mut candidates = sample(&self.spaces, piles, count, &mut self.evictor.rng);
+        if shortlist.0[0].1.is_none() {
+            let mut candidates = sample(&self.spaces, partitions, count, &mut self.evictor.rng);
             match order {
                 Order::Random => self.evictor.rng.shuffle(&mut candidates),
-                Order::Deadline => candidates.extend(piles.iter().filter_map(|&Pile { space, .. }| {
-                    self.spaces[space].values.due_first().map(|(_, handle)| Candidate { space, handle })
-                })),
+                Order::Deadline => {
+                    candidates.extend(partitions.iter().filter_map(|&Partition { space, .. }| {
+                        self.spaces[space].values.due_first().map(|(_, handle)| Candidate { space, handle })
+                    }))
+                }
                 _ => {}
             }
-            rank(self, &mut podium, &candidates);
+            rank(self, &mut shortlist, &candidates);
         }
         if is_ranked {
             let [second, third] = self.evictor.runners_up;
             let carried =
-                SmallVec::<[_; 3]>::from_iter([second, third, self.evictor.newcomer].into_iter().flatten());
-            rank(self, &mut podium, &carried);
+                SmallVec::<[_; 3]>::from_iter([second, third, self.evictor.newest].into_iter().flatten());
+            rank(self, &mut shortlist, &carried);
         }
-        let [(_, Some(victim)), (_, second), (_, third)] = podium.0 else { return false };
+        let [(_, Some(victim)), (_, second), (_, third)] = shortlist.0 else { return false };
         self.evictor.runners_up = [second, third];
 
         let table = &mut self.spaces[victim.space].values;
         let hash = table.hash_of(victim.handle);
         let usage = table.get(victim.handle).usage();
-        table.bucket_line(hash).into_iter().flatten().for_each(Line::prefetch);
-        if looks_ahead {
-            self.evictor.ahead = (order, sample(&self.spaces, piles, count, &mut self.evictor.rng));
+        if let Some([line]) = table.bucket_line(hash) {
+            line.prefetch();
         }
-        let table = &mut self.spaces[victim.space].values;
-        self.observation.report(victim.space, table.get(victim.handle).key(), Change::Evicted);
-        table.remove(hash, victim.handle);
+        if looks_ahead {
+            self.evictor.ahead = (order, sample(&self.spaces, partitions, count, &mut self.evictor.rng));
+        }
+        let space = &mut self.spaces[victim.space];
+        let key = Key { bytes: space.values.get(victim.handle).key(), hash, space: victim.space };
+        self.changes.key_changed(space.source.as_mut(), &key, Cause::Lifetime, Some(Change::Evicted));
+        space.values.remove(hash, victim.handle);
         if order == Order::Adaptive {
             self.evictor.adaptive.evicted(hash, usage, resident);
         }
@@ -182,9 +196,9 @@ impl Shard {
     #[inline(never)]
     fn rank(
         &self,
-        podium: &mut Podium,
+        shortlist: &mut Shortlist,
         candidates: &[Candidate],
-        (order, piles): (Order, &[Pile]),
+        (order, partitions): (Order, &[Partition]),
         now: u64,
         spared: Option<&Key>,
     ) {
@@ -192,27 +206,29 @@ impl Shard {
             let Some(entry) = self.spaces.get(space).and_then(|space| space.values.try_get(handle)) else {
                 continue;
             };
-            let worth = self.worth(order, &entry, now);
-            if podium.admits(worth)
-                && piles.iter().any(|pile| pile.space == space && pile.timed == entry.deadline().is_some())
+            let score = self.score(order, &entry, now);
+            if shortlist.admits(score)
+                && partitions.iter().any(|partition| {
+                    partition.space == space && partition.timed == entry.deadline().is_some()
+                })
                 && !spared.is_some_and(|key| key.space == space && key.is(entry.key()))
             {
-                podium.place(worth, candidate);
+                shortlist.insert(score, candidate);
             }
         }
     }
 
-    /// The entry of least worth goes first.
+    /// The entry with the lowest score goes first.
     #[inline(always)]
-    fn worth(&self, order: Order, entry: &Entry, now: u64) -> u64 {
+    fn score(&self, order: Order, entry: &Entry, now: u64) -> u64 {
         /// Above any idle time.
-        const FOR_EVER: u64 = (1 << 40) - 1;
+        const FOREVER: u64 = (1 << 40) - 1;
         let usage = entry.usage();
         match order {
             Order::Random => 0,
-            Order::Recency | Order::Modification => FOR_EVER - usage.idle(now),
+            Order::Recency | Order::Modification => FOREVER - usage.idle(now),
             Order::Frequency => {
-                u64::from(usage.frequency(now, &self.evictor.tuning)) << 40 | (FOR_EVER - usage.idle(now))
+                u64::from(usage.frequency(now, &self.evictor.tuning)) << 40 | (FOREVER - usage.idle(now))
             }
             Order::Deadline => entry.deadline().unwrap_or(u64::MAX).min(u64::MAX - 1),
             // Floats that are not negative are in the order of their bits.
@@ -222,7 +238,7 @@ impl Shard {
 
     /// Advances the adaptive policy's logical time, if enough requests have passed.
     #[inline]
-    pub(crate) fn keep_time(&mut self) {
+    pub(crate) fn tick_if_due(&mut self) {
         if self.evictor.adaptive.is_tick_due() {
             self.tick();
         }
@@ -231,11 +247,11 @@ impl Shard {
     #[cold]
     fn tick(&mut self) {
         let policy = self.evictor.tuning.policy;
-        let piles = self.piles(|_, loaded, timed| policy.order(loaded, timed) == Order::Adaptive);
-        let resident = piles.iter().map(|pile| pile.len).sum();
+        let partitions = self.partitions(|_, loaded, timed| policy.order(loaded, timed) == Order::Adaptive);
+        let resident = partitions.iter().map(|partition| partition.len).sum();
         let wanted = self.evictor.adaptive.samples_wanted(resident);
-        let samples = sample(&self.spaces, &piles, wanted, &mut self.evictor.rng);
-        let usage = |at: &Candidate| self.spaces[at.space].values.get(at.handle).usage();
+        let samples = sample(&self.spaces, &partitions, wanted, &mut self.evictor.rng);
+        let usage = |sample: &Candidate| self.spaces[sample.space].values.get(sample.handle).usage();
         let samples: SmallVec<[Usage; 64]> = samples.iter().map(usage).collect();
         self.evictor.adaptive.tick(resident, &samples, &mut self.evictor.rng);
     }

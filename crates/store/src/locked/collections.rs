@@ -7,7 +7,7 @@ use crate::budget::OutOfMemory;
 use crate::collection::{Collection, EditError, Large, WrongType};
 use crate::key::Key;
 use crate::object::Object;
-use crate::shard::Terms;
+use crate::shard::WriteOptions;
 use crate::table::Body;
 
 impl Locked<'_> {
@@ -68,17 +68,16 @@ impl Locked<'_> {
         collection: &mut C,
         deadline: Option<u64>,
     ) -> Result<(), OutOfMemory> {
-        let terms = Terms { kind: Some(C::KIND), ..Terms::until(deadline) };
+        let options = WriteOptions { kind: Some(C::KIND), ..WriteOptions::with_deadline(deadline) };
         if collection.is_empty() {
             self.remove(key);
         } else if let Some(packed) = collection.packed() {
-            self.write_text(key, packed, terms)?;
+            self.write_text(key, packed, options)?;
         } else {
-            let credit = self.sure_to_free(key);
+            let credit = self.freeable_bytes(key);
             drop(self.room_for_object(key, Large::memory(collection), deadline, credit)?);
-            self.write(key, Body::Spilled(Object::Large(Box::new(std::mem::take(collection)))), terms);
+            self.write(key, Body::Spilled(Object::Large(Box::new(std::mem::take(collection)))), options);
         }
-        self.void(key);
         Ok(())
     }
 

@@ -6,11 +6,11 @@ use super::Locked;
 use crate::evict::sample;
 use crate::key::SpaceId;
 use crate::space::Space;
-use crate::store::MOST_SHARDS;
+use crate::store::MAX_SHARDS;
 use crate::table::Entry;
 
-/// A cursor is `| bucket | place among the spaces | shard |`, and stays below 2^53 for JavaScript's sake.
-const SHARD_BITS: u32 = MOST_SHARDS.ilog2();
+/// A cursor is `| bucket | position among the spaces | shard |`, and stays below 2^53 for JavaScript's sake.
+const SHARD_BITS: u32 = MAX_SHARDS.ilog2();
 const SPACE_BITS: u32 = 16;
 
 /// What some spaces hold.
@@ -59,14 +59,16 @@ impl AddAssign for Flushed {
 
 impl Locked<'_> {
     pub fn census(&self, spaces: &[SpaceId]) -> Census {
+        self.debug_assert_holds_all();
         let mut census = Census::default();
         for space in self.parts_of(spaces) {
             let expiring = space.values.fresh_timed_len(self.now);
             census.keys += space.values.len_of(false) + expiring;
             census.expiring += expiring;
             census.stale += space.values.len_of(true) - expiring;
-            census.notes += space.loads.as_ref().map_or(0, |loads| loads.notes.fresh_timed_len(self.now));
-            census.tickets += space.loads.as_ref().map_or(0, |loads| loads.tickets.len());
+            census.notes +=
+                space.source.as_ref().map_or(0, |source| source.negative_entries.fresh_timed_len(self.now));
+            census.tickets += space.source.as_ref().map_or(0, |source| source.tickets.len());
             census.memory += space.tables().map(|table| table.memory()).sum::<usize>();
             census.hits += space.hits;
         }
@@ -76,6 +78,7 @@ impl Locked<'_> {
     }
 
     pub fn stats(&self) -> Stats {
+        self.debug_assert_holds_all();
         let mut stats = Stats::default();
         for shard in &self.guards {
             stats.expired += shard.stats.expired;
@@ -91,15 +94,20 @@ impl Locked<'_> {
     }
 
     pub fn reset_stats(&mut self) {
+        self.debug_assert_holds_all();
         for shard in &mut self.guards {
             shard.stats = Stats::default();
             shard.latest_hits.1 = 0;
-            shard.spaces.iter_mut().for_each(|(_, space)| (space.hits, space.misses) = (0, 0));
+            for (_, space) in shard.spaces.iter_mut() {
+                space.hits = 0;
+                space.misses = 0;
+            }
         }
     }
 
     /// Every fresh entry.
     pub fn entries(&self, spaces: &[SpaceId]) -> impl Iterator<Item = Entry<'_>> {
+        self.debug_assert_holds_all();
         self.parts_of(spaces)
             .flat_map(|space| space.values.entries())
             .filter(|entry| entry.is_fresh(self.now))
@@ -114,14 +122,15 @@ impl Locked<'_> {
         count: usize,
         mut visit: impl FnMut(Entry<'s>),
     ) -> u64 {
-        let mut shard = cursor as usize % MOST_SHARDS;
-        let mut place = (cursor >> SHARD_BITS) as usize % (1 << SPACE_BITS);
+        self.debug_assert_holds_all();
+        let mut shard = cursor as usize % MAX_SHARDS;
+        let mut space_index = (cursor >> SHARD_BITS) as usize % (1 << SPACE_BITS);
         let mut bucket = cursor >> (SHARD_BITS + SPACE_BITS);
         let mut seen = 0;
-        while let (Some(&id), Some(guard)) = (spaces.get(place), self.guards.get(shard)) {
+        while let (Some(&id), Some(guard)) = (spaces.get(space_index), self.guards.get(shard)) {
             if let Some(space) = guard.spaces.get(id).filter(|space| space.values.len() > 0) {
                 if seen >= count.max(1) {
-                    return (bucket << SPACE_BITS | place as u64) << SHARD_BITS | shard as u64;
+                    return (bucket << SPACE_BITS | space_index as u64) << SHARD_BITS | shard as u64;
                 }
                 bucket = space.values.scan(bucket, |entry| {
                     seen += 1;
@@ -134,7 +143,7 @@ impl Locked<'_> {
             }
             if bucket == 0 {
                 shard = (shard + 1) % self.guards.len();
-                place += usize::from(shard == 0);
+                space_index += usize::from(shard == 0);
             }
         }
         0
@@ -142,28 +151,35 @@ impl Locked<'_> {
 
     /// A fresh entry chosen at random; with `timed_only`, one that has a deadline.
     pub fn random_entry(&self, spaces: &[SpaceId], timed_only: bool) -> Option<Entry<'_>> {
+        self.debug_assert_holds_all();
         let wanted = |id, _, timed: bool| spaces.contains(&id) && (timed || !timed_only);
-        let piles: Vec<_> = self.guards.iter().map(|shard| shard.piles(wanted)).collect();
-        let lens: Vec<usize> = piles.iter().map(|piles| piles.iter().map(|pile| pile.len).sum()).collect();
+        let partitions: Vec<_> = self.guards.iter().map(|shard| shard.partitions(wanted)).collect();
+        let lens: Vec<usize> = partitions
+            .iter()
+            .map(|partitions| partitions.iter().map(|partition| partition.len).sum())
+            .collect();
         let total = lens.iter().sum::<usize>();
         let mut rng = fastrand::Rng::new();
         let mut draw = || {
             let mut position = rng.choice(0..total)?;
-            let shard = lens
-                .iter()
-                .position(|&len| position.checked_sub(len).map(|rest| position = rest).is_none())?;
+            let mut shard = 0;
+            while position >= lens[shard] {
+                position -= lens[shard];
+                shard += 1;
+            }
             let spaces = &self.guards[shard].spaces;
-            let picked = sample(spaces, &piles[shard], 1, &mut rng)[0];
+            let picked = sample(spaces, &partitions[shard], 1, &mut rng)[0];
             Some(spaces[picked.space].values.get(picked.handle)).filter(|entry| entry.is_fresh(self.now))
         };
         // Where nearly all have expired, drawing may never find the few that have not.
         (0..32)
             .find_map(|_| draw())
-            .or_else(|| self.entries(spaces).find(|at| !timed_only || at.deadline().is_some()))
+            .or_else(|| self.entries(spaces).find(|entry| !timed_only || entry.deadline().is_some()))
     }
 
     /// Empties the spaces and voids their tickets, in a time that does not depend on their size.
     pub fn flush(&mut self, spaces: &[SpaceId]) -> Flushed {
+        self.debug_assert_holds_all();
         let mut flushed = Flushed::default();
         for shard in &mut self.guards {
             for &id in spaces {
@@ -177,35 +193,40 @@ impl Locked<'_> {
             }
             shard.forget_history_if_empty();
         }
-        for &space in spaces {
-            self.store.invalidations.count_space(space);
-        }
-        self.store.observation.report_all(spaces);
+        self.store.changes.spaces_changed(spaces);
         flushed
     }
 
     /// Exchanges the keys of two databases.
     pub fn swap(&mut self, first: SpaceId, second: SpaceId) {
-        self.store.observation.report_all(&[first, second]);
+        self.debug_assert_holds_all();
+        self.store.changes.spaces_changed(&[first, second]);
         for shard in &mut self.guards {
             shard.count_hits_in(first);
-            let taken = shard.spaces.place(first).take();
-            let taken = std::mem::replace(shard.spaces.place(second), taken);
+            let taken = shard.spaces.slot_mut(first).take();
+            let taken = std::mem::replace(shard.spaces.slot_mut(second), taken);
             if first != second {
-                *shard.spaces.place(first) = taken;
+                *shard.spaces.slot_mut(first) = taken;
             }
         }
     }
 
-    /// Exchanges the values of two sources that have the same grace. Their notes and tickets stay.
+    /// Exchanges the values of two sources that have the same grace. Their negative entries and tickets stay.
+    /// The observer is not told, because the caller flushes one of the two under the same lock.
     pub fn swap_values(&mut self, first: SpaceId, second: SpaceId) {
-        self.store.invalidations.count_space(first);
-        self.store.invalidations.count_space(second);
+        self.debug_assert_holds_all();
+        self.store.changes.invalidations.count_space(first);
+        self.store.changes.invalidations.count_space(second);
         for shard in &mut self.guards {
-            let mut taken = shard.spaces.place(first).take().expect("a source's space exists");
+            let mut taken = shard.spaces.slot_mut(first).take().expect("a source's space exists");
             std::mem::swap(&mut taken.values, &mut shard.spaces[second].values);
-            *shard.spaces.place(first) = Some(taken);
+            *shard.spaces.slot_mut(first) = Some(taken);
         }
+    }
+
+    /// With some of the shards, work on a whole space would silently leave out the keys of the others.
+    fn debug_assert_holds_all(&self) {
+        debug_assert!(self.held == self.store.all_shards(), "work on whole spaces needs `lock_all`");
     }
 
     fn parts_of(&self, spaces: &[SpaceId]) -> impl Iterator<Item = &Space> {

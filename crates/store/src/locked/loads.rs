@@ -1,4 +1,4 @@
-//! What a source's keys have besides a fresh value: stale copies, notes and tickets.
+//! What a source's keys have besides a fresh value: stale copies, negative entries and tickets.
 //!
 //! A miss issues a ticket. Any write, removal or flush voids it, and a load's result lands only on a
 //! live ticket. That is the whole of why an invalidated value never comes back.
@@ -6,11 +6,12 @@
 use std::sync::Arc;
 
 use super::Locked;
+use crate::changes::Cause;
 use crate::collection::Kind;
 use crate::evict::{Access, Usage};
 use crate::key::Key;
-use crate::shard::Terms;
-use crate::space::{Loads, Ticket};
+use crate::shard::WriteOptions;
+use crate::space::{SourceState, Ticket};
 use crate::table::{Body, Entry, LONGEST_PACKED_KEY, Layout, Meta};
 
 /// Longer causes are cut.
@@ -52,68 +53,71 @@ impl Locked<'_> {
         }
     }
 
-    /// The key's note, and its deadline.
+    /// The key's negative entry, and its deadline.
     #[inline]
     pub fn note(&mut self, key: &Key) -> Option<(Note<'_>, u64)> {
         let now = self.now;
-        let (_, entry) = self.loads(key).notes.find(key).filter(|(_, entry)| entry.is_fresh(now))?;
+        let (_, entry) =
+            self.source(key).negative_entries.find(key).filter(|(_, entry)| entry.is_fresh(now))?;
         let cause = entry.text()?;
         Some((if cause.is_empty() { Note::Null } else { Note::Failure(cause) }, entry.deadline()?))
     }
 
     /// The key's live ticket.
     pub fn ticket(&mut self, key: &Key) -> Option<&Arc<dyn Ticket>> {
-        self.loads(key).ticket(key)
+        self.source(key).ticket(key)
     }
 
     /// Makes `ticket` the key's live one, voiding any other.
     pub fn issue(&mut self, key: &Key, ticket: Arc<dyn Ticket>) {
-        let loads = self.loads(key);
-        loads.take_ticket(key, |_| true);
-        loads.tickets.insert_unique(key.hash, (key.hash, ticket), |(hash, _)| *hash);
+        let source = self.source(key);
+        source.take_ticket(key, |_| true);
+        source.tickets.insert_unique(key.hash, (key.hash, ticket), |(hash, _)| *hash);
     }
 
     /// Stores a finished load, unless its ticket was voided. Says whether the ticket was still live.
     pub fn fill(&mut self, key: &Key, ticket: &dyn Ticket, fill: Fill) -> bool {
-        if !self.loads(key).take_ticket(key, |live| std::ptr::addr_eq(live, ticket)) {
+        if !self.source(key).take_ticket(key, |live| std::ptr::addr_eq(live, ticket)) {
             return false;
         }
         match fill {
             Fill::Value { text, kind, deadline, provisional } => {
-                self.loads(key).forget_note(key);
-                if self.write_text(key, text, Terms { deadline, provisional, is_use: false, kind }).is_err() {
+                let options = WriteOptions { deadline, provisional, cause: Cause::Load, is_use: false, kind };
+                if self.write_text(key, text, options).is_err() {
                     // Whatever was there is now known to be out of date.
-                    self.remove_if_any(key);
+                    self.remove_for(key, Cause::Load);
                 }
                 self.keep_sources_within_machine(Some(key));
             }
             Fill::Null { deadline } => {
-                self.remove_if_any(key);
-                deadline.inspect(|&deadline| self.write_note(key, b"", deadline));
+                self.remove_for(key, Cause::Load);
+                if let Some(deadline) = deadline {
+                    self.write_negative_entry(key, b"", deadline);
+                }
             }
             Fill::Failure { cause, deadline } => {
                 let cause =
                     if cause.is_empty() { b"failed" } else { &cause[..cause.len().min(LONGEST_CAUSE)] };
-                self.write_note(key, cause, deadline);
+                self.write_negative_entry(key, cause, deadline);
             }
             Fill::Nothing => {}
         }
         true
     }
 
-    /// Notes only ever displace other notes.
-    fn write_note(&mut self, key: &Key, text: &[u8], deadline: u64) {
+    /// Negative entries only ever displace other negative entries.
+    fn write_negative_entry(&mut self, key: &Key, text: &[u8], deadline: u64) {
         let now = self.now;
-        let share = self.store.notes_share();
-        self.loads(key).forget_note(key);
+        let share = self.store.negative_share();
+        self.source(key).remove_negative_entry(key);
         if key.bytes.len() > LONGEST_PACKED_KEY {
             return;
         }
         let layout = Layout::new(key.bytes, Some(text.len()), true, false);
         // Bounded, because after the limit is lowered it is upkeep that catches up.
         for _ in 0..4096 {
-            let growth = self.loads(key).notes.growth(None, layout);
-            if growth.is_some_and(|bytes| bytes == 0 || self.shard(key).notes_memory() + bytes <= share) {
+            let growth = self.source(key).negative_entries.growth(None, layout);
+            if growth.is_some_and(|bytes| bytes == 0 || self.shard(key).negative_memory() + bytes <= share) {
                 let meta = Meta {
                     usage: Usage::recent(now),
                     deadline: Some(deadline),
@@ -121,17 +125,17 @@ impl Locked<'_> {
                     provisional: false,
                     kind: None,
                 };
-                self.loads(key).notes.write(key, None, Body::Packed(text), &meta);
-                return self.announce(key, Some(deadline));
+                self.source(key).negative_entries.write(key, None, Body::Packed(text), &meta);
+                return self.schedule_sweep(key, Some(deadline));
             }
-            if !self.shard(key).drop_a_note() {
+            if !self.shard(key).evict_negative_entry() {
                 return;
             }
         }
     }
 
     #[inline]
-    fn loads(&mut self, key: &Key) -> &mut Loads {
-        self.shard(key).open(key.space).loads.as_mut().expect("the key is a source's")
+    fn source(&mut self, key: &Key) -> &mut SourceState {
+        self.shard(key).open(key.space).source.as_mut().expect("the key is a source's")
     }
 }

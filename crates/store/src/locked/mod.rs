@@ -9,20 +9,21 @@ mod write;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use parking_lot::MutexGuard;
 use smallvec::SmallVec;
 
 pub use self::keyspace::{Census, Flushed, Stats};
 pub use self::loads::{Fill, Note};
+use crate::changes::{Cause, Change};
 use crate::key::Key;
+use crate::lock_rules;
 use crate::object::Object;
-use crate::observe::Change;
 use crate::policy::Tuning;
 use crate::shard::Shard;
+use crate::shard_lock::ShardGuard;
 use crate::store::Store;
 use crate::table::Entry;
 
-type Guards<'a> = SmallVec<[MutexGuard<'a, Shard>; 2]>;
+type Guards<'a> = SmallVec<[ShardGuard<'a>; 2]>;
 
 /// Some of a store's shards, held at one instant. What is done through it is atomic.
 ///
@@ -51,10 +52,11 @@ impl Drop for Locked<'_> {
 impl<'a> Locked<'a> {
     #[inline(always)]
     pub(crate) fn new(store: &'a Store, held: u64, mut now: u64) -> Self {
+        lock_rules::assert_no_shard_held("lock");
         let mut guards = Guards::new();
         let mut rest = held;
         while rest != 0
-            && let Some(guard) = store.shards[rest.trailing_zeros() as usize].0.try_lock()
+            && let Some(guard) = store.shards[rest.trailing_zeros() as usize].try_lock()
         {
             guards.push(guard);
             rest &= rest - 1;
@@ -73,7 +75,7 @@ impl<'a> Locked<'a> {
         let started = Instant::now();
         let lock_shards = || {
             let wanted = store.shards.iter().enumerate().filter(|(index, _)| held >> index & 1 == 1);
-            wanted.map(|(_, shard)| store.wait_for(&shard.0)).collect()
+            wanted.map(|(_, shard)| shard.lock_with(store.before_blocking)).collect()
         };
         let mut guards = lock_shards();
         if !store.ownership.admits() {
@@ -143,43 +145,24 @@ impl<'a> Locked<'a> {
         entry.is_fresh(self.now).then_some(entry)
     }
 
-    /// Removes the key's value, stale copy, note and ticket, and says whether it had a fresh value.
+    /// Removes the key's value, stale copy, negative entry and ticket, and says whether it had a fresh value.
     pub fn remove(&mut self, key: &Key) -> bool {
-        let was_fresh = self.remove_if_any(key);
-        if self.shard(key).spaces[key.space].is_loaded() {
-            self.store.invalidations.count_key(key);
-            // A client may hold a source's nil.
-            if !was_fresh {
-                self.store.observation.report(key.space, key.bytes, Change::Removed);
-            }
-        }
-        was_fresh
+        self.remove_for(key, Cause::Invalidation)
     }
 
-    fn remove_if_any(&mut self, key: &Key) -> bool {
+    fn remove_for(&mut self, key: &Key, cause: Cause) -> bool {
         let now = self.now;
         let shard = self.shard(key);
         let found = shard.find(key, now);
+        let was_fresh = found.is_some_and(|(_, is_fresh)| is_fresh);
         let space = &mut shard.spaces[key.space];
-        space.void(key);
         let object = found.and_then(|(handle, _)| space.values.remove(key.hash, handle));
+        // A client may have cached a source's nil, so an invalidation is reported even if there was no value.
+        let is_visible = was_fresh || cause == Cause::Invalidation && space.is_loaded();
+        shard.changes.key_changed(space.source.as_mut(), key, cause, is_visible.then_some(Change::Removed));
         shard.forget_history_if_empty();
         self.deleted.extend(object);
-        let was_fresh = found.is_some_and(|(_, is_fresh)| is_fresh);
-        if was_fresh {
-            self.store.observation.report(key.space, key.bytes, Change::Removed);
-        }
         was_fresh
-    }
-
-    /// Voids the key's ticket and its stamp, and forgets its note, as every write by a client must.
-    #[inline]
-    fn void(&mut self, key: &Key) {
-        let space = &mut self.shard(key).spaces[key.space];
-        space.void(key);
-        if space.is_loaded() {
-            self.store.invalidations.count_key(key);
-        }
     }
 
     pub(crate) fn shards(&mut self) -> impl Iterator<Item = &mut Shard> {
@@ -208,9 +191,9 @@ impl<'a> Locked<'a> {
 
     /// Tells the sweeper of a deadline in the key's shard.
     #[inline(always)]
-    fn announce(&self, key: &Key, deadline: Option<u64>) {
+    fn schedule_sweep(&self, key: &Key, deadline: Option<u64>) {
         let Some(deadline) = deadline else { return };
-        let due = &self.store.dues[self.store.shard_of(key)];
+        let due = &self.store.next_sweeps[self.store.shard_of(key)];
         if deadline < due.load(Relaxed) {
             due.store(deadline, Relaxed);
         }

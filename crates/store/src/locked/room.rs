@@ -15,9 +15,9 @@ use crate::policy::Policy;
 use crate::shard::Shard;
 
 /// How long to wait for a shard that is not held, when nothing else can give way.
-const PATIENCE: Duration = Duration::from_millis(5);
+const SHARD_TIMEOUT: Duration = Duration::from_millis(5);
 /// Victims are taken from one shard this many times in a row, so that they add up to whole pages.
-const STREAK: usize = 256;
+const VICTIMS_PER_SHARD: usize = 256;
 
 impl Locked<'_> {
     /// Frees memory until `need` fits. `need` is asked again after each step, since a victim often leaves
@@ -36,7 +36,7 @@ impl Locked<'_> {
         if budget.has_room_for(bytes) || self.admitted && budget.has_slack_for(bytes) {
             return Ok(());
         }
-        // Admitted writes are never refused, but a long run of them must still pay its way.
+        // Admitted writes are never refused, but a long run of them must still evict.
         let freed = self.free_until(key, bytes, &net);
         if self.admitted { Ok(()) } else { freed }
     }
@@ -52,7 +52,7 @@ impl Locked<'_> {
         if bytes > limit {
             return Err(OutOfMemory);
         }
-        // Far above a newly lowered limit, each write pays off a page and upkeep does the rest.
+        // Far above a newly lowered limit, each write frees one page more than it needs, and upkeep does the rest.
         let ceiling = limit.max(budget.claimed().saturating_sub(PAGE));
         let fits = |bytes: usize| budget.claimed().saturating_add(bytes) <= ceiling;
         while !fits(bytes) && self.sweep_anywhere(Duration::ZERO) {
@@ -60,7 +60,7 @@ impl Locked<'_> {
         }
         while !budget.has_room_for(bytes) && self.unevictable(key).saturating_add(bytes) > limit {
             // Expired keys are no reason to refuse, even those in a shard that is busy.
-            if !self.sweep_anywhere(PATIENCE) {
+            if !self.sweep_anywhere(SHARD_TIMEOUT) {
                 return Err(OutOfMemory);
             }
             bytes = need(self)?;
@@ -72,7 +72,7 @@ impl Locked<'_> {
                 break;
             }
             let victims = self.victims(policy);
-            if evicted % STREAK == 0 || bytes > 2 * PAGE {
+            if evicted % VICTIMS_PER_SHARD == 0 || bytes > 2 * PAGE {
                 shard = self.choose_shard(victims, key, bytes);
             }
             let mut next = self.evict_near(victims, shard, key);
@@ -115,7 +115,7 @@ impl Locked<'_> {
         }
         let policy = self.any_policy();
         let mut shard = self.choose_shard(self.victims(policy), None, 0);
-        for _ in 0..STREAK {
+        for _ in 0..VICTIMS_PER_SHARD {
             match self.evict_near(self.victims(policy), shard, None) {
                 Some(next) if budget.claimed() > target => shard = next,
                 _ => return false,
@@ -137,7 +137,7 @@ impl Locked<'_> {
             return false;
         }
         let mut shard = self.choose_shard(Victims::SourcesOnly, spared, 0);
-        for _ in 0..STREAK {
+        for _ in 0..VICTIMS_PER_SHARD {
             match self.evict_near(Victims::SourcesOnly, shard, spared) {
                 Some(next) if budget.sources_would_outgrow_machine(0) => shard = next,
                 _ => return false,
@@ -149,7 +149,7 @@ impl Locked<'_> {
     /// What cannot be evicted. Expired keys are reclaimed first, if they would keep `bytes` more from fitting.
     pub(crate) fn unevictable_after_sweep(&mut self, bytes: usize) -> usize {
         let limit = self.store.budget.limit().unwrap_or(usize::MAX);
-        while self.unevictable(None).saturating_add(bytes) > limit && self.sweep_anywhere(PATIENCE) {}
+        while self.unevictable(None).saturating_add(bytes) > limit && self.sweep_anywhere(SHARD_TIMEOUT) {}
         self.unevictable(None)
     }
 
@@ -176,7 +176,8 @@ impl Locked<'_> {
             (Purpose::Index, policy.may_evict(false, false)),
         ];
         let budget = &self.store.budget;
-        let evictable: usize = evictable.iter().filter(|row| row.1).map(|row| budget.held(row.0)).sum();
+        let purposes = evictable.into_iter().filter(|&(_, may_evict)| may_evict);
+        let evictable: usize = purposes.map(|(purpose, _)| budget.held(purpose)).sum();
         budget.claimed().saturating_sub(evictable) + spared
     }
 
@@ -185,16 +186,16 @@ impl Locked<'_> {
     }
 
     /// Reclaims some expired keys, if any shard within reach has them.
-    fn sweep_anywhere(&mut self, patience: Duration) -> bool {
+    fn sweep_anywhere(&mut self, timeout: Duration) -> bool {
         let store = self.store;
         let now = self.now;
-        let mut due_shards = store.dues.iter().enumerate().filter(|(_, due)| due.load(Relaxed) < now);
+        let mut due_shards = store.next_sweeps.iter().enumerate().filter(|(_, due)| due.load(Relaxed) < now);
         due_shards.any(|(index, due)| {
             let sweep = |shard: &mut Shard| {
                 shard.sweep(now, 1);
                 due.store(shard.next_due(), Relaxed);
             };
-            self.with_shard(index, patience, sweep).is_some()
+            self.with_shard(index, timeout, sweep).is_some()
         })
     }
 
@@ -224,10 +225,10 @@ impl Locked<'_> {
     fn evict_near(&mut self, victims: Victims, first: usize, spared: Option<&Key>) -> Option<usize> {
         let count = self.store.shards.len();
         let now = self.now;
-        [Duration::ZERO, PATIENCE].into_iter().find_map(|patience| {
+        [Duration::ZERO, SHARD_TIMEOUT].into_iter().find_map(|timeout| {
             let mut shards = (first..first + count).map(|index| index % count);
             shards.find(|&index| {
-                self.with_shard(index, patience, |shard| shard.evict_one(victims, now, spared)) == Some(true)
+                self.with_shard(index, timeout, |shard| shard.evict_one(victims, now, spared)) == Some(true)
             })
         })
     }
@@ -235,17 +236,17 @@ impl Locked<'_> {
     fn with_shard<T>(
         &mut self,
         index: usize,
-        patience: Duration,
+        timeout: Duration,
         act: impl FnOnce(&mut Shard) -> T,
     ) -> Option<T> {
         let store = self.store;
-        let lock = &self.store.shards[index].0;
+        let lock = &self.store.shards[index];
         let holds_none = self.held == 0;
         match self.held_shard(index) {
             Some(shard) => Some(act(shard)),
             None if holds_none => Some(act(&mut store.lock_shard(index))),
-            None if patience.is_zero() => Some(act(&mut *lock.try_lock()?)),
-            None => Some(act(&mut *lock.try_lock_for(patience)?)),
+            None if timeout.is_zero() => Some(act(&mut *lock.try_lock()?)),
+            None => Some(act(&mut *lock.try_lock_for(timeout)?)),
         }
     }
 }

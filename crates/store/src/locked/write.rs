@@ -3,16 +3,16 @@
 use super::Locked;
 use crate::bloom::Filter;
 use crate::budget::{Charge, OutOfMemory, Purpose, heap_size};
+use crate::changes::{Cause, Change};
 use crate::evict::{Access, Usage};
 use crate::key::Key;
 use crate::object::{LongText, Object};
-use crate::observe::Change;
-use crate::shard::Terms;
+use crate::shard::WriteOptions;
 use crate::table::{Body, Layout, Spilled};
 
-impl Terms {
-    pub(super) fn until(deadline: Option<u64>) -> Self {
-        Self { deadline, provisional: false, is_use: true, kind: None }
+impl WriteOptions {
+    pub(super) fn with_deadline(deadline: Option<u64>) -> Self {
+        Self { deadline, provisional: false, cause: Cause::Invalidation, is_use: true, kind: None }
     }
 }
 
@@ -23,17 +23,15 @@ impl Locked<'_> {
         let now = self.now;
         let is_within_limit = self.store.budget.has_room_for(0);
         if is_within_limit && self.shard(key).overwrite(key, text, deadline, now) {
-            self.announce(key, deadline);
+            self.schedule_sweep(key, deadline);
             return Ok(());
         }
-        self.put_anew(key, text, deadline)
+        self.put_slow(key, text, deadline)
     }
 
     #[inline(never)]
-    fn put_anew(&mut self, key: &Key, text: &[u8], deadline: Option<u64>) -> Result<(), OutOfMemory> {
-        self.write_text(key, text, Terms::until(deadline))?;
-        self.void(key);
-        Ok(())
+    fn put_slow(&mut self, key: &Key, text: &[u8], deadline: Option<u64>) -> Result<(), OutOfMemory> {
+        self.write_text(key, text, WriteOptions::with_deadline(deadline))
     }
 
     /// Makes room for several texts at once. After it, no write through this lock is refused.
@@ -59,7 +57,7 @@ impl Locked<'_> {
         let entry = self.peek(key);
         let deadline = entry.and_then(|entry| entry.deadline());
         let provisional = entry.is_some_and(|entry| entry.is_provisional());
-        let terms = Terms { provisional, ..Terms::until(deadline) };
+        let options = WriteOptions { provisional, ..WriteOptions::with_deadline(deadline) };
         let text = entry.and_then(|entry| entry.text()).unwrap_or_default();
         let len = len.max(text.len());
         let object = entry.and_then(|entry| entry.object());
@@ -68,9 +66,7 @@ impl Locked<'_> {
             let mut text = text.to_vec();
             text.resize(len, 0);
             edit(&mut text);
-            self.write_text(key, &text, terms)?;
-            self.void(key);
-            return Ok(());
+            return self.write_text(key, &text, options);
         }
         if !has_room {
             // The old text stays until it is copied, so it earns no credit.
@@ -80,7 +76,7 @@ impl Locked<'_> {
             let text = LongText::new(text, len, budget);
             drop(reserved);
             // The edit below is what counts as a use.
-            self.write(key, Body::Spilled(Object::Text(text)), Terms { is_use: false, ..terms });
+            self.write(key, Body::Spilled(Object::Text(text)), WriteOptions { is_use: false, ..options });
         }
         self.edit_object(key, |object| {
             if let Object::Text(text) = object {
@@ -100,8 +96,7 @@ impl Locked<'_> {
         let reserved = self.room_for_object(key, bytes, None, 0)?;
         let filter = Box::new(make()?);
         drop(reserved);
-        self.write(key, Body::Spilled(Object::Filter(filter)), Terms::until(None));
-        self.void(key);
+        self.write(key, Body::Spilled(Object::Filter(filter)), WriteOptions::with_deadline(None));
         Ok(())
     }
 
@@ -112,10 +107,13 @@ impl Locked<'_> {
         filter: Filter,
         deadline: Option<u64>,
     ) -> Result<(), OutOfMemory> {
-        let credit = self.sure_to_free(key);
+        let credit = self.freeable_bytes(key);
         drop(self.room_for_object(key, filter.memory(), deadline, credit)?);
-        self.write(key, Body::Spilled(Object::Filter(Box::new(filter))), Terms::until(deadline));
-        self.void(key);
+        self.write(
+            key,
+            Body::Spilled(Object::Filter(Box::new(filter))),
+            WriteOptions::with_deadline(deadline),
+        );
         Ok(())
     }
 
@@ -154,11 +152,12 @@ impl Locked<'_> {
         match (old.deadline, deadline) {
             (None, None) => {}
             (Some(_), Some(deadline)) => shard.spaces[key.space].values.set_deadline(handle, deadline),
-            _ => return self.relocate(key, key, deadline).map(|()| true),
+            _ => return self.relocate(key, key, deadline, Cause::Lifetime).map(|()| true),
         }
         shard.touch(key.space, handle, Access::Write, now);
-        shard.observation.report(key.space, key.bytes, Change::Written);
-        self.announce(key, deadline);
+        let source = shard.spaces[key.space].source.as_mut();
+        shard.changes.key_changed(source, key, Cause::Lifetime, Some(Change::Written));
+        self.schedule_sweep(key, deadline);
         Ok(true)
     }
 
@@ -168,11 +167,10 @@ impl Locked<'_> {
         if (from.space, from.bytes) == (to.space, to.bytes) {
             return Ok(true);
         }
-        self.relocate(from, to, deadline)?;
-        self.store.observation.report(from.space, from.bytes, Change::Removed);
-        for key in [from, to] {
-            self.void(key);
-        }
+        self.relocate(from, to, deadline, Cause::Invalidation)?;
+        let shard = self.shard(from);
+        let source = shard.spaces[from.space].source.as_mut();
+        shard.changes.key_changed(source, from, Cause::Invalidation, Some(Change::Removed));
         Ok(true)
     }
 
@@ -180,9 +178,9 @@ impl Locked<'_> {
     pub fn copy(&mut self, from: &Key, to: &Key) -> Result<bool, OutOfMemory> {
         let is_loaded = self.shard(to).open(to.space).is_loaded();
         let Some(entry) = self.peek(from) else { return Ok(false) };
-        let terms = Terms { kind: entry.kind(), ..Terms::until(entry.deadline()) };
+        let options = WriteOptions { kind: entry.kind(), ..WriteOptions::with_deadline(entry.deadline()) };
         let len = entry.bytes().map(<[u8]>::len);
-        let layout = Layout::new(to.bytes, len, terms.deadline.is_some(), is_loaded);
+        let layout = Layout::new(to.bytes, len, options.deadline.is_some(), is_loaded);
         let object_bytes = len.map(heap_size).or(entry.object().map(Object::memory)).unwrap_or(0);
         let bytes = if layout.spilled { object_bytes + Spilled::overhead(to.bytes) } else { 0 };
         self.make_room(Some(from), 0, |locked| Some(locked.growth(to, layout)? + bytes))?;
@@ -198,57 +196,67 @@ impl Locked<'_> {
             (_, text) => (text.to_vec(), None),
         };
         drop(reserved);
-        self.write(to, object.map_or(Body::Packed(&text), Body::Spilled), terms);
-        self.void(to);
+        self.write(to, object.map_or(Body::Packed(&text), Body::Spilled), options);
         Ok(true)
     }
 
     #[inline]
-    pub(super) fn write_text(&mut self, key: &Key, text: &[u8], terms: Terms) -> Result<(), OutOfMemory> {
+    pub(super) fn write_text(
+        &mut self,
+        key: &Key,
+        text: &[u8],
+        options: WriteOptions,
+    ) -> Result<(), OutOfMemory> {
         let now = self.now;
         let budget = &self.store.budget;
         let shard = self.shard(key);
         let found = shard.find(key, now).map(|(handle, _)| handle);
         let space = &shard.spaces[key.space];
-        let layout = Layout::new(key.bytes, Some(text.len()), terms.deadline.is_some(), space.is_loaded());
+        let layout = Layout::new(key.bytes, Some(text.len()), options.deadline.is_some(), space.is_loaded());
         if layout.spilled {
-            return self.write_long_text(key, text, terms);
+            return self.write_long_text(key, text, options);
         }
         if space.values.growth(found, layout).is_some_and(|bytes| budget.has_room_for(bytes)) {
-            shard.write(key, found, None, Body::Packed(text), terms, now);
-            self.announce(key, terms.deadline);
+            shard.write(key, found, None, Body::Packed(text), options, now);
+            self.schedule_sweep(key, options.deadline);
         } else {
-            let credit = found.map_or(0, |handle| space.values.get(handle).sure_to_free());
+            let credit = found.map_or(0, |handle| space.values.get(handle).freeable_bytes());
             self.make_room(Some(key), credit, |locked| locked.growth(key, layout))?;
-            self.write(key, Body::Packed(text), terms);
+            self.write(key, Body::Packed(text), options);
         }
         Ok(())
     }
 
-    fn write_long_text(&mut self, key: &Key, text: &[u8], terms: Terms) -> Result<(), OutOfMemory> {
+    fn write_long_text(&mut self, key: &Key, text: &[u8], options: WriteOptions) -> Result<(), OutOfMemory> {
         let now = self.now;
         let budget = &self.store.budget;
-        let credit = self.sure_to_free(key);
-        let mut reserved = self.room_for_object(key, heap_size(text.len()), terms.deadline, credit)?;
+        let credit = self.freeable_bytes(key);
+        let mut reserved = self.room_for_object(key, heap_size(text.len()), options.deadline, credit)?;
         // The old value goes first, so that the two are never resident together.
         let shard = self.shard(key);
-        let usage = shard.find(key, now).map(|(handle, _)| {
+        let mut usage = None;
+        if let Some((handle, _)) = shard.find(key, now) {
             let table = &mut shard.spaces[key.space].values;
-            let usage = table.get(handle).usage();
+            usage = Some(table.get(handle).usage());
             table.remove(key.hash, handle);
-            usage
-        });
+        }
         reserved.set(heap_size(text.len()));
         let body = Body::Spilled(Object::Text(LongText::new(text, text.len(), budget)));
         drop(reserved);
-        shard.write(key, None, usage, body, terms, now);
-        self.announce(key, terms.deadline);
+        shard.write(key, None, usage, body, options, now);
+        self.schedule_sweep(key, options.deadline);
         Ok(())
     }
 
     /// Moves a fresh entry to another key or size class. A full store must still let keys be given a
     /// deadline, so this may use the budget's slack.
-    fn relocate(&mut self, from: &Key, to: &Key, deadline: Option<u64>) -> Result<(), OutOfMemory> {
+    fn relocate(
+        &mut self,
+        from: &Key,
+        to: &Key,
+        deadline: Option<u64>,
+        cause: Cause,
+    ) -> Result<(), OutOfMemory> {
         let now = self.now;
         let budget = &self.store.budget;
         let is_loaded = self.shard(to).open(to.space).is_loaded();
@@ -279,8 +287,15 @@ impl Locked<'_> {
         };
         let shard = self.shard(to);
         let replacing = shard.find(to, now).map(|(handle, _)| handle);
-        shard.write(to, replacing, Some(usage), body, Terms { kind, ..Terms::until(deadline) }, now);
-        self.announce(to, deadline);
+        shard.write(
+            to,
+            replacing,
+            Some(usage),
+            body,
+            WriteOptions { kind, cause, ..WriteOptions::with_deadline(deadline) },
+            now,
+        );
+        self.schedule_sweep(to, deadline);
         Ok(())
     }
 
@@ -317,18 +332,17 @@ impl Locked<'_> {
         let space = &mut shard.spaces[key.space];
         let (result, has_changed) = space.values.edit_object(handle, edit)?;
         if has_changed {
-            space.void(key);
-            shard.observation.report(key.space, key.bytes, Change::Written);
+            shard.changes.key_changed(space.source.as_mut(), key, Cause::Invalidation, Some(Change::Written));
         }
         Some(result)
     }
 
-    pub(super) fn write(&mut self, key: &Key, body: Body, terms: Terms) {
+    pub(super) fn write(&mut self, key: &Key, body: Body, options: WriteOptions) {
         let now = self.now;
         let shard = self.shard(key);
         let replacing = shard.find(key, now).map(|(handle, _)| handle);
-        shard.write(key, replacing, None, body, terms, now);
-        self.announce(key, terms.deadline);
+        shard.write(key, replacing, None, body, options, now);
+        self.schedule_sweep(key, options.deadline);
     }
 
     fn growth(&mut self, key: &Key, layout: Layout) -> Option<usize> {
@@ -336,7 +350,7 @@ impl Locked<'_> {
         table.growth(table.find(key).map(|(handle, _)| handle), layout)
     }
 
-    pub(super) fn sure_to_free(&mut self, key: &Key) -> usize {
-        self.shard(key).open(key.space).values.find(key).map_or(0, |(_, entry)| entry.sure_to_free())
+    pub(super) fn freeable_bytes(&mut self, key: &Key) -> usize {
+        self.shard(key).open(key.space).values.find(key).map_or(0, |(_, entry)| entry.freeable_bytes())
     }
 }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use super::{Handle, Table};
 use crate::budget::{Budget, Charge, Purpose, heap_size};
+use crate::lock_rules::InCallback;
 use crate::snapshot::{Home, Recorder};
 
 pub(super) struct Capture {
@@ -51,7 +52,7 @@ impl Table {
     /// Records regions until their entries come to about `bytes`, and ends the capture after the last.
     pub(crate) fn advance_capture(&mut self, bytes: usize) {
         // Passing over a region that is recorded already is not free either.
-        const BYTES_A_REGION: usize = 8;
+        const BYTES_PER_REGION: usize = 8;
         let mut done = 0;
         while done < bytes
             && let Some(capture) = &mut self.capture
@@ -59,7 +60,7 @@ impl Table {
             let region = capture.next;
             let is_last = capture.next + 1 == capture.regions;
             capture.next += 1;
-            done += BYTES_A_REGION + self.record_region(region as u64);
+            done += BYTES_PER_REGION + self.record_region(region as u64);
             if is_last {
                 self.end_capture();
             }
@@ -104,6 +105,7 @@ impl Table {
                 let is_in_region = !shares_bucket || self.hasher.hash(entry.key()) & mask == region;
                 if is_in_region && !entry.is_dead(capture.instant, grace) {
                     bytes += entry.memory();
+                    let _callback = InCallback::enter();
                     capture.recorder.record(capture.home, entry);
                 }
             });

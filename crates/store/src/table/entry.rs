@@ -1,8 +1,8 @@
 //! The bytes of one entry.
 //!
 //! ```text
-//! | usage 4 | lengths, kind and flags         4 | deadline 8 | stamp 8 | key | value |
-//!                                                 if TIMED    if STAMPED  unless SPILLED
+//! | usage 4 | lengths, kind and flags         4 | deadline 8 | load time 8 | key | value |
+//!                                                 if TIMED    if LOADED       unless SPILLED
 //! ```
 
 use std::any::Any;
@@ -26,10 +26,10 @@ const KIND_MASK: u32 = LEN_MASK & !KEY_LEN_MASK;
 /// A longer key is kept on the heap.
 pub(crate) const LONGEST_PACKED_KEY: usize = KEY_LEN_MASK as usize;
 const TIMED: u32 = 1 << 28;
-const STAMPED: u32 = 1 << 29;
+const LOADED: u32 = 1 << 29;
 const SPILLED: u32 = 1 << 30;
 /// Past its deadline, and kept as a stale copy.
-const LAPSED: u32 = 1 << 31;
+const MARKED_STALE: u32 = 1 << 31;
 const PROVISIONAL: u64 = 1 << 63;
 
 /// Everything about an entry but its key and value. Times are Unix milliseconds.
@@ -59,8 +59,8 @@ pub(crate) struct Layout {
 impl Layout {
     /// `text_len` is `None` for a value that is not text.
     #[inline(always)]
-    pub(crate) fn new(key: &[u8], text_len: Option<usize>, timed: bool, stamped: bool) -> Self {
-        let fixed = HEADER + 8 * (usize::from(timed) + usize::from(stamped));
+    pub(crate) fn new(key: &[u8], text_len: Option<usize>, timed: bool, loaded: bool) -> Self {
+        let fixed = HEADER + 8 * (usize::from(timed) + usize::from(loaded));
         // Judged with the longest header, so that gaining a deadline never changes the answer.
         match text_len.map(|len| len.saturating_add(key.len())) {
             Some(len) if len <= LONGEST_SLOT - (HEADER + 16) && key.len() <= LONGEST_PACKED_KEY => {
@@ -104,7 +104,7 @@ impl<'a> Entry<'a> {
     #[inline(always)]
     pub fn key(&self) -> &'a [u8] {
         match self.spilled {
-            None => &self.slot[self.key_offset()..][..(self.word() & KEY_LEN_MASK) as usize],
+            None => &self.slot[self.key_offset()..][..(self.bits() & KEY_LEN_MASK) as usize],
             Some(spilled) => &spilled.key,
         }
     }
@@ -120,14 +120,14 @@ impl<'a> Entry<'a> {
 
     #[inline(always)]
     pub fn text(&self) -> Option<&'a [u8]> {
-        self.bytes().filter(|_| self.word() & KIND_MASK == 0)
+        self.bytes().filter(|_| self.bits() & KIND_MASK == 0)
     }
 
     /// The key's text, or its collection if that is packed.
     #[inline(always)]
     pub fn bytes(&self) -> Option<&'a [u8]> {
-        let key_len = self.word() & KEY_LEN_MASK;
-        let len = self.word() >> LEN_BITS & LEN_MASK;
+        let key_len = self.bits() & KEY_LEN_MASK;
+        let len = self.bits() >> LEN_BITS & LEN_MASK;
         match self.spilled {
             None => Some(&self.slot[self.key_offset() + key_len as usize..][..len as usize]),
             Some(spilled) => spilled.object.bytes(),
@@ -146,7 +146,7 @@ impl<'a> Entry<'a> {
     /// The kind of collection, if it is one.
     #[inline(always)]
     pub fn kind(&self) -> Option<Kind> {
-        Kind::from_bits((self.word() & KIND_MASK) >> KEY_LEN_BITS)
+        Kind::from_bits((self.bits() & KIND_MASK) >> KEY_LEN_BITS)
     }
 
     /// Long text, without a copy and free of the lock.
@@ -164,13 +164,13 @@ impl<'a> Entry<'a> {
     /// When a source's entry was stored.
     #[inline(always)]
     pub fn stored_at(&self) -> Option<u64> {
-        self.stamp().map(|stamp| stamp & !PROVISIONAL)
+        self.load_time().map(|load_time| load_time & !PROVISIONAL)
     }
 
     /// Whether the entry goes at its deadline whatever happens, leaving no stale copy.
     #[inline(always)]
     pub fn is_provisional(&self) -> bool {
-        self.stamp().is_some_and(|stamp| stamp & PROVISIONAL != 0)
+        self.load_time().is_some_and(|load_time| load_time & PROVISIONAL != 0)
     }
 
     #[inline(always)]
@@ -186,19 +186,19 @@ impl<'a> Entry<'a> {
 
     #[inline(always)]
     pub(crate) fn is_fresh(&self, now: u64) -> bool {
-        self.deadline().is_none_or(|deadline| now <= deadline && !self.is_lapsed())
+        self.deadline().is_none_or(|deadline| now <= deadline && !self.is_marked_stale())
     }
 
     /// Whether text of `len` bytes belongs in this very slot, with or without a deadline.
     #[inline(always)]
     pub(crate) fn can_take(&self, len: usize, timed: bool) -> bool {
-        if self.word() & (SPILLED | STAMPED | TIMED) != if timed { TIMED } else { 0 } {
+        if self.bits() & (SPILLED | LOADED | TIMED) != if timed { TIMED } else { 0 } {
             return false;
         }
         let layout = Layout::new(self.key(), Some(len), timed, false);
         // Size classes are at least 8 bytes apart, so the usual case needs no arithmetic.
-        let is_snug = self.slot.len().wrapping_sub(layout.len) < 8;
-        !layout.spilled && (is_snug || size_class(layout.len) == size_class(self.slot.len()))
+        let fits_closely = self.slot.len().wrapping_sub(layout.len) < 8;
+        !layout.spilled && (fits_closely || size_class(layout.len) == size_class(self.slot.len()))
     }
 
     /// Whether the entry is neither fresh nor a stale copy.
@@ -212,7 +212,7 @@ impl<'a> Entry<'a> {
     }
 
     /// What dropping the entry is sure to free at once.
-    pub(crate) fn sure_to_free(&self) -> usize {
+    pub(crate) fn freeable_bytes(&self) -> usize {
         self.spilled.filter(|spilled| !spilled.object.is_shared()).map_or(0, Spilled::memory)
     }
 
@@ -228,34 +228,34 @@ impl<'a> Entry<'a> {
 
     /// The last moment before the entry needs attention: to become a stale copy, or to go.
     pub(super) fn due(&self, grace: u64) -> u64 {
-        let grace = if self.is_lapsed() { grace } else { 0 };
+        let grace = if self.is_marked_stale() { grace } else { 0 };
         self.deadline().map_or(u64::MAX, |deadline| deadline.saturating_add(grace))
     }
 
     #[inline(always)]
-    pub(crate) fn is_lapsed(&self) -> bool {
-        self.has(LAPSED)
+    pub(crate) fn is_marked_stale(&self) -> bool {
+        self.has(MARKED_STALE)
     }
 
     #[inline(always)]
-    fn stamp(&self) -> Option<u64> {
-        self.has(STAMPED).then(|| read_u64(self.slot, self.key_offset() - 8))
+    fn load_time(&self) -> Option<u64> {
+        self.has(LOADED).then(|| read_u64(self.slot, self.key_offset() - 8))
     }
 
     #[inline(always)]
     fn key_offset(&self) -> usize {
         HEADER
-            + (self.word() >> (TIMED.ilog2() - 3) & 8) as usize
-            + (self.word() >> (STAMPED.ilog2() - 3) & 8) as usize
+            + (self.bits() >> (TIMED.ilog2() - 3) & 8) as usize
+            + (self.bits() >> (LOADED.ilog2() - 3) & 8) as usize
     }
 
     #[inline(always)]
     fn has(&self, flag: u32) -> bool {
-        self.word() & flag != 0
+        self.bits() & flag != 0
     }
 
     #[inline(always)]
-    fn word(&self) -> u32 {
+    fn bits(&self) -> u32 {
         read_u32(self.slot, 4)
     }
 }
@@ -268,19 +268,19 @@ pub(super) fn is_spilled(slot: &[u8]) -> bool {
 /// Fills a slot. `packed` is the key and text, unless they are spilled.
 #[inline(always)]
 pub(super) fn write(slot: &mut [u8], meta: &Meta, packed: Option<(&[u8], &[u8])>) {
-    let mut word = packed.map_or(SPILLED, |(key, text)| key.len() as u32 | (text.len() as u32) << LEN_BITS);
-    word |= meta.kind.map_or(0, |kind| (kind as u32) << KEY_LEN_BITS);
-    let mut at = HEADER;
+    let mut bits = packed.map_or(SPILLED, |(key, text)| key.len() as u32 | (text.len() as u32) << LEN_BITS);
+    bits |= meta.kind.map_or(0, |kind| (kind as u32) << KEY_LEN_BITS);
+    let mut offset = HEADER;
     let mut append = |bytes: &[u8]| {
-        slot[at..at + bytes.len()].copy_from_slice(bytes);
-        at += bytes.len();
+        slot[offset..offset + bytes.len()].copy_from_slice(bytes);
+        offset += bytes.len();
     };
     if let Some(deadline) = meta.deadline {
-        word |= TIMED;
+        bits |= TIMED;
         append(&deadline.to_le_bytes());
     }
     if let Some(stored_at) = meta.stored_at {
-        word |= STAMPED;
+        bits |= LOADED;
         append(&(stored_at | if meta.provisional { PROVISIONAL } else { 0 }).to_le_bytes());
     }
     if let Some((key, text)) = packed {
@@ -288,16 +288,16 @@ pub(super) fn write(slot: &mut [u8], meta: &Meta, packed: Option<(&[u8], &[u8])>
         append(text);
     }
     set_usage(slot, meta.usage);
-    slot[4..HEADER].copy_from_slice(&word.to_le_bytes());
+    slot[4..HEADER].copy_from_slice(&bits.to_le_bytes());
 }
 
 /// The slot must be [able to take](Entry::can_take) the text.
 #[inline(always)]
 pub(super) fn replace_text(slot: &mut [u8], text: &[u8]) {
     let entry = Entry { slot, spilled: None };
-    let word = entry.word() & (TIMED | KEY_LEN_MASK) | (text.len() as u32) << LEN_BITS;
-    let start = entry.key_offset() + (word & KEY_LEN_MASK) as usize;
-    slot[4..HEADER].copy_from_slice(&word.to_le_bytes());
+    let bits = entry.bits() & (TIMED | KEY_LEN_MASK) | (text.len() as u32) << LEN_BITS;
+    let start = entry.key_offset() + (bits & KEY_LEN_MASK) as usize;
+    slot[4..HEADER].copy_from_slice(&bits.to_le_bytes());
     slot[start..][..text.len()].copy_from_slice(text);
 }
 
@@ -312,17 +312,17 @@ pub(super) fn set_deadline(slot: &mut [u8], deadline: u64) {
     slot[HEADER..HEADER + 8].copy_from_slice(&deadline.to_le_bytes());
 }
 
-pub(super) fn set_lapsed(slot: &mut [u8]) {
-    let word = read_u32(slot, 4) | LAPSED;
-    slot[4..HEADER].copy_from_slice(&word.to_le_bytes());
+pub(super) fn mark_stale(slot: &mut [u8]) {
+    let bits = read_u32(slot, 4) | MARKED_STALE;
+    slot[4..HEADER].copy_from_slice(&bits.to_le_bytes());
 }
 
 #[inline(always)]
-pub(super) fn read_u32(bytes: &[u8], at: usize) -> u32 {
-    u32::from_le_bytes(bytes[at..at + 4].try_into().expect("four bytes"))
+pub(super) fn read_u32(bytes: &[u8], offset: usize) -> u32 {
+    u32::from_le_bytes(bytes[offset..offset + 4].try_into().expect("four bytes"))
 }
 
 #[inline(always)]
-fn read_u64(bytes: &[u8], at: usize) -> u64 {
-    u64::from_le_bytes(bytes[at..at + 8].try_into().expect("eight bytes"))
+fn read_u64(bytes: &[u8], offset: usize) -> u64 {
+    u64::from_le_bytes(bytes[offset..offset + 8].try_into().expect("eight bytes"))
 }

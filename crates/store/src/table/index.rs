@@ -1,6 +1,6 @@
 //! From a key's hash to its entry's handle.
 //!
-//! Linear hashing (Litwin, 1980): the index grows and shrinks one bucket at a time, so it never
+//! Linear hashing (Litwin, 1980): the index grows and shrinks one bucket index a time, so it never
 //! stalls, never holds two tables, and costs the same bytes a key at every size. A bucket is one
 //! cache line, filled from the front:
 //!
@@ -25,6 +25,13 @@ const MERGE_LOAD: usize = 4;
 pub(super) const BYTES_PER_KEY: usize = BUCKET.div_ceil(SPLIT_LOAD);
 
 type Bucket = [u8; BUCKET];
+
+/// What a bucket's slot holds for one key.
+#[derive(Clone, Copy)]
+struct Item {
+    tag: u8,
+    handle: Handle,
+}
 
 #[inline(always)]
 fn tag_of(hash: u64) -> u8 {
@@ -54,18 +61,18 @@ fn handle_at(bucket: &Bucket, slot: usize) -> Handle {
 }
 
 #[inline]
-fn set_slot(bucket: &mut Bucket, slot: usize, (tag, handle): (u8, Handle)) {
-    bucket[slot] = tag;
-    bucket[16 + 4 * slot..][..4].copy_from_slice(&handle.0.to_le_bytes());
+fn set_slot(bucket: &mut Bucket, slot: usize, item: Item) {
+    bucket[slot] = item.tag;
+    bucket[16 + 4 * slot..][..4].copy_from_slice(&item.handle.0.to_le_bytes());
 }
 
 #[inline(always)]
-fn link(bucket: &Bucket) -> Option<Place> {
-    (read_u32(bucket, SLOTS) as usize).checked_sub(1).map(Place::Overflow)
+fn link(bucket: &Bucket) -> Option<BucketId> {
+    (read_u32(bucket, SLOTS) as usize).checked_sub(1).map(BucketId::Overflow)
 }
 
 fn set_link(bucket: &mut Bucket, overflow: Option<usize>) {
-    bucket[SLOTS..16].copy_from_slice(&overflow.map_or(0, |at| at as u32 + 1).to_le_bytes());
+    bucket[SLOTS..16].copy_from_slice(&overflow.map_or(0, |index| index as u32 + 1).to_le_bytes());
 }
 
 #[derive(Default)]
@@ -76,13 +83,13 @@ struct Buckets {
 
 impl Buckets {
     #[inline(always)]
-    fn get(&self, at: usize) -> &Bucket {
-        &self.blocks[at / BUCKETS.per_page].as_chunks().0[at % BUCKETS.per_page]
+    fn get(&self, index: usize) -> &Bucket {
+        &self.blocks[index / BUCKETS.per_page].as_chunks().0[index % BUCKETS.per_page]
     }
 
     #[inline]
-    fn get_mut(&mut self, at: usize) -> &mut Bucket {
-        &mut self.blocks[at / BUCKETS.per_page].as_chunks_mut().0[at % BUCKETS.per_page]
+    fn get_mut(&mut self, index: usize) -> &mut Bucket {
+        &mut self.blocks[index / BUCKETS.per_page].as_chunks_mut().0[index % BUCKETS.per_page]
     }
 
     fn push(&mut self) -> usize {
@@ -113,7 +120,7 @@ impl Buckets {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Place {
+enum BucketId {
     Home(usize),
     Overflow(usize),
 }
@@ -162,14 +169,14 @@ impl Index {
         if self.len >= SPLIT_LOAD * self.home.len {
             self.split(keys);
         }
-        self.append(self.home_of(hash).expect("a bucket exists"), (tag_of(hash), handle));
+        self.append(self.home_of(hash).expect("a bucket exists"), Item { tag: tag_of(hash), handle });
         self.len += 1;
     }
 
     pub(super) fn remove(&mut self, hash: u64, handle: Handle, keys: &impl Rehash) {
         let home = self.home_of(hash).expect("the key is indexed");
         let last = self.pop(home, keys).expect("the key is indexed");
-        if last.1 != handle {
+        if last.handle != handle {
             self.overwrite(hash, handle, last);
         }
         self.len -= 1;
@@ -182,10 +189,10 @@ impl Index {
 
     /// Follows an entry that moved.
     pub(super) fn repoint(&mut self, hash: u64, from: Handle, to: Handle) {
-        self.overwrite(hash, from, (tag_of(hash), to));
+        self.overwrite(hash, from, Item { tag: tag_of(hash), handle: to });
     }
 
-    /// Visits one bucket, and gives the next cursor, or 0 at the end. The cursor counts with its bits
+    /// Visits one bucket, and gives the next cursor, or 0 index the end. The cursor counts with its bits
     /// reversed, so a key that is present throughout is visited however the index grows or shrinks.
     pub(super) fn scan(&self, cursor: u64, visit: impl FnMut(Handle)) -> u64 {
         let Some(home) = self.home_of(cursor) else { return 0 };
@@ -214,75 +221,75 @@ impl Index {
 
     fn set_home_len(&mut self, len: usize) {
         if len > self.home.len {
-            _ = self.home.push()
+            self.home.push();
         } else {
-            self.home.set_len(len)
+            self.home.set_len(len);
         }
         self.mask = len.next_power_of_two() - 1;
     }
 
     #[inline(always)]
     fn home_of(&self, hash: u64) -> Option<usize> {
-        let at = hash as usize & self.mask;
-        (self.home.len > 0).then_some(if at < self.home.len { at } else { at & self.mask >> 1 })
+        let index = hash as usize & self.mask;
+        (self.home.len > 0).then_some(if index < self.home.len { index } else { index & self.mask >> 1 })
     }
 
     #[inline(always)]
-    fn bucket(&self, place: Place) -> &Bucket {
-        match place {
-            Place::Home(at) => self.home.get(at),
-            Place::Overflow(at) => self.overflow.get(at),
+    fn bucket(&self, id: BucketId) -> &Bucket {
+        match id {
+            BucketId::Home(index) => self.home.get(index),
+            BucketId::Overflow(index) => self.overflow.get(index),
         }
     }
 
     #[inline]
-    fn bucket_mut(&mut self, place: Place) -> &mut Bucket {
-        match place {
-            Place::Home(at) => self.home.get_mut(at),
-            Place::Overflow(at) => self.overflow.get_mut(at),
+    fn bucket_mut(&mut self, id: BucketId) -> &mut Bucket {
+        match id {
+            BucketId::Home(index) => self.home.get_mut(index),
+            BucketId::Overflow(index) => self.overflow.get_mut(index),
         }
     }
 
     #[inline]
-    fn chain(&self, home: usize) -> impl Iterator<Item = Place> {
-        std::iter::successors(Some(Place::Home(home)), |&place| link(self.bucket(place)))
+    fn chain(&self, home: usize) -> impl Iterator<Item = BucketId> {
+        std::iter::successors(Some(BucketId::Home(home)), |&id| link(self.bucket(id)))
     }
 
     fn handles(&self, home: usize) -> impl Iterator<Item = Handle> {
-        let buckets = self.chain(home).map(|place| self.bucket(place));
+        let buckets = self.chain(home).map(|id| self.bucket(id));
         buckets.flat_map(|bucket| (0..used(bucket)).map(|slot| handle_at(bucket, slot)))
     }
 
-    fn overwrite(&mut self, hash: u64, handle: Handle, with: (u8, Handle)) {
-        let holds = |place: Place| {
-            let bucket = self.bucket(place);
+    fn overwrite(&mut self, hash: u64, handle: Handle, with: Item) {
+        let holds = |id: BucketId| {
+            let bucket = self.bucket(id);
             matching(bucket, tag_of(hash))
                 .find(|&slot| handle_at(bucket, slot) == handle)
-                .map(|at| (place, at))
+                .map(|slot| (id, slot))
         };
         let found = self.home_of(hash).and_then(|home| self.chain(home).find_map(holds));
-        let (place, slot) = found.expect("the key is indexed");
-        set_slot(self.bucket_mut(place), slot, with);
+        let (id, slot) = found.expect("the key is indexed");
+        set_slot(self.bucket_mut(id), slot, with);
     }
 
-    fn append(&mut self, home: usize, item: (u8, Handle)) {
+    fn append(&mut self, home: usize, item: Item) {
         let mut last = self.chain(home).last().expect("a chain has its home");
         if used(self.bucket(last)) == SLOTS {
             let added = self.overflow.push();
             set_link(self.bucket_mut(last), Some(added));
-            last = Place::Overflow(added);
+            last = BucketId::Overflow(added);
         }
         let bucket = self.bucket_mut(last);
         set_slot(bucket, used(bucket), item);
     }
 
-    fn pop(&mut self, home: usize, keys: &impl Rehash) -> Option<(u8, Handle)> {
-        let start = Place::Home(home);
-        let (before, last) = self.chain(home).fold((start, start), |(_, before), place| (before, place));
+    fn pop(&mut self, home: usize, keys: &impl Rehash) -> Option<Item> {
+        let start = BucketId::Home(home);
+        let (before, last) = self.chain(home).fold((start, start), |(_, before), id| (before, id));
         let bucket = self.bucket_mut(last);
         let slot = used(bucket).checked_sub(1)?;
-        let item = (std::mem::take(&mut bucket[slot]), handle_at(bucket, slot));
-        if let (Place::Overflow(emptied), 0) = (last, slot) {
+        let item = Item { tag: std::mem::take(&mut bucket[slot]), handle: handle_at(bucket, slot) };
+        if let (BucketId::Overflow(emptied), 0) = (last, slot) {
             set_link(self.bucket_mut(before), None);
             self.free_overflow(emptied, keys);
         }
@@ -295,7 +302,7 @@ impl Index {
         if hole != last {
             let moved = *self.overflow.get(last);
             let home = self.home_of(keys.rehash(handle_at(&moved, 0))).expect("a bucket exists");
-            let leads_to_last = |&place: &Place| link(self.bucket(place)) == Some(Place::Overflow(last));
+            let leads_to_last = |&id: &BucketId| link(self.bucket(id)) == Some(BucketId::Overflow(last));
             let before = self.chain(home).find(leads_to_last).expect("an overflow bucket is linked");
             set_link(self.bucket_mut(before), Some(hole));
             *self.overflow.get_mut(hole) = moved;
@@ -303,7 +310,7 @@ impl Index {
         self.overflow.set_len(last);
     }
 
-    fn drain(&mut self, home: usize, keys: &impl Rehash) -> SmallVec<[(u8, Handle); 2 * SLOTS]> {
+    fn drain(&mut self, home: usize, keys: &impl Rehash) -> SmallVec<[Item; 2 * SLOTS]> {
         std::iter::from_fn(|| self.pop(home, keys)).collect()
     }
 
@@ -313,9 +320,11 @@ impl Index {
             added => self.drain(added - (1 << added.ilog2()), keys),
         };
         self.set_home_len(self.home.len + 1);
-        items.iter().for_each(|&(_, handle)| keys.prefetch(handle));
+        for item in &items {
+            keys.prefetch(item.handle);
+        }
         for item in items {
-            self.append(self.home_of(keys.rehash(item.1)).expect("a bucket exists"), item);
+            self.append(self.home_of(keys.rehash(item.handle)).expect("a bucket exists"), item);
         }
     }
 
@@ -323,18 +332,20 @@ impl Index {
         let last = self.home.len - 1;
         let items = self.drain(last, keys);
         self.set_home_len(last);
-        items.into_iter().for_each(|item| self.append(last - (1 << last.ilog2()), item));
+        for item in items {
+            self.append(last - (1 << last.ilog2()), item);
+        }
     }
 
     pub(super) fn validate(&self, keys: &impl Rehash) -> usize {
         let mut indexed = 0;
         let mut linked = 0;
         for home in 0..self.home.len {
-            for place in self.chain(home) {
-                let bucket = self.bucket(place);
+            for id in self.chain(home) {
+                let bucket = self.bucket(id);
                 assert!(link(bucket).is_none() || used(bucket) == SLOTS, "a chain has a gap");
-                assert!(place == Place::Home(home) || used(bucket) > 0, "an overflow bucket is empty");
-                linked += usize::from(place != Place::Home(home));
+                assert!(id == BucketId::Home(home) || used(bucket) > 0, "an overflow bucket is empty");
+                linked += usize::from(id != BucketId::Home(home));
             }
             for handle in self.handles(home) {
                 assert_eq!(self.home_of(keys.rehash(handle)), Some(home), "a key is in the wrong bucket");

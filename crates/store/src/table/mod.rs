@@ -1,8 +1,8 @@
 //! A map from keys to packed entries: a slab, its index and its deadlines, kept in step.
 
 mod capture;
-mod dues;
 mod entry;
+mod expiry;
 mod index;
 mod sizes;
 mod slab;
@@ -12,9 +12,9 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use self::capture::Capture;
-pub(crate) use self::dues::NEVER;
 pub use self::entry::Entry;
 pub(crate) use self::entry::{Body, LONGEST_PACKED_KEY, Layout, Meta, Spilled};
+pub(crate) use self::expiry::NEVER;
 use self::index::{Index, Rehash};
 pub(crate) use self::slab::Handle;
 use self::slab::Slab;
@@ -32,7 +32,7 @@ pub(crate) struct Table {
     /// How many milliseconds past its deadline an entry stays as a stale copy.
     pub grace: u64,
     /// Stale copies that a sweep has marked, so that counting fresh keys need not visit them.
-    lapsed: usize,
+    marked_stale: usize,
     overhead: Charge,
     /// Present until a running snapshot has all of the table.
     capture: Option<Box<Capture>>,
@@ -60,7 +60,7 @@ impl Table {
             slab: Slab::new(budget, purpose.map_or([Purpose::Lasting, Purpose::Expiring], |one| [one; 2])),
             hasher,
             grace,
-            lapsed: 0,
+            marked_stale: 0,
             overhead: budget.charge(purpose.unwrap_or(Purpose::Index), 0),
             capture: None,
         }
@@ -88,11 +88,11 @@ impl Table {
     /// Fresh entries that have a deadline. It visits only those that a sweep has yet to reach.
     pub(crate) fn fresh_timed_len(&self, now: u64) -> usize {
         let mut unswept = 0;
-        self.slab.dues.each_due(now, &mut |page, group| {
+        self.slab.expiry.each_due(now, &mut |page, group| {
             let entries = self.slab.group(page, group).map(|handle| self.get(handle));
-            unswept += entries.filter(|entry| !entry.is_lapsed() && !entry.is_fresh(now)).count();
+            unswept += entries.filter(|entry| !entry.is_marked_stale() && !entry.is_fresh(now)).count();
         });
-        self.len_of(true) - self.lapsed - unswept
+        self.len_of(true) - self.marked_stale - unswept
     }
 
     #[inline(always)]
@@ -206,7 +206,7 @@ impl Table {
         if let (Some(handle), Body::Packed(text)) = (replacing, &body)
             && self.slab.can_overwrite(handle, Layout::of(key.bytes, &body, meta))
         {
-            self.lapsed -= usize::from(self.get(handle).is_lapsed());
+            self.marked_stale -= usize::from(self.get(handle).is_marked_stale());
             self.slab.overwrite(handle, key.bytes, text, meta);
             return handle;
         }
@@ -226,7 +226,7 @@ impl Table {
     }
 
     fn unlink(&mut self, hash: u64, handle: Handle) -> Option<Object> {
-        self.lapsed -= usize::from(self.get(handle).is_lapsed());
+        self.marked_stale -= usize::from(self.get(handle).is_marked_stale());
         self.index.remove(hash, handle, &Keys(&self.slab, &self.hasher));
         let (object, moved_from) = self.slab.remove(handle, self.grace);
         if let Some(from) = moved_from {
@@ -239,27 +239,34 @@ impl Table {
     /// No entry needs a sweep until after this moment.
     #[inline]
     pub(crate) fn next_due(&self) -> u64 {
-        self.slab.dues.earliest()
+        self.slab.expiry.earliest()
     }
 
     /// Sweeps the group of entries that is due first, and gives the number removed. `expired` is told
-    /// of each key that is found to be no longer fresh.
-    pub(crate) fn sweep_group(&mut self, now: u64, expired: impl Fn(&[u8])) -> usize {
-        let Some((page, group)) = self.slab.dues.earliest_group() else { return 0 };
-        let mut dead = SmallVec::<[(u64, Handle); dues::GROUP]>::new();
+    /// of each key, with its hash, that is found to be no longer fresh.
+    pub(crate) fn sweep_group(&mut self, now: u64, mut expired: impl FnMut(&[u8], u64)) -> usize {
+        let Some((page, group)) = self.slab.expiry.earliest_group() else { return 0 };
+        let mut dead = SmallVec::<[(u64, Handle); expiry::GROUP]>::new();
         // Backwards, so that no removal moves an entry that is still on the list.
         for handle in self.slab.group(page, group).rev() {
             let entry = self.get(handle);
-            if !entry.is_lapsed() && !entry.is_fresh(now) {
-                expired(entry.key());
+            let has_just_expired = !entry.is_marked_stale() && !entry.is_fresh(now);
+            let is_dead = entry.is_dead(now, self.grace);
+            if !has_just_expired && !is_dead {
+                continue;
             }
-            if entry.is_dead(now, self.grace) {
-                let hash = self.hash_of(handle);
-                self.index.home_line(hash).into_iter().for_each(Line::prefetch);
+            let hash = self.hash_of(handle);
+            if has_just_expired {
+                expired(entry.key(), hash);
+            }
+            if is_dead {
+                if let Some(line) = self.index.home_line(hash) {
+                    line.prefetch();
+                }
                 dead.push((hash, handle));
-            } else if !entry.is_lapsed() && !entry.is_fresh(now) {
-                self.slab.set_lapsed(handle);
-                self.lapsed += 1;
+            } else {
+                self.slab.mark_stale(handle);
+                self.marked_stale += 1;
             }
         }
         for &(hash, handle) in &dead {
@@ -273,8 +280,11 @@ impl Table {
     pub(crate) fn due_first(&mut self) -> Option<(u64, Handle)> {
         let mut first: Option<(u64, Handle)> = None;
         for tries in 0.. {
-            let Some((page, group)) = self.slab.dues.earliest_group() else { break };
-            first = first.into_iter().chain(self.slab.tighten(page, group, self.grace)).min_by_key(|at| at.0);
+            let Some((page, group)) = self.slab.expiry.earliest_group() else { break };
+            first = first
+                .into_iter()
+                .chain(self.slab.tighten(page, group, self.grace))
+                .min_by_key(|&(due, _)| due);
             if first.is_some_and(|(due, _)| due <= self.next_due() || tries >= 8) {
                 break;
             }
@@ -299,7 +309,7 @@ impl Table {
                 "a key is lost or doubled"
             );
         }
-        assert_eq!(self.entries().filter(Entry::is_lapsed).count(), self.lapsed);
+        assert_eq!(self.entries().filter(Entry::is_marked_stale).count(), self.marked_stale);
         assert_eq!(self.overhead.bytes(), self.index.memory() + self.slab.overhead());
     }
 }

@@ -7,8 +7,8 @@ pub(super) mod sampling;
 
 use std::sync::Arc;
 
-use super::dues::{Dues, GROUP, NEVER};
 use super::entry::{self, Body, Entry, Layout, Meta, Spilled};
+use super::expiry::{ExpiryIndex, GROUP, NEVER};
 use super::sizes::{CLASSES, Run, size_class};
 use crate::budget::{Budget, Charge, Purpose};
 use crate::cpu::Line;
@@ -17,7 +17,7 @@ use crate::object::Object;
 use crate::pages::Block;
 
 const SLOT_BITS: u32 = 12;
-const MOST_PAGES: usize = 1 << (32 - SLOT_BITS);
+const MAX_PAGES: usize = 1 << (32 - SLOT_BITS);
 
 /// A page and a slot. It names another entry, or none, after any removal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,9 +68,9 @@ pub(super) struct Slab {
     pages: Vec<Page>,
     free_pages: Vec<u32>,
     classes: Vec<Class>,
-    /// For each kind of class, one more than its place in `classes`, or 0.
-    class_places: Vec<u16>,
-    pub dues: Dues,
+    /// For each kind of class, one more than its index in `classes`, or 0.
+    class_indexes: Vec<u16>,
+    pub expiry: ExpiryIndex,
     /// Entries and their bytes, without and with a deadline.
     lens: [usize; 2],
     charges: [Charge; 2],
@@ -88,8 +88,8 @@ impl Slab {
             pages: Vec::new(),
             free_pages: Vec::new(),
             classes: Vec::new(),
-            class_places: Vec::new(),
-            dues: Dues::default(),
+            class_indexes: Vec::new(),
+            expiry: ExpiryIndex::default(),
             lens: [0; 2],
             charges: purposes.map(|purpose| budget.charge(purpose, 0)),
         }
@@ -110,8 +110,8 @@ impl Slab {
     pub(super) fn overhead(&self) -> usize {
         self.pages.capacity() * (size_of::<Page>() + 8)
             + self.classes.capacity() * size_of::<Class>()
-            + self.class_places.len() * 2
-            + self.dues.memory()
+            + self.class_indexes.len() * 2
+            + self.expiry.memory()
     }
 
     #[inline(always)]
@@ -164,18 +164,18 @@ impl Slab {
         if let Some(deadline) = deadline {
             entry::set_deadline(slot, deadline);
             if Some(deadline) < old_deadline {
-                self.dues.lower(handle.page(), handle.slot(), deadline);
+                self.expiry.lower(handle.page(), handle.slot(), deadline);
             }
         }
     }
 
     pub(super) fn set_deadline(&mut self, handle: Handle, deadline: u64) {
         entry::set_deadline(self.slot_mut(handle), deadline);
-        self.dues.lower(handle.page(), handle.slot(), deadline);
+        self.expiry.lower(handle.page(), handle.slot(), deadline);
     }
 
-    pub(super) fn set_lapsed(&mut self, handle: Handle) {
-        entry::set_lapsed(self.slot_mut(handle));
+    pub(super) fn mark_stale(&mut self, handle: Handle) {
+        entry::mark_stale(self.slot_mut(handle));
     }
 
     /// Changes a spilled value in place, and charges the difference in size.
@@ -196,23 +196,23 @@ impl Slab {
     /// Whether packed text of this layout can take the entry's slot.
     #[inline]
     pub(super) fn can_overwrite(&self, handle: Handle, layout: Layout) -> bool {
-        !layout.spilled && self.place_of(layout) == Some(usize::from(self.pages[handle.page()].class))
+        !layout.spilled && self.class_index_of(layout) == Some(usize::from(self.pages[handle.page()].class))
     }
 
     #[inline]
     pub(super) fn overwrite(&mut self, handle: Handle, key: &[u8], text: &[u8], meta: &Meta) {
         let old_deadline = self.get(handle).deadline();
-        let was_lapsed = self.get(handle).is_lapsed();
+        let was_marked_stale = self.get(handle).is_marked_stale();
         entry::write(self.slot_mut(handle), meta, Some((key, text)));
-        if let Some(deadline) = meta.deadline.filter(|&new| was_lapsed || Some(new) < old_deadline) {
-            self.dues.lower(handle.page(), handle.slot(), deadline);
+        if let Some(deadline) = meta.deadline.filter(|&new| was_marked_stale || Some(new) < old_deadline) {
+            self.expiry.lower(handle.page(), handle.slot(), deadline);
         }
     }
 
     /// The bytes that a push may add, or `None` once handles have run out.
     #[inline]
     pub(super) fn growth(&self, layout: Layout) -> Option<usize> {
-        let blocks = match self.place_of(layout).map(|place| &self.classes[place]) {
+        let blocks = match self.class_index_of(layout).map(|class_index| &self.classes[class_index]) {
             None => Self::run_for(layout).growth(0, 0) + 2 * size_of::<Class>() * self.classes.len() + 1024,
             Some(class) => {
                 let last = class.pages.last().map_or(0, |&page| self.pages[page as usize].block.len());
@@ -225,26 +225,26 @@ impl Slab {
         // The lists of pages double when they are full.
         let is_full = self.free_pages.is_empty() && self.pages.len() == self.pages.capacity();
         let lists = blocks / 64 + if is_full { 80 * self.pages.len().max(4) } else { 0 };
-        (self.pages.len() < MOST_PAGES || !self.free_pages.is_empty()).then_some(blocks + lists)
+        (self.pages.len() < MAX_PAGES || !self.free_pages.is_empty()).then_some(blocks + lists)
     }
 
     pub(super) fn push(&mut self, key: &[u8], body: Body, meta: &Meta) -> Handle {
         let layout = Layout::of(key, &body, meta);
-        let place = self.place_of(layout).unwrap_or_else(|| self.add_class(layout));
-        let position = self.classes[place].len;
-        self.set_class_len(place, position + 1);
-        let handle = self.classes[place].handle(position);
+        let class_index = self.class_index_of(layout).unwrap_or_else(|| self.add_class(layout));
+        let position = self.classes[class_index].len;
+        self.set_class_len(class_index, position + 1);
+        let handle = self.classes[class_index].handle(position);
         match body {
             Body::Packed(text) => entry::write(self.slot_mut(handle), meta, Some((key, text))),
             Body::Spilled(object) => {
                 entry::write(self.slot_mut(handle), meta, None);
                 let spilled = Spilled { key: key.into(), object };
                 self.charges[usize::from(layout.timed)].exchange(0, spilled.memory());
-                self.classes[place].spilled.push(spilled);
+                self.classes[class_index].spilled.push(spilled);
             }
         }
         if let Some(deadline) = meta.deadline {
-            self.dues.lower(handle.page(), handle.slot(), deadline);
+            self.expiry.lower(handle.page(), handle.slot(), deadline);
         }
         self.lens[usize::from(layout.timed)] += 1;
         handle
@@ -253,9 +253,9 @@ impl Slab {
     /// Gives the removed entry's object, and the old handle of the entry that took its place.
     pub(super) fn remove(&mut self, handle: Handle, grace: u64) -> (Option<Object>, Option<Handle>) {
         let page = &self.pages[handle.page()];
-        let place = usize::from(page.class);
+        let class_index = usize::from(page.class);
         let position = page.first as usize + handle.slot();
-        let class = &mut self.classes[place];
+        let class = &mut self.classes[class_index];
         let last = class.handle(class.len - 1);
         let timed = class.timed;
         let len = class.len;
@@ -268,13 +268,17 @@ impl Slab {
             self.copy_slot(last, handle);
             if timed {
                 let due = self.get(handle).due(grace);
-                self.dues.lower(handle.page(), handle.slot(), due);
+                self.expiry.lower(handle.page(), handle.slot(), due);
             }
         }
-        self.set_class_len(place, len - 1);
+        self.set_class_len(class_index, len - 1);
         self.lens[usize::from(timed)] -= 1;
         if self.lens == [0, 0] {
-            (self.pages, self.free_pages, self.classes, self.class_places, self.dues) = Default::default();
+            self.pages = Vec::new();
+            self.free_pages = Vec::new();
+            self.classes = Vec::new();
+            self.class_indexes = Vec::new();
+            self.expiry = ExpiryIndex::default();
         }
         (spilled.map(|spilled| spilled.object), (last != handle).then_some(last))
     }
@@ -289,9 +293,9 @@ impl Slab {
     pub(super) fn tighten(&mut self, page: usize, group: usize, grace: u64) -> Option<(u64, Handle)> {
         // Once freed, the page may have gone to a class without deadlines, or the whole slab been reset.
         self.pages.get(page)?;
-        let dues = self.group(page, group).map(|handle| (self.get(handle).due(grace), handle));
-        let first = dues.min_by_key(|&(due, _)| due);
-        self.dues.set(page, group, first.map_or(NEVER, |(due, _)| due));
+        let due_times = self.group(page, group).map(|handle| (self.get(handle).due(grace), handle));
+        let first = due_times.min_by_key(|&(due, _)| due);
+        self.expiry.set(page, group, first.map_or(NEVER, |(due, _)| due));
         first
     }
 
@@ -336,8 +340,8 @@ impl Slab {
     }
 
     #[inline]
-    fn place_of(&self, layout: Layout) -> Option<usize> {
-        usize::from(*self.class_places.get(class_kind(layout))?).checked_sub(1)
+    fn class_index_of(&self, layout: Layout) -> Option<usize> {
+        usize::from(*self.class_indexes.get(class_kind(layout))?).checked_sub(1)
     }
 
     fn run_for(layout: Layout) -> Run {
@@ -348,40 +352,40 @@ impl Slab {
         let run = Self::run_for(layout);
         let timed = layout.timed;
         self.classes.push(Class { run, timed, len: 0, pages: Vec::new(), spilled: Vec::new() });
-        self.class_places.resize(2 * CLASSES, 0);
-        self.class_places[class_kind(layout)] = self.classes.len() as u16;
+        self.class_indexes.resize(2 * CLASSES, 0);
+        self.class_indexes[class_kind(layout)] = self.classes.len() as u16;
         self.classes.len() - 1
     }
 
     /// Lengthens or shortens a class by one slot.
     #[inline]
-    fn set_class_len(&mut self, place: usize, len: usize) {
-        let class = &mut self.classes[place];
+    fn set_class_len(&mut self, class_index: usize, len: usize) {
+        let class = &mut self.classes[class_index];
         let run = class.run;
         class.len = len;
         let capacity = class.pages.len() * run.per_page;
         if len > capacity {
-            self.add_page(place, capacity);
+            self.add_page(class_index, capacity);
         } else if len + run.per_page <= capacity {
             let emptied = class.pages.pop().expect("the class had a page");
             self.free_pages.push(emptied);
             return self.resize_page(emptied as usize, 0);
         }
-        let last = *self.classes[place].pages.last().expect("the class has a page") as usize;
+        let last = *self.classes[class_index].pages.last().expect("the class has a page") as usize;
         if let Some(bytes) = run.refit(len, self.pages[last].block.len()) {
             self.resize_page(last, bytes);
         }
     }
 
-    fn add_page(&mut self, place: usize, first: usize) {
-        let slot_size = self.classes[place].run.slot_size as u16;
-        let page = Page { block: Block::EMPTY, slot_size, class: place as u16, first: first as u32 };
+    fn add_page(&mut self, class_index: usize, first: usize) {
+        let slot_size = self.classes[class_index].run.slot_size as u16;
+        let page = Page { block: Block::EMPTY, slot_size, class: class_index as u16, first: first as u32 };
         let number = self.free_pages.pop().unwrap_or(self.pages.len() as u32);
         match self.pages.get_mut(number as usize) {
             Some(free) => *free = page,
             None => self.pages.push(page),
         }
-        self.classes[place].pages.push(number);
+        self.classes[class_index].pages.push(number);
     }
 
     fn resize_page(&mut self, number: usize, bytes: usize) {
@@ -389,7 +393,7 @@ impl Slab {
         let class = &self.classes[usize::from(page.class)];
         self.charges[usize::from(class.timed)].exchange(page.block.len(), bytes);
         page.block.resize(bytes);
-        self.dues.resize_page(number, if class.timed { bytes / class.run.slot_size } else { 0 });
+        self.expiry.resize_page(number, if class.timed { bytes / class.run.slot_size } else { 0 });
     }
 
     pub(super) fn validate(&self, grace: u64) {
@@ -408,10 +412,10 @@ impl Slab {
             );
             for handle in (0..class.len).map(|position| class.handle(position)) {
                 let entry = self.get(handle);
-                let bound = self.dues.bound(handle.page(), handle.slot() / GROUP);
+                let bound = self.expiry.bound(handle.page(), handle.slot() / GROUP);
                 assert_eq!(entry.deadline().is_some(), class.timed);
                 assert!(
-                    self.dues.earliest() <= bound && bound <= entry.due(grace),
+                    self.expiry.earliest() <= bound && bound <= entry.due(grace),
                     "a deadline would be missed"
                 );
             }

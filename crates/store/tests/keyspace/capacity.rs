@@ -29,7 +29,8 @@ fn mixed_sizes_fill_most_of_a_small_limit() {
     let rigs =
         [(Rig::limited(Policy::AllKeysLru, MB), 0.65), (Rig::sharded(Policy::AllKeysLru, 2 * MB), 0.55)];
     for (mut rig, least) in rigs {
-        let (mut rng, limit) = (Rng::with_seed(1), rig.store.budget().limit().unwrap());
+        let mut rng = Rng::with_seed(1);
+        let limit = rig.store.budget().limit().unwrap();
         for name in names("key", 0..3000) {
             let most = 32 << rng.usize(..10);
             rig.now += 1;

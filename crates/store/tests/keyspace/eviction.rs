@@ -82,7 +82,8 @@ fn one_write_counts_as_one_use() {
     rig.tune(|tuning| tuning.lfu_log_factor = 0);
     rig.put("key", 20 * KB, None).unwrap();
     rig.with("key", |locked, key| {
-        let (tuning, mut counts) = (locked.tuning(key), Vec::new());
+        let tuning = locked.tuning(key);
+        let mut counts = Vec::new();
         for step in 0..4 {
             match step {
                 0 => locked.edit_text(key, 0, |_| {}).unwrap(),

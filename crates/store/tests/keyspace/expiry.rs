@@ -80,7 +80,8 @@ fn a_few_dead_keys_among_many_live_ones_go_in_one_short_pass() {
 
 #[test]
 fn scattered_and_moved_deadlines_are_each_met_on_time() {
-    let (mut rig, mut rng) = (Rig::limited(Policy::NoEviction, 4 * MB), fastrand::Rng::with_seed(1));
+    let mut rig = Rig::limited(Policy::NoEviction, 4 * MB);
+    let mut rng = fastrand::Rng::with_seed(1);
     let mut deadlines = Vec::new();
     for name in names("key", 0..3000) {
         rig.put(&name, 100, Some(rng.u64(..1000))).unwrap();

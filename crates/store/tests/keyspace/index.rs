@@ -9,7 +9,8 @@ use crate::rig::{HOUR, MB, Rig, names};
 
 /// Scans to the end, calling `between` after each step. Gives every key that it met.
 fn scan(rig: &Rig, count: usize, mut between: impl FnMut()) -> Vec<String> {
-    let (mut met, mut cursor) = (Vec::new(), 0);
+    let mut met = Vec::new();
+    let mut cursor = 0;
     loop {
         let visit =
             |entry: tidewall_store::Entry| met.push(String::from_utf8_lossy(entry.key()).into_owned());
@@ -31,7 +32,8 @@ fn a_quiet_scan_meets_each_fresh_key_of_a_database_once() {
         rig.enter_source(0);
         rig.fill("key", len / 2..len, 1, Some(HOUR));
         rig.now += 1;
-        let (mut met, mut expected) = (scan(&rig, 10, || {}), names("key", 0..len).collect::<Vec<_>>());
+        let mut met = scan(&rig, 10, || {});
+        let mut expected = names("key", 0..len).collect::<Vec<_>>();
         met.sort();
         expected.sort();
         assert_eq!(met, expected);
@@ -41,7 +43,8 @@ fn a_quiet_scan_meets_each_fresh_key_of_a_database_once() {
 #[test]
 fn a_scan_meets_every_lasting_key_while_the_index_grows_and_shrinks() {
     for seed in 0..40 {
-        let (mut rig, mut rng) = (Rig::seeded(seed, (seed > 1).then_some(4 * MB)), Rng::with_seed(seed));
+        let mut rig = Rig::seeded(seed, (seed > 1).then_some(4 * MB));
+        let mut rng = Rng::with_seed(seed);
         rig.fill("lasting", 0..100, 1, None);
         let mut passing = rng.usize(..600);
         rig.fill("passing", 0..passing, 1, None);
@@ -67,7 +70,8 @@ fn a_forged_cursor_comes_to_an_end() {
 #[test]
 fn a_table_of_many_pages_keeps_its_values_as_it_grows_and_empties() {
     const KEYS: usize = 40_000;
-    let (rig, mut rng) = (Rig::limited(Policy::NoEviction, 7 * MB), Rng::with_seed(1));
+    let rig = Rig::limited(Policy::NoEviction, 7 * MB);
+    let mut rng = Rng::with_seed(1);
     let text = |name: &str| name.repeat(name.as_bytes()[name.len() - 1] as usize % 3 * 8).into_bytes();
     let mut names: Vec<_> = names("key", 0..KEYS).collect();
     for (at, name) in names.iter().enumerate() {

@@ -54,7 +54,8 @@ impl Rig {
         let mut options = StoreOptions::default();
         // One thread gets one shard, and this limit at most eight.
         options.threads = if seed % 4 == 3 { 1 } else { 2 };
-        (options.seed, options.tuning.limit) = (Some(seed), Some(limit.unwrap_or(usize::MAX).min(32 * MB)));
+        options.seed = Some(seed);
+        options.tuning.limit = Some(limit.unwrap_or(usize::MAX).min(32 * MB));
         let store = Store::new(&options);
         options.tuning.limit = limit;
         store.tune(options.tuning);

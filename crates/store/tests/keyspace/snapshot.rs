@@ -25,7 +25,8 @@ impl Recorder for Lines {
 }
 
 fn contents(store: &Store, now: u64) -> Vec<Line> {
-    let (locked, mut lines) = (store.lock_all(now), Vec::new());
+    let locked = store.lock_all(now);
+    let mut lines = Vec::new();
     for db in 0..2 {
         for (at, space) in store.spaces_of(db).into_iter().enumerate() {
             lines.extend(locked.entries(&[space]).map(|entry| line(Home { db, is_loaded: at > 0 }, entry)));
@@ -41,7 +42,8 @@ fn change(store: &Store, (keys, removing): (usize, u8), rng: &mut Rng, now: u64)
     let names = [(); 2].map(|()| rng.usize(..keys).to_string());
     let [key, other] =
         names.each_ref().map(|name| store.key(spaces[rng.usize(..spaces.len())], name.as_bytes()));
-    let (mut locked, deadline) = (store.lock(&[key, other], now), rng.bool().then(|| now + rng.u64(..400)));
+    let mut locked = store.lock(&[key, other], now);
+    let deadline = rng.bool().then(|| now + rng.u64(..400));
     let len = if rng.u8(..) == 0 { 20_000 } else { rng.usize(1..600) };
     let _may_not_fit = match rng.u8(..10) {
         _ if rng.u8(..10) < removing => Ok(locked.remove(&key)),
@@ -55,17 +57,19 @@ fn change(store: &Store, (keys, removing): (usize, u8), rng: &mut Rng, now: u64)
 #[test]
 fn it_holds_its_instant_through_writes_expiry_eviction_flushes_and_swaps() {
     for seed in 0..24 {
-        let (rng, rig) =
-            (&mut Rng::with_seed(seed), Rig::seeded(seed, Some(8 * MB).filter(|_| seed % 2 == 0)));
+        let rng = &mut Rng::with_seed(seed);
+        let rig = Rig::seeded(seed, Some(8 * MB).filter(|_| seed % 2 == 0));
         rig.tune(|tuning| {
             (tuning.policy, tuning.limit) = (Policy::AllKeysLru, (seed % 4 == 0).then_some(MB))
         });
-        let (store, mut now) = (Arc::new(rig.store), rig.now);
+        let store = Arc::new(rig.store);
+        let mut now = rig.now;
         store.add_source(1, Duration::ZERO).unwrap();
         (0..4000).for_each(|_| change(&store, (1000, 0), rng, now));
         now += 100;
 
-        let (expected, lines) = (contents(&store, now), Arc::<Lines>::default());
+        let expected = contents(&store, now);
+        let lines = Arc::<Lines>::default();
         let mut snapshot = store.snapshot(lines.clone(), now).unwrap();
         // The index stays as it is, grows, or shrinks.
         let traffic = [(1000, 1), (100_000, 0), (1000, 10)][seed as usize % 3];
@@ -94,7 +98,8 @@ fn it_holds_its_instant_through_writes_expiry_eviction_flushes_and_swaps() {
 fn one_runs_at_a_time_and_giving_it_up_frees_what_it_held() {
     let mut rig = Rig::unlimited();
     rig.fill("key", 0..2000, 100, None);
-    let (store, lines) = (Arc::new(rig.store), Arc::<Lines>::default());
+    let store = Arc::new(rig.store);
+    let lines = Arc::<Lines>::default();
     let snapshot = store.snapshot(lines.clone(), rig.now);
     assert!(snapshot.is_some() && store.snapshot(lines.clone(), rig.now).is_none());
     drop(store.lock_all(rig.now).flush(&[rig.space]));

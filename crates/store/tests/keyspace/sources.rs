@@ -62,7 +62,8 @@ fn every_change_to_a_key_voids_its_load() {
         rig.enter_source(0);
         rig.fill("row", 0..2, 1, None);
         let [key, other] = [b"row:0", b"row:1"].map(|name| rig.store.key(rig.space, name));
-        let (mut locked, load) = (rig.store.lock_all(rig.now), Arc::new(Load(key.bytes().into())));
+        let mut locked = rig.store.lock_all(rig.now);
+        let load = Arc::new(Load(key.bytes().into()));
         locked.issue(&key, load.clone());
         change(&mut locked, &key, &other);
         assert!(!locked.fill(&key, &*load, ROW));

@@ -15,7 +15,8 @@ const LIMIT: usize = 2 * MB;
 /// Writes pairs of keys under one lock. A pair may lose a half to eviction, but its halves never differ.
 fn write_pairs(rig: &Rig, clock: &AtomicU64, mut rng: Rng) {
     for _ in 0..4000 {
-        let (pair, now) = (rng.usize(..1000), clock.fetch_add(1, Relaxed));
+        let pair = rng.usize(..1000);
+        let now = clock.fetch_add(1, Relaxed);
         let names = ["left", "right"].map(|side| format!("{side}:{pair}"));
         let keys = names.each_ref().map(|name| rig.store.key(rig.space, name.as_bytes()));
         let text = vec![rng.u8(..); rng.choice([50, 900, 900, 5000, 20 * KB]).unwrap()];
@@ -40,7 +41,8 @@ fn write_pairs(rig: &Rig, clock: &AtomicU64, mut rng: Rng) {
 #[test]
 fn threads_that_evict_neither_deadlock_nor_run_out_of_memory() {
     let rig = &Rig::sharded(Policy::AllKeysLru, LIMIT);
-    let (clock, done) = (&AtomicU64::new(rig.now), &AtomicBool::new(false));
+    let clock = &AtomicU64::new(rig.now);
+    let done = &AtomicBool::new(false);
     thread::scope(|scope| {
         scope.spawn(|| {
             let policies = [Policy::AllKeysAdaptive, Policy::AllKeysLfu, Policy::AllKeysRandom];

@@ -10,8 +10,8 @@ use crate::key::SpaceId;
 use crate::shard::Shard;
 use crate::store::Store;
 
-/// Spilled entries that one call weighs. Where there are more, calls take turns.
-const MOST_WEIGHED: usize = 4096;
+/// Spilled entries that one call weighs. Where there are more, each call weighs a different part.
+const MAX_WEIGHED: usize = 4096;
 /// A class's last spilled entries are its newest, and every call weighs them.
 const NEWEST: usize = 8;
 
@@ -27,14 +27,14 @@ pub struct Sighting<'a> {
 }
 
 /// Lays entries end to end by weight, and draws one at random from each `step` of that line.
-struct Draw {
+struct Sampler {
     step: f64,
     passed: f64,
     steps: f64,
     next: f64,
 }
 
-impl Draw {
+impl Sampler {
     fn new(step: f64) -> Self {
         Self { step, passed: 0.0, steps: 0.0, next: fastrand::f64() * step }
     }
@@ -42,7 +42,10 @@ impl Draw {
     /// Gives `drawn` positions among `len` entries of equal weight, and how many entries each stands for.
     fn among(&mut self, len: usize, weight: f64, mut drawn: impl FnMut(usize, f64)) {
         if weight >= self.step {
-            return (0..len).for_each(|position| drawn(position, 1.0));
+            for position in 0..len {
+                drawn(position, 1.0);
+            }
+            return;
         }
         let end = self.passed + len as f64 * weight;
         while self.next < end {
@@ -86,21 +89,26 @@ impl Store {
         for index in 0..self.shards.len() {
             let shard = self.lock_shard(index);
             let held: usize = purposes.iter().map(|&purpose| self.budget.held(purpose)).sum();
-            let mut draw = Draw::new(held as f64 / count as f64);
+            let mut sampler = Sampler::new(held as f64 / count as f64);
             let spilled: usize = strata(&shard).map(|stratum| stratum.class.spilled.len()).sum();
-            let stride = spilled.div_ceil(MOST_WEIGHED / self.shards.len()).max(1);
+            let stride = spilled.div_ceil(MAX_WEIGHED / self.shards.len()).max(1);
             for stratum in strata(&shard) {
                 let Class { len, ref spilled, run, .. } = *stratum.class;
                 let slot = run.slot_size + BYTES_PER_KEY;
                 if spilled.is_empty() {
-                    draw.among(len, slot as f64, |position, many| visit(stratum.sighting(position, many)));
+                    sampler.among(len, slot as f64, |position, represented| {
+                        visit(stratum.sighting(position, represented))
+                    });
                     continue;
                 }
                 let older = len.saturating_sub(NEWEST);
-                let in_turn = (round % stride..older).step_by(stride).map(|at| (at, stride as f64));
-                for (position, share) in in_turn.chain((older..len).map(|at| (at, 1.0))) {
+                let this_round =
+                    (round % stride..older).step_by(stride).map(|position| (position, stride as f64));
+                for (position, share) in this_round.chain((older..len).map(|position| (position, 1.0))) {
                     let weight = (slot + spilled[position].memory()) as f64 * share;
-                    draw.among(1, weight, |_, many| visit(stratum.sighting(position, many * share)));
+                    sampler.among(1, weight, |_, represented| {
+                        visit(stratum.sighting(position, represented * share))
+                    });
                 }
             }
         }
@@ -113,9 +121,11 @@ impl Store {
             let shard = self.lock_shard(index);
             let timed = || strata(&shard).filter(|stratum| stratum.class.timed);
             let len: usize = timed().map(|stratum| stratum.class.len).sum();
-            let mut draw = Draw::new((len * self.shards.len()) as f64 / count as f64);
+            let mut sampler = Sampler::new((len * self.shards.len()) as f64 / count as f64);
             for stratum in timed() {
-                draw.among(stratum.class.len, 1.0, |position, many| visit(stratum.sighting(position, many)));
+                sampler.among(stratum.class.len, 1.0, |position, represented| {
+                    visit(stratum.sighting(position, represented))
+                });
             }
         }
     }
@@ -123,6 +133,6 @@ impl Store {
     /// Whether remembered nulls have filled their allowance, so that each new one displaces another.
     #[doc(hidden)]
     pub fn are_notes_full(&self) -> bool {
-        self.budget.held(Purpose::Notes) >= self.budget.notes_allowance() / 4 * 3
+        self.budget.held(Purpose::Notes) >= self.budget.negative_allowance() / 4 * 3
     }
 }

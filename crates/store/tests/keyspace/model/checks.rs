@@ -32,7 +32,9 @@ impl World<'_> {
     }
 
     pub fn check(&mut self, before: &Observed, outcome: Outcome) {
-        let (now, tuning, after) = (self.rig.now, self.rig.store.tuning(), self.observe());
+        let now = self.rig.now;
+        let tuning = self.rig.store.tuning();
+        let after = self.observe();
         let evicted = after.stats.evicted - before.stats.evicted;
         self.rig.store.validate();
         self.model.values.retain(|&id, held| !held.is_dead(id, now));
@@ -61,7 +63,8 @@ impl World<'_> {
 
     /// Drops from the model what the store has lost, and gives the number.
     fn compare_values(&mut self) -> u64 {
-        let (now, policy) = (self.rig.now, self.rig.store.tuning().policy);
+        let now = self.rig.now;
+        let policy = self.rig.store.tuning().policy;
         let mut locked = self.rig.store.lock_all(now);
         let mut present = BTreeSet::new();
         for (space, &space_id) in self.spaces.iter().enumerate() {

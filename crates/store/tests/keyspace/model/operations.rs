@@ -11,7 +11,8 @@ use crate::rig::{KB, Load};
 
 impl<'a> World<'a> {
     pub fn operate(&mut self, may_change_policy: bool) -> Outcome {
-        let (id, other) = (self.any_id(), self.any_id());
+        let id = self.any_id();
+        let other = self.any_id();
         let result = match self.rng.usize(..100) {
             0..28 => self.put(id),
             28..31 => self.put_together([id, other]),
@@ -63,7 +64,9 @@ impl<'a> World<'a> {
     }
 
     fn put(&mut self, id: Id) -> Result<Outcome, OutOfMemory> {
-        let (key, text, deadline) = (self.key(id), self.any_text(id), self.any_deadline());
+        let key = self.key(id);
+        let text = self.any_text(id);
+        let deadline = self.any_deadline();
         let mut locked = self.rig.store.lock(&[key], self.rig.now);
         locked.put(&key, text, deadline)?;
         assert!(locked.peek(&key).is_some());
@@ -72,7 +75,8 @@ impl<'a> World<'a> {
     }
 
     fn put_together(&mut self, ids: [Id; 2]) -> Result<Outcome, OutOfMemory> {
-        let (keys, texts) = (ids.map(|id| self.key(id)), ids.map(|id| self.any_text(id)));
+        let keys = ids.map(|id| self.key(id));
+        let texts = ids.map(|id| self.any_text(id));
         let mut locked = self.rig.store.lock(&keys, self.rig.now);
         locked.admit(keys.iter().zip(texts.map(<[u8]>::len)))?;
         for ((id, key), text) in ids.into_iter().zip(&keys).zip(texts) {
@@ -83,7 +87,9 @@ impl<'a> World<'a> {
     }
 
     fn edit_text(&mut self, id: Id) -> Result<Outcome, OutOfMemory> {
-        let (key, len, mark) = (self.key(id), self.any_len(id), self.rng.u8(..));
+        let key = self.key(id);
+        let len = self.any_len(id);
+        let mark = self.rng.u8(..);
         let old = self.model.fresh(id, self.rig.now);
         let (deadline, provisional) =
             old.as_ref().map_or((None, false), |held| (held.deadline, held.provisional));
@@ -100,7 +106,9 @@ impl<'a> World<'a> {
     }
 
     fn set_deadline(&mut self, id: Id) -> Result<Outcome, OutOfMemory> {
-        let (key, deadline, now) = (self.key(id), self.any_deadline(), self.rig.now);
+        let key = self.key(id);
+        let deadline = self.any_deadline();
+        let now = self.rig.now;
         let found = self.rig.store.lock(&[key], now).set_deadline(&key, deadline)?;
         let held = self.model.values.get_mut(&id).filter(|held| held.is_fresh(now));
         assert_eq!(found, held.is_some());
@@ -113,7 +121,8 @@ impl<'a> World<'a> {
     }
 
     fn rename(&mut self, from: Id, to: Id) -> Result<Outcome, OutOfMemory> {
-        let (keys, held) = ([self.key(from), self.key(to)], self.model.fresh(from, self.rig.now));
+        let keys = [self.key(from), self.key(to)];
+        let held = self.model.fresh(from, self.rig.now);
         assert_eq!(self.rig.store.lock(&keys, self.rig.now).rename(&keys[0], &keys[1])?, held.is_some());
         if let Some(held) = held.filter(|_| from != to) {
             self.model.remove(from);
@@ -123,7 +132,8 @@ impl<'a> World<'a> {
     }
 
     fn copy(&mut self, from: Id, to: Id) -> Result<Outcome, OutOfMemory> {
-        let (keys, held) = ([self.key(from), self.key(to)], self.model.fresh(from, self.rig.now));
+        let keys = [self.key(from), self.key(to)];
+        let held = self.model.fresh(from, self.rig.now);
         let mut locked = self.rig.store.lock(&keys, self.rig.now);
         assert_eq!(locked.copy(&keys[0], &keys[1])?, held.is_some());
         assert_eq!(locked.peek(&keys[0]).is_some(), held.is_some(), "the original must be spared");
@@ -170,14 +180,16 @@ impl<'a> World<'a> {
     }
 
     fn remove(&mut self, id: Id) -> Outcome {
-        let (key, now) = (self.key(id), self.rig.now);
+        let key = self.key(id);
+        let now = self.rig.now;
         assert_eq!(self.rig.store.lock(&[key], now).remove(&key), self.model.fresh(id, now).is_some());
         self.model.remove(id);
         Outcome::Free
     }
 
     fn read(&mut self, id: Id) -> Outcome {
-        let (key, now) = (self.key(id), self.rig.now);
+        let key = self.key(id);
+        let now = self.rig.now;
         self.rig.store.prefetch(&[key]);
         let mut locked = self.rig.store.lock(&[key], now);
         let is_stale = self.model.values.get(&id).is_some_and(|held| !held.is_fresh(now));
@@ -201,7 +213,8 @@ impl<'a> World<'a> {
     fn finish_load(&mut self) -> Outcome {
         let Some(at) = self.rng.choice(0..self.loads.len()) else { return Outcome::Free };
         let (id, load) = self.loads.swap_remove(at);
-        let (key, deadline) = (self.key(id), self.any_deadline());
+        let key = self.key(id);
+        let deadline = self.any_deadline();
         let fill = match self.rng.usize(..8) {
             0..4 => Fill::Value {
                 kind: None,

@@ -8,14 +8,14 @@ pub(super) const GROUP: usize = 32;
 pub(crate) const NEVER: u64 = u64::MAX;
 
 #[derive(Default)]
-pub(super) struct Dues {
+pub(super) struct ExpiryIndex {
     /// A binary heap's layout: node `n` is the least of `2n` and `2n + 1`, and the second half is pages.
     tree: Vec<u64>,
     groups: Vec<Box<[u64]>>,
     group_count: usize,
 }
 
-impl Dues {
+impl ExpiryIndex {
     #[inline]
     pub(super) fn earliest(&self) -> u64 {
         self.tree.get(1).copied().unwrap_or(NEVER)
@@ -110,6 +110,10 @@ impl Dues {
             return self.each_due_under(2 * node + 1, now, visit);
         };
         let groups = self.groups[page].iter().enumerate();
-        groups.filter(|&(_, &due)| due < now).for_each(|(group, _)| visit(page, group));
+        for (group, &due) in groups {
+            if due < now {
+                visit(page, group);
+            }
+        }
     }
 }
