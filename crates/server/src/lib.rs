@@ -5,11 +5,8 @@
 
 mod access;
 mod commands;
-mod diagnostics;
-mod events;
 mod exec;
 mod forward;
-mod persistence;
 mod session;
 mod state;
 

@@ -99,7 +99,7 @@ pub(crate) fn allows(
 pub(crate) fn note_forwarded(call: &Call) {
     if call.command.has(BLOCKS) {
         let args = call.args.iter().map(|argument| argument.to_vec()).collect();
-        call.connection.client.profile.lock().last_blocking = Some((call.command, args));
+        call.connection.client.profile.lock().last_blocking = Some((&call.command.spec, args));
     }
 }
 

@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::log::{Reason, Refusal};
-use crate::commands::report::{Figure, Figures};
 use crate::commands::table;
 use crate::exec::fail::quoted;
 use crate::state::server::Server;
@@ -75,22 +74,15 @@ impl Server {
             bytes_in: totals.bytes_in,
             bytes_out: totals.bytes_out,
             commands: tally
-                .commands()
+                .commands(table::catalogue())
                 .iter()
-                .map(|(name, figures)| (*name, count(figures, "calls")))
+                .map(|(name, counts)| (*name, counts.calls))
                 .collect(),
-            errors: tally.errors().0,
+            errors: tally.errors().by_code,
             snapshots: saving.saves,
             is_snapshot_failing: saving.has_failed(),
             last_snapshot: saving.last_save(),
             unsaved_changes: saving.unsaved_changes(totals.writes),
         }
-    }
-}
-
-fn count(figures: &Figures, wanted: &str) -> u64 {
-    match figures.iter().find(|(name, _)| *name == wanted) {
-        Some((_, Figure::Count(count))) => *count,
-        _ => unreachable!("INFO has a count named {wanted}"),
     }
 }

@@ -7,13 +7,13 @@ use tidewall_resp::parse_integer;
 use tidewall_spec::Routing::Local;
 use tidewall_spec::{ADMIN, Flags, KEEPS_CACHING, NO_MULTI, NO_SCRIPT, Routing, WHILE_PAUSED};
 
-use crate::events::tracking::{Status, commands as tracking};
-use crate::events::{pause, replies};
+use super::{flow, tracking};
 use crate::exec::call::{Call, integer, word};
 use crate::exec::command::Handler::{Parent, Plain};
 use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX, quoted};
 use crate::state::clients::{Address, Client, Profile};
+use crate::state::events::tracking::Status;
 
 pub(super) const COMMANDS: &[Command] =
     &[row("client", -2, 0, Parent(SUBCOMMANDS, None), Local, "Manages connections.")];
@@ -30,9 +30,9 @@ const SUBCOMMANDS: &[Command] = &[
     row("client|list", -2, ADMIN | CLIENT, Plain(list), Local, "Describes all connections, or those of a TYPE, USER or ID."),
     row("client|kill", -3, ADMIN | CLIENT, Plain(kill), Local, "Closes connections by ID, ADDR, LADDR, TYPE, USER or MAXAGE."),
     row("client|unblock", -3, ADMIN | CLIENT, Plain(unblock), Routing::Unblock, "Ends a connection's wait, with a TIMEOUT or an ERROR."),
-    row("client|pause", -3, ADMIN | CLIENT, Plain(pause::pause), Local, "Holds back ALL commands, or those that WRITE."),
-    row("client|unpause", 2, ADMIN | CLIENT | WHILE_PAUSED, Plain(pause::unpause), Local, "Ends a pause."),
-    row("client|reply", 3, CLIENT | NO_MULTI, Plain(replies::reply), Local, "Turns replies ON or OFF, or SKIPs the next."),
+    row("client|pause", -3, ADMIN | CLIENT, Plain(flow::pause), Local, "Holds back ALL commands, or those that WRITE."),
+    row("client|unpause", 2, ADMIN | CLIENT | WHILE_PAUSED, Plain(flow::unpause), Local, "Ends a pause."),
+    row("client|reply", 3, CLIENT | NO_MULTI, Plain(flow::reply), Local, "Turns replies ON or OFF, or SKIPs the next."),
     row("client|no-evict", 3, ADMIN | CLIENT, Plain(accept_switch), Local, "Has no effect: any client may be closed for memory."),
     row("client|no-touch", 3, CLIENT, Plain(accept_switch), Local, "Has no effect: every read counts as a use."),
     row("client|tracking", -3, CLIENT, Plain(tracking::tracking), Routing::Tracking, "Turns invalidation messages ON or OFF."),

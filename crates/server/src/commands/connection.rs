@@ -11,12 +11,14 @@ use tidewall_spec::{
 use super::client::{describe, plain_name};
 use super::keys::database;
 use super::module::reply_with_modules;
-use super::{REDIS_VERSION, TIDEWALL_VERSION, Transaction};
+use super::{REDIS_VERSION, TIDEWALL_VERSION, pubsub, tracking};
+use crate::access;
 use crate::exec::call::{Call, word};
 use crate::exec::command::Handler::Plain;
 use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX, quoted};
-use crate::{access, diagnostics, events};
+use crate::exec::hooks::replies::ReplyMode;
+use crate::exec::transaction::Transaction;
 
 const HANDSHAKE: Flags = FAST | NO_AUTH | NO_SCRIPT | WHILE_BUSY;
 
@@ -49,6 +51,12 @@ impl Call<'_, '_> {
 
 fn ping(call: &mut Call) -> Done {
     match call.args[1..] {
+        // It has to look like a message.
+        [] | [_] if call.connection.is_in_subscriber_mode() => {
+            call.out.array(2);
+            call.out.bulk("pong");
+            call.out.bulk(call.args.get(1).copied().unwrap_or_default());
+        }
         [] => call.out.status("PONG"),
         [message] => call.out.bulk(message),
         _ => return Err(Fail::arity("ping")),
@@ -142,8 +150,11 @@ fn select(call: &mut Call) -> Done {
 
 fn reset(call: &mut Call) -> Done {
     Transaction::take(call);
-    events::reset(call);
-    diagnostics::reset(call);
+    tracking::stop(call);
+    pubsub::leave_all(call);
+    call.connection.reply_mode = ReplyMode::On;
+    call.connection.monitoring = None;
+    call.connection.client.profile.lock().is_monitor = false;
     use_database(call, 0)?;
     speak(call, Protocol::Resp2);
     call.connection.client.profile.lock().name.clear();

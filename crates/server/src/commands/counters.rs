@@ -5,11 +5,11 @@ use tidewall_spec::Routing::ByKeys;
 use tidewall_spec::{FAST, Flags, GROWS, ONE, PARTIAL, RW, WRITE};
 use tidewall_store::Locked;
 
-use crate::events::Class;
 use crate::exec::call::{Call, Text, integer};
 use crate::exec::command::Handler::Keyed;
 use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail};
+use crate::state::events::Class;
 
 const COUNTS: Flags = WRITE | GROWS | FAST | PARTIAL;
 const DECIMAL_PLACES: u32 = 17;

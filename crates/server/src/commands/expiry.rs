@@ -5,11 +5,11 @@ use tidewall_spec::{Effect, FAST, ONE, R, READ, W, WRITE};
 use tidewall_store::Locked;
 
 use super::keys::delete;
-use crate::events::Class;
 use crate::exec::call::{Call, integer, word};
 use crate::exec::command::Handler::Keyed;
 use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX, quoted};
+use crate::state::events::Class;
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[

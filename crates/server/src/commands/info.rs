@@ -10,8 +10,9 @@ use tidewall_store::Purpose;
 
 use super::keyspace::spaces_of;
 use super::memory::{dataset_bytes, resident_bytes};
-use super::report::{Figures, figures, ratio};
+use super::report::{Figure, Figures, figures, ratio};
 use super::sources::{lease_source_figures, origin_figures, source_figures};
+use super::table;
 use super::{REDIS_VERSION, TIDEWALL_VERSION};
 use crate::exec::call::Call;
 use crate::exec::command::Handler::Plain;
@@ -186,7 +187,7 @@ fn stats(call: &Call, text: &mut String) {
         "expired_keys" => stats.expired,
         "evicted_keys" => stats.evicted,
         "evicted_clients" => server.clients.evicted.load(Relaxed),
-        "total_error_replies" => server.diagnostics.tally.errors().1,
+        "total_error_replies" => server.diagnostics.tally.errors().total,
         "keyspace_hits" => stats.hits,
         "keyspace_misses" => stats.misses + source_misses,
         "evicted_scripts" => server.scripts.figures().evicted_scripts,
@@ -205,13 +206,20 @@ fn stats(call: &Call, text: &mut String) {
 }
 
 fn commands(call: &Call, text: &mut String) {
-    for (name, figures) in call.server.diagnostics.tally.commands() {
+    for (name, counts) in call.server.diagnostics.tally.commands(table::catalogue()) {
+        let figures = figures! {
+            "calls" => counts.calls,
+            "usec" => counts.nanos / 1000,
+            "usec_per_call" => Figure::Ratio(counts.nanos as f64 / 1000.0 / counts.calls.max(1) as f64),
+            "rejected_calls" => counts.refusals,
+            "failed_calls" => counts.failures,
+        };
         line(&format!("cmdstat_{name}"), figures, text);
     }
 }
 
 fn errors(call: &Call, text: &mut String) {
-    for (code, count) in call.server.diagnostics.tally.errors().0 {
+    for (code, count) in call.server.diagnostics.tally.errors().by_code {
         line(&format!("errorstat_{code}"), figures! { "count" => count }, text);
     }
 }

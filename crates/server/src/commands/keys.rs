@@ -7,12 +7,12 @@ use tidewall_spec::{
 };
 use tidewall_store::{Key, Kind, Locked, SpaceId, Value};
 
-use crate::events::Class;
 use crate::exec::call::{Call, integer, word};
 use crate::exec::command::Handler::Keyed;
 use crate::exec::command::{Command, row};
 use crate::exec::execute::refuse_partial_write;
 use crate::exec::fail::{Done, Fail, NO_SUCH_KEY, SYNTAX};
+use crate::state::events::Class;
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[

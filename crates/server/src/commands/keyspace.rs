@@ -7,7 +7,6 @@ use tidewall_spec::{DANGEROUS, FAST, READ, Routing, WRITE};
 use tidewall_store::{Flushed, Locked, SpaceId};
 
 use super::keys::{database, type_name};
-use crate::exec::atomic::Pinned;
 use crate::exec::call::{Call, integer, word};
 use crate::exec::command::Handler::{Plain, Whole};
 use crate::exec::command::{Command, row};
@@ -134,8 +133,7 @@ fn flush(call: &mut Call, databases: Range<usize>) -> Done {
     let mut locked = shield.store().lock_all(call.now);
     databases.for_each(|db| flushed += shield.flush(&mut locked, db));
     drop(locked);
-    call.connection.has_changed_source = true;
-    call.connection.pinned.iter_mut().for_each(Pinned::clear);
+    call.note_source_change(None);
     if in_background {
         shield.free_in_background(flushed);
     }

@@ -3,19 +3,17 @@
 use std::time::Duration;
 
 use tidewall_persist::{Save, SaveMode};
-use tidewall_resp::Output;
 use tidewall_spec::Routing::Local;
 use tidewall_spec::{ADMIN, Category, DANGEROUS, FAST, NO_MULTI, NO_SCRIPT, WHILE_BUSY};
 use tidewall_store::Flushed;
 
 use crate::commands::report::{Figures, figures};
-use crate::exec::atomic::Pinned;
-use crate::exec::busy;
 use crate::exec::call::{Call, word};
 use crate::exec::command::Handler::Plain;
 use crate::exec::command::{Command, row};
-use crate::exec::connection::Resume;
 use crate::exec::fail::{Done, Fail, SYNTAX};
+use crate::exec::hooks::busy;
+use crate::exec::wait::{Resume, Wait};
 use crate::state::server::Server;
 use crate::state::shutdown::ShutdownOptions;
 
@@ -30,7 +28,7 @@ pub(super) const COMMANDS: &[Command] = &[
 const ALREADY_SAVING: Fail = Fail::fixed("ERR Background save already in progress");
 
 /// Under `save` rules FLUSHALL is saved at once, as in Redis, so that a crash does not undo it. No lock may be held.
-pub(crate) fn save_after_flush(call: &Call) {
+pub(super) fn save_after_flush(call: &Call) {
     if !call.server.has_save_rules() {
         return;
     }
@@ -44,13 +42,14 @@ pub(crate) fn save_after_flush(call: &Call) {
 
 fn save(call: &mut Call) -> Done {
     let outcome = begin_or_wait(call, SaveMode::Foreground)?.spawn();
-    Err(call.connection.suspend(async {
+    let wait = Wait::on(async {
         match outcome.await {
-            Ok(Ok(())) => Resume::Reply(b"+OK\r\n".into()),
-            Ok(Err(error)) => error_reply(&format!("ERR {error}")),
-            Err(_) => error_reply("ERR the save failed; see the log"),
+            Ok(Ok(())) => Resume::ok(),
+            Ok(Err(error)) => Resume::error(&format!("ERR {error}")),
+            Err(_) => Resume::error("ERR the save failed; see the log"),
         }
-    }))
+    });
+    Err(wait.into())
 }
 
 fn bgsave(call: &mut Call) -> Done {
@@ -84,10 +83,11 @@ fn begin_or_wait(call: &mut Call, mode: SaveMode) -> Result<Save, Fail> {
         return Err(ALREADY_SAVING);
     }
     let ended = saver.foreground_ended();
-    Err(call.connection.suspend(async move {
+    let wait = Wait::on(async move {
         ended.await;
         Resume::Again
-    }))
+    });
+    Err(wait.into())
 }
 
 fn lastsave(call: &mut Call) -> Done {
@@ -96,7 +96,7 @@ fn lastsave(call: &mut Call) -> Done {
 }
 
 /// DEBUG RELOAD [NOSAVE]: saves, empties the store and loads, while every other client waits. No lock may be held.
-pub(crate) fn reload(call: &mut Call) -> Done {
+pub(super) fn reload(call: &mut Call) -> Done {
     let saves = match call.args.get(2..).unwrap_or_default() {
         [] => true,
         [option] if option.eq_ignore_ascii_case(b"nosave") => false,
@@ -118,7 +118,6 @@ pub(crate) fn reload(call: &mut Call) -> Done {
     // The flushed values are freed after the shards are unlocked.
     drop(locked);
     drop(flushed);
-    call.connection.pinned.iter_mut().for_each(Pinned::clear);
     server.read_snapshot().map_err(|error| Fail::new(format!("ERR {error}")))?;
     call.out.ok();
     Ok(())
@@ -150,14 +149,15 @@ fn shutdown(call: &mut Call) -> Done {
         call.connection.closing = true;
         return Ok(());
     }
-    Err(call.connection.suspend(async {
+    let wait = Wait::on(async {
         let _ = refused.await;
-        error_reply("ERR Errors trying to SHUTDOWN. Check logs.")
-    }))
+        Resume::error("ERR Errors trying to SHUTDOWN. Check logs.")
+    });
+    Err(wait.into())
 }
 
 /// For INFO persistence.
-pub(crate) fn info(server: &Server) -> Figures {
+pub(super) fn info(server: &Server) -> Figures {
     let writes = server.clients.totals().writes;
     let status = server.persistence.saver.status();
     let seconds = |time: Option<Duration>| time.map_or("-1".into(), |time| time.as_secs().to_string());
@@ -177,10 +177,4 @@ pub(crate) fn info(server: &Server) -> Figures {
         "aof_rewrite_in_progress" => false,
         "aof_rewrite_scheduled" => false,
     }
-}
-
-pub(crate) fn error_reply(text: &str) -> Resume {
-    let mut out = Output::default();
-    out.error(text);
-    Resume::Reply(out.take_bytes())
 }

@@ -8,11 +8,11 @@ use tidewall_store::Locked;
 use super::expiry::{Lifetime, Unit};
 use super::keys::delete;
 use super::strings::reply_with_resident;
-use crate::events::Class;
 use crate::exec::call::{Call, word};
 use crate::exec::command::Handler::Keyed;
 use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX};
+use crate::state::events::Class;
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[

@@ -7,7 +7,6 @@ use tidewall_spec::Routing::Local;
 use tidewall_spec::{ADMIN, FAST, NODE_ONLY, ONE, R, READ, Routing, WRITE};
 
 use super::report::{Figures, figures, reply_with_map};
-use crate::exec::atomic::Pinned;
 use crate::exec::call::Call;
 use crate::exec::command::Handler::Plain;
 use crate::exec::command::{Command, row};
@@ -175,8 +174,7 @@ fn invalidate(call: &mut Call) -> Done {
     if !call.server.shield.invalidate_source(&name) {
         return Err(unknown_source(&name));
     }
-    call.connection.has_changed_source = true;
-    call.connection.pinned.iter_mut().for_each(Pinned::clear);
+    call.note_source_change(None);
     call.out.ok();
     Ok(())
 }

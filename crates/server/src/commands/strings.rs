@@ -9,12 +9,13 @@ use tidewall_store::Locked;
 
 use super::expiry::{Lifetime, expire_at, make_endless};
 use super::keys::delete;
-use crate::events::Class;
 use crate::exec::call::{Call, Text, word};
 use crate::exec::command::Handler::Keyed;
 use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX};
-use crate::session::pins::Pin;
+use crate::exec::pin::Pin;
+use crate::exec::wait::Wait;
+use crate::state::events::Class;
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
@@ -60,10 +61,7 @@ fn get_leased(call: &mut Call, locked: &mut Locked, source: &LeaseSource) -> Don
     });
     match (read, released) {
         (LeaseRead::Found(replied), _) => return replied,
-        (LeaseRead::Wait(lease), None) => {
-            call.connection.leasing.wait = Some(lease);
-            return Err(Fail::Waits);
-        }
+        (LeaseRead::Wait(lease), None) => return Err(Wait::Lease(lease).into()),
         (_, Some(Some(text))) => call.out.bulk_shared(text.clone()),
         _ => call.out.null(),
     }
@@ -72,19 +70,19 @@ fn get_leased(call: &mut Call, locked: &mut Locked, source: &LeaseSource) -> Don
 
 fn mget(call: &mut Call, locked: &mut Locked) -> Done {
     // Asked first, so that the keys which are in memory count as read only once.
-    for (at, key) in call.keys.iter().enumerate() {
-        let is_answered = matches!(call.pin(at), Some(Pin::Answered(..) | Pin::Refused));
-        if call.source(at).is_some_and(|source| {
+    for (index, key) in call.keys.iter().enumerate() {
+        let is_answered = matches!(call.pin(index), Some(Pin::Answered(..) | Pin::Refused));
+        if call.source(index).is_some_and(|source| {
             !is_answered && !call.connection.is_atomic() && source.needs_load(locked, key)
         }) {
-            return Err(Fail::Waits);
+            return Err(Wait::Loads.into());
         }
     }
     call.out.array(call.keys.len());
-    for at in 0..call.keys.len() {
-        match reply_with(call, locked, at) {
+    for index in 0..call.keys.len() {
+        match reply_with(call, locked, index) {
             // A key of another type is nil here.
-            Err(_) if call.source(at).is_none() => call.out.null(),
+            Err(_) if call.source(index).is_none() => call.out.null(),
             done => _ = done?,
         }
     }

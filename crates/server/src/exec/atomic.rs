@@ -1,62 +1,24 @@
 //! Running several commands as one: the common ground of transactions and scripts.
 //!
-//! Nothing may wait while the store is held, so the source keys that will be read are loaded first, and
-//! their answers are pinned for the run. Nothing may be evicted or refused halfway either, so memory is judged
-//! once, and the run may then overdraw it.
+//! A run owns the store, or holds the shards of its keys if those are all known. Nothing may wait meanwhile, so the
+//! source keys that will be read are loaded first. Nothing may be evicted or refused halfway either, so memory is
+//! judged once, and the run may then overdraw it.
 
-use std::collections::HashMap;
-
-use bytes::Bytes;
-use smallvec::SmallVec;
-use tidewall_resp::Output;
-use tidewall_shield::{Loads, ReadError, Route, Waiter};
+use tidewall_shield::Route;
 use tidewall_spec::{GROWS, WRITE};
-use tidewall_store::{Charge, Key, OutOfMemory, Pressure, Purpose, SpaceId, Stamp};
+use tidewall_store::{OutOfMemory, Overdraft, Pressure};
 
 use crate::exec::call::Call;
-use crate::exec::command::Command;
-use crate::exec::connection::{Connection, Resume};
-use crate::exec::execute::execute;
-use crate::exec::fail::{Done, Fail};
-use crate::state::server::Server;
+use crate::exec::fail::Done;
+use crate::exec::nested::Context;
+use crate::exec::preload::{self, PreloadedValues};
 
-/// Keys that are invalidated as fast as they load must not hold a transaction back for ever.
-const MOST_LOAD_ROUNDS: u8 = 5;
-
-type Answer = Result<Option<Bytes>, ReadError>;
-type Place = (SpaceId, Vec<u8>);
-
-/// Answers for source keys, to use if memory has none.
-#[derive(Default)]
-pub(crate) struct Pinned {
-    /// Each with its key's stamp from before it was read.
-    answers: HashMap<Place, (Answer, Stamp)>,
-    load_rounds: u8,
-    /// Counts the answers while they wait for the others.
-    charge: Option<Charge>,
-}
-
-fn place_of(key: &Key) -> Place {
-    (key.space(), key.bytes().to_vec())
-}
-
-impl Pinned {
-    pub(crate) fn get(&self, key: &Key) -> Option<&Answer> {
-        self.answers.get(&place_of(key)).map(|(answer, _)| answer)
-    }
-
-    pub(crate) fn forget(&mut self, key: &Key) {
-        self.answers.remove(&place_of(key));
-    }
-
-    pub(crate) fn clear(&mut self) {
-        self.answers.clear();
-    }
-
-    /// A failure says nothing of the row, so no invalidation outdates it.
-    fn has_current(&self, key: &Key, current: Stamp) -> bool {
-        self.answers.get(&place_of(key)).is_some_and(|(answer, stamp)| answer.is_err() || *stamp == current)
-    }
+/// What a run keeps other clients from.
+#[derive(Clone, Copy)]
+pub(crate) enum Scope {
+    Store,
+    /// The shards of the keys that the connection's transaction names or watches.
+    QueuedKeys,
 }
 
 /// What some commands may do to the memory that cannot be evicted.
@@ -84,39 +46,47 @@ impl Writes {
     }
 }
 
-/// How memory stood when the running transaction or script began.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Admission {
+/// A transaction or a script that is running.
+#[derive(Default)]
+pub(crate) struct AtomicRun {
+    pub values: PreloadedValues,
+    /// How memory stood when it began.
     pressure: Pressure,
     /// The bytes by which it may pass the limit.
     pub overdraft: usize,
     /// How many commands of the transaction may write, scripts included. It is 0 outside one.
     pub writers: usize,
     /// Its writes have been allowed, and must now all be made.
-    is_granted: bool,
+    is_admitted: bool,
 }
 
-impl Admission {
-    /// Judges the first writes. Once they are allowed, so are all others.
+impl Call<'_, '_> {
+    pub(crate) fn atomic_run(&mut self) -> &mut AtomicRun {
+        self.connection.atomic.as_mut().expect("a transaction or a script is running")
+    }
+
+    /// Judges the first writes of the running transaction or script. Once they are allowed, so are all others.
     pub(crate) fn admit(&mut self, writes: Writes) -> Result<(), OutOfMemory> {
+        let run = self.atomic_run();
         let is_refused = match writes {
             Writes::None => return Ok(()),
             Writes::NeverGrow => false,
-            Writes::MayGrow => self.pressure >= Pressure::Overdrawn,
-            Writes::Grow => self.pressure >= Pressure::Full,
+            Writes::MayGrow => run.pressure >= Pressure::Overdrawn,
+            Writes::Grow => run.pressure >= Pressure::Full,
         };
-        if is_refused && !self.is_granted {
+        if is_refused && !run.is_admitted {
             return Err(OutOfMemory);
         }
-        self.is_granted = true;
+        run.is_admitted = true;
         Ok(())
     }
 }
 
-/// Runs `body` with the store to itself, and its time standing still. `reads` are the databases and names of
-/// keys that it may read. If some must be loaded first, the command is suspended and runs again.
+/// Runs `body` with its time standing still. `reads` are the databases and names of keys that it may read. If some
+/// must be loaded first, the command waits and runs again.
 pub(crate) fn atomically<'k, 's>(
     call: &mut Call<'_, 's>,
+    scope: Scope,
     reads: impl IntoIterator<Item = (usize, &'k [u8])>,
     body: impl FnOnce(&mut Call<'_, 's>) -> Done,
 ) -> Done {
@@ -124,99 +94,44 @@ pub(crate) fn atomically<'k, 's>(
         return body(call);
     }
     let shield = &call.server.shield;
-    let _exclusive = shield.store().exclusively();
-    call.now = shield.now();
-    shield.catch_up(call.now);
-    let pinned = pin(call, reads)?;
-    let overdraft = shield.store().overdraft(call.now);
-    call.connection.admission = Admission {
+    let store = shield.store();
+    match scope {
+        Scope::Store => {
+            let _exclusive = store.exclusively();
+            call.now = shield.now();
+            shield.catch_up(call.now);
+            run(call, &store.overdraft(call.now), reads, body)
+        }
+        Scope::QueuedKeys => {
+            // Both of these may lock any shard, so they come first.
+            shield.catch_up(call.now);
+            let overdraft = store.overdraft(call.now);
+            let mut locked = store.lock(&call.connection.transaction.keys(call), shield.now());
+            call.now = locked.now();
+            // The keys are routed only now, so a reload that came before the lock does no harm.
+            let command = call.command;
+            let args = call.args;
+            let context = Context { held: Some(&mut locked), ..call.context() };
+            context.call(command, args, |call| run(call, &overdraft, reads, body))
+        }
+    }
+}
+
+fn run<'k, 's>(
+    call: &mut Call<'_, 's>,
+    overdraft: &Overdraft,
+    reads: impl IntoIterator<Item = (usize, &'k [u8])>,
+    body: impl FnOnce(&mut Call<'_, 's>) -> Done,
+) -> Done {
+    let values = preload::pin(call, reads)?;
+    call.connection.atomic = Some(AtomicRun {
+        values,
         pressure: overdraft.pressure(),
         overdraft: overdraft.bytes(),
         writers: 0,
-        is_granted: false,
-    };
-    call.connection.pinned = Some(pinned);
+        is_admitted: false,
+    });
     let done = body(call);
-    call.connection.pinned = None;
+    call.connection.atomic = None;
     done
-}
-
-/// Gives an answer for each source key, or suspends the command for the loads that are needed. The caller owns the
-/// store, so no invalidation can come between this and the run.
-fn pin<'k>(call: &mut Call, reads: impl IntoIterator<Item = (usize, &'k [u8])>) -> Result<Pinned, Fail> {
-    let shield = &call.server.shield;
-    let store = shield.store();
-    let mut pinned = call.connection.preloaded.take().map_or_else(Pinned::default, |pinned| *pinned);
-    let mut loads = Loads::default();
-    let mut waiters: Vec<(Place, Stamp, Waiter)> = Vec::new();
-    let mut must_look_again = false;
-    for (db, name) in reads {
-        let Some(source) = shield.route(db, name).and_then(Route::source) else { continue };
-        let key = store.key(source.space(), name);
-        let stamp = store.stamp(&key);
-        let in_memory = source.peek_answer(&mut store.lock(&[key], call.now), &key);
-        if let Some(answer) = in_memory {
-            pinned.answers.insert(place_of(&key), (answer, stamp));
-        } else if !pinned.has_current(&key, stamp) {
-            pinned.forget(&key);
-            if pinned.load_rounds < MOST_LOAD_ROUNDS {
-                must_look_again = true;
-                waiters.extend(loads.begin(source, &key).map(|waiter| (place_of(&key), stamp, waiter)));
-            }
-        }
-    }
-    if !must_look_again {
-        pinned.charge = None;
-        return Ok(pinned);
-    }
-    pinned.load_rounds += 1;
-    // Long values are shared with the store, and counted there.
-    let copied = |(answer, _): &(Answer, Stamp)| match answer {
-        Ok(Some(value)) if value.is_unique() => value.len(),
-        _ => 0,
-    };
-    let bytes = pinned.answers.values().map(copied).sum();
-    pinned.charge = Some(store.budget().charge(Purpose::Clients, bytes));
-    Err(call.connection.suspend(async move {
-        for (place, stamp, waiter) in waiters {
-            waiter.wait().await;
-            pinned.answers.insert(place, (waiter.answer(), stamp));
-        }
-        Resume::Preloaded(Box::new(pinned))
-    }))
-}
-
-/// Runs one command from within [`atomically`], with all of its checks, and writes its reply or error.
-pub(crate) fn run_nested<'s>(
-    (server, connection, now): (&'s Server, &mut Connection<'s>, u64),
-    command: &'static Command,
-    args: &[&[u8]],
-    out: &mut Output,
-) {
-    with_call((server, connection, now), command, args, out, |call| execute(call, true));
-    // A read that was refused as too large must not pass for the enclosing reply being so.
-    out.begin_reply(usize::MAX);
-}
-
-/// Makes a call of arguments that did not come from the connection's input.
-pub(crate) fn with_call<'s, T>(
-    (server, connection, now): (&'s Server, &mut Connection<'s>, u64),
-    command: &'static Command,
-    args: &[&[u8]],
-    out: &mut Output,
-    act: impl FnOnce(&mut Call<'_, 's>) -> T,
-) -> T {
-    let routes_version = server.shield.routes_version();
-    let mut keys = SmallVec::<[Key; 4]>::new();
-    let mut routes = SmallVec::<[_; 4]>::new();
-    if command.accepts(args.len()) {
-        for position in command.key_positions(args) {
-            let (key, route) = connection.locate(server, args[position]);
-            keys.push(key);
-            routes.push(route);
-        }
-    }
-    let keys = &keys;
-    let routes = &routes;
-    act(&mut Call { command, args, keys, routes, routes_version, pins: &[], out, server, connection, now })
 }

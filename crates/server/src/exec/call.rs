@@ -10,7 +10,8 @@ use tidewall_store::{Collection, Entry, Key, Kind, Locked};
 use crate::exec::command::Command;
 use crate::exec::connection::Connection;
 use crate::exec::fail::{Done, Fail, NOT_INTEGER, OUT_OF_MEMORY, WRONG_TYPE};
-use crate::session::pins::Pin;
+use crate::exec::pin::Pin;
+use crate::state::events::Class;
 use crate::state::server::Server;
 
 pub(crate) struct Call<'a, 's> {
@@ -24,6 +25,8 @@ pub(crate) struct Call<'a, 's> {
     pub routes_version: usize,
     /// For each key, the answer that was loaded for this command. Empty if nothing was.
     pub pins: &'a [Pin<'s>],
+    /// The locks of the transaction or the wake-up that it is part of, if that holds shards.
+    pub held: Option<&'a mut Locked<'s>>,
     pub out: &'a mut Output,
     pub server: &'s Server,
     pub connection: &'a mut Connection<'s>,
@@ -82,39 +85,6 @@ impl<'a> Text<'a> {
 }
 
 impl<'a, 's> Call<'a, 's> {
-    /// Locks the shards of the command's keys.
-    #[inline(always)]
-    pub(crate) fn lock_keys(&mut self) -> Result<Locked<'s>, Fail> {
-        if !self.connection.is_atomic() {
-            for source in self.routes.iter().flatten().filter_map(|route| route.source()) {
-                source.catch_up(self.now);
-            }
-        }
-        let locked = self.server.shield.store().lock(self.keys, self.now);
-        self.confirm(locked)
-    }
-
-    pub(crate) fn lock_all(&mut self) -> Result<Locked<'s>, Fail> {
-        if !self.connection.is_atomic() {
-            self.server.shield.catch_up(self.now);
-        }
-        let locked = self.server.shield.store().lock_all(self.now);
-        self.confirm(locked)
-    }
-
-    /// The wait for a lock may have been long. The time has then moved on, and a reload may have moved the keys
-    /// to other spaces. Routes cannot change while a lock is held.
-    #[inline(always)]
-    fn confirm(&mut self, locked: Locked<'s>) -> Result<Locked<'s>, Fail> {
-        self.now = locked.now();
-        if self.are_routes_outdated() { Err(self.connection.run_again()) } else { Ok(locked) }
-    }
-
-    #[inline(always)]
-    pub(crate) fn are_routes_outdated(&self) -> bool {
-        self.routes_version != self.server.shield.routes_version()
-    }
-
     /// The key's pin, unless the key has been invalidated since. The key must be locked.
     #[inline(always)]
     pub(crate) fn pin(&self, key: usize) -> Option<&'a Pin<'s>> {
@@ -136,12 +106,12 @@ impl<'a, 's> Call<'a, 's> {
     pub(crate) fn read<T>(
         &mut self,
         locked: &mut Locked,
-        at: usize,
+        index: usize,
         take: impl FnOnce(Text, &mut Output) -> T,
     ) -> Result<Option<T>, Fail> {
         self.find(
             locked,
-            at,
+            index,
             #[inline(always)]
             |found, out| match found {
                 Found::Stored(entry) => Ok(take(Text::of(entry)?, out)),
@@ -156,12 +126,12 @@ impl<'a, 's> Call<'a, 's> {
     pub(crate) fn view<C: Collection, T>(
         &mut self,
         locked: &mut Locked,
-        at: usize,
+        index: usize,
         take: impl FnOnce(C::View<'_>, &mut Output) -> T,
     ) -> Result<Option<T>, Fail> {
         self.find(
             locked,
-            at,
+            index,
             #[inline(always)]
             |found, out| match found {
                 Found::Stored(entry) => Ok(take(entry.view::<C>()?, out)),
@@ -175,21 +145,21 @@ impl<'a, 's> Call<'a, 's> {
     fn find<T>(
         &mut self,
         locked: &mut Locked,
-        at: usize,
+        index: usize,
         take: impl FnOnce(Found, &mut Output) -> Result<T, Fail>,
     ) -> Result<Option<T>, Fail> {
-        let key = &self.keys[at];
-        let source = self.source(at);
+        let key = &self.keys[index];
+        let source = self.source(index);
         let Some(source) = source.filter(|_| self.command.has(LOADS)) else {
             let Some(entry) = locked.read(key) else { return Ok(None) };
             return take(Found::Stored(entry), self.out).map(Some);
         };
-        let pin = self.pin(at);
+        let pin = self.pin(index);
         let out = &mut *self.out;
-        let answer = match (pin, &self.connection.pinned) {
+        let answer = match (pin, &self.connection.atomic) {
             (Some(Pin::Answered(answer, _)), _) => answer,
             (Some(Pin::Refused), _) => return Err(Fail::fixed(OUT_OF_MEMORY)),
-            (_, Some(pinned)) if source.needs_load(locked, key) => match pinned.get(key) {
+            (_, Some(run)) if source.needs_load(locked, key) => match run.values.get(key) {
                 Some(answer) => answer,
                 // Changes that have been heard since the run began count as coming after it.
                 None => return take(Found::Stored(locked.read(key).ok_or(NOT_LOADED)?), out).map(Some),
@@ -219,25 +189,33 @@ impl<'a, 's> Call<'a, 's> {
     pub(crate) fn edit<C: Collection, T>(
         &self,
         locked: &mut Locked,
-        at: usize,
+        index: usize,
         growth: usize,
         edit: impl FnOnce(&mut C) -> (T, bool),
     ) -> Result<T, Fail> {
-        Ok(locked.edit(&self.keys[at], growth, edit)?)
+        Ok(locked.edit(&self.keys[index], growth, edit)?)
     }
 
     /// Stores a string. A source's key takes the source's TTL if none is given, and is announced to it.
     #[inline(always)]
-    pub(crate) fn put(&mut self, locked: &mut Locked, at: usize, text: &[u8], deadline: Option<u64>) -> Done {
-        let key = &self.keys[at];
-        let Some(source) = self.source(at) else { return Ok(locked.put(key, text, deadline)?) };
+    pub(crate) fn put(
+        &mut self,
+        locked: &mut Locked,
+        index: usize,
+        text: &[u8],
+        deadline: Option<u64>,
+    ) -> Done {
+        let key = &self.keys[index];
+        let Some(source) = self.source(index) else { return Ok(locked.put(key, text, deadline)?) };
         source.announce(locked, key);
-        self.connection.has_changed_source = true;
-        self.connection.pinned.iter_mut().for_each(|pinned| pinned.forget(key));
+        self.note_source_change(Some(key));
         let stored =
             locked.put(key, text, source.capped(deadline.or_else(|| source.deadline(self.now)), self.now));
         // The row has changed whether or not its new value fits.
-        Ok(stored.inspect_err(|_| _ = locked.remove(key))?)
+        if stored.is_err() {
+            locked.remove(key);
+        }
+        Ok(stored?)
     }
 
     /// Changes the first key's deadline, and says whether it has a value.
@@ -250,16 +228,46 @@ impl<'a, 's> Call<'a, 's> {
     }
 
     /// Deletes a key, or invalidates a source's. Says whether it had a fresh value.
-    pub(crate) fn remove(&mut self, locked: &mut Locked, at: usize) -> bool {
-        let Some(route) = self.routes[at] else { return locked.remove(&self.keys[at]) };
-        self.connection.has_invalidated = true;
-        self.connection.has_changed_source = true;
-        self.connection.pinned.iter_mut().for_each(|pinned| pinned.forget(&self.keys[at]));
-        route.invalidate(locked, &self.keys[at])
+    pub(crate) fn remove(&mut self, locked: &mut Locked, index: usize) -> bool {
+        let Some(route) = self.routes[index] else { return locked.remove(&self.keys[index]) };
+        self.note_source_change(Some(&self.keys[index]));
+        route.invalidate(locked, &self.keys[index])
     }
 
-    pub(crate) fn integer(&self, at: usize) -> Result<i64, Fail> {
-        integer(self.args[at])
+    /// Follows every write to a source's key or, with `None`, to any number of them.
+    pub(crate) fn note_source_change(&mut self, key: Option<&Key>) {
+        self.connection.has_changed_source = true;
+        if let Some(run) = &mut self.connection.atomic {
+            match key {
+                Some(key) => run.values.forget(key),
+                None => run.values.clear(),
+            }
+        }
+    }
+
+    /// Whether the key is answered by this node. In a fleet, only those of sources with an origin are.
+    #[inline]
+    pub(crate) fn is_local(&self, key: usize) -> bool {
+        self.connection.relay.is_none() || self.source(key).is_some()
+    }
+
+    /// Raises a keyspace notification for a key of the chosen database.
+    #[inline(always)]
+    pub(crate) fn notify(&self, class: Class, event: &str, key: &Key) {
+        self.notify_in(self.connection.db, class, event, key);
+    }
+
+    #[inline(always)]
+    pub(crate) fn notify_in(&self, db: usize, class: Class, event: &str, key: &Key) {
+        self.server.observed.events.notify(db, class, event, key.bytes());
+    }
+
+    pub(crate) fn notify_of_miss(&self, key: &Key) {
+        self.notify(Class::Miss, "keymiss", key);
+    }
+
+    pub(crate) fn integer(&self, index: usize) -> Result<i64, Fail> {
+        integer(self.args[index])
     }
 }
 

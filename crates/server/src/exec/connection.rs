@@ -1,6 +1,5 @@
 //! What commands know and may change about their connection.
 
-use std::pin::Pin;
 use std::sync::Arc;
 
 use tidewall_resp::Protocol;
@@ -8,15 +7,18 @@ use tidewall_shield::Route;
 use tidewall_store::{Key, SpaceId};
 
 use crate::access::ClientAccess;
-use crate::commands::Transaction;
-use crate::commands::scripts::ScriptFlags;
-use crate::diagnostics::ClientDiagnostics;
-use crate::events::ClientEvents;
-use crate::exec::atomic::{Admission, Pinned};
-use crate::exec::fail::Fail;
+use crate::exec::atomic::AtomicRun;
+use crate::exec::call::Call;
+use crate::exec::fail::Done;
+use crate::exec::hooks::replies::ReplyMode;
+use crate::exec::hooks::tracking::ClientTracking;
+use crate::exec::preload::PreloadedValues;
+use crate::exec::transaction::Transaction;
 use crate::forward::Relay;
-use crate::session::leasing::Leasing;
 use crate::state::clients::Client;
+use crate::state::diagnostics::monitor::Monitoring;
+use crate::state::observed::Observed;
+use crate::state::scripts::ScriptFlags;
 use crate::state::server::Server;
 
 pub(crate) struct Connection<'s> {
@@ -26,101 +28,109 @@ pub(crate) struct Connection<'s> {
     pub protocol: Protocol,
     pub authenticated: bool,
     pub closing: bool,
-    /// Answers that were loaded for later commands may now be out of date.
-    pub has_invalidated: bool,
-    /// The running command has changed a source's key, which a fleet's other nodes must hear of.
-    pub has_changed_source: bool,
-    /// Present on a node of a fleet.
-    pub relay: Option<Box<Relay<'s>>>,
-    pub leasing: Leasing,
+    pub access: ClientAccess,
     pub transaction: Transaction,
     /// Present while a transaction or a script runs.
-    pub pinned: Option<Pinned>,
+    pub atomic: Option<AtomicRun>,
     /// What was loaded for the transaction or script that is about to run again.
-    pub preloaded: Option<Box<Pinned>>,
-    /// Meaningful while a transaction or a script runs.
-    pub admission: Admission,
+    pub preloaded: Option<Box<PreloadedValues>>,
     /// Present if the running command was called by a script.
     pub script: Option<ScriptFlags>,
-    pub suspension: Option<Suspension<'s>>,
-    pub access: ClientAccess,
-    pub events: ClientEvents,
-    pub diagnostics: ClientDiagnostics,
+
+    /// The running command has changed a source's key, which a fleet's other nodes must hear of.
+    pub has_changed_source: bool,
+    /// Both are present on a node of a fleet.
+    pub relay: Option<Box<Relay<'s>>>,
+    pub forwarder: Option<&'static Forwarder>,
+
+    pub is_subscribed: bool,
+    pub tracking: ClientTracking,
+    pub registration: Option<Registration>,
+    pub reply_mode: ReplyMode,
+    /// The number of the pause in which MULTI last came.
+    pub multi_in_pause: u64,
+    pub monitoring: Option<Monitoring>,
+    /// Counts short commands, of which only some are timed.
+    pub short_commands: u32,
 }
 
-/// A command that is waiting for something other than its own keys' loads.
-pub(crate) enum Suspension<'s> {
-    Waiting(Pin<Box<dyn Future<Output = Resume> + Send + 's>>),
-    Over(Resume),
+/// Forwarding is a higher layer, so the session passes its entry points down.
+pub(crate) struct Forwarder {
+    /// Stands in for the handler of every command but a read of one source key.
+    pub handle: fn(&mut Call) -> Done,
+    /// Checks a command that is about to be queued in a transaction.
+    pub check_queued: fn(&mut Call) -> Done,
 }
 
-pub(crate) enum Resume {
-    /// The command runs again.
-    Again,
-    /// It runs again, with these answers.
-    Preloaded(Box<Pinned>),
-    /// It is done, and this is its reply on the wire.
-    Reply(Vec<u8>),
+/// Ends a client's subscriptions and tracking when its connection goes.
+pub(crate) struct Registration {
+    observed: Arc<Observed>,
+    client: u64,
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.observed.events.channels.remove_all(self.client);
+        self.observed.events.tracking.remove(self.client);
+    }
 }
 
 impl<'s> Connection<'s> {
+    /// As on a lone node.
     pub(crate) fn new(server: &'s Server, client: Arc<Client>) -> Self {
         Self {
-            relay: Relay::new(server, &client),
             client,
             db: 0,
             space: server.shield.store().database(0).expect("a store has a database"),
             protocol: Protocol::Resp2,
             authenticated: !server.has_password(),
             closing: false,
-            has_invalidated: false,
-            has_changed_source: false,
-            leasing: Leasing::default(),
-            transaction: Transaction::default(),
-            pinned: None,
-            preloaded: None,
-            admission: Admission::default(),
-            script: None,
-            suspension: None,
             access: ClientAccess::new(server),
-            events: ClientEvents::default(),
-            diagnostics: ClientDiagnostics::default(),
+            transaction: Transaction::default(),
+            atomic: None,
+            preloaded: None,
+            script: None,
+            has_changed_source: false,
+            relay: None,
+            forwarder: None,
+            is_subscribed: false,
+            tracking: ClientTracking::default(),
+            registration: None,
+            reply_mode: ReplyMode::On,
+            multi_in_pause: 0,
+            monitoring: None,
+            short_commands: 0,
         }
     }
 
     /// Whether a transaction or a script is running, so that nothing may wait.
     #[inline]
     pub(crate) fn is_atomic(&self) -> bool {
-        self.pinned.is_some()
+        self.atomic.is_some()
+    }
+
+    #[inline]
+    pub(crate) fn is_authenticated(&self, server: &Server) -> bool {
+        self.authenticated || !server.has_password()
+    }
+
+    /// In RESP2 a subscriber could not tell other commands' replies from messages, so it may send only a few.
+    #[inline]
+    pub(crate) fn is_in_subscriber_mode(&self) -> bool {
+        self.is_subscribed && self.protocol == Protocol::Resp2
+    }
+
+    /// Call it before the client subscribes or begins to track keys.
+    pub(crate) fn register(&mut self, server: &Server) {
+        let client = self.client.id;
+        self.registration
+            .get_or_insert_with(|| Registration { observed: Arc::clone(&server.observed), client });
     }
 
     /// Hashes a key of the chosen database, and finds the source whose pattern it matches.
-    #[inline(always)]
+    #[inline]
     pub(crate) fn locate<'k>(&self, server: &'s Server, name: &'k [u8]) -> (Key<'k>, Option<&'s Route>) {
         let route = server.shield.route(self.db, name);
         (server.shield.store().key(route.map_or(self.space, Route::space), name), route)
-    }
-
-    /// Pauses the connection until `wait` ends. The handler returns the result as its error, having changed
-    /// nothing. Never call it while [atomic](Self::is_atomic).
-    pub(crate) fn suspend(&mut self, wait: impl Future<Output = Resume> + Send + 's) -> Fail {
-        self.suspension = Some(Suspension::Waiting(Box::pin(wait)));
-        Fail::Waits
-    }
-
-    /// As [`suspend`](Self::suspend), for a command that is to be parsed and run again at once.
-    #[cold]
-    pub(crate) fn run_again(&mut self) -> Fail {
-        self.suspension = Some(Suspension::Over(Resume::Again));
-        Fail::Waits
-    }
-}
-
-impl Suspension<'_> {
-    /// It is safe to cancel.
-    pub(crate) async fn wait(&mut self) {
-        if let Self::Waiting(wait) = self {
-            *self = Self::Over(wait.await);
-        }
     }
 }

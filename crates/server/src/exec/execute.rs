@@ -3,80 +3,96 @@
 use std::fmt::Write;
 
 use tidewall_resp::Mark;
-use tidewall_spec::{NO_AUTH, PARTIAL, READ, UNQUEUED, WRITE};
+use tidewall_shield::Route;
+use tidewall_spec::{LOADS, PARTIAL, READ, RUNS_TRANSACTION, UNQUEUED, WRITE};
 
-use crate::commands::Transaction;
-use crate::commands::scripts;
-use crate::exec::busy;
+use crate::access;
 use crate::exec::call::{Call, NOT_LOADED};
 use crate::exec::command::{Command, Handler};
 use crate::exec::fail::{Done, Fail, quoted};
-use crate::{access, diagnostics, events, forward, persistence};
+use crate::exec::hooks::{Hooks, diagnostics};
+use crate::exec::lock::Shards;
+use crate::exec::transaction::Transaction;
+use crate::exec::wait::Wait;
 
 /// A read may copy this much into its reply before room has to be found for it.
-pub(crate) const FREE_REPLY: usize = 1 << 20;
+const FREE_REPLY: usize = 1 << 20;
 
-/// Writes the command's reply or its error. Says whether it ran, and is not waiting.
-#[inline(always)]
-pub(crate) fn execute(call: &mut Call, authenticated: bool) -> bool {
-    let mark = call.out.begin_reply(if call.command.has(READ) { FREE_REPLY } else { usize::MAX });
-    let done = match check(call, authenticated) {
-        Ok(()) if call.connection.transaction.is_open() && !call.command.has(UNQUEUED) => {
-            Transaction::enqueue(call).map_err(|fail| refuse(call, fail))
+/// Writes the command's reply or its error, or says what it must wait for.
+#[inline]
+pub(crate) fn execute(call: &mut Call) -> Option<Wait> {
+    let hooks = Hooks::active(call.server, call.connection);
+    let mark = begin_reply(call);
+    let is_queued = hooks.contains(Hooks::QUEUE) && !call.command.has(UNQUEUED);
+    let mut has_run = false;
+    let done = match check(call, hooks) {
+        Ok(()) if is_queued => Transaction::enqueue(call).map_err(|fail| refuse(call, fail)),
+        Ok(()) => {
+            has_run = true;
+            hooks.before_run(call);
+            run(call, hooks, mark)
         }
-        Ok(()) => run(call, mark),
         Err(fail) => Err(refuse(call, fail)),
     };
+    let has_succeeded = has_run && done.is_ok();
     if let Err(fail) = done {
         call.out.rewind(mark);
-        let Fail::Error(text) = fail else { return false };
-        call.out.error(&text);
+        match fail {
+            Fail::Error(text) => call.out.error(&text),
+            Fail::Wait(wait) => return Some(wait),
+        }
     }
-    events::after_command(call, mark);
-    true
+    if has_run {
+        hooks.after_run(call);
+    }
+    if !call.connection.is_atomic() {
+        hooks.after_reply(call, mark, has_succeeded);
+    }
+    None
 }
 
 #[inline(always)]
-fn check(call: &mut Call, authenticated: bool) -> Done {
+pub(crate) fn begin_reply(call: &mut Call) -> Mark {
+    call.out.begin_reply(if call.command.has(READ) { FREE_REPLY } else { usize::MAX })
+}
+
+#[inline]
+fn check(call: &mut Call, hooks: Hooks) -> Done {
     if !call.command.accepts(call.args.len()) {
         return Err(Fail::arity(call.command.name));
     }
-    if !authenticated && !call.command.has(NO_AUTH) {
-        return Err(Fail::fixed("NOAUTH Authentication required."));
+    if hooks.is_empty() {
+        return Ok(());
     }
-    if call.connection.transaction.is_open()
+    hooks.check_login(call)?;
+    if hooks.contains(Hooks::QUEUE)
         && matches!(call.command.handler, Handler::Parent(..))
         && call.args.len() > 1
     {
         check_subcommand(call)?;
     }
-    access::check(call)?;
-    persistence::check(call)?;
-    busy::check(call)?;
-    scripts::check(call)?;
-    events::before_command(call)
+    hooks.check(call)
 }
 
-/// A command that is refused spoils the transaction that it was meant for.
+/// A command that is refused makes the transaction that it was meant for fail.
 #[cold]
 fn refuse(call: &mut Call, fail: Fail) -> Fail {
     let Fail::Error(text) = &fail else { return fail };
-    diagnostics::refused(call, text);
+    call.server.diagnostics.tally.count_refusal(Some(&call.command.spec), text);
     call.connection.preloaded = None;
-    if call.command.name == "exec" && call.connection.transaction.is_open() {
+    if call.command.has(RUNS_TRANSACTION) && call.connection.transaction.is_open() {
         Transaction::take(call);
-        return Fail::new(format!(
-            "EXECABORT Transaction discarded because of: {}",
-            text.trim_start_matches("ERR ")
-        ));
+        let cause = text.trim_start_matches("ERR ");
+        return Fail::new(format!("EXECABORT Transaction discarded because of: {cause}"));
     }
-    call.connection.transaction.spoil();
+    call.connection.transaction.note_error();
     fail
 }
 
-#[inline(always)]
-pub(crate) fn run(call: &mut Call, mark: Mark) -> Done {
-    let started = diagnostics::before_handler(call);
+/// Runs a command that has passed its checks. Its reply starts at `mark`.
+#[inline]
+pub(crate) fn run(call: &mut Call, hooks: Hooks, mark: Mark) -> Done {
+    let timer = diagnostics::before_handler(call, hooks);
     let mut done = handle(call);
     while let (Ok(()), Some(bytes)) = (&done, call.out.overflow(mark)) {
         call.out.rewind(mark);
@@ -84,27 +100,41 @@ pub(crate) fn run(call: &mut Call, mark: Mark) -> Done {
     }
     match &done {
         Ok(()) => {
-            call.connection.client.note_writes(call.command.has(WRITE).into());
-            diagnostics::after_handler(call, started, None);
+            count_writes(call, 1);
+            diagnostics::after_handler(call, hooks, timer, None);
         }
-        Err(Fail::Error(text)) => diagnostics::after_handler(call, started, Some(text)),
-        Err(Fail::Waits) if call.connection.is_atomic() => return Err(NOT_LOADED),
-        Err(Fail::Waits) => {}
+        Err(Fail::Error(text)) => diagnostics::after_handler(call, hooks, timer, Some(text)),
+        Err(Fail::Wait(_)) if call.connection.is_atomic() => return Err(NOT_LOADED),
+        Err(Fail::Wait(_)) => {}
     }
     done
 }
 
+/// Follows `calls` successful runs of the command, on the fast path too. The `save` rules go by this count.
 #[inline(always)]
+pub(crate) fn count_writes(call: &Call, calls: u64) {
+    call.connection.client.note_writes(if call.command.has(WRITE) { calls } else { 0 });
+}
+
+/// A read of one source key, which is what a fleet's node is for, and needs no plan.
+#[inline(always)]
+pub(crate) fn is_source_read(command: &Command, routes: &[Option<&Route>]) -> bool {
+    command.has(READ) && command.has(LOADS) && matches!(routes, [Some(Route::Origin(_))])
+}
+
+#[inline]
 fn handle(call: &mut Call) -> Done {
-    if call.connection.relay.is_some() && !forward::is_source_read(call.command, call.routes) {
-        access::note_forwarded(call);
-        return forward::handle(call);
+    match call.connection.forwarder {
+        Some(forwarder) if !is_source_read(call.command, call.routes) => {
+            access::note_forwarded(call);
+            (forwarder.handle)(call)
+        }
+        _ => handle_here(call),
     }
-    handle_here(call)
 }
 
 /// Calls the command's handler under the locks that its row asks for.
-#[inline(always)]
+#[inline]
 pub(crate) fn handle_here(call: &mut Call) -> Done {
     if call.command.has(PARTIAL)
         && let Some(source) = call.routes.iter().flatten().find_map(|route| route.source())
@@ -112,13 +142,9 @@ pub(crate) fn handle_here(call: &mut Call) -> Done {
         return Err(refuse_partial_write(call.command, source.name()));
     }
     match call.command.handler {
-        Handler::Keyed(_, handler) => {
-            let mut locked = call.lock_keys()?;
-            handler(call, &mut locked)
-        }
+        Handler::Keyed(_, handler) => call.with_lock(Shards::OfKeys, |call, locked| handler(call, locked)),
         Handler::Whole(handler) | Handler::Anywhere(_, handler) => {
-            let mut locked = call.lock_all()?;
-            handler(call, &mut locked)
+            call.with_lock(Shards::All, |call, locked| handler(call, locked))
         }
         Handler::Plain(handler) | Handler::Unlocked(_, handler) => handler(call),
         Handler::Parent(_, Some(handler)) if call.args.len() == 1 => handler(call),

@@ -5,12 +5,14 @@ use std::borrow::Cow;
 use tidewall_shield::{Miss, ReadError};
 use tidewall_store::{EditError, OutOfMemory, WrongType};
 
-#[derive(Debug)]
+use crate::exec::wait::Wait;
+pub(crate) use crate::state::text::quoted;
+
 pub(crate) enum Fail {
     /// The reply is this error, code first.
     Error(Cow<'static, str>),
-    /// The command has changed nothing, and waits: for its keys to load, for a lease, or as it is suspended.
-    Waits,
+    /// The command has changed nothing, and must wait.
+    Wait(Wait),
 }
 
 pub(crate) type Done = Result<(), Fail>;
@@ -33,6 +35,12 @@ impl Fail {
 
     pub(crate) fn arity(command: &str) -> Self {
         Self::new(format!("ERR wrong number of arguments for '{command}' command"))
+    }
+}
+
+impl From<Wait> for Fail {
+    fn from(wait: Wait) -> Self {
+        Self::Wait(wait)
     }
 }
 
@@ -67,13 +75,8 @@ impl From<ReadError> for Fail {
 impl From<Miss> for Fail {
     fn from(miss: Miss) -> Self {
         match miss {
-            Miss::NeedsLoad => Self::Waits,
+            Miss::NeedsLoad => Self::Wait(Wait::Loads),
             Miss::Failed(error) => error.into(),
         }
     }
-}
-
-/// A client's argument, cut to a length that suits an error.
-pub(crate) fn quoted(argument: &[u8]) -> Cow<'_, str> {
-    String::from_utf8_lossy(&argument[..argument.len().min(128)])
 }

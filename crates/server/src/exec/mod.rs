@@ -2,10 +2,15 @@
 
 pub(crate) mod atomic;
 pub(crate) mod blocking;
-pub(crate) mod busy;
 pub(crate) mod call;
 pub(crate) mod command;
 pub(crate) mod connection;
 pub(crate) mod execute;
 pub(crate) mod fail;
-pub(crate) mod persistence;
+pub(crate) mod hooks;
+pub(crate) mod lock;
+pub(crate) mod nested;
+pub(crate) mod pin;
+pub(crate) mod preload;
+pub(crate) mod transaction;
+pub(crate) mod wait;

@@ -22,8 +22,7 @@ mod wire;
 use std::sync::Arc;
 
 use tidewall_resp::Reply;
-use tidewall_shield::Route;
-use tidewall_spec::{LOADS, READ, Routing, SUBSCRIBES, WRITE};
+use tidewall_spec::{Routing, SUBSCRIBES, WRITE};
 
 use self::errand::{Errand, Manner, Target, request};
 pub(crate) use self::fleet::{Address, Fleet};
@@ -31,12 +30,11 @@ pub use self::fleet::{Backend, Coming, Duplex, Slots};
 use self::plan::{Here, Plan};
 use self::relay::Pace;
 pub(crate) use self::relay::Relay;
-use crate::exec::atomic::with_call;
 use crate::exec::call::Call;
-use crate::exec::command::Command;
-use crate::exec::connection::Resume;
+use crate::exec::connection::Forwarder;
 use crate::exec::execute::handle_here;
 use crate::exec::fail::{Done, Fail};
+use crate::exec::wait::{Resume, Wait};
 use crate::state::server::Server;
 
 impl Server {
@@ -63,7 +61,7 @@ impl<'s> Call<'_, 's> {
 
     fn manner(&self) -> Manner {
         let connection = &self.connection;
-        Manner { db: connection.db, protocol: connection.protocol, caching: connection.events.caching() }
+        Manner { db: connection.db, protocol: connection.protocol, caching: connection.tracking.caching() }
     }
 
     /// Waits until the command may go to the shared Redis: with `must_lead`, until all before it are answered.
@@ -71,12 +69,14 @@ impl<'s> Call<'_, 's> {
         let fleet = self.fleet();
         self.relay().has_map = self.relay().has_map || fleet.map().is_surveyed();
         if !self.relay().has_map {
-            return Err(self.connection.suspend(async move {
-                let _ = fleet.map.subscribe().wait_for(|map| map.is_surveyed()).await;
+            let mut map = fleet.map.subscribe();
+            let surveyed = async move {
+                let _ = map.wait_for(|map| map.is_surveyed()).await;
                 Resume::Again
-            }));
+            };
+            return Err(Wait::on(surveyed).into());
         }
-        if must_lead && self.relay().stall() { Err(Fail::Waits) } else { Ok(()) }
+        if must_lead && self.relay().stall() { Err(Wait::EarlierReplies.into()) } else { Ok(()) }
     }
 
     /// Makes `reply` the command's reply.
@@ -92,19 +92,9 @@ impl<'s> Call<'_, 's> {
         here(self)?;
         Ok(self.out.overflow(mark).is_none().then(|| self.out.split_off(mark)))
     }
-
-    /// Whether the key at that place among the command's keys is answered by this node, if that is in a fleet.
-    #[inline(always)]
-    pub(crate) fn is_local(&self, key: usize) -> bool {
-        self.connection.relay.is_none() || self.source(key).is_some()
-    }
 }
 
-/// A read of one source key, which is what a node is for, and needs no plan.
-#[inline(always)]
-pub(crate) fn is_source_read(command: &Command, routes: &[Option<&Route>]) -> bool {
-    command.flags & (READ | LOADS) == READ | LOADS && matches!(routes, [Some(Route::Origin(_))])
-}
+pub(crate) static FORWARDER: Forwarder = Forwarder { handle, check_queued };
 
 #[inline(never)]
 fn here(call: &mut Call) -> Done {
@@ -113,7 +103,7 @@ fn here(call: &mut Call) -> Done {
 
 /// Stands in for the handler of every other command.
 #[inline(never)]
-pub(crate) fn handle(call: &mut Call) -> Done {
+fn handle(call: &mut Call) -> Done {
     if call.connection.is_atomic() {
         if call.connection.script.is_some() && plan::of(call)?.is_some() {
             return Err(Fail::fixed(
@@ -141,7 +131,7 @@ pub(crate) fn handle(call: &mut Call) -> Done {
 }
 
 /// Checks a command that is about to be queued in a transaction.
-pub(crate) fn check_queued(call: &mut Call) -> Done {
+fn check_queued(call: &mut Call) -> Done {
     match plan::of(call)? {
         Some(plan) => transaction::check(call, &plan),
         None if call.command.has(SUBSCRIBES) => {
@@ -161,8 +151,8 @@ fn carry_out<'s>(call: &mut Call<'_, 's>, plan: Plan<'s>) -> Done {
         Here::Whole => call.reply_here()?,
         Here::Instead(args) => {
             let args: Vec<_> = args.iter().map(Vec::as_slice).collect();
-            let context = (call.server, &mut *call.connection, call.now);
-            with_call(context, call.command, &args, call.out, |call| call.reply_here())?
+            let command = call.command;
+            call.context().call(command, &args, |call| call.reply_here())?
         }
     };
     let Some(local) = local else { return Ok(()) };
@@ -185,7 +175,7 @@ fn carry_out<'s>(call: &mut Call<'_, 's>, plan: Plan<'s>) -> Done {
 
 fn reset(call: &mut Call) -> Done {
     if call.relay().stall() {
-        return Err(Fail::Waits);
+        return Err(Wait::EarlierReplies.into());
     }
     here(call)?;
     call.relay().hang_up();

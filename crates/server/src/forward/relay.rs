@@ -149,10 +149,6 @@ impl<'s> Relay<'s> {
         self.is_stalled
     }
 
-    pub(crate) fn is_stalled(&self) -> bool {
-        self.is_stalled
-    }
-
     pub(crate) fn is_closing(&self) -> bool {
         self.is_closing
     }
@@ -334,7 +330,10 @@ impl<'s> Relay<'s> {
         let command = first.command.take();
         let had_change = std::mem::take(&mut first.change) > 0;
         if let Some(error) = Reply(text).error().filter(|_| command.is_some() || had_change) {
-            self.server.diagnostics.tally.count_error(command, false, &String::from_utf8_lossy(error));
+            self.server
+                .diagnostics
+                .tally
+                .count_failure(command.map(|command| &command.spec), &String::from_utf8_lossy(error));
         }
     }
 

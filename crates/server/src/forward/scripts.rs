@@ -9,10 +9,10 @@ use super::errand::{Errand, Target};
 use super::plan::{Here, Plan, array_of, everywhere};
 use super::relay::Pace;
 use super::survey::{CHANNEL, SCRIPT_LOADED, SCRIPTS_FLUSHED};
-use crate::commands::scripts::Sha;
 use crate::exec::call::Call;
-use crate::exec::connection::Resume;
 use crate::exec::fail::Done;
+use crate::exec::wait::{Resume, Wait};
+use crate::state::scripts::Sha;
 use crate::state::server::Server;
 
 /// Under the prefix, in database 0: each script's text by its SHA-1.
@@ -75,10 +75,15 @@ pub(super) fn seek(call: &mut Call) -> Done {
     };
     call.take_turn(true)?;
     let errand = on_texts(call, "hget", &[sha.as_ref()]);
-    let ticket = call.relay().courier().send(errand);
     call.relay().has_sought_script = true;
-    Err(call.connection.suspend(async move {
-        Reply(&ticket.await).text().inspect(|source| keep(server, source));
-        Resume::Again
-    }))
+    let wait = Wait::until(move |server, connection| {
+        let ticket = connection.relay.as_mut().expect("the node is in a fleet").courier().send(errand);
+        Box::pin(async move {
+            if let Some(source) = Reply(&ticket.await).text() {
+                keep(server, source);
+            }
+            Resume::Again
+        })
+    });
+    Err(wait.into())
 }

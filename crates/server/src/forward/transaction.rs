@@ -16,18 +16,17 @@ use super::plan::{self, CROSS_SLOT, Here, Merge, Plan, array_of};
 use super::relay::{Pace, published};
 use super::routing::aborted;
 use super::wire::LARGE;
-use crate::commands::Transaction;
-use crate::exec::atomic::{atomically, run_nested, with_call};
+use crate::access;
+use crate::exec::atomic::{Scope, atomically};
 use crate::exec::call::Call;
-use crate::exec::command::Command;
-use crate::exec::connection::Resume;
 use crate::exec::fail::{Done, Fail};
-use crate::{access, diagnostics};
+use crate::exec::hooks::{Hooks, diagnostics};
+use crate::exec::transaction::{Queued, Transaction};
+use crate::exec::wait::{Resume, Wait};
 
 /// One queued command.
 struct Step<'s> {
-    command: &'static Command,
-    args: Vec<Vec<u8>>,
+    queued: Queued,
     /// Absent if it runs wholly on this node.
     plan: Option<Plan<'s>>,
 }
@@ -90,26 +89,28 @@ fn borrowed(args: &[Vec<u8>]) -> Vec<&[u8]> {
 fn plan_steps<'s>(call: &mut Call<'_, 's>) -> Result<Vec<Step<'s>>, Fail> {
     let db = call.connection.db;
     let databases = call.server.settings().databases;
-    let args = call.connection.transaction.queued().iter().flat_map(|(_, args)| args);
+    let args = call.connection.transaction.queued().iter().flat_map(Queued::args);
     // The queue is copied into the steps, their errands and the one request.
     let copies = 3 * args.map(|argument| argument.len() + 32).sum::<usize>();
     if copies > LARGE && call.relay().committed.is_none() {
         call.server.make_buffer_room(&call.connection.client, copies)?;
     }
     let queue = call.connection.transaction.queued().to_vec();
-    let plan_step = |(command, args): (&'static Command, Vec<Vec<u8>>)| {
-        let context = (call.server, &mut *call.connection, call.now);
-        let plan = with_call(context, command, &borrowed(&args), call.out, |call| {
+    let plan_step = |queued: Queued| {
+        let command = queued.command;
+        let args = queued.args();
+        let plan = call.context().call(command, &args, |call| {
             // The rules or the sources may have changed since it was queued.
             let plan = plan::of(call)?;
             plan.iter().try_for_each(|plan| access::check(call).and_then(|()| check(call, plan)))?;
             Ok::<_, Fail>(plan)
         })?;
         if command.has(SELECTS) {
-            let chosen = parse_integer(&args[1]).and_then(|db| usize::try_from(db).ok());
+            let chosen = parse_integer(args[1]).and_then(|db| usize::try_from(db).ok());
             call.connection.db = chosen.filter(|&db| db < databases).unwrap_or(call.connection.db);
         }
-        Ok(Step { command, args, plan })
+        drop(args);
+        Ok(Step { queued, plan })
     };
     let steps = queue.into_iter().map(plan_step).collect();
     call.connection.db = db;
@@ -152,7 +153,7 @@ fn shared_half(call: &mut Call, steps: &[Step]) -> Result<(Errand, Vec<Vec<usize
 }
 
 pub(super) fn exec(call: &mut Call) -> Done {
-    if !call.connection.transaction.is_open() || call.connection.transaction.is_spoilt() {
+    if !call.connection.transaction.is_open() || call.connection.transaction.has_errors() {
         return here(call);
     }
     let planned = plan_steps(call).and_then(|steps| Ok((shared_half(call, &steps)?, steps)));
@@ -169,7 +170,8 @@ pub(super) fn exec(call: &mut Call) -> Done {
     let committed = committed.map(|answer| answer.get().cloned().unwrap_or_default());
     let refusal = match &committed {
         Some(answer) => (!answer.starts_with(b"*") || Reply(answer).is_null()).then(|| answer.clone()),
-        None => Transaction::is_stale(call).then(|| encoded(call.connection.protocol, Output::null_array)),
+        None => Transaction::has_watched_change(call)
+            .then(|| encoded(call.connection.protocol, Output::null_array)),
     };
     if let Some(refusal) = refusal {
         Transaction::take(call);
@@ -178,19 +180,22 @@ pub(super) fn exec(call: &mut Call) -> Done {
     }
     let courier = call.relay().courier().clone();
     if is_watched && has_local_half {
-        let ticket = courier.send(errand);
         let answer = Arc::new(OnceLock::new());
         call.relay().watched_slot = None;
         call.relay().committed = Some(Arc::clone(&answer));
-        return Err(call.connection.suspend(async move {
-            let _ = answer.set(ticket.await);
-            Resume::Again
-        }));
+        let wait = Wait::until(move |_, connection| {
+            let ticket = connection.relay.as_mut().expect("the node is in a fleet").courier().send(errand);
+            Box::pin(async move {
+                let _ = answer.set(ticket.await);
+                Resume::Again
+            })
+        });
+        return Err(wait.into());
     }
     let (shares, aftercare) = if has_local_half {
         let mut ran = Default::default();
         let reads = Transaction::reads(call);
-        atomically(call, reads.iter().map(|(db, name)| (*db, name.as_slice())), |call| {
+        atomically(call, Scope::Store, reads.iter().map(|(db, name)| (*db, name.as_slice())), |call| {
             ran = run_local_half(call, steps, places);
             Ok(())
         })?;
@@ -246,15 +251,16 @@ fn run_local_half<'s>(
     Transaction::take(call);
     let mut shares = Vec::new();
     let mut aftercare = Vec::new();
-    for (Step { command, args, plan }, places) in steps.into_iter().zip(places) {
-        let context = (call.server, &mut *call.connection, call.now);
+    for (Step { queued, plan }, places) in steps.into_iter().zip(places) {
         let mark = call.out.mark();
+        let context = call.context();
         match plan.as_ref().map_or(&Here::Whole, |plan| &plan.here) {
-            Here::Whole => run_nested(context, command, &borrowed(&args), call.out),
-            Here::Instead(args) => run_nested(context, command, &borrowed(args), call.out),
-            Here::Nothing => with_call(context, command, &borrowed(&args), call.out, |call| {
-                let started = diagnostics::before_handler(call);
-                diagnostics::after_handler(call, started, None);
+            Here::Whole => context.run(queued.command, &queued.args()),
+            Here::Instead(args) => context.run(queued.command, &borrowed(args)),
+            Here::Nothing => context.call(queued.command, &queued.args(), |call| {
+                let hooks = Hooks::active(call.server, call.connection);
+                let timer = diagnostics::before_handler(call, hooks);
+                diagnostics::after_handler(call, hooks, timer, None);
             }),
         }
         let merge = plan.and_then(|plan| {

@@ -19,14 +19,14 @@ const MOST_PREFETCHED: usize = 256;
 /// Ends a batch after a wide request, so that its lists never grow past the room that was found for them.
 const MOST_ARGUMENTS: usize = 512;
 
-pub(crate) struct Request {
+pub(super) struct Request {
     pub command: Option<&'static Command>,
     pub args: Range<usize>,
     pub keys: Range<usize>,
     pub len: usize,
 }
 
-pub(crate) struct Batch<'a, 's> {
+pub(super) struct Batch<'a, 's> {
     pub requests: SmallVec<[Request; BATCH]>,
     pub args: SmallVec<[&'a [u8]; 5 * BATCH]>,
     pub keys: SmallVec<[Key<'a>; BATCH]>,
@@ -37,8 +37,8 @@ pub(crate) struct Batch<'a, 's> {
 }
 
 impl<'a, 's> Batch<'a, 's> {
-    #[inline(always)]
-    pub(crate) fn new(server: &Server) -> Self {
+    #[inline]
+    pub(super) fn new(server: &Server) -> Self {
         Self {
             requests: SmallVec::new(),
             args: SmallVec::new(),
@@ -50,7 +50,7 @@ impl<'a, 's> Batch<'a, 's> {
     }
 
     /// Sizes the lists for a wide request, in the `room` that was found for them.
-    pub(crate) fn widen(&mut self, args: usize, keys: usize, room: Charge) {
+    pub(super) fn widen(&mut self, args: usize, keys: usize, room: Charge) {
         self._room = Some(room);
         self.args.reserve_exact(args);
         self.keys.reserve_exact(keys);
@@ -59,9 +59,10 @@ impl<'a, 's> Batch<'a, 's> {
 
     /// Adds whole arrays, and gives whatever else it met.
     #[inline(never)]
-    pub(crate) fn read<const IN_FLEET: bool>(
+    pub(super) fn read<const IN_FLEET: bool>(
         &mut self,
-        (server, connection): (&'s Server, &Connection<'s>),
+        server: &'s Server,
+        connection: &Connection<'s>,
         mut input: &'a [u8],
         limits: Limits,
     ) -> Option<Result<Parsed, ProtocolError>> {
@@ -70,7 +71,7 @@ impl<'a, 's> Batch<'a, 's> {
             match parse(input, limits, |argument| self.args.push(argument)) {
                 Ok(Parsed::Array(len)) => {
                     input = &input[len..];
-                    let command = self.add::<IN_FLEET>((server, connection), first, len);
+                    let command = self.add::<IN_FLEET>(server, connection, first, len);
                     let is_barrier = command.is_some_and(|row| row.has(BARRIER));
                     if is_barrier || self.args.len() > MOST_ARGUMENTS || is_wide(input) {
                         break;
@@ -83,10 +84,11 @@ impl<'a, 's> Batch<'a, 's> {
     }
 
     /// Makes a request of the arguments from `first` on, routing and hashing its keys.
-    #[inline(always)]
-    pub(crate) fn add<const IN_FLEET: bool>(
+    #[inline]
+    pub(super) fn add<const IN_FLEET: bool>(
         &mut self,
-        (server, connection): (&'s Server, &Connection<'s>),
+        server: &'s Server,
+        connection: &Connection<'s>,
         first: usize,
         len: usize,
     ) -> Option<&'static Command> {
@@ -94,8 +96,8 @@ impl<'a, 's> Batch<'a, 's> {
         let first_key = self.keys.len();
         let command = if IN_FLEET { table::resolve_in_fleet(args) } else { table::resolve(args) };
         if let Some(command) = command.filter(|command| command.accepts(args.len())) {
-            for at in command.key_positions(args) {
-                let (key, route) = connection.locate(server, args[at]);
+            for position in command.key_positions(args) {
+                let (key, route) = connection.locate(server, args[position]);
                 self.keys.push(key);
                 self.routes.push(route);
             }
@@ -106,8 +108,8 @@ impl<'a, 's> Batch<'a, 's> {
         command
     }
 
-    #[inline(always)]
-    pub(crate) fn prefetch(&self, server: &Server) {
+    #[inline]
+    pub(super) fn prefetch(&self, server: &Server) {
         if self.keys.len() > 1 {
             server.shield.store().prefetch(&self.keys[..self.keys.len().min(MOST_PREFETCHED)]);
         }

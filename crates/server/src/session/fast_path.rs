@@ -1,35 +1,37 @@
 //! The usual case made cheap: short commands on one key each, from a client that nothing special applies to.
 //!
-//! Such commands cannot change how the next one is checked. So the checks of [`execute`](crate::exec::execute) are made
-//! once for the whole streak, and a lock is kept for as long as the keys stay within its shard. The handlers are the
-//! same as for any request, and whatever is not usual is left to the session.
+//! Such commands cannot change how the next one is checked. So the mask of [`Hooks`] is read once for a whole run of
+//! them, and a lock is kept for as long as the keys stay within its shard. The handlers are the same as for any
+//! request, and whatever is not usual is left to the session.
 
 use std::slice;
 
 use arrayvec::ArrayVec;
 use tidewall_resp::{MOST_SHORT_ARGUMENTS, Output, parse_short};
 use tidewall_shield::Route;
-use tidewall_spec::{LOADS, PARTIAL, PROBES, READ, WRITE};
+use tidewall_spec::{LOADS, PARTIAL, PROBES};
 use tidewall_store::{Key, Store, Value};
 
 use crate::commands::table;
 use crate::exec::call::Call;
 use crate::exec::command::{Command, KeyedHandler};
 use crate::exec::connection::Connection;
-use crate::exec::execute::FREE_REPLY;
+use crate::exec::execute::{begin_reply, count_writes, is_source_read};
 use crate::exec::fail::Fail;
+use crate::exec::hooks::{Hooks, diagnostics};
+use crate::exec::lock::Shards;
+use crate::exec::wait::Wait;
 use crate::state::server::Server;
-use crate::{access, diagnostics, events, forward, persistence};
 
 /// Enough requests to keep the memory system busy, and few enough that what was fetched stays cached.
 const LONGEST: usize = 32;
 
 #[derive(Default)]
-pub(crate) struct Outcome {
+pub(super) struct Outcome {
     /// The bytes of the requests that were answered.
     pub len: usize,
-    /// The request after them has been tried, and must wait.
-    pub next_waits: bool,
+    /// What the request after them must wait for, if it has been tried.
+    pub wait: Option<Wait>,
 }
 
 struct Request {
@@ -41,7 +43,7 @@ struct Request {
     unread: usize,
 }
 
-struct Streak<'a, 's> {
+struct Run<'a, 's> {
     requests: ArrayVec<Request, LONGEST>,
     args: ArrayVec<&'a [u8], { LONGEST * MOST_SHORT_ARGUMENTS }>,
     keys: ArrayVec<Key<'a>, LONGEST>,
@@ -51,32 +53,19 @@ struct Streak<'a, 's> {
     peeks_at_sources: bool,
 }
 
-/// Whether every check and hook around a handler would do nothing, but for counting.
-#[inline(always)]
-fn is_usual(server: &Server, connection: &Connection) -> bool {
-    !connection.transaction.is_open()
-        && connection.leasing.wait.is_none()
-        && connection.suspension.is_none()
-        && connection.relay.as_ref().is_none_or(|relay| !relay.owes())
-        && access::is_unrestricted(server, connection)
-        && !events::are_involved(server, connection)
-        && !persistence::is_failing(server)
-        && !server.shield.store().is_held_long()
-        && !server.diagnostics.wants_every_command()
-}
-
-/// Runs the streak at the start of `input`, if there is one, until the output has reached `most_output`.
+/// Runs the short commands at the start of `input`, if there are any, until the output has reached `most_output`.
 #[inline(never)]
-pub(crate) fn run<'s>(
-    (server, connection): (&'s Server, &mut Connection<'s>),
+pub(super) fn run<'s>(
+    server: &'s Server,
+    connection: &mut Connection<'s>,
     input: &[u8],
     out: &mut Output,
     most_output: usize,
 ) -> Outcome {
-    if !is_usual(server, connection) {
+    if !Hooks::active(server, connection).is_empty() {
         return Outcome::default();
     }
-    let mut streak = Streak {
+    let mut run = Run {
         requests: ArrayVec::new(),
         args: ArrayVec::new(),
         keys: ArrayVec::new(),
@@ -85,16 +74,15 @@ pub(crate) fn run<'s>(
         peeks_at_sources: false,
     };
     let routes_version = server.shield.routes_version();
-    streak.read(server, connection, input);
-    let Some(&Request { command, .. }) = streak.requests.first() else { return Outcome::default() };
-    if streak.keys.len() > 1 {
-        streak.prefetch(server);
+    run.read(server, connection, input);
+    let Some(&Request { command, .. }) = run.requests.first() else { return Outcome::default() };
+    if run.keys.len() > 1 {
+        run.prefetch(server);
     }
-    server.doctor.sample(&streak.keys, &streak.routes);
+    server.doctor.sample(&run.keys, &run.routes);
     let now = server.shield.now();
-    if streak.peeks_at_sources {
-        streak
-            .routes
+    if run.peeks_at_sources {
+        run.routes
             .iter()
             .flatten()
             .filter_map(|route| route.source())
@@ -107,17 +95,18 @@ pub(crate) fn run<'s>(
         routes: &[],
         routes_version,
         pins: &[],
+        held: None,
         out,
         server,
         connection,
         now,
     };
-    let (ran, next_waits) = streak.answer(&mut call, most_output);
-    call.connection.client.note_commands(ran as u64, Some(call.command), now);
-    Outcome { len: streak.requests[..ran].last().map_or(0, |last| input.len() - last.unread), next_waits }
+    let (answered, wait) = run.answer(&mut call, most_output);
+    call.connection.client.note_commands(answered as u64, Some(&call.command.spec), now);
+    Outcome { len: run.requests[..answered].last().map_or(0, |last| input.len() - last.unread), wait }
 }
 
-impl<'a, 's> Streak<'a, 's> {
+impl<'a, 's> Run<'a, 's> {
     #[inline(never)]
     fn read(&mut self, server: &'s Server, connection: &Connection<'s>, mut input: &'a [u8]) {
         let router = server.shield.router(connection.db);
@@ -129,7 +118,7 @@ impl<'a, 's> Streak<'a, 's> {
             && let Some((command, handler)) = table::find_short(name, args.len())
         {
             let route = router.route(key);
-            let is_forwarded = connection.relay.is_some() && !forward::is_source_read(command, &[route]);
+            let is_forwarded = connection.relay.is_some() && !is_source_read(command, &[route]);
             if is_forwarded || route.is_some() && command.has(PARTIAL) {
                 break;
             }
@@ -170,19 +159,18 @@ impl<'a, 's> Streak<'a, 's> {
         }
     }
 
-    /// Gives the number of requests that were answered, and whether the next one must wait.
+    /// Gives the number of requests that were answered, and what the next one must wait for.
     #[inline(never)]
-    fn answer<'c>(&'c self, call: &mut Call<'c, 's>, most_output: usize) -> (usize, bool) {
+    fn answer<'c>(&'c self, call: &mut Call<'c, 's>, most_output: usize) -> (usize, Option<Wait>) {
         let server = call.server;
-        let mut locked = server.shield.store().lock(&self.keys[..1], call.now);
-        call.now = locked.now();
-        if call.are_routes_outdated() {
-            return (0, false);
-        }
-        let mut ran = 0;
+        let blocked = &server.observed.blocked;
+        call.keys = &self.keys[..1];
+        // After a reload, the session parses the requests again.
+        let Ok(mut locked) = call.lock(Shards::OfKeys) else { return (0, None) };
+        let mut answered = 0;
         let mut first = 0;
         let mut uncounted = 0;
-        let mut next_waits = false;
+        let mut wait = None;
         for ((request, key), route) in self.requests.iter().zip(&self.keys).zip(&self.routes) {
             if !std::ptr::eq(request.command, call.command) {
                 count(call, std::mem::take(&mut uncounted));
@@ -191,51 +179,54 @@ impl<'a, 's> Streak<'a, 's> {
             call.args = &self.args[std::mem::replace(&mut first, request.args_end)..request.args_end];
             call.keys = slice::from_ref(key);
             call.routes = slice::from_ref(route);
-            let blocked = &server.observed.blocked;
             if !locked.go_on_to(key) || blocked.has_ready() {
                 drop(locked);
                 if blocked.has_ready() {
                     blocked.serve(server);
                     call.now = server.shield.now();
                 }
-                locked = server.shield.store().lock(call.keys, call.now);
-                call.now = locked.now();
-                if call.are_routes_outdated() {
-                    break;
-                }
+                let Ok(next) = call.lock(Shards::OfKeys) else {
+                    count(call, uncounted);
+                    return (answered, None);
+                };
+                locked = next;
             }
-            let mark = call.out.begin_reply(if call.command.has(READ) { FREE_REPLY } else { usize::MAX });
-            let started = diagnostics::before_short_handler(call);
+            let mark = begin_reply(call);
+            let timer = diagnostics::sample(call);
             match (request.handler)(call, &mut locked) {
                 Ok(()) if call.out.overflow(mark).is_none() => {
                     uncounted += 1;
-                    diagnostics::note_time(call, started);
+                    diagnostics::stop(call, timer);
+                }
+                // A reply that is too long is made again by the session, which finds room for it.
+                Ok(()) => {
+                    call.out.rewind(mark);
+                    break;
                 }
                 Err(Fail::Error(text)) => {
                     call.out.rewind(mark);
                     call.out.error(&text);
-                    diagnostics::after_handler(call, started, Some(&text));
+                    diagnostics::after_handler(call, Hooks::empty(), timer, Some(&text));
                 }
-                // A reply that is too long is made again by the session, which finds room for it.
-                done => {
+                Err(Fail::Wait(needed)) => {
                     call.out.rewind(mark);
-                    next_waits = done.is_err();
+                    wait = Some(needed);
                     break;
                 }
             }
-            ran += 1;
+            answered += 1;
             if call.out.len() >= most_output {
                 break;
             }
         }
         drop(locked);
         count(call, uncounted);
-        (ran, next_waits)
+        (answered, wait)
     }
 }
 
 #[inline(always)]
 fn count(call: &Call, calls: u64) {
     call.server.diagnostics.tally.count_calls(call.command, calls);
-    call.connection.client.note_writes(if call.command.has(WRITE) { calls } else { 0 });
+    count_writes(call, calls);
 }

@@ -9,11 +9,10 @@ use tidewall_shield::LeaseWait;
 use tidewall_spec::READ;
 
 use crate::commands::table;
-use crate::session::ahead::with_request;
+use crate::session::lookahead::with_request;
 
 #[derive(Default)]
-pub(crate) struct Leasing {
-    pub wait: Option<LeaseWait>,
+pub(super) struct Leasing {
     /// Up to here in the connection's input there are only reads, so that a queue of them is parsed once.
     reads_until: u64,
 }
@@ -21,8 +20,9 @@ pub(crate) struct Leasing {
 impl Leasing {
     /// If the wait is over, the answer for a key that still has no value. `input` starts with the waiting
     /// GET, at `position` in the connection's input.
-    pub(crate) fn release(
+    pub(super) fn release(
         &mut self,
+        lease: &LeaseWait,
         key: &[u8],
         input: &[u8],
         position: u64,
@@ -30,7 +30,7 @@ impl Leasing {
     ) -> Option<Option<Bytes>> {
         self.reads_until = self.reads_until.max(position);
         let answer = loop {
-            if self.wait.as_ref().is_none_or(LeaseWait::has_ended) {
+            if lease.has_ended() {
                 break None;
             }
             let ending = |args: &[&[u8]]| match table::resolve(args) {
@@ -46,7 +46,6 @@ impl Leasing {
                 Err(_) => break None,
             }
         };
-        self.wait = None;
         Some(answer)
     }
 }

@@ -1,10 +1,11 @@
 //! One connection's requests, a batch at a time: parse, hash, prefetch, run.
 
-pub(crate) mod ahead;
-pub(crate) mod batch;
-pub(crate) mod fast_path;
-pub(crate) mod leasing;
-pub(crate) mod pins;
+mod batch;
+mod fast_path;
+mod leasing;
+mod lookahead;
+mod pending_loads;
+mod waiting;
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -16,19 +17,23 @@ use tidewall_shield::Route;
 use tidewall_spec::LOADS;
 use tidewall_store::Key;
 
+use self::batch::{Batch, Request};
+use self::leasing::Leasing;
+use self::pending_loads::{CommandPins, PendingLoads};
+use self::waiting::Suspended;
 use crate::commands::table;
-use crate::events;
 use crate::exec::call::Call;
-use crate::exec::connection::{Connection, Resume, Suspension};
+use crate::exec::connection::Connection;
 use crate::exec::execute::{execute, unknown_command};
 use crate::exec::fail::OUT_OF_MEMORY;
-use crate::session::batch::{Batch, Request};
-use crate::session::pins::{CommandPins, Pin, Pins};
+use crate::exec::pin::Pin;
+use crate::exec::wait::{Resume, Wait};
+use crate::forward::{FORWARDER, Relay};
 use crate::state::clients::Client;
 use crate::state::server::Server;
 
-/// After this much input or output, other connections get their turn.
-const TURN: usize = 128 << 10;
+/// After this much input or output, other connections get to run.
+const SLICE: usize = 128 << 10;
 /// How often a long run of loads is checked for the memory that it holds.
 const WATCH_PERIOD: Duration = Duration::from_millis(5);
 
@@ -51,7 +56,9 @@ pub enum Stop {
 pub struct Session<'s> {
     server: &'s Server,
     connection: Connection<'s>,
-    pins: Pins<'s>,
+    loads: PendingLoads<'s>,
+    suspended: Option<Suspended<'s>>,
+    leasing: Leasing,
     /// The request at the start of the input, if it is known to be unfinished.
     partial: Option<Partial>,
     skipping: Option<Skip>,
@@ -61,8 +68,19 @@ pub struct Session<'s> {
 
 impl<'s> Session<'s> {
     pub fn new(server: &'s Server, client: Arc<Client>) -> Self {
-        let connection = Connection::new(server, client);
-        Self { server, connection, pins: Pins::default(), partial: None, skipping: None, position: 0 }
+        let mut connection = Connection::new(server, client);
+        connection.relay = Relay::new(server, &connection.client);
+        connection.forwarder = connection.relay.is_some().then_some(&FORWARDER);
+        Self {
+            server,
+            connection,
+            loads: PendingLoads::default(),
+            suspended: None,
+            leasing: Leasing::default(),
+            partial: None,
+            skipping: None,
+            position: 0,
+        }
     }
 
     /// Runs the requests at the start of `input`, and gives the number of bytes that it is done with.
@@ -115,14 +133,11 @@ impl<'s> Session<'s> {
 
     /// Returns when the command that stopped for a load can run, or earlier replies have come. It is safe to cancel.
     pub async fn wait(&mut self) {
-        let server = self.server;
-        let pins = &mut self.pins;
-        let Connection { suspension, leasing, relay, .. } = &mut self.connection;
+        let relay = &mut self.connection.relay;
         let ready = async {
-            match (suspension, &leasing.wait) {
-                (Some(suspension), _) => suspension.wait().await,
-                (None, Some(lease)) => lease.wait().await,
-                (None, None) => wait_for_loads(server, pins).await,
+            match &mut self.suspended {
+                Some(suspended) => suspended.wait().await,
+                None => wait_for_loads(self.server, &mut self.loads).await,
             }
         };
         let relayed = poll_fn(|cx| match relay.as_mut().is_some_and(|relay| relay.poll(cx, false)) {
@@ -138,22 +153,22 @@ impl<'s> Session<'s> {
 
     /// Whether more input may end the wait, so that it is worth running again when some comes.
     pub fn awaits_lease(&self) -> bool {
-        self.connection.leasing.wait.is_some()
+        matches!(self.suspended, Some(Suspended::Lease(_)))
     }
 
     /// Whether it waits in a command such as BLPOP, which must take nothing for a client that has left.
     pub fn is_blocked(&self) -> bool {
-        self.connection.suspension.is_some() && self.server.observed.blocked.holds(self.connection.client.id)
+        matches!(self.suspended, Some(Suspended::Blocked(_)))
     }
 
     /// The client is not taking its replies, so nothing more is loaded or held for it until it does.
     pub fn forget_loads(&mut self) {
-        self.pins.clear();
+        self.loads.clear();
     }
 
     /// The client has stopped sending, and is probably gone, so its loads need not keep their places.
     pub fn leave_loads(&mut self) {
-        self.pins.leave();
+        self.loads.leave();
     }
 
     /// The bytes that the unfinished request is known to take, or 0.
@@ -175,11 +190,11 @@ impl<'s> Session<'s> {
 
     /// The bytes held for loads under way.
     pub fn memory(&self) -> usize {
-        self.pins.memory()
+        self.loads.memory()
     }
 
     fn limits(&self) -> Limits {
-        let authenticated = self.connection.authenticated || !self.server.has_password();
+        let authenticated = self.connection.is_authenticated(self.server);
         Limits { longest_bulk: self.server.longest_bulk(), authenticated }
     }
 
@@ -203,19 +218,20 @@ impl<'s> Session<'s> {
             if self.is_held_back::<IN_FLEET>() {
                 break;
             }
-            if *done >= TURN {
+            if *done >= SLICE {
                 return Ok(Stop::TurnOver);
             }
             let limits = self.limits();
-            if limits.authenticated && self.pins.is_empty() {
-                let streak = fast_path::run((self.server, &mut self.connection), &input[*done..], out, TURN);
-                *done += streak.len;
-                match self.settle(out) {
-                    _ if streak.next_waits => {
-                        return Ok(self.begin_wait(&input[*done..], limits, CommandPins::new()));
-                    }
+            if self.loads.is_empty() && self.suspended.is_none() {
+                let outcome = fast_path::run(self.server, &mut self.connection, &input[*done..], out, SLICE);
+                *done += outcome.len;
+                let stop = self.after_commands(out);
+                if let Some(wait) = outcome.wait {
+                    return Ok(self.begin_wait(wait, &input[*done..], limits, CommandPins::new()));
+                }
+                match stop {
                     Some(stop) => return Ok(stop),
-                    None if streak.len > 0 => continue,
+                    None if outcome.len > 0 => continue,
                     None => {}
                 }
             }
@@ -240,13 +256,13 @@ impl<'s> Session<'s> {
         if is_wide(&input[*done..]) && !self.admit_wide(input, done, &mut batch, out)? {
             return Ok(None);
         }
-        match batch.read::<IN_FLEET>((self.server, &self.connection), &input[*done..], limits) {
+        match batch.read::<IN_FLEET>(self.server, &self.connection, &input[*done..], limits) {
             // What ended a batch is met again, once the requests before it have run.
             _ if !batch.requests.is_empty() => {}
             Some(Ok(Parsed::Inline(len, line))) => {
                 *words = line;
                 batch.args.extend(words.iter().map(Vec::as_slice));
-                batch.add::<IN_FLEET>((self.server, &self.connection), 0, len);
+                batch.add::<IN_FLEET>(self.server, &self.connection, 0, len);
             }
             Some(Ok(Parsed::Partial(partial))) => self.partial = Some(partial),
             Some(Err(error)) => return Err(error),
@@ -282,13 +298,13 @@ impl<'s> Session<'s> {
         let keys = command.map(|command| command.keys).map_or(0, |keys| {
             if keys.last < 0 || keys.more.is_some() { args / usize::from(keys.step) } else { 2 }
         });
-        let may_pin = self.pins.is_empty()
+        let may_pin = self.loads.is_empty()
             && command.is_some_and(|command| command.has(LOADS))
             && self.server.shield.has_sources();
         let key_bytes = size_of::<(Key, Option<&Route>)>() + usize::from(may_pin) * size_of::<Pin>();
         let bytes = args * size_of::<&[u8]>() + keys * key_bytes;
         let Ok(room) = self.server.make_buffer_room(&self.connection.client, bytes) else {
-            self.pins.clear();
+            self.loads.clear();
             out.error(OUT_OF_MEMORY);
             *done += len;
             return Ok(false);
@@ -297,7 +313,8 @@ impl<'s> Session<'s> {
         Ok(true)
     }
 
-    #[inline(always)]
+    /// Runs the batch's requests, which begin at `done` in the input. `done` moves past each one that is answered.
+    #[inline]
     fn run_batch<const IN_FLEET: bool>(
         &mut self,
         batch: &Batch<'_, 's>,
@@ -308,168 +325,186 @@ impl<'s> Session<'s> {
     ) -> Option<Stop> {
         let server = self.server;
         batch.prefetch(server);
-        let mut now = server.shield.now();
         server.doctor.sample(&batch.keys, &batch.routes);
-        let mut ran = 0;
+        let mut now = server.shield.now();
+        let mut commands_run = 0;
         let mut last = None;
-        let stop = batch.requests.iter().find_map(|request| {
-            let before = *done;
-            let stop = self.run_request::<IN_FLEET>((batch, request), (input, done), limits, &mut now, out);
-            ran += u64::from(*done > before && request.command.is_some());
+        let mut stop = None;
+        for request in &batch.requests {
             last = request.command.or(last);
-            stop
-        });
-        self.connection.client.note_commands(ran, last, now);
+            let place = Place { input: &input[*done..], position: self.position + *done as u64, limits };
+            if let Err(waiting) = self.run_request::<IN_FLEET>(batch, request, place, &mut now, out) {
+                stop = Some(waiting);
+                break;
+            }
+            *done += request.len;
+            commands_run += u64::from(request.command.is_some());
+            let is_short = request.command.is_some_and(|command| command.is_short(request.args.len()));
+            let may_be_slow = !is_short || server.observed.blocked.has_ready();
+            stop = self.after_commands(out);
+            if stop.is_some() {
+                break;
+            }
+            if may_be_slow && *done < input.len() {
+                now = server.shield.now();
+            }
+        }
+        self.connection.client.note_commands(commands_run, last.map(|command| &command.spec), now);
         stop
     }
 
-    /// Runs any request. `done` moves past it unless it has to wait.
-    #[inline(always)]
+    /// Answers any request, or says why the session must stop before it.
+    #[inline]
     fn run_request<const IN_FLEET: bool>(
         &mut self,
-        (batch, request): (&Batch<'_, 's>, &Request),
-        (input, done): (&[u8], &mut usize),
-        limits: Limits,
+        batch: &Batch<'_, 's>,
+        request: &Request,
+        place: Place,
         now: &mut u64,
         out: &mut Output,
-    ) -> Option<Stop> {
+    ) -> Result<(), Stop> {
         if self.is_held_back::<IN_FLEET>() {
-            return Some(Stop::NeedsInput);
+            return Err(Stop::NeedsInput);
         }
-        let server = self.server;
         let args = &batch.args[request.args.clone()];
+        let Some(command) = request.command else { return self.refuse_unknown(args, out) };
         let mut pins = CommandPins::new();
-        let Some(command) = request.command else {
-            *done += request.len;
-            if !args.is_empty() {
-                self.connection.transaction.spoil();
+        if !self.loads.is_empty() {
+            pins = self.loads.take_ready(batch.routes_version).ok_or(Stop::Loading)?;
+        } else if self.suspended.is_some()
+            && let Some(reply) = self.end_wait(args, place, &mut pins)?
+        {
+            if self.connection.reply_mode.advance() {
+                out.raw(&reply);
             }
-            return refuse_unknown(server, &mut self.connection, args, out);
-        };
-        if !self.pins.is_empty() {
-            let Some(ready) = self.pins.take_ready(batch.routes_version) else { return Some(Stop::Loading) };
-            pins = ready;
-        } else if self.awaits_lease() {
-            let rest = &input[*done..];
-            let position = self.position + *done as u64;
-            let Some(answer) = self.connection.leasing.release(args[1], rest, position, limits) else {
-                return Some(Stop::Loading);
-            };
-            pins.push(Pin::Released(answer));
-        } else if self.connection.suspension.is_some() {
-            match self.connection.suspension.take_if(|suspension| matches!(suspension, Suspension::Over(_))) {
-                Some(Suspension::Over(Resume::Again)) => {}
-                Some(Suspension::Over(Resume::Preloaded(pinned))) => self.connection.preloaded = Some(pinned),
-                Some(Suspension::Over(Resume::Reply(reply))) => {
-                    if events::is_answered(&mut self.connection) {
-                        out.raw(&reply);
-                    }
-                    *done += request.len;
-                    return None;
-                }
-                _ => return Some(Stop::Loading),
-            }
+            return Ok(());
         }
-        let keys = &batch.keys[request.keys.clone()];
-        let routes = &batch.routes[request.keys.clone()];
-        let connection = &mut self.connection;
         let reply = out.mark();
-        let routes_version = batch.routes_version;
         let mut call = Call {
             command,
             args,
-            keys,
-            routes,
-            routes_version,
+            keys: &batch.keys[request.keys.clone()],
+            routes: &batch.routes[request.keys.clone()],
+            routes_version: batch.routes_version,
             pins: &pins,
+            held: None,
             out,
-            server,
-            connection,
+            server: self.server,
+            connection: &mut self.connection,
             now: *now,
         };
-        let has_run = execute(&mut call, limits.authenticated);
+        let wait = execute(&mut call);
         *now = call.now;
-        if !has_run {
-            if IN_FLEET && self.connection.relay.as_ref().is_some_and(|relay| relay.is_stalled()) {
-                self.pins.clear();
-                return Some(Stop::NeedsInput);
-            }
-            return Some(self.begin_wait(&input[*done..], limits, pins));
+        if let Some(wait) = wait {
+            return Err(self.begin_wait(wait, place.input, place.limits, pins));
         }
-        drop(pins);
-        self.pins.finish_command();
+        self.loads.finish_command();
         if IN_FLEET && let Some(relay) = &mut self.connection.relay {
             relay.finish(command, std::mem::take(&mut self.connection.has_changed_source), reply, out);
         }
-        *done += request.len;
-        let may_be_slow = !command.is_short(args.len()) || server.observed.blocked.has_ready();
-        let stop = self.settle(out);
-        if may_be_slow && stop.is_none() && *done < input.len() {
-            *now = server.shield.now();
-        }
-        stop
+        Ok(())
     }
 
-    /// For the request at the start of `input`, which has been tried and must wait.
-    fn begin_wait(&mut self, input: &[u8], limits: Limits, pins: CommandPins<'s>) -> Stop {
-        if self.awaits_lease() || self.connection.suspension.is_some() {
-            // The next run finds out how the wait stands.
-            self.pins.clear();
-            return Stop::TurnOver;
+    /// For the request at the start of `input`, which has been tried with `pins` and must wait.
+    fn begin_wait(&mut self, wait: Wait, input: &[u8], limits: Limits, pins: CommandPins<'s>) -> Stop {
+        if !matches!(wait, Wait::Loads) {
+            // What was loaded for later commands would be held for too long.
+            self.loads.clear();
         }
-        self.pins.begin(self.server, &mut self.connection, input, limits, pins);
-        Stop::Loading
+        self.suspended = match wait {
+            Wait::Loads => {
+                self.loads.begin(self.server, &mut self.connection, input, limits, pins);
+                return Stop::Loading;
+            }
+            // The relay holds the session back until they have come.
+            Wait::EarlierReplies => return Stop::NeedsInput,
+            Wait::NewRoutes => None,
+            Wait::Lease(lease) => Some(Suspended::Lease(lease)),
+            Wait::Blocked(client) => {
+                Some(Suspended::Blocked(Box::pin(async move { Resume::Reply(client.reply().await) })))
+            }
+            Wait::Event(start) => Some(Suspended::Event(start(self.server, &mut self.connection))),
+        };
+        // The next run finds out how the wait stands.
+        Stop::TurnOver
+    }
+
+    /// Gives the request's reply if the wait has made one. Otherwise the request is to run again, with `pins`.
+    #[cold]
+    fn end_wait(
+        &mut self,
+        args: &[&[u8]],
+        place: Place,
+        pins: &mut CommandPins,
+    ) -> Result<Option<Vec<u8>>, Stop> {
+        match &self.suspended {
+            Some(Suspended::Lease(lease)) => {
+                let answer = self.leasing.release(lease, args[1], place.input, place.position, place.limits);
+                pins.push(Pin::Released(answer.ok_or(Stop::Loading)?));
+            }
+            Some(Suspended::Blocked(_) | Suspended::Event(_)) => return Err(Stop::Loading),
+            Some(Suspended::Over(_)) | None => {}
+        }
+        match self.suspended.take() {
+            Some(Suspended::Over(Resume::Reply(reply))) => return Ok(Some(reply)),
+            Some(Suspended::Over(Resume::Preloaded(values))) => self.connection.preloaded = Some(values),
+            _ => {}
+        }
+        Ok(None)
     }
 
     /// Does what commands have left to be done once their locks are released.
     #[inline(always)]
-    fn settle(&mut self, out: &mut Output) -> Option<Stop> {
+    fn after_commands(&mut self, out: &mut Output) -> Option<Stop> {
         let blocked = &self.server.observed.blocked;
         if blocked.has_ready() {
             blocked.serve(self.server);
         }
         self.connection.client.inbox.deliver(out);
-        if std::mem::take(&mut self.connection.has_invalidated) {
-            self.pins.clear();
-        }
         if self.connection.closing {
             Some(Stop::Close)
         } else {
-            (out.len() >= TURN).then_some(Stop::TurnOver)
+            (out.len() >= SLICE).then_some(Stop::TurnOver)
         }
+    }
+
+    #[cold]
+    fn refuse_unknown(&mut self, args: &[&[u8]], out: &mut Output) -> Result<(), Stop> {
+        let Some(name) = args.first() else { return Ok(()) };
+        // A web page can make a browser post commands to a local port. Its request line gives it away.
+        if name.eq_ignore_ascii_case(b"post") || name.eq_ignore_ascii_case(b"host:") {
+            return Err(Stop::Close);
+        }
+        self.connection.transaction.note_error();
+        self.server.diagnostics.tally.count_refusal(None, "ERR");
+        if self.connection.reply_mode.advance() {
+            out.error(&unknown_command(args));
+        }
+        Ok(())
     }
 }
 
-async fn wait_for_loads(server: &Server, pins: &mut Pins<'_>) {
+/// Where a request is in the connection's input.
+#[derive(Clone, Copy)]
+struct Place<'i> {
+    /// From the request on.
+    input: &'i [u8],
+    /// The bytes that came before it.
+    position: u64,
+    limits: Limits,
+}
+
+async fn wait_for_loads(server: &Server, loads: &mut PendingLoads<'_>) {
     let budget = server.budget();
     // How long the values are is not known until they come, and they are held until they are sent.
-    while budget.limit().is_some() && pins.are_many() {
-        if tokio::time::timeout(WATCH_PERIOD, pins.wait()).await.is_ok() {
+    while budget.limit().is_some() && loads.are_many() {
+        if tokio::time::timeout(WATCH_PERIOD, loads.wait()).await.is_ok() {
             break;
         }
         if server.shield.arrived_bytes() > server.clients_share() {
             let most = server.shield.sources().iter().map(|source| source.values_at_once()).min();
-            pins.shed(most.unwrap_or(0));
+            loads.shed(most.unwrap_or(0));
         }
     }
-    pins.wait().await;
-}
-
-#[cold]
-fn refuse_unknown(
-    server: &Server,
-    connection: &mut Connection,
-    args: &[&[u8]],
-    out: &mut Output,
-) -> Option<Stop> {
-    let name = args.first()?;
-    // A web page can make a browser post commands to a local port. Its request line gives it away.
-    if name.eq_ignore_ascii_case(b"post") || name.eq_ignore_ascii_case(b"host:") {
-        return Some(Stop::Close);
-    }
-    server.diagnostics.tally.count_error(None, true, "ERR");
-    if events::is_answered(connection) {
-        out.error(&unknown_command(args));
-    }
-    None
+    loads.wait().await;
 }

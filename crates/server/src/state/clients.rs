@@ -10,10 +10,10 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tidewall_resp::Protocol;
+use tidewall_spec::Spec;
 use tidewall_store::Budget;
 use tokio::task::AbortHandle;
 
-use crate::exec::command::Command;
 use crate::forward;
 use crate::state::inbox::Inbox;
 
@@ -116,7 +116,7 @@ pub(crate) struct Profile {
     pub is_monitor: bool,
     pub last_command: Option<&'static str>,
     /// The last command that was forwarded and may block, with its arguments.
-    pub last_blocking: Option<(&'static Command, Vec<Vec<u8>>)>,
+    pub last_blocking: Option<(&'static Spec, Vec<Vec<u8>>)>,
 }
 
 #[derive(Default)]
@@ -205,7 +205,9 @@ impl Client {
     pub(crate) fn close(&self) {
         self.mark_closing();
         let task = self.task.lock().take();
-        task.inspect(AbortHandle::abort);
+        if let Some(task) = task {
+            task.abort();
+        }
     }
 
     /// Says whether this is the first time.
@@ -224,8 +226,8 @@ impl Client {
 
     /// In milliseconds. Waiting for a load is not idleness, and nor is moving a long request or reply.
     pub(crate) fn idle_for(&self, now: u64) -> u64 {
-        let is_listening =
-            Some(self.profile.lock()).is_some_and(|at| at.is_monitor || at.subscriptions != [0; 3]);
+        let is_listening = Some(self.profile.lock())
+            .is_some_and(|profile| profile.is_monitor || profile.subscriptions != [0; 3]);
         let traffic = self.counts[1].load(Relaxed) + self.counts[2].load(Relaxed);
         if self.traffic_seen.swap(traffic, Relaxed) != traffic
             || self.is_loading.load(Relaxed)
@@ -237,7 +239,7 @@ impl Client {
     }
 
     #[inline]
-    pub(crate) fn note_commands(&self, count: u64, last: Option<&'static Command>, now: u64) {
+    pub(crate) fn note_commands(&self, count: u64, last: Option<&'static Spec>, now: u64) {
         add(&self.counts[0], count);
         self.active_at.store(now, Relaxed);
         if let Some(last) = last {

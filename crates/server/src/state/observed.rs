@@ -4,8 +4,8 @@ use std::sync::{Arc, Weak};
 
 use tidewall_store::{Change, Observer, SpaceId, Store};
 
-use crate::events::Events;
-use crate::exec::blocking::Blocked;
+use crate::state::blocked::Blocked;
+use crate::state::events::Events;
 use crate::state::watches::Watches;
 
 pub(crate) struct Observed {
@@ -17,8 +17,12 @@ pub(crate) struct Observed {
 
 impl Observed {
     pub(crate) fn start(store: &Arc<Store>) -> Arc<Self> {
-        let (blocked, watches, events) = Default::default();
-        let observed = Arc::new(Self { blocked, watches, events, store: Arc::downgrade(store) });
+        let observed = Arc::new(Self {
+            blocked: Blocked::default(),
+            watches: Watches::default(),
+            events: Events::default(),
+            store: Arc::downgrade(store),
+        });
         assert!(store.set_observer(observed.clone()), "a store has one server");
         observed
     }
@@ -31,7 +35,7 @@ impl Observed {
 impl Observer for Observed {
     fn key_changed(&self, space: SpaceId, key: &[u8], change: Change) {
         if matches!(change, Change::Created | Change::Written) {
-            self.blocked.note(|| self.database_of(space), Some(key));
+            self.blocked.note_write(|| self.database_of(space), Some(key));
         }
         self.watches.key_changed(space, key, change);
         if self.events.is_interested()
@@ -42,7 +46,7 @@ impl Observer for Observed {
     }
 
     fn space_changed(&self, space: SpaceId) {
-        self.blocked.note(|| self.database_of(space), None);
+        self.blocked.note_write(|| self.database_of(space), None);
         self.watches.space_changed(space);
         if let Some(db) = self.database_of(space) {
             self.events.database_changed(db);

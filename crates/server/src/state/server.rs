@@ -14,14 +14,14 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 
 use crate::access::Access;
-use crate::commands::reload::Reloads;
-use crate::commands::scripts::Scripts;
-use crate::diagnostics::Diagnostics;
 use crate::forward::Fleet;
 use crate::state::clients::{Addresses, Client, Clients, Refusal};
 use crate::state::descriptors::FileLimit;
+use crate::state::diagnostics::Diagnostics;
 use crate::state::observed::Observed;
 use crate::state::persistence::Persistence;
+use crate::state::reloads::Reloads;
+use crate::state::scripts::Scripts;
 
 /// The version that clients are told, because they switch features on by it.
 pub(crate) const REDIS_VERSION: &str = "7.4.0";
@@ -55,7 +55,7 @@ pub struct Server {
     settings: watch::Sender<Settings>,
     /// A copy of a setting that every request needs.
     longest_bulk: AtomicUsize,
-    /// Makes changes of settings take turns.
+    /// Held throughout a change of settings.
     changing: Mutex<()>,
     pub(crate) started: Instant,
     pub(crate) run_id: String,
@@ -116,7 +116,12 @@ impl Server {
     }
 
     pub(crate) fn live_tasks() -> usize {
-        RUNTIMES.lock().iter().filter_map(Weak::upgrade).map(|at| at.metrics().num_alive_tasks()).sum()
+        RUNTIMES
+            .lock()
+            .iter()
+            .filter_map(Weak::upgrade)
+            .map(|runtime| runtime.metrics().num_alive_tasks())
+            .sum()
     }
 
     pub fn settings(&self) -> watch::Ref<'_, Settings> {
@@ -129,11 +134,11 @@ impl Server {
 
     /// Changes the settings, unless `change` fails.
     pub fn configure<E>(&self, change: impl FnOnce(&mut Settings) -> Result<(), E>) -> Result<(), E> {
-        let turn = self.changing.lock();
+        let changing = self.changing.lock();
         let mut settings = self.settings().clone();
         change(&mut settings)?;
         self.apply(settings);
-        drop(turn);
+        drop(changing);
         let started = Instant::now();
         while started.elapsed() < EVICTION_WAIT && self.shield.store().trim(self.shield.now()) {}
         Ok(())
@@ -153,7 +158,7 @@ impl Server {
     /// The limit on open files can change, and so can the number of primaries in a shared cluster.
     pub(crate) fn refit_maxclients(&self) {
         // Whoever is changing the settings fits it too.
-        let Some(_turn) = self.changing.try_lock() else { return };
+        let Some(_changing) = self.changing.try_lock() else { return };
         let fitting = self.fitting_maxclients(&self.settings());
         if fitting != self.settings().maxclients {
             self.settings.send_modify(|settings| settings.maxclients = fitting);
@@ -226,6 +231,15 @@ impl Server {
         } else {
             Err(OutOfMemory)
         }
+    }
+
+    /// As [`make_buffer_room`](Self::make_buffer_room), for a caller that charges the bytes itself.
+    #[inline]
+    pub(crate) fn find_buffer_room(&self, client: &Client, bytes: usize) -> Result<(), OutOfMemory> {
+        if self.in_buffers().saturating_add(bytes) <= LEAST_FOR_CLIENTS {
+            return Ok(());
+        }
+        self.make_buffer_room(client, bytes).map(drop)
     }
 
     /// Closes idle clients, keeps the rest within their share, and takes the rate of commands.

@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use parking_lot::Mutex;
-use tidewall_store::{Change, Key, Locked, SpaceId};
+use tidewall_shield::Source;
+use tidewall_store::{Change, Key, Locked, SpaceId, Store};
 
 use crate::state::observed::Observed;
 
@@ -28,6 +29,7 @@ pub(crate) struct Watched {
     observed: Arc<Observed>,
     name: Vec<u8>,
     watch: Arc<Watch>,
+    has_origin: bool,
 }
 
 impl Watches {
@@ -55,21 +57,32 @@ impl Watches {
 
 impl Watched {
     /// The store's observer must be hearing of changes already.
-    pub(crate) fn new(observed: &Arc<Observed>, locked: &mut Locked, key: &Key) -> Self {
+    pub(crate) fn new(
+        observed: &Arc<Observed>,
+        locked: &mut Locked,
+        key: &Key,
+        source: Option<&Source>,
+    ) -> Self {
         let existed = locked.peek(key).is_some();
         let watch = Arc::new(Watch { space: key.space(), existed, has_changed: AtomicBool::new(false) });
         observed.watches.by_name.lock().entry(key.bytes().to_vec()).or_default().push(Arc::clone(&watch));
         observed.watches.count.fetch_add(1, Relaxed);
-        Self { observed: Arc::clone(observed), name: key.bytes().to_vec(), watch }
+        Self {
+            observed: Arc::clone(observed),
+            name: key.bytes().to_vec(),
+            watch,
+            has_origin: source.is_some(),
+        }
     }
 
-    pub(crate) fn place(&self) -> (SpaceId, &[u8]) {
-        (self.watch.space, &self.name)
+    pub(crate) fn key(&self, store: &Store) -> Key<'_> {
+        store.key(self.watch.space, &self.name)
     }
 
-    /// `exists` is whether the key has a value now. A source's key that was merely loaded has not changed.
-    pub(crate) fn has_changed(&self, exists: bool, is_loaded: bool) -> bool {
-        self.watch.has_changed.load(Relaxed) || exists != self.watch.existed && !(exists && is_loaded)
+    /// A source's key that was merely loaded has not changed.
+    pub(crate) fn has_changed(&self, locked: &mut Locked, key: &Key) -> bool {
+        let exists = locked.peek(key).is_some();
+        self.watch.has_changed.load(Relaxed) || exists != self.watch.existed && !(exists && self.has_origin)
     }
 }
 

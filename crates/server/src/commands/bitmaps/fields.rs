@@ -7,9 +7,9 @@ use tidewall_spec::{Args, R, Rights, WRITE};
 use tidewall_store::Locked;
 
 use super::{bit, offset, resident, set_bit};
-use crate::events::Class;
 use crate::exec::call::{Call, integer, word};
 use crate::exec::fail::{Done, Fail, SYNTAX};
+use crate::state::events::Class;
 
 #[derive(Clone, Copy)]
 enum Overflow {

@@ -9,11 +9,11 @@ use tidewall_spec::Routing::ByKeys;
 use tidewall_spec::{FAST, GROWS, Keys, LOADS, ONE, PARTIAL, R, READ, RW, W, WRITE};
 use tidewall_store::Locked;
 
-use crate::events::Class;
 use crate::exec::call::{Call, Text, integer, word};
 use crate::exec::command::Handler::Keyed;
 use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX};
+use crate::state::events::Class;
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[

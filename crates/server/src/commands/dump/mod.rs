@@ -7,11 +7,12 @@ use tidewall_spec::Routing::ByKeys;
 use tidewall_spec::{DANGEROUS, GROWS, ONE, PARTIAL, R, READ, W, WRITE};
 use tidewall_store::{Budget, Charge, Locked, OutOfMemory, Purpose};
 
-use crate::events::Class;
 use crate::exec::call::{Call, integer, word};
 use crate::exec::command::Handler::{Keyed, Unlocked};
 use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX};
+use crate::exec::lock::Shards;
+use crate::state::events::Class;
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
@@ -37,14 +38,17 @@ impl AsRef<[u8]> for Dumped {
 fn dump(call: &mut Call) -> Done {
     let server = call.server;
     let key = &call.keys[0];
+    if let Some(source) = call.source(0).filter(|_| !call.connection.is_atomic()) {
+        source.catch_up(call.now);
+    }
     // Room is found with no lock held. A payload is never much larger than its value in memory.
-    let bytes = call.lock_keys()?.peek(key).map_or(0, |entry| entry.memory() + entry.memory() / 64);
+    let bytes = call.lock(Shards::OfKeys)?.peek(key).map_or(0, |entry| entry.memory() + entry.memory() / 64);
     let mut room = match bytes {
         ..SMALL => server.budget().charge(Purpose::Clients, 0),
         _ => server.make_buffer_room(&call.connection.client, bytes)?,
     };
     let payload = call
-        .lock_keys()?
+        .lock(Shards::OfKeys)?
         .read(key)
         .map(|entry| write_payload(Vec::with_capacity(bytes), |value| encode(entry, value)));
     match payload.transpose().map_err(|error| Fail::new(format!("ERR {error}")))? {

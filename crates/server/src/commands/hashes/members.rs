@@ -3,9 +3,9 @@
 use tidewall_resp::Output;
 use tidewall_store::{Collection, Locked};
 
-use crate::events::Class;
 use crate::exec::call::Call;
 use crate::exec::fail::{Done, Fail};
+use crate::state::events::Class;
 
 /// Replies from the first key's collection, or from an empty one if it has none.
 #[inline(always)]

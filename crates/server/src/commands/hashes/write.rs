@@ -7,9 +7,9 @@ use tidewall_types::members::growth;
 
 use super::members::shrink;
 use crate::commands::counters::{float_sum, number};
-use crate::events::Class;
 use crate::exec::call::Call;
 use crate::exec::fail::{Done, Fail};
+use crate::state::events::Class;
 
 /// The digits of the largest float, and a sign.
 const LONGEST_NUMBER: usize = 310;

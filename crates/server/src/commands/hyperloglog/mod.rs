@@ -5,11 +5,11 @@ use tidewall_spec::{ALL, FAST, GROWS, MAY_WRITE, ONE, PARTIAL, R, READ, RW, W, W
 use tidewall_store::{Entry, Locked};
 use tidewall_types::hyperloglog::{Invalid, Sketch, already_counts};
 
-use crate::events::Class;
 use crate::exec::call::{Call, Text};
 use crate::exec::command::Handler::Keyed;
 use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail};
+use crate::state::events::Class;
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[

@@ -10,11 +10,11 @@ use tidewall_store::{Collection, Locked};
 use tidewall_types::list::{End, List};
 
 pub(super) use self::pop::COMMANDS as POP_COMMANDS;
-use crate::events::Class;
 use crate::exec::call::{Call, integer, word};
 use crate::exec::command::Handler::Keyed;
 use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, NO_SUCH_KEY, SYNTAX};
+use crate::state::events::Class;
 
 const ADDS: Flags = WRITE | GROWS | PARTIAL;
 

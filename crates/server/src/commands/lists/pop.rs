@@ -9,12 +9,12 @@ use tidewall_store::{Collection, Kind, Locked};
 use tidewall_types::list::{End, List};
 
 use super::{growth, notify_shrunk};
-use crate::events::Class;
 use crate::exec::blocking::timeout;
 use crate::exec::call::{Call, word};
 use crate::exec::command::Handler::Keyed;
 use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX};
+use crate::state::events::Class;
 
 const TAKES: Flags = WRITE | PARTIAL;
 const BEFORE_TIMEOUT: Keys = Keys::span(1, -2);

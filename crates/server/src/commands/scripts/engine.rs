@@ -12,26 +12,21 @@ use tidewall_lua::mlua::{self, Function, Lua, Value};
 use tidewall_lua::{Failure, Sandbox};
 use tidewall_resp::{Output, Protocol};
 use tidewall_spec::READ;
-use tidewall_store::{Budget, Charge, Purpose};
+use tidewall_store::{Charge, Purpose};
 
 use super::host::{self, Host, Pending};
-use super::running::Timer;
-use super::script::{Script, ScriptFlags, Sha};
 use super::to_reply::{Fields, Writer};
 use crate::exec::call::Call;
 use crate::exec::fail::{Done, Fail};
+use crate::state::scripts::{KILLED, Script, ScriptFlags, Sha, Timer, allowance};
 use crate::state::server::Server;
 
-const LEAST_ALLOWANCE: usize = 4 << 20;
-const MOST_ALLOWANCE: usize = 256 << 20;
 /// Between runs, a heap is collected when it has grown by this much.
 const MOST_GARBAGE: usize = 1 << 20;
 /// A state that is larger after that, from loaded scripts or deep stacks, is replaced.
 const LARGEST_KEPT: usize = 2 << 20;
 /// Smaller changes of a heap are not worth a write to the shared budget.
 const CHARGE_STEP: usize = 64 << 10;
-
-pub(super) const KILLED: &str = "ERR Script killed by user with SCRIPT KILL...";
 
 thread_local!(static ENGINE: Cell<Option<Box<Engine>>> = const { Cell::new(None) });
 
@@ -52,13 +47,6 @@ pub(super) struct Heap {
     of_all_threads: Arc<AtomicUsize>,
 }
 
-/// The memory that a script may take without evicting. Scripts run one at a time, and the part that does not
-/// come from free room is within what resident memory may pass the limit by.
-pub(super) fn allowance(budget: &Budget) -> usize {
-    let share = |limit: usize| LEAST_ALLOWANCE + limit / 32 + limit.saturating_sub(budget.used()) / 2;
-    budget.limit().map_or(MOST_ALLOWANCE, share).min(MOST_ALLOWANCE)
-}
-
 pub(super) fn run(
     call: &mut Call,
     script: &Script,
@@ -77,7 +65,7 @@ pub(super) fn run(
         running: Arc::clone(&server.scripts.running),
         store: Arc::downgrade(server.shield.store()),
         timeout,
-        is_among_writes: call.connection.admission.writers > own_writes,
+        is_among_writes: call.atomic_run().writers > own_writes,
         is_slow: false,
     };
     let run = server.scripts.running.begin();
@@ -118,7 +106,7 @@ impl Engine {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => entry.insert(sandbox.load(&script.bytecode).map_err(failure)?),
         };
-        let reserve = call.connection.admission.overdraft / 2;
+        let reserve = call.atomic_run().overdraft / 2;
         let mut host =
             Host { call, replies, pending, heap, lua, meter, flags, reserve, protocol: Protocol::Resp2 };
         let result = host.enter(|host| sandbox.call(function, inputs, host))?;
@@ -126,7 +114,7 @@ impl Engine {
         Writer::new(call.out, lua, fields, meter, protocol).write(&result, 0).map_err(failure)?;
         if let Some(Ok(error @ Value::String(_))) = result.as_table().map(|table| table.raw_get(&fields.err))
         {
-            call.server.diagnostics.tally.count_error(Some(call.command), false, &shown(&error));
+            call.server.diagnostics.tally.count_failure(Some(&call.command.spec), &shown(&error));
         }
         Ok(())
     }

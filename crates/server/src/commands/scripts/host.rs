@@ -7,18 +7,18 @@ use smallvec::SmallVec;
 use tidewall_lua::mlua::{self, Lua, LuaString};
 use tidewall_lua::{Meter, Scalar, host_function, load_trusted, out_of_memory};
 use tidewall_resp::{Output, Protocol, Spelling};
-use tidewall_spec::{ADMIN, NO_SCRIPT, WRITE};
+use tidewall_spec::{ADMIN, NO_SCRIPT, PUBLISHES, WRITE};
 
 use super::engine::Heap;
 use super::from_reply::{Reader, scalar};
-use super::script::{ScriptFlags, Sha};
 use super::to_reply::Fields;
 use crate::access;
 use crate::commands::REDIS_VERSION;
 use crate::commands::table;
-use crate::exec::atomic::{run_nested, with_call};
 use crate::exec::call::Call;
 use crate::exec::command::{Command, Handler};
+use crate::exec::nested::Context;
+use crate::state::scripts::{ScriptFlags, Sha};
 
 /// What `redis.lua` asks for.
 const CALL: u8 = 0;
@@ -176,9 +176,7 @@ impl Host<'_, '_, '_> {
             Some("ERR Wrong number of args calling Redis command from script")
         } else if command.has(NO_SCRIPT | ADMIN) {
             Some("ERR This Redis command is not allowed from script")
-        } else if self.flags.is_read_only
-            && (command.has(WRITE) || matches!(command.name, "publish" | "spublish"))
-        {
+        } else if self.flags.is_read_only && (command.has(WRITE) || command.has(PUBLISHES)) {
             Some("ERR Write commands are not allowed from read-only scripts.")
         } else {
             None
@@ -186,19 +184,16 @@ impl Host<'_, '_, '_> {
     }
 
     fn may_run(&mut self, command: &'static Command, args: &[&[u8]]) -> bool {
-        let context = (self.call.server, &mut *self.call.connection, self.call.now);
-        with_call(context, command, args, self.replies, access::check).is_ok()
+        Context { out: self.replies, ..self.call.context() }.call(command, args, access::check).is_ok()
     }
 
     fn run(&mut self, command: &'static Command, args: &[&[u8]]) -> Answer<'_> {
         self.heap.measure(self.lua);
         self.forget_reply();
-        let connection = &mut *self.call.connection;
-        let replies = &mut *self.replies;
-        let clients_protocol = std::mem::replace(&mut connection.protocol, self.protocol);
-        replies.protocol = self.protocol;
-        run_nested((self.call.server, connection, self.call.now), command, args, replies);
-        connection.protocol = clients_protocol;
+        let clients_protocol = std::mem::replace(&mut self.call.connection.protocol, self.protocol);
+        self.replies.protocol = self.protocol;
+        Context { out: self.replies, ..self.call.context() }.run(command, args);
+        self.call.connection.protocol = clients_protocol;
         if self.reserve > 0 && self.call.server.scripts.running.has_written() {
             self.meter.extend(self.lua, std::mem::take(&mut self.reserve));
         }

@@ -1,26 +1,21 @@
 //! Lua scripts: EVAL and its kin, and the commands that manage them.
 
-mod cache;
 mod engine;
 mod from_reply;
 mod host;
-mod running;
-mod script;
 mod to_reply;
 
 use tidewall_spec::Routing::{ByKeys, Local};
 use tidewall_spec::{
-    Category, Flags, Keys, MAY_WRITE, NO_SCRIPT, NONE, PRELOADS, R, READ, RW, Routing, WHILE_BUSY, WRITE,
+    Category, Flags, Keys, MAY_WRITE, NO_SCRIPT, NONE, PRELOADS, R, READ, RW, Routing, WHILE_BUSY,
 };
 
-pub(crate) use self::cache::Scripts;
-use self::script::Script;
-pub(crate) use self::script::{ScriptFlags, Sha};
-use crate::exec::atomic::{Writes, atomically};
+use crate::exec::atomic::{Scope, Writes, atomically};
 use crate::exec::call::{Call, word};
 use crate::exec::command::Handler::{Parent, Plain, Unlocked};
 use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, quoted};
+use crate::state::scripts::{Script, ScriptFlags, Sha};
 
 const DECLARED: Keys = NONE.and_counted::<2>();
 const RUNS: Flags = PRELOADS | NO_SCRIPT;
@@ -51,28 +46,9 @@ const FUNCTION: &[Command] = &[
 
 const UNKNOWN_SCRIPT: Fail = Fail::fixed("NOSCRIPT No matching script. Please use EVAL.");
 
-/// Runs before every command that has passed the ACL. A script's first write decides whether it runs to its end.
-#[inline(always)]
-pub(crate) fn check(call: &mut Call) -> Done {
-    match call.connection.script {
-        Some(flags) if call.command.has(WRITE) => admit_write(call, flags),
-        _ => Ok(()),
-    }
-}
-
-#[inline(never)]
-fn admit_write(call: &mut Call, flags: ScriptFlags) -> Done {
-    let is_growing = Writes::of(call) == Writes::Grow && !flags.allows_oom;
-    call.connection.admission.admit(if is_growing { Writes::Grow } else { Writes::MayGrow })?;
-    if !call.server.scripts.running.begin_writing() {
-        return Err(Fail::fixed(engine::KILLED));
-    }
-    Ok(())
-}
-
 fn eval(call: &mut Call) -> Done {
     let keys = key_count(call)?;
-    let script = call.server.scripts.add(call.server, call.args[1])?;
+    let script = call.server.scripts.add(call.server, call.args[1]).map_err(Fail::new)?;
     run(call, &script, keys)
 }
 
@@ -94,16 +70,33 @@ fn key_count(call: &Call) -> Result<usize, Fail> {
 fn run(call: &mut Call, script: &Script, keys: usize) -> Done {
     let db = call.connection.db;
     let (keys, arguments) = call.args[3..].split_at(keys);
-    atomically(call, keys.iter().map(|&key| (db, key)), |call| {
-        let flags = script.admit(call)?;
+    atomically(call, Scope::Store, keys.iter().map(|&key| (db, key)), |call| {
+        let flags = admit(call, script)?;
         // A script's reply is bounded as it is written, since it could not be run again for a longer one.
         call.out.begin_reply(usize::MAX);
         engine::run(call, script, keys, arguments, flags)
     })
 }
 
+/// Checks the script's flags against the command and the memory, and gives those that it runs under.
+fn admit(call: &mut Call, script: &Script) -> Result<ScriptFlags, Fail> {
+    let Some(flags) = script.shebang else {
+        return Ok(ScriptFlags { is_read_only: call.command.has(READ), allows_oom: false });
+    };
+    if flags.is_read_only {
+        return Ok(flags);
+    }
+    if call.command.has(READ) {
+        return Err(Fail::fixed("ERR Can not execute a script with write flag using *_ro command."));
+    }
+    if !flags.allows_oom {
+        call.admit(Writes::Grow)?;
+    }
+    Ok(flags)
+}
+
 fn load(call: &mut Call) -> Done {
-    call.out.bulk(call.server.scripts.add(call.server, call.args[2])?.sha);
+    call.out.bulk(call.server.scripts.add(call.server, call.args[2]).map_err(Fail::new)?.sha);
     Ok(())
 }
 
@@ -123,7 +116,7 @@ fn flush(call: &mut Call) -> Done {
 }
 
 fn kill(call: &mut Call) -> Done {
-    call.server.scripts.running.kill()?;
+    call.server.scripts.running.kill().map_err(Fail::fixed)?;
     call.out.ok();
     Ok(())
 }

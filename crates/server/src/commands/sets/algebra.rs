@@ -9,9 +9,9 @@ use tidewall_store::{Collection, Key, Locked};
 use tidewall_types::members::growth;
 use tidewall_types::set::{MOST_PACKED_INTEGERS, Set, SetView};
 
-use crate::events::Class;
 use crate::exec::call::Call;
 use crate::exec::fail::{Done, Fail, SYNTAX};
+use crate::state::events::Class;
 
 /// A member is looked up in this many sets. The members of any further ones are gathered in one table.
 const MOST_PROBED: usize = 8;

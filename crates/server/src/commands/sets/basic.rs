@@ -7,9 +7,9 @@ use tidewall_types::set::Set;
 
 use crate::commands::hashes::members::{bulk_or_null, reply_from, shrink};
 use crate::commands::hashes::scan::{self, Draw, Options};
-use crate::events::Class;
 use crate::exec::call::Call;
 use crate::exec::fail::{Done, Fail, SYNTAX};
+use crate::state::events::Class;
 
 #[inline(always)]
 fn add(call: &Call, locked: &mut Locked, at: usize, members: &[&[u8]]) -> Result<usize, Fail> {

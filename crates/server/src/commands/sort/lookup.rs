@@ -8,9 +8,8 @@ use tidewall_store::{Collection, Entry, Key, Kind, Locked};
 use tidewall_types::hash::Hash;
 
 use crate::exec::call::{Call, NOT_LOADED};
-use crate::exec::connection::Resume;
 use crate::exec::fail::{Done, Fail};
-use crate::persistence::error_reply;
+use crate::exec::wait::{Resume, Wait};
 
 const NOT_KEPT: &str = "ERR the source's keys that BY and GET name did not stay in memory together";
 
@@ -85,7 +84,10 @@ impl Lookups {
                 Ok(answer) => answer,
                 Err(Miss::NeedsLoad) if call.connection.is_atomic() => return Err(NOT_LOADED),
                 Err(Miss::NeedsLoad) => {
-                    return Err(call.connection.suspend(load(shield, db, self.source_keys.take())));
+                    let names = self.source_keys.take();
+                    return Err(
+                        Wait::until(move |server, _| Box::pin(load(&server.shield, db, names))).into()
+                    );
                 }
                 Err(failed) => return Err(failed.into()),
             };
@@ -109,12 +111,12 @@ async fn load(shield: &Shield, db: usize, names: HashSet<Vec<u8>>) -> Resume {
     for waiter in waiters {
         waiter.wait().await;
         if let Err(Fail::Error(text)) = waiter.answer().map_err(Fail::from) {
-            return error_reply(&text);
+            return Resume::error(&text);
         }
     }
     // Loads that push each other out would otherwise go on for ever.
     let is_lost = |(source, key): &(&Source, Key)| {
         source.needs_load(&mut shield.store().lock(&[*key], shield.now()), key)
     };
-    if keys.iter().any(is_lost) { error_reply(NOT_KEPT) } else { Resume::Again }
+    if keys.iter().any(is_lost) { Resume::error(NOT_KEPT) } else { Resume::Again }
 }

@@ -12,12 +12,12 @@ use tidewall_types::set::Set;
 use tidewall_types::sorted_set::SortedSet;
 
 use self::lookup::Lookups;
-use crate::events::Class;
 use crate::exec::call::{Call, integer, word};
 use crate::exec::command::Handler::Anywhere;
 use crate::exec::command::{Command, row};
 use crate::exec::execute::refuse_partial_write;
 use crate::exec::fail::{Done, Fail, SYNTAX, WRONG_TYPE};
+use crate::state::events::Class;
 
 const SORTED_TYPES: &[Category] = &[Category::Set, Category::SortedSet, Category::List];
 

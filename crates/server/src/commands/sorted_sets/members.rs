@@ -6,9 +6,9 @@ use tidewall_store::{Collection, Locked};
 use tidewall_types::sorted_set::SortedSet;
 
 use super::{notify_shrunk, reply_from};
-use crate::events::Class;
 use crate::exec::call::{Call, word};
 use crate::exec::fail::{Done, Fail, SYNTAX};
+use crate::state::events::Class;
 
 #[derive(Default)]
 struct Adding {

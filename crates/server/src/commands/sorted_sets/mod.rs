@@ -15,11 +15,11 @@ use tidewall_spec::{ANY, BLOCKS, FAST, Flags, GROWS, Keys, NONE, ONE, PARTIAL, R
 use tidewall_store::Locked;
 use tidewall_types::sorted_set::{Scored, SortedSet, SortedSetView};
 
-use crate::events::Class;
 use crate::exec::call::Call;
 use crate::exec::command::Handler::Keyed;
 use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail};
+use crate::state::events::Class;
 
 const ADDS: Flags = WRITE | GROWS | PARTIAL;
 const TAKES: Flags = WRITE | PARTIAL;

@@ -3,9 +3,9 @@
 use tidewall_store::{Charge, Collection, Key, Locked};
 use tidewall_types::sorted_set::{Scored, SortedSet};
 
-use crate::events::Class;
 use crate::exec::call::Call;
 use crate::exec::fail::{Done, Fail};
+use crate::state::events::Class;
 
 /// A command may work in this much without room being found for it, so a full server still answers.
 const FREE_BYTES: usize = 1 << 20;

@@ -2,13 +2,14 @@
 
 use tidewall_spec::Category;
 
+use crate::access;
 use crate::commands::{
     bitmaps, bloom, client, command, config, connection, counters, doctor, dump, expiry, hashes, hyperloglog,
     info, keys, keyspace, lcs, lists, memory, module, persistence, reload, scripts, set, sets, shared_only,
     sort, sorted_sets, sources, strings, transaction,
 };
+use crate::commands::{diagnostics, pubsub};
 use crate::exec::command::Command;
-use crate::{access, diagnostics, events};
 
 pub(super) struct Family {
     /// Its group in COMMAND DOCS.
@@ -38,7 +39,7 @@ pub(super) static FAMILIES: &[Family] = &[
     family("generic", Some(Category::Keyspace), dump::COMMANDS),
     family("transactions", Some(Category::Transaction), transaction::COMMANDS),
     family("scripting", Some(Category::Scripting), scripts::COMMANDS),
-    family("pubsub", Some(Category::PubSub), events::COMMANDS),
+    family("pubsub", Some(Category::PubSub), pubsub::COMMANDS),
     family("server", None, access::COMMANDS),
     family("server", None, diagnostics::COMMANDS),
     family("server", None, persistence::COMMANDS),

@@ -1,0 +1,90 @@
+//! Counting, timing and showing each command.
+//!
+//! Reading the clock twice would cost a GET a third of its time. So short commands are timed one in 64, unless
+//! the slow log is set fine enough to want them all.
+
+use std::time::{Duration, Instant};
+
+use tidewall_spec::{PRELOADS, RUNS_TRANSACTION};
+
+use super::Hooks;
+use crate::exec::call::Call;
+use crate::state::diagnostics::Invocation;
+
+const TIMED_ONE_IN: u32 = 64;
+
+/// Present for a command that is timed.
+pub(crate) struct Timer {
+    started: Instant,
+    /// How many commands it stands for.
+    weight: u32,
+}
+
+/// Runs just before a handler, also within transactions and scripts.
+#[inline]
+pub(crate) fn before_handler(call: &mut Call, hooks: Hooks) -> Option<Timer> {
+    // A script is shown before the commands that it calls.
+    if hooks.contains(Hooks::MONITOR) && call.command.has(PRELOADS) {
+        show(call);
+    }
+    if hooks.contains(Hooks::TIMING) || !call.command.is_short(call.args.len()) {
+        return Some(Timer { started: Instant::now(), weight: 1 });
+    }
+    sample(call)
+}
+
+/// For a short command.
+#[inline(always)]
+pub(crate) fn sample(call: &mut Call) -> Option<Timer> {
+    let count = &mut call.connection.short_commands;
+    *count = count.wrapping_add(1);
+    count.is_multiple_of(TIMED_ONE_IN).then(|| Timer { started: Instant::now(), weight: TIMED_ONE_IN })
+}
+
+/// Runs after a handler that replied or gave `error`, and not after one that is to run again.
+#[inline]
+pub(crate) fn after_handler(call: &mut Call, hooks: Hooks, timer: Option<Timer>, error: Option<&str>) {
+    let tally = &call.server.diagnostics.tally;
+    tally.count_calls(call.command, 1);
+    stop(call, timer);
+    if let Some(error) = error {
+        tally.count_failure(Some(&call.command.spec), error);
+    }
+    if hooks.contains(Hooks::MONITOR) && !call.command.has(PRELOADS) {
+        show(call);
+    }
+}
+
+#[inline(always)]
+pub(crate) fn stop(call: &Call, timer: Option<Timer>) {
+    if let Some(timer) = timer {
+        record_time(call, timer.started.elapsed(), timer.weight);
+    }
+}
+
+#[inline(never)]
+fn record_time(call: &Call, took: Duration, weight: u32) {
+    let diagnostics = &call.server.diagnostics;
+    diagnostics.tally.count_time(call.command, took * weight);
+    diagnostics.latency.note(call.command, call.now, took);
+    // A transaction's commands are logged in its place.
+    if !call.command.has(RUNS_TRANSACTION) {
+        diagnostics.slowlog.note(&invocation(call), call.now, took);
+    }
+}
+
+#[cold]
+fn show(call: &Call) {
+    call.server.diagnostics.monitors.show(&invocation(call));
+}
+
+fn invocation<'a>(call: &'a Call) -> Invocation<'a> {
+    let connection = &*call.connection;
+    Invocation {
+        spec: call.command,
+        args: call.args,
+        client: &connection.client,
+        db: connection.db,
+        is_from_script: connection.script.is_some(),
+    }
+}

@@ -1,0 +1,112 @@
+//! Loading the source keys that a transaction or a script will read, before it runs.
+
+use std::collections::HashMap;
+
+use bytes::Bytes;
+use tidewall_shield::{Loads, ReadError, Route};
+use tidewall_store::{Charge, Key, Purpose, SpaceId, Stamp};
+
+use crate::exec::call::Call;
+use crate::exec::wait::{Resume, Wait};
+
+/// Keys that are invalidated as fast as they load must not hold a transaction back for ever.
+const MOST_LOAD_ROUNDS: u8 = 5;
+
+type Answer = Result<Option<Bytes>, ReadError>;
+type Place = (SpaceId, Vec<u8>);
+
+/// The pinned answers for source keys, to use if memory has none.
+#[derive(Default)]
+pub(crate) struct PreloadedValues {
+    /// Each with its key's stamp from before it was read.
+    answers: HashMap<Place, (Answer, Stamp)>,
+    load_rounds: u8,
+    /// Counts the answers while they wait for the others.
+    charge: Option<Charge>,
+}
+
+fn place_of(key: &Key) -> Place {
+    (key.space(), key.bytes().to_vec())
+}
+
+impl PreloadedValues {
+    pub(crate) fn get(&self, key: &Key) -> Option<&Answer> {
+        self.answers.get(&place_of(key)).map(|(answer, _)| answer)
+    }
+
+    pub(crate) fn forget(&mut self, key: &Key) {
+        self.answers.remove(&place_of(key));
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.answers.clear();
+    }
+
+    /// A failure says nothing of the row, so no invalidation outdates it.
+    fn has_current(&self, key: &Key, current: Stamp) -> bool {
+        self.answers.get(&place_of(key)).is_some_and(|(answer, stamp)| answer.is_err() || *stamp == current)
+    }
+
+    /// Long values are shared with the store, and counted there.
+    fn copied_bytes(&self) -> usize {
+        let values = self.answers.values().filter_map(|(answer, _)| answer.as_ref().ok()?.as_ref());
+        values.filter(|value| value.is_unique()).map(Bytes::len).sum()
+    }
+}
+
+/// Gives an answer for each source key among `reads`, which are databases and names, or the wait for the loads that
+/// are needed. The caller owns the store or holds the keys' shards, so no invalidation comes between this and the run.
+pub(crate) fn pin<'k>(
+    call: &mut Call,
+    reads: impl IntoIterator<Item = (usize, &'k [u8])>,
+) -> Result<PreloadedValues, Wait> {
+    let shield = &call.server.shield;
+    let store = shield.store();
+    let mut values = call.connection.preloaded.take().map_or_else(PreloadedValues::default, |values| *values);
+    let mut missing = Vec::new();
+    for (db, name) in reads {
+        let Some(source) = shield.route(db, name).and_then(Route::source) else { continue };
+        let key = store.key(source.space(), name);
+        let stamp = store.stamp(&key);
+        let in_memory = match &mut call.held {
+            Some(held) => source.peek_answer(held, &key),
+            None => source.peek_answer(&mut store.lock(&[key], call.now), &key),
+        };
+        if let Some(answer) = in_memory {
+            values.answers.insert(place_of(&key), (answer, stamp));
+        } else if !values.has_current(&key, stamp) {
+            values.forget(&key);
+            missing.push((db, name.to_vec()));
+        }
+    }
+    if missing.is_empty() || values.load_rounds == MOST_LOAD_ROUNDS {
+        values.charge = None;
+        return Ok(values);
+    }
+    values.load_rounds += 1;
+    values.charge = Some(store.budget().charge(Purpose::Clients, values.copied_bytes()));
+    Err(load(values, missing))
+}
+
+fn load(mut values: PreloadedValues, missing: Vec<(usize, Vec<u8>)>) -> Wait {
+    Wait::until(move |server, _| {
+        let shield = &server.shield;
+        let mut loads = Loads::default();
+        let mut waiters = Vec::new();
+        for (db, name) in missing {
+            let Some(source) = shield.route(db, &name).and_then(Route::source) else { continue };
+            let key = shield.store().key(source.space(), &name);
+            let stamp = shield.store().stamp(&key);
+            if let Some(waiter) = loads.begin(source, &key) {
+                waiters.push((place_of(&key), stamp, waiter));
+            }
+        }
+        Box::pin(async move {
+            for (place, stamp, waiter) in waiters {
+                waiter.wait().await;
+                values.answers.insert(place, (waiter.answer(), stamp));
+            }
+            Resume::Preloaded(Box::new(values))
+        })
+    })
+}

@@ -1,0 +1,129 @@
+//! Counts for each command and each kind of error.
+
+use std::collections::BTreeMap;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tidewall_spec::{Catalogue, Spec};
+
+/// Threads count apart, so that a popular command's counter is no point of contention.
+const STRIPES: usize = 64;
+/// More than the number of commands and subcommands.
+const MOST_COMMANDS: usize = 1024;
+/// Scripts can make up error codes without end.
+const MOST_CODES: usize = 128;
+
+pub(crate) struct Tally {
+    stripes: [OnceLock<Box<[Counters; MOST_COMMANDS]>>; STRIPES],
+    errors: Mutex<Errors>,
+}
+
+#[derive(Default)]
+struct Counters {
+    calls: AtomicU64,
+    nanos: AtomicU64,
+    refusals: AtomicU64,
+    failures: AtomicU64,
+}
+
+/// One command's counts, over all threads.
+#[derive(Default, PartialEq, Eq)]
+pub(crate) struct Counts {
+    pub calls: u64,
+    pub nanos: u64,
+    /// Errors from before its handler.
+    pub refusals: u64,
+    pub failures: u64,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Errors {
+    pub by_code: BTreeMap<String, u64>,
+    pub total: u64,
+}
+
+impl Default for Tally {
+    fn default() -> Self {
+        Self { stripes: [const { OnceLock::new() }; STRIPES], errors: Mutex::default() }
+    }
+}
+
+impl Tally {
+    #[inline(always)]
+    pub(crate) fn count_calls(&self, spec: &Spec, calls: u64) {
+        self.counters(spec).calls.fetch_add(calls, Relaxed);
+    }
+
+    pub(crate) fn count_time(&self, spec: &Spec, took: Duration) {
+        self.counters(spec).nanos.fetch_add(took.as_nanos() as u64, Relaxed);
+    }
+
+    /// For a command that was refused before its handler, or is unknown.
+    #[cold]
+    pub(crate) fn count_refusal(&self, spec: Option<&Spec>, error: &str) {
+        if let Some(spec) = spec {
+            self.counters(spec).refusals.fetch_add(1, Relaxed);
+        }
+        self.count_error(error);
+    }
+
+    #[cold]
+    pub(crate) fn count_failure(&self, spec: Option<&Spec>, error: &str) {
+        if let Some(spec) = spec {
+            self.counters(spec).failures.fetch_add(1, Relaxed);
+        }
+        self.count_error(error);
+    }
+
+    fn count_error(&self, error: &str) {
+        let is_code = |word: &&str| word.len() <= 32 && word.bytes().all(|byte| byte.is_ascii_alphanumeric());
+        let code = error.split(' ').next().filter(is_code).unwrap_or("ERR");
+        let mut errors = self.errors.lock();
+        errors.total += 1;
+        if errors.by_code.len() < MOST_CODES || errors.by_code.contains_key(code) {
+            *errors.by_code.entry(code.into()).or_default() += 1;
+        }
+    }
+
+    /// The name and counts of each command that has been used.
+    pub(crate) fn commands(&self, catalogue: &Catalogue) -> Vec<(&'static str, Counts)> {
+        let all = catalogue.all().iter().map(|spec| (spec.name, self.counts(spec)));
+        all.filter(|(_, counts)| *counts != Counts::default()).collect()
+    }
+
+    fn counts(&self, spec: &Spec) -> Counts {
+        let mut counts = Counts::default();
+        for stripe in self.stripes.iter().filter_map(OnceLock::get) {
+            let counters = &stripe[spec.index];
+            counts.calls += counters.calls.load(Relaxed);
+            counts.nanos += counters.nanos.load(Relaxed);
+            counts.refusals += counters.refusals.load(Relaxed);
+            counts.failures += counters.failures.load(Relaxed);
+        }
+        counts
+    }
+
+    pub(crate) fn errors(&self) -> Errors {
+        self.errors.lock().clone()
+    }
+
+    pub(crate) fn reset(&self) {
+        for counters in self.stripes.iter().filter_map(OnceLock::get).flat_map(|stripe| stripe.iter()) {
+            for counter in [&counters.calls, &counters.nanos, &counters.refusals, &counters.failures] {
+                counter.store(0, Relaxed);
+            }
+        }
+        *self.errors.lock() = Errors::default();
+    }
+
+    #[inline(always)]
+    fn counters(&self, spec: &Spec) -> &Counters {
+        static THREADS: AtomicUsize = AtomicUsize::new(0);
+        thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Relaxed) % STRIPES);
+        let stripe = &self.stripes[STRIPE.with(|stripe| *stripe)];
+        &stripe.get_or_init(|| Box::new(std::array::from_fn(|_| Counters::default())))[spec.index]
+    }
+}
