@@ -18,6 +18,7 @@ mod reports;
 mod rig;
 mod scripts;
 mod sets;
+mod sharding;
 mod sort;
 mod sorted_sets;
 mod source_commands;

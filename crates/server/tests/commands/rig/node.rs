@@ -50,6 +50,10 @@ impl Node {
         Client::new(Pipe::connect(&self.server, &self.executor))
     }
 
+    pub fn store(&self) -> &Store {
+        self.server.shield.store()
+    }
+
     /// Moves the clock, and runs every timer on the way.
     pub fn advance(&self, duration: Duration) {
         self.executor.advance(duration);
