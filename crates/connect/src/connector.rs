@@ -1,4 +1,4 @@
-//! The way in: an origin, and a loader for each of its sources.
+//! The entry point: an origin, and a loader for each of its sources.
 
 use std::fmt;
 use std::sync::Arc;
@@ -112,11 +112,11 @@ impl Connector {
 /// A log is opened with the options of the origin, but with the URL that it is followed at.
 fn open_log(options: &OriginOptions) -> Result<Option<Arc<dyn ChangeLog>>, DefinitionError> {
     let Some(follow) = &options.follow else { return Ok(None) };
-    let at_log =
+    let log_options =
         OriginOptions { url: follow.url.as_ref().unwrap_or(&options.url).clone(), ..options.clone() };
     let kind = |url: &'_ str| url.split(':').next().unwrap_or_default().replace("postgresql", "postgres");
     let log = match kind(&options.url).as_str() {
-        origin @ ("mysql" | "postgres") if origin != kind(&at_log.url) => Err(DefinitionError::new(
+        origin @ ("mysql" | "postgres") if origin != kind(&log_options.url) => Err(DefinitionError::new(
             "url",
             "it is not of the same kind as url",
             format!("start it with {origin}://"),
@@ -125,9 +125,9 @@ fn open_log(options: &OriginOptions) -> Result<Option<Arc<dyn ChangeLog>>, Defin
             Err(DefinitionError::new("publication", "only PostgreSQL has publications", "remove it"))
         }
         #[cfg(feature = "mysql")]
-        "mysql" => crate::mysql::changes::open(&at_log),
+        "mysql" => crate::mysql::changes::open(&log_options),
         #[cfg(feature = "postgres")]
-        "postgres" => crate::postgres::changes::open(&at_log, follow.publication.clone()),
+        "postgres" => crate::postgres::changes::open(&log_options, follow.publication.clone()),
         _ => Err(DefinitionError::new(
             "follow-changes",
             "only MySQL and PostgreSQL have a change log",

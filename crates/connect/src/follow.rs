@@ -9,7 +9,7 @@ use crate::table_name::TableName;
 use crate::{Definition, DefinitionError, Fetch, Warning};
 
 /// Past this many rows of one table in one transaction, invalidating its sources is quicker than each key.
-pub(crate) const MOST_TRACED_ROWS: usize = 50_000;
+pub(crate) const MAX_TRACED_ROWS: usize = 50_000;
 
 /// One kind of change log.
 #[async_trait]
@@ -29,7 +29,7 @@ pub(crate) struct Subscription {
 /// A table whose changes invalidate a source.
 #[derive(Clone, Debug)]
 pub(crate) struct Watch {
-    /// A place in [`Subscription::sources`].
+    /// An index into [`Subscription::sources`].
     pub source: usize,
     /// The setting that names the table.
     pub setting: &'static str,
@@ -62,12 +62,12 @@ impl Subscription {
 }
 
 impl Watch {
-    /// The columns that spell the key, in its order.
+    /// The columns that make up the key, in its order.
     pub fn key_columns(&self) -> impl Iterator<Item = &str> {
         self.key.iter().flat_map(Pattern::placeholders).map(|placeholder| placeholder.name())
     }
 
-    /// Reports a row whose [key columns](Self::key_columns) are spelled `parts`.
+    /// Reports a row whose [key columns](Self::key_columns) have the key text `parts`.
     pub fn report_row(&self, parts: &[&[u8]], changes: &Changes) {
         let Some(pattern) = &self.key else { return changes.source_changed(self.source) };
         let mut key = Vec::new();

@@ -35,6 +35,8 @@ mod redact;
 pub mod redis;
 #[doc(hidden)]
 pub mod schema;
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+mod socket;
 #[cfg(feature = "sql")]
 mod sql;
 #[cfg(feature = "sqlite")]

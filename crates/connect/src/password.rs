@@ -10,7 +10,8 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'%');
 /// Where a MySQL or PostgreSQL URL has passwords: after the user's name, and in `password` options.
 pub fn passwords_in(url: &str) -> Vec<Range<usize>> {
     let credentials = credentials(url).unwrap_or_default();
-    let after_name = url[credentials.clone()].find(':').map(|at| credentials.start + at + 1..credentials.end);
+    let after_name =
+        url[credentials.clone()].find(':').map(|index| credentials.start + index + 1..credentials.end);
     let mut found = Vec::from_iter(after_name);
     if let Some(mark) = url[credentials.end..].find('?') {
         let mut start = credentials.end + mark + 1;
@@ -32,15 +33,19 @@ pub(crate) fn escape_credentials(url: &str) -> String {
     [&url[..credentials.start], &parts.join(":"), &url[credentials.end..]].concat()
 }
 
-/// They end at the last `@` that belongs neither to the database's name nor to an option.
+/// The range of `user:password`. It ends at the last `@` that belongs neither to the database's name nor to an
+/// option.
 fn credentials(url: &str) -> Option<Range<usize>> {
     let start = ["mysql://", "postgres://", "postgresql://"].iter().find(|&s| url.starts_with(s))?.len();
     let rest = &url[start..];
-    let place = rest.find(['/', '@'])?;
-    let options = rest.match_indices('?').find(|&(at, _)| at > place && starts_option(&rest[at + 1..]));
-    let rest = &rest[..options.map_or(rest.len(), |(at, _)| at)];
-    let ends_them = |&at: &usize| !rest[..at].contains(['/', '?']) || rest[at..].contains(['/', ':']);
-    let end = rest.rmatch_indices('@').map(|(at, _)| at).find(ends_them)?;
+    let first_delimiter = rest.find(['/', '@'])?;
+    let options = rest
+        .match_indices('?')
+        .find(|&(index, _)| index > first_delimiter && starts_option(&rest[index + 1..]));
+    let rest = &rest[..options.map_or(rest.len(), |(index, _)| index)];
+    let ends_credentials =
+        |&index: &usize| !rest[..index].contains(['/', '?']) || rest[index..].contains(['/', ':']);
+    let end = rest.rmatch_indices('@').map(|(index, _)| index).find(ends_credentials)?;
     Some(start..start + end)
 }
 
@@ -60,12 +65,12 @@ mod tests {
                 ["mysql://app:PW@db/shop", "mysql://app:PW@db:1", "postgres://app:PW@db:1/c@d?sslcert=/e@f/g"]
             {
                 let url = url.replace("PW", password);
-                let found: Vec<_> = passwords_in(&url).into_iter().map(|at| &url[at]).collect();
+                let found: Vec<_> = passwords_in(&url).into_iter().map(|range| &url[range]).collect();
                 assert_eq!(found, [password], "{url}");
             }
         }
         let url = "postgres://db:1/shop?user=a@b&password=c@d/e&sslmode=require";
-        assert_eq!(passwords_in(url).into_iter().map(|at| &url[at]).collect::<Vec<_>>(), ["c@d/e"]);
+        assert_eq!(passwords_in(url).into_iter().map(|range| &url[range]).collect::<Vec<_>>(), ["c@d/e"]);
     }
 
     #[test]

@@ -5,12 +5,12 @@
 /// It works on the text because a URL that does not parse is shown in errors too. The last `@`
 /// ends the credentials, since a password is often pasted in without escaping.
 pub(crate) fn redact(url: &str) -> String {
-    let (scheme, rest) = url.split_at(url.find("://").map_or(0, |at| at + 3));
+    let (scheme, rest) = url.split_at(url.find("://").map_or(0, |index| index + 3));
     let until = |text: &str, ends: &[char]| text[..text.find(ends).unwrap_or(text.len())].to_owned();
     match rest.rsplit_once('@') {
         Some((credentials, _)) if credentials.contains(['?', '#']) => format!("{scheme}..."),
-        Some((credentials, place)) if !url.starts_with("sqlite:") => {
-            format!("{scheme}{}@{}", until(credentials, &[':']), until(place, &['?', '#']))
+        Some((credentials, host_and_path)) if !url.starts_with("sqlite:") => {
+            format!("{scheme}{}@{}", until(credentials, &[':']), until(host_and_path, &['?', '#']))
         }
         _ => format!("{scheme}{}", until(rest, &['?', '#'])),
     }

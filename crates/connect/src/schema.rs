@@ -39,7 +39,7 @@ pub struct Column {
 #[derive(Clone, Debug)]
 pub struct UniqueKey {
     pub is_primary: bool,
-    /// The columns, or why no key can spell them.
+    /// The columns, or why they cannot be part of a key.
     pub parts: Result<Vec<KeyPart>, String>,
 }
 

@@ -14,9 +14,9 @@ const READ_BUFFER: usize = 384 << 10;
 
 /// The value of a successful reply.
 pub(super) async fn read_value(mut response: Response, allowance: &Allowance) -> Result<Loaded, LoadError> {
-    if let Some(flaw) = flaw(&response) {
+    if let Some(unusable_reason) = unusable_reason(&response) {
         discard(response).await;
-        return Ok(Loaded::Failed(flaw));
+        return Ok(Loaded::Failed(unusable_reason));
     }
     let announced = usize::try_from(response.content_length().unwrap_or(0)).unwrap_or(usize::MAX);
     if announced > MAX_VALUE_LEN {
@@ -61,8 +61,8 @@ pub(super) async fn discard(mut response: Response) {
     }
 }
 
-/// Why the reply's head shows that its body is not the value.
-fn flaw(response: &Response) -> Option<String> {
+/// The reason, if the status or the headers show that the body is not the value.
+fn unusable_reason(response: &Response) -> Option<String> {
     let status = response.status();
     if matches!(status, StatusCode::PARTIAL_CONTENT | StatusCode::IM_USED) {
         return Some(format!("HTTP {status}, which is not the whole value"));

@@ -87,7 +87,8 @@ impl Service {
     async fn send(&self, url: Url, timeout: Duration) -> reqwest::Result<Response> {
         let start = Instant::now();
         let response = match self.client()?.get(url.clone()).send().await {
-            // A connection that died while idle fails at once, and its neighbours are as doubtful.
+            // A connection that died while idle fails at once. The other idle ones may be dead too, so retry with a
+            // new client.
             Err(error)
                 if !error.is_connect()
                     && start.elapsed() < timeout

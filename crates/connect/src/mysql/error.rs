@@ -1,4 +1,4 @@
-//! Sorts the server's errors by whose fault they are.
+//! Classifies the server's errors as a [`Fault`].
 
 use mysql_async::{Error, IoError, ServerError};
 
@@ -37,7 +37,7 @@ fn classify(error: &ServerError) -> fn(String) -> Fault {
     match (error.code, error.state.get(..2).unwrap_or_default()) {
         (code, _) if DISCONNECTED.contains(&code) => Fault::Lost,
         (code, _) if DENIED.contains(&code) => Fault::Origin,
-        (code, _) if UNCONVERTIBLE.contains(&code) => Fault::Unholdable,
+        (code, _) if UNCONVERTIBLE.contains(&code) => Fault::InvalidParameter,
         // Bad arguments, dates, regular expressions and JSON, to which no SQLSTATE is given.
         (1139 | 1210 | 1411 | 1525 | 3685..=3700 | 4035..=4046, _) | (_, "21" | "22" | "45") => Fault::Data,
         // A broken view, a statement that needs preparing again, and operands that no longer fit.

@@ -11,17 +11,19 @@ use mysql_async::{Conn, Error};
 use crate::sql::Fault;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Mark([u64; 2]);
+pub(crate) struct SessionLock([u64; 2]);
 
-impl Mark {
-    pub(super) async fn put_on(conn: &mut Conn) -> Result<Self, Fault> {
+impl SessionLock {
+    pub(super) async fn acquire(conn: &mut Conn) -> Result<Self, Fault> {
         let random = RandomState::new();
-        let mark = Self([0, 1].map(|half| random.hash_one(half)));
-        // A proxy that gives its own ids may lend the server's connection, and the lock with it, to a stranger.
-        let sql = format!("DO IF(CONNECTION_ID() = {}, GET_LOCK('{}', 0), 0)", conn.id(), mark.lock_name());
+        let session_lock = Self([0, 1].map(|half| random.hash_one(half)));
+        // Take no lock behind a proxy that has its own connection ids: it may give the server connection, and the
+        // lock with it, to another client.
+        let sql =
+            format!("DO IF(CONNECTION_ID() = {}, GET_LOCK('{}', 0), 0)", conn.id(), session_lock.lock_name());
         match conn.query_drop(sql).await {
             // Galera has no such locks. Where there is none, the server's own time limit stops the statement.
-            Ok(()) | Err(Error::Server(_)) => Ok(mark),
+            Ok(()) | Err(Error::Server(_)) => Ok(session_lock),
             Err(error) => Err(error.into()),
         }
     }

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use mysql_async::{Conn, DriverError, Error, Opts, OptsBuilder};
 use tidewall_shield::Allowance;
 
-use self::kill::Mark;
+use self::kill::SessionLock;
 use self::session::MySqlSession;
 use self::url::Target;
 use crate::sql::{Driver, Fault, MAX_ROW_LEN, Syntax};
@@ -21,7 +21,8 @@ use crate::{DefinitionError, OriginOptions};
 
 pub(crate) struct MySql {
     target: Target,
-    /// Saves each connection a failed handshake, which the server would count against this host.
+    /// Set once the server has offered no TLS. It avoids a failed handshake for each connection, which the server
+    /// would count against this host.
     lacks_tls: AtomicBool,
 }
 
@@ -31,13 +32,14 @@ impl MySql {
         Ok(Self { target: Target::parse(options)?, lacks_tls: AtomicBool::new(false) })
     }
 
-    async fn dial(&self) -> Result<Conn, Fault> {
-        self.dial_for_rows(MAX_ROW_LEN).await
+    async fn open_connection(&self) -> Result<Conn, Fault> {
+        self.open_with_max_packet(MAX_ROW_LEN).await
     }
 
-    async fn dial_for_rows(&self, longest: usize) -> Result<Conn, Fault> {
-        let connect =
-            |opts: &Opts| Conn::new(OptsBuilder::from_opts(opts.clone()).max_allowed_packet(Some(longest)));
+    async fn open_with_max_packet(&self, max_packet_len: usize) -> Result<Conn, Fault> {
+        let connect = |opts: &Opts| {
+            Conn::new(OptsBuilder::from_opts(opts.clone()).max_allowed_packet(Some(max_packet_len)))
+        };
         let unreachable = |error| Fault::Unreachable(error::cause(&error));
         if let Some(plain) = &self.target.without_tls {
             if !self.lacks_tls.load(Ordering::Relaxed) {
@@ -56,7 +58,7 @@ impl MySql {
 
 impl Driver for MySql {
     type Session = MySqlSession;
-    type Handle = Mark;
+    type Handle = SessionLock;
 
     const TABLES: &'static str = "
         SELECT table_schema, table_name, DATABASE() IS NOT NULL FROM information_schema.tables
@@ -80,14 +82,14 @@ impl Driver for MySql {
 
     async fn connect_within(&self, allowance: &Allowance) -> Result<MySqlSession, Fault> {
         let row_limit = session::row_limit(allowance);
-        MySqlSession::start(self.dial_for_rows(row_limit.len).await?, row_limit).await
+        MySqlSession::start(self.open_with_max_packet(row_limit.len).await?, row_limit).await
     }
 
-    fn handle(session: &MySqlSession) -> Mark {
-        session.mark
+    fn handle(session: &MySqlSession) -> SessionLock {
+        session.session_lock
     }
 
-    async fn cancel(&self, mark: &Mark) -> Result<(), Fault> {
-        mark.kill_query(&mut self.dial().await?).await
+    async fn cancel(&self, session_lock: &SessionLock) -> Result<(), Fault> {
+        session_lock.kill_query(&mut self.open_connection().await?).await
     }
 }

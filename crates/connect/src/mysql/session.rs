@@ -8,7 +8,7 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Statement, Value};
 use tidewall_shield::Allowance;
 
-use super::kill::Mark;
+use super::kill::SessionLock;
 use super::plan::{self, Decoder, Layout, SET_UP};
 use crate::sql::{Fault, Param, Plan, RowLimit, RowSink, Session, TableSource, Template};
 
@@ -23,7 +23,7 @@ pub(super) fn row_limit(allowance: &Allowance) -> RowLimit {
 
 pub(crate) struct MySqlSession {
     pub(super) conn: Conn,
-    pub(super) mark: Mark,
+    pub(super) session_lock: SessionLock,
     limit: Option<Duration>,
     /// The driver's `max_allowed_packet`, which is fixed when it connects.
     row_limit: RowLimit,
@@ -33,8 +33,8 @@ pub(crate) struct MySqlSession {
 impl MySqlSession {
     pub(super) async fn start(mut conn: Conn, row_limit: RowLimit) -> Result<Self, Fault> {
         conn.query_drop(SET_UP).await?;
-        let mark = Mark::put_on(&mut conn).await?;
-        Ok(Self { conn, mark, limit: None, row_limit, longest_row: 0 })
+        let session_lock = SessionLock::acquire(&mut conn).await?;
+        Ok(Self { conn, session_lock, limit: None, row_limit, longest_row: 0 })
     }
 
     async fn stream(
@@ -51,7 +51,7 @@ impl MySqlSession {
             let values = row.unwrap();
             let len = packet_len(&values);
             self.longest_row = self.longest_row.max(len);
-            self.row_limit.note_row(&allowance, len).await?;
+            self.row_limit.reserve_for_row(&allowance, len).await?;
             sink.take(&decoder.cells(&values)).await?;
         }
         Ok(())
@@ -61,7 +61,7 @@ impl MySqlSession {
 impl Session for MySqlSession {
     type Layout = Layout;
 
-    async fn limit(&mut self, timeout: Duration) -> Result<(), Fault> {
+    async fn set_timeout(&mut self, timeout: Duration) -> Result<(), Fault> {
         if self.limit.replace(timeout) != Some(timeout) {
             let limit = timeout + LIMIT_MARGIN;
             // MariaDB and MySQL each run the comment that is meant for them.
@@ -90,13 +90,13 @@ impl Session for MySqlSession {
         let is_plain = |param: &Param| !matches!(param, Param::Text(text) if !text.is_ascii());
         let keys_always_convert = matches!(plan.layout, Layout::Table(_)) || params.iter().all(is_plain);
         let (sql, values) = plan::statement(&plan.layout, params);
-        // The limit binds what is sent too.
-        self.row_limit.note_row(&sink.allowance(), sql.len().max(packet_len(&values))).await?;
+        // The limit also applies to the packets that are sent.
+        self.row_limit.reserve_for_row(&sink.allowance(), sql.len().max(packet_len(&values))).await?;
         let statement = self.conn.prep(&sql).await?;
         match self.stream(&plan, &statement, &values, &mut sink).await {
-            Err(Fault::Unholdable(cause)) if keys_always_convert => return Err(Fault::Rejected(cause)),
+            Err(Fault::InvalidParameter(cause)) if keys_always_convert => return Err(Fault::Rejected(cause)),
             // MySQL converts to the character set that the column had when the statement was prepared.
-            Err(Fault::Unholdable(_)) => {
+            Err(Fault::InvalidParameter(_)) => {
                 self.conn.close(statement).await?;
                 let statement = self.conn.prep(&sql).await?;
                 self.stream(&plan, &statement, &values, &mut sink).await?;
@@ -106,13 +106,13 @@ impl Session for MySqlSession {
         Ok(sink)
     }
 
-    fn suits(&self, allowance: &Allowance) -> bool {
+    fn fits_allowance(&self, allowance: &Allowance) -> bool {
         self.row_limit == row_limit(allowance)
     }
 
     /// The driver hangs up on a packet that is too long.
     fn outgrew_buffers(&self) -> bool {
-        self.conn.is_disconnected() && !self.row_limit.is_highest()
+        self.conn.is_disconnected() && !self.row_limit.is_maximum()
     }
 
     fn take_longest_row(&mut self) -> usize {

@@ -40,9 +40,10 @@ impl Declared {
     }
 
     /// The type under a placeholder of this kind. Binary columns that are wide enough hold a UUID as text.
-    pub fn key_type_under(&self, kind: PlaceholderKind) -> Option<KeyType> {
+    pub fn key_type_for(&self, kind: PlaceholderKind) -> Option<KeyType> {
         let width = self.type_name.split(['(', ')']).nth(1).and_then(|width| width.parse::<u32>().ok());
-        self.key_type().map(|key_type| if width >= Some(36) { key_type } else { key_type.under(kind) })
+        self.key_type()
+            .map(|key_type| if width >= Some(36) { key_type } else { key_type.for_placeholder(kind) })
     }
 
     /// The narrowest placeholder, where the declaration says more than the key type.
@@ -60,7 +61,7 @@ impl Declared {
 
     /// How a query binds what it compares with this column.
     pub fn parameter(&self, kind: PlaceholderKind) -> Parameter {
-        match self.key_type_under(kind) {
+        match self.key_type_for(kind) {
             Some(key_type @ (KeyType::Signed | KeyType::Unsigned | KeyType::Binary | KeyType::UuidBytes)) => {
                 Parameter::exact(key_type)
             }

@@ -18,8 +18,11 @@ pub(super) struct Target {
 impl Target {
     pub fn parse(options: &OriginOptions) -> Result<Self, DefinitionError> {
         let refuse = |problem: &str, remedy: &str| DefinitionError::new("url", problem, remedy);
-        let (mut mode, mut authority, mut certificate, mut key) = (None, None, None, None);
-        let mut session = Session::default();
+        let mut mode = None;
+        let mut authority = None;
+        let mut certificate = None;
+        let mut key = None;
+        let mut session = SessionOptions::default();
         let (url, mut socket) = take_socket(&escape_credentials(&options.url));
         let url = OriginOptions { url, ..options.clone() }.url_without(|name, value| {
             match name.replace(['-', '_'], "").to_ascii_lowercase().as_str() {
@@ -90,7 +93,7 @@ impl Target {
 
 /// What the URL asks to be done on each new connection.
 #[derive(Default)]
-struct Session {
+struct SessionOptions {
     statements: Vec<String>,
     zone: Option<String>,
     /// It only tells JDBC how to convert times, unless `sets_jdbc_zone`.
@@ -98,7 +101,7 @@ struct Session {
     sets_jdbc_zone: bool,
 }
 
-impl Session {
+impl SessionOptions {
     fn into_statements(mut self) -> Result<Vec<String>, DefinitionError> {
         let Some(zone) = self.zone.or(self.jdbc_zone.filter(|_| self.sets_jdbc_zone)) else {
             return Ok(self.statements);

@@ -15,14 +15,15 @@ use tokio_postgres::tls::{ChannelBinding, MakeTlsConnect, TlsConnect, TlsStream}
 use tokio_postgres::{CancelToken, Config};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::socket::{self, Socket};
+use super::socket;
 use super::url::Endpoint;
+use crate::socket::Socket;
 use crate::sql::Fault;
 
 #[derive(Clone)]
 pub(crate) struct Canceller {
     pub(super) token: CancelToken,
-    /// The very server that holds the session, where a name stands for several.
+    /// The exact server that holds the session, since a host name may resolve to several.
     pub(super) endpoint: Endpoint,
     pub(super) tls: MakeRustlsConnect,
 }
@@ -32,15 +33,15 @@ impl Canceller {
         let opened = socket::open(&self.endpoint, &Config::new()).await;
         let (socket, name) = opened.map_err(|error| Fault::Unreachable(error.to_string()))?;
         let Ok(tls) =
-            MakeTlsConnect::<Patient<Box<dyn Socket>>>::make_tls_connect(&mut self.tls.clone(), name);
-        Ok(socket::erased(self.token.cancel_query_raw(Patient(socket), Patient(tls))).await?)
+            MakeTlsConnect::<WaitForClose<Box<dyn Socket>>>::make_tls_connect(&mut self.tls.clone(), name);
+        Ok(socket::erased(self.token.cancel_query_raw(WaitForClose(socket), WaitForClose(tls))).await?)
     }
 }
 
 /// A stream whose shutdown waits for the peer's, or a TLS connector that makes such streams.
-struct Patient<T>(T);
+struct WaitForClose<T>(T);
 
-impl<S: AsyncRead + Unpin> AsyncRead for Patient<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for WaitForClose<S> {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -50,7 +51,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Patient<S> {
     }
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Patient<S> {
+impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for WaitForClose<S> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.0).poll_write(cx, buf)
     }
@@ -66,18 +67,18 @@ impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Patient<S> {
     }
 }
 
-impl<S: TlsStream + Unpin> TlsStream for Patient<S> {
+impl<S: TlsStream + Unpin> TlsStream for WaitForClose<S> {
     fn channel_binding(&self) -> ChannelBinding {
         self.0.channel_binding()
     }
 }
 
-impl<S, T: TlsConnect<S>> TlsConnect<S> for Patient<T> {
-    type Stream = Patient<T::Stream>;
+impl<S, T: TlsConnect<S>> TlsConnect<S> for WaitForClose<T> {
+    type Stream = WaitForClose<T::Stream>;
     type Error = T::Error;
     type Future = MapOk<T::Future, fn(T::Stream) -> Self::Stream>;
 
     fn connect(self, stream: S) -> Self::Future {
-        self.0.connect(stream).map_ok(Patient)
+        self.0.connect(stream).map_ok(WaitForClose)
     }
 }

@@ -1,4 +1,4 @@
-//! What the system catalogues say of tables and types.
+//! What the system catalogs say of tables and types.
 
 use std::collections::HashMap;
 
@@ -120,7 +120,8 @@ impl Types {
     pub async fn read(client: &Client, oids: &[Oid]) -> Result<Self, Fault> {
         let rows = client.query_typed(TYPES, &[(&oids, Type::OID_ARRAY)]).await?;
         let entries = rows.iter().map(|row| {
-            let (short_name, sql_name) = (row.get(1), row.get(2));
+            let short_name = row.get(1);
+            let sql_name = row.get(2);
             (
                 row.get(0),
                 Entry { short_name, sql_name, is_enum: row.get(3), base: row.get(4), element: row.get(5) },

@@ -1,4 +1,4 @@
-//! Sorts the server's errors by whose fault they are.
+//! Classifies the server's errors as a [`Fault`].
 
 use tokio_postgres::Error;
 use tokio_postgres::error::{DbError, Severity, SqlState};
@@ -23,7 +23,7 @@ fn classify(error: &DbError) -> fn(String) -> Fault {
         _ if matches!(error.parsed_severity(), Some(Severity::Fatal | Severity::Panic)) => Fault::Lost,
         _ if *error.code() == SqlState::INSUFFICIENT_PRIVILEGE => Fault::Origin,
         "08" => Fault::Lost,
-        "22" | "23" if is_in_parameter => Fault::Unholdable,
+        "22" | "23" if is_in_parameter => Fault::InvalidParameter,
         // Cardinality, data, constraints, errors that functions raise, and limits that a value exceeds.
         "21" | "22" | "23" | "2F" | "38" | "39" | "54" | "P0" => Fault::Data,
         "0A" | "3F" | "42" => Fault::Rejected,

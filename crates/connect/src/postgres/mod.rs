@@ -6,12 +6,12 @@ mod cancel;
 mod catalog;
 pub(crate) mod changes;
 mod error;
-mod meter;
 mod parameters;
 mod plan;
 mod record;
 mod session;
 mod socket;
+mod throttle;
 mod tls;
 mod types;
 mod untyped;
@@ -57,8 +57,14 @@ impl Driver for Postgres {
         let tls = MakeRustlsConnect::new(self.target.tls.load().map_err(Fault::Unreachable)?);
         let mut cause = String::new();
         for host in &self.target.hosts {
-            let endpoints = host.resolve().await.inspect_err(|error| cause = error.to_string());
-            for endpoint in endpoints.unwrap_or_default() {
+            let endpoints = match host.resolve().await {
+                Ok(endpoints) => endpoints,
+                Err(error) => {
+                    cause = error.to_string();
+                    continue;
+                }
+            };
+            for endpoint in endpoints {
                 match PostgresSession::connect(&self.target.config_for(&endpoint), endpoint, tls.clone())
                     .await
                 {

@@ -14,46 +14,49 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::cancel::Canceller;
 use super::error::cause;
-use super::meter::{Meter, Metered, Reading};
 use super::plan::{self, Layout, Signature};
 use super::record;
-use super::socket::{self, Socket};
+use super::socket;
+use super::throttle::{ReadThrottle, ResultReader, ThrottledSocket};
 use super::url::Endpoint;
+use crate::socket::Socket;
 use crate::sql::{Fault, Param, Plan, RowSink, Session, TableSource, Template};
 
-/// Long enough to say goodbye to a server that is listening.
-const FAREWELL: Duration = Duration::from_secs(1);
+/// How long a dropped session has to send its Terminate message.
+const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) struct PostgresSession {
     pub(super) client: Client,
     pub(super) canceller: Canceller,
-    meter: Arc<Meter>,
+    throttle: Arc<ReadThrottle>,
     longest_row: usize,
     _open: oneshot::Sender<()>,
 }
 
 impl PostgresSession {
-    /// The error is the cause.
+    /// The error is a message for the user.
     pub(super) async fn connect(
         config: &Config,
         endpoint: Endpoint,
         mut tls: MakeRustlsConnect,
     ) -> Result<Self, String> {
         let (socket, name) = socket::open(&endpoint, config).await.map_err(|error| error.to_string())?;
-        let meter = Arc::<Meter>::default();
-        let socket = Metered::new(socket, Arc::clone(&meter));
-        let Ok(connector) = MakeTlsConnect::<Metered<Box<dyn Socket>>>::make_tls_connect(&mut tls, name);
+        let throttle = Arc::<ReadThrottle>::default();
+        let socket = ThrottledSocket::new(socket, Arc::clone(&throttle));
+        let Ok(connector) =
+            MakeTlsConnect::<ThrottledSocket<Box<dyn Socket>>>::make_tls_connect(&mut tls, name);
         let (client, connection) =
             socket::erased(config.connect_raw(socket, connector)).await.map_err(|error| cause(&error))?;
         let (open, closed) = oneshot::channel();
-        let its_meter = Arc::clone(&meter);
+        let task_throttle = Arc::clone(&throttle);
         tokio::spawn(async move {
             // By itself the connection would wait for ever for the answers of a silent server.
             let given_up = async {
                 let _dropped = closed.await;
-                // In the middle of a result there is no saying goodbye, and the buffers must go at once.
-                if !its_meter.is_limiting() {
-                    sleep(FAREWELL).await;
+                // In the middle of a result, close at once: Terminate cannot be sent, and the buffers must be
+                // freed.
+                if !task_throttle.is_limiting() {
+                    sleep(CLOSE_TIMEOUT).await;
                 }
             };
             tokio::select! {
@@ -62,20 +65,20 @@ impl PostgresSession {
             }
         });
         let canceller = Canceller { token: client.cancel_token(), endpoint, tls };
-        let session = Self { client, canceller, meter, longest_row: 0, _open: open };
-        session.ensure_kind(config.get_target_session_attrs()).await?;
+        let session = Self { client, canceller, throttle, longest_row: 0, _open: open };
+        session.check_session_attrs(config.get_target_session_attrs()).await?;
         Ok(session)
     }
 
-    async fn ensure_kind(&self, wanted: TargetSessionAttrs) -> Result<(), String> {
-        let (expected, complaint) = match wanted {
+    async fn check_session_attrs(&self, wanted: TargetSessionAttrs) -> Result<(), String> {
+        let (expected, problem) = match wanted {
             TargetSessionAttrs::ReadWrite => ("off", "the database does not allow writes"),
             TargetSessionAttrs::ReadOnly => ("on", "the database is not read-only"),
             _ => return Ok(()),
         };
         let shown = self.client.query_typed_one("SHOW transaction_read_only", &[]).await;
         let row = shown.map_err(|error| cause(&error))?;
-        if row.try_get(0).ok() == Some(expected) { Ok(()) } else { Err(complaint.into()) }
+        if row.try_get(0).ok() == Some(expected) { Ok(()) } else { Err(problem.into()) }
     }
 
     async fn stream(
@@ -86,9 +89,9 @@ impl PostgresSession {
     ) -> Result<(), Fault> {
         let layout = &plan.layout;
         let (sql, values) = layout.statement(params, plan.parameters.len());
-        let mut reading = Reading::begin(&self.meter, sink.allowance());
-        let mut rows = pin!(reading.next(self.client.query_typed_raw(sql, values)).await??);
-        while let Some(row) = reading.next(rows.try_next()).await?? {
+        let mut reader = ResultReader::begin(&self.throttle, sink.allowance());
+        let mut rows = pin!(reader.next(self.client.query_typed_raw(sql, values)).await??);
+        while let Some(row) = reader.next(rows.try_next()).await?? {
             match Signature::of(&row) {
                 Some(signature) if signature == layout.signature => {}
                 Some(_) => return Err(Fault::Stale),
@@ -107,7 +110,7 @@ impl Session for PostgresSession {
     type Layout = Layout;
 
     /// `statement_timeout` would stay behind on a pooler's connection. A cancel needs no connection slot.
-    async fn limit(&mut self, _timeout: Duration) -> Result<(), Fault> {
+    async fn set_timeout(&mut self, _timeout: Duration) -> Result<(), Fault> {
         Ok(())
     }
 
@@ -128,7 +131,7 @@ impl Session for PostgresSession {
         let outcome = self.stream(&plan, &params, &mut sink).await;
         // The driver would read the rest of a result that was left.
         if !matches!(outcome, Err(Fault::Abandoned(_) | Fault::NoRoom(_) | Fault::Stale)) {
-            self.meter.lift();
+            self.throttle.remove_limit();
         }
         outcome.map(|()| sink)
     }

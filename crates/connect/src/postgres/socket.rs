@@ -4,15 +4,11 @@ use std::io;
 use std::pin::Pin;
 
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_postgres::Config;
 
 use super::url::Endpoint;
-
-pub(super) trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
-
-impl<S: AsyncRead + AsyncWrite + Unpin + Send> Socket for S {}
+use crate::socket::Socket;
 
 /// Hides the future's type. The compiler cannot show that an async function is `Send` while it awaits one that is
 /// generic over a boxed socket.
@@ -40,7 +36,7 @@ pub(super) async fn open<'a>(
         })
     };
     match config.get_connect_timeout() {
-        Some(&patience) => tokio::time::timeout(patience, opening).await?,
+        Some(&timeout) => tokio::time::timeout(timeout, opening).await?,
         None => opening.await,
     }
 }

@@ -10,7 +10,7 @@ pub(super) use crate::tls::Trust;
 
 pub(super) struct Tls {
     pub trust: Trust,
-    /// The system's authorities stand in for a missing one.
+    /// The CA file. Without one, the system's root certificates are used.
     pub authority: Option<PathBuf>,
     /// The client's certificate and key.
     pub identity: Option<(PathBuf, PathBuf)>,

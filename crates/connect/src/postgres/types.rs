@@ -9,7 +9,7 @@ use super::record::Input;
 use crate::sql::{Calendar, Cell, Date, Interval, KeyType, MICROS_IN_A_DAY, Time};
 
 /// PostgreSQL's own limit for an array.
-const MOST_DIMENSIONS: i32 = 6;
+const MAX_DIMENSIONS: i32 = 6;
 
 pub(super) struct PgType {
     /// As SQL writes it, without a length.
@@ -167,9 +167,14 @@ impl Kind {
                 Cell::text(Interval { months: input.i32()?, days, micros })
             }
             Self::Array(element) => {
-                let (dimensions, _has_nulls, _element_type) = (input.i32()?, input.i32()?, input.oid()?);
-                let lens = (0..Some(dimensions).filter(|count| (0..=MOST_DIMENSIONS).contains(count))?)
-                    .map(|_| input.i32().zip(input.i32()).map(|(len, _first_index)| len));
+                let dimensions = input.i32()?;
+                let _has_nulls = input.i32()?;
+                let _element_type = input.oid()?;
+                if !(0..=MAX_DIMENSIONS).contains(&dimensions) {
+                    return None;
+                }
+                let lens =
+                    (0..dimensions).map(|_| input.i32().zip(input.i32()).map(|(len, _first_index)| len));
                 let lens = lens.collect::<Option<Vec<_>>>()?;
                 // With no elements to read, nothing would bound the other dimensions.
                 let is_empty = lens.is_empty() || lens.iter().any(|&len| len <= 0);
@@ -194,8 +199,10 @@ pub(super) fn hex(bytes: &[u8]) -> String {
 
 /// Digits in base 10,000, of which the first is worth 10,000 to the power of `weight`.
 fn numeric(mut input: Input) -> Option<String> {
-    let (count, weight) = (input.i16()? as u16, i32::from(input.i16()?));
-    let (sign, scale) = (input.i16()? as u16, i32::from(input.i16()?));
+    let count = input.i16()? as u16;
+    let weight = i32::from(input.i16()?);
+    let sign = input.i16()? as u16;
+    let scale = i32::from(input.i16()?);
     let sign = match sign {
         0x0000 => "",
         0x4000 => "-",
@@ -204,8 +211,9 @@ fn numeric(mut input: Input) -> Option<String> {
         _ => return Some("NaN".into()),
     };
     let digits = (0..count).map(|_| input.i16()).collect::<Option<Vec<_>>>()?;
-    let digit =
-        |at: i32| format!("{:04}", usize::try_from(at).ok().and_then(|at| digits.get(at)).unwrap_or(&0));
+    let digit = |index: i32| {
+        format!("{:04}", usize::try_from(index).ok().and_then(|index| digits.get(index)).unwrap_or(&0))
+    };
     let whole: String = (0..=weight).map(digit).collect();
     let fraction: String = (weight + 1..=weight + (scale + 3) / 4).map(digit).collect();
     let point = if scale > 0 { "." } else { "" };

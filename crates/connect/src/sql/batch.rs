@@ -31,9 +31,9 @@ impl Batch {
             hasher: RandomState::new(),
         };
         let mut positions = vec![None; keys.len()];
-        for wants_plain in [true, false] {
+        for wants_ascii in [true, false] {
             for (key, position) in keys.iter().zip(&mut positions) {
-                if is_plain(key) == wants_plain {
+                if is_ascii(key) == wants_ascii {
                     *position = batch.add(source, parameters, key);
                 }
             }
@@ -42,9 +42,10 @@ impl Batch {
     }
 
     fn add(&mut self, source: &Source, parameters: &[Parameter], key: &SourceKey) -> Option<usize> {
-        let (keys, hasher) = (&mut self.keys, &self.hasher);
+        let keys = &mut self.keys;
+        let hasher = &self.hasher;
         let hash = hash_of(hasher, key.parts());
-        if let Some(&known) = self.positions.find(hash, |&at| keys[at as usize] == *key) {
+        if let Some(&known) = self.positions.find(hash, |&index| keys[index as usize] == *key) {
             return Some(known as usize);
         }
         if source.bind(parameters, key, &mut self.params).is_none() {
@@ -53,7 +54,8 @@ impl Batch {
         }
         let position = keys.len();
         keys.push(key.clone());
-        self.positions.insert_unique(hash, position as u32, |&at| hash_of(hasher, keys[at as usize].parts()));
+        self.positions
+            .insert_unique(hash, position as u32, |&index| hash_of(hasher, keys[index as usize].parts()));
         Some(position)
     }
 
@@ -61,13 +63,13 @@ impl Batch {
         self.keys.len()
     }
 
-    /// The key that a row's key columns spell.
+    /// The position of the key that a row's key columns give.
     pub fn position(&self, key: &[Cell]) -> Option<usize> {
-        let values: Vec<_> = key.iter().map(Cell::spelling).collect::<Option<_>>()?;
+        let values: Vec<_> = key.iter().map(Cell::key_text).collect::<Option<_>>()?;
         let parts: Vec<_> = self.kinds.iter().zip(&values).map(|(kind, value)| kind.spell(value)).collect();
         let parts = parts.iter().map(|part| &**part);
-        let is_it = |&at: &u32| self.keys[at as usize].parts().eq(parts.clone());
-        self.positions.find(hash_of(&self.hasher, parts.clone()), is_it).map(|&at| at as usize)
+        let is_match = |&index: &u32| self.keys[index as usize].parts().eq(parts.clone());
+        self.positions.find(hash_of(&self.hasher, parts.clone()), is_match).map(|&index| index as usize)
     }
 
     pub fn bytes_of(&self, group: Range<usize>) -> usize {
@@ -81,18 +83,21 @@ impl Batch {
 
     /// Splits off the keys in plain ASCII where it can. The first half comes last.
     pub fn halves(&self, group: Range<usize>) -> [Range<usize>; 2] {
-        let plain = self.keys[group.clone()].partition_point(is_plain);
-        let middle = group.start + if (1..group.len()).contains(&plain) { plain } else { group.len() / 2 };
+        let ascii_keys = self.keys[group.clone()].partition_point(is_ascii);
+        let middle =
+            group.start + if (1..group.len()).contains(&ascii_keys) { ascii_keys } else { group.len() / 2 };
         [middle..group.end, group.start..middle]
     }
 }
 
-fn is_plain(key: &SourceKey) -> bool {
+fn is_ascii(key: &SourceKey) -> bool {
     key.parts().all(<[u8]>::is_ascii)
 }
 
 fn hash_of<'a>(hasher: &RandomState, parts: impl Iterator<Item = &'a [u8]>) -> u64 {
     let mut hasher = hasher.build_hasher();
-    parts.for_each(|part| hasher.write(part));
+    for part in parts {
+        hasher.write(part);
+    }
     hasher.finish()
 }

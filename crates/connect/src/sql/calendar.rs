@@ -1,6 +1,6 @@
 //! Dates, times and intervals in ISO 8601, written the same for every database.
 //!
-//! Each `parse` takes only the text that the value is written as.
+//! Each `parse` accepts only the canonical text, which is what `Display` writes.
 
 use std::fmt;
 
@@ -11,7 +11,7 @@ const EPOCH: civil::Date = civil::date(2000, 1, 1);
 /// The calendar repeats after 400 years, which takes jiff's years to PostgreSQL's millions.
 const DAYS_IN_400_YEARS: i64 = 146_097;
 
-fn if_written_so<T: fmt::Display>(value: T, text: &str) -> Option<T> {
+fn if_canonical<T: fmt::Display>(value: T, text: &str) -> Option<T> {
     (value.to_string() == text).then_some(value)
 }
 
@@ -29,7 +29,7 @@ impl Date {
         let day = fields.next()?.parse().ok()?;
         let month = fields.next()?.parse().ok()?;
         let year = fields.next()?.parse().ok()?;
-        if_written_so(Self { year, month, day }, text)
+        if_canonical(Self { year, month, day }, text)
     }
 
     /// The date so many days after 2000-01-01.
@@ -74,7 +74,7 @@ impl Time {
         let hours: u16 = fields.next()?.parse().ok()?;
         let minutes = fields.next()?.parse().ok()?;
         let micros = Self::new(hours.into(), minutes, 0, 0).micros + parse_seconds(fields.next()?)?;
-        if_written_so(Self { micros }, text)
+        if_canonical(Self { micros }, text)
     }
 
     /// The part of a second with its point and no trailing zeros, or nothing.
@@ -130,7 +130,7 @@ impl Interval {
             days: days.try_into().ok()?,
             micros: micros.try_into().ok()?,
         };
-        if_written_so(interval, text)
+        if_canonical(interval, text)
     }
 }
 

@@ -9,7 +9,7 @@ pub(crate) trait Catalog {
 
     fn relation(&mut self, name: &TableName) -> impl Future<Output = Result<Relation, Fault>> + Send;
 
-    /// One of these functions whose result may depend on more than its arguments, by the catalogue.
+    /// One of these functions whose result may depend on more than its arguments, by the catalog.
     fn volatile_function(
         &mut self,
         _names: &[String],

@@ -39,7 +39,9 @@ impl Cell<'_> {
             Self::Array(items) => {
                 json.push(b'[');
                 for (position, item) in items.iter().enumerate() {
-                    json.extend((position > 0).then_some(b','));
+                    if position > 0 {
+                        json.push(b',');
+                    }
                     item.write_json(json)?;
                 }
                 json.push(b']');
@@ -70,7 +72,7 @@ impl Cell<'_> {
     }
 
     /// The one text that stands for this value in a key. NULL has none.
-    pub fn spelling(&self) -> Option<Vec<u8>> {
+    pub fn key_text(&self) -> Option<Vec<u8>> {
         match self {
             Self::Null => None,
             Self::Padded(text) => Some(text[..text.iter().rposition(|&byte| byte != b' ')? + 1].to_vec()),

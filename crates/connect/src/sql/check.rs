@@ -42,28 +42,35 @@ async fn inspect(session: &mut impl Session, source: &Source) -> Result<Vec<Warn
     let warnings = match &source.lookup {
         Lookup::Table(table) => {
             let scan = source.all_keys.as_ref().expect("a table lists its keys");
-            source.plan(session).await.map_err(blame("table", table.condition.as_ref().map(|_| "where")))?;
-            // A plan may come from the catalogue alone, which tries neither the condition nor the privileges.
+            source
+                .plan(session)
+                .await
+                .map_err(attribute_to_setting("table", table.condition.as_ref().map(|_| "where")))?;
+            // A plan may come from the catalog alone, which tries neither the condition nor the privileges.
             let whole = Template { sql: table.select(&[], "1 = 1"), ..scan.clone() };
-            session.plan_query(&whole).await.map_err(blame("table", Some(scan.setting)))?;
+            session.plan_query(&whole).await.map_err(attribute_to_setting("table", Some(scan.setting)))?;
             index_warnings(table, source.format, &session.indexes(&table.name).await?)
         }
         Lookup::Query(query) => {
-            let plan = source.plan(session).await.map_err(blame("query", None))?;
-            spelling_warnings(source, query, &plan.parameters)
+            let plan = source.plan(session).await.map_err(attribute_to_setting("query", None))?;
+            ambiguous_key_warnings(source, query, &plan.parameters)
         }
     };
     for listing in source.all_keys.iter().chain(&source.warm_keys) {
-        let plan = session.plan_query(listing).await.map_err(blame(listing.setting, None))?;
+        let plan = session.plan_query(listing).await.map_err(attribute_to_setting(listing.setting, None))?;
         key_positions(listing.setting, &source.key, &plan.columns)?;
     }
     Ok(warnings)
 }
 
-/// Lays the database's refusal at a setting's door: `sql`'s, where the user wrote some, if the SQL is at fault.
-pub(super) fn blame(setting: &'static str, sql: Option<&'static str>) -> impl Fn(Fault) -> Fault {
+/// Turns a database error into an error of `setting`. If the SQL is at fault and the user wrote some, the error
+/// names the setting `sql` instead.
+pub(super) fn attribute_to_setting(
+    setting: &'static str,
+    sql: Option<&'static str>,
+) -> impl Fn(Fault) -> Fault {
     move |fault| match fault {
-        Fault::Rejected(cause) | Fault::Data(cause) | Fault::Unholdable(cause) => {
+        Fault::Rejected(cause) | Fault::Data(cause) | Fault::InvalidParameter(cause) => {
             let problem = format!("the database refuses it: {cause}");
             DefinitionError::new(sql.unwrap_or(setting), problem, "correct it").into()
         }
@@ -78,7 +85,8 @@ pub(super) fn blame(setting: &'static str, sql: Option<&'static str>) -> impl Fn
 fn index_warnings(table: &TableSource, format: Format, indexes: &[Index]) -> Vec<Warning> {
     let is_key = |column: &String| table.key_columns.iter().any(|key| key.eq_ignore_ascii_case(column));
     let usable = || indexes.iter().filter(|index| !index.is_partial || table.condition.is_some());
-    let (name, columns) = (&table.name, table.key_columns.join(", "));
+    let name = &table.name;
+    let columns = table.key_columns.join(", ");
     let mut warnings = Vec::new();
     if format != Format::JsonRows
         && !usable().any(|index| index.is_unique && index.columns.iter().all(is_key))
@@ -94,7 +102,7 @@ fn index_warnings(table: &TableSource, format: Format, indexes: &[Index]) -> Vec
     warnings
 }
 
-fn spelling_warnings(source: &Source, query: &Template, parameters: &[Parameter]) -> Vec<Warning> {
+fn ambiguous_key_warnings(source: &Source, query: &Template, parameters: &[Parameter]) -> Vec<Warning> {
     let mut warnings = Vec::new();
     for (part, placeholder) in source.key.placeholders().iter().enumerate() {
         let name = placeholder.name();

@@ -1,6 +1,6 @@
-//! Makes the gate's listing hold every key that could come to have a row unannounced.
+//! Widens the gate's listing to hold every key whose row could appear without an invalidation.
 //!
-//! A row enters `due <= now()` with no change and no DEL. So such conditions are left out of the listing,
+//! A row starts to match `due <= now()` with no change and no DEL. So such conditions are left out of the listing,
 //! which then holds more keys than exist. Where they cannot be left out, there is no listing.
 
 use super::outline::{SET_OPERATORS, Span};
@@ -10,7 +10,7 @@ use super::{Catalog, Fault, Outline, Relation, Syntax, TableName, Template};
 /// With one of these, letting more rows through WHERE can take rows out of the result.
 const NOT_MONOTONIC: &[&str] = &["LIMIT", "OFFSET", "FETCH", "HAVING", "EXCEPT", "MINUS"];
 
-pub(super) enum Completion<T = Template> {
+pub(super) enum KeyListing<T = Template> {
     Listed(T),
     /// Why no listing holds every key, and the remedy.
     Impossible(String),
@@ -21,15 +21,15 @@ pub(super) async fn complete(
     source: &Source,
     listing: &Template,
     syntax: &Syntax,
-) -> Result<Completion, Fault> {
+) -> Result<KeyListing, Fault> {
     let outline = Outline::parse(&listing.sql, syntax).expect("a template's SQL has been parsed before");
-    let mut search = Search { catalog, syntax, relations: Vec::new() };
+    let mut search = VolatilitySearch { catalog, syntax, relations: Vec::new() };
     for table in &listing.tables {
-        search.learn(&table.name).await?;
+        search.look_up(&table.name).await?;
     }
     let mut edits = Vec::new();
     for condition in removable_conditions(&outline) {
-        // A table source's keys are announced only for changes to its own table.
+        // A table source's keys are invalidated only for changes to its own table.
         let reads_other_rows = matches!(source.lookup, Lookup::Table(_))
             && condition.clone().any(|position| {
                 outline.starts_query(position)
@@ -41,8 +41,8 @@ pub(super) async fn complete(
     }
     let sql = outline.replace(edits);
     Ok(match search.find_volatile(&sql).await? {
-        None => Completion::Listed(Template { sql, ..listing.clone() }),
-        Some(cause) => Completion::Impossible(format!(
+        None => KeyListing::Listed(Template { sql, ..listing.clone() }),
+        Some(cause) => KeyListing::Impossible(format!(
             "its keys depend on {cause}, so a row may appear with no change; list them from tables, in a \
              `keys-query` without that, or remove `bloom`"
         )),
@@ -93,15 +93,15 @@ fn conjuncts(sql: &Outline, span: Span) -> Vec<Span> {
     })
 }
 
-struct Search<'a, C> {
+struct VolatilitySearch<'a, C> {
     catalog: &'a mut C,
     syntax: &'a Syntax,
     relations: Vec<(TableName, Relation)>,
 }
 
-impl<C: Catalog> Search<'_, C> {
-    /// Gives the relation's place in `relations`.
-    async fn learn(&mut self, name: &TableName) -> Result<usize, Fault> {
+impl<C: Catalog> VolatilitySearch<'_, C> {
+    /// Looks the relation up, once, and returns its index in `relations`.
+    async fn look_up(&mut self, name: &TableName) -> Result<usize, Fault> {
         if let Some(known) = self.relations.iter().position(|(known, _)| known == name) {
             return Ok(known);
         }
@@ -114,12 +114,12 @@ impl<C: Catalog> Search<'_, C> {
     async fn find_volatile(&mut self, sql: &str) -> Result<Option<String>, Fault> {
         let mut pending = vec![(sql.to_owned(), String::new())];
         let mut visited = Vec::new();
-        while let Some((sql, whereabouts)) = pending.pop() {
+        while let Some((sql, location)) = pending.pop() {
             let Ok(outline) = Outline::parse(&sql, self.syntax) else {
-                return Ok(Some(format!("SQL that cannot be read{whereabouts}")));
+                return Ok(Some(format!("SQL that cannot be read{location}")));
             };
             for table in outline.tables() {
-                let index = self.learn(&table.name).await?;
+                let index = self.look_up(&table.name).await?;
                 match &self.relations[index].1 {
                     Relation::View(definition) if !visited.contains(&index) => {
                         visited.push(index);
@@ -137,7 +137,7 @@ impl<C: Catalog> Search<'_, C> {
                 volatile = self.catalog.volatile_function(&functions).await?;
             }
             if let Some(name) = volatile {
-                return Ok(Some(format!("`{name}`{whereabouts}")));
+                return Ok(Some(format!("`{name}`{location}")));
             }
         }
         Ok(None)

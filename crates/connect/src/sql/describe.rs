@@ -11,7 +11,7 @@ use crate::schema::{KeyPart, ListedTable, Table, UniqueKey};
 
 pub(super) async fn tables<D: Driver>(session: &mut D::Session) -> Result<Vec<ListedTable>, Fault> {
     let plan = session.plan_query(&plain(D::TABLES.into())).await?;
-    let Listed(mut tables) = session.run(Arc::new(plan), Vec::new(), Listed(Vec::new())).await?;
+    let TableList(mut tables) = session.run(Arc::new(plan), Vec::new(), TableList(Vec::new())).await?;
     tables.sort_by_cached_key(|table| (!table.is_in_default_schema, table.setting()));
     Ok(tables)
 }
@@ -72,11 +72,12 @@ fn plain(sql: String) -> Template {
     Template { setting: "table", sql, slots: Vec::new(), tables: Vec::new() }
 }
 
-struct Listed(Vec<ListedTable>);
+struct TableList(Vec<ListedTable>);
 
-impl RowSink for Listed {
+impl RowSink for TableList {
     async fn take(&mut self, row: &[Cell<'_>]) -> Result<(), Fault> {
-        let text = |at: usize| String::from_utf8_lossy(&row[at].spelling().unwrap_or_default()).into_owned();
+        let text =
+            |column: usize| String::from_utf8_lossy(&row[column].key_text().unwrap_or_default()).into_owned();
         self.0.push(ListedTable { schema: text(0), name: text(1), is_in_default_schema: text(2) == "1" });
         Ok(())
     }

@@ -13,7 +13,7 @@ pub(crate) const MAX_ROW_LEN: usize = MAX_VALUE_LEN + (64 << 10);
 
 pub(crate) trait Driver: Send + Sync + 'static {
     type Session: Session;
-    /// Names a session from outside it.
+    /// Identifies a session to `cancel`.
     type Handle: Send + Sync;
     const SYNTAX: &'static Syntax;
     /// Lists the user's tables: the schema, the name, and 1 if the name alone finds the table.
@@ -23,7 +23,7 @@ pub(crate) trait Driver: Send + Sync + 'static {
 
     fn connect(&self) -> impl Future<Output = Result<Self::Session, Fault>> + Send;
 
-    /// Makes a session that [suits](Session::suits) the allowance.
+    /// Makes a session that [fits](Session::fits_allowance) the allowance.
     fn connect_within(
         &self,
         _allowance: &Allowance,
@@ -44,7 +44,7 @@ pub(crate) trait Session: Catalog + Send + 'static {
     type Layout: Send + Sync + 'static;
 
     /// Tells a database that can enforce a time limit by itself how long statements may take.
-    fn limit(&mut self, timeout: Duration) -> impl Future<Output = Result<(), Fault>> + Send;
+    fn set_timeout(&mut self, timeout: Duration) -> impl Future<Output = Result<(), Fault>> + Send;
 
     /// Plans a lookup with one parameter for each key column, whose rows start with those columns.
     fn plan_table(
@@ -66,8 +66,8 @@ pub(crate) trait Session: Catalog + Send + 'static {
         sink: S,
     ) -> impl Future<Output = Result<S, Fault>> + Send;
 
-    /// Whether it can read the rows that the allowance has room for, and no longer ones.
-    fn suits(&self, _allowance: &Allowance) -> bool {
+    /// Whether its limit on a row's length is the one for this allowance.
+    fn fits_allowance(&self, _allowance: &Allowance) -> bool {
         true
     }
 
@@ -81,7 +81,7 @@ pub(crate) trait Session: Catalog + Send + 'static {
         0
     }
 
-    /// Hangs up without reading the rest of a result.
+    /// Closes the connection without reading the rest of a result.
     fn abort(self)
     where
         Self: Sized,
@@ -146,7 +146,7 @@ pub(crate) enum Fault {
     Data(String),
     /// Some key is not a value of its parameter's type.
     #[error("{0}")]
-    Unholdable(String),
+    InvalidParameter(String),
     /// Some key's rows are too large or too many, and the rest of the result was left unread.
     #[error("{0}")]
     Abandoned(String),

@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 use super::{SHORT_ROW, Session};
 
 /// Firewalls forget idle connections without telling either end.
-const LONGEST_IDLE: Duration = Duration::from_secs(120);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 /// Drivers never shrink their buffers, so a connection is closed this long after its last long row.
 const GROWN_BUFFERS_KEPT_FOR: Duration = Duration::from_secs(1);
 
@@ -30,26 +30,27 @@ impl<S> Connection<S> {
     }
 }
 
-struct Waiting<S> {
+struct IdleConnection<S> {
     connection: Connection<S>,
     kept_until: Instant,
 }
 
 /// The most recently used last.
-pub(super) struct Idle<S>(Mutex<Vec<Waiting<S>>>);
+pub(super) struct IdleConnections<S>(Mutex<Vec<IdleConnection<S>>>);
 
-impl<S: Session> Idle<S> {
+impl<S: Session> IdleConnections<S> {
     pub fn new() -> Arc<Self> {
         Arc::new(Self(Mutex::default()))
     }
 
-    /// If none suits, it leaves no more than `most` waiting, to make way for a new one.
-    pub fn take(&self, allowance: &Allowance, most: usize) -> Option<Connection<S>> {
+    /// Takes a connection that fits the allowance. If there is none, closes all but `max_idle` to make room for a
+    /// new one.
+    pub fn take(&self, allowance: &Allowance, max_idle: usize) -> Option<Connection<S>> {
         self.close_expired();
         let mut all = self.0.lock();
-        let found = all.iter().rposition(|waiting| waiting.connection.session.suits(allowance));
+        let found = all.iter().rposition(|entry| entry.connection.session.fits_allowance(allowance));
         if found.is_none() {
-            let surplus = all.len().saturating_sub(most);
+            let surplus = all.len().saturating_sub(max_idle);
             all.drain(..surplus);
         }
         Some(all.remove(found?).connection)
@@ -65,12 +66,16 @@ impl<S: Session> Idle<S> {
             connection.grown = Some(GrownBuffers { charge, kept_until: now + GROWN_BUFFERS_KEPT_FOR });
         }
         let grown_until = connection.grown.as_ref().map(|grown| grown.kept_until);
-        self.0.lock().push(Waiting { connection, kept_until: grown_until.unwrap_or(now + LONGEST_IDLE) });
+        self.0
+            .lock()
+            .push(IdleConnection { connection, kept_until: grown_until.unwrap_or(now + IDLE_TIMEOUT) });
         if let Some(kept_until) = grown_until.filter(|&until| longest_row > SHORT_ROW || until <= now) {
             let idle = Arc::downgrade(self);
             tokio::spawn(async move {
                 sleep_until(kept_until).await;
-                idle.upgrade().inspect(|idle| idle.close_expired());
+                if let Some(idle) = idle.upgrade() {
+                    idle.close_expired();
+                }
             });
         }
     }
@@ -81,6 +86,6 @@ impl<S: Session> Idle<S> {
 
     fn close_expired(&self) {
         let now = Instant::now();
-        self.0.lock().retain(|waiting| now < waiting.kept_until);
+        self.0.lock().retain(|entry| now < entry.kept_until);
     }
 }

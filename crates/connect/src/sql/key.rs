@@ -1,8 +1,8 @@
 //! Which key text may be sent to a database, and as what.
 //!
-//! This is the first half of byte-exact keys: text that the type cannot hold never leaves, so it
-//! cannot fail a statement. The second half is that a row answers only the key that it
-//! [spells](super::Cell::spelling), so the database may match as loosely as it likes.
+//! Two rules make keys byte-exact. First, text that the type cannot hold is never sent, so it cannot fail a
+//! statement. Second, a row answers only the key that equals its own [key text](super::Cell::key_text), so the
+//! database may match as loosely as it likes.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -80,7 +80,7 @@ pub(crate) enum Param {
 }
 
 impl KeyType {
-    /// `None` if no value of this type is spelled so.
+    /// `None` if this is not the key text of any value of this type.
     pub fn bind(self, part: &[u8]) -> Option<Param> {
         let text = || str::from_utf8(part).ok();
         let integer = || text().filter(|_| PlaceholderKind::Int.accepts(part));
@@ -98,7 +98,7 @@ impl KeyType {
     }
 
     /// The type under a placeholder of this kind.
-    pub fn under(self, kind: PlaceholderKind) -> Self {
+    pub fn for_placeholder(self, kind: PlaceholderKind) -> Self {
         if self == Self::Binary && kind == PlaceholderKind::Uuid { Self::UuidBytes } else { self }
     }
 
@@ -123,7 +123,7 @@ impl KeyType {
     }
 
     fn has_text(self, text: &str) -> bool {
-        let is_spelled = |cell: Cell| cell.spelling().is_some_and(|spelling| spelling == text.as_bytes());
+        let is_canonical = |cell: Cell| cell.key_text().is_some_and(|canonical| canonical == text.as_bytes());
         let is_infinite = matches!(text, "infinity" | "-infinity");
         match self {
             Self::Decimal => is_decimal(text, 65, 38),
@@ -132,8 +132,8 @@ impl KeyType {
                     || text == "NaN"
                     || (has_infinity && matches!(text, "Infinity" | "-Infinity"))
             }
-            Self::Single => text.parse().is_ok_and(|number| is_spelled(Cell::Single(number))),
-            Self::Double => text.parse().is_ok_and(|number| is_spelled(Cell::Double(number))),
+            Self::Single => text.parse().is_ok_and(|number| is_canonical(Cell::Single(number))),
+            Self::Double => text.parse().is_ok_and(|number| is_canonical(Cell::Double(number))),
             Self::Bool => matches!(text, "true" | "false"),
             Self::TextWithoutNul => !text.contains('\0'),
             Self::Latin1WithoutNul => text.chars().all(|c| ('\x01'..='ÿ').contains(&c)),
@@ -185,10 +185,10 @@ impl Calendar {
     }
 }
 
-fn is_decimal(text: &str, most_whole_digits: usize, most_fraction_digits: usize) -> bool {
+fn is_decimal(text: &str, max_whole_digits: usize, max_fraction_digits: usize) -> bool {
     let runs = text.strip_prefix('-').unwrap_or(text).splitn(2, '.');
-    runs.zip([most_whole_digits, most_fraction_digits])
-        .all(|(run, most)| (1..=most).contains(&run.len()) && run.bytes().all(|byte| byte.is_ascii_digit()))
+    runs.zip([max_whole_digits, max_fraction_digits])
+        .all(|(run, max)| (1..=max).contains(&run.len()) && run.bytes().all(|byte| byte.is_ascii_digit()))
 }
 
 fn is_time_of_day(text: &str) -> bool {
@@ -198,9 +198,9 @@ fn is_time_of_day(text: &str) -> bool {
 fn is_address(text: &str) -> bool {
     let (address, prefix) = text.split_once('/').unwrap_or((text, "0"));
     address.parse().is_ok_and(|ip: IpAddr| {
-        let longest = if ip.is_ipv4() { 32 } else { 128 };
+        let max_prefix = if ip.is_ipv4() { 32 } else { 128 };
         ip.to_string() == address
-            && prefix.parse().is_ok_and(|len: u8| len <= longest && len.to_string() == prefix)
+            && prefix.parse().is_ok_and(|len: u8| len <= max_prefix && len.to_string() == prefix)
     })
 }
 

@@ -63,19 +63,20 @@ pub(super) fn tokenize<'a>(
     sql: &'a str,
     syntax: &Syntax,
 ) -> Result<Vec<(Token<'a>, Range<usize>)>, &'static str> {
-    let (mut tokens, mut at) = (Vec::new(), 0);
-    while at < sql.len() {
-        let (token, len) = next(&sql[at..], syntax)?;
-        tokens.extend(token.map(|token| (token, at..at + len)));
-        at += len;
+    let mut tokens = Vec::new();
+    let mut offset = 0;
+    while offset < sql.len() {
+        let (token, len) = next(&sql[offset..], syntax)?;
+        tokens.extend(token.map(|token| (token, offset..offset + len)));
+        offset += len;
     }
     Ok(tokens)
 }
 
 fn next<'a>(rest: &'a str, syntax: &Syntax) -> Result<(Option<Token<'a>>, usize), &'static str> {
     let first = rest.chars().next().expect("some text remains");
-    let run = |from: usize, holds: fn(char) -> bool| {
-        rest[from..].find(|c| !holds(c)).map_or(rest.len(), |n| from + n)
+    let run = |from: usize, matches: fn(char) -> bool| {
+        rest[from..].find(|c| !matches(c)).map_or(rest.len(), |n| from + n)
     };
     let token = |make: fn(&'a str) -> Token<'a>, len: usize| Ok((Some(make(&rest[..len])), len));
     let dashes = rest
@@ -129,24 +130,31 @@ fn placeholder(rest: &str) -> Option<&str> {
 
 fn quoted_len(rest: &str, closer: char, backslash_escapes: bool) -> Option<usize> {
     let mut chars = rest.char_indices().skip(1).peekable();
-    while let Some((at, c)) = chars.next() {
+    while let Some((offset, c)) = chars.next() {
         if c == '\\' && backslash_escapes {
             chars.next();
         } else if c == closer && chars.next_if(|&(_, c)| c == closer).is_none() {
-            return Some(at + 1);
+            return Some(offset + 1);
         }
     }
     None
 }
 
 fn comment_len(rest: &[u8], nests: bool) -> Option<usize> {
-    let (mut depth, mut at) = (1, 2);
+    let mut depth = 1;
+    let mut offset = 2;
     while depth > 0 {
-        match rest.get(at..at + 2)? {
-            b"*/" => (depth, at) = (depth - 1, at + 2),
-            b"/*" if nests => (depth, at) = (depth + 1, at + 2),
-            _ => at += 1,
+        match rest.get(offset..offset + 2)? {
+            b"*/" => {
+                depth -= 1;
+                offset += 2;
+            }
+            b"/*" if nests => {
+                depth += 1;
+                offset += 2;
+            }
+            _ => offset += 1,
         }
     }
-    Some(at)
+    Some(offset)
 }

@@ -8,7 +8,7 @@ use tidewall_shield::{KeySink, Listing, LoadError, Pattern};
 use tokio::sync::mpsc;
 use tokio::time::timeout;
 
-use super::completion::{Completion, complete};
+use super::completion::{KeyListing, complete};
 use super::pool::Pool;
 use super::source::{Source, ensure_renderable};
 use super::{Cell, Column, Driver, Fault, RowSink, Session, Template};
@@ -21,15 +21,15 @@ pub(super) async fn list<D: Driver>(
     pool: &Arc<Pool<D>>,
     source: &Arc<Source>,
     listing: Listing,
-    longest_silence: Duration,
+    read_timeout: Duration,
     sink: KeySink<'_>,
 ) -> Result<(), LoadError> {
     if source.listing(listing).is_none() {
         return Err(LoadError::new("this source cannot list its keys; give it a `keys-query`"));
     }
-    match stream(pool, Arc::clone(source), listing, longest_silence, sink).await.map_err(LoadError::new)? {
-        Completion::Listed(()) => Ok(()),
-        Completion::Impossible(cause) => Err(LoadError::incomplete_listing(cause)),
+    match stream(pool, Arc::clone(source), listing, read_timeout, sink).await.map_err(LoadError::new)? {
+        KeyListing::Listed(()) => Ok(()),
+        KeyListing::Impossible(cause) => Err(LoadError::incomplete_listing(cause)),
     }
 }
 
@@ -38,11 +38,11 @@ async fn query_for<D: Driver>(
     session: &mut D::Session,
     source: &Source,
     listing: Listing,
-) -> Result<Completion, Fault> {
+) -> Result<KeyListing, Fault> {
     let query = source.listing(listing).expect("the caller has checked");
     match listing {
         Listing::All => complete(session, source, query, D::SYNTAX).await,
-        _ => Ok(Completion::Listed(query.clone())),
+        _ => Ok(KeyListing::Listed(query.clone())),
     }
 }
 
@@ -50,33 +50,34 @@ async fn stream<D: Driver>(
     pool: &Arc<Pool<D>>,
     source: Arc<Source>,
     listing: Listing,
-    longest_silence: Duration,
+    read_timeout: Duration,
     sink: KeySink<'_>,
-) -> Result<Completion<()>, Fault> {
+) -> Result<KeyListing<()>, Fault> {
     let (sender, mut receiver) = mpsc::channel(BACKLOG);
-    let mut scan = pin!(pool.run_apart(move |session| {
+    let mut scan = pin!(pool.run_unpooled(move |session| {
         Box::pin(async move {
             let query = match query_for::<D>(session, &source, listing).await? {
-                Completion::Listed(query) => query,
-                Completion::Impossible(cause) => return Ok(Completion::Impossible(cause)),
+                KeyListing::Listed(query) => query,
+                KeyListing::Impossible(cause) => return Ok(KeyListing::Impossible(cause)),
             };
             let plan = session.plan_query(&query).await?;
             let positions = key_positions(query.setting, &source.key, &plan.columns)?;
-            session.run(Arc::new(plan), Vec::new(), Feed { positions, sender }).await?;
-            Ok(Completion::Listed(()))
+            session.run(Arc::new(plan), Vec::new(), KeySender { positions, sender }).await?;
+            Ok(KeyListing::Listed(()))
         })
     }));
-    let (mut outcome, mut rows) = (None, Vec::new());
+    let mut outcome = None;
+    let mut rows = Vec::new();
     loop {
         tokio::select! {
             ended = &mut scan, if outcome.is_none() => outcome = Some(ended),
-            received = timeout(longest_silence, receiver.recv_many(&mut rows, BACKLOG)) => {
-                if received.map_err(|_| Fault::TimedOut(longest_silence))? == 0 {
+            received = timeout(read_timeout, receiver.recv_many(&mut rows, BACKLOG)) => {
+                if received.map_err(|_| Fault::TimedOut(read_timeout))? == 0 {
                     break;
                 }
                 for parts in rows.drain(..).flatten() {
                     if sink(&parts.iter().map(Vec::as_slice).collect::<Vec<_>>()).is_break() {
-                        return Ok(Completion::Listed(()));
+                        return Ok(KeyListing::Listed(()));
                     }
                 }
             }
@@ -92,15 +93,15 @@ async fn stream<D: Driver>(
 pub(super) async fn count<D: Driver>(
     pool: &Arc<Pool<D>>,
     source: &Arc<Source>,
-    patience: Duration,
+    limit: Duration,
 ) -> Result<Option<u64>, Fault> {
     if source.all_keys.is_none() {
         return Ok(None);
     }
     let source = Arc::clone(source);
-    let counting = pool.run_apart(move |session| {
+    let counting = pool.run_unpooled(move |session| {
         Box::pin(async move {
-            let Completion::Listed(listing) = query_for::<D>(session, &source, Listing::All).await? else {
+            let KeyListing::Listed(listing) = query_for::<D>(session, &source, Listing::All).await? else {
                 return Ok(Count(None));
             };
             let query =
@@ -109,8 +110,8 @@ pub(super) async fn count<D: Driver>(
             session.run(Arc::new(plan), Vec::new(), Count(None)).await
         })
     });
-    // It is only a hint, so a table that is too large to count in time goes without.
-    timeout(patience, counting).await.map_or(Ok(None), |counted| Ok(counted?.0))
+    // The count is only a hint, so there is none if it takes too long.
+    timeout(limit, counting).await.map_or(Ok(None), |counted| Ok(counted?.0))
 }
 
 /// Which column holds each placeholder: by name, or in order if no name matches.
@@ -139,15 +140,15 @@ pub(super) fn key_positions(
     Ok(positions)
 }
 
-struct Feed {
+struct KeySender {
     positions: Vec<usize>,
-    /// A row that spells no key is sent as `None`, which still shows that the connection is alive.
+    /// A row that has no key is sent as `None`, which still shows that the connection is alive.
     sender: mpsc::Sender<Option<Vec<Vec<u8>>>>,
 }
 
-impl RowSink for Feed {
+impl RowSink for KeySender {
     async fn take(&mut self, row: &[Cell<'_>]) -> Result<(), Fault> {
-        let parts = self.positions.iter().map(|&position| row[position].spelling()).collect();
+        let parts = self.positions.iter().map(|&position| row[position].key_text()).collect();
         self.sender.send(parts).await.map_err(|_| Fault::Abandoned("nobody reads the listing".into()))
     }
 }

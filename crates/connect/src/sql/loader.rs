@@ -9,10 +9,10 @@ use tidewall_shield::{Allowance, KeySink, Listing, LoadError, Loaded, Loader, So
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
 
-use super::answers::{Answers, Held};
 use super::batch::Batch;
 use super::key::MAX_KEY_LEN;
 use super::pool::{Deadline, Pool};
+use super::results::{MemoryUse, Results};
 use super::source::{Lookup, Source};
 use super::{Driver, Fault, Plan, Session, listing};
 use crate::Format;
@@ -20,18 +20,25 @@ use crate::Format;
 const BATCH_LIMIT: usize = 500;
 /// Enough to single out three keys of a full batch. It bounds what bad keys can cost the database.
 const MAX_SPLITS: usize = 32;
-/// How long a plan may refuse keys by itself. No statement runs for them that could show it to be old.
-const UNCONFIRMED_PLAN_LIFE: Duration = Duration::from_secs(1);
+/// How long a plan is trusted when it rejects every key of a load. No statement runs then, so nothing would show
+/// that the plan is stale.
+const UNCONFIRMED_PLAN_MAX_AGE: Duration = Duration::from_secs(1);
 /// How long parameter types that were read from a query's text are trusted. No result confirms them.
-const INFERRED_PLAN_LIFE: Duration = Duration::from_secs(10);
+const INFERRED_PLAN_MAX_AGE: Duration = Duration::from_secs(10);
 
 type PlanOf<D> = Arc<Plan<<<D as Driver>::Session as Session>::Layout>>;
 
 /// The time and the memory that one load has, for all of its statements.
 #[derive(Clone, Copy)]
-struct Bounds<'a> {
+struct LoadLimits<'a> {
     deadline: Deadline,
     allowance: &'a Allowance,
+}
+
+struct BoundKeys {
+    batch: Batch,
+    /// Each key's position in the batch, or `None` if no row can have that key.
+    positions: Vec<Option<usize>>,
 }
 
 pub(super) struct SqlLoader<D: Driver> {
@@ -39,24 +46,24 @@ pub(super) struct SqlLoader<D: Driver> {
     source: Arc<Source>,
     /// Locked while planning, so that loads which start together plan once.
     plan: Mutex<Option<(PlanOf<D>, Instant)>>,
-    longest_silence: Duration,
+    read_timeout: Duration,
 }
 
 impl<D: Driver> SqlLoader<D> {
-    pub fn new(pool: Arc<Pool<D>>, source: Source, longest_silence: Duration) -> Self {
-        Self { pool, source: Arc::new(source), plan: Mutex::new(None), longest_silence }
+    pub fn new(pool: Arc<Pool<D>>, source: Source, read_timeout: Duration) -> Self {
+        Self { pool, source: Arc::new(source), plan: Mutex::new(None), read_timeout }
     }
 
-    /// The current plan and when it was made. It is a new one if the current one is `doubted`.
+    /// The current plan and when it was made. If the current plan is `stale`, a new one is made.
     async fn plan(
         &self,
-        doubted: Option<&PlanOf<D>>,
-        bounds: Bounds<'_>,
+        stale: Option<&PlanOf<D>>,
+        limits: LoadLimits<'_>,
     ) -> Result<(PlanOf<D>, Instant), Fault> {
-        let Bounds { deadline, allowance } = bounds;
+        let LoadLimits { deadline, allowance } = limits;
         let late = |_| Fault::TimedOut(deadline.timeout);
-        let mut current = timeout_at(deadline.at, self.plan.lock()).await.map_err(late)?;
-        current.take_if(|(plan, _)| doubted.is_some_and(|doubted| Arc::ptr_eq(plan, doubted)));
+        let mut current = timeout_at(deadline.instant, self.plan.lock()).await.map_err(late)?;
+        current.take_if(|(plan, _)| stale.is_some_and(|stale| Arc::ptr_eq(plan, stale)));
         if let Some(current) = &*current {
             return Ok(current.clone());
         }
@@ -68,70 +75,83 @@ impl<D: Driver> SqlLoader<D> {
         Ok(current.insert((Arc::new(plan.await?), Instant::now())).clone())
     }
 
-    async fn load_healing(&self, keys: &[SourceKey], bounds: Bounds<'_>) -> Result<Vec<Loaded>, Fault> {
-        let (plan, made) = self.plan(None, bounds).await?;
+    async fn load_replanning(
+        &self,
+        keys: &[SourceKey],
+        limits: LoadLimits<'_>,
+    ) -> Result<Vec<Loaded>, Fault> {
+        let (plan, planned_at) = self.plan(None, limits).await?;
         let bound = self.bind(&plan, keys);
-        let life = match self.source.lookup {
-            _ if bound.0.len() == 0 => UNCONFIRMED_PLAN_LIFE,
-            Lookup::Query(_) if !D::REPORTS_PARAMETER_TYPES => INFERRED_PLAN_LIFE,
+        let max_age = match self.source.lookup {
+            _ if bound.batch.len() == 0 => UNCONFIRMED_PLAN_MAX_AGE,
+            Lookup::Query(_) if !D::REPORTS_PARAMETER_TYPES => INFERRED_PLAN_MAX_AGE,
             _ => Duration::MAX,
         };
-        if made.elapsed() < life {
-            match self.answer(&plan, bound, bounds).await {
+        if planned_at.elapsed() < max_age {
+            match self.run_batch(&plan, bound, limits).await {
                 Err(Fault::Stale | Fault::Rejected(_)) => {}
                 outcome => return outcome,
             }
         }
-        let (plan, _) = self.plan(Some(&plan), bounds).await?;
-        match (self.answer(&plan, self.bind(&plan, keys), bounds).await, &self.source.lookup) {
+        let (plan, _) = self.plan(Some(&plan), limits).await?;
+        match (self.run_batch(&plan, self.bind(&plan, keys), limits).await, &self.source.lookup) {
             // The database has just accepted the query, so it is the key that it rejects.
             (Err(Fault::Rejected(cause)), Lookup::Query(_)) => Ok(vec![Loaded::Failed(cause); keys.len()]),
             (outcome, _) => outcome,
         }
     }
 
-    fn bind(&self, plan: &PlanOf<D>, keys: &[SourceKey]) -> (Batch, Vec<Option<usize>>) {
-        Batch::new(&self.source, &plan.parameters, keys)
+    fn bind(&self, plan: &PlanOf<D>, keys: &[SourceKey]) -> BoundKeys {
+        let (batch, positions) = Batch::new(&self.source, &plan.parameters, keys);
+        BoundKeys { batch, positions }
     }
 
     /// Runs one statement, unless some key breaks it. Then it halves the batch to find that key.
-    async fn answer(
+    async fn run_batch(
         &self,
         plan: &PlanOf<D>,
-        (batch, positions): (Batch, Vec<Option<usize>>),
-        bounds: Bounds<'_>,
+        bound: BoundKeys,
+        limits: LoadLimits<'_>,
     ) -> Result<Vec<Loaded>, Fault> {
-        let (len, limit, batch) = (batch.len(), self.batch_limit(), Arc::new(batch));
-        let mut answers = vec![Loaded::Absent; len];
+        let BoundKeys { batch, positions } = bound;
+        let len = batch.len();
+        let limit = self.batch_limit();
+        let batch = Arc::new(batch);
+        let mut results = vec![Loaded::Absent; len];
         let mut groups: Vec<_> = (0..len).step_by(limit).map(|first| first..len.min(first + limit)).collect();
         let mut splits = 0;
-        let mut held = Held::default();
+        let mut used = MemoryUse::default();
         while let Some(group) = groups.pop() {
             if batch.bytes_of(group.clone()) > MAX_KEY_LEN {
                 groups.extend(batch.halves(group));
                 continue;
             }
-            match self.fetch(plan, &batch, group.clone(), held, bounds).await {
+            match self.fetch(plan, &batch, group.clone(), used, limits).await {
                 Ok(found) => {
-                    held = found.held();
-                    group.zip(found.finish()).for_each(|(at, answer)| answers[at] = answer);
+                    used = found.used();
+                    for (index, result) in group.zip(found.finish()) {
+                        results[index] = result;
+                    }
                 }
-                Err(Fault::Unholdable(_)) if group.len() == 1 => {}
-                Err(Fault::Unholdable(cause) | Fault::Data(cause) | Fault::Abandoned(cause)) => {
+                Err(Fault::InvalidParameter(_)) if group.len() == 1 => {}
+                Err(Fault::InvalidParameter(cause) | Fault::Data(cause) | Fault::Abandoned(cause)) => {
                     if group.len() > 1 && splits < MAX_SPLITS {
                         splits += 1;
                         groups.extend(batch.halves(group));
                     } else {
-                        answers[group].fill(Loaded::Failed(cause));
+                        results[group].fill(Loaded::Failed(cause));
                     }
                 }
                 Err(fault) => return Err(fault),
             }
         }
         if positions.iter().copied().eq((0..len).map(Some)) {
-            return Ok(answers);
+            return Ok(results);
         }
-        Ok(positions.into_iter().map(|at| at.map_or(Loaded::Absent, |at| answers[at].clone())).collect())
+        Ok(positions
+            .into_iter()
+            .map(|position| position.map_or(Loaded::Absent, |position| results[position].clone()))
+            .collect())
     }
 
     async fn fetch(
@@ -139,18 +159,20 @@ impl<D: Driver> SqlLoader<D> {
         plan: &PlanOf<D>,
         batch: &Arc<Batch>,
         group: Range<usize>,
-        held: Held,
-        bounds: Bounds<'_>,
-    ) -> Result<Answers, Fault> {
-        let (plan, batch) = (Arc::clone(plan), Arc::clone(batch));
-        let (format, key_width) = (self.source.format, self.source.key_width());
-        let allowance = bounds.allowance.clone();
-        let answers = self.pool.run_within(bounds.deadline, allowance.clone(), move |session| {
-            let answers = Answers::new(format, key_width, &plan.columns, Arc::clone(&batch), group.clone());
-            let answers = answers.within(allowance.clone(), held);
-            Box::pin(session.run(Arc::clone(&plan), batch.params_of(group.clone()), answers))
+        used: MemoryUse,
+        limits: LoadLimits<'_>,
+    ) -> Result<Results, Fault> {
+        let plan = Arc::clone(plan);
+        let batch = Arc::clone(batch);
+        let format = self.source.format;
+        let key_width = self.source.key_width();
+        let allowance = limits.allowance.clone();
+        let results = self.pool.run_within(limits.deadline, allowance.clone(), move |session| {
+            let results = Results::new(format, key_width, &plan.columns, Arc::clone(&batch), group.clone());
+            let results = results.within(allowance.clone(), used);
+            Box::pin(session.run(Arc::clone(&plan), batch.params_of(group.clone()), results))
         });
-        answers.await
+        results.await
     }
 }
 
@@ -177,8 +199,8 @@ impl<D: Driver> Loader for SqlLoader<D> {
         timeout: Duration,
         allowance: &Allowance,
     ) -> Result<Vec<Loaded>, LoadError> {
-        let bounds = Bounds { deadline: Deadline::after(timeout), allowance };
-        self.load_healing(keys, bounds).await.map_err(LoadError::new)
+        let limits = LoadLimits { deadline: Deadline::after(timeout), allowance };
+        self.load_replanning(keys, limits).await.map_err(LoadError::new)
     }
 
     fn lists(&self, listing: Listing) -> bool {
@@ -186,10 +208,10 @@ impl<D: Driver> Loader for SqlLoader<D> {
     }
 
     async fn list(&self, listing: Listing, sink: KeySink<'_>) -> Result<(), LoadError> {
-        listing::list(&self.pool, &self.source, listing, self.longest_silence, sink).await
+        listing::list(&self.pool, &self.source, listing, self.read_timeout, sink).await
     }
 
     async fn count(&self) -> Result<Option<u64>, LoadError> {
-        listing::count(&self.pool, &self.source, self.longest_silence).await.map_err(LoadError::new)
+        listing::count(&self.pool, &self.source, self.read_timeout).await.map_err(LoadError::new)
     }
 }

@@ -162,8 +162,8 @@ impl Inspection<'_> {
     fn as_name(&self, position: usize) -> Option<Misuse> {
         let sql = self.sql;
         let name = self.placeholder(position)?;
-        let place = sql.place(position..position + 1);
-        let is_glued = sql.sql[..place.start].ends_with('_') || sql.sql[place.end..].starts_with('_');
+        let place = sql.byte_range(position..position + 1);
+        let is_part_of_name = sql.sql[..place.start].ends_with('_') || sql.sql[place.end..].starts_with('_');
         let is_in_table = sql
             .table_positions()
             .into_iter()
@@ -173,15 +173,15 @@ impl Inspection<'_> {
             && sql.follows(position, &["("])
             && sql.is(position + 1, &[")"]);
         // As in `{column} = {value}`. With a further use, one of them may well be a value.
-        let is_compared_with_its_like = sql.is(position + 1, COMPARISONS)
+        let is_compared_with_placeholder = sql.is(position + 1, COMPARISONS)
             && self.is_only_use(position)
             && self.is_only_use(position + 2)
             && sql.follows(position, &["WHERE", "AND", "OR", "ON"])
             && (sql.clause(position).end == position + 3 || sql.is(position + 3, &["AND", "OR"]));
-        let is_name = is_glued
+        let is_name = is_part_of_name
             || is_in_table
             || is_aggregated
-            || is_compared_with_its_like
+            || is_compared_with_placeholder
             || sql.follows(position, &[".", "AS", "COLLATE"])
             || sql.is(position + 1, &[".", "("]);
         is_name.then(|| Misuse {

@@ -1,11 +1,10 @@
-//! What every database shares: all but its dialect, its types and its wire.
+//! What every database shares: all but its dialect, its types and its protocol.
 //!
-//! A [`Source`](source::Source) is a validated definition. A [`Session`] turns it into a [`Plan`] by
-//! asking the database for its types. A load binds keys as the plan says, runs one statement, and
-//! gives each row to the key that the row spells. Every result is compared with the plan, so a
-//! changed schema is noticed by the load itself, which then plans again.
+//! A [`Source`](source::Source) is a validated definition. A [`Session`] turns it into a [`Plan`] by asking the
+//! database for its types. A load binds keys as the plan says, runs one statement, and assigns each row to the key
+//! that its key columns give. Every result is compared with the plan, so a changed schema is noticed by the load
+//! itself, which then plans again.
 
-mod answers;
 mod batch;
 mod calendar;
 mod catalog;
@@ -23,6 +22,7 @@ mod misuse;
 mod outline;
 mod pool;
 mod references;
+mod results;
 mod row_limit;
 mod source;
 mod table;
@@ -65,21 +65,21 @@ pub(crate) fn open<D: Driver>(
     Ok(Arc::new(SqlOrigin {
         pool: Arc::new(Pool::new(driver, options.max_connections)),
         check_timeout: options.check_timeout(),
-        longest_silence: (options.timeout * 15).max(Duration::from_secs(10)),
+        read_timeout: (options.timeout * 15).max(Duration::from_secs(10)),
     }))
 }
 
 struct SqlOrigin<D: Driver> {
     pool: Arc<Pool<D>>,
     check_timeout: Duration,
-    longest_silence: Duration,
+    read_timeout: Duration,
 }
 
 #[async_trait]
 impl<D: Driver> Origin for SqlOrigin<D> {
     fn loader(&self, definition: Definition) -> Result<Arc<dyn Loader>, DefinitionError> {
         let source = Source::new(&definition, D::SYNTAX)?;
-        Ok(Arc::new(SqlLoader::new(Arc::clone(&self.pool), source, self.longest_silence)))
+        Ok(Arc::new(SqlLoader::new(Arc::clone(&self.pool), source, self.read_timeout)))
     }
 
     async fn check(&self, definition: &Definition) -> Result<Vec<Warning>, DefinitionError> {
@@ -87,15 +87,16 @@ impl<D: Driver> Origin for SqlOrigin<D> {
     }
 
     async fn tables(&self) -> Result<Vec<ListedTable>, DefinitionError> {
-        let deadline = Deadline::after(self.longest_silence);
+        let deadline = Deadline::after(self.read_timeout);
         let listed = self.pool.run(deadline, |session| Box::pin(describe::tables::<D>(session)));
         listed.await.map_err(check::explain)
     }
 
     async fn describe(&self, table: &str) -> Result<Table, DefinitionError> {
-        let (deadline, name) = (Deadline::after(self.longest_silence), TableName::parse(table));
+        let deadline = Deadline::after(self.read_timeout);
+        let name = TableName::parse(table);
         let found =
             self.pool.run(deadline, move |session| Box::pin(describe::table::<D>(session, name.clone())));
-        found.await.map_err(check::blame("table", None)).map_err(check::explain)
+        found.await.map_err(check::attribute_to_setting("table", None)).map_err(check::explain)
     }
 }

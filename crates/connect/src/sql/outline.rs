@@ -31,7 +31,7 @@ pub(crate) struct Outline<'a> {
     pub syntax: &'a Syntax,
     pub tokens: Vec<Token<'a>>,
     /// Each token's bytes.
-    places: Vec<Range<usize>>,
+    byte_ranges: Vec<Range<usize>>,
 }
 
 impl<'a> Outline<'a> {
@@ -39,8 +39,8 @@ impl<'a> Outline<'a> {
     pub fn parse(sql: &'a str, syntax: &'a Syntax) -> Result<Self, &'static str> {
         let mut found = tokenize(sql, syntax)?;
         while found.pop_if(|(token, _)| token.is_any(&[";"])).is_some() {}
-        let (tokens, places) = found.into_iter().unzip();
-        Ok(Self { sql, syntax, tokens, places })
+        let (tokens, byte_ranges) = found.into_iter().unzip();
+        Ok(Self { sql, syntax, tokens, byte_ranges })
     }
 
     pub fn all(&self) -> Span {
@@ -57,12 +57,12 @@ impl<'a> Outline<'a> {
     }
 
     /// The bytes of a span that is not empty.
-    pub fn place(&self, span: Span) -> Range<usize> {
-        self.places[span.start].start..self.places[span.end - 1].end
+    pub fn byte_range(&self, span: Span) -> Range<usize> {
+        self.byte_ranges[span.start].start..self.byte_ranges[span.end - 1].end
     }
 
     pub fn text(&self, span: Span) -> &'a str {
-        &self.sql[self.place(span)]
+        &self.sql[self.byte_range(span)]
     }
 
     /// The SQL with some spans, which are in order and apart, replaced.
@@ -70,11 +70,11 @@ impl<'a> Outline<'a> {
         let mut sql = String::new();
         let mut copied = 0;
         for (span, text) in edits {
-            let place = self.place(span);
-            sql.extend([&self.sql[copied..place.start], " ", &text, " "]);
-            copied = place.end;
+            let bytes = self.byte_range(span);
+            sql.extend([&self.sql[copied..bytes.start], " ", &text, " "]);
+            copied = bytes.end;
         }
-        sql + &self.sql[copied..self.places.last().map_or(0, |last| last.end)]
+        sql + &self.sql[copied..self.byte_ranges.last().map_or(0, |last| last.end)]
     }
 
     pub fn name(&self, position: usize) -> Option<String> {
@@ -157,7 +157,9 @@ impl<'a> Outline<'a> {
         let mut pieces = Vec::new();
         let mut start = span.start;
         for end in level.filter(|&position| is_separator(position)).chain([span.end]) {
-            pieces.extend((start < end).then_some(start..end));
+            if start < end {
+                pieces.push(start..end);
+            }
             start = end + 1;
         }
         pieces

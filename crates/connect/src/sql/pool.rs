@@ -12,43 +12,43 @@ use tidewall_shield::Allowance;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::idle::{Connection, Idle};
+use super::idle::{Connection, IdleConnections};
 use super::{Driver, Fault, Session};
 
-/// A cancel that arrives between two statements is lost, so it is repeated, ever more slowly.
+/// A cancel that arrives between two statements is lost, so it is repeated with exponential backoff.
 const FIRST_CANCEL_PAUSE: Duration = Duration::from_millis(100);
-const SHORTEST_GRACE: Duration = Duration::from_secs(2);
+const MIN_GRACE_PERIOD: Duration = Duration::from_secs(2);
 
 pub(super) type Work<'a, T> = Pin<Box<dyn Future<Output = Result<T, Fault>> + Send + 'a>>;
 
 #[derive(Clone, Copy)]
 pub(super) struct Deadline {
-    pub at: Instant,
+    pub instant: Instant,
     pub timeout: Duration,
 }
 
 impl Deadline {
     pub fn after(timeout: Duration) -> Self {
-        Self { at: Instant::now() + timeout, timeout }
+        Self { instant: Instant::now() + timeout, timeout }
     }
 }
 
 /// Says when a job must stop.
-struct Stop {
+struct StopSignal {
     deadline: Option<Deadline>,
     caller: oneshot::Sender<()>,
 }
 
-impl Stop {
+impl StopSignal {
     async fn race<T>(&mut self, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
         let deadline = self.deadline;
         let expiry = async move {
             let Some(deadline) = deadline else { return future::pending().await };
-            sleep_until(deadline.at).await;
+            sleep_until(deadline.instant).await;
             deadline.timeout
         };
         tokio::select! {
-            // A cancelled statement can look like a success, so the deadline is asked first.
+            // A cancelled statement can look like a success, so the deadline is checked first.
             biased;
             timeout = expiry => Err(Fault::TimedOut(timeout)),
             () = self.caller.closed() => Err(Fault::TimedOut(Duration::ZERO)),
@@ -57,20 +57,20 @@ impl Stop {
     }
 
     /// How long a cancelled statement may take to end before its connection is given up.
-    fn grace(&self) -> Duration {
-        self.deadline.map_or(SHORTEST_GRACE, |deadline| SHORTEST_GRACE.max(deadline.timeout * 4))
+    fn grace_period(&self) -> Duration {
+        self.deadline.map_or(MIN_GRACE_PERIOD, |deadline| MIN_GRACE_PERIOD.max(deadline.timeout * 4))
     }
 }
 
 pub(super) struct Pool<D: Driver> {
     driver: D,
     slots: Semaphore,
-    idle: Arc<Idle<D::Session>>,
+    idle: Arc<IdleConnections<D::Session>>,
 }
 
 impl<D: Driver> Pool<D> {
     pub fn new(driver: D, max_connections: usize) -> Self {
-        Self { driver, slots: Semaphore::new(max_connections), idle: Idle::new() }
+        Self { driver, slots: Semaphore::new(max_connections), idle: IdleConnections::new() }
     }
 
     /// Runs `job` on a pooled connection, and again on a new one if that turns out to be dead.
@@ -90,10 +90,10 @@ impl<D: Driver> Pool<D> {
         job: impl Fn(&mut D::Session) -> Work<'_, T> + Send + Sync + 'static,
     ) -> Result<T, Fault> {
         let pool = Arc::clone(self);
-        detach(Some(deadline), move |mut stop| async move {
+        spawn_job(Some(deadline), move |mut stop| async move {
             let _slot = stop.race(async { Ok(pool.slots.acquire().await) }).await?;
             if let Some(connection) = pool.idle.take(&allowance, pool.slots.available_permits()) {
-                match pool.lend(connection, deadline, &allowance, &mut stop, &job).await {
+                match pool.run_on(connection, deadline, &allowance, &mut stop, &job).await {
                     Err(Fault::Lost(_)) => {}
                     outcome => return outcome,
                 }
@@ -103,20 +103,20 @@ impl<D: Driver> Pool<D> {
                     Fault::TimedOut(_) => Fault::Unreachable(fault.to_string()),
                     other => other,
                 })?;
-            pool.lend(Connection::new(session), deadline, &allowance, &mut stop, &job).await
+            pool.run_on(Connection::new(session), deadline, &allowance, &mut stop, &job).await
         })
         .await
     }
 
     /// Runs `job` on a connection of its own, for as long as the caller waits.
-    pub async fn run_apart<T: Send + 'static>(
+    pub async fn run_unpooled<T: Send + 'static>(
         self: &Arc<Self>,
         job: impl FnOnce(&mut D::Session) -> Work<'_, T> + Send + 'static,
     ) -> Result<T, Fault> {
         let pool = Arc::clone(self);
-        detach(None, move |mut stop| async move {
+        spawn_job(None, move |mut stop| async move {
             let mut session = stop.race(pool.driver.connect()).await?;
-            let outcome = pool.supervise(D::handle(&session), &mut stop, job(&mut session)).await;
+            let outcome = pool.run_cancellable(D::handle(&session), &mut stop, job(&mut session)).await;
             if outcome.is_err() {
                 session.abort();
             }
@@ -125,18 +125,18 @@ impl<D: Driver> Pool<D> {
         .await
     }
 
-    async fn lend<T>(
+    async fn run_on<T>(
         &self,
         mut connection: Connection<D::Session>,
         deadline: Deadline,
         allowance: &Allowance,
-        stop: &mut Stop,
+        stop: &mut StopSignal,
         job: &impl Fn(&mut D::Session) -> Work<'_, T>,
     ) -> Result<T, Fault> {
         let session = &mut connection.session;
         let handle = D::handle(session);
         let work = async {
-            session.limit(deadline.timeout).await?;
+            session.set_timeout(deadline.timeout).await?;
             match job(session).await {
                 Err(Fault::Abandoned(_)) if session.outgrew_buffers() => {
                     Err(allowance.outgrow_buffers().into())
@@ -144,45 +144,46 @@ impl<D: Driver> Pool<D> {
                 outcome => outcome,
             }
         };
-        let outcome = self.supervise(handle, stop, work).await;
+        let outcome = self.run_cancellable(handle, stop, work).await;
         match outcome {
             Ok(_)
-            | Err(Fault::Rejected(_) | Fault::Data(_) | Fault::Unholdable(_) | Fault::Definition(_)) => {
+            | Err(Fault::Rejected(_) | Fault::Data(_) | Fault::InvalidParameter(_) | Fault::Definition(_)) => {
                 self.idle.put(connection, allowance);
             }
-            // After a cancel the connection is closed, lest a late one hit somebody else's statement.
+            // Close the connection after a cancel: a late cancel could otherwise stop the next job's statement.
             Err(_) => connection.session.abort(),
         }
         outcome
     }
 
-    /// Returns once the database has stopped, or has ignored every cancel for the whole grace.
-    async fn supervise<T>(
+    /// Returns once the database has stopped, or has ignored every cancel for the whole grace period.
+    async fn run_cancellable<T>(
         &self,
         handle: D::Handle,
-        stop: &mut Stop,
+        stop: &mut StopSignal,
         work: impl Future<Output = Result<T, Fault>>,
     ) -> Result<T, Fault> {
         let mut work = pin!(work);
         let outcome = stop.race(&mut work).await;
         match outcome {
             Err(Fault::TimedOut(_)) => {
-                let has_stopped = timeout(stop.grace(), self.cancel_until_done(&handle, work)).await.is_ok();
+                let has_stopped =
+                    timeout(stop.grace_period(), self.cancel_until_done(&handle, work)).await.is_ok();
                 if !has_stopped {
-                    // Whatever silenced this connection has probably silenced the others.
+                    // What made this connection unresponsive has probably affected the idle ones too.
                     self.idle.clear();
                 }
             }
             // The rest of the result is unread. Should the cancel fail, closing the connection ends it.
             Err(Fault::Abandoned(_) | Fault::NoRoom(_) | Fault::Stale) => {
-                drop(timeout(stop.grace(), self.driver.cancel(&handle)).await)
+                drop(timeout(stop.grace_period(), self.driver.cancel(&handle)).await)
             }
             _ => {}
         }
         outcome
     }
 
-    /// Each cancel is seen through, even if the work ends meanwhile: poolers mishandle half of one.
+    /// Each cancel request is completed, even if the work ends meanwhile: poolers mishandle one that is cut off.
     async fn cancel_until_done(&self, handle: &D::Handle, mut work: Pin<&mut impl Future>) {
         let mut pause = FIRST_CANCEL_PAUSE;
         loop {
@@ -195,15 +196,15 @@ impl<D: Driver> Pool<D> {
     }
 }
 
-async fn detach<T: Send + 'static, Task>(
+async fn spawn_job<T: Send + 'static, Task>(
     deadline: Option<Deadline>,
-    task: impl FnOnce(Stop) -> Task,
+    task: impl FnOnce(StopSignal) -> Task,
 ) -> Result<T, Fault>
 where
     Task: Future<Output = Result<T, Fault>> + Send + 'static,
 {
     let (caller, _waiting) = oneshot::channel();
-    match tokio::spawn(task(Stop { deadline, caller })).await {
+    match tokio::spawn(task(StopSignal { deadline, caller })).await {
         Ok(outcome) => outcome,
         Err(error) if error.is_panic() => panic::resume_unwind(error.into_panic()),
         Err(_) => Err(Fault::Origin("the runtime is shutting down".into())),

@@ -19,14 +19,14 @@ impl RowLimit {
         Self { len: (allowance.buffers() / copies).min(MAX_ROW_LEN), copies }
     }
 
-    /// Whether a row that passes it could never be a value.
-    pub fn is_highest(self) -> bool {
+    /// Whether a row over this limit is too large for a value, whatever the allowance.
+    pub fn is_maximum(self) -> bool {
         self.len == MAX_ROW_LEN
     }
 
-    /// Tells the allowance of a row. The length is rounded up, so that the next queries ask for one limit, under
-    /// which rows of about this length fit.
-    pub async fn note_row(self, allowance: &Allowance, len: usize) -> Result<(), NoRoom> {
+    /// Reserves buffer memory for a row. The length is rounded up, so that the next queries ask for one limit,
+    /// under which rows of about this length fit.
+    pub async fn reserve_for_row(self, allowance: &Allowance, len: usize) -> Result<(), NoRoom> {
         let rounded = match len {
             0..=SHORT_ROW => return Ok(()),
             _ if len <= 1 << 20 => (len + len / 2).next_power_of_two(),

@@ -1,4 +1,4 @@
-//! A table source, and the SQL that it is the same for in every dialect.
+//! A table source, and the SQL for it that is the same in every dialect.
 
 use tidewall_shield::PlaceholderKind;
 
@@ -55,14 +55,14 @@ impl TableSource {
         )
     }
 
-    /// Finds the key's columns and then the value's among the table's own, which `is_called` names.
+    /// Finds the key's columns and then the value's in `all`. `names_equal` compares names as the database does.
     pub fn pick<'a, C>(
         &self,
         all: &'a [(String, C)],
-        is_called: fn(&str, &str) -> bool,
+        names_equal: fn(&str, &str) -> bool,
     ) -> Result<Vec<&'a (String, C)>, DefinitionError> {
         let find = |setting, wanted: &String| {
-            all.iter().find(|(name, _)| is_called(name, wanted)).ok_or_else(|| {
+            all.iter().find(|(name, _)| names_equal(name, wanted)).ok_or_else(|| {
                 let names: Vec<_> = all.iter().map(|(name, _)| name.as_str()).collect();
                 let problem = format!("the table `{}` has no column `{wanted}`", self.name);
                 DefinitionError::new(setting, problem, format!("name one of {}", names.join(", ")))
@@ -75,7 +75,7 @@ impl TableSource {
         }
     }
 
-    pub fn unfit_key(column: &str, type_name: &str) -> DefinitionError {
+    pub fn unsupported_key_type(column: &str, type_name: &str) -> DefinitionError {
         let problem = format!("the column `{column}` is of type {type_name}, which no key can spell exactly");
         DefinitionError::new("key", problem, "use another column, or write a `query`")
     }

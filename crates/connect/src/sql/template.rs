@@ -36,8 +36,8 @@ pub(crate) struct Compared<'a, T> {
 }
 
 impl Slot {
-    /// How to bind it when no column tells.
-    pub fn by_itself(&self, text: KeyType) -> Parameter {
+    /// How to bind it when it is not compared with a known column.
+    pub fn default_parameter(&self, text: KeyType) -> Parameter {
         if self.kind == PlaceholderKind::Int || self.usage == Usage::Integer {
             Parameter::exact(KeyType::Signed)
         } else {

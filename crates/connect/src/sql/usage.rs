@@ -28,11 +28,13 @@ pub(super) struct Reader<'a> {
 }
 
 impl Reader<'_> {
-    /// The usage of the placeholder at position `at`.
-    pub fn usage(&self, at: usize) -> Usage {
-        let (mut first, mut last) = (at as isize, at as isize);
+    /// The usage of the placeholder at position `position`.
+    pub fn usage(&self, position: usize) -> Usage {
+        let mut first = position as isize;
+        let mut last = position as isize;
         while self.is(first - 1, &["("]) && self.is(last + 1, &[")"]) && self.is(first - 2, COMPARISONS) {
-            (first, last) = (first - 1, last + 1);
+            first -= 1;
+            last += 1;
         }
         if self.is(first - 1, OPERATORS) || self.is(last + 1, OPERATORS) {
             Usage::Other
@@ -53,28 +55,28 @@ impl Reader<'_> {
         }
     }
 
-    /// The position of the BETWEEN or IN to which the operand at `at` belongs.
-    fn range_or_list_keyword(&self, mut at: isize) -> Option<isize> {
-        if self.is(at - 1, &["BETWEEN"]) {
-            return Some(at - 1);
+    /// The position of the BETWEEN or IN to which the operand at `position` belongs.
+    fn range_or_list_keyword(&self, mut position: isize) -> Option<isize> {
+        if self.is(position - 1, &["BETWEEN"]) {
+            return Some(position - 1);
         }
-        if self.is(at - 1, &["AND"]) && self.is(at - 3, &["BETWEEN"]) {
-            return Some(at - 3);
+        if self.is(position - 1, &["AND"]) && self.is(position - 3, &["BETWEEN"]) {
+            return Some(position - 3);
         }
-        while self.is(at - 1, &[","]) {
-            at -= 2;
+        while self.is(position - 1, &[","]) {
+            position -= 2;
         }
-        (self.is(at - 1, &["("]) && self.is(at - 2, &["IN"])).then_some(at - 2)
+        (self.is(position - 1, &["("]) && self.is(position - 2, &["IN"])).then_some(position - 2)
     }
 
     fn operand_ending_at(&self, end: isize) -> Usage {
         if self.is(end, &[")"]) {
             let mut depth = 0;
-            let opening = (0..=end).rev().find(|&at| {
-                depth += i32::from(self.is(at, &[")"])) - i32::from(self.is(at, &["("]));
+            let opening = (0..=end).rev().find(|&position| {
+                depth += i32::from(self.is(position, &[")"])) - i32::from(self.is(position, &["("]));
                 depth == 0
             });
-            let is_integer = opening.is_some_and(|at| self.is(at - 1, INTEGER_FUNCTIONS));
+            let is_integer = opening.is_some_and(|position| self.is(position - 1, INTEGER_FUNCTIONS));
             return if is_integer { Usage::Integer } else { Usage::Expression };
         }
         if self.is(end - 1, &["COLLATE"]) {
@@ -93,24 +95,26 @@ impl Reader<'_> {
     }
 
     /// The last two parts of a dotted name, and the position after it.
-    fn qualified_name(&self, mut at: isize) -> Option<(Option<String>, String, isize)> {
-        let (mut qualifier, mut name) = (None, self.name(at)?);
-        while self.is(at + 1, &["."]) {
-            at += 2;
-            (qualifier, name) = (Some(name), self.name(at)?);
+    fn qualified_name(&self, mut position: isize) -> Option<(Option<String>, String, isize)> {
+        let mut qualifier = None;
+        let mut name = self.name(position)?;
+        while self.is(position + 1, &["."]) {
+            position += 2;
+            qualifier = Some(name);
+            name = self.name(position)?;
         }
-        Some((qualifier, name, at + 1))
+        Some((qualifier, name, position + 1))
     }
 
-    fn name(&self, at: isize) -> Option<String> {
-        self.token(at)?.name(self.syntax)
+    fn name(&self, position: isize) -> Option<String> {
+        self.token(position)?.name(self.syntax)
     }
 
-    fn is(&self, at: isize, texts: &[&str]) -> bool {
-        self.token(at).is_some_and(|token| token.is_any(texts))
+    fn is(&self, position: isize, texts: &[&str]) -> bool {
+        self.token(position).is_some_and(|token| token.is_any(texts))
     }
 
-    fn token(&self, at: isize) -> Option<&Token<'_>> {
-        self.tokens.get(usize::try_from(at).ok()?)
+    fn token(&self, position: isize) -> Option<&Token<'_>> {
+        self.tokens.get(usize::try_from(position).ok()?)
     }
 }

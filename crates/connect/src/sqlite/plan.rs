@@ -5,7 +5,7 @@ use tidewall_shield::PlaceholderKind;
 
 use super::Sqlite;
 use super::session::{SqliteSession, fault};
-use super::value::{READINGS, Value, readings, value};
+use super::value::{CANDIDATES, Value, candidates, value};
 use crate::DefinitionError;
 use crate::sql::{
     Catalog, Column, Driver, Fault, Index, KeyType, Param, Parameter, Plan, Relation, TableName, TableSource,
@@ -27,8 +27,8 @@ pub(crate) struct Query {
 /// How one of a query's parameters is bound.
 struct Operand {
     /// What the compared column's declaration suggests.
-    usual: KeyType,
-    /// For each column that it may be compared with, SQL that finds the values which a key could spell.
+    preferred: KeyType,
+    /// For each column that it may be compared with, SQL that finds the values which a key could stand for.
     probes: Vec<String>,
 }
 
@@ -56,21 +56,21 @@ pub(super) fn plan_query(connection: &Connection, query: Template) -> Result<Pla
     let mut parameters = Vec::new();
     let mut operands = Vec::new();
     for slot in &query.slots {
-        let usual = match (query.compared_type(slot, &known), &slot.usage) {
+        let preferred = match (query.compared_type(slot, &known), &slot.usage) {
             (Some(parameter), _) => *parameter,
             // With no affinity to convert it, a number equals only a number.
-            (None, Usage::Column { .. } | Usage::Expression) => slot.by_itself(KeyType::Any),
-            (None, _) => slot.by_itself(KeyType::Text),
+            (None, Usage::Column { .. } | Usage::Expression) => slot.default_parameter(KeyType::Any),
+            (None, _) => slot.default_parameter(KeyType::Text),
         };
         let probes = query.compared_columns(slot, &known).into_iter().map(|compared| {
             let table = compared.table.quoted(Sqlite::SYNTAX);
             let column = Sqlite::SYNTAX.quote(compared.column);
             format!("SELECT {column} FROM {table} WHERE {column} = ? LIMIT 1")
         });
-        let operand = Operand { usual: usual.key_type, probes: probes.collect() };
+        let operand = Operand { preferred: preferred.key_type, probes: probes.collect() };
         // Whatever its declaration, a column may hold any key.
-        let key_type = if operand.probes.is_empty() { operand.usual } else { KeyType::Any };
-        parameters.push(Parameter { key_type, ..usual });
+        let key_type = if operand.probes.is_empty() { operand.preferred } else { KeyType::Any };
+        parameters.push(Parameter { key_type, ..preferred });
         operands.push(operand);
     }
     Ok(Plan {
@@ -83,19 +83,19 @@ pub(super) fn plan_query(connection: &Connection, query: Template) -> Result<Pla
 impl Operand {
     fn value(&self, connection: &Connection, param: Param) -> Result<Value, Fault> {
         let Param::Binary(part) = param else { return Ok(value(param)) };
-        let usual = match self.usual {
-            KeyType::Any => readings(part.clone()).into_iter().find(|reading| *reading != Value::Null),
+        let preferred = match self.preferred {
+            KeyType::Any => candidates(part.clone()).into_iter().find(|candidate| *candidate != Value::Null),
             key_type => key_type.bind(&part).map(value),
         };
-        // An integer column converts whatever else would be spelled as an integer.
-        if usual.is_none() || self.usual != KeyType::Signed {
-            for reading in readings(part).into_iter().filter(|reading| *reading != Value::Null) {
-                if self.is_stored(connection, &reading).map_err(fault)? {
-                    return Ok(reading);
+        // An integer column converts whatever else would be formatted as an integer.
+        if preferred.is_none() || self.preferred != KeyType::Signed {
+            for candidate in candidates(part).into_iter().filter(|candidate| *candidate != Value::Null) {
+                if self.is_stored(connection, &candidate).map_err(fault)? {
+                    return Ok(candidate);
                 }
             }
         }
-        usual.ok_or_else(|| Fault::Unholdable("the column holds no such value".into()))
+        preferred.ok_or_else(|| Fault::InvalidParameter("the column holds no such value".into()))
     }
 
     /// The value is read back, since an affinity finds 7 for `007`.
@@ -128,7 +128,7 @@ pub(super) fn statement(
             return Ok((query.sql.clone(), values.collect::<Result<_, _>>()?));
         }
     };
-    let markers = |count: usize| vec!["?"; count * READINGS].join(",");
+    let markers = |count: usize| vec!["?"; count * CANDIDATES].join(",");
     let columns = table.quoted_keys();
     let keys = params.len() / columns.len();
     let filter = match columns.as_slice() {
@@ -140,7 +140,7 @@ pub(super) fn statement(
         }
     };
     let values = params.into_iter().flat_map(|param| match param {
-        Param::Binary(part) => readings(part),
+        Param::Binary(part) => candidates(part),
         other => unreachable!("a key of any type is bound as bytes, not as {other:?}"),
     });
     Ok((table.select(&columns, &filter), values.collect()))

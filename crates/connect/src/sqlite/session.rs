@@ -73,7 +73,7 @@ impl Session for SqliteSession {
     type Layout = Layout;
 
     /// An interrupt does not end a wait for a writer's lock.
-    async fn limit(&mut self, timeout: Duration) -> Result<(), Fault> {
+    async fn set_timeout(&mut self, timeout: Duration) -> Result<(), Fault> {
         let longest = Duration::from_millis(i32::MAX as u64);
         self.file.connection.lock().busy_timeout(timeout.min(longest)).map_err(fault)
     }
@@ -114,7 +114,7 @@ fn stream(
 ) -> Result<(), Fault> {
     let allowance = sink.allowance();
     let fault = |error| match fault(error) {
-        Fault::Abandoned(_) if !row_limit.is_highest() => allowance.outgrow_buffers().into(),
+        Fault::Abandoned(_) if !row_limit.is_maximum() => allowance.outgrow_buffers().into(),
         other => other,
     };
     let (sql, values) = plan::statement(connection, plan, params)?;
@@ -129,7 +129,7 @@ fn stream(
         let len = values.clone().map(|value| value.as_bytes().map_or(0, <[u8]>::len)).sum();
         let cells: Vec<_> = values.map(cell).collect();
         runtime.block_on(async {
-            row_limit.note_row(&allowance, len).await?;
+            row_limit.reserve_for_row(&allowance, len).await?;
             sink.take(&cells).await
         })?;
     }

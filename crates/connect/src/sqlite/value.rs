@@ -5,7 +5,7 @@ use rusqlite::types::{Assign, ValueRef};
 
 use crate::sql::{Cell, KeyType, Param};
 
-pub(super) const READINGS: usize = 4;
+pub(super) const CANDIDATES: usize = 4;
 
 /// Unlike the driver's own, its text need not be UTF-8, as SQLite's need not.
 #[derive(PartialEq)]
@@ -35,10 +35,11 @@ impl ToSql for Value {
     }
 }
 
-/// The number, the text, the blob and the UUID's bytes that are spelled `part`. NULL stands in where there is none.
-pub(super) fn readings(part: Vec<u8>) -> [Value; READINGS] {
+/// The number, the text, the blob and the UUID's bytes whose key text is `part`. NULL stands in where there is
+/// none.
+pub(super) fn candidates(part: Vec<u8>) -> [Value; CANDIDATES] {
     let real = str::from_utf8(&part).ok().and_then(|text| text.parse().ok());
-    let real = real.filter(|&real| Cell::Double(real).spelling().as_ref() == Some(&part)).map(Value::Real);
+    let real = real.filter(|&real| Cell::Double(real).key_text().as_ref() == Some(&part)).map(Value::Real);
     let number = KeyType::Signed.bind(&part).map(value).or(real).unwrap_or(Value::Null);
     let uuid = KeyType::UuidBytes.bind(&part).map_or(Value::Null, value);
     [number, Value::Text(part.clone()), Value::Blob(part), uuid]

@@ -1,7 +1,7 @@
-//! Which changes reach a table through foreign keys. InnoDB carries those out by itself, and logs only
-//! the row that set them off.
+//! Finds the changes that cascade to a table through foreign keys. InnoDB applies a cascade internally, and the
+//! binlog has only the parent's row.
 
-use super::catalogue::{Action, Catalogue, TableId};
+use super::catalog::{Action, TableId, Tables};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Cause<'a> {
@@ -11,12 +11,12 @@ pub(super) enum Cause<'a> {
 }
 
 /// Every change that can cascade to `table`, through any number of levels, with the table it is made in.
-pub(super) fn causes<'a>(table: &'a TableId, catalogue: &'a Catalogue) -> Vec<(&'a TableId, Cause<'a>)> {
+pub(super) fn causes<'a>(table: &'a TableId, catalog: &'a Tables) -> Vec<(&'a TableId, Cause<'a>)> {
     let mut found = Vec::new();
     // `None` is any change at all.
-    let mut unexplained = vec![(table, None)];
-    while let Some((child, effect)) = unexplained.pop() {
-        let Some(Ok(child)) = catalogue.get(child) else { continue };
+    let mut pending = vec![(table, None)];
+    while let Some((child, effect)) = pending.pop() {
+        let Some(Ok(child)) = catalog.get(child) else { continue };
         for key in &child.foreign_keys {
             let deletes_matter = !matches!(effect, Some(Cause::Update(_)));
             let updates_matter = match &effect {
@@ -35,7 +35,7 @@ pub(super) fn causes<'a>(table: &'a TableId, catalogue: &'a Catalogue) -> Vec<(&
             for cause in causes.into_iter().flatten() {
                 if !found.contains(&(&key.parent, cause.clone())) {
                     found.push((&key.parent, cause.clone()));
-                    unexplained.push((&key.parent, Some(cause)));
+                    pending.push((&key.parent, Some(cause)));
                 }
             }
         }

@@ -9,9 +9,9 @@ use mysql_async::prelude::Queryable;
 
 use super::cursor::{big_endian, little_endian};
 
-/// In no character set is it part of another character.
+/// This byte is never part of a multi-byte character, in any character set.
 const SEPARATOR: u8 = b'\n';
-const LONGEST_CHARACTER: usize = 4;
+const MAX_CHARACTER_LEN: usize = 4;
 
 #[derive(Clone)]
 pub(super) enum Charset {
@@ -20,18 +20,19 @@ pub(super) enum Charset {
     Utf16Le,
     Utf32,
     /// Each character by its bytes, read as a number.
-    Listed(Arc<HashMap<u32, char>>),
+    Lookup(Arc<HashMap<u32, char>>),
 }
 
 impl Charset {
-    /// What is not Unicode is learned from the server, whose tables differ from the standards' in places.
+    /// A character set that is not Unicode is read from the server, whose tables differ from the standards in
+    /// places.
     pub async fn named(name: &str, conn: &mut Conn) -> mysql_async::Result<Self> {
         Ok(match name {
             "utf8" | "utf8mb3" | "utf8mb4" | "ascii" | "binary" => Self::Utf8,
             "ucs2" | "utf16" => Self::Utf16,
             "utf16le" => Self::Utf16Le,
             "utf32" => Self::Utf32,
-            _ => Self::Listed(Arc::new(list_characters(name, conn).await?)),
+            _ => Self::Lookup(Arc::new(list_characters(name, conn).await?)),
         })
     }
 
@@ -44,10 +45,10 @@ impl Charset {
             Self::Utf16 => utf16(big_endian),
             Self::Utf16Le => utf16(little_endian),
             Self::Utf32 => bytes.chunks(4).map(|unit| char::from_u32(big_endian(unit) as u32)).collect(),
-            Self::Listed(characters) => {
+            Self::Lookup(characters) => {
                 let mut text = String::new();
                 while !bytes.is_empty() {
-                    let (character, rest) = (1..=LONGEST_CHARACTER).find_map(|len| {
+                    let (character, rest) = (1..=MAX_CHARACTER_LEN).find_map(|len| {
                         let (code, rest) = bytes.split_at_checked(len)?;
                         Some((*characters.get(&(big_endian(code) as u32))?, rest))
                     })?;

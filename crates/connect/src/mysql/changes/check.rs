@@ -4,25 +4,25 @@ use futures_util::StreamExt;
 
 use super::Endpoint;
 use super::cascade::{self, Cause};
-use super::catalogue::{Column, Table, TableId, Unfit};
+use super::catalog::{Column, Table, TableId, Unsupported};
 use super::plan::Plan;
-use super::server::{self, Account, Inspector};
+use super::server::{self, Account, ControlConnection};
 use crate::Warning;
 use crate::follow::Watch;
 use crate::sql::Fault;
 
 pub(super) async fn check(endpoint: &Endpoint, watches: &[Watch]) -> Result<Vec<Warning>, Fault> {
-    let mut inspector = endpoint.bounded(Inspector::connect(&endpoint.server)).await?;
-    let plan = endpoint.bounded(inspector.plan(watches)).await?;
-    let account = &inspector.account;
-    // Grants can come through roles, so the only sure test is to try.
+    let mut control = endpoint.with_timeout(ControlConnection::connect(&endpoint.server)).await?;
+    let plan = endpoint.with_timeout(control.plan(watches)).await?;
+    let account = &control.account;
+    // Privileges can come from roles, so the only reliable test is to request the binlog.
     let first_event = async {
         let mut stream = server::stream(&endpoint.server, account, &plan.log.end).await?;
         stream.next().await.transpose().map_err(|error| account.explain(error))
     };
-    endpoint.bounded(first_event).await?;
-    if let Some(obstacle) = plan.sources.iter().find_map(|source| source.obstacle.clone()) {
-        return Err(obstacle.into());
+    endpoint.with_timeout(first_event).await?;
+    if let Some(blocker) = plan.sources.iter().find_map(|source| source.blocker.clone()) {
+        return Err(blocker.into());
     }
 
     let mut warnings = Vec::new();
@@ -33,7 +33,7 @@ pub(super) async fn check(endpoint: &Endpoint, watches: &[Watch]) -> Result<Vec<
     }
     for watch in watches {
         let Some(id) = account.resolve(watch, plan.log.folds_case) else { continue };
-        let Ok(table) = &plan.catalogue[&id] else { continue };
+        let Ok(table) = &plan.catalog[&id] else { continue };
         let risks = key_risk(watch, &id, table, &plan).into_iter().chain(cascade_risks(&id, &plan, account));
         warnings.extend(risks.map(|risk| Warning::new(watch.setting, risk)));
     }
@@ -42,8 +42,8 @@ pub(super) async fn check(endpoint: &Endpoint, watches: &[Watch]) -> Result<Vec<
 
 fn key_risk(watch: &Watch, id: &TableId, table: &Table, plan: &Plan) -> Option<String> {
     watch.key.as_ref()?;
-    let tracer = plan.tracer(&id.schema, &id.name)?;
-    if !tracer.recipes.iter().any(|recipe| Some(&recipe.pattern) == watch.key.as_ref()) {
+    let mapping = plan.mapping(&id.schema, &id.name)?;
+    if !mapping.key_mappings.iter().any(|key_mapping| Some(&key_mapping.pattern) == watch.key.as_ref()) {
         return Some(format!(
             "the binlog does not give the key's columns of {id} exactly, so each change will flush the \
              source; key it by stored columns of another type"
@@ -67,9 +67,9 @@ fn key_risk(watch: &Watch, id: &TableId, table: &Table, plan: &Plan) -> Option<S
 }
 
 fn cascade_risks(id: &TableId, plan: &Plan, account: &Account) -> Vec<String> {
-    let risks = cascade::causes(id, &plan.catalogue).into_iter().filter_map(|(parent, cause)| {
-        match (&plan.catalogue[parent], cause) {
-            (Err(Unfit::Denied), _) => Some(format!(
+    let risks = cascade::causes(id, &plan.catalog).into_iter().filter_map(|(parent, cause)| {
+        match (&plan.catalog[parent], cause) {
+            (Err(Unsupported::Denied), _) => Some(format!(
                 "{parent} cascades to {id} and may not be inspected, so each update or delete in any table \
                  will flush the source; run: GRANT SELECT ON {parent} TO {}",
                 account.name

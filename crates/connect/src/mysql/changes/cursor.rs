@@ -15,7 +15,7 @@ impl<'a> Cursor<'a> {
         self.take(len).map(little_endian)
     }
 
-    /// A number whose first byte tells its length.
+    /// A length-encoded integer.
     pub fn packed(&mut self) -> Option<usize> {
         let number = match self.byte()? {
             252 => self.number(2)?,

@@ -9,7 +9,7 @@ use std::io::Read;
 use flate2::bufread::ZlibDecoder;
 
 use super::cursor::{Cursor, big_endian};
-use super::rows::{Operation, Rows, TableMap};
+use super::rows::{Operation, Rows, RowsVersion, TableMap};
 use crate::sql::MAX_ROW_LEN;
 
 /// In an event's header: a reader that does not know this kind may skip it.
@@ -92,8 +92,8 @@ impl<'a> Event<'a> {
         Self::try_parse(code, flags, Cursor(body)).unwrap_or(Self::Opaque)
     }
 
-    /// What can be told of an event from its beginning alone.
-    pub fn cut(self) -> Self {
+    /// The event to use when only the start of its body was read.
+    pub fn truncated(self) -> Self {
         match self {
             Self::Rows(rows) => Self::Rows(rows.without_images()),
             Self::Harmless => Self::Harmless,
@@ -131,14 +131,18 @@ impl<'a> Event<'a> {
                 }
             }
             TABLE_MAP => Self::TableMap(TableMap::parse(body)?),
-            WRITE_ROWS_V1..=DELETE_ROWS_V1 => Self::Rows(Rows::parse(operation(WRITE_ROWS_V1), false, body)?),
-            WRITE_ROWS..=DELETE_ROWS => Self::Rows(Rows::parse(operation(WRITE_ROWS), true, body)?),
+            WRITE_ROWS_V1..=DELETE_ROWS_V1 => {
+                Self::Rows(Rows::parse(operation(WRITE_ROWS_V1), RowsVersion::V1, body)?)
+            }
+            WRITE_ROWS..=DELETE_ROWS => {
+                Self::Rows(Rows::parse(operation(WRITE_ROWS), RowsVersion::V2, body)?)
+            }
             PARTIAL_UPDATE_ROWS => {
-                Self::Rows(Rows::parse(Operation::Update, true, body)?.with_partial_json())
+                Self::Rows(Rows::parse(Operation::Update, RowsVersion::V2, body)?.with_partial_json())
             }
-            WRITE_ROWS_COMPRESSED_V1..=DELETE_ROWS_COMPRESSED_V1 => {
-                Self::Rows(Rows::parse(operation(WRITE_ROWS_COMPRESSED_V1), false, body)?.compressed())
-            }
+            WRITE_ROWS_COMPRESSED_V1..=DELETE_ROWS_COMPRESSED_V1 => Self::Rows(
+                Rows::parse(operation(WRITE_ROWS_COMPRESSED_V1), RowsVersion::V1, body)?.compressed(),
+            ),
             XID => Self::Commit,
             XA_PREPARE => match body.byte()? {
                 0 => Self::XaPrepare,
@@ -186,11 +190,11 @@ mod tests {
             code in prop::sample::select(vec![2, 19, 23, 24, 25, 30, 31, 32, 39, 165, 166, 167, 168]),
             body in prop::collection::vec(prop_oneof![0..4_u8, any::<u8>()], 0..40),
         ) {
-            let is_heeded = matches!(
+            let is_handled = matches!(
                 Event::parse(code, 0, &body),
                 Event::Query { .. } | Event::TableMap(_) | Event::Rows(_) | Event::Opaque
             );
-            prop_assert!(is_heeded);
+            prop_assert!(is_handled);
         }
     }
 }

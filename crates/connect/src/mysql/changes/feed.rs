@@ -1,4 +1,4 @@
-//! One attempt at following: a connection that streams the log, and one that keeps an eye on the server.
+//! One attempt to follow the binlog: one connection streams it, and another polls the server's state.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -15,16 +15,16 @@ use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Endpoint;
 use super::event::Event;
-use super::log::{Framed, Item};
+use super::log::{Item, RawEvent};
 use super::position::{LagMeter, Position};
 use super::progress::Progress;
-use super::server::{self, Account, Inspector, Survey};
+use super::server::{self, Account, ControlConnection, ServerState};
 use super::transaction::Transaction;
 use crate::follow::{Subscription, Watch};
 use crate::sql::Fault;
 
-const SURVEY_PERIOD: Duration = Duration::from_secs(1);
-const LAG_PERIOD: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const LAG_REPORT_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct Feed {
     endpoint: Arc<Endpoint>,
@@ -59,20 +59,22 @@ impl Feed {
         progress: &mut Option<Progress>,
         changes: &Changes,
     ) -> Result<Infallible, Fault> {
-        let (endpoint, watches) = (&*self.endpoint, &self.subscription.watches);
-        let mut inspector = endpoint.bounded(Inspector::connect(&endpoint.server)).await?;
-        let plan = endpoint.bounded(inspector.plan(watches)).await?;
+        let endpoint = &*self.endpoint;
+        let watches = &self.subscription.watches;
+        let mut control = endpoint.with_timeout(ControlConnection::connect(&endpoint.server)).await?;
+        let plan = endpoint.with_timeout(control.plan(watches)).await?;
         let earlier = progress.take();
         let progress = progress.insert(Progress::connect(earlier, plan, changes));
-        let (account, start) = (inspector.account.clone(), progress.position.clone());
-        let stream = endpoint.bounded(server::stream(&endpoint.server, &account, &start)).await?;
+        let account = control.account.clone();
+        let start = progress.position.clone();
+        let stream = endpoint.with_timeout(server::stream(&endpoint.server, &account, &start)).await?;
 
-        let inspector = Mutex::new(inspector);
-        let (surveyed, surveys) = mpsc::channel(1);
+        let control = Mutex::new(control);
+        let (state_sender, polled_states) = mpsc::channel(1);
         let mut reader = Reader {
             endpoint,
             watches,
-            inspector: &inspector,
+            control: &control,
             changes,
             progress,
             position: start.clone(),
@@ -81,28 +83,30 @@ impl Feed {
             lag: LagMeter::default(),
         };
         let Err(fault) = select! {
-            fault = reader.run(stream, &account, surveys) => fault,
-            fault = self.keep_surveying(&inspector, surveyed) => fault,
+            fault = reader.run(stream, &account, polled_states) => fault,
+            fault = self.poll_server(&control, state_sender) => fault,
         };
         // The file was purged, or what comes next cannot be read. Trying again would get no further.
         if progress.position == start && !progress.has_caught_up() {
-            progress.abandon();
+            progress.forget_position();
         }
         Err(fault)
     }
 
     /// Notices what the log does not show: settings, privileges, and DDL that was kept out of it.
-    async fn keep_surveying(
+    async fn poll_server(
         &self,
-        inspector: &Mutex<Inspector>,
-        surveyed: mpsc::Sender<Survey>,
+        control: &Mutex<ControlConnection>,
+        state_sender: mpsc::Sender<ServerState>,
     ) -> Result<Infallible, Fault> {
         loop {
-            sleep(SURVEY_PERIOD).await;
-            let survey =
-                self.endpoint.bounded(inspector.lock().await.survey(&self.subscription.watches)).await?;
-            // A reader that is busy gets the next one.
-            let _ = surveyed.try_send(survey);
+            sleep(POLL_INTERVAL).await;
+            let state = self
+                .endpoint
+                .with_timeout(control.lock().await.read_state(&self.subscription.watches))
+                .await?;
+            // If the reader is busy, this result is dropped and it gets a later one.
+            let _ = state_sender.try_send(state);
         }
     }
 }
@@ -110,10 +114,10 @@ impl Feed {
 struct Reader<'a> {
     endpoint: &'a Endpoint,
     watches: &'a [Watch],
-    inspector: &'a Mutex<Inspector>,
+    control: &'a Mutex<ControlConnection>,
     changes: &'a Changes,
     progress: &'a mut Progress,
-    /// After the last event, which may be within a transaction.
+    /// The position after the last event read, which may be inside a transaction.
     position: Position,
     has_seen_header: bool,
     transaction: Transaction,
@@ -125,23 +129,24 @@ impl Reader<'_> {
         &mut self,
         mut stream: impl Stream<Item = Result<Item, Error>> + Unpin,
         account: &Account,
-        mut surveys: mpsc::Receiver<Survey>,
+        mut polled_states: mpsc::Receiver<ServerState>,
     ) -> Result<Infallible, Fault> {
-        let patience = self.endpoint.patience;
-        let (mut heard_at, mut lag_due) = (Instant::now(), Instant::now());
-        self.lag.saw_end(self.progress.plan.log.end.clone());
+        let timeout = self.endpoint.timeout;
+        let mut last_event_at = Instant::now();
+        let mut lag_due = Instant::now();
+        self.lag.record_log_end(self.progress.plan.log.end.clone());
         loop {
             let event = select! {
-                Some(survey) = surveys.recv() => {
-                    self.compare(survey).await?;
+                Some(state) = polled_states.recv() => {
+                    self.replan_if_changed(state).await?;
                     continue;
                 }
-                event = timeout_at(heard_at + patience, stream.next()) => event,
+                event = timeout_at(last_event_at + timeout, stream.next()) => event,
             };
-            let event = event.map_err(|_| Fault::Lost(format!("the binlog was silent for {patience:?}")))?;
+            let event = event.map_err(|_| Fault::Lost(format!("the binlog was silent for {timeout:?}")))?;
             let event = event.ok_or_else(|| Fault::Lost("the server ended the binlog".into()))?;
             match event.map_err(|error| account.explain(error))? {
-                Item::Event(framed) => self.read(&framed).await?,
+                Item::Event(raw) => self.read(&raw).await?,
                 Item::Progress => {}
                 Item::Unreadable => {
                     self.apply(Event::Opaque).await?;
@@ -149,22 +154,23 @@ impl Reader<'_> {
                 }
             }
 
-            heard_at = Instant::now();
-            let lag = (heard_at >= lag_due).then(|| {
-                lag_due = heard_at + LAG_PERIOD;
-                self.lag.lag_at(&self.position)
-            });
+            last_event_at = Instant::now();
+            let mut lag = None;
+            if last_event_at >= lag_due {
+                lag_due = last_event_at + LAG_REPORT_INTERVAL;
+                lag = Some(self.lag.lag_at(&self.position));
+            }
             self.changes.heard(lag);
-            // The events of a compressed transaction come without any wait.
+            // Yield to other tasks: reading the events of a compressed transaction never blocks.
             consume_budget().await;
         }
     }
 
-    async fn read(&mut self, framed: &Framed) -> Result<(), Fault> {
-        let event = Event::parse(framed.code, framed.flags, &framed.body);
-        let event = if framed.is_cut { event.cut() } else { event };
+    async fn read(&mut self, raw: &RawEvent) -> Result<(), Fault> {
+        let event = Event::parse(raw.code, raw.flags, &raw.body);
+        let event = if raw.is_truncated { event.truncated() } else { event };
         match event {
-            Event::FileHeader { follows_restart } => self.enter_file(framed.timestamp, follows_restart)?,
+            Event::FileHeader { follows_restart } => self.enter_file(raw.timestamp, follows_restart)?,
             // The stream opens by repeating the position that was asked for.
             _ if !self.has_seen_header => return Ok(()),
             Event::Rotate { file, offset } => {
@@ -174,7 +180,7 @@ impl Reader<'_> {
             _ => {}
         }
         if !matches!(event, Event::Rotate { .. } | Event::Heartbeat) {
-            self.position.offset = self.position.offset.max(framed.end.into());
+            self.position.offset = self.position.offset.max(raw.end.into());
         }
         self.apply(event).await
     }
@@ -182,10 +188,10 @@ impl Reader<'_> {
     async fn apply(&mut self, event: Event<'_>) -> Result<(), Fault> {
         let Progress { plan, prepared, .. } = &mut *self.progress;
         let Some(outcome) = self.transaction.read(event, plan, prepared) else { return Ok(()) };
-        self.progress.report(&outcome.effects, self.changes);
+        self.progress.report(&outcome.invalidations, self.changes);
         self.progress.position.clone_from(&self.position);
         if outcome.redefines_tables {
-            self.plan_again().await?;
+            self.replan().await?;
         }
         if self.progress.has_caught_up() {
             self.progress.report_followed(self.changes);
@@ -204,31 +210,32 @@ impl Reader<'_> {
         Ok(())
     }
 
-    async fn compare(&mut self, survey: Survey) -> Result<(), Fault> {
-        self.lag.saw_end(survey.log.end);
+    async fn replan_if_changed(&mut self, state: ServerState) -> Result<(), Fault> {
+        self.lag.record_log_end(state.log.end);
         let plan = &self.progress.plan;
-        // The survey may be older than the plan, so it only gives the occasion for a new one.
-        if survey.log.identity != plan.log.identity || survey.catalogue != plan.catalogue {
-            self.plan_again().await?;
+        // The poll may have run before the current plan was made. So it only triggers a new plan, and its catalog
+        // is not used.
+        if state.log.identity != plan.log.identity || state.catalog != plan.catalog {
+            self.replan().await?;
         }
         Ok(())
     }
 
-    async fn plan_again(&mut self) -> Result<(), Fault> {
-        let plan = self.endpoint.bounded(self.inspector.lock().await.plan(self.watches)).await?;
+    async fn replan(&mut self) -> Result<(), Fault> {
+        let plan = self.endpoint.with_timeout(self.control.lock().await.plan(self.watches)).await?;
         if plan.log.identity != self.progress.plan.log.identity {
             return Err(self.replaced_log());
         }
         for source in (0..plan.sources.len()).filter(|&source| !plan.agrees_with(&self.progress.plan, source))
         {
-            self.transaction.distrust(source);
+            self.transaction.flush_if_open(source);
         }
-        self.progress.adopt(plan, self.changes);
+        self.progress.replace_plan(plan, self.changes);
         Ok(())
     }
 
     fn replaced_log(&mut self) -> Fault {
-        self.progress.abandon();
+        self.progress.forget_position();
         Fault::Origin("the binlog was reset or replaced".into())
     }
 }

@@ -92,7 +92,8 @@ fn skip_blanks(mut sql: &str) -> &str {
 }
 
 fn unquote(inside: &str, closer: char, backslash_escapes: bool) -> (String, &str) {
-    let (mut text, mut chars) = (String::new(), inside.chars());
+    let mut text = String::new();
+    let mut chars = inside.chars();
     while let Some(c) = chars.next() {
         if c == '\\' && backslash_escapes {
             text.extend(chars.next().map(unescape));

@@ -4,28 +4,28 @@ use futures_util::Stream;
 use futures_util::stream::unfold;
 use mysql_async::Error;
 
+use super::connection::{Connection, END, OK, failure, unexpected};
 use super::cursor::little_endian;
 use super::event::code::{FORMAT_DESCRIPTION, TRANSACTION_PAYLOAD};
 use super::payload::{Payload, Unpacked};
-use super::wire::{END, OK, Wire, failure, unexpected};
 use crate::sql::MAX_ROW_LEN;
 
 const HEADER_LEN: usize = 19;
 const CHECKSUM_LEN: usize = 4;
 /// How much is kept of an event that is too long: enough to tell its table.
-const CUT_LEN: usize = 4 << 10;
-/// How much of such an event is passed over between two signs of life.
+const TRUNCATED_LEN: usize = 4 << 10;
+/// How much of such an event is skipped between two `Item::Progress`.
 const SKIP_LEN: usize = 256 << 10;
 
 pub(super) enum Item {
-    Event(Framed),
-    /// A long event is being passed over.
+    Event(RawEvent),
+    /// A long event is being skipped. This shows that the connection is alive.
     Progress,
     /// The rest of a compressed transaction cannot be read, its commit included.
     Unreadable,
 }
 
-pub(super) struct Framed {
+pub(super) struct RawEvent {
     pub timestamp: u32,
     pub code: u8,
     /// Where the next event begins. An event that the server made up or compressed has 0.
@@ -33,26 +33,26 @@ pub(super) struct Framed {
     pub flags: u16,
     pub body: Vec<u8>,
     /// Whether `body` is only its beginning.
-    pub is_cut: bool,
+    pub is_truncated: bool,
 }
 
-struct Log {
-    wire: Wire,
+struct EventReader {
+    connection: Connection,
     /// As the header of the present file says.
     checksum_len: usize,
     /// The compressed transaction that is being read.
     payload: Option<Payload>,
-    /// What is left of a cut event in the payload.
+    /// The unread bytes of a truncated event in the payload.
     to_skip: usize,
 }
 
 /// The events that follow a request for the log. Waiting for the next is safe to cancel.
-pub(super) fn events(wire: Wire) -> impl Stream<Item = Result<Item, Error>> + Send + Unpin {
-    let log = Log { wire, checksum_len: 0, payload: None, to_skip: 0 };
+pub(super) fn events(connection: Connection) -> impl Stream<Item = Result<Item, Error>> + Send + Unpin {
+    let log = EventReader { connection, checksum_len: 0, payload: None, to_skip: 0 };
     Box::pin(unfold(log, |mut log| async move { Some((log.next().await, log)) }))
 }
 
-impl Framed {
+impl RawEvent {
     /// The event with no body yet, and the length of all that follows its header.
     fn from_header(header: &[u8]) -> Option<(Self, usize)> {
         let number = |start: usize, len: usize| little_endian(&header[start..start + len]);
@@ -62,31 +62,33 @@ impl Framed {
             end: number(13, 4) as u32,
             flags: number(17, 2) as u16,
             body: Vec::new(),
-            is_cut: false,
+            is_truncated: false,
         };
         Some((event, (number(9, 4) as usize).checked_sub(HEADER_LEN)?))
     }
 
-    /// How much to read of a body of this length.
-    fn keep(&mut self, len: usize) -> usize {
-        self.is_cut = len > MAX_ROW_LEN;
-        if self.is_cut { CUT_LEN } else { len }
+    /// Returns how much to read of a body of this length, and marks the event if that truncates it.
+    fn limit_body(&mut self, len: usize) -> usize {
+        self.is_truncated = len > MAX_ROW_LEN;
+        if self.is_truncated { TRUNCATED_LEN } else { len }
     }
 }
 
-impl Log {
+impl EventReader {
     async fn next(&mut self) -> Result<Item, Error> {
         if let Some(mut payload) = self.payload.take()
             && let Some(item) = self.next_in(&mut payload).await?
         {
-            self.payload = Some(payload).filter(|_| !matches!(item, Item::Unreadable));
+            if !matches!(item, Item::Unreadable) {
+                self.payload = Some(payload);
+            }
             return Ok(item);
         }
-        // The first step usually takes a checksum, and the second finds nothing.
-        if self.wire.skip(SKIP_LEN).await? && self.wire.skip(SKIP_LEN).await? {
+        // Skip the rest of the last packet. Usually the first call skips its checksum and the second finds nothing.
+        if self.connection.skip(SKIP_LEN).await? && self.connection.skip(SKIP_LEN).await? {
             return Ok(Item::Progress);
         }
-        match self.wire.begin_packet().await? {
+        match self.connection.begin_packet().await? {
             OK => self.read_event().await,
             END => Err(failure("the server ended the binlog")),
             _ => Err(unexpected()),
@@ -95,17 +97,17 @@ impl Log {
 
     async fn read_event(&mut self) -> Result<Item, Error> {
         let mut header = Vec::new();
-        self.wire.read(&mut header, HEADER_LEN).await?;
-        let (mut event, len) = Framed::from_header(&header).ok_or_else(unexpected)?;
+        self.connection.read(&mut header, HEADER_LEN).await?;
+        let (mut event, len) = RawEvent::from_header(&header).ok_or_else(unexpected)?;
         let trailer_len = if event.code == FORMAT_DESCRIPTION { CHECKSUM_LEN } else { self.checksum_len };
         let len = len.checked_sub(trailer_len).ok_or_else(unexpected)?;
         if event.code == TRANSACTION_PAYLOAD {
             self.to_skip = 0;
-            self.payload = Payload::begin(&mut self.wire, len).await?;
+            self.payload = Payload::begin(&mut self.connection, len).await?;
             return Ok(if self.payload.is_some() { Item::Event(event) } else { Item::Unreadable });
         }
-        let kept = event.keep(len);
-        self.wire.read(&mut event.body, kept).await?;
+        let kept = event.limit_body(len);
+        self.connection.read(&mut event.body, kept).await?;
         if event.code == FORMAT_DESCRIPTION {
             // Its last byte names the checksum's algorithm, and 1 is CRC-32.
             self.checksum_len = if event.body.last() == Some(&1) { CHECKSUM_LEN } else { 0 };
@@ -120,18 +122,18 @@ impl Log {
         if self.to_skip > 0 {
             let mut unwanted = vec![0; self.to_skip.min(SKIP_LEN)];
             self.to_skip -= unwanted.len();
-            return Ok(if_whole(payload.read(&mut self.wire, &mut unwanted).await?, Item::Progress));
+            return Ok(if_whole(payload.read(&mut self.connection, &mut unwanted).await?, Item::Progress));
         }
         let mut header = [0; HEADER_LEN];
         let (mut event, len) =
-            match (payload.read(&mut self.wire, &mut header).await?, Framed::from_header(&header)) {
+            match (payload.read(&mut self.connection, &mut header).await?, RawEvent::from_header(&header)) {
                 (Unpacked::Nothing, _) => return Ok(None),
                 (Unpacked::Whole, Some(begun)) => begun,
                 _ => return Ok(Some(Item::Unreadable)),
             };
-        event.body = vec![0; event.keep(len)];
+        event.body = vec![0; event.limit_body(len)];
         self.to_skip = len - event.body.len();
-        let unpacked = payload.read(&mut self.wire, &mut event.body).await?;
+        let unpacked = payload.read(&mut self.connection, &mut event.body).await?;
         Ok(if_whole(unpacked, Item::Event(event)))
     }
 }
@@ -167,7 +169,7 @@ mod tests {
                 }
             }
         });
-        let mut events = events(Wire::new(Box::new(client)));
+        let mut events = events(Connection::new(Box::new(client)));
         let mut seen = Vec::new();
         while let Some(Ok(item)) = events.next().await {
             match item {
@@ -183,7 +185,10 @@ mod tests {
     async fn events_span_frames_and_are_cut_when_too_long() {
         let exact = 0xff_ffff - 1 - HEADER_LEN;
         let sent = [exact, exact + 9, MAX_ROW_LEN + 1, 5].map(|len| event(ROWS, &vec![7; len]));
-        assert_eq!(read(sent.into()).await, [(ROWS, exact), (ROWS, exact + 9), (ROWS, CUT_LEN), (ROWS, 5)]);
+        assert_eq!(
+            read(sent.into()).await,
+            [(ROWS, exact), (ROWS, exact + 9), (ROWS, TRUNCATED_LEN), (ROWS, 5)]
+        );
     }
 
     #[tokio::test]
@@ -192,7 +197,7 @@ mod tests {
         let compressed = zstd::encode_all(&inner.concat()[..], 1).unwrap();
         assert_eq!(
             read(vec![payload(&compressed), event(ROWS, &[1])]).await,
-            [(TRANSACTION_PAYLOAD, 0), (ROWS, 100), (ROWS, CUT_LEN), (COMMIT, 8), (ROWS, 1)]
+            [(TRANSACTION_PAYLOAD, 0), (ROWS, 100), (ROWS, TRUNCATED_LEN), (COMMIT, 8), (ROWS, 1)]
         );
     }
 

@@ -14,8 +14,9 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use tokio::net::{TcpStream, UnixStream};
 use tokio_rustls::TlsConnector;
 
-use super::wire::{END, OK, Socket, Wire, failure, unexpected};
+use super::connection::{Connection, END, OK, failure, unexpected};
 use crate::mysql::MySql;
+use crate::socket::Socket;
 use crate::tls::{self, Trust};
 
 const CAPABILITIES: CapabilityFlags = CapabilityFlags::CLIENT_PROTOCOL_41
@@ -23,20 +24,20 @@ const CAPABILITIES: CapabilityFlags = CapabilityFlags::CLIENT_PROTOCOL_41
     .union(CapabilityFlags::CLIENT_SECURE_CONNECTION)
     .union(CapabilityFlags::CLIENT_PLUGIN_AUTH)
     .union(CapabilityFlags::CLIENT_TRANSACTIONS);
-/// The protocol's greatest.
-const LONGEST_PACKET: u32 = 1 << 30;
+/// The largest that the protocol allows.
+const MAX_PACKET_LEN: u32 = 1 << 30;
 const NONCE_LEN: usize = 20;
 
-/// What `caching_sha2_password` sends and hears after the first answer.
+/// The messages of `caching_sha2_password` after the first response.
 const MORE_DATA: u8 = 1;
-const ASK_FOR_KEY: u8 = 2;
-const WAS_CACHED: u8 = 3;
-const WANTS_PASSWORD: u8 = 4;
+const REQUEST_PUBLIC_KEY: u8 = 2;
+const FAST_AUTH_SUCCESS: u8 = 3;
+const PERFORM_FULL_AUTH: u8 = 4;
 
-pub(super) async fn connect(server: &MySql) -> Result<Wire, Error> {
+pub(super) async fn connect(server: &MySql) -> Result<Connection, Error> {
     let options = &server.target.preferred;
-    let mut wire = Wire::new(open_socket(options).await?);
-    let greeting = wire.receive().await?;
+    let mut connection = Connection::new(open_socket(options).await?);
+    let greeting = connection.receive().await?;
     let greeting: HandshakePacket = ParseBuf(&greeting).parse(())?;
     let mut capabilities = CAPABILITIES & greeting.capabilities();
 
@@ -48,51 +49,52 @@ pub(super) async fn connect(server: &MySql) -> Result<Wire, Error> {
     let tls = tls.filter(|_| offers_tls);
     if let Some(tls) = tls {
         capabilities |= CapabilityFlags::CLIENT_SSL;
-        wire.send(&bytes_of(&SslRequest::new(capabilities, LONGEST_PACKET, UTF8MB4_GENERAL_CI as u8)))
+        connection
+            .send(&bytes_of(&SslRequest::new(capabilities, MAX_PACKET_LEN, UTF8MB4_GENERAL_CI as u8)))
             .await?;
-        wire = secure(wire, tls, options.ip_or_hostname()).await?;
+        connection = start_tls(connection, tls, options.ip_or_hostname()).await?;
     }
 
     let mut nonce = greeting.nonce();
     nonce.resize(NONCE_LEN, 0);
-    // For any other plugin the server asks again.
+    // If the account uses another plugin, the server sends an auth switch request.
     let plugin = match greeting.auth_plugin() {
         Some(AuthPlugin::CachingSha2Password) => AuthPlugin::CachingSha2Password,
         _ => AuthPlugin::MysqlNativePassword,
     };
-    let proof = plugin.gen_data(options.pass(), &nonce);
+    let auth_response = plugin.gen_data(options.pass(), &nonce);
     let version = greeting.maria_db_server_version_parsed().or(greeting.server_version_parsed());
     let response = bytes_of(&HandshakeResponse::new(
-        proof.as_deref(),
+        auth_response.as_deref(),
         version.unwrap_or_default(),
         options.user().map(str::as_bytes),
         options.db_name().map(str::as_bytes),
         Some(plugin),
         capabilities,
         None,
-        LONGEST_PACKET,
+        MAX_PACKET_LEN,
     ));
-    wire.send(&response).await?;
-    let is_private = tls.is_some() || options.socket().is_some();
-    finish_login(&mut wire, options, nonce, is_private).await?;
-    Ok(wire)
+    connection.send(&response).await?;
+    let is_secure_transport = tls.is_some() || options.socket().is_some();
+    finish_login(&mut connection, options, nonce, is_secure_transport).await?;
+    Ok(connection)
 }
 
 async fn open_socket(options: &Opts) -> io::Result<Box<dyn Socket>> {
     if let Some(path) = options.socket() {
         return Ok(Box::new(UnixStream::connect(path).await?));
     }
-    let socket = TcpStream::connect((bare(options.ip_or_hostname()), options.tcp_port())).await?;
+    let socket = TcpStream::connect((without_brackets(options.ip_or_hostname()), options.tcp_port())).await?;
     socket.set_nodelay(true)?;
     Ok(Box::new(socket))
 }
 
 /// Without the brackets of an IPv6 address.
-fn bare(host: &str) -> &str {
+fn without_brackets(host: &str) -> &str {
     host.trim_matches(['[', ']'])
 }
 
-async fn secure(wire: Wire, options: &SslOpts, host: &str) -> io::Result<Wire> {
+async fn start_tls(connection: Connection, options: &SslOpts, host: &str) -> io::Result<Connection> {
     let trust = match (options.accept_invalid_certs(), options.skip_domain_validation()) {
         (true, _) => Trust::Anyone,
         (false, true) => Trust::Authority,
@@ -114,9 +116,9 @@ async fn secure(wire: Wire, options: &SslOpts, host: &str) -> io::Result<Wire> {
             builder.with_client_auth_cert(chain, key.map_err(io::Error::other)?).map_err(io::Error::other)?
         }
     };
-    let name = options.tls_hostname_override().unwrap_or(bare(host));
+    let name = options.tls_hostname_override().unwrap_or(without_brackets(host));
     let name = ServerName::try_from(name.to_owned()).map_err(io::Error::other)?;
-    wire.secured(TlsConnector::from(Arc::new(config)), name).await
+    connection.into_tls(TlsConnector::from(Arc::new(config)), name).await
 }
 
 fn certificates(pem: &[u8]) -> io::Result<Vec<CertificateDer<'static>>> {
@@ -124,36 +126,40 @@ fn certificates(pem: &[u8]) -> io::Result<Vec<CertificateDer<'static>>> {
 }
 
 async fn finish_login(
-    wire: &mut Wire,
+    connection: &mut Connection,
     options: &Opts,
     mut nonce: Vec<u8>,
-    is_private: bool,
+    is_secure_transport: bool,
 ) -> Result<(), Error> {
     loop {
-        let packet = wire.receive().await?;
+        let packet = connection.receive().await?;
         match packet[..] {
             [OK, ..] => return Ok(()),
-            [MORE_DATA, WAS_CACHED] => {}
-            [MORE_DATA, WANTS_PASSWORD] if is_private => wire.send(&terminated_password(options)).await?,
-            [MORE_DATA, WANTS_PASSWORD] => {
-                wire.send(&[ASK_FOR_KEY]).await?;
-                let key = wire.receive().await?;
+            [MORE_DATA, FAST_AUTH_SUCCESS] => {}
+            [MORE_DATA, PERFORM_FULL_AUTH] if is_secure_transport => {
+                connection.send(&terminated_password(options)).await?
+            }
+            [MORE_DATA, PERFORM_FULL_AUTH] => {
+                connection.send(&[REQUEST_PUBLIC_KEY]).await?;
+                let key = connection.receive().await?;
                 let mut masked = terminated_password(options);
-                masked.iter_mut().zip(nonce.iter().cycle()).for_each(|(byte, mask)| *byte ^= mask);
-                wire.send(&mysql_common::crypto::encrypt(&masked, &key[1..])).await?;
+                for (byte, mask) in masked.iter_mut().zip(nonce.iter().cycle()) {
+                    *byte ^= mask;
+                }
+                connection.send(&mysql_common::crypto::encrypt(&masked, &key[1..])).await?;
             }
             [END, ..] => {
                 let request: AuthSwitchRequest = ParseBuf(&packet).parse(())?;
                 nonce = request.plugin_data().to_vec();
-                let answer = answer_for(&request.auth_plugin(), options, &nonce)?;
-                wire.send(&answer).await?;
+                let answer = auth_response_for(&request.auth_plugin(), options, &nonce)?;
+                connection.send(&answer).await?;
             }
             _ => return Err(unexpected()),
         }
     }
 }
 
-fn answer_for(plugin: &AuthPlugin, options: &Opts, nonce: &[u8]) -> Result<Vec<u8>, Error> {
+fn auth_response_for(plugin: &AuthPlugin, options: &Opts, nonce: &[u8]) -> Result<Vec<u8>, Error> {
     match plugin {
         AuthPlugin::MysqlNativePassword | AuthPlugin::CachingSha2Password => {
             Ok(plugin.gen_data(options.pass(), nonce).as_deref().unwrap_or_default().to_vec())

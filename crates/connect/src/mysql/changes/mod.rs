@@ -1,32 +1,31 @@
 //! Following the row binlog of MySQL and MariaDB, by file and position.
 //!
-//! The [`server`] is surveyed for its settings and its [`catalogue`], from which a [`plan`] says what each
-//! table means to the sources. The [`feed`] then reads each [`event`] of the [`log`] into a [`transaction`], whose rows
-//! are [traced](trace) to keys, and reports them when it commits. What cannot be traced invalidates
-//! the source.
+//! The [`server`]'s settings and its [`catalog`] give a [`plan`], which says how each table affects the sources.
+//! The [`feed`] then adds each [`event`] of the [`log`] to a [`transaction`], [maps](mapping) its rows to keys, and
+//! reports them when it commits. A change that cannot be mapped to keys flushes the source.
 
 mod cascade;
-mod catalogue;
+mod catalog;
 mod charset;
 mod check;
+mod connection;
 mod cursor;
-mod effects;
 mod event;
 mod feed;
+mod invalidations;
+mod key_format;
 mod lexer;
 mod log;
 mod login;
+mod mapping;
 mod payload;
 mod plan;
 mod position;
 mod progress;
 mod rows;
 mod server;
-mod spelling;
 mod statement;
-mod trace;
 mod transaction;
-mod wire;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -44,22 +43,22 @@ use crate::{DefinitionError, OriginOptions, Warning};
 pub(crate) fn open(options: &OriginOptions) -> Result<Arc<dyn ChangeLog>, DefinitionError> {
     let has_own_url = options.follow.as_ref().is_some_and(|follow| follow.url.is_some());
     let url_setting = if has_own_url { "changes-url" } else { "url" };
-    let endpoint = Endpoint { server: MySql::new(options)?, url_setting, patience: options.check_timeout() };
+    let endpoint = Endpoint { server: MySql::new(options)?, url_setting, timeout: options.check_timeout() };
     Ok(Arc::new(Binlog(Arc::new(endpoint))))
 }
 
 struct Binlog(Arc<Endpoint>);
 
-/// Where the log is, and how long to wait for each answer from there.
+/// The server to follow, and how long to wait for each of its replies.
 struct Endpoint {
     server: MySql,
     url_setting: &'static str,
-    patience: Duration,
+    timeout: Duration,
 }
 
 impl Endpoint {
-    async fn bounded<T>(&self, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
-        timeout(self.patience, work).await.unwrap_or(Err(Fault::TimedOut(self.patience)))
+    async fn with_timeout<T>(&self, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+        timeout(self.timeout, work).await.unwrap_or(Err(Fault::TimedOut(self.timeout)))
     }
 }
 

@@ -3,11 +3,11 @@
 use mysql_async::Error;
 use zstd::stream::raw::{DParameter, Decoder, Operation};
 
+use super::connection::Connection;
 use super::cursor::Cursor;
-use super::wire::Wire;
 
 /// More than a payload's header can take.
-const HEADER_ROOM: usize = 64;
+const MAX_HEADER_LEN: usize = 64;
 const READ_LEN: usize = 64 << 10;
 /// 8 MiB, which is enough up to compression level 19. The decoder holds a whole window.
 const WINDOW_LOG: u32 = 23;
@@ -38,9 +38,9 @@ pub(super) enum Unpacked {
 
 impl Payload {
     /// Reads the header of a payload event whose body is `len` long. Gives `None` if that is not understood.
-    pub async fn begin(wire: &mut Wire, len: usize) -> Result<Option<Self>, Error> {
+    pub async fn begin(connection: &mut Connection, len: usize) -> Result<Option<Self>, Error> {
         let mut input = Vec::new();
-        wire.read(&mut input, len.min(HEADER_ROOM)).await?;
+        connection.read(&mut input, len.min(MAX_HEADER_LEN)).await?;
         let mut header = Cursor(&input);
         let Some(is_compressed) = is_compressed(&mut header) else { return Ok(None) };
         let used = input.len() - header.0.len();
@@ -52,13 +52,13 @@ impl Payload {
     }
 
     /// Fills `output` with the next bytes of the events.
-    pub async fn read(&mut self, wire: &mut Wire, output: &mut [u8]) -> Result<Unpacked, Error> {
+    pub async fn read(&mut self, connection: &mut Connection, output: &mut [u8]) -> Result<Unpacked, Error> {
         let mut filled = 0;
         while filled < output.len() {
             if self.used == self.input.len() && self.unread > 0 {
                 self.input.clear();
                 self.used = 0;
-                wire.read(&mut self.input, self.unread.min(READ_LEN)).await?;
+                connection.read(&mut self.input, self.unread.min(READ_LEN)).await?;
                 self.unread -= self.input.len();
             }
             match self.unpack(&mut output[filled..]) {

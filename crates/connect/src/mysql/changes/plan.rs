@@ -1,32 +1,32 @@
-//! What each table's changes mean for the sources, by one survey of the server.
+//! How each table's changes affect the sources, according to one read of the server's state.
 //!
-//! The catalogue may be newer than an event, which is then traced to the wrong keys or to none. That loses
-//! nothing: the DDL that made the difference lies further on in the log, and invalidates the same sources.
+//! The catalog may be newer than an event, which is then mapped to the wrong keys or to none. That loses nothing:
+//! the DDL that made the difference lies further on in the log, and invalidates the same sources.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::cascade::{self, Cause};
-use super::catalogue::{Catalogue, Table, TableId, Unfit};
+use super::catalog::{Table, TableId, Tables, Unsupported};
 use super::charset::Charset;
-use super::server::{Account, Log, Survey};
-use super::spelling::Spelling;
-use super::trace::{KeyRecipe, Tracer};
+use super::key_format::KeyFormat;
+use super::mapping::{KeyMapping, TableMapping};
+use super::server::{Account, BinlogStatus, ServerState};
 use crate::DefinitionError;
 use crate::follow::Watch;
 
 pub(super) struct Plan {
-    pub log: Log,
-    pub catalogue: Catalogue,
+    pub log: BinlogStatus,
+    pub catalog: Tables,
     pub sources: Vec<SourcePlan>,
-    tracers: HashMap<TableId, Arc<Tracer>>,
+    mappings: HashMap<TableId, Arc<TableMapping>>,
 }
 
 #[derive(Clone, Default)]
 pub(super) struct SourcePlan {
     /// Why it cannot be followed.
-    pub obstacle: Option<DefinitionError>,
-    /// Those that it watches, and those that cascade to them.
+    pub blocker: Option<DefinitionError>,
+    /// The tables that it watches, and the tables that cascade to them.
     pub tables: BTreeSet<TableId>,
     /// Whether one of them may not be inspected, so that any other table might cascade to it.
     pub has_unknown_cascades: bool,
@@ -35,38 +35,39 @@ pub(super) struct SourcePlan {
 impl Plan {
     pub fn new(
         watches: &[Watch],
-        survey: Survey,
+        state: ServerState,
         account: &Account,
         charsets: &HashMap<String, Charset>,
     ) -> Self {
-        let Survey { log, catalogue } = survey;
+        let ServerState { log, catalog } = state;
         let count = watches.iter().map(|watch| watch.source + 1).max().unwrap_or(0);
         let mut planner = Planner {
             log: &log,
-            catalogue: &catalogue,
+            catalog: &catalog,
             account,
             charsets,
             sources: vec![SourcePlan::default(); count],
-            tracers: HashMap::new(),
+            mappings: HashMap::new(),
         };
         for watch in watches {
-            if let Err(obstacle) = planner.add(watch) {
-                planner.sources[watch.source].obstacle.get_or_insert(obstacle);
+            if let Err(blocker) = planner.add(watch) {
+                planner.sources[watch.source].blocker.get_or_insert(blocker);
             }
         }
-        let Planner { sources, tracers, .. } = planner;
-        let tracers = tracers.into_iter().map(|(table, tracer)| (table, Arc::new(tracer))).collect();
-        Self { log, catalogue, sources, tracers }
+        let Planner { sources, mappings, .. } = planner;
+        let mappings = mappings.into_iter().map(|(table, mapping)| (table, Arc::new(mapping))).collect();
+        Self { log, catalog, sources, mappings }
     }
 
-    pub fn tracer(&self, schema: &str, name: &str) -> Option<&Arc<Tracer>> {
-        self.tracers.get(&TableId::new(schema, name, self.log.folds_case))
+    pub fn mapping(&self, schema: &str, name: &str) -> Option<&Arc<TableMapping>> {
+        self.mappings.get(&TableId::new(schema, name, self.log.folds_case))
     }
 
     /// The sources that DDL on this table concerns or, without a name, on any table of the schema.
     pub fn sources_of(&self, schema: &str, name: Option<&str>) -> impl Iterator<Item = usize> {
         let named = TableId::new(schema, name.unwrap_or_default(), self.log.folds_case);
-        // A statement is in its writer's character set, so only ASCII is sure to be what it seems.
+        // A statement is in the character set of the client that wrote it, so two names that are not ASCII may be
+        // equal even if their bytes differ.
         let may_equal = |a: &str, b: &str| a == b || !(a.is_ascii() || b.is_ascii());
         self.sources_where(move |source| {
             source.tables.iter().any(|table| {
@@ -76,25 +77,25 @@ impl Plan {
         })
     }
 
-    pub fn sources_where(&self, holds: impl Fn(&SourcePlan) -> bool) -> impl Iterator<Item = usize> {
-        (0..self.sources.len()).filter(move |&source| holds(&self.sources[source]))
+    pub fn sources_where(&self, matches: impl Fn(&SourcePlan) -> bool) -> impl Iterator<Item = usize> {
+        (0..self.sources.len()).filter(move |&source| matches(&self.sources[source]))
     }
 
     /// Whether the source's tables are the same in both plans.
     pub fn agrees_with(&self, other: &Self, source: usize) -> bool {
         let tables = &self.sources[source].tables;
         *tables == other.sources[source].tables
-            && tables.iter().all(|table| self.catalogue.get(table) == other.catalogue.get(table))
+            && tables.iter().all(|table| self.catalog.get(table) == other.catalog.get(table))
     }
 }
 
 struct Planner<'a> {
-    log: &'a Log,
-    catalogue: &'a Catalogue,
+    log: &'a BinlogStatus,
+    catalog: &'a Tables,
     account: &'a Account,
     charsets: &'a HashMap<String, Charset>,
     sources: Vec<SourcePlan>,
-    tracers: HashMap<TableId, Tracer>,
+    mappings: HashMap<TableId, TableMapping>,
 }
 
 impl Planner<'_> {
@@ -107,25 +108,25 @@ impl Planner<'_> {
                 "name one in url and changes-url, or write DATABASE.TABLE",
             )
         })?;
-        self.depend(watch, &id)?;
-        let catalogue = self.catalogue;
-        let table = catalogue[&id].as_ref().map_err(|unfit| self.refusal(watch, &id, unfit))?;
-        let recipe = self.recipe(watch, &id, table)?;
-        let tracer = self.tracer(&id);
-        match recipe {
-            Some(recipe) => tracer.recipes.push(recipe),
-            None => tracer.on_any_change.push(watch.source),
+        self.add_dependency(watch, &id)?;
+        let catalog = self.catalog;
+        let table = catalog[&id].as_ref().map_err(|reason| self.config_error(watch, &id, reason))?;
+        let key_mapping = self.key_mapping(watch, &id, table)?;
+        let mapping = self.mapping(&id);
+        match key_mapping {
+            Some(key_mapping) => mapping.key_mappings.push(key_mapping),
+            None => mapping.on_any_change.push(watch.source),
         }
-        for (parent, cause) in cascade::causes(&id, catalogue) {
-            self.depend(watch, parent)?;
+        for (parent, cause) in cascade::causes(&id, catalog) {
+            self.add_dependency(watch, parent)?;
             self.add_cascade(watch.source, parent, &cause);
         }
         Ok(())
     }
 
-    fn depend(&mut self, watch: &Watch, table: &TableId) -> Result<(), DefinitionError> {
+    fn add_dependency(&mut self, watch: &Watch, table: &TableId) -> Result<(), DefinitionError> {
         self.sources[watch.source].tables.insert(table.clone());
-        if self.log.holds(&table.schema) {
+        if self.log.includes_schema(&table.schema) {
             return Ok(());
         }
         let problem = format!("binlog_do_db or binlog_ignore_db keeps {table} out of the binlog");
@@ -136,13 +137,13 @@ impl Planner<'_> {
         ))
     }
 
-    /// `None` if rows cannot be traced to keys.
-    fn recipe(
+    /// `None` if rows cannot be mapped to keys.
+    fn key_mapping(
         &self,
         watch: &Watch,
         id: &TableId,
         table: &Table,
-    ) -> Result<Option<KeyRecipe>, DefinitionError> {
+    ) -> Result<Option<KeyMapping>, DefinitionError> {
         let mut parts = Vec::new();
         for name in watch.key_columns() {
             let position = table.position(name).ok_or_else(|| {
@@ -150,47 +151,48 @@ impl Planner<'_> {
                 DefinitionError::new(watch.setting, problem, "name its columns in the key's placeholders")
             })?;
             parts.push(
-                Spelling::of(&table.columns[position], self.charsets).map(|spelling| (position, spelling)),
+                KeyFormat::of(&table.columns[position], self.charsets)
+                    .map(|key_format| (position, key_format)),
             );
         }
-        let recipe = watch.key.clone().zip(parts.into_iter().collect());
-        Ok(recipe.map(|(pattern, parts)| KeyRecipe { source: watch.source, pattern, parts }))
+        let key_mapping = watch.key.clone().zip(parts.into_iter().collect());
+        Ok(key_mapping.map(|(pattern, parts)| KeyMapping { source: watch.source, pattern, parts }))
     }
 
     fn add_cascade(&mut self, source: usize, id: &TableId, cause: &Cause) {
-        let Ok(parent) = &self.catalogue[id] else {
-            self.sources[source].has_unknown_cascades |= self.catalogue[id] == Err(Unfit::Denied);
-            return self.tracer(id).on_delete_or_update.push(source);
+        let Ok(parent) = &self.catalog[id] else {
+            self.sources[source].has_unknown_cascades |= self.catalog[id] == Err(Unsupported::Denied);
+            return self.mapping(id).on_delete_or_update.push(source);
         };
-        let tracer = self.tracer(id);
+        let mapping = self.mapping(id);
         match cause {
-            Cause::Delete if parent.is_versioned => tracer.on_delete_or_update.push(source),
-            Cause::Delete => tracer.on_delete.push(source),
+            Cause::Delete if parent.is_versioned => mapping.on_delete_or_update.push(source),
+            Cause::Delete => mapping.on_delete.push(source),
             Cause::Update(columns) => {
                 let positions = columns.iter().filter_map(|column| parent.position(column));
-                tracer.on_changed_column.extend(positions.map(|position| (source, position)));
+                mapping.on_changed_column.extend(positions.map(|position| (source, position)));
             }
         }
     }
 
-    fn tracer(&mut self, id: &TableId) -> &mut Tracer {
-        self.tracers.entry(id.clone()).or_insert_with(|| Tracer::new(self.catalogue[id].as_ref().ok()))
+    fn mapping(&mut self, id: &TableId) -> &mut TableMapping {
+        self.mappings.entry(id.clone()).or_insert_with(|| TableMapping::new(self.catalog[id].as_ref().ok()))
     }
 
-    fn refusal(&self, watch: &Watch, id: &TableId, unfit: &Unfit) -> DefinitionError {
+    fn config_error(&self, watch: &Watch, id: &TableId, reason: &Unsupported) -> DefinitionError {
         let account = &self.account.name;
         let name_its_tables =
             "write a `query`, and list the tables that hold its rows in `invalidated-by`".into();
-        let (problem, remedy) = match unfit {
-            Unfit::Missing => {
+        let (problem, remedy) = match reason {
+            Unsupported::Missing => {
                 (format!("the table {id} does not exist"), "create it, or correct its name".into())
             }
-            Unfit::Denied => (
+            Unsupported::Denied => (
                 format!("{account} may not inspect the table {id}"),
                 format!("run: GRANT SELECT ON {id} TO {account}"),
             ),
-            Unfit::View => (format!("{id} is a view, which the binlog does not show"), name_its_tables),
-            Unfit::Engine(engine) => {
+            Unsupported::View => (format!("{id} is a view, which the binlog does not show"), name_its_tables),
+            Unsupported::Engine(engine) => {
                 (format!("{id} is a {engine} table, whose rows change elsewhere"), name_its_tables)
             }
         };

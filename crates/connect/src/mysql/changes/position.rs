@@ -1,4 +1,4 @@
-//! Places in the log, and how long ago the server passed the one that is being read.
+//! Binlog positions, and the lag of the stream behind the server.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -18,23 +18,23 @@ impl Position {
     }
 }
 
-/// Events are dated only to the second, by when their statement began and by another machine's clock.
-/// So lag is the age of the oldest sighting of the log's end that the stream has yet to reach.
+/// Measures lag as the time since the oldest polled end of the log that the stream has not reached yet. Event
+/// timestamps would not do: they are in whole seconds, give the start of the statement, and use the server's clock.
 #[derive(Default)]
 pub(super) struct LagMeter {
-    sightings: VecDeque<(Position, Instant)>,
+    log_ends: VecDeque<(Position, Instant)>,
 }
 
 impl LagMeter {
-    pub fn saw_end(&mut self, end: Position) {
-        if self.sightings.back().is_none_or(|(last, _)| *last != end) {
-            self.sightings.push_back((end, Instant::now()));
+    pub fn record_log_end(&mut self, end: Position) {
+        if self.log_ends.back().is_none_or(|(last, _)| *last != end) {
+            self.log_ends.push_back((end, Instant::now()));
         }
     }
 
     pub fn lag_at(&mut self, position: &Position) -> Duration {
-        while self.sightings.pop_front_if(|(end, _)| position.has_reached(end)).is_some() {}
-        self.sightings.front().map_or(Duration::ZERO, |(_, seen)| seen.elapsed())
+        while self.log_ends.pop_front_if(|(end, _)| position.has_reached(end)).is_some() {}
+        self.log_ends.front().map_or(Duration::ZERO, |(_, seen)| seen.elapsed())
     }
 }
 
@@ -44,13 +44,13 @@ mod tests {
 
     #[test]
     fn lag_lasts_until_the_stream_reaches_where_the_log_ended() {
-        let at = |file: &str, offset| Position { file: file.into(), offset };
+        let position = |file: &str, offset| Position { file: file.into(), offset };
         let minute = Duration::from_secs(60);
         let mut meter = LagMeter::default();
-        meter.saw_end(at("log.1000000", 500));
-        meter.sightings[0].1 -= minute;
-        assert!(meter.lag_at(&at("log.999999", 900)) >= minute);
-        assert!(meter.lag_at(&at("log.1000000", 499)) >= minute);
-        assert_eq!(meter.lag_at(&at("log.1000000", 500)), Duration::ZERO);
+        meter.record_log_end(position("log.1000000", 500));
+        meter.log_ends[0].1 -= minute;
+        assert!(meter.lag_at(&position("log.999999", 900)) >= minute);
+        assert!(meter.lag_at(&position("log.1000000", 499)) >= minute);
+        assert_eq!(meter.lag_at(&position("log.1000000", 500)), Duration::ZERO);
     }
 }

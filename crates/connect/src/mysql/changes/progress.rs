@@ -4,7 +4,7 @@ use std::mem;
 
 use tidewall_shield::{Changes, Continuity};
 
-use super::effects::{Effects, Prepared};
+use super::invalidations::{Invalidations, Prepared};
 use super::plan::Plan;
 use super::position::Position;
 
@@ -12,16 +12,17 @@ pub(super) struct Progress {
     pub plan: Plan,
     /// Between two transactions. Everything before it has been reported.
     pub position: Position,
-    /// The date in the header of the position's file, which tells it from another file of that name.
+    /// The timestamp in the header of the position's file. It distinguishes the file from a later one with the same
+    /// name.
     pub file_date: Option<u32>,
     pub prepared: Prepared,
-    standings: Vec<Standing>,
+    states: Vec<SourceState>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Standing {
+enum SourceState {
     Followed,
-    /// For the stream to catch up, or for an obstacle to go.
+    /// Waiting for the stream to catch up, or for a blocker to be fixed.
     Waiting(Continuity),
 }
 
@@ -38,45 +39,51 @@ impl Progress {
                 position: plan.log.end.clone(),
                 file_date: None,
                 prepared: Prepared::default(),
-                standings: vec![Standing::Waiting(Continuity::Gap); plan.sources.len()],
+                states: vec![SourceState::Waiting(Continuity::Gap); plan.sources.len()],
                 plan,
             };
-            progress.report_obstacles(changes);
+            progress.report_blockers(changes);
             return progress;
         };
-        for standing in progress.standings.iter_mut().filter(|standing| **standing == Standing::Followed) {
-            *standing = Standing::Waiting(Continuity::Resumed);
+        for state in progress.states.iter_mut().filter(|state| **state == SourceState::Followed) {
+            *state = SourceState::Waiting(Continuity::Resumed);
         }
-        progress.adopt(plan, changes);
+        progress.replace_plan(plan, changes);
         progress
     }
 
-    /// Makes the next connection start afresh.
-    pub fn abandon(&mut self) {
+    /// Makes the next connection start at the log's end, and report a gap.
+    pub fn forget_position(&mut self) {
         self.file_date = None;
     }
 
     /// Invalidates the sources whose tables differ, in case the DDL was kept out of the log.
-    pub fn adopt(&mut self, plan: Plan, changes: &Changes) {
+    pub fn replace_plan(&mut self, plan: Plan, changes: &Changes) {
         let earlier = mem::replace(&mut self.plan, plan);
-        for source in 0..self.standings.len() {
+        for source in 0..self.states.len() {
             if !self.plan.agrees_with(&earlier, source) {
                 self.prepared = Prepared::default();
                 self.flush(source, changes);
             }
         }
-        self.report_obstacles(changes);
+        self.report_blockers(changes);
     }
 
-    pub fn report(&mut self, effects: &Effects, changes: &Changes) {
-        effects.flushed().for_each(|source| self.flush(source, changes));
-        effects.keys().for_each(|(source, key)| changes.key_changed(source, key));
+    pub fn report(&mut self, invalidations: &Invalidations, changes: &Changes) {
+        for source in invalidations.flushed() {
+            self.flush(source, changes);
+        }
+        for (source, key) in invalidations.keys() {
+            changes.key_changed(source, key);
+        }
     }
 
     /// A crash can lose the end of the log, and a server that was down may have run without one.
     pub fn report_restart(&mut self, changes: &Changes) {
         self.prepared = Prepared::default();
-        (0..self.standings.len()).for_each(|source| self.flush(source, changes));
+        for source in 0..self.states.len() {
+            self.flush(source, changes);
+        }
     }
 
     pub fn has_caught_up(&self) -> bool {
@@ -84,26 +91,26 @@ impl Progress {
     }
 
     pub fn report_followed(&mut self, changes: &Changes) {
-        for (source, standing) in self.standings.iter_mut().enumerate() {
-            if let (Standing::Waiting(continuity), None) = (*standing, &self.plan.sources[source].obstacle) {
+        for (source, state) in self.states.iter_mut().enumerate() {
+            if let (SourceState::Waiting(continuity), None) = (*state, &self.plan.sources[source].blocker) {
                 changes.source_followed(source, continuity);
-                *standing = Standing::Followed;
+                *state = SourceState::Followed;
             }
         }
     }
 
     fn flush(&mut self, source: usize, changes: &Changes) {
         changes.source_changed(source);
-        if let Standing::Waiting(continuity) = &mut self.standings[source] {
+        if let SourceState::Waiting(continuity) = &mut self.states[source] {
             *continuity = Continuity::Gap;
         }
     }
 
-    fn report_obstacles(&mut self, changes: &Changes) {
+    fn report_blockers(&mut self, changes: &Changes) {
         for (source, planned) in self.plan.sources.iter().enumerate() {
-            if let Some(obstacle) = &planned.obstacle {
-                changes.source_lost(source, &obstacle.to_string());
-                self.standings[source] = Standing::Waiting(Continuity::Gap);
+            if let Some(blocker) = &planned.blocker {
+                changes.source_lost(source, &blocker.to_string());
+                self.states[source] = SourceState::Waiting(Continuity::Gap);
             }
         }
     }

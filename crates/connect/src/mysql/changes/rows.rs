@@ -9,7 +9,7 @@ const PARTIAL_JSON: usize = 1;
 
 /// How a column is stored in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stored {
+pub(super) enum ColumnType {
     Integer {
         len: usize,
     },
@@ -50,7 +50,7 @@ pub(super) enum Stored {
     },
 }
 
-impl Stored {
+impl ColumnType {
     /// The temporal types from before MySQL 5.6 are left out: MariaDB does not log their length.
     fn parse(type_code: u8, metadata: &mut Cursor) -> Option<Self> {
         let mut next = || metadata.byte().map(usize::from);
@@ -76,7 +76,8 @@ impl Stored {
             140 | 242 | 255 => Self::OtherVarying { prefix: next()? },
             245 => Self::Json { prefix: next()? },
             246 => {
-                let (precision, scale) = (next()?, next()?);
+                let precision = next()?;
+                let scale = next()?;
                 Self::Decimal { whole_digits: precision.checked_sub(scale)?, scale }
             }
             252 => Self::Varying { prefix: next()? },
@@ -107,8 +108,8 @@ impl Stored {
     }
 }
 
-fn prefix_for(longest: usize) -> usize {
-    if longest > 255 { 2 } else { 1 }
+fn prefix_for(max_len: usize) -> usize {
+    if max_len > 255 { 2 } else { 1 }
 }
 
 /// How many bytes hold so many digits of a decimal.
@@ -133,15 +134,16 @@ impl<'a> TableMap<'a> {
             let name = str::from_utf8(body.prefixed(1)?).ok()?;
             body.byte().map(|_terminator| name)
         };
-        let (schema, name) = (name()?, name()?);
+        let schema = name()?;
+        let name = name()?;
         let mut list = || body.packed().and_then(|len| body.take(len));
         Some(Self { id, schema, name, type_codes: list()?, metadata: list()? })
     }
 
     /// `None` if some type is unknown.
-    pub fn columns(&self) -> Option<Vec<Stored>> {
+    pub fn columns(&self) -> Option<Vec<ColumnType>> {
         let mut metadata = Cursor(self.metadata);
-        self.type_codes.iter().map(|&code| Stored::parse(code, &mut metadata)).collect()
+        self.type_codes.iter().map(|&code| ColumnType::parse(code, &mut metadata)).collect()
     }
 }
 
@@ -172,18 +174,26 @@ pub(super) struct Rows<'a> {
     has_partial_json: bool,
 }
 
+/// Version 2 of a rows event has an extra header.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum RowsVersion {
+    V1,
+    V2,
+}
+
 impl<'a> Rows<'a> {
-    pub fn parse(operation: Operation, has_extra_header: bool, mut body: Cursor<'a>) -> Option<Self> {
+    pub fn parse(operation: Operation, version: RowsVersion, mut body: Cursor<'a>) -> Option<Self> {
         let table = body.number(6)?;
         let _flags = body.take(2)?;
-        if has_extra_header {
+        if version == RowsVersion::V2 {
             let len_with_prefix = body.number(2)? as usize;
             body.take(len_with_prefix.checked_sub(2)?)?;
         }
         let width = body.packed()?;
         let first = body.take(width.div_ceil(8))?;
         let second = if operation == Operation::Update { body.take(first.len())? } else { &[] };
-        let (present, images) = ([first, second], body.0);
+        let present = [first, second];
+        let images = body.0;
         Some(Self { table, operation, width, present, images, is_compressed: false, has_partial_json: false })
     }
 
@@ -191,7 +201,7 @@ impl<'a> Rows<'a> {
         Self { is_compressed: true, ..self }
     }
 
-    /// None of its rows can be read.
+    /// Drops the row images of a truncated event, so that reading its rows fails.
     pub fn without_images(self) -> Self {
         Self { images: &[], ..self }
     }
@@ -200,11 +210,11 @@ impl<'a> Rows<'a> {
         Self { has_partial_json: true, ..self }
     }
 
-    /// Visits each row's image, which for an update is the old row and comes with the new one. What an
-    /// update did not write is carried over. Gives `None` if not every row could be read.
+    /// Calls `visit` for each row. For an update it gets the old row and the new one, in which columns that were
+    /// not logged keep their old values. Returns `None` if some row could not be read.
     pub fn for_each(
         &self,
-        columns: &[Stored],
+        columns: &[ColumnType],
         mut visit: impl FnMut(&[Field], Option<&[Field]>),
     ) -> Option<()> {
         let images: Cow<[u8]> =
@@ -223,7 +233,7 @@ impl<'a> Rows<'a> {
                 continue;
             }
             if self.has_partial_json && images.packed()? & PARTIAL_JSON != 0 {
-                let documents = columns.iter().filter(|column| matches!(column, Stored::Json { .. }));
+                let documents = columns.iter().filter(|column| matches!(column, ColumnType::Json { .. }));
                 let _which_are_diffs = images.take(documents.count().div_ceil(8))?;
             }
             updated.copy_from_slice(&row);
@@ -236,15 +246,18 @@ impl<'a> Rows<'a> {
 
 fn read_image<'a>(
     images: &mut Cursor<'a>,
-    columns: &[Stored],
+    columns: &[ColumnType],
     present: &[u8],
     row: &mut [Field<'a>],
 ) -> Option<()> {
-    let is_set = |bits: &[u8], at: usize| bits[at / 8] >> (at % 8) & 1 == 1;
-    let held = (0..columns.len()).filter(|&column| is_set(present, column));
-    let count = Some(held.clone().count()).filter(|&count| count > 0)?;
+    let is_set = |bits: &[u8], index: usize| bits[index / 8] >> (index % 8) & 1 == 1;
+    let logged = (0..columns.len()).filter(|&column| is_set(present, column));
+    let count = logged.clone().count();
+    if count == 0 {
+        return None;
+    }
     let nulls = images.take(count.div_ceil(8))?;
-    for (nth, column) in held.enumerate() {
+    for (nth, column) in logged.enumerate() {
         row[column] =
             if is_set(nulls, nth) { Field::Null } else { Field::Value(columns[column].take(images)?) };
     }

@@ -1,4 +1,4 @@
-//! Asking a server about its binlog, and for it.
+//! Reads a server's binlog settings, and requests the binlog stream.
 
 use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
@@ -8,7 +8,7 @@ use futures_util::Stream;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Error, Row};
 
-use super::catalogue::{self, Catalogue, TableId};
+use super::catalog::{self, TableId, Tables};
 use super::charset::Charset;
 use super::log::{self, Item};
 use super::login;
@@ -24,7 +24,7 @@ const HEARTBEAT: Duration = Duration::from_millis(500);
 const COM_QUERY: u8 = 0x03;
 const COM_BINLOG_DUMP: u8 = 0x12;
 const DENIED: &[u16] = &[1045, 1227];
-/// Makes SHOW leave nothing out and quote every name, and keeps questions from piling up behind a lock.
+/// Makes SHOW print full definitions with quoted names, and limits how long a query waits for a lock.
 const SET_UP: &str = "SET NAMES utf8mb4, sql_mode = '', sql_quote_show_create = 1, autocommit = 1, \
                       sql_select_limit = 18446744073709551615, lock_wait_timeout = 3";
 const SETTINGS: &[&str] = &[
@@ -39,13 +39,13 @@ const SETTINGS: &[&str] = &[
 /// While all of these stay the same, it is the same server and its log was not reset.
 const IDENTITY: &[&str] = &["server_id", "server_uuid", "hostname", "port", "datadir", "Com_reset"];
 
-/// A server whose binlog can be followed, as it was at one time.
-pub(super) struct Survey {
-    pub log: Log,
-    pub catalogue: Catalogue,
+/// The server's binlog status and the watched tables, read at one time.
+pub(super) struct ServerState {
+    pub log: BinlogStatus,
+    pub catalog: Tables,
 }
 
-pub(super) struct Log {
+pub(super) struct BinlogStatus {
     pub identity: Vec<Option<String>>,
     pub end: Position,
     pub row_image: String,
@@ -54,21 +54,21 @@ pub(super) struct Log {
     pub ignored_schemas: Vec<String>,
 }
 
-impl Log {
-    pub fn holds(&self, schema: &str) -> bool {
-        let is_it =
+impl BinlogStatus {
+    pub fn includes_schema(&self, schema: &str) -> bool {
+        let is_schema =
             |listed: &String| listed == schema || (self.folds_case && listed.to_lowercase() == schema);
         match self.only_schemas.as_slice() {
-            [] => !self.ignored_schemas.iter().any(is_it),
-            only => only.iter().any(is_it),
+            [] => !self.ignored_schemas.iter().any(is_schema),
+            only => only.iter().any(is_schema),
         }
     }
 }
 
-/// Who Tidewall is to a server.
+/// The database account that Tidewall logs in with.
 #[derive(Clone)]
 pub(super) struct Account {
-    /// As GRANT takes it.
+    /// In the form that GRANT takes: `user`@`host`.
     pub name: String,
     pub schema: Option<String>,
     monitor_privilege: &'static str,
@@ -81,7 +81,7 @@ impl Account {
             Error::Server(server) if DENIED.contains(&server.code) => {
                 let Self { name, monitor_privilege, .. } = self;
                 let remedy = format!("run: GRANT REPLICATION SLAVE, {monitor_privilege} ON *.* TO {name}");
-                refusal(format!("{name} may not read the binlog"), remedy)
+                config_error(format!("{name} may not read the binlog"), remedy)
             }
             Error::Server(_) => Fault::Origin(error::cause(&error)),
             _ => Fault::Lost(error::cause(&error)),
@@ -98,17 +98,17 @@ impl Account {
     }
 }
 
-/// A connection for questions. It changes nothing.
-pub(super) struct Inspector {
+/// The connection that reads settings and table definitions. It changes nothing.
+pub(super) struct ControlConnection {
     conn: Conn,
     pub account: Account,
     is_mariadb: bool,
     charsets: HashMap<String, Charset>,
 }
 
-impl Inspector {
+impl ControlConnection {
     pub async fn connect(server: &MySql) -> Result<Self, Fault> {
-        let mut conn = server.dial().await?;
+        let mut conn = server.open_connection().await?;
         conn.query_drop(SET_UP).await?;
         let version: Option<(String, String)> = conn.query_first("SHOW VARIABLES LIKE 'version'").await?;
         let is_mariadb = version.is_some_and(|(_, version)| version.contains("MariaDB"));
@@ -121,19 +121,19 @@ impl Inspector {
         Ok(Self { conn, account, is_mariadb, charsets: HashMap::new() })
     }
 
-    /// The log's end is read first, so whatever later changes the catalogue comes after it in the log.
-    pub async fn survey(&mut self, watches: &[Watch]) -> Result<Survey, Fault> {
+    /// The log's end is read first, so whatever later changes the catalog comes after it in the log.
+    pub async fn read_state(&mut self, watches: &[Watch]) -> Result<ServerState, Fault> {
         let log = self.log().await?;
         let watched = watches.iter().filter_map(|watch| self.account.resolve(watch, log.folds_case));
-        let catalogue = catalogue::read(&mut self.conn, watched.collect(), log.folds_case).await?;
-        Ok(Survey { log, catalogue })
+        let catalog = catalog::read(&mut self.conn, watched.collect(), log.folds_case).await?;
+        Ok(ServerState { log, catalog })
     }
 
     pub async fn plan(&mut self, watches: &[Watch]) -> Result<Plan, Fault> {
-        let survey = self.survey(watches).await?;
+        let state = self.read_state(watches).await?;
         for watch in watches {
-            let table = self.account.resolve(watch, survey.log.folds_case);
-            let Some(Ok(table)) = table.and_then(|table| survey.catalogue.get(&table)) else { continue };
+            let table = self.account.resolve(watch, state.log.folds_case);
+            let Some(Ok(table)) = table.and_then(|table| state.catalog.get(&table)) else { continue };
             for name in watch.key_columns().filter_map(|name| table.columns[table.position(name)?].charset())
             {
                 if !self.charsets.contains_key(name) {
@@ -141,10 +141,10 @@ impl Inspector {
                 }
             }
         }
-        Ok(Plan::new(watches, survey, &self.account, &self.charsets))
+        Ok(Plan::new(watches, state, &self.account, &self.charsets))
     }
 
-    async fn log(&mut self) -> Result<Log, Fault> {
+    async fn log(&mut self) -> Result<BinlogStatus, Fault> {
         let names = [SETTINGS, IDENTITY].concat().join("', '");
         let mut values = HashMap::<String, String>::new();
         for (kind, names) in [("VARIABLES", names.as_str()), ("STATUS", "Com_reset', 'Slaves_running")] {
@@ -153,23 +153,26 @@ impl Inspector {
         }
         let value = |name| values.get(name).map_or("", String::as_str);
 
-        let off = || {
+        let binlog_off = || {
             let remedy =
                 "set log_bin, binlog_format = ROW and a server_id in the server's options, and restart it";
-            refusal("the binlog is off (log_bin)", remedy)
+            config_error("the binlog is off (log_bin)", remedy)
         };
         if value("log_bin") != "ON" {
-            return Err(off());
+            return Err(binlog_off());
         }
         if !matches!(value("binlog_format"), "ROW" | "") {
             let remedy = "run: SET GLOBAL binlog_format = 'ROW'; put it in the server's options too, and \
                           reconnect the applications";
-            return Err(refusal(format!("binlog_format is {}, not ROW", value("binlog_format")), remedy));
+            return Err(config_error(
+                format!("binlog_format is {}, not ROW", value("binlog_format")),
+                remedy,
+            ));
         }
         let is_renamed = !self.is_mariadb && self.conn.server_version() >= (8, 2, 0);
         let status = if is_renamed { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" };
         let status: Option<Row> = self.conn.query_first(status).await.map_err(|e| self.account.explain(e))?;
-        let status = status.ok_or_else(off)?;
+        let status = status.ok_or_else(binlog_off)?;
 
         let setting = if values.contains_key("log_replica_updates") {
             "log_replica_updates"
@@ -177,10 +180,10 @@ impl Inspector {
             "log_slave_updates"
         };
         let is_applying = value("wsrep_on") == "ON" || !matches!(value("Slaves_running"), "" | "0");
-        if value(setting) != "ON" && (is_applying || self.has_primary().await?) {
+        if value(setting) != "ON" && (is_applying || self.is_replica().await?) {
             let remedy =
                 format!("set {setting} in its options and restart it, or point changes-url at the primary");
-            return Err(refusal(
+            return Err(config_error(
                 format!("the server is a replica that does not log its updates ({setting})"),
                 remedy,
             ));
@@ -188,9 +191,12 @@ impl Inspector {
 
         let field = |name| text(&status, name).unwrap_or_default();
         let schemas = |name| field(name).split_terminator(',').map(String::from).collect();
-        Ok(Log {
+        Ok(BinlogStatus {
             identity: IDENTITY.iter().map(|&name| values.get(name).cloned()).collect(),
-            end: Position { file: field("File"), offset: field("Position").parse().map_err(|_| off())? },
+            end: Position {
+                file: field("File"),
+                offset: field("Position").parse().map_err(|_| binlog_off())?,
+            },
             row_image: value("binlog_row_image").into(),
             folds_case: value("lower_case_table_names") != "0",
             only_schemas: schemas("Binlog_Do_DB"),
@@ -198,27 +204,29 @@ impl Inspector {
         })
     }
 
-    async fn has_primary(&mut self) -> Result<bool, Error> {
+    async fn is_replica(&mut self) -> Result<bool, Error> {
         let sql = match self.is_mariadb {
             true => "SHOW ALL SLAVES STATUS",
             false if self.conn.server_version() >= (8, 0, 22) => "SHOW REPLICA STATUS",
             false => "SHOW SLAVE STATUS",
         };
         match self.conn.query_first::<Row, _>(sql).await {
-            // MariaDB wants a further privilege for this, but tells anyone of replication that is running.
+            // MariaDB needs another privilege for this. Running replication is still detected, through
+            // `Slaves_running`.
             Err(Error::Server(error)) if DENIED.contains(&error.code) => Ok(false),
             outcome => Ok(outcome?.is_some()),
         }
     }
 }
 
-/// Joins as a replica, which leaves nothing behind on the server.
+/// Requests the binlog as a replica does. This leaves no state on the server.
 pub(super) async fn stream(
     server: &MySql,
     account: &Account,
     from: &Position,
 ) -> Result<impl Stream<Item = Result<Item, Error>> + Send + Unpin + use<>, Fault> {
-    let mut wire = login::connect(server).await.map_err(|error| Fault::Unreachable(error::cause(&error)))?;
+    let mut connection =
+        login::connect(server).await.map_err(|error| Fault::Unreachable(error::cause(&error)))?;
     let period = HEARTBEAT.as_nanos();
     // Without the capability, MariaDB would rewrite its own events for an old replica.
     let set_up = format!(
@@ -226,21 +234,22 @@ pub(super) async fn stream(
          @master_binlog_checksum = @@global.binlog_checksum, @source_binlog_checksum = @@global.binlog_checksum, \
          @mariadb_slave_capability = 4"
     );
-    // A server drops a replica when another comes with its id. Those that people choose are lower.
+    // A server disconnects a replica when another connects with the same id. The high bit avoids ids that people
+    // choose.
     let id = RandomState::new().hash_one(0) as u32 | 1 << 31;
     let no_flags = [0; 2];
     let request =
         [&(from.offset as u32).to_le_bytes()[..], &no_flags, &id.to_le_bytes(), from.file.as_bytes()];
-    let asking = async {
-        wire.command(COM_QUERY, set_up.as_bytes()).await?;
-        wire.receive().await?;
-        Ok(wire.command(COM_BINLOG_DUMP, &request.concat()).await?)
+    let request_dump = async {
+        connection.command(COM_QUERY, set_up.as_bytes()).await?;
+        connection.receive().await?;
+        Ok(connection.command(COM_BINLOG_DUMP, &request.concat()).await?)
     };
-    asking.await.map_err(|error| account.explain(error))?;
-    Ok(log::events(wire))
+    request_dump.await.map_err(|error| account.explain(error))?;
+    Ok(log::events(connection))
 }
 
-/// It is taken from the heading, since the grants themselves may show a password's hash.
+/// Reads the name from the column heading of SHOW GRANTS, since its rows may hold a password hash.
 async fn account_name(conn: &mut Conn) -> Result<String, Error> {
     let grants: Option<Row> = match conn.query_first("SHOW GRANTS").await {
         Err(Error::Server(_)) => None,
@@ -252,6 +261,6 @@ async fn account_name(conn: &mut Conn) -> Result<String, Error> {
     Ok(format!("{}@{}", MySql::SYNTAX.quote(user), MySql::SYNTAX.quote(host)))
 }
 
-fn refusal(problem: impl ToString, remedy: impl ToString) -> Fault {
+fn config_error(problem: impl ToString, remedy: impl ToString) -> Fault {
     DefinitionError::new("follow-changes", problem, remedy).into()
 }

@@ -105,14 +105,14 @@ fn classify(sql: &str, backslash_escapes: bool) -> Option<Statement<'static>> {
         "SET" if next_is(&["PASSWORD", "DEFAULT"]) => Statement::Harmless,
         "CREATE" | "ALTER" | "DROP" | "RENAME" if next_is(ROWLESS) => Statement::Harmless,
         "CREATE" | "ALTER" | "DROP" if next_is(&["DATABASE", "SCHEMA"]) => match verb == "DROP" || replaces {
-            true => Statement::DropSchema(subject(&tokens.collect::<Vec<_>>())?.name),
+            true => Statement::DropSchema(name_after_keyword(&tokens.collect::<Vec<_>>())?.name),
             false => Statement::Harmless,
         },
-        "CREATE" if next_is(&["TABLE"]) => created(&tokens.collect::<Vec<_>>())?,
-        "ALTER" if next_is(&["TABLE"]) => altered(&tokens.collect::<Vec<_>>())?,
+        "CREATE" if next_is(&["TABLE"]) => classify_create(&tokens.collect::<Vec<_>>())?,
+        "ALTER" if next_is(&["TABLE"]) => classify_alter(&tokens.collect::<Vec<_>>())?,
         "CREATE" | "DROP" if next_is(&["INDEX"]) => {
             let from_on: Vec<_> = tokens.skip_while(|token| !token.is("ON")).collect();
-            Statement::Tables(vec![subject(&from_on)?])
+            Statement::Tables(vec![name_after_keyword(&from_on)?])
         }
         "DROP" | "RENAME" | "REPAIR" if next_is(&["TABLE", "TABLES"]) => {
             every_name(&tokens.collect::<Vec<_>>())
@@ -123,25 +123,25 @@ fn classify(sql: &str, backslash_escapes: bool) -> Option<Statement<'static>> {
     })
 }
 
-/// With a query in it, it was logged as a statement and may have called functions that write.
-fn created(tokens: &[Token]) -> Option<Statement<'static>> {
+/// A CREATE TABLE with a SELECT was logged as a statement, and may have called functions that write.
+fn classify_create(tokens: &[Token]) -> Option<Statement<'static>> {
     let has_query = tokens.iter().any(|token| token.is("SELECT"));
-    Some(Statement::Tables(vec![subject(tokens).filter(|_| !has_query)?]))
+    Some(Statement::Tables(vec![name_after_keyword(tokens).filter(|_| !has_query)?]))
 }
 
-/// It can also rename the table, and trade partitions with another.
-fn altered(tokens: &[Token]) -> Option<Statement<'static>> {
-    let mut names = vec![subject(tokens)?];
-    for at in 1..tokens.len() {
+/// ALTER TABLE can also rename the table, and exchange partitions with another table.
+fn classify_alter(tokens: &[Token]) -> Option<Statement<'static>> {
+    let mut names = vec![name_after_keyword(tokens)?];
+    for index in 1..tokens.len() {
         let renames_table = |keyword: &Token| keyword.is("RENAME");
-        names.extend(match &tokens[at..] {
+        names.extend(match &tokens[index..] {
             [keyword, part, ..] if renames_table(keyword) && part.is_any(&["COLUMN", "INDEX", "KEY"]) => None,
             [keyword, to, ..]
                 if renames_table(keyword) && (to.is_any(&["TO", "AS"]) || *to == Token::Symbol('=')) =>
             {
-                subject(&tokens[at + 1..])
+                name_after_keyword(&tokens[index + 1..])
             }
-            [keyword, ..] if keyword.is_any(&["RENAME", "TABLE"]) => subject(&tokens[at..]),
+            [keyword, ..] if keyword.is_any(&["RENAME", "TABLE"]) => name_after_keyword(&tokens[index..]),
             _ => None,
         });
     }
@@ -149,9 +149,9 @@ fn altered(tokens: &[Token]) -> Option<Statement<'static>> {
 }
 
 /// The name after the keyword that `tokens` start with.
-fn subject(tokens: &[Token]) -> Option<TableName> {
-    let at = 1 + tokens.iter().skip(1).position(|token| !token.is_any(&["IF", "NOT", "EXISTS"]))?;
-    let (schema, name, _) = qualified_name(&tokens[at..])?;
+fn name_after_keyword(tokens: &[Token]) -> Option<TableName> {
+    let index = 1 + tokens.iter().skip(1).position(|token| !token.is_any(&["IF", "NOT", "EXISTS"]))?;
+    let (schema, name, _) = qualified_name(&tokens[index..])?;
     Some(TableName { schema: schema.map(String::from), name: name.into() })
 }
 

@@ -4,36 +4,36 @@ use std::collections::HashMap;
 use std::mem;
 use std::sync::Arc;
 
-use super::effects::{Effects, Prepared};
 use super::event::Event;
+use super::invalidations::{Invalidations, Prepared};
+use super::mapping::TableMapping;
 use super::plan::Plan;
-use super::rows::{Operation, Rows, Stored};
+use super::rows::{ColumnType, Operation, Rows};
 use super::statement::Statement;
-use super::trace::Tracer;
 
 /// The transaction or lone statement that is being read.
 #[derive(Default)]
 pub(super) struct Transaction {
     is_open: bool,
     xa_id: Option<String>,
-    /// By the log's number for them. Those that no source cares about are `None`.
-    tables: HashMap<u64, Option<Mapped>>,
+    /// By the binlog's table id. A table that affects no source is `None`.
+    tables: HashMap<u64, Option<MappedTable>>,
     outcome: Outcome,
 }
 
-struct Mapped {
-    tracer: Arc<Tracer>,
-    columns: Option<Vec<Stored>>,
+struct MappedTable {
+    mapping: Arc<TableMapping>,
+    columns: Option<Vec<ColumnType>>,
 }
 
 #[derive(Default)]
 pub(super) struct Outcome {
-    pub effects: Effects,
+    pub invalidations: Invalidations,
     pub redefines_tables: bool,
 }
 
 impl Transaction {
-    /// Gives an outcome whenever the event leaves the log between two transactions.
+    /// Returns an outcome if no transaction is open after this event.
     pub fn read(&mut self, event: Event, plan: &Plan, prepared: &mut Prepared) -> Option<Outcome> {
         match event {
             Event::Group { is_transaction } => {
@@ -46,18 +46,20 @@ impl Transaction {
                 self.read_statement(Statement::parse(&sql), &schema, plan, prepared)
             }
             Event::TableMap(map) => {
-                let tracer = plan.tracer(map.schema, map.name).cloned();
-                self.tables.insert(map.id, tracer.map(|tracer| Mapped { tracer, columns: map.columns() }));
+                let mapping = plan.mapping(map.schema, map.name).cloned();
+                self.tables
+                    .insert(map.id, mapping.map(|mapping| MappedTable { mapping, columns: map.columns() }));
                 self.is_open = true;
             }
             Event::Rows(rows) => self.read_rows(&rows, plan),
             Event::Commit => self.is_open = false,
             Event::XaPrepare => {
-                let effects = mem::take(&mut self.outcome.effects);
-                // What could not be traced may have been written to a table that has no transactions.
-                self.outcome.effects.flush(effects.flushed());
+                let invalidations = mem::take(&mut self.outcome.invalidations);
+                // Flush now as well: a change that could not be mapped may be to a non-transactional table, and so
+                // be visible already.
+                self.outcome.invalidations.flush(invalidations.flushed());
                 if let Some(id) = self.xa_id.take() {
-                    prepared.insert(id, effects);
+                    prepared.insert(id, invalidations);
                 }
                 self.is_open = false;
             }
@@ -67,10 +69,10 @@ impl Transaction {
         (!self.is_open).then(|| mem::take(self).outcome)
     }
 
-    /// The source's tables have turned out to differ from what an open transaction was traced by.
-    pub fn distrust(&mut self, source: usize) {
+    /// For a source whose tables have changed: the keys that the open transaction was mapped to may be wrong.
+    pub fn flush_if_open(&mut self, source: usize) {
         if self.is_open {
-            self.outcome.effects.flush([source]);
+            self.outcome.invalidations.flush([source]);
         }
     }
 
@@ -81,8 +83,8 @@ impl Transaction {
             Statement::XaEnd(id) => self.xa_id = Some(id.into()),
             Statement::XaCommit(id) => {
                 match prepared.remove(id) {
-                    Some(effects) if self.outcome.effects.flushed().next().is_none() => {
-                        self.outcome.effects = effects
+                    Some(invalidations) if self.outcome.invalidations.flushed().next().is_none() => {
+                        self.outcome.invalidations = invalidations
                     }
                     _ => self.flush_all(plan),
                 }
@@ -106,20 +108,20 @@ impl Transaction {
     }
 
     fn read_rows(&mut self, rows: &Rows, plan: &Plan) {
-        let effects = &mut self.outcome.effects;
+        let invalidations = &mut self.outcome.invalidations;
         match self.tables.get(&rows.table) {
-            Some(Some(table)) => table.tracer.trace(rows, table.columns.as_deref(), effects),
+            Some(Some(table)) => table.mapping.invalidate(rows, table.columns.as_deref(), invalidations),
             Some(None) => {}
-            None => effects.flush(0..plan.sources.len()),
+            None => invalidations.flush(0..plan.sources.len()),
         }
         if rows.operation != Operation::Insert {
-            effects.flush(plan.sources_where(|source| source.has_unknown_cascades));
+            invalidations.flush(plan.sources_where(|source| source.has_unknown_cascades));
         }
     }
 
     fn redefine(&mut self, sources: impl Iterator<Item = usize>) {
         for source in sources {
-            self.outcome.effects.flush([source]);
+            self.outcome.invalidations.flush([source]);
             self.outcome.redefines_tables = true;
         }
     }
@@ -132,8 +134,8 @@ impl Transaction {
     }
 
     fn flush_all(&mut self, plan: &Plan) {
-        self.outcome.effects.flush(0..plan.sources.len());
-        // Writes are logged within a transaction. What stands alone may be DDL.
+        self.outcome.invalidations.flush(0..plan.sources.len());
+        // Writes are logged inside a transaction, so an event outside one may be DDL.
         self.outcome.redefines_tables |= !self.is_open;
     }
 }

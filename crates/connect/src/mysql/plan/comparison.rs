@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::instant::Test;
+use super::instant::Expression;
 use crate::sql::{Outline, Token};
 
 const OPERATORS: &[&str] = &["=", "<=>", "<", "<=", ">", ">=", "<>", "!="];
@@ -30,7 +30,8 @@ pub(super) fn without_between(sql: &Outline, is_instant: &[bool]) -> String {
         markers(sql).zip(is_instant).filter_map(|(marker, is)| is.then_some(marker)).collect();
     let edits = sql.all().filter(|&position| sql.is(position, &["BETWEEN"])).filter_map(|between| {
         let column = leading_column(sql, between)?;
-        let (low, high) = (between + 1, between + 3);
+        let low = between + 1;
+        let high = between + 3;
         let is_plain =
             sql.is(between + 2, &["AND"]) && high < sql.tokens.len() && ends_comparison(sql, high + 1);
         (is_plain && (instants.contains(&low) || instants.contains(&high))).then(|| {
@@ -44,13 +45,13 @@ pub(super) fn without_between(sql: &Outline, is_instant: &[bool]) -> String {
 }
 
 /// The exact comparison for a marker, or in any other expression the instant's local time.
-pub(super) fn in_utc(sql: &Outline, marker: usize) -> (Range<usize>, Test) {
+pub(super) fn in_utc(sql: &Outline, marker: usize) -> (Range<usize>, Expression) {
     let operator = |position: usize| sql.text(position..position + 1);
     if sql.follows(marker, OPERATORS)
         && let Some(column) = leading_column(sql, marker - 1)
     {
-        let test = Test::comparison(sql.text(column.clone()), operator(marker - 1));
-        return (sql.place(column.start..marker + 1), test);
+        let expression = Expression::comparison(sql.text(column.clone()), operator(marker - 1));
+        return (sql.byte_range(column.start..marker + 1), expression);
     }
     if sql.is(marker + 1, OPERATORS)
         && let Some(column) = sql.dotted_name(marker + 2).filter(|column| ends_comparison(sql, column.end))
@@ -62,7 +63,10 @@ pub(super) fn in_utc(sql: &Outline, marker: usize) -> (Range<usize>, Test) {
             ">=" => "<=",
             symmetric => symmetric,
         };
-        return (sql.place(marker..column.end), Test::comparison(sql.text(column.clone()), mirrored));
+        return (
+            sql.byte_range(marker..column.end),
+            Expression::comparison(sql.text(column.clone()), mirrored),
+        );
     }
-    (sql.place(marker..marker + 1), Test::local_time())
+    (sql.byte_range(marker..marker + 1), Expression::local_time())
 }

@@ -2,13 +2,13 @@
 
 use mysql_async::{Column, Value};
 
-use super::{Layout, ZERO_INSTANT, spell_instant};
+use super::{Layout, ZERO_INSTANT, format_instant};
 use crate::mysql::types::Kind;
 use crate::sql::{Cell, Fault, Plan};
 
 /// The kinds of a result's columns. After the plan's own come extras: first the seconds of each TIMESTAMP, and
 /// then any that only show a type.
-pub(super) struct Shape {
+pub(super) struct ResultTypes {
     pub kinds: Vec<Kind>,
     pub extras: Vec<Kind>,
 }
@@ -20,18 +20,18 @@ pub(crate) struct Decoder {
 impl Decoder {
     /// Fails if the result's columns are not those that were planned.
     pub fn new(plan: &Plan<Layout>, columns: &[Column]) -> Result<Self, Fault> {
-        let (shape, key_width) = match &plan.layout {
-            Layout::Table(lookup) => (&lookup.shape, plan.parameters.len()),
-            Layout::Query(query) => (&query.shape, 0),
+        let (result_types, key_width) = match &plan.layout {
+            Layout::Table(lookup) => (&lookup.result_types, plan.parameters.len()),
+            Layout::Query(query) => (&query.result_types, 0),
         };
-        let (own, extras) = columns.split_at_checked(shape.kinds.len()).ok_or(Fault::Stale)?;
+        let (own, extras) = columns.split_at_checked(result_types.kinds.len()).ok_or(Fault::Stale)?;
         let kinds: Vec<_> = own.iter().map(Kind::of).collect();
         let is_instant = |kind: &Kind| *kind == Kind::Instant;
         let is_as_planned =
             own.iter().map(Column::name_str).eq(plan.columns.iter().map(|column| column.name.as_str()))
-                && kinds[..key_width] == shape.kinds[..key_width]
-                && kinds.iter().map(is_instant).eq(shape.kinds.iter().map(is_instant))
-                && extras.iter().map(Kind::of).eq(shape.extras.iter().copied());
+                && kinds[..key_width] == result_types.kinds[..key_width]
+                && kinds.iter().map(is_instant).eq(result_types.kinds.iter().map(is_instant))
+                && extras.iter().map(Kind::of).eq(result_types.extras.iter().copied());
         if is_as_planned { Ok(Self { kinds }) } else { Err(Fault::Stale) }
     }
 
@@ -49,7 +49,7 @@ fn instant(local: &Value, seconds: Option<&Value>) -> Cell<'static> {
     let text = match (local, seconds) {
         (Value::NULL, _) => return Cell::Null,
         (Value::Date(0, ..), _) => Some(ZERO_INSTANT.into()),
-        (&Value::Date(.., micros), Some(&Value::Int(seconds))) => spell_instant(seconds, micros),
+        (&Value::Date(.., micros), Some(&Value::Int(seconds))) => format_instant(seconds, micros),
         _ => None,
     };
     text.map_or(Cell::Unreadable("its value is out of range"), Cell::text)

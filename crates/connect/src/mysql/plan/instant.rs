@@ -12,12 +12,12 @@ use crate::sql::{Calendar, Date, KeyType, Time};
 
 pub(crate) const ZERO_INSTANT: &str = "0000-00-00T00:00:00Z";
 /// No zone has set its clocks back by more since 1970.
-const LONGEST_OVERLAP_SECONDS: u32 = 3 * 3600;
+const MAX_OVERLAP_SECONDS: u32 = 3 * 3600;
 const COLUMN: &str = "<column>";
 /// The parameter, in seconds since 1970.
 const SECONDS: &str = "CAST(? AS DECIMAL(20, 6))";
 
-pub(crate) fn spell_instant(seconds: i64, micros: u32) -> Option<String> {
+pub(crate) fn format_instant(seconds: i64, micros: u32) -> Option<String> {
     let utc = Offset::UTC.to_datetime(Timestamp::from_second(seconds).ok()?);
     let time = Time::new(utc.hour() as u64, utc.minute() as u8, utc.second() as u8, micros);
     Some(format!("{}T{time}Z", Date::from(utc.date())))
@@ -28,7 +28,7 @@ pub(super) fn seconds_of(column: &str) -> String {
     format!("CAST(FLOOR(UNIX_TIMESTAMP({column})) AS SIGNED)")
 }
 
-/// The value for each parameter of a [`Test`], if the text is a time in UTC. The zero date is NULL.
+/// The value for each parameter of a [`Expression`], if the text is a time in UTC. The zero date is NULL.
 pub(super) fn parameter(text: &str) -> Option<Value> {
     if text == ZERO_INSTANT {
         return Some(Value::NULL);
@@ -40,12 +40,12 @@ pub(super) fn parameter(text: &str) -> Option<Value> {
 }
 
 /// SQL in which one value fills every parameter.
-pub(super) struct Test {
+pub(super) struct Expression {
     pub sql: String,
     pub parameters: usize,
 }
 
-impl Test {
+impl Expression {
     /// The instant as local time.
     pub fn local_time() -> Self {
         Self::new(&format!("FROM_UNIXTIME({SECONDS})"), "")
@@ -55,7 +55,7 @@ impl Test {
     pub fn comparison(column: &str, operator: &str) -> Self {
         let local = format!("FROM_UNIXTIME({SECONDS})");
         // How far the clocks go back around this instant, which is nearly always 0.
-        let span = LONGEST_OVERLAP_SECONDS;
+        let span = MAX_OVERLAP_SECONDS;
         let elapsed = format!(
             "TIMESTAMPDIFF(SECOND, FROM_UNIXTIME({SECONDS} - {span}), FROM_UNIXTIME({SECONDS} + {span}))"
         );

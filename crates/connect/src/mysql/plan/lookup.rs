@@ -5,8 +5,8 @@ use std::iter;
 use mysql_async::{Conn, Value};
 
 use super::catalog::columns_of;
-use super::decoder::Shape;
-use super::instant::{self, Test};
+use super::decoder::ResultTypes;
+use super::instant::{self, Expression};
 use super::{
     Description, Layout, allow_impossible_dates, converted_parameter, describe, is_impossible_date, value,
 };
@@ -18,7 +18,7 @@ pub(crate) struct Lookup {
     table: TableSource,
     keys: Vec<KeyColumn>,
     extras: Vec<String>,
-    pub(super) shape: Shape,
+    pub(super) result_types: ResultTypes,
 }
 
 struct KeyColumn {
@@ -28,7 +28,7 @@ struct KeyColumn {
     /// What it is compared with: an expression of one parameter.
     operand: String,
     /// For a TIMESTAMP, the whole comparison.
-    test: Option<Test>,
+    expression: Option<Expression>,
 }
 
 impl KeyColumn {
@@ -46,21 +46,23 @@ impl KeyColumn {
             (KeyType::Time(_), _) => "CAST(CONCAT(?) AS TIME(6))".into(),
             _ => "?".into(),
         };
-        let test = matches!(key_type, KeyType::Instant(_)).then(|| Test::comparison(&quoted, "="));
-        Self { quoted, key_type, selected, operand, test }
+        let expression =
+            matches!(key_type, KeyType::Instant(_)).then(|| Expression::comparison(&quoted, "="));
+        Self { quoted, key_type, selected, operand, expression }
     }
 
     fn condition(&self) -> String {
-        self.test
-            .as_ref()
-            .map_or_else(|| format!("{} = {}", self.quoted, self.operand), |test| test.sql.clone())
+        self.expression.as_ref().map_or_else(
+            || format!("{} = {}", self.quoted, self.operand),
+            |expression| expression.sql.clone(),
+        )
     }
 }
 
 impl Lookup {
     fn sql(&self, keys: usize) -> String {
         let filter = match self.keys.as_slice() {
-            [KeyColumn { quoted, operand, test: None, .. }] => {
+            [KeyColumn { quoted, operand, expression: None, .. }] => {
                 format!("{quoted} IN ({})", vec![operand.as_str(); keys].join(", "))
             }
             // A list of rows does not always use the index.
@@ -85,12 +87,12 @@ impl Lookup {
             typed.any(|(param, column)| is_impossible_date(param, Some(column.key_type)));
         let mut values = Vec::with_capacity(params.len());
         for (param, column) in params.into_iter().zip(self.keys.iter().cycle()) {
-            match (&column.test, param) {
-                // A date that does not exist finds the zero date's rows, which do not spell it.
-                (Some(test), Param::Text(text)) => {
+            match (&column.expression, param) {
+                // A date that does not exist finds the zero date's rows, which do not have this key.
+                (Some(expression), Param::Text(text)) => {
                     values.extend(iter::repeat_n(
                         instant::parameter(&text).unwrap_or(Value::NULL),
-                        test.parameters,
+                        expression.parameters,
                     ));
                 }
                 (_, param) => values.push(value(param, Some(column.key_type))),
@@ -111,14 +113,14 @@ pub(crate) async fn plan_table(conn: &mut Conn, table: &TableSource) -> Result<P
     let picked = table.pick(&declared, str::eq_ignore_ascii_case)?;
     let mut keys = Vec::new();
     for (((name, declared), quoted), &kind) in iter::zip(picked, table.quoted_keys()).zip(&table.key_kinds) {
-        let unfit = || TableSource::unfit_key(name, &declared.type_name);
-        keys.push(KeyColumn::new(quoted, declared.key_type_under(kind).ok_or_else(unfit)?, declared));
+        let unsupported = || TableSource::unsupported_key_type(name, &declared.type_name);
+        keys.push(KeyColumn::new(quoted, declared.key_type_for(kind).ok_or_else(unsupported)?, declared));
     }
     let parameters = keys.iter().map(|column| Parameter::exact(column.key_type)).collect();
-    let shape = Shape { kinds: Vec::new(), extras: Vec::new() };
-    let mut lookup = Lookup { table: table.clone(), keys, extras: Vec::new(), shape };
+    let result_types = ResultTypes { kinds: Vec::new(), extras: Vec::new() };
+    let mut lookup = Lookup { table: table.clone(), keys, extras: Vec::new(), result_types };
     let Description { columns, kinds, instants } = describe(conn, &lookup.sql(1)).await?;
     lookup.extras = instants.iter().map(|column| instant::seconds_of(&column.name)).collect();
-    lookup.shape = Shape { kinds, extras: vec![Kind::Number; lookup.extras.len()] };
+    lookup.result_types = ResultTypes { kinds, extras: vec![Kind::Number; lookup.extras.len()] };
     Ok(Plan { parameters, columns, layout: Layout::Table(lookup) })
 }

@@ -12,7 +12,7 @@ use mysql_async::{Conn, Value};
 
 pub(super) use self::catalog::text;
 pub(super) use self::decoder::Decoder;
-pub(super) use self::instant::{ZERO_INSTANT, spell_instant};
+pub(super) use self::instant::{ZERO_INSTANT, format_instant};
 use self::lookup::Lookup;
 pub(super) use self::lookup::plan_table;
 use self::query::Query;
@@ -104,7 +104,8 @@ async fn describe(conn: &mut Conn, sql: &str) -> Result<Description, Fault> {
         let kind = Kind::of(column);
         let name = column.name_str().into_owned();
         if kind == Kind::Instant {
-            let (table, original) = (column.table_str(), column.org_name_str());
+            let table = column.table_str();
+            let original = column.org_name_str();
             let origin = (!table.is_empty() && !original.is_empty())
                 .then(|| format!("{}.{}", quote(&table), quote(&original)));
             description.instants.push(InstantColumn { name: quote(&name), origin });

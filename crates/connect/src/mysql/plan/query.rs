@@ -7,8 +7,8 @@ use mysql_async::{Conn, Value};
 
 use super::catalog::columns_of;
 use super::comparison::{in_utc, markers, without_between};
-use super::decoder::Shape;
-use super::instant::{self, Test};
+use super::decoder::ResultTypes;
+use super::instant::{self, Expression};
 use super::{
     Description, Layout, allow_impossible_dates, converted_parameter, describe, is_impossible_date, outline,
     value,
@@ -20,7 +20,7 @@ use crate::sql::{Driver, Fault, KeyType, Outline, Param, Plan, SET_OPERATORS, Ta
 pub(crate) struct Query {
     sql: String,
     operands: Vec<Operand>,
-    pub(super) shape: Shape,
+    pub(super) result_types: ResultTypes,
 }
 
 struct Operand {
@@ -32,8 +32,8 @@ struct Operand {
 /// SQL that takes the place of some bytes, for keys that a plain parameter would not serve: a time in UTC
 /// beside a TIMESTAMP, or text that the column's character set may lack.
 struct Rewrite {
-    place: Range<usize>,
-    test: Test,
+    bytes: Range<usize>,
+    expression: Expression,
 }
 
 impl Operand {
@@ -55,10 +55,10 @@ impl Query {
         let mut copied = 0;
         let mut values = Vec::new();
         for (operand, param) in self.operands.iter().zip(params) {
-            if let Some((Rewrite { place, test }, value)) = operand.rewrite_for(&param) {
-                sql.extend([&self.sql[copied..place.start], &test.sql]);
-                copied = place.end;
-                values.extend(iter::repeat_n(value, test.parameters));
+            if let Some((Rewrite { bytes, expression }, value)) = operand.rewrite_for(&param) {
+                sql.extend([&self.sql[copied..bytes.start], &expression.sql]);
+                copied = bytes.end;
+                values.extend(iter::repeat_n(value, expression.parameters));
             } else {
                 values.push(value(param, operand.column_type));
             }
@@ -69,13 +69,13 @@ impl Query {
 }
 
 /// The columns of each of a query's tables.
-type Known = Vec<Vec<(String, Declared)>>;
+type TableColumns = Vec<Vec<(String, Declared)>>;
 
 pub(crate) async fn plan_query(conn: &mut Conn, query: &Template) -> Result<Plan<Layout>, Fault> {
     let description = describe(conn, &query.sql).await?;
-    let mut known = Known::new();
+    let mut table_columns = TableColumns::new();
     for table in query.tables.iter().filter(|_| !query.slots.is_empty()) {
-        known.push(match columns_of(conn, &table.name).await {
+        table_columns.push(match columns_of(conn, &table.name).await {
             Ok(columns) => columns,
             Err(fault @ Fault::Lost(_)) => return Err(fault),
             // The query is valid, so this name is one of its common table expressions.
@@ -85,14 +85,15 @@ pub(crate) async fn plan_query(conn: &mut Conn, query: &Template) -> Result<Plan
     let mut parameters = Vec::new();
     let mut column_types = Vec::new();
     for slot in &query.slots {
-        let compared = query.compared_columns(slot, &known);
+        let compared = query.compared_columns(slot, &table_columns);
         let declared = || compared.iter().map(|compared| compared.column_type);
-        let parameter = agreed(declared().map(|declared| declared.parameter(slot.kind)));
-        parameters.push(parameter.unwrap_or_else(|| slot.by_itself(KeyType::Text)));
-        column_types.push(agreed(declared().map(Declared::key_type)).flatten());
+        let parameter = unanimous(declared().map(|declared| declared.parameter(slot.kind)));
+        parameters.push(parameter.unwrap_or_else(|| slot.default_parameter(KeyType::Text)));
+        column_types.push(unanimous(declared().map(Declared::key_type)).flatten());
     }
 
-    let (sql, shape) = add_extras(conn, query, &description, &witnesses(query, &known)).await?;
+    let (sql, result_types) =
+        add_extras(conn, query, &description, &type_probes(query, &table_columns)).await?;
     let is_instant: Vec<_> =
         column_types.iter().map(|found| matches!(found, Some(KeyType::Instant(_)))).collect();
     let sql = without_between(&outline(&sql), &is_instant);
@@ -100,91 +101,92 @@ pub(crate) async fn plan_query(conn: &mut Conn, query: &Template) -> Result<Plan
     let mut operands = Vec::new();
     for (index, marker) in markers(&tokens).enumerate() {
         let rewrite = if is_instant[index] {
-            let (place, test) = in_utc(&tokens, marker);
-            Some(Rewrite { place, test })
+            let (bytes, expression) = in_utc(&tokens, marker);
+            Some(Rewrite { bytes, expression })
         } else {
-            let place = tokens.place(marker..marker + 1);
-            text_or_null(query, index, &known).map(|test| Rewrite { place, test })
+            let bytes = tokens.byte_range(marker..marker + 1);
+            text_or_null(query, index, &table_columns).map(|expression| Rewrite { bytes, expression })
         };
         operands.push(Operand { column_type: column_types[index], rewrite });
     }
     Ok(Plan {
         parameters,
         columns: description.columns,
-        layout: Layout::Query(Query { sql, operands, shape }),
+        layout: Layout::Query(Query { sql, operands, result_types }),
     })
 }
 
-fn agreed<T: PartialEq>(mut values: impl Iterator<Item = T>) -> Option<T> {
+fn unanimous<T: PartialEq>(mut values: impl Iterator<Item = T>) -> Option<T> {
     values.next().filter(|first| values.all(|other| other == *first))
 }
 
 /// Text that a column's character set lacks fails the statement, which means absent. That is wrong where the
 /// placeholder has a further use, as in `name = {x} OR title = {x}`. There such text becomes NULL.
-fn text_or_null(query: &Template, index: usize, known: &Known) -> Option<Test> {
+fn text_or_null(query: &Template, index: usize, table_columns: &TableColumns) -> Option<Expression> {
     let slot = &query.slots[index];
-    let declared = query.compared_type(slot, known)?;
+    let declared = query.compared_type(slot, table_columns)?;
     let mut uses = query.slots.iter().filter(|other| other.part == slot.part);
     let collation = declared.collation.as_ref().filter(|collation| !collation.starts_with("utf8mb4"))?;
-    uses.any(|other| query.compared_type(other, known) != Some(declared)).then(|| {
+    uses.any(|other| query.compared_type(other, table_columns) != Some(declared)).then(|| {
         let converted = converted_parameter(collation);
         let is_whole = format!(
             "CAST(CONVERT({converted} USING utf8mb4) AS BINARY) = CAST(CONVERT(? USING utf8mb4) AS BINARY)"
         );
-        Test { sql: format!("IF({is_whole}, {converted}, NULL)"), parameters: 3 }
+        Expression { sql: format!("IF({is_whole}, {converted}, NULL)"), parameters: 3 }
     })
 }
 
-/// Empty columns, whose types in a result show when a column that is only compared with has changed.
-fn witnesses(query: &Template, known: &Known) -> Vec<String> {
+/// Subqueries that select each compared column and return no row. Their types in the result reveal a change to a
+/// column that the query only compares with.
+fn type_probes(query: &Template, table_columns: &TableColumns) -> Vec<String> {
     // A common table expression may hide the table, and lack the column.
     let is_hidden =
         |name: &TableName| query.tables.iter().any(|table| table.may_be_local && table.name == *name);
-    let compared = query.slots.iter().flat_map(|slot| query.compared_columns(slot, known));
-    let witnesses = compared.filter(|compared| !is_hidden(&compared.table)).map(|compared| {
+    let compared = query.slots.iter().flat_map(|slot| query.compared_columns(slot, table_columns));
+    let type_probes = compared.filter(|compared| !is_hidden(&compared.table)).map(|compared| {
         let column = MySql::SYNTAX.quote(compared.column);
         format!("(SELECT {column} FROM {} WHERE FALSE)", compared.table.quoted(MySql::SYNTAX))
     });
-    let mut witnesses: Vec<_> = witnesses.collect();
-    witnesses.sort();
-    witnesses.dedup();
-    witnesses
+    let mut type_probes: Vec<_> = type_probes.collect();
+    type_probes.sort();
+    type_probes.dedup();
+    type_probes
 }
 
-/// Adds to the result the seconds of each TIMESTAMP, and then `witnesses`.
+/// Adds to the result the seconds of each TIMESTAMP, and then `type_probes`.
 async fn add_extras(
     conn: &mut Conn,
     query: &Template,
     description: &Description,
-    witnesses: &[String],
-) -> Result<(String, Shape), Fault> {
-    if description.instants.is_empty() && witnesses.is_empty() {
-        return Ok((query.sql.clone(), Shape { kinds: description.kinds.clone(), extras: Vec::new() }));
+    type_probes: &[String],
+) -> Result<(String, ResultTypes), Fault> {
+    if description.instants.is_empty() && type_probes.is_empty() {
+        return Ok((query.sql.clone(), ResultTypes { kinds: description.kinds.clone(), extras: Vec::new() }));
     }
     let extras = |columns: Vec<String>| {
         let seconds = columns.iter().map(|column| instant::seconds_of(column));
-        seconds.chain(witnesses.iter().cloned()).collect::<Vec<_>>().join(", ")
+        seconds.chain(type_probes.iter().cloned()).collect::<Vec<_>>().join(", ")
     };
     let width = description.columns.len();
     // MySQL passes a derived table's TIMESTAMP through local time, so the table's own column comes first.
     let origins = description.instants.iter().map(|instant| instant.origin.clone()).collect::<Option<_>>();
     if let Some(sql) = origins.and_then(|origins| extend_select_list(&outline(&query.sql), &extras(origins)))
     {
-        match shape_of(conn, &sql, width).await {
+        match result_types_of(conn, &sql, width).await {
             Err(Fault::Rejected(_)) => {}
-            shape => return Ok((sql, shape?)),
+            result_types => return Ok((sql, result_types?)),
         }
     }
     let names = description.instants.iter().map(|instant| format!("q.{}", instant.name)).collect();
     let sql = wrap(&outline(&query.sql), &extras(names));
-    let shape = shape_of(conn, &sql, width).await?;
-    Ok((sql, shape))
+    let result_types = result_types_of(conn, &sql, width).await?;
+    Ok((sql, result_types))
 }
 
-async fn shape_of(conn: &mut Conn, sql: &str, width: usize) -> Result<Shape, Fault> {
+async fn result_types_of(conn: &mut Conn, sql: &str, width: usize) -> Result<ResultTypes, Fault> {
     let kinds = describe(conn, sql).await?.kinds;
     let (own, extras) = kinds.split_at_checked(width).ok_or(Fault::Stale)?;
-    Ok(Shape { kinds: own.into(), extras: extras.into() })
+    Ok(ResultTypes { kinds: own.into(), extras: extras.into() })
 }
 
 /// `None` unless the query is one SELECT from some table.

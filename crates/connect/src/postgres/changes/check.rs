@@ -1,27 +1,31 @@
 //! What `check` verifies of a followed source. It changes nothing, and creates no slot.
 
-use super::Log;
-use super::control::{Control, within};
-use super::survey::{Survey, Tree};
+use super::ReplicationLog;
+use super::catalog::{Catalog, TableTree};
+use super::control::{ControlConnection, with_timeout};
 use crate::follow::Watch;
 use crate::sql::Fault;
 use crate::{DefinitionError, Warning};
 
-pub(super) async fn check(log: &Log, watches: &[Watch]) -> Result<Vec<Warning>, Fault> {
-    let control = Control::connect(log).await?;
-    let survey = control.survey(watches).await?;
-    let sender = control.connect_sender(&survey.server).await?;
-    within(log.patience, sender.close()).await?;
-    survey.server.verify_free_slot()?;
+pub(super) async fn check(log: &ReplicationLog, watches: &[Watch]) -> Result<Vec<Warning>, Fault> {
+    let control = ControlConnection::connect(log).await?;
+    let catalog = control.read_catalog(watches).await?;
+    let walsender = control.connect_walsender(&catalog.server).await?;
+    with_timeout(log.step_timeout, walsender.close()).await?;
+    catalog.server.verify_free_slot()?;
     let mut warnings = Vec::new();
-    for (watch, tree) in watches.iter().zip(&survey.trees) {
-        survey.unpublished(watch, tree)?;
-        warnings.extend(flush_warning(&survey, watch, tree)?);
+    for (watch, tree) in watches.iter().zip(&catalog.trees) {
+        catalog.unpublished(watch, tree)?;
+        warnings.extend(flush_warning(&catalog, watch, tree)?);
     }
     Ok(warnings)
 }
 
-fn flush_warning(survey: &Survey, watch: &Watch, tree: &Tree) -> Result<Option<Warning>, DefinitionError> {
+fn flush_warning(
+    catalog: &Catalog,
+    watch: &Watch,
+    tree: &TableTree,
+) -> Result<Option<Warning>, DefinitionError> {
     let Some(root) = tree.root() else { return Ok(None) };
     let warn = |reason: String, remedy: &str| {
         let message = format!("{reason}, so each change will flush the source; {remedy}");
@@ -44,7 +48,7 @@ fn flush_warning(survey: &Survey, watch: &Watch, tree: &Tree) -> Result<Option<W
                 "use another in the key",
             );
         }
-        if survey.key_type(root, name).is_none() {
+        if catalog.key_type(root, name).is_none() {
             return warn(
                 format!("no key can spell the type of the column `{name}`"),
                 "use another in the key",

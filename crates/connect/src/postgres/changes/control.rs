@@ -1,4 +1,4 @@
-//! The ordinary connection beside the stream, which reads the catalogue and tends the publication.
+//! The ordinary connection beside the stream, which reads the catalog and maintains the publication.
 //!
 //! Its settings last for one transaction, in case it goes through a pooler.
 
@@ -9,55 +9,58 @@ use tokio::time::timeout;
 use tokio_postgres::types::{Oid, ToSql, Type};
 use tokio_postgres::{Client, Row};
 
-use super::Log;
+use super::ReplicationLog;
+use super::catalog::{Catalog, Server};
+use super::connection::Connection;
 use super::login::log_in;
 use super::publication::Publication;
-use super::survey::{Server, Survey};
-use super::wire::Wire;
 use crate::follow::Watch;
 use crate::postgres::session::PostgresSession;
 use crate::sql::{Driver, Fault};
 
-/// A catalogue that takes longer to read counts as a lost stream.
-const LONGEST_READING: Duration = Duration::from_secs(3);
+/// A catalog that takes longer to read counts as a lost stream.
+const QUERY_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Compiling these queries would take far longer than running them.
-const BEGIN_READING: &str = "
+const BEGIN_READ_ONLY: &str = "
 BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY;
 SET LOCAL jit = off; SET LOCAL statement_timeout = '3s'; SET LOCAL idle_in_transaction_session_timeout = '5s'";
 
-/// Whoever wants a stronger lock on the table would queue behind us, and the application behind them.
+/// The lock timeout is short because other DDL would queue behind a waiting ALTER, and the application's queries
+/// behind that.
 const BEFORE_DDL: &str = "SET LOCAL lock_timeout = '100ms'; SET LOCAL statement_timeout = '2s'; SET LOCAL synchronous_commit = local;";
 
 /// Why each table could not be published this time.
-pub(super) type Setbacks = HashMap<Oid, String>;
+pub(super) type PublishErrors = HashMap<Oid, String>;
 
-pub(super) struct Control<'a> {
-    log: &'a Log,
+pub(super) struct ControlConnection<'a> {
+    log: &'a ReplicationLog,
     session: PostgresSession,
 }
 
-pub(super) async fn within<T, E: Into<Fault>>(
+pub(super) async fn with_timeout<T, E: Into<Fault>>(
     limit: Duration,
     work: impl Future<Output = Result<T, E>>,
 ) -> Result<T, Fault> {
     timeout(limit, work).await.map_err(|_| Fault::TimedOut(limit))?.map_err(Into::into)
 }
 
-impl<'a> Control<'a> {
-    pub async fn connect(log: &'a Log) -> Result<Self, Fault> {
-        Ok(Self { log, session: within(log.patience, log.postgres.connect()).await? })
+impl<'a> ControlConnection<'a> {
+    pub async fn connect(log: &'a ReplicationLog) -> Result<Self, Fault> {
+        Ok(Self { log, session: with_timeout(log.step_timeout, log.postgres.connect()).await? })
     }
 
     /// Connects to the very same server, where the URL stands for several.
-    pub async fn connect_sender(&self, server: &Server) -> Result<Wire, Fault> {
+    pub async fn connect_walsender(&self, server: &Server) -> Result<Connection, Fault> {
         let login = log_in(&self.log.postgres.target, &self.session.canceller.endpoint, &server.login);
-        within(self.log.patience, async { login.await.map_err(|error| server.refused_replication(&error)) })
-            .await
+        with_timeout(self.log.step_timeout, async {
+            login.await.map_err(|error| server.refused_replication(&error))
+        })
+        .await
     }
 
     pub async fn server(&self) -> Result<Server, Fault> {
-        let server = within(LONGEST_READING, Server::read(self.client())).await?;
+        let server = with_timeout(QUERY_TIMEOUT, Server::read(self.client())).await?;
         server.verify()?;
         Ok(server)
     }
@@ -67,64 +70,72 @@ impl<'a> Control<'a> {
         sql: &str,
         parameters: &[(&(dyn ToSql + Sync), Type)],
     ) -> Result<Vec<Row>, Fault> {
-        within(LONGEST_READING, self.client().query_typed(sql, parameters)).await
+        with_timeout(QUERY_TIMEOUT, self.client().query_typed(sql, parameters)).await
     }
 
-    pub async fn survey(&self, watches: &[Watch]) -> Result<Survey, Fault> {
+    pub async fn read_catalog(&self, watches: &[Watch]) -> Result<Catalog, Fault> {
         let client = self.client();
-        let reading = async {
-            client.batch_execute(BEGIN_READING).await?;
+        let read = async {
+            client.batch_execute(BEGIN_READ_ONLY).await?;
             let server = self.server().await?;
-            let (name, is_ours) = (self.log.publication_name(), self.log.publication.is_none());
+            let name = self.log.publication_name();
+            let is_ours = self.log.publication.is_none();
             let publication = Publication::read(client, &server, name, is_ours).await?;
-            let survey = Survey::read(client, server, publication, watches).await?;
+            let catalog = Catalog::read(client, server, publication, watches).await?;
             client.batch_execute("COMMIT").await?;
-            Ok::<_, Fault>(survey)
+            Ok::<_, Fault>(catalog)
         };
-        within(LONGEST_READING, reading).await.map_err(|fault| match fault {
+        with_timeout(QUERY_TIMEOUT, read).await.map_err(|fault| match fault {
             Fault::Definition(_) | Fault::Lost(_) => fault,
             _ => Fault::Origin(format!("the catalogue cannot be read: {fault}")),
         })
     }
 
-    /// Reads the catalogue, having brought our own publication up to date as far as it can.
+    /// Reads the catalog, having brought our own publication up to date as far as it can.
     ///
-    /// Other nodes do the same at the same time, so the next reading says what a statement achieved.
-    pub async fn survey_and_publish(&self, watches: &[Watch]) -> Result<(Survey, Setbacks), Fault> {
-        let survey = self.survey(watches).await?;
-        let (publication, mut setbacks) = (&survey.publication, Setbacks::new());
-        let mut to_create = publication.oid.is_none().then(|| survey.create_publication(None));
-        let (mut has_run, mut creation_failure) = (false, None);
-        for table in &survey.endangered {
-            // A failure is tried again at the next reading.
+    /// Other nodes run the same statements concurrently, so the catalog is read again to learn the result.
+    pub async fn read_catalog_and_publish(
+        &self,
+        watches: &[Watch],
+    ) -> Result<(Catalog, PublishErrors), Fault> {
+        let catalog = self.read_catalog(watches).await?;
+        let publication = &catalog.publication;
+        let mut publish_errors = PublishErrors::new();
+        let mut to_create = publication.oid.is_none().then(|| catalog.create_publication(None));
+        let mut has_run = false;
+        let mut creation_failure = None;
+        for table in &catalog.without_identity {
+            // A failure is retried at the next poll.
             self.alter(&format!("ALTER PUBLICATION {} DROP TABLE ONLY {table}", publication.name)).await?;
         }
         let mut tried = HashSet::new();
-        for (watch, tree) in watches.iter().zip(&survey.trees) {
-            let Ok(mut tables) = survey.unpublished(watch, tree) else { continue };
+        for (watch, tree) in watches.iter().zip(&catalog.trees) {
+            let Ok(mut tables) = catalog.unpublished(watch, tree) else { continue };
             if let Some(create) = to_create.take() {
-                (has_run, creation_failure) = (true, self.alter(&create).await?);
+                has_run = true;
+                creation_failure = self.alter(&create).await?;
             }
             tables.retain(|table| tried.insert(table.oid));
             if tables.is_empty() {
                 continue;
             }
             has_run = true;
-            if let Some(failure) = self.alter(&survey.add_to_publication(&tables)).await? {
+            if let Some(failure) = self.alter(&catalog.add_to_publication(&tables)).await? {
                 let failure = creation_failure.as_ref().unwrap_or(&failure);
-                setbacks.extend(tables.iter().map(|table| (table.oid, failure.clone())));
+                publish_errors.extend(tables.iter().map(|table| (table.oid, failure.clone())));
             }
         }
-        Ok((if has_run { self.survey(watches).await? } else { survey }, setbacks))
+        Ok((if has_run { self.read_catalog(watches).await? } else { catalog }, publish_errors))
     }
 
-    /// Gives the server's objection, if it has one.
+    /// Runs DDL. Returns the error message if the server refuses it.
     async fn alter(&self, statement: &str) -> Result<Option<String>, Fault> {
-        match within(LONGEST_READING, self.client().batch_execute(&format!("{BEFORE_DDL} {statement}"))).await
+        match with_timeout(QUERY_TIMEOUT, self.client().batch_execute(&format!("{BEFORE_DDL} {statement}")))
+            .await
         {
             Ok(()) => Ok(None),
             Err(fault @ (Fault::Lost(_) | Fault::TimedOut(_))) => Err(fault),
-            Err(objection) => Ok(Some(format!("`{statement}` failed, and will be tried again: {objection}"))),
+            Err(error) => Ok(Some(format!("`{statement}` failed, and will be tried again: {error}"))),
         }
     }
 

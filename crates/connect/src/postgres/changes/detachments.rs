@@ -1,12 +1,12 @@
-//! Noticing a partition or a child that came and went between two readings of the catalogue.
+//! Detects a partition or child table that was attached and detached between two polls of the catalog.
 //!
-//! Its rows may have been loaded meanwhile, and it leaves no trace in its parent. But the server counts the rows
-//! deleted from `pg_inherits`. That count lags by seconds, so it can only exceed the departures that readings have
-//! seen if one was missed.
+//! Its rows may have been loaded meanwhile, and its parent does not change. But the server counts the rows deleted
+//! from `pg_inherits`. That count lags by seconds, so it exceeds the detachments that polls have seen only if one
+//! was missed.
 
 use std::collections::HashSet;
 
-use super::control::Control;
+use super::control::ControlConnection;
 use crate::sql::Fault;
 
 const LINKS: &str = "
@@ -23,27 +23,27 @@ struct Links {
     present: HashSet<i64>,
     /// The server's count when it was last read.
     counted: i64,
-    /// What that count will be once it includes every departure that was seen.
-    explained: i64,
+    /// What that count will be once it includes every detachment that was seen.
+    expected: i64,
 }
 
 impl Detachments {
-    /// Whether some table has lost a child that the last reading did not show.
-    pub async fn were_missed(&mut self, control: &Control<'_>) -> Result<bool, Fault> {
+    /// Whether some table has lost a child that the last poll did not show.
+    pub async fn were_missed(&mut self, control: &ControlConnection<'_>) -> Result<bool, Fault> {
         let row = control.query(LINKS, &[]).await?.pop().expect("there is one row");
         Ok(self.update(row.get(0), row.get::<_, Vec<i64>>(1).into_iter().collect()))
     }
 
     fn update(&mut self, counted: i64, present: HashSet<i64>) -> bool {
-        let explained = match &self.last {
+        let expected = match &self.last {
             Some(last) if counted >= last.counted => {
-                last.explained + last.present.difference(&present).count() as i64
+                last.expected + last.present.difference(&present).count() as i64
             }
-            // This is the first reading, or the statistics were reset.
+            // This is the first poll, or the statistics were reset.
             _ => counted,
         };
-        self.last = Some(Links { present, counted, explained: explained.max(counted) });
-        counted > explained
+        self.last = Some(Links { present, counted, expected: expected.max(counted) });
+        counted > expected
     }
 }
 

@@ -20,7 +20,7 @@ use x509_cert::Certificate;
 use x509_cert::der::Decode;
 use x509_cert::der::oid::db::rfc5912;
 
-use super::wire::{Wire, WireError};
+use super::connection::{Connection, ConnectionError};
 use crate::postgres::tls::Tls;
 use crate::postgres::url::{Endpoint, Target};
 
@@ -31,10 +31,10 @@ pub(super) async fn log_in(
     target: &Target,
     endpoint: &Endpoint,
     default_user: &str,
-) -> Result<Wire, WireError> {
+) -> Result<Connection, ConnectionError> {
     let config = &target.config_for(endpoint);
     let user = config.get_user().unwrap_or(default_user);
-    let (mut wire, certificate) = connect(config, endpoint, &target.tls).await?;
+    let (mut connection, certificate) = connect(config, endpoint, &target.tls).await?;
     let parameters = [
         ("replication", Some("database")),
         ("client_encoding", Some("UTF8")),
@@ -44,33 +44,33 @@ pub(super) async fn log_in(
         ("application_name", config.get_application_name()),
     ];
     let parameters = parameters.into_iter().filter_map(|(name, value)| Some((name, value?)));
-    wire.send(|output| frontend::startup_message(parameters, output)).await?;
-    authenticate(&mut wire, config, user, certificate).await?;
-    wire.until_ready().await?;
-    Ok(wire)
+    connection.send(|output| frontend::startup_message(parameters, output)).await?;
+    authenticate(&mut connection, config, user, certificate).await?;
+    connection.until_ready().await?;
+    Ok(connection)
 }
 
 async fn connect(
     config: &Config,
     endpoint: &Endpoint,
     tls: &Tls,
-) -> Result<(Wire, CertificateHash), WireError> {
+) -> Result<(Connection, CertificateHash), ConnectionError> {
     let (name, mut socket) = match endpoint {
         Endpoint::Tcp { name, address } => (name, TcpStream::connect(address).await?),
         Endpoint::Unix { folder, port } => {
             let socket = UnixStream::connect(folder.join(format!(".s.PGSQL.{port}"))).await?;
-            return Ok((Wire::new(Box::new(socket)), None));
+            return Ok((Connection::new(Box::new(socket)), None));
         }
     };
     socket.set_nodelay(true)?;
     if !agrees_to_tls(&mut socket, config).await? {
-        return Ok((Wire::new(Box::new(socket)), None));
+        return Ok((Connection::new(Box::new(socket)), None));
     }
     let connector = TlsConnector::from(Arc::new(tls.load().map_err(io::Error::other)?));
     let name = ServerName::try_from(name.clone()).map_err(io::Error::other)?;
     let socket = connector.connect(name, socket).await?;
     let certificate = socket.get_ref().1.peer_certificates().and_then(|chain| hash(chain.first()?));
-    Ok((Wire::new(Box::new(socket)), certificate))
+    Ok((Connection::new(Box::new(socket)), certificate))
 }
 
 /// RFC 5929's `tls-server-end-point`: the hash that signed the certificate, but no weaker than SHA-256.
@@ -87,7 +87,7 @@ fn hash(certificate: &[u8]) -> CertificateHash {
     })
 }
 
-async fn agrees_to_tls(socket: &mut TcpStream, config: &Config) -> Result<bool, WireError> {
+async fn agrees_to_tls(socket: &mut TcpStream, config: &Config) -> Result<bool, ConnectionError> {
     if config.get_ssl_mode() == SslMode::Disable {
         return Ok(false);
     }
@@ -100,35 +100,35 @@ async fn agrees_to_tls(socket: &mut TcpStream, config: &Config) -> Result<bool, 
     match socket.read_u8().await? {
         b'S' => Ok(true),
         _ if config.get_ssl_mode() == SslMode::Prefer => Ok(false),
-        _ => Err(WireError::other("the server does not offer TLS")),
+        _ => Err(ConnectionError::other("the server does not offer TLS")),
     }
 }
 
 async fn authenticate(
-    wire: &mut Wire,
+    connection: &mut Connection,
     config: &Config,
     user: &str,
     certificate: CertificateHash,
-) -> Result<(), WireError> {
-    let password = || config.get_password().ok_or_else(|| WireError::other("the URL has no password"));
+) -> Result<(), ConnectionError> {
+    let password = || config.get_password().ok_or_else(|| ConnectionError::other("the URL has no password"));
     let certificate = certificate.filter(|_| config.get_channel_binding() != ChannelBinding::Disable);
-    let request = wire.receive_message().await?;
+    let request = connection.receive_message().await?;
     let offers_binding = match &request {
         Message::AuthenticationSasl(body) => body.mechanisms().any(|name| Ok(name == SCRAM_SHA_256_PLUS))?,
         _ => false,
     };
     if config.get_channel_binding() == ChannelBinding::Require && !(offers_binding && certificate.is_some()) {
-        return Err(WireError::other("the server does not offer channel binding"));
+        return Err(ConnectionError::other("the server does not offer channel binding"));
     }
     match request {
         Message::AuthenticationOk => return Ok(()),
         Message::AuthenticationCleartextPassword => {
             let password = password()?;
-            wire.send(|output| frontend::password_message(password, output)).await?;
+            connection.send(|output| frontend::password_message(password, output)).await?;
         }
         Message::AuthenticationMd5Password(body) => {
             let hash = md5_hash(user.as_bytes(), password()?, body.salt());
-            wire.send(|output| frontend::password_message(hash.as_bytes(), output)).await?;
+            connection.send(|output| frontend::password_message(hash.as_bytes(), output)).await?;
         }
         Message::AuthenticationSasl(_) => {
             let (mechanism, binding) = match certificate {
@@ -138,25 +138,29 @@ async fn authenticate(
                 Some(_) => (SCRAM_SHA_256, sasl::ChannelBinding::unrequested()),
                 None => (SCRAM_SHA_256, sasl::ChannelBinding::unsupported()),
             };
-            exchange(wire, mechanism, ScramSha256::new(password()?, binding)).await?;
+            exchange(connection, mechanism, ScramSha256::new(password()?, binding)).await?;
         }
-        _ => return Err(WireError::other("the server's authentication method is not supported")),
+        _ => return Err(ConnectionError::other("the server's authentication method is not supported")),
     }
-    match wire.receive_message().await? {
+    match connection.receive_message().await? {
         Message::AuthenticationOk => Ok(()),
-        _ => Err(WireError::unexpected()),
+        _ => Err(ConnectionError::unexpected()),
     }
 }
 
-async fn exchange(wire: &mut Wire, mechanism: &str, mut scram: ScramSha256) -> Result<(), WireError> {
-    wire.send(|output| frontend::sasl_initial_response(mechanism, scram.message(), output)).await?;
-    let Message::AuthenticationSaslContinue(challenge) = wire.receive_message().await? else {
-        return Err(WireError::unexpected());
+async fn exchange(
+    connection: &mut Connection,
+    mechanism: &str,
+    mut scram: ScramSha256,
+) -> Result<(), ConnectionError> {
+    connection.send(|output| frontend::sasl_initial_response(mechanism, scram.message(), output)).await?;
+    let Message::AuthenticationSaslContinue(challenge) = connection.receive_message().await? else {
+        return Err(ConnectionError::unexpected());
     };
     scram.update(challenge.data())?;
-    wire.send(|output| frontend::sasl_response(scram.message(), output)).await?;
-    let Message::AuthenticationSaslFinal(proof) = wire.receive_message().await? else {
-        return Err(WireError::unexpected());
+    connection.send(|output| frontend::sasl_response(scram.message(), output)).await?;
+    let Message::AuthenticationSaslFinal(proof) = connection.receive_message().await? else {
+        return Err(ConnectionError::unexpected());
     };
     Ok(scram.finish(proof.data())?)
 }

@@ -1,24 +1,24 @@
 //! Following PostgreSQL's logical replication.
 //!
-//! A feed holds two connections. On one, a [`stream`] brings committed rows, which are
-//! [traced](trace) to their keys. It shows no DDL, and is silent about tables that are not published. So on
-//! the other a [`supervisor`] reads the catalogue, and decides which sources can rely on it.
+//! A feed holds two connections. On one, a [`stream`] brings committed rows, which are [mapped](mapping) to their
+//! keys. It shows no DDL, and nothing of tables that are not published. So on the other a [`poller`] reads the
+//! catalog, and decides which sources can rely on the stream.
 
+mod blockers;
+mod catalog;
 mod check;
+mod connection;
 mod control;
 mod detachments;
 mod lag;
 mod login;
-mod obstacles;
+mod mapping;
 mod pgoutput;
+mod poller;
 mod publication;
-mod reports;
+mod reporter;
 mod slot;
 mod stream;
-mod supervisor;
-mod survey;
-mod trace;
-mod wire;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -28,12 +28,12 @@ use async_trait::async_trait;
 use tidewall_shield::{ChangeFeed, Changes, LoadError};
 use tokio::time::sleep;
 
-use self::control::{Control, within};
+use self::connection::Connection;
+use self::control::{ControlConnection, with_timeout};
+use self::mapping::RowMapper;
+use self::poller::{CatalogPoller, POLL_INTERVAL, Poll};
 use self::slot::Slot;
 use self::stream::{Shared, Stream};
-use self::supervisor::{READING_INTERVAL, Reading, Supervisor};
-use self::trace::Tracer;
-use self::wire::Wire;
 use super::Postgres;
 use crate::follow::{ChangeLog, Subscription, Watch};
 use crate::sql::Fault;
@@ -49,32 +49,32 @@ pub(crate) fn open(
         return Err(DefinitionError::new("publication", "it is not a name", "name one, or remove it"));
     }
     let has_own_url = options.follow.as_ref().is_some_and(|follow| follow.url.is_some());
-    Ok(Arc::new(Log {
+    Ok(Arc::new(ReplicationLog {
         postgres: Arc::new(Postgres::new(options)?),
         url_setting: if has_own_url { "changes-url" } else { "url" },
         publication,
-        patience: options.check_timeout(),
+        step_timeout: options.check_timeout(),
     }))
 }
 
 #[derive(Clone)]
-struct Log {
+struct ReplicationLog {
     postgres: Arc<Postgres>,
     url_setting: &'static str,
-    /// Somebody else's, which is never altered.
+    /// A publication that the user manages. Tidewall never alters it.
     publication: Option<String>,
     /// For each step of connecting.
-    patience: Duration,
+    step_timeout: Duration,
 }
 
-impl Log {
+impl ReplicationLog {
     fn publication_name(&self) -> &str {
         self.publication.as_deref().unwrap_or(OWN_PUBLICATION)
     }
 }
 
 #[async_trait]
-impl ChangeLog for Log {
+impl ChangeLog for ReplicationLog {
     fn feed(&self, subscription: Subscription) -> Arc<dyn ChangeFeed> {
         Arc::new(Feed { log: self.clone(), subscription, slot: Slot::with_new_name() })
     }
@@ -88,7 +88,7 @@ impl ChangeLog for Log {
 }
 
 struct Feed {
-    log: Log,
+    log: ReplicationLog,
     subscription: Subscription,
     slot: Slot,
 }
@@ -107,55 +107,58 @@ impl ChangeFeed for Feed {
 
 impl Feed {
     async fn follow_until_lost(&self, changes: &Changes) -> Result<Infallible, Fault> {
-        let (log, subscription) = (&self.log, &self.subscription);
-        let control = &Control::connect(log).await?;
-        let mut sender = self.connect_sender(control).await?;
-        // The log is decoded with the catalogue of its time, in which the publication must exist already.
+        let log = &self.log;
+        let subscription = &self.subscription;
+        let control = &ControlConnection::connect(log).await?;
+        let mut walsender = self.connect_walsender(control).await?;
+        // Publish before creating the slot. Each change is decoded with the catalog as it was at that change, and
+        // decoding fails if the publication did not exist then.
         let first = self.publish(control, changes).await?;
-        self.create_slot(&mut sender, control, changes).await?;
+        self.create_slot(&mut walsender, control, changes).await?;
         let stream =
-            within(log.patience, Stream::start(sender, &self.slot.name, log.publication_name())).await?;
+            with_timeout(log.step_timeout, Stream::start(walsender, &self.slot.name, log.publication_name()))
+                .await?;
 
-        let shared = Shared::new(Tracer::new(&subscription.watches, changes));
-        let supervisor = Supervisor { control, subscription, changes, slot: &self.slot.name, first };
+        let shared = Shared::new(RowMapper::new(&subscription.watches, changes));
+        let poller = CatalogPoller { control, subscription, changes, slot: &self.slot.name, first };
         tokio::select! {
             lost = stream.read(&shared, changes) => Ok(lost?),
-            lost = supervisor.run(&shared) => lost,
+            lost = poller.run(&shared) => lost,
         }
     }
 
-    async fn connect_sender(&self, control: &Control<'_>) -> Result<Wire, Fault> {
+    async fn connect_walsender(&self, control: &ControlConnection<'_>) -> Result<Connection, Fault> {
         let mut server = control.server().await?;
         if server.slots.contains(&self.slot.name) {
             self.slot.release(control).await?;
             server = control.server().await?;
         }
-        let sender = control.connect_sender(&server).await?;
+        let walsender = control.connect_walsender(&server).await?;
         server.verify_free_slot()?;
-        Ok(sender)
+        Ok(walsender)
     }
 
-    /// Returns once there is something to follow.
-    async fn publish(&self, control: &Control<'_>, changes: &Changes) -> Result<Reading, Fault> {
+    /// Waits until the tables of at least one source are published.
+    async fn publish(&self, control: &ControlConnection<'_>, changes: &Changes) -> Result<Poll, Fault> {
         loop {
-            let reading = Reading::take(control, &self.subscription).await?;
-            if reading.has_published_source() {
-                return Ok(reading);
+            let poll = Poll::take(control, &self.subscription).await?;
+            if poll.has_published_source() {
+                return Ok(poll);
             }
-            reading.report_lost(changes, "it is not published");
-            sleep(READING_INTERVAL).await;
+            poll.report_lost(changes, "it is not published");
+            sleep(POLL_INTERVAL).await;
         }
     }
 
     async fn create_slot(
         &self,
-        sender: &mut Wire,
-        control: &Control<'_>,
+        walsender: &mut Connection,
+        control: &ControlConnection<'_>,
         changes: &Changes,
     ) -> Result<(), Fault> {
-        self.slot.begin_creating(sender, self.log.patience).await?;
-        while let Some(cause) = self.slot.delay(sender, control, READING_INTERVAL).await? {
-            Reading::take(control, &self.subscription).await?.report_lost(changes, &cause);
+        self.slot.begin_creating(walsender, self.log.step_timeout).await?;
+        while let Some(cause) = self.slot.wait_until_created(walsender, control, POLL_INTERVAL).await? {
+            Poll::take(control, &self.subscription).await?.report_lost(changes, &cause);
         }
         Ok(())
     }

@@ -16,7 +16,7 @@ pub(super) type Xid = u32;
 pub(super) type Timestamp = i64;
 
 #[derive(Debug, PartialEq)]
-pub(super) struct Envelope<'a> {
+pub(super) struct StreamMessage<'a> {
     pub position: Lsn,
     pub sent_at: Timestamp,
     pub event: Event<'a>,
@@ -44,8 +44,8 @@ pub(super) enum Event<'a> {
     Truncate {
         tables: Vec<Oid>,
     },
-    /// A type's name, or the node that a transaction was replicated from.
-    Remark,
+    /// A Type or an Origin message.
+    Ignored,
 }
 
 #[derive(Debug, PartialEq)]
@@ -86,9 +86,10 @@ pub(super) enum Value<'a> {
 }
 
 /// `None` if it is malformed or of an unknown kind.
-pub(super) fn parse(frame: &[u8]) -> Option<Envelope<'_>> {
+pub(super) fn parse(frame: &[u8]) -> Option<StreamMessage<'_>> {
     let mut input = Input(frame);
-    let (tag, position) = (byte(&mut input)?, input.array().map(Lsn::from_be_bytes)?);
+    let tag = byte(&mut input)?;
+    let position = input.array().map(Lsn::from_be_bytes)?;
     let (sent_at, event) = match tag {
         b'k' => (input.i64()?, Event::Keepalive { wants_reply: byte(&mut input)? != 0 }),
         b'w' => {
@@ -97,12 +98,13 @@ pub(super) fn parse(frame: &[u8]) -> Option<Envelope<'_>> {
         }
         _ => return None,
     };
-    Some(Envelope { position, sent_at, event })
+    Some(StreamMessage { position, sent_at, event })
 }
 
 /// Tells the server that it may forget all before `position`.
 pub(super) fn acknowledgement(position: Lsn, wants_reply: bool) -> Vec<u8> {
-    let (written_flushed_applied, no_time) = (position.to_be_bytes().repeat(3), [0; 8]);
+    let written_flushed_applied = position.to_be_bytes().repeat(3);
+    let no_time = [0; 8];
     [&b"r"[..], &written_flushed_applied, &no_time, &[wants_reply.into()]].concat()
 }
 
@@ -114,17 +116,20 @@ fn event<'a>(input: &mut Input<'a>) -> Option<Event<'a>> {
         }
         b'C' => Event::Commit,
         b'R' => {
-            let (table, _schema, _name, _identity) =
-                (input.oid()?, string(input)?, string(input)?, byte(input)?);
+            let table = input.oid()?;
+            let _schema = string(input)?;
+            let _name = string(input)?;
+            let _identity = byte(input)?;
             let columns = (0..count(input)?).map(|position| column(input, position));
             Event::Relation { table, columns: columns.collect::<Option<_>>()? }
         }
         tag @ (b'I' | b'U' | b'D') => Event::Row { table: input.oid()?, change: change(tag, input)? },
         b'T' => {
-            let (count, _options) = (input.i32()?, byte(input)?);
+            let count = input.i32()?;
+            let _options = byte(input)?;
             Event::Truncate { tables: (0..count).map(|_| input.oid()).collect::<Option<_>>()? }
         }
-        b'Y' | b'O' => Event::Remark,
+        b'Y' | b'O' => Event::Ignored,
         _ => return None,
     })
 }
@@ -134,7 +139,8 @@ fn change<'a>(tag: u8, input: &mut Input<'a>) -> Option<Change<'a>> {
         (b'I', b'N') => Change::Insert { new: tuple(input) },
         (b'U', b'N') => Change::Update { old: None, new: tuple(input) },
         (b'U', b'K' | b'O') => {
-            let (old, _new_follows) = (tuple(input), byte(input));
+            let old = tuple(input);
+            let _new_follows = byte(input);
             Change::Update { old: Some(old), new: tuple(input) }
         }
         (b'D', b'K' | b'O') => Change::Delete { old: tuple(input) },
@@ -163,7 +169,10 @@ fn value<'a>(input: &mut Input<'a>) -> Option<Value<'a>> {
 }
 
 fn column(input: &mut Input, position: usize) -> Option<Column> {
-    let (flags, name, type_oid, _modifier) = (byte(input)?, string(input)?, input.oid()?, input.i32()?);
+    let flags = byte(input)?;
+    let name = string(input)?;
+    let type_oid = input.oid()?;
+    let _modifier = input.i32()?;
     Some(Column { name, position, type_oid, is_in_identity: flags & 1 != 0 })
 }
 
@@ -193,8 +202,8 @@ mod tests {
     fn a_frame_that_is_cut_short_loses_values_and_invents_none() {
         // The second value looks like the start of a new tuple.
         let whole = frame(b"U\0\0\0\x07O\0\x02b\0\0\0\x01ab\0\0\0\x06N\0\x01nnnN\0\x02b\0\0\0\x01cu");
-        let (all_old, all_new) =
-            ([Value::Binary(b"a"), Value::Binary(b"N\0\x01nnn")], [Value::Binary(b"c"), Value::Unchanged]);
+        let all_old = [Value::Binary(b"a"), Value::Binary(b"N\0\x01nnn")];
+        let all_new = [Value::Binary(b"c"), Value::Unchanged];
         for len in frame(b"U\0\0\0\x07O").len()..=whole.len() {
             let Event::Row { table: 7, change: Change::Update { old: Some(old), new } } =
                 parse(&whole[..len]).unwrap().event

@@ -1,11 +1,11 @@
-//! What the catalogue says of a publication.
+//! What the catalog says of a publication.
 
 use std::collections::HashMap;
 
 use tokio_postgres::Client;
 use tokio_postgres::types::{Oid, Type};
 
-use super::survey::{Server, Table};
+use super::catalog::{Server, Table};
 use crate::sql::Fault;
 
 /// Here and below, going through JSON reads a column that older versions lack.
@@ -24,7 +24,7 @@ FROM pg_publication_rel r WHERE prpubid = $1";
 
 const SCHEMAS: &str = "SELECT pnnspid, oid, NULL::text FROM pg_publication_namespace WHERE pnpubid = $1";
 
-/// One that does not exist is described as we would create it.
+/// A publication that does not exist is described as Tidewall would create it.
 pub(super) struct Publication {
     /// Quoted for SQL.
     pub name: String,
@@ -43,7 +43,7 @@ pub(super) struct Publication {
 
 /// A table or a schema in a publication.
 pub(super) struct Entry {
-    /// Leaving and joining again gives a new one.
+    /// Changes when the table or schema is dropped from the publication and added again.
     pub oid: Oid,
     /// The table's name, if it has a row filter or a column list.
     pub filtered_table: Option<String>,
@@ -72,7 +72,7 @@ impl Publication {
         })
     }
 
-    /// Those of the table, of the partitioned tables above it, and of their schemas.
+    /// The entries for the table, for the partitioned tables above it, and for their schemas.
     pub fn entries_of(&self, table: &Table) -> impl Iterator<Item = &Entry> {
         let tables = table.ancestors.iter().chain([&table.oid]).filter_map(|oid| self.tables.get(oid));
         tables.chain(table.schemas.iter().filter_map(|oid| self.schemas.get(oid)))

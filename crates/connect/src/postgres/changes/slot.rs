@@ -6,19 +6,20 @@ use std::time::Duration;
 use tokio::time::timeout;
 use tokio_postgres::types::Type;
 
-use super::control::{Control, within};
-use super::wire::{Wire, WireError};
+use super::connection::{Connection, ConnectionError};
+use super::control::{ControlConnection, with_timeout};
 use crate::sql::Fault;
 
 /// The two timeouts end the sender, and so the slot, when Tidewall is frozen. While it works through a large
-/// transaction, the sender looks for requests after half of `wal_sender_timeout`: within the shield's patience.
+/// transaction, the sender looks for requests after half of `wal_sender_timeout`: which is within the time that the
+/// shield allows a silent feed.
 const SENDER_SETTINGS: &str = "
 SET wal_sender_timeout = '4s'; SET idle_session_timeout = '10s'; SET lock_timeout = 0; SET statement_timeout = 0";
 
 /// Without it, a sender that waits for a transaction would not notice that Tidewall is gone.
-const NOTICE_HANG_UP: &str = "SET client_connection_check_interval = '1s'";
+const CHECK_CLIENT_CONNECTION: &str = "SET client_connection_check_interval = '1s'";
 
-const END_HOLDER: &str =
+const TERMINATE_WALSENDER: &str =
     "SELECT pg_terminate_backend(active_pid, 2000) FROM pg_replication_slots WHERE slot_name = $1::name";
 const BLOCKERS: &str =
     "SELECT pg_blocking_pids(active_pid) FROM pg_replication_slots WHERE slot_name = $1::name";
@@ -33,34 +34,38 @@ impl Slot {
         Self { name: format!("tidewall_{:016x}", RandomState::new().hash_one(())) }
     }
 
-    /// Ends the sender of our last connection, if it has not yet found that connection dead.
-    pub async fn release(&self, control: &Control<'_>) -> Result<(), Fault> {
-        control.query(END_HOLDER, &[(&self.name, Type::TEXT)]).await.map(drop)
+    /// Terminates the walsender of the previous connection, which may not have noticed yet that it is dead.
+    pub async fn release(&self, control: &ControlConnection<'_>) -> Result<(), Fault> {
+        control.query(TERMINATE_WALSENDER, &[(&self.name, Type::TEXT)]).await.map(drop)
     }
 
-    pub async fn begin_creating(&self, sender: &mut Wire, patience: Duration) -> Result<(), Fault> {
-        within(patience, async {
-            match sender.run(NOTICE_HANG_UP).await {
-                // A server on Windows cannot.
-                Err(WireError::Server { .. }) => sender.until_ready().await?,
+    pub async fn begin_creating(
+        &self,
+        walsender: &mut Connection,
+        step_timeout: Duration,
+    ) -> Result<(), Fault> {
+        with_timeout(step_timeout, async {
+            match walsender.run(CHECK_CLIENT_CONNECTION).await {
+                // A server on Windows does not support this setting.
+                Err(ConnectionError::Server { .. }) => walsender.until_ready().await?,
                 outcome => outcome?,
             }
             // This also starts the timer of that check, which a replication command would not.
-            sender.run(SENDER_SETTINGS).await?;
+            walsender.run(SENDER_SETTINGS).await?;
             let create = format!("CREATE_REPLICATION_SLOT {} TEMPORARY LOGICAL pgoutput", self.name);
-            Ok::<_, WireError>(sender.begin(&format!("{create} NOEXPORT_SNAPSHOT")).await?)
+            Ok::<_, ConnectionError>(walsender.begin(&format!("{create} NOEXPORT_SNAPSHOT")).await?)
         })
         .await
     }
 
-    /// Waits up to `limit` for the slot, and then gives the reason why it is not there yet.
-    pub async fn delay(
+    /// Waits up to `limit` for the slot. Returns `None` once it exists, and otherwise the reason for the delay.
+    pub async fn wait_until_created(
         &self,
-        sender: &mut Wire,
-        control: &Control<'_>,
+        walsender: &mut Connection,
+        control: &ControlConnection<'_>,
         limit: Duration,
     ) -> Result<Option<String>, Fault> {
-        if let Ok(created) = timeout(limit, sender.until_ready()).await {
+        if let Ok(created) = timeout(limit, walsender.until_ready()).await {
             return Ok(created.map(|()| None)?);
         }
         let rows = control.query(BLOCKERS, &[(&self.name, Type::TEXT)]).await?;

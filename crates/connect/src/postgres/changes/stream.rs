@@ -11,96 +11,112 @@ use tidewall_shield::Changes;
 use tokio::task::coop::consume_budget;
 use tokio::time::{MissedTickBehavior, interval};
 
-use super::lag::Lag;
+use super::connection::{Connection, ConnectionError, Frame};
+use super::lag::LagMeter;
+use super::mapping::RowMapper;
 use super::pgoutput::{self, Event, Lsn};
-use super::trace::Tracer;
-use super::wire::{Frame, Wire, WireError};
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
 /// The shield gives up sooner, but only watches while some source is followed.
-const MOST_SILENT_BEATS: u32 = 10;
+const MAX_MISSED_HEARTBEATS: u32 = 10;
 
-/// What the stream and the supervisor both work on.
+/// What the stream and the poller both work on.
 pub(super) struct Shared<'a> {
-    pub tracer: Mutex<Tracer<'a>>,
-    pub lag: Mutex<Lag>,
-    /// Raised when a table is described, which is the one sign of DDL that a stream gives.
-    pub suspects_ddl: AtomicBool,
+    pub mapper: Mutex<RowMapper<'a>>,
+    pub lag: Mutex<LagMeter>,
+    /// Set when a Relation message arrives, which is the only sign of DDL in the stream.
+    pub saw_relation: AtomicBool,
 }
 
 impl<'a> Shared<'a> {
-    pub fn new(tracer: Tracer<'a>) -> Self {
-        Self { tracer: Mutex::new(tracer), lag: Mutex::default(), suspects_ddl: AtomicBool::new(false) }
+    pub fn new(mapper: RowMapper<'a>) -> Self {
+        Self { mapper: Mutex::new(mapper), lag: Mutex::default(), saw_relation: AtomicBool::new(false) }
     }
 }
 
 pub(super) struct Stream {
-    wire: Wire,
+    connection: Connection,
     position: Lsn,
-    silent_beats: u32,
+    missed_heartbeats: u32,
 }
 
 impl Stream {
-    pub async fn start(mut wire: Wire, slot: &str, publication: &str) -> Result<Self, WireError> {
+    pub async fn start(
+        mut connection: Connection,
+        slot: &str,
+        publication: &str,
+    ) -> Result<Self, ConnectionError> {
         // Replication commands know no backslash escapes, and take no parameters.
         let publication = escape_identifier(publication).replace('\'', "''");
         let options = format!("proto_version '1', binary 'true', publication_names '{publication}'");
-        wire.begin(&format!("START_REPLICATION SLOT {slot} LOGICAL 0/0 ({options})")).await?;
-        let Frame::CopyBoth = wire.receive().await? else { return Err(WireError::unexpected()) };
-        Ok(Self { wire, position: 0, silent_beats: 0 })
+        connection.begin(&format!("START_REPLICATION SLOT {slot} LOGICAL 0/0 ({options})")).await?;
+        let Frame::CopyBoth = connection.receive().await? else { return Err(ConnectionError::unexpected()) };
+        Ok(Self { connection, position: 0, missed_heartbeats: 0 })
     }
 
-    pub async fn read(mut self, shared: &Shared<'_>, changes: &Changes) -> Result<Infallible, WireError> {
-        let Shared { tracer, lag, suspects_ddl } = shared;
+    pub async fn read(
+        mut self,
+        shared: &Shared<'_>,
+        changes: &Changes,
+    ) -> Result<Infallible, ConnectionError> {
+        let Shared { mapper, lag, saw_relation } = shared;
         let mut heartbeat = interval(HEARTBEAT);
         heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let frame = tokio::select! {
                 biased;
                 _ = heartbeat.tick() => {
-                    self.beat(lag, changes).await?;
+                    self.send_heartbeat(lag, changes).await?;
                     continue;
                 }
-                frame = self.wire.receive() => frame?,
+                frame = self.connection.receive() => frame?,
             };
             let Frame::CopyData(frame) = frame else {
-                return Err(WireError::other("the server ended the stream"));
+                return Err(ConnectionError::other("the server ended the stream"));
             };
-            let envelope = pgoutput::parse(&frame).ok_or_else(WireError::unexpected)?;
+            let message = pgoutput::parse(&frame).ok_or_else(ConnectionError::unexpected)?;
             changes.heard(None);
-            self.silent_beats = 0;
+            self.missed_heartbeats = 0;
             // The slot is never resumed, so whatever the server has passed may be forgotten. Keepalives
             // carry the position past what was written to other tables and databases.
-            self.position = self.position.max(envelope.position);
-            lag.lock().observe(&envelope);
-            match envelope.event {
+            self.position = self.position.max(message.position);
+            lag.lock().observe(&message);
+            match message.event {
                 Event::Keepalive { wants_reply: true } => self.acknowledge(false).await?,
-                Event::Begin { xid, .. } => tracer.lock().begin(xid),
+                Event::Begin { xid, .. } => mapper.lock().begin(xid),
                 Event::Relation { table, columns } => {
-                    tracer.lock().describe(table, columns);
-                    suspects_ddl.store(true, Relaxed);
+                    mapper.lock().describe(table, columns);
+                    saw_relation.store(true, Relaxed);
                 }
-                Event::Row { table, change } => tracer.lock().row(table, &change),
-                Event::Truncate { tables } => tables.iter().for_each(|&table| tracer.lock().truncate(table)),
-                Event::Keepalive { .. } | Event::Commit | Event::Remark => {}
+                Event::Row { table, change } => mapper.lock().row(table, &change),
+                Event::Truncate { tables } => {
+                    for table in tables {
+                        mapper.lock().truncate(table);
+                    }
+                }
+                Event::Keepalive { .. } | Event::Commit | Event::Ignored => {}
             }
-            // One read can bring thousands of rows, and loads share this thread.
+            // Yield to other tasks: one read can bring thousands of rows, and loads share this thread.
             consume_budget().await;
         }
     }
 
-    async fn beat(&mut self, lag: &Mutex<Lag>, changes: &Changes) -> Result<(), WireError> {
-        match self.silent_beats {
+    async fn send_heartbeat(
+        &mut self,
+        lag: &Mutex<LagMeter>,
+        changes: &Changes,
+    ) -> Result<(), ConnectionError> {
+        match self.missed_heartbeats {
             0 => changes.heard(Some(lag.lock().take())),
-            MOST_SILENT_BEATS => return Err(WireError::other("the stream is silent")),
+            MAX_MISSED_HEARTBEATS => return Err(ConnectionError::other("the stream is silent")),
             _ => {}
         }
-        self.silent_beats += 1;
+        self.missed_heartbeats += 1;
         self.acknowledge(true).await
     }
 
-    async fn acknowledge(&mut self, wants_reply: bool) -> Result<(), WireError> {
+    async fn acknowledge(&mut self, wants_reply: bool) -> Result<(), ConnectionError> {
         let status = pgoutput::acknowledgement(self.position, wants_reply);
-        Ok(self.wire.send(|output| CopyData::new(&status[..]).map(|data| data.write(output))).await?)
+        Ok(self.connection.send(|output| CopyData::new(&status[..]).map(|data| data.write(output))).await?)
     }
 }

@@ -76,13 +76,17 @@ pub(super) async fn plan_table(client: &Client, table: &TableSource) -> Result<P
         table.pick(&all, |a, b| a == b)?.into_iter().cloned().unzip();
     let types = Types::read(client, &column_types).await?;
 
-    let (mut parameters, mut key_types) = (Vec::new(), Vec::new());
+    let mut parameters = Vec::new();
+    let mut key_types = Vec::new();
     for ((name, &placeholder), &oid) in iter::zip(&table.key_columns, &table.key_kinds).zip(&column_types) {
         let column_type = types.resolve(oid)?;
-        let key_type =
-            column_type.kind.as_ref().and_then(|kind| Some(types.key_type(kind)?.under(placeholder)));
-        parameters
-            .push(Parameter::exact(key_type.ok_or_else(|| TableSource::unfit_key(name, &column_type.name))?));
+        let key_type = column_type
+            .kind
+            .as_ref()
+            .and_then(|kind| Some(types.key_type(kind)?.for_placeholder(placeholder)));
+        parameters.push(Parameter::exact(
+            key_type.ok_or_else(|| TableSource::unsupported_key_type(name, &column_type.name))?,
+        ));
         key_types.push(column_type);
     }
     let keys = table.quoted_keys();
@@ -109,7 +113,7 @@ fn filters(keys: &[String], types: &[PgType]) -> [String; 2] {
     let columns = each(&|number, column_type| match column_type.kind {
         // A domain over an enum has no operators of its own.
         Some(Kind::Enum) => format!("{}::{}", keys[number - 1], column_type.name),
-        // Equal times in two zones are spelled alike, but are not equal to the server.
+        // The same time in two zones has one key text, but the server finds the two unequal.
         Some(Kind::TimeTz) => format!("({} AT TIME ZONE 'UTC')", keys[number - 1]),
         _ => keys[number - 1].clone(),
     });
@@ -164,7 +168,7 @@ pub(super) async fn plan_query(client: &Client, query: &Template) -> Result<Plan
         };
         parameters.push(match kind {
             Some(Kind::Int) => Parameter::exact(KeyType::Signed),
-            Some(Kind::Bytea) => Parameter::exact(KeyType::Binary.under(slot.kind)),
+            Some(Kind::Bytea) => Parameter::exact(KeyType::Binary.for_placeholder(slot.kind)),
             Some(Kind::Enum) => Parameter::exact(types.text_type()),
             _ => Parameter { key_type: types.text_type(), is_exact: name == "text" && is_compared_exactly },
         });
@@ -180,7 +184,8 @@ fn finish(
     signature: Signature,
     types: &Types,
 ) -> Result<Plan<Layout>, Fault> {
-    let (mut columns, mut kinds) = (Vec::new(), Vec::new());
+    let mut columns = Vec::new();
+    let mut kinds = Vec::new();
     for (name, &oid) in iter::zip(&signature.names, &signature.column_types) {
         let PgType { name: type_name, kind } = types.resolve(oid)?;
         columns.push(Column { name: name.clone(), unrenderable: kind.is_none().then_some(type_name) });

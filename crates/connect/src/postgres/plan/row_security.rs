@@ -56,7 +56,8 @@ const VERSION: &str = "concat(c.xmin, row_security_active(c.oid), \
                        ARRAY(SELECT xmin FROM pg_policy WHERE polrelid = c.oid ORDER BY oid), \
                        ARRAY(SELECT xmin FROM pg_rewrite WHERE ev_class = c.oid ORDER BY oid))";
 
-/// Gives a condition that holds for as long as the verdict does, for each load to test.
+/// Fails if row-level security would hide rows. Otherwise returns an SQL condition, for each load to test, that is
+/// true while the relations and their policies are unchanged.
 pub(super) async fn verify(client: &Client, setting: &'static str, sql: &str) -> Result<String, Fault> {
     let outline = Outline::parse(sql, Postgres::SYNTAX).expect("a template's SQL has been parsed before");
     let tables: Vec<_> = outline.tables().iter().map(|table| table.name.quoted(Postgres::SYNTAX)).collect();
@@ -73,7 +74,7 @@ pub(super) async fn verify(client: &Client, setting: &'static str, sql: &str) ->
             );
             return Err(DefinitionError::new(setting, problem, remedy).into());
         }
-        // The usual case costs a load no look at the catalogue.
+        // For a plain table, a load need not query the catalog.
         unchanged.push(if row.get("is_plain") {
             format!("NOT row_security_active({}::text)", text("literal"))
         } else {

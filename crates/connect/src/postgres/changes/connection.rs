@@ -5,31 +5,28 @@ use std::io;
 use bytes::{Buf, Bytes, BytesMut};
 use postgres_protocol::message::backend::{COPY_DATA_TAG, ErrorResponseBody, Header, Message};
 use postgres_protocol::message::frontend;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio_postgres::error::SqlState;
 use tokio_postgres::fallible_iterator::FallibleIterator;
 
+use crate::socket::Socket;
 use crate::sql::Fault;
 
 /// A row can take a gigabyte, and only its key is wanted. What lies beyond this is skipped.
-const LONGEST_FRAME: usize = 4 << 20;
+const MAX_FRAME_LEN: usize = 4 << 20;
 const READ_LEN: usize = 64 << 10;
 const HEADER_LEN: usize = 5;
 const COPY_BOTH_TAG: u8 = b'W';
 
-pub(super) trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
-
-impl<S: AsyncRead + AsyncWrite + Unpin + Send> Socket for S {}
-
 #[derive(Debug, thiserror::Error)]
-pub(super) enum WireError {
+pub(super) enum ConnectionError {
     #[error("{message}")]
     Server { code: SqlState, message: String },
     #[error(transparent)]
     Io(#[from] io::Error),
 }
 
-impl WireError {
+impl ConnectionError {
     pub fn other(cause: &str) -> Self {
         io::Error::other(cause).into()
     }
@@ -54,8 +51,8 @@ impl WireError {
     }
 }
 
-impl From<WireError> for Fault {
-    fn from(error: WireError) -> Self {
+impl From<ConnectionError> for Fault {
+    fn from(error: ConnectionError) -> Self {
         Self::Lost(error.to_string())
     }
 }
@@ -63,18 +60,18 @@ impl From<WireError> for Fault {
 pub(super) enum Frame {
     /// Streaming has begun.
     CopyBoth,
-    /// Cut short at [`LONGEST_FRAME`].
+    /// Cut short at [`MAX_FRAME_LEN`].
     CopyData(Bytes),
     Other(Message),
 }
 
-pub(super) struct Wire {
+pub(super) struct Connection {
     socket: Box<dyn Socket>,
     input: BytesMut,
     to_skip: usize,
 }
 
-impl Wire {
+impl Connection {
     pub fn new(socket: Box<dyn Socket>) -> Self {
         Self { socket, input: BytesMut::new(), to_skip: 0 }
     }
@@ -87,33 +84,33 @@ impl Wire {
     }
 
     /// The next frame that is not a notice. It is safe to cancel.
-    pub async fn receive(&mut self) -> Result<Frame, WireError> {
+    pub async fn receive(&mut self) -> Result<Frame, ConnectionError> {
         loop {
             match self.take_frame()? {
                 Some(Frame::Other(Message::ErrorResponse(body))) => {
-                    return Err(WireError::from_response(&body));
+                    return Err(ConnectionError::from_response(&body));
                 }
                 Some(Frame::Other(Message::NoticeResponse(_) | Message::ParameterStatus(_))) => {}
                 Some(frame) => return Ok(frame),
                 None => {
                     self.input.reserve(READ_LEN);
                     if self.socket.read_buf(&mut self.input).await? == 0 {
-                        return Err(WireError::other("the server hung up"));
+                        return Err(ConnectionError::other("the server hung up"));
                     }
                 }
             }
         }
     }
 
-    pub async fn receive_message(&mut self) -> Result<Message, WireError> {
+    pub async fn receive_message(&mut self) -> Result<Message, ConnectionError> {
         match self.receive().await? {
             Frame::Other(message) => Ok(message),
-            Frame::CopyBoth | Frame::CopyData(_) => Err(WireError::unexpected()),
+            Frame::CopyBoth | Frame::CopyData(_) => Err(ConnectionError::unexpected()),
         }
     }
 
     /// Discards results until the server awaits a command. It is safe to cancel.
-    pub async fn until_ready(&mut self) -> Result<(), WireError> {
+    pub async fn until_ready(&mut self) -> Result<(), ConnectionError> {
         while !matches!(self.receive_message().await?, Message::ReadyForQuery(_)) {}
         Ok(())
     }
@@ -122,13 +119,13 @@ impl Wire {
         self.send(|output| frontend::query(command, output)).await
     }
 
-    pub async fn run(&mut self, command: &str) -> Result<(), WireError> {
+    pub async fn run(&mut self, command: &str) -> Result<(), ConnectionError> {
         self.begin(command).await?;
         self.until_ready().await
     }
 
-    /// Returns when the server has hung up, and so has a sender free again.
-    pub async fn close(mut self) -> Result<(), WireError> {
+    /// Waits for the server to close the connection, so that its walsender slot is free again.
+    pub async fn close(mut self) -> Result<(), ConnectionError> {
         self.send(|output| {
             frontend::terminate(output);
             Ok(())
@@ -138,16 +135,16 @@ impl Wire {
         Ok(())
     }
 
-    fn take_frame(&mut self) -> Result<Option<Frame>, WireError> {
+    fn take_frame(&mut self) -> Result<Option<Frame>, ConnectionError> {
         let skipped = self.to_skip.min(self.input.len());
         self.input.advance(skipped);
         self.to_skip -= skipped;
 
         let Some(header) = Header::parse(&self.input)? else { return Ok(None) };
         let len = header.len() as usize + 1;
-        let kept = len.min(LONGEST_FRAME);
+        let kept = len.min(MAX_FRAME_LEN);
         if kept < len && header.tag() != COPY_DATA_TAG {
-            return Err(WireError::unexpected());
+            return Err(ConnectionError::unexpected());
         }
         if self.input.len() < kept {
             return Ok(None);

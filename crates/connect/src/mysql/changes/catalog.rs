@@ -1,4 +1,4 @@
-//! What the server says of the watched tables, and of those whose changes can cascade to them.
+//! The definitions of the watched tables, and of the tables whose changes can cascade to them.
 //!
 //! It is read with SHOW, which needs no privilege beyond SELECT and does not wait behind a queued ALTER.
 
@@ -14,10 +14,10 @@ use crate::mysql::plan::text;
 use crate::mysql::types::Declared;
 use crate::sql::Driver;
 
-/// An unknown database, a name that none can have, and an unknown table.
+/// Error codes: unknown database, invalid database name, invalid table name, unknown table.
 const MISSING: &[u16] = &[1049, 1102, 1103, 1146];
 const DENIED: &[u16] = &[1044, 1142, 1143];
-/// Their rows change somewhere else.
+/// Engines whose rows are stored elsewhere, so that changes are not logged under the table's name.
 const INDIRECT_ENGINES: &[&str] = &["MRG_MyISAM", "FEDERATED", "CONNECT", "SPIDER"];
 
 /// A table's full name, in lower case where the server ignores case.
@@ -40,10 +40,11 @@ impl fmt::Display for TableId {
     }
 }
 
-pub(super) type Catalogue = BTreeMap<TableId, Result<Table, Unfit>>;
+pub(super) type Tables = BTreeMap<TableId, Result<Table, Unsupported>>;
 
+/// Why a table cannot be followed.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Unfit {
+pub(super) enum Unsupported {
     Missing,
     Denied,
     View,
@@ -53,7 +54,7 @@ pub(super) enum Unfit {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Table {
     pub columns: Vec<Column>,
-    /// Only those that change this table's rows.
+    /// Only the foreign keys with an action that changes this table's rows.
     pub foreign_keys: Vec<ForeignKey>,
     /// MariaDB logs a delete from such a table as an update.
     pub is_versioned: bool,
@@ -104,37 +105,41 @@ pub(super) async fn read(
     conn: &mut Conn,
     mut wanted: Vec<TableId>,
     folds_case: bool,
-) -> Result<Catalogue, Error> {
-    let mut catalogue = Catalogue::new();
+) -> Result<Tables, Error> {
+    let mut catalog = Tables::new();
     while let Some(id) = wanted.pop() {
-        if catalogue.contains_key(&id) {
+        if catalog.contains_key(&id) {
             continue;
         }
         let table = match describe(conn, &id, folds_case).await {
-            Err(Error::Server(error)) if MISSING.contains(&error.code) => Err(Unfit::Missing),
-            Err(Error::Server(error)) if DENIED.contains(&error.code) => Err(Unfit::Denied),
+            Err(Error::Server(error)) if MISSING.contains(&error.code) => Err(Unsupported::Missing),
+            Err(Error::Server(error)) if DENIED.contains(&error.code) => Err(Unsupported::Denied),
             outcome => outcome?,
         };
         wanted.extend(table.iter().flat_map(|table| &table.foreign_keys).map(|key| key.parent.clone()));
-        catalogue.insert(id, table);
+        catalog.insert(id, table);
     }
-    Ok(catalogue)
+    Ok(catalog)
 }
 
-async fn describe(conn: &mut Conn, id: &TableId, folds_case: bool) -> Result<Result<Table, Unfit>, Error> {
+async fn describe(
+    conn: &mut Conn,
+    id: &TableId,
+    folds_case: bool,
+) -> Result<Result<Table, Unsupported>, Error> {
     let definition: Option<Row> = match conn.query_first(format!("SHOW CREATE TABLE {id}")).await {
         Err(Error::Server(error)) if error.message.starts_with("SHOW VIEW") => None,
         outcome => outcome?,
     };
     let Some(definition) = definition.and_then(|row| row.get::<Vec<u8>, _>("Create Table")) else {
-        return Ok(Err(Unfit::View));
+        return Ok(Err(Unsupported::View));
     };
     let definition = String::from_utf8_lossy(&definition);
     let tokens: Vec<_> = tokens(&definition, true).collect();
     if let Some([_, Token::Word(engine), ..]) = after(&tokens, &["ENGINE"]).next()
         && INDIRECT_ENGINES.contains(engine)
     {
-        return Ok(Err(Unfit::Engine(engine.to_string())));
+        return Ok(Err(Unsupported::Engine(engine.to_string())));
     }
     let columns: Vec<Row> = conn.query(format!("SHOW FULL COLUMNS FROM {id}")).await?;
     let foreign_keys =
@@ -169,7 +174,8 @@ fn foreign_key(tokens: &[Token], child: &TableId, folds_case: bool) -> Option<Fo
         Some([word, ..]) if word.is("SET") => Action::Overwrite,
         _ => Action::Restrict,
     };
-    let (on_delete, on_update) = (action("DELETE"), action("UPDATE"));
+    let on_delete = action("DELETE");
+    let on_update = action("UPDATE");
     let parent = TableId::new(schema.unwrap_or(&child.schema), name, folds_case);
     ([on_delete, on_update] != [Action::Restrict; 2]).then_some(ForeignKey {
         columns,
@@ -187,7 +193,10 @@ fn column_list<'t, 'a>(tokens: &'t [Token<'a>]) -> Option<(Vec<String>, &'t [Tok
 
 /// What follows each occurrence of the keywords.
 fn after<'t, 'a>(tokens: &'t [Token<'a>], keywords: &[&str]) -> impl Iterator<Item = &'t [Token<'a>]> {
-    let is_phrase = |run: &[Token]| run.iter().zip(keywords.iter()).all(|(token, keyword)| token.is(keyword));
-    let runs = tokens.windows(keywords.len()).enumerate();
-    runs.filter(move |(_, run)| is_phrase(run)).map(|(at, run)| &tokens[at + run.len()..])
+    let is_phrase =
+        |window: &[Token]| window.iter().zip(keywords.iter()).all(|(token, keyword)| token.is(keyword));
+    let windows = tokens.windows(keywords.len()).enumerate();
+    windows
+        .filter(move |(_, window)| is_phrase(window))
+        .map(|(start, window)| &tokens[start + window.len()..])
 }

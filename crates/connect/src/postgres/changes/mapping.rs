@@ -1,26 +1,26 @@
-//! From changed rows to the keys that they spell.
+//! Maps changed rows to their keys.
 
 use std::collections::HashMap;
 
 use tidewall_shield::Changes;
 use tokio_postgres::types::Oid;
 
+use super::catalog::{Catalog, KeyType};
 use super::pgoutput::{Change, Column, Value, Xid};
-use super::reports::{Parts, Reports};
-use super::survey::{KeyType, Survey};
-use crate::follow::{MOST_TRACED_ROWS, Watch};
+use super::reporter::{Parts, Reporter};
+use crate::follow::{MAX_TRACED_ROWS, Watch};
 use crate::sql::Cell;
 
-pub(super) struct Tracer<'a> {
+pub(super) struct RowMapper<'a> {
     watches: &'a [Watch],
-    pub reports: Reports<'a>,
-    /// By the catalogue, which may be a second old. Its next reading invalidates whatever that got wrong.
+    pub reporter: Reporter<'a>,
+    /// From the catalog, so up to a second old. The next poll flushes any source for which they were wrong.
     routes: HashMap<Oid, Vec<Route>>,
-    /// By the stream, and so as they were when the row changed. Only those that some key names are kept.
+    /// From the stream's Relation messages, so as they were when the row changed. Only key columns are kept.
     columns: HashMap<Oid, Vec<Column>>,
     xid: Xid,
     /// For each watch, the rows of this transaction so far.
-    traced: Vec<usize>,
+    row_counts: Vec<usize>,
     /// For each watch, whether this transaction has invalidated its source.
     flushed: Vec<bool>,
 }
@@ -29,34 +29,43 @@ pub(super) struct Tracer<'a> {
 struct Route {
     watch: usize,
     key_types: Vec<Option<KeyType>>,
-    /// A partitioned table's changes are those of its partitions, each logged with its own replica
-    /// identity. So the stream cannot say whether their old rows hold the key, and the catalogue does.
+    /// A partitioned table's changes are those of its partitions, each logged with its own replica identity. So the
+    /// stream cannot say whether their old rows hold the key, and the catalog does.
     partitions_log_key: Option<bool>,
 }
 
-/// The key of a row cannot be told.
-struct Untraceable;
+/// The row's key cannot be determined.
+struct UnknownKey;
 
 /// `None` for a row that has no key, as with a NULL.
 type Key = Option<Parts>;
 
-impl<'a> Tracer<'a> {
+impl<'a> RowMapper<'a> {
     pub fn new(watches: &'a [Watch], changes: &'a Changes) -> Self {
-        let (traced, flushed) = (vec![0; watches.len()], vec![false; watches.len()]);
-        let reports = Reports::new(watches, changes);
-        Self { watches, reports, routes: HashMap::new(), columns: HashMap::new(), xid: 0, traced, flushed }
+        let row_counts = vec![0; watches.len()];
+        let flushed = vec![false; watches.len()];
+        let reporter = Reporter::new(watches, changes);
+        Self {
+            watches,
+            reporter,
+            routes: HashMap::new(),
+            columns: HashMap::new(),
+            xid: 0,
+            row_counts,
+            flushed,
+        }
     }
 
-    pub fn reroute(&mut self, survey: &Survey) {
+    pub fn reroute(&mut self, catalog: &Catalog) {
         self.routes.clear();
-        for (place, (watch, tree)) in self.watches.iter().zip(&survey.trees).enumerate() {
+        for (index, (watch, tree)) in self.watches.iter().zip(&catalog.trees).enumerate() {
             let Some(root) = tree.root() else { continue };
             let all_log_key = tree.leaves().all(|leaf| leaf.logs_old_key(watch));
             let own = tree.tables.iter().map(|table| (table.oid, table.is_partitioned()));
             for (table, is_partitioned) in own.chain(root.ancestors.iter().map(|&oid| (oid, true))) {
                 self.routes.entry(table).or_default().push(Route {
-                    watch: place,
-                    key_types: watch.key_columns().map(|name| survey.key_type(root, name)).collect(),
+                    watch: index,
+                    key_types: watch.key_columns().map(|name| catalog.key_type(root, name)).collect(),
                     partitions_log_key: is_partitioned.then_some(all_log_key),
                 });
             }
@@ -65,7 +74,7 @@ impl<'a> Tracer<'a> {
 
     pub fn begin(&mut self, xid: Xid) {
         self.xid = xid;
-        self.traced.fill(0);
+        self.row_counts.fill(0);
         self.flushed.fill(false);
     }
 
@@ -91,21 +100,21 @@ impl<'a> Tracer<'a> {
                 continue;
             }
             let watch = &self.watches[route.watch];
-            self.traced[route.watch] += 1;
-            let is_worth_tracing = watch.key.is_some() && self.traced[route.watch] <= MOST_TRACED_ROWS;
+            self.row_counts[route.watch] += 1;
+            let is_worth_mapping = watch.key.is_some() && self.row_counts[route.watch] <= MAX_TRACED_ROWS;
             let keys = match (change, self.columns.get(&table)) {
-                (Some(change), Some(columns)) if is_worth_tracing => route.keys(watch, columns, change),
-                _ => Err(Untraceable),
+                (Some(change), Some(columns)) if is_worth_mapping => route.keys(watch, columns, change),
+                _ => Err(UnknownKey),
             };
             match keys {
                 Ok(keys) => {
                     for parts in keys.into_iter().flatten() {
-                        self.reports.key(self.xid, route.watch, parts);
+                        self.reporter.key(self.xid, route.watch, parts);
                     }
                 }
-                Err(Untraceable) => {
+                Err(UnknownKey) => {
                     self.flushed[route.watch] = true;
-                    self.reports.source(self.xid, watch.source);
+                    self.reporter.source(self.xid, watch.source);
                 }
             }
         }
@@ -114,29 +123,30 @@ impl<'a> Tracer<'a> {
 
 impl Route {
     /// The old key, and the new one if it differs.
-    fn keys(&self, watch: &Watch, columns: &[Column], change: &Change) -> Result<[Key; 2], Untraceable> {
+    fn keys(&self, watch: &Watch, columns: &[Column], change: &Change) -> Result<[Key; 2], UnknownKey> {
         let find = |(name, key_type): (&str, &'_ Option<KeyType>)| {
             let type_oid = key_type.as_ref()?.oid;
             columns.iter().find(|column| column.name == name && column.type_oid == type_oid)
         };
         let columns: Vec<_> =
-            watch.key_columns().zip(&self.key_types).map(find).collect::<Option<_>>().ok_or(Untraceable)?;
+            watch.key_columns().zip(&self.key_types).map(find).collect::<Option<_>>().ok_or(UnknownKey)?;
         let logs_old_key =
             self.partitions_log_key.unwrap_or_else(|| columns.iter().all(|column| column.is_in_identity));
-        let spell = |row, old_row| self.spell(&columns, row, old_row);
+        let key_of = |row, old_row| self.key_of(&columns, row, old_row);
         match change {
-            Change::Insert { new } => Ok([None, spell(new, &[])?]),
-            _ if !logs_old_key => Err(Untraceable),
-            Change::Delete { old } => Ok([spell(old, &[])?, None]),
-            Change::Update { old: None, new } => Ok([spell(new, &[])?, None]),
+            Change::Insert { new } => Ok([None, key_of(new, &[])?]),
+            _ if !logs_old_key => Err(UnknownKey),
+            Change::Delete { old } => Ok([key_of(old, &[])?, None]),
+            Change::Update { old: None, new } => Ok([key_of(new, &[])?, None]),
             Change::Update { old: Some(old), new } => {
-                let (old, new) = (spell(old, &[])?, spell(new, old)?);
-                Ok(if old == new { [old, None] } else { [old, new] })
+                let old_key = key_of(old, &[])?;
+                let new_key = key_of(new, old)?;
+                Ok(if old_key == new_key { [old_key, None] } else { [old_key, new_key] })
             }
         }
     }
 
-    fn spell(&self, columns: &[&Column], row: &[Value], old_row: &[Value]) -> Result<Key, Untraceable> {
+    fn key_of(&self, columns: &[&Column], row: &[Value], old_row: &[Value]) -> Result<Key, UnknownKey> {
         let part = |(column, key_type): (&&Column, &KeyType)| {
             let value = match row.get(column.position) {
                 Some(Value::Unchanged) => old_row.get(column.position),
@@ -145,10 +155,10 @@ impl Route {
             match value {
                 Some(Value::Null) => Ok(None),
                 Some(Value::Binary(bytes)) => match key_type.kind.cell(bytes) {
-                    Cell::Unreadable(_) => Err(Untraceable),
-                    cell => Ok(cell.spelling()),
+                    Cell::Unreadable(_) => Err(UnknownKey),
+                    cell => Ok(cell.key_text()),
                 },
-                Some(Value::Unchanged | Value::Text) | None => Err(Untraceable),
+                Some(Value::Unchanged | Value::Text) | None => Err(UnknownKey),
             }
         };
         columns.iter().zip(self.key_types.iter().flatten()).map(part).collect()

@@ -1,25 +1,25 @@
-//! Reports changes, and reports them again if they could not be seen at first.
+//! Reports changes, and reports them again if their transaction was not yet visible to queries.
 //!
-//! A commit is in the log before queries see it. That is usually a matter of microseconds, which `settle`
-//! covers, but it lasts for as long as a synchronous standby takes to answer. A load in that time caches
-//! the old row, and the stream has no more to say.
+//! A commit is in the log before queries see it. That is usually a matter of microseconds, which `settle` covers,
+//! but it lasts for as long as a synchronous standby takes to answer. A load in that time caches the old row, and
+//! the stream sends nothing that would invalidate it.
 
 use std::time::Duration;
 
 use tidewall_shield::Changes;
 use tokio::time::Instant;
 
-use super::control::Control;
+use super::control::ControlConnection;
 use super::pgoutput::Xid;
 use crate::follow::Watch;
 use crate::sql::Fault;
 
-/// A transaction is first looked for when it is this old. Twice this is well within the default `settle`.
-pub(super) const LOOK_INTERVAL: Duration = Duration::from_millis(25);
-/// One that is first seen later than this may have been hidden for longer than `settle`.
-const LATE_LOOK: Duration = LOOK_INTERVAL.saturating_mul(3);
-/// Past this, a second report is of the whole source.
-const MOST_KEPT_KEYS: usize = 10_000;
+/// A transaction's visibility is first checked when it is this old. Twice this is well within the default `settle`.
+pub(super) const VISIBILITY_CHECK_INTERVAL: Duration = Duration::from_millis(25);
+/// A transaction that is first checked later than this may have been invisible for longer than `settle`.
+const LATE_VISIBILITY_CHECK: Duration = VISIBILITY_CHECK_INTERVAL.saturating_mul(3);
+/// Past this many keys, the second report flushes the whole source.
+const MAX_KEPT_KEYS: usize = 10_000;
 
 const SNAPSHOT: &str = "
 SELECT pg_snapshot_xmax(s)::text::int8, ARRAY(SELECT pg_snapshot_xip(s)::text::int8)
@@ -28,19 +28,19 @@ FROM pg_current_snapshot() AS s";
 /// A key, as the text of each placeholder.
 pub(super) type Parts = Vec<Vec<u8>>;
 
-pub(super) struct Reports<'a> {
+pub(super) struct Reporter<'a> {
     watches: &'a [Watch],
     changes: &'a Changes,
-    /// Oldest first.
-    unseen: Vec<Transaction>,
+    /// The transactions that are not yet known to be visible, oldest first.
+    pending: Vec<Transaction>,
     kept_keys: usize,
 }
 
 struct Transaction {
     xid: Xid,
-    heard_at: Instant,
-    was_hidden: bool,
-    /// Each with its watch.
+    received_at: Instant,
+    was_invisible: bool,
+    /// Each key with the index of its watch.
     keys: Vec<(usize, Parts)>,
     sources: Vec<usize>,
 }
@@ -52,7 +52,7 @@ pub(super) struct Snapshot {
 }
 
 impl Snapshot {
-    pub async fn take(control: &Control<'_>) -> Result<Self, Fault> {
+    pub async fn take(control: &ControlConnection<'_>) -> Result<Self, Fault> {
         let row = control.query(SNAPSHOT, &[]).await?.pop().expect("there is one snapshot");
         // The stream has only the low half of each number.
         let running = row.get::<_, Vec<i64>>(1).into_iter().map(|xid| xid as Xid).collect();
@@ -64,14 +64,14 @@ impl Snapshot {
     }
 }
 
-impl<'a> Reports<'a> {
+impl<'a> Reporter<'a> {
     pub fn new(watches: &'a [Watch], changes: &'a Changes) -> Self {
-        Self { watches, changes, unseen: Vec::new(), kept_keys: 0 }
+        Self { watches, changes, pending: Vec::new(), kept_keys: 0 }
     }
 
     pub fn key(&mut self, xid: Xid, watch: usize, parts: Parts) {
         report_key(&self.watches[watch], &parts, self.changes);
-        if self.kept_keys == MOST_KEPT_KEYS {
+        if self.kept_keys == MAX_KEPT_KEYS {
             return self.keep_source(xid, self.watches[watch].source);
         }
         self.kept_keys += 1;
@@ -84,23 +84,25 @@ impl<'a> Reports<'a> {
     }
 
     pub fn needs_snapshot(&self) -> bool {
-        self.unseen.first().is_some_and(Transaction::is_due)
+        self.pending.first().is_some_and(Transaction::is_due)
     }
 
-    /// Forgets the transactions that are visible, and first repeats those that once were not, or may not
-    /// have been while nobody looked.
-    pub fn look_through(&mut self, snapshot: &Snapshot, commits_wait_for_standby: bool) {
-        self.unseen.retain_mut(|transaction| {
+    /// Removes the transactions that are now visible. It first reports again those that were found invisible
+    /// earlier, and those that were checked too late to tell.
+    pub fn check_visibility(&mut self, snapshot: &Snapshot, commits_wait_for_standby: bool) {
+        self.pending.retain_mut(|transaction| {
             if !snapshot.sees(transaction.xid) {
-                transaction.was_hidden |= transaction.is_due();
+                transaction.was_invisible |= transaction.is_due();
                 return true;
             }
-            let is_late = transaction.heard_at.elapsed() >= LATE_LOOK;
-            if transaction.was_hidden || (is_late && commits_wait_for_standby) {
+            let is_late = transaction.received_at.elapsed() >= LATE_VISIBILITY_CHECK;
+            if transaction.was_invisible || (is_late && commits_wait_for_standby) {
                 for (watch, parts) in &transaction.keys {
                     report_key(&self.watches[*watch], parts, self.changes);
                 }
-                transaction.sources.iter().for_each(|&source| self.changes.source_changed(source));
+                for &source in &transaction.sources {
+                    self.changes.source_changed(source);
+                }
             }
             self.kept_keys -= transaction.keys.len();
             false
@@ -115,17 +117,19 @@ impl<'a> Reports<'a> {
     }
 
     fn transaction(&mut self, xid: Xid) -> &mut Transaction {
-        if self.unseen.last().is_none_or(|last| last.xid != xid) {
-            let (heard_at, keys, sources) = (Instant::now(), Vec::new(), Vec::new());
-            self.unseen.push(Transaction { xid, heard_at, was_hidden: false, keys, sources });
+        if self.pending.last().is_none_or(|last| last.xid != xid) {
+            let received_at = Instant::now();
+            let keys = Vec::new();
+            let sources = Vec::new();
+            self.pending.push(Transaction { xid, received_at, was_invisible: false, keys, sources });
         }
-        self.unseen.last_mut().expect("it is not empty")
+        self.pending.last_mut().expect("it is not empty")
     }
 }
 
 impl Transaction {
     fn is_due(&self) -> bool {
-        self.heard_at.elapsed() >= LOOK_INTERVAL
+        self.received_at.elapsed() >= VISIBILITY_CHECK_INTERVAL
     }
 }
 

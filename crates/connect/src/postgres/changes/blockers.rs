@@ -1,16 +1,16 @@
-//! What stands in the way of following, each with the SQL that mends it. The feed and `check` both ask here.
+//! The problems that block following, each with the SQL that fixes it. The feed and `check` both use these tests.
 
 use tokio_postgres::error::SqlState;
 
-use super::survey::{Server, Survey, Table, Tree};
-use super::wire::WireError;
+use super::catalog::{Catalog, Server, Table, TableTree};
+use super::connection::ConnectionError;
 use crate::DefinitionError;
 use crate::follow::Watch;
 
-/// The first that sends values in binary, as the loader reads them.
+/// The first version whose pgoutput sends binary values, which is the form that the loader reads.
 const OLDEST_VERSION: i32 = 14;
 
-fn obstacle(problem: impl ToString, remedy: impl ToString) -> DefinitionError {
+fn blocker(problem: impl ToString, remedy: impl ToString) -> DefinitionError {
     DefinitionError::new("follow-changes", problem, remedy)
 }
 
@@ -22,17 +22,17 @@ impl Server {
     pub fn verify(&self) -> Result<(), DefinitionError> {
         if self.major_version() < OLDEST_VERSION {
             let problem = format!("the server is PostgreSQL {}", self.major_version());
-            return Err(obstacle(problem, format!("upgrade to {OLDEST_VERSION} or later")));
+            return Err(blocker(problem, format!("upgrade to {OLDEST_VERSION} or later")));
         }
         if self.is_standby {
-            return Err(obstacle("the server is a standby", "set changes-url to its primary"));
+            return Err(blocker("the server is a standby", "set changes-url to its primary"));
         }
         if self.wal_level != "logical" {
             let problem = format!("wal_level is {}", self.wal_level);
-            return Err(obstacle(problem, setting_and_restart("wal_level", "logical")));
+            return Err(blocker(problem, setting_and_restart("wal_level", "logical")));
         }
         if names_standby(&self.synchronous_standbys, &self.application) {
-            return Err(obstacle(
+            return Err(blocker(
                 "synchronous_standby_names matches Tidewall, so commits would take a cache for a standby",
                 "name the real ones: `ALTER SYSTEM SET synchronous_standby_names = 'NAME, ...'; \
                  SELECT pg_reload_conf();`",
@@ -42,24 +42,24 @@ impl Server {
     }
 
     pub fn verify_free_slot(&self) -> Result<(), DefinitionError> {
-        if self.slots.len() < self.most_slots as usize {
+        if self.slots.len() < self.max_slots as usize {
             return Ok(());
         }
-        let raise = setting_and_restart("max_replication_slots", self.most_slots + 10);
-        let problem = format!("no replication slot is free, of {}", self.most_slots);
-        Err(obstacle(problem, format!("drop an unused one with pg_drop_replication_slot, or {raise}")))
+        let raise = setting_and_restart("max_replication_slots", self.max_slots + 10);
+        let problem = format!("no replication slot is free, of {}", self.max_slots);
+        Err(blocker(problem, format!("drop an unused one with pg_drop_replication_slot, or {raise}")))
     }
 
     /// Managed services grant replication in ways of their own, so it is tried and not looked up.
-    pub fn refused_replication(&self, error: &WireError) -> DefinitionError {
+    pub fn refused_replication(&self, error: &ConnectionError) -> DefinitionError {
         let remedy = match error.code() {
             Some(&SqlState::INSUFFICIENT_PRIVILEGE) => format!("run `ALTER ROLE {} REPLICATION;`", self.role),
             Some(&SqlState::TOO_MANY_CONNECTIONS) => {
-                setting_and_restart("max_wal_senders", self.most_senders + 10)
+                setting_and_restart("max_wal_senders", self.max_senders + 10)
             }
             _ => "if this is a pooler, set changes-url to the server behind it".into(),
         };
-        obstacle(format!("a replication connection was refused: {error}"), remedy)
+        blocker(format!("a replication connection was refused: {error}"), remedy)
     }
 }
 
@@ -70,9 +70,13 @@ fn names_standby(list: &str, application: &str) -> bool {
     names.any(|name| name == "*" || name.eq_ignore_ascii_case(application))
 }
 
-impl Survey {
+impl Catalog {
     /// The tables that must still be published for a watch, all of which we may and safely can publish.
-    pub fn unpublished<'a>(&self, watch: &Watch, tree: &'a Tree) -> Result<Vec<&'a Table>, DefinitionError> {
+    pub fn unpublished<'a>(
+        &self,
+        watch: &Watch,
+        tree: &'a TableTree,
+    ) -> Result<Vec<&'a Table>, DefinitionError> {
         let Some(root) = tree.root() else {
             let problem = format!("there is no table `{}`", watch.table);
             return Err(DefinitionError::new(watch.setting, problem, "create it, or correct the name"));
@@ -80,7 +84,7 @@ impl Survey {
         for leaf in tree.leaves() {
             verify_table(leaf).map_err(|error| DefinitionError { setting: watch.setting, ..error })?;
         }
-        self.verify_nothing_is_hidden(tree)?;
+        self.verify_publication_is_unfiltered(tree)?;
         let missing: Vec<_> = tree.leaves().filter(|leaf| !self.publication.holds(leaf)).collect();
         if self.publication.oid.is_none() || !missing.is_empty() {
             self.verify_may_publish(root, &missing)?;
@@ -101,10 +105,10 @@ impl Survey {
         format!("ALTER PUBLICATION {} ADD TABLE {};", self.publication.name, tables.join(", "))
     }
 
-    fn verify_nothing_is_hidden(&self, tree: &Tree) -> Result<(), DefinitionError> {
+    fn verify_publication_is_unfiltered(&self, tree: &TableTree) -> Result<(), DefinitionError> {
         let name = &self.publication.name;
         if !self.publication.has_all_actions {
-            return Err(self.of_publication(
+            return Err(self.publication_error(
                 format!("the publication `{name}` leaves out some kinds of change"),
                 format!("run `ALTER PUBLICATION {name} SET (publish = 'insert, update, delete, truncate');`"),
             ));
@@ -112,7 +116,7 @@ impl Survey {
         let mut entries = tree.leaves().flat_map(|leaf| self.publication.entries_of(leaf));
         match entries.find_map(|entry| entry.filtered_table.as_ref()) {
             None => Ok(()),
-            Some(table) => Err(self.of_publication(
+            Some(table) => Err(self.publication_error(
                 format!("the publication `{name}` has a row filter or a column list for `{table}`"),
                 format!(
                     "run `ALTER PUBLICATION {name} DROP TABLE {table}; ALTER PUBLICATION {name} ADD TABLE {table};`"
@@ -122,8 +126,10 @@ impl Survey {
     }
 
     fn verify_may_publish(&self, root: &Table, missing: &[&Table]) -> Result<(), DefinitionError> {
-        let (Server { role, database, .. }, publication) = (&self.server, &self.publication);
-        let (name, exists) = (&publication.name, publication.oid.is_some());
+        let Server { role, database, .. } = &self.server;
+        let publication = &self.publication;
+        let name = &publication.name;
+        let exists = publication.oid.is_some();
         let publish = || match missing {
             _ if !exists => self.create_publication(Some(root)),
             // Publishing a partitioned table covers its future partitions too.
@@ -135,7 +141,9 @@ impl Survey {
                 Some(table) if exists => format!("`{}` is not in the publication `{name}`", table.name),
                 _ => format!("there is no publication `{name}`"),
             };
-            return Err(self.of_publication(problem, format!("have the table's owner run `{}`", publish())));
+            return Err(
+                self.publication_error(problem, format!("have the table's owner run `{}`", publish()))
+            );
         } else if let Some(Table { name: table, .. }) = missing.iter().find(|table| !table.is_owned) {
             (format!("does not own `{table}`"), format!("ALTER TABLE {table} OWNER TO {role};"))
         } else if !publication.is_owned {
@@ -145,13 +153,13 @@ impl Survey {
         } else {
             return Ok(());
         };
-        Err(obstacle(
+        Err(blocker(
             format!("`{}` must be published, and the role {role} {problem}", root.name),
             format!("have the owner run `{}`, or else run `{grant}`", publish()),
         ))
     }
 
-    fn of_publication(&self, problem: String, remedy: String) -> DefinitionError {
+    fn publication_error(&self, problem: String, remedy: String) -> DefinitionError {
         let setting = if self.publication.is_ours { "follow-changes" } else { "publication" };
         DefinitionError::new(setting, problem, remedy)
     }
@@ -159,12 +167,12 @@ impl Survey {
 
 fn verify_table(table: &Table) -> Result<(), DefinitionError> {
     let name = &table.name;
-    let unfit = |what| format!("`{name}` is {what}, whose changes are not in the log");
+    let not_logged = |what| format!("`{name}` is {what}, whose changes are not in the log");
     let use_tables = "write a `query`, and name the tables that it reads in `invalidated-by`";
     let use_ttl = "give its source an origin that does not follow changes";
     let (problem, remedy) = match table.kind.as_str() {
         "r" if !table.is_logged => {
-            (unfit("an unlogged table"), format!("run `ALTER TABLE {name} SET LOGGED;`"))
+            (not_logged("an unlogged table"), format!("run `ALTER TABLE {name} SET LOGGED;`"))
         }
         "r" if table.identity.is_none() => (
             format!("`{name}` has no replica identity, so publishing it makes UPDATE and DELETE fail"),
@@ -180,12 +188,12 @@ fn verify_table(table: &Table) -> Result<(), DefinitionError> {
             ),
         ),
         "r" => return Ok(()),
-        "v" => (unfit("a view"), use_tables.into()),
-        "m" => (unfit("a materialized view"), use_ttl.into()),
-        "f" => (unfit("a foreign table"), use_ttl.into()),
+        "v" => (not_logged("a view"), use_tables.into()),
+        "m" => (not_logged("a materialized view"), use_ttl.into()),
+        "f" => (not_logged("a foreign table"), use_ttl.into()),
         _ => (format!("`{name}` is not a table"), "name a table".into()),
     };
-    Err(obstacle(problem, remedy))
+    Err(blocker(problem, remedy))
 }
 
 #[cfg(test)]

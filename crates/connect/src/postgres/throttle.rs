@@ -1,4 +1,4 @@
-//! Holds back a connection's socket, since the driver buffers whatever it can read.
+//! Limits how much is read from a connection's socket, since the driver buffers whatever it can read.
 
 use std::io;
 use std::pin::Pin;
@@ -12,14 +12,14 @@ use tokio::sync::Notify;
 
 use crate::sql::Fault;
 
-const LEAST_STEP: usize = 64 << 10;
+const MIN_STEP: usize = 64 << 10;
 /// The driver's buffer doubles as it grows, and is held twice while it moves.
 const ROW_COPIES: usize = 2;
 
 #[derive(Default)]
-pub(super) struct Meter {
+pub(super) struct ReadThrottle {
     state: Mutex<State>,
-    ran_out: Notify,
+    credit_exhausted: Notify,
 }
 
 #[derive(Default)]
@@ -30,7 +30,7 @@ struct State {
     reader: Option<Waker>,
 }
 
-impl Meter {
+impl ReadThrottle {
     fn set_credit(&self, credit: Option<usize>) {
         let mut state = self.state.lock();
         state.credit = credit;
@@ -39,7 +39,7 @@ impl Meter {
         }
     }
 
-    pub(super) fn lift(&self) {
+    pub(super) fn remove_limit(&self) {
         self.set_credit(None);
     }
 
@@ -49,22 +49,22 @@ impl Meter {
 
     async fn until_reader_waits(&self) {
         while self.state.lock().reader.is_none() {
-            self.ran_out.notified().await;
+            self.credit_exhausted.notified().await;
         }
     }
 }
 
 /// Lets one result be read as far as its query's allowance goes.
-pub(super) struct Reading<'a> {
-    meter: &'a Meter,
+pub(super) struct ResultReader<'a> {
+    throttle: &'a ReadThrottle,
     allowance: Allowance,
     step: usize,
 }
 
-impl<'a> Reading<'a> {
-    pub(super) fn begin(meter: &'a Meter, allowance: Allowance) -> Self {
-        meter.set_credit((!allowance.is_unlimited()).then_some(LEAST_STEP));
-        Self { meter, allowance, step: LEAST_STEP }
+impl<'a> ResultReader<'a> {
+    pub(super) fn begin(throttle: &'a ReadThrottle, allowance: Allowance) -> Self {
+        throttle.set_credit((!allowance.is_unlimited()).then_some(MIN_STEP));
+        Self { throttle, allowance, step: MIN_STEP }
     }
 
     /// Gives credit only while `message` waits for it, so the driver is never more than a step ahead.
@@ -76,35 +76,35 @@ impl<'a> Reading<'a> {
             tokio::select! {
                 biased;
                 message = &mut message => return Ok(message),
-                () = self.meter.until_reader_waits() => {}
+                () = self.throttle.until_reader_waits() => {}
             }
-            self.step = LEAST_STEP.max(buffered / 8);
+            self.step = MIN_STEP.max(buffered / 8);
             buffered += self.step;
             self.allowance.hold_buffers(ROW_COPIES * buffered).await?;
-            self.meter.set_credit(Some(self.step));
+            self.throttle.set_credit(Some(self.step));
         }
     }
 }
 
-pub(super) struct Metered<S> {
+pub(super) struct ThrottledSocket<S> {
     socket: Take<S>,
-    meter: Arc<Meter>,
+    throttle: Arc<ReadThrottle>,
 }
 
-impl<S: AsyncRead> Metered<S> {
-    pub(super) fn new(socket: S, meter: Arc<Meter>) -> Self {
-        Self { socket: socket.take(0), meter }
+impl<S: AsyncRead> ThrottledSocket<S> {
+    pub(super) fn new(socket: S, throttle: Arc<ReadThrottle>) -> Self {
+        Self { socket: socket.take(0), throttle }
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Metered<S> {
+impl<S: AsyncRead + Unpin> AsyncRead for ThrottledSocket<S> {
     fn poll_read(self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        let Self { socket, meter } = self.get_mut();
-        let mut state = meter.state.lock();
+        let Self { socket, throttle } = self.get_mut();
+        let mut state = throttle.state.lock();
         let Some(credit) = state.credit else { return Pin::new(socket.get_mut()).poll_read(cx, buf) };
         if credit == 0 {
             state.reader = Some(cx.waker().clone());
-            meter.ran_out.notify_one();
+            throttle.credit_exhausted.notify_one();
             return Poll::Pending;
         }
         socket.set_limit(credit as u64);
@@ -114,7 +114,7 @@ impl<S: AsyncRead + Unpin> AsyncRead for Metered<S> {
     }
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for Metered<S> {
+impl<S: AsyncRead + AsyncWrite + Unpin> AsyncWrite for ThrottledSocket<S> {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buf: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(self.socket.get_mut()).poll_write(cx, buf)
     }

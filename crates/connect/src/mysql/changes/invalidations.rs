@@ -2,18 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use crate::follow::MOST_TRACED_ROWS;
+use crate::follow::MAX_TRACED_ROWS;
 
 /// For one source in one transaction, and for all prepared transactions together.
-const MOST_KEY_BYTES: usize = 4 << 20;
-/// What a prepared transaction is charged beside its keys.
+const MAX_KEY_BYTES: usize = 4 << 20;
+/// The bytes counted for a prepared transaction, in addition to its keys.
 const PREPARED_OVERHEAD: usize = 1024;
 
-/// Of one transaction.
+/// The keys and the whole sources that one transaction invalidates.
 #[derive(Default)]
-pub(super) struct Effects {
+pub(super) struct Invalidations {
     flushed: BTreeSet<usize>,
-    traced: BTreeMap<usize, Keys>,
+    keys_by_source: BTreeMap<usize, Keys>,
 }
 
 #[derive(Default)]
@@ -23,11 +23,11 @@ struct Keys {
     lens: Vec<usize>,
 }
 
-impl Effects {
+impl Invalidations {
     pub fn flush(&mut self, sources: impl IntoIterator<Item = usize>) {
         for source in sources {
             self.flushed.insert(source);
-            self.traced.remove(&source);
+            self.keys_by_source.remove(&source);
         }
     }
 
@@ -36,11 +36,11 @@ impl Effects {
     }
 
     pub fn count_row(&mut self, source: usize) {
-        self.trace(source, |keys| keys.rows += 1);
+        self.update_keys(source, |keys| keys.rows += 1);
     }
 
     pub fn add_key(&mut self, source: usize, key: &[u8]) {
-        self.trace(source, |keys| {
+        self.update_keys(source, |keys| {
             keys.bytes.extend_from_slice(key);
             keys.lens.push(key.len());
         });
@@ -51,24 +51,24 @@ impl Effects {
     }
 
     pub fn keys(&self) -> impl Iterator<Item = (usize, &[u8])> {
-        self.traced.iter().flat_map(|(&source, keys)| {
+        self.keys_by_source.iter().flat_map(|(&source, keys)| {
             let mut rest = keys.bytes.as_slice();
             keys.lens.iter().filter_map(move |&len| Some((source, rest.split_off(..len)?)))
         })
     }
 
-    fn trace(&mut self, source: usize, add: impl FnOnce(&mut Keys)) {
+    fn update_keys(&mut self, source: usize, add: impl FnOnce(&mut Keys)) {
         if !self.flushes(source) {
-            let keys = self.traced.entry(source).or_default();
+            let keys = self.keys_by_source.entry(source).or_default();
             add(keys);
-            if keys.rows > MOST_TRACED_ROWS || keys.size() > MOST_KEY_BYTES {
+            if keys.rows > MAX_TRACED_ROWS || keys.size() > MAX_KEY_BYTES {
                 self.flush([source]);
             }
         }
     }
 
     fn size(&self) -> usize {
-        PREPARED_OVERHEAD + self.traced.values().map(Keys::size).sum::<usize>()
+        PREPARED_OVERHEAD + self.keys_by_source.values().map(Keys::size).sum::<usize>()
     }
 }
 
@@ -82,21 +82,23 @@ impl Keys {
 /// because the commit of one that is unknown invalidates every source.
 #[derive(Default)]
 pub(super) struct Prepared {
-    by_id: HashMap<String, Effects>,
+    by_id: HashMap<String, Invalidations>,
     size: usize,
 }
 
 impl Prepared {
-    pub fn insert(&mut self, id: String, effects: Effects) {
-        self.size += effects.size();
-        self.by_id.insert(id, effects);
-        if self.size > MOST_KEY_BYTES {
+    pub fn insert(&mut self, id: String, invalidations: Invalidations) {
+        self.size += invalidations.size();
+        self.by_id.insert(id, invalidations);
+        if self.size > MAX_KEY_BYTES {
             *self = Self::default();
         }
     }
 
-    pub fn remove(&mut self, id: &str) -> Option<Effects> {
-        self.by_id.remove(id).inspect(|effects| self.size -= effects.size())
+    pub fn remove(&mut self, id: &str) -> Option<Invalidations> {
+        let invalidations = self.by_id.remove(id)?;
+        self.size -= invalidations.size();
+        Some(invalidations)
     }
 }
 
@@ -106,17 +108,21 @@ mod tests {
 
     #[test]
     fn long_keys_give_way_to_a_flush_of_their_source_alone() {
-        let mut effects = Effects::default();
-        effects.add_key(0, b"short");
-        (0..5).for_each(|_| effects.add_key(1, &vec![b'x'; 1 << 20]));
-        assert_eq!(effects.flushed().collect::<Vec<_>>(), [1]);
-        assert_eq!(effects.keys().collect::<Vec<_>>(), [(0, &b"short"[..])]);
+        let mut invalidations = Invalidations::default();
+        invalidations.add_key(0, b"short");
+        for _ in 0..5 {
+            invalidations.add_key(1, &vec![b'x'; 1 << 20]);
+        }
+        assert_eq!(invalidations.flushed().collect::<Vec<_>>(), [1]);
+        assert_eq!(invalidations.keys().collect::<Vec<_>>(), [(0, &b"short"[..])]);
     }
 
     #[test]
     fn transactions_that_are_never_completed_do_not_pile_up() {
         let mut prepared = Prepared::default();
-        (0..100_000).for_each(|id| prepared.insert(id.to_string(), Effects::default()));
-        assert!(prepared.by_id.len() <= MOST_KEY_BYTES / PREPARED_OVERHEAD);
+        for id in 0..100_000 {
+            prepared.insert(id.to_string(), Invalidations::default());
+        }
+        assert!(prepared.by_id.len() <= MAX_KEY_BYTES / PREPARED_OVERHEAD);
     }
 }

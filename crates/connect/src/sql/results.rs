@@ -1,4 +1,4 @@
-//! Gives each row to the key that it spells, and renders that key's value.
+//! Assigns each row to the key that its key columns give, and renders that key's value.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,10 +14,10 @@ const SEVERAL_ROWS: &str =
     "several rows answer this key; make it select one, or use the format \"json-rows\"";
 /// A few surplus rows are cheaper to read than to cancel.
 const MAX_SURPLUS_ROWS: usize = 1000;
-/// Values may grow by this much before the allowance is asked.
-const UNASKED_BYTES: usize = 16 << 10;
+/// Values may grow by this much before more memory is reserved.
+const UNRESERVED_BYTES: usize = 16 << 10;
 
-enum Answer {
+enum KeyResult {
     NoRow,
     Whole(Loaded),
     /// For `json-rows`, without the closing bracket.
@@ -25,7 +25,7 @@ enum Answer {
     Failed(String),
 }
 
-impl Answer {
+impl KeyResult {
     fn len(&self) -> usize {
         if let Self::Value(value) = self { value.len() } else { 0 }
     }
@@ -39,29 +39,29 @@ impl Answer {
     }
 }
 
-/// The values of one load so far.
+/// The memory that one load's values take so far.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Held {
+pub(super) struct MemoryUse {
     bytes: usize,
     keys: usize,
 }
 
-pub(super) struct Answers {
+pub(super) struct Results {
     format: Format,
     key_width: usize,
     names: Vec<String>,
     batch: Arc<Batch>,
     /// The position in the batch of the first answer's key.
     first: usize,
-    answers: Vec<Answer>,
+    results: Vec<KeyResult>,
     surplus_rows: usize,
     allowance: Allowance,
-    held: Held,
-    /// The bytes that the allowance last agreed to.
-    allowed: usize,
+    used: MemoryUse,
+    /// The bytes reserved from the allowance so far.
+    reserved: usize,
 }
 
-impl Answers {
+impl Results {
     /// With a `key_width` of 0 the group has one key, and every row answers it.
     pub fn new(
         format: Format,
@@ -76,93 +76,95 @@ impl Answers {
             names: columns[key_width..].iter().map(|column| column.name.clone()).collect(),
             batch,
             first: group.start,
-            answers: group.map(|_| Answer::NoRow).collect(),
+            results: group.map(|_| KeyResult::NoRow).collect(),
             surplus_rows: 0,
             allowance: Allowance::unlimited(),
-            held: Held::default(),
-            allowed: 0,
+            used: MemoryUse::default(),
+            reserved: 0,
         }
     }
 
-    /// `held` is what the load's earlier statements have brought.
-    pub fn within(self, allowance: Allowance, held: Held) -> Self {
-        Self { allowance, held, ..self }
+    /// `used` is the memory that the load's earlier statements took.
+    pub fn within(self, allowance: Allowance, used: MemoryUse) -> Self {
+        Self { allowance, used, ..self }
     }
 
-    pub fn held(&self) -> Held {
-        self.held
+    pub fn used(&self) -> MemoryUse {
+        self.used
     }
 
     pub fn finish(self) -> impl Iterator<Item = Loaded> {
         let is_array = self.format == Format::JsonRows;
-        self.answers.into_iter().map(move |answer| match answer {
-            Answer::NoRow if is_array => Loaded::Found("[]".into()),
-            Answer::NoRow => Loaded::Absent,
-            Answer::Whole(loaded) => loaded,
-            Answer::Value(mut value) => {
-                value.extend(is_array.then_some(b']'));
-                if value.capacity() > UNASKED_BYTES {
+        self.results.into_iter().map(move |answer| match answer {
+            KeyResult::NoRow if is_array => Loaded::Found("[]".into()),
+            KeyResult::NoRow => Loaded::Absent,
+            KeyResult::Whole(loaded) => loaded,
+            KeyResult::Value(mut value) => {
+                if is_array {
+                    value.push(b']');
+                }
+                if value.capacity() > UNRESERVED_BYTES {
                     value.shrink_to_fit();
                 }
                 Loaded::Found(value.into())
             }
-            Answer::Failed(cause) => Loaded::Failed(cause),
+            KeyResult::Failed(cause) => Loaded::Failed(cause),
         })
     }
 
-    /// Which answer belongs to the key that these cells spell.
+    /// The index of the result for the key that these cells give.
     fn position(&self, key: &[Cell]) -> Option<usize> {
         if key.is_empty() {
             return Some(0);
         }
         let position = self.batch.position(key)?;
-        position.checked_sub(self.first).filter(|&position| position < self.answers.len())
+        position.checked_sub(self.first).filter(|&position| position < self.results.len())
     }
 
     /// Finds the length of a long row's text before it is made, since escapes can make it six times longer.
     fn long_row_len(&self, cells: &[Cell]) -> Option<usize> {
         let raw_len: usize = cells.iter().map(raw_len).sum();
-        (raw_len > UNASKED_BYTES).then(|| match self.format {
+        (raw_len > UNRESERVED_BYTES).then(|| match self.format {
             Format::Value | Format::Hash => raw_len,
             Format::Json | Format::JsonRows => cells.iter().map(json_len).sum(),
         })
     }
 
-    /// Asks for the memory of a long row, and gives the capacity that the key's value should have for it.
-    async fn make_room(&mut self, so_far: &Answer, row_len: usize) -> Result<usize, NoRoom> {
+    /// Reserves memory for a long row, and returns the capacity that the key's value needs for it.
+    async fn reserve_for_row(&mut self, current: &KeyResult, row_len: usize) -> Result<usize, NoRoom> {
         // The names, the punctuation and the short values, which `row_len` leaves out.
         let framing: usize = self.names.iter().map(|name| name.len() + 48).sum();
-        let capacity = match so_far {
-            Answer::Value(rows) if rows.len() + row_len + framing <= rows.capacity() => rows.capacity(),
-            Answer::Value(rows) => {
+        let capacity = match current {
+            KeyResult::Value(rows) if rows.len() + row_len + framing <= rows.capacity() => rows.capacity(),
+            KeyResult::Value(rows) => {
                 (2 * rows.capacity()).min(MAX_VALUE_LEN).max(rows.len() + row_len + framing)
             }
             _ => row_len + framing,
         };
-        self.ask(self.held.bytes + capacity).await?;
+        self.reserve(self.used.bytes + capacity).await?;
         Ok(capacity)
     }
 
-    async fn ask(&mut self, bytes: usize) -> Result<(), NoRoom> {
-        self.allowed = bytes;
-        self.allowance.hold_values(bytes, self.held.keys).await
+    async fn reserve(&mut self, bytes: usize) -> Result<(), NoRoom> {
+        self.reserved = bytes;
+        self.allowance.hold_values(bytes, self.used.keys).await
     }
 
-    fn add(&self, so_far: Answer, cells: &[Cell], capacity: usize) -> Result<Answer, String> {
-        let value = match (self.format, so_far) {
-            (_, Answer::Failed(cause)) => return Err(cause),
-            (Format::Value, Answer::NoRow) if cells[0] == Cell::Null => {
-                return Ok(Answer::Whole(Loaded::Absent));
+    fn add(&self, current: KeyResult, cells: &[Cell], capacity: usize) -> Result<KeyResult, String> {
+        let value = match (self.format, current) {
+            (_, KeyResult::Failed(cause)) => return Err(cause),
+            (Format::Value, KeyResult::NoRow) if cells[0] == Cell::Null => {
+                return Ok(KeyResult::Whole(Loaded::Absent));
             }
-            (Format::Hash, Answer::NoRow) => return self.hash(cells).map(Answer::Whole),
-            (Format::Value, Answer::NoRow) => cells[0].raw()?.into_owned(),
-            (Format::Json, Answer::NoRow) => self.append_object(Vec::with_capacity(capacity), cells)?,
-            (Format::JsonRows, Answer::NoRow) => {
+            (Format::Hash, KeyResult::NoRow) => return self.hash(cells).map(KeyResult::Whole),
+            (Format::Value, KeyResult::NoRow) => cells[0].raw()?.into_owned(),
+            (Format::Json, KeyResult::NoRow) => self.append_object(Vec::with_capacity(capacity), cells)?,
+            (Format::JsonRows, KeyResult::NoRow) => {
                 let mut rows = Vec::with_capacity(capacity);
                 rows.push(b'[');
                 self.append_object(rows, cells)?
             }
-            (Format::JsonRows, Answer::Value(mut rows)) => {
+            (Format::JsonRows, KeyResult::Value(mut rows)) => {
                 rows.reserve_exact(capacity.saturating_sub(rows.len()));
                 rows.push(b',');
                 self.append_object(rows, cells)?
@@ -172,7 +174,7 @@ impl Answers {
         if value.len() + usize::from(self.format == Format::JsonRows) > MAX_VALUE_LEN {
             return Err(TOO_LARGE.into());
         }
-        Ok(Answer::Value(value))
+        Ok(KeyResult::Value(value))
     }
 
     fn hash(&self, cells: &[Cell]) -> Result<Loaded, String> {
@@ -198,38 +200,38 @@ impl Answers {
     }
 }
 
-impl RowSink for Answers {
+impl RowSink for Results {
     async fn take(&mut self, row: &[Cell<'_>]) -> Result<(), Fault> {
         let (key, cells) = row.split_at(self.key_width);
         let Some(position) = self.position(key) else { return Ok(()) };
-        let so_far = std::mem::replace(&mut self.answers[position], Answer::NoRow);
-        self.held.keys += usize::from(matches!(so_far, Answer::NoRow));
-        self.held.bytes -= so_far.memory();
-        let is_appended = self.format == Format::JsonRows && matches!(so_far, Answer::Value(_));
-        let is_rendered = is_appended || matches!(so_far, Answer::NoRow);
+        let current = std::mem::replace(&mut self.results[position], KeyResult::NoRow);
+        self.used.keys += usize::from(matches!(current, KeyResult::NoRow));
+        self.used.bytes -= current.memory();
+        let is_appended = self.format == Format::JsonRows && matches!(current, KeyResult::Value(_));
+        let is_rendered = is_appended || matches!(current, KeyResult::NoRow);
         let added = match self.long_row_len(cells).filter(|_| is_rendered) {
-            None => self.add(so_far, cells, 0),
-            Some(row_len) if so_far.len() + row_len > MAX_VALUE_LEN => Err(TOO_LARGE.into()),
+            None => self.add(current, cells, 0),
+            Some(row_len) if current.len() + row_len > MAX_VALUE_LEN => Err(TOO_LARGE.into()),
             Some(row_len) => {
-                let capacity = self.make_room(&so_far, row_len).await?;
-                self.add(so_far, cells, capacity)
+                let capacity = self.reserve_for_row(&current, row_len).await?;
+                self.add(current, cells, capacity)
             }
         };
-        self.answers[position] = match added {
+        self.results[position] = match added {
             Ok(answer) => answer,
             // The rest could be endless, and would be read for nothing.
             Err(cause) if self.surplus_rows >= MAX_SURPLUS_ROWS => return Err(Fault::Abandoned(cause)),
-            Err(cause) if self.answers.len() == 1 && cause.ends_with(TOO_LARGE) => {
+            Err(cause) if self.results.len() == 1 && cause.ends_with(TOO_LARGE) => {
                 return Err(Fault::Abandoned(cause));
             }
             Err(cause) => {
                 self.surplus_rows += 1;
-                Answer::Failed(cause)
+                KeyResult::Failed(cause)
             }
         };
-        self.held.bytes += self.answers[position].memory();
-        if self.held.bytes > self.allowed + UNASKED_BYTES {
-            self.ask(self.held.bytes).await?;
+        self.used.bytes += self.results[position].memory();
+        if self.used.bytes > self.reserved + UNRESERVED_BYTES {
+            self.reserve(self.used.bytes).await?;
         }
         Ok(())
     }

@@ -5,30 +5,27 @@ use std::io;
 
 use mysql_async::{Error, ServerError};
 use rustls::pki_types::ServerName;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio_rustls::TlsConnector;
 
 use super::cursor::{Cursor, little_endian};
+use crate::socket::Socket;
 
 /// A frame of this length is continued by the next.
 const FULL_FRAME: usize = 0xff_ffff;
 const READ_LEN: usize = 64 << 10;
-/// Of anything but an event.
-const LONGEST_REPLY: usize = 16 << 10;
+/// The limit for any packet that is not a binlog event.
+const MAX_REPLY_LEN: usize = 16 << 10;
 
 pub(super) const OK: u8 = 0x00;
 pub(super) const END: u8 = 0xfe;
 const ERROR: u8 = 0xff;
 
-pub(super) trait Socket: AsyncRead + AsyncWrite + Unpin + Send {}
-
-impl<S: AsyncRead + AsyncWrite + Unpin + Send> Socket for S {}
-
 /// No method is safe to cancel.
-pub(super) struct Wire {
+pub(super) struct Connection {
     socket: BufReader<Box<dyn Socket>>,
     sequence: u8,
-    /// Of the packet that is being read.
+    /// The unread bytes of the current frame.
     left_in_frame: usize,
     has_more_frames: bool,
 }
@@ -41,19 +38,19 @@ pub(super) fn unexpected() -> Error {
     failure("the server sent an unexpected packet")
 }
 
-impl Wire {
+impl Connection {
     pub fn new(socket: Box<dyn Socket>) -> Self {
         let socket = BufReader::with_capacity(READ_LEN, socket);
         Self { socket, sequence: 0, left_in_frame: 0, has_more_frames: false }
     }
 
-    /// Goes on over TLS.
-    pub async fn secured(self, connector: TlsConnector, name: ServerName<'static>) -> io::Result<Self> {
+    /// Upgrades the connection to TLS.
+    pub async fn into_tls(self, connector: TlsConnector, name: ServerName<'static>) -> io::Result<Self> {
         let socket = connector.connect(name, self.socket.into_inner()).await?;
         Ok(Self { sequence: self.sequence, ..Self::new(Box::new(socket)) })
     }
 
-    /// Begins an exchange.
+    /// Sends a command, which restarts the sequence numbers.
     pub async fn command(&mut self, code: u8, body: &[u8]) -> io::Result<()> {
         self.sequence = 0;
         self.send(&[&[code], body].concat()).await
@@ -76,7 +73,7 @@ impl Wire {
         Ok(packet)
     }
 
-    /// Passes over what is left of the last packet, and gives the first byte of the next, unless that is an error.
+    /// Skips the rest of the last packet, and returns the first byte of the next. An error packet becomes an error.
     pub async fn begin_packet(&mut self) -> Result<u8, Error> {
         while self.skip(usize::MAX).await? {}
         self.begin_frame().await?;
@@ -105,12 +102,12 @@ impl Wire {
         Ok(())
     }
 
-    /// Passes over a frame of the packet, or `most` bytes of it. Says whether there was any.
-    pub async fn skip(&mut self, most: usize) -> io::Result<bool> {
+    /// Skips the rest of the current frame, up to `max_len` bytes. Returns false if the packet had already ended.
+    pub async fn skip(&mut self, max_len: usize) -> io::Result<bool> {
         if !self.has_more().await? {
             return Ok(false);
         }
-        let len = self.left_in_frame.min(most);
+        let len = self.left_in_frame.min(max_len);
         let mut unwanted = (&mut self.socket).take(len as u64);
         if tokio::io::copy_buf(&mut unwanted, &mut tokio::io::sink()).await? < len as u64 {
             return Err(io::ErrorKind::UnexpectedEof.into());
@@ -121,7 +118,7 @@ impl Wire {
 
     async fn rest_of_reply(&mut self) -> Result<Vec<u8>, Error> {
         let mut rest = Vec::new();
-        self.read(&mut rest, self.left_in_frame.min(LONGEST_REPLY)).await?;
+        self.read(&mut rest, self.left_in_frame.min(MAX_REPLY_LEN)).await?;
         Ok(rest)
     }
 

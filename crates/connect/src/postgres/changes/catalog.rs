@@ -1,8 +1,8 @@
-//! One reading of the catalogue: the server, the publication and every watched table.
+//! One read of the catalog: the server, the publication and every watched table.
 //!
-//! No query here locks a table, so a migration cannot hold it up, and none has a table's name in its text.
-//! A catalogue row's `xmin` stands for its contents. That also shows DDL which was undone between two
-//! readings, and it ignores VACUUM and ANALYZE, which write in place.
+//! No query here locks a table, so a migration cannot hold it up, and none has a table's name in its text. A
+//! catalog row's `xmin` stands for its contents. That also shows DDL which was undone between two reads, and it
+//! ignores VACUUM and ANALYZE, which write in place.
 
 use std::collections::HashMap;
 
@@ -72,18 +72,19 @@ FROM tree JOIN pg_class c USING (oid),
               FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) AS columns
 ORDER BY watch, link NULLS FIRST, c.oid";
 
-const ENDANGERED: &str = "
+const WITHOUT_IDENTITY: &str = "
 SELECT c.oid::regclass::text FROM pg_publication_rel JOIN pg_class c ON c.oid = prrelid,
      LATERAL ({IDENTITY}) AS identity
 WHERE prpubid = $2 AND relkind = 'r' AND (identity.columns IS NULL OR is_unpublishable)";
 
-pub(super) struct Survey {
+pub(super) struct Catalog {
     pub server: Server,
     pub publication: Publication,
     /// One for each watch.
-    pub trees: Vec<Tree>,
-    /// Tables in our own publication, watched or not, which refuse updates for as long as they are in it.
-    pub endangered: Vec<String>,
+    pub trees: Vec<TableTree>,
+    /// Tables in Tidewall's own publication, watched or not, that have no usable replica identity. UPDATE and
+    /// DELETE on them fail for as long as they are published.
+    pub without_identity: Vec<String>,
     key_kinds: HashMap<Oid, Kind>,
 }
 
@@ -98,15 +99,15 @@ pub(super) struct Server {
     pub may_publish: bool,
     pub synchronous_standbys: String,
     pub application: String,
-    pub most_senders: i32,
-    pub most_slots: i32,
+    pub max_senders: i32,
+    pub max_slots: i32,
     pub end_of_log: Lsn,
     pub slots: Vec<String>,
 }
 
 /// A table and then its partitions or inheritance children. It is empty if there is no such table.
 #[derive(Default)]
-pub(super) struct Tree {
+pub(super) struct TableTree {
     pub tables: Vec<Table>,
 }
 
@@ -121,7 +122,7 @@ pub(super) struct Table {
     pub is_owned: bool,
     /// The partitioned tables above it.
     pub ancestors: Vec<Oid>,
-    /// Its own, and theirs.
+    /// The schemas of the table and of its ancestors.
     pub schemas: Vec<Oid>,
     pub identity: Option<Vec<String>>,
     /// Whether the identity has a generated column that the publication cannot send.
@@ -138,7 +139,7 @@ pub(super) struct TableColumn {
     pub is_sent: bool,
 }
 
-/// A type that keys are spelled from.
+/// The type of a key column.
 pub(super) struct KeyType {
     pub oid: Oid,
     pub kind: Kind,
@@ -157,8 +158,8 @@ impl Server {
             may_publish: row.get("may_publish"),
             synchronous_standbys: row.get("synchronous_standbys"),
             application: row.get("application"),
-            most_senders: row.get("most_senders"),
-            most_slots: row.get("most_slots"),
+            max_senders: row.get("most_senders"),
+            max_slots: row.get("most_slots"),
             end_of_log: row.get::<_, i64>("end_of_log").cast_unsigned(),
             slots: row.get("slots"),
         })
@@ -169,7 +170,7 @@ impl Server {
     }
 }
 
-impl Survey {
+impl Catalog {
     pub async fn read(
         client: &Client,
         server: Server,
@@ -182,33 +183,37 @@ impl Survey {
         let unpublishable = (&unpublishable as _, Type::TEXT_ARRAY);
         let parameters =
             [unpublishable.clone(), (&schemas as _, Type::TEXT_ARRAY), (&names as _, Type::TEXT_ARRAY)];
-        let mut trees: Vec<_> = watches.iter().map(|_| Tree::default()).collect();
+        let mut trees: Vec<_> = watches.iter().map(|_| TableTree::default()).collect();
         for row in client.query_typed(&TREES.replace("{IDENTITY}", IDENTITY), &parameters).await? {
             trees[row.get::<_, i64>("watch") as usize - 1].tables.push(Table::of(&row, &publication));
         }
 
-        let mut endangered = Vec::new();
+        let mut without_identity = Vec::new();
         if publication.is_ours && publication.is_owned {
             let rows = client
                 .query_typed(
-                    &ENDANGERED.replace("{IDENTITY}", IDENTITY),
+                    &WITHOUT_IDENTITY.replace("{IDENTITY}", IDENTITY),
                     &[unpublishable, (&publication.oid, Type::OID)],
                 )
                 .await?;
-            endangered.extend(rows.iter().map(|row| row.get::<_, String>(0)));
+            without_identity.extend(rows.iter().map(|row| row.get::<_, String>(0)));
         }
         let key_kinds = key_kinds(client, watches, &trees).await?;
-        Ok(Self { server, publication, trees, endangered, key_kinds })
+        Ok(Self { server, publication, trees, without_identity, key_kinds })
     }
 
-    /// `None` if no key can be spelled from the column.
+    /// `None` if the column's type cannot be part of a key.
     pub fn key_type(&self, table: &Table, column: &str) -> Option<KeyType> {
         let oid = table.column(column)?.type_oid;
         Some(KeyType { oid, kind: self.key_kinds.get(&oid)?.clone() })
     }
 }
 
-async fn key_kinds(client: &Client, watches: &[Watch], trees: &[Tree]) -> Result<HashMap<Oid, Kind>, Fault> {
+async fn key_kinds(
+    client: &Client,
+    watches: &[Watch],
+    trees: &[TableTree],
+) -> Result<HashMap<Oid, Kind>, Fault> {
     let oids: Vec<_> = std::iter::zip(watches, trees)
         .flat_map(|(watch, tree)| watch.key_columns().filter_map(|name| tree.root()?.column(name)))
         .map(|column| column.type_oid)
@@ -218,7 +223,7 @@ async fn key_kinds(client: &Client, watches: &[Watch], trees: &[Tree]) -> Result
     Ok(oids.iter().filter_map(|&oid| Some((oid, kind(oid)?))).collect())
 }
 
-impl Tree {
+impl TableTree {
     pub fn root(&self) -> Option<&Table> {
         self.tables.first()
     }

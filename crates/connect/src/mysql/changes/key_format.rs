@@ -1,4 +1,4 @@
-//! Spells a logged value as the loader spells it in a key.
+//! Formats a value from the binlog as key text, exactly as the loader formats the same value.
 
 use std::collections::HashMap;
 use std::fmt::Write;
@@ -7,16 +7,17 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 
 use tidewall_shield::PlaceholderKind;
 
-use super::catalogue::Column;
+use super::catalog::Column;
 use super::charset::Charset;
 use super::cursor::{Cursor, big_endian, little_endian};
 use super::lexer::{Token, tokens};
-use super::rows::{Stored, digits_len};
-use crate::mysql::plan::{ZERO_INSTANT, spell_instant};
+use super::rows::{ColumnType, digits_len};
+use crate::mysql::plan::{ZERO_INSTANT, format_instant};
 use crate::sql::{Cell, Date, KeyType, Time, inet6};
 
-/// What the catalogue knows of a column, and the log does not.
-pub(super) enum Spelling {
+/// How to format a column's values. It comes from the catalog, since the binlog lacks signedness, character sets
+/// and labels.
+pub(super) enum KeyFormat {
     Number { is_unsigned: bool },
     Float,
     Temporal,
@@ -29,8 +30,8 @@ pub(super) enum Spelling {
     Address,
 }
 
-impl Spelling {
-    /// `None` if the column's values cannot be spelled with certainty.
+impl KeyFormat {
+    /// `None` if the column's values cannot be formatted reliably.
     pub fn of(column: &Column, charsets: &HashMap<String, Charset>) -> Option<Self> {
         let type_name = column.declared.type_name.as_str();
         // The log need not hold a virtual column's value.
@@ -54,55 +55,59 @@ impl Spelling {
         })
     }
 
-    /// `None` if the value is not what the catalogue leads one to expect.
-    pub fn spell(&self, stored: Stored, bytes: &[u8]) -> Option<Vec<u8>> {
-        let text = match (self, stored) {
-            (Self::Number { is_unsigned: true }, Stored::Integer { .. }) => little_endian(bytes).to_string(),
-            (Self::Number { .. }, Stored::Integer { len }) => {
+    /// `None` if the logged type does not match the catalog's.
+    pub fn key_text(&self, column_type: ColumnType, bytes: &[u8]) -> Option<Vec<u8>> {
+        let text = match (self, column_type) {
+            (Self::Number { is_unsigned: true }, ColumnType::Integer { .. }) => {
+                little_endian(bytes).to_string()
+            }
+            (Self::Number { .. }, ColumnType::Integer { len }) => {
                 let unused = 64 - 8 * len;
                 ((little_endian(bytes) << unused).cast_signed() >> unused).to_string()
             }
-            (Self::Number { .. }, Stored::Year) => match little_endian(bytes) {
+            (Self::Number { .. }, ColumnType::Year) => match little_endian(bytes) {
                 0 => "0".into(),
                 year => (1900 + year).to_string(),
             },
-            (Self::Number { .. }, Stored::Bits { .. }) => big_endian(bytes).to_string(),
-            (Self::Number { .. }, Stored::Decimal { whole_digits, scale }) => {
+            (Self::Number { .. }, ColumnType::Bits { .. }) => big_endian(bytes).to_string(),
+            (Self::Number { .. }, ColumnType::Decimal { whole_digits, scale }) => {
                 decimal(bytes, whole_digits, scale)?
             }
-            (Self::Float, Stored::OtherFixed { len: 4 }) => {
-                return Cell::Single(f32::from_le_bytes(bytes.try_into().ok()?)).spelling();
+            (Self::Float, ColumnType::OtherFixed { len: 4 }) => {
+                return Cell::Single(f32::from_le_bytes(bytes.try_into().ok()?)).key_text();
             }
-            (Self::Float, Stored::OtherFixed { len: 8 }) => {
-                return Cell::Double(f64::from_le_bytes(bytes.try_into().ok()?)).spelling();
+            (Self::Float, ColumnType::OtherFixed { len: 8 }) => {
+                return Cell::Double(f64::from_le_bytes(bytes.try_into().ok()?)).key_text();
             }
-            (Self::Time, Stored::OtherFixed { len: 3..=6 }) => time(bytes)?,
-            (Self::Temporal, Stored::Date) => date(little_endian(bytes)).to_string(),
-            (Self::Temporal, Stored::DateTime { .. }) => date_time(bytes)?,
-            (Self::Temporal, Stored::Timestamp { .. }) => instant(bytes)?,
-            (Self::Binary, Stored::Varying { .. }) => return Some(bytes.into()),
-            (Self::Binary, Stored::Unpadded { full_len }) => return Some(padded(bytes, full_len).collect()),
-            (Self::Text(charset), Stored::Varying { .. }) => charset.decode(bytes)?,
-            (Self::Text(charset), Stored::Unpadded { .. }) => {
+            (Self::Time, ColumnType::OtherFixed { len: 3..=6 }) => time(bytes)?,
+            (Self::Temporal, ColumnType::Date) => date(little_endian(bytes)).to_string(),
+            (Self::Temporal, ColumnType::DateTime { .. }) => date_time(bytes)?,
+            (Self::Temporal, ColumnType::Timestamp { .. }) => instant(bytes)?,
+            (Self::Binary, ColumnType::Varying { .. }) => return Some(bytes.into()),
+            (Self::Binary, ColumnType::Unpadded { full_len }) => {
+                return Some(padded(bytes, full_len).collect());
+            }
+            (Self::Text(charset), ColumnType::Varying { .. }) => charset.decode(bytes)?,
+            (Self::Text(charset), ColumnType::Unpadded { .. }) => {
                 charset.decode(bytes)?.trim_end_matches(' ').into()
             }
-            (Self::Enum(labels), Stored::Choice { .. }) => match little_endian(bytes) as usize {
+            (Self::Enum(labels), ColumnType::Choice { .. }) => match little_endian(bytes) as usize {
                 0 => String::new(),
                 nth => labels.get(nth - 1)?.clone(),
             },
-            (Self::Set(labels), Stored::Choice { .. }) => {
+            (Self::Set(labels), ColumnType::Choice { .. }) => {
                 let members = (0..64).filter(|bit| little_endian(bytes) >> bit & 1 == 1);
                 members.map(|bit| labels.get(bit).cloned()).collect::<Option<Vec<_>>>()?.join(",")
             }
-            (Self::Uuid, Stored::Unpadded { full_len: 16 }) => {
+            (Self::Uuid, ColumnType::Unpadded { full_len: 16 }) => {
                 return Some(
                     PlaceholderKind::Uuid.spell(&padded_number(bytes, 16).to_be_bytes()).into_owned(),
                 );
             }
-            (Self::Address, Stored::Unpadded { full_len: 4 }) => {
+            (Self::Address, ColumnType::Unpadded { full_len: 4 }) => {
                 Ipv4Addr::from_bits(padded_number(bytes, 4) as u32).to_string()
             }
-            (Self::Address, Stored::Unpadded { full_len: 16 }) => {
+            (Self::Address, ColumnType::Unpadded { full_len: 16 }) => {
                 inet6(Ipv6Addr::from_bits(padded_number(bytes, 16)))
             }
             _ => return None,
@@ -111,7 +116,8 @@ impl Spelling {
     }
 }
 
-/// The catalogue shows `?` for what lies beyond three bytes of UTF-8, and binary labels as it likes.
+/// The labels of an ENUM or SET, if the catalog shows them exactly. It shows `?` for a character of four UTF-8
+/// bytes, and is unreliable for binary labels.
 fn labels(column: &Column) -> Option<Vec<String>> {
     let type_name = &column.declared.type_name;
     let is_exact = !type_name.contains(['?', char::REPLACEMENT_CHARACTER]) && column.charset()? != "binary";
@@ -176,7 +182,7 @@ fn instant(bytes: &[u8]) -> Option<String> {
         return Some(ZERO_INSTANT.into());
     }
     let (whole, fraction) = bytes.split_at_checked(4)?;
-    spell_instant(big_endian(whole).cast_signed(), micros(fraction)?)
+    format_instant(big_endian(whole).cast_signed(), micros(fraction)?)
 }
 
 /// Each byte of a fraction stands for two digits.

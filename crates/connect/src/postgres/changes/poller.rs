@@ -1,0 +1,263 @@
+//! Polls the catalog to decide which sources are followed, and flushes those that DDL has touched.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tidewall_shield::{Changes, Continuity};
+use tokio::time::{Instant, sleep};
+use tokio_postgres::types::{Oid, Type};
+
+use super::catalog::{Catalog, Server};
+use super::control::{ControlConnection, PublishErrors};
+use super::detachments::Detachments;
+use super::mapping::RowMapper;
+use super::reporter::{Snapshot, VISIBILITY_CHECK_INTERVAL};
+use super::stream::Shared;
+use crate::follow::Subscription;
+use crate::sql::Fault;
+
+pub(super) const POLL_INTERVAL: Duration = Duration::from_secs(1);
+const MIN_POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// Polls start at least this many times their duration apart, so the server spends at most a tenth of its time on
+/// them.
+const INTERVAL_TO_POLL_TIME: u32 = 10;
+
+const WRITERS: &str = "
+SELECT DISTINCT virtualtransaction, pid FROM pg_locks
+WHERE relation = ANY($1) AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+  AND granted AND mode NOT IN ('AccessShareLock', 'RowShareLock', 'ShareUpdateExclusiveLock', 'SIReadLock')
+ORDER BY pid";
+
+/// A source whose tables are all published.
+#[derive(Clone, Default)]
+pub(super) struct PublishedSource {
+    membership: Membership,
+    definitions: Vec<String>,
+}
+
+/// While it stays the same, the source's tables were published without a break.
+#[derive(Clone, Default, PartialEq)]
+struct Membership {
+    publication_version: Option<String>,
+    tables: Vec<Oid>,
+    entries: Vec<Oid>,
+}
+
+enum SourceState {
+    Lost,
+    /// What a transaction wrote before its table was published is never sent, even if it commits later.
+    /// So the source waits for those that were writing when it was first seen published.
+    AwaitingWriters(Membership, Vec<Writer>),
+    Followed(PublishedSource),
+}
+
+#[derive(PartialEq)]
+struct Writer {
+    transaction: String,
+    /// A prepared transaction has none.
+    process: Option<i32>,
+}
+
+/// The result of one poll: the catalog, and for each source its published tables or why it cannot be followed.
+pub(super) struct Poll {
+    catalog: Catalog,
+    sources_published: Vec<Result<PublishedSource, String>>,
+}
+
+impl Poll {
+    pub async fn take(control: &ControlConnection<'_>, subscription: &Subscription) -> Result<Self, Fault> {
+        let (catalog, publish_errors) = control.read_catalog_and_publish(&subscription.watches).await?;
+        let sources = 0..subscription.sources.len();
+        let sources_published =
+            sources.map(|source| published_source(source, subscription, &catalog, &publish_errors)).collect();
+        Ok(Self { catalog, sources_published })
+    }
+
+    pub fn has_published_source(&self) -> bool {
+        self.sources_published.iter().any(Result::is_ok)
+    }
+
+    /// Reports every source as lost, with its own blocker if it has one and otherwise with `cause`.
+    pub fn report_lost(&self, changes: &Changes, cause: &str) {
+        for (source, published) in self.sources_published.iter().enumerate() {
+            changes.source_lost(source, published.as_ref().err().map_or(cause, String::as_str));
+        }
+    }
+}
+
+fn published_source(
+    source: usize,
+    subscription: &Subscription,
+    catalog: &Catalog,
+    publish_errors: &PublishErrors,
+) -> Result<PublishedSource, String> {
+    let mut published = PublishedSource::default();
+    for (watch, tree) in subscription.watches.iter().zip(&catalog.trees) {
+        if watch.source != source {
+            continue;
+        }
+        if let Some(table) = catalog.unpublished(watch, tree).map_err(|error| error.to_string())?.first() {
+            let unexplained = || format!("`{}` is not published yet", table.name);
+            return Err(publish_errors.get(&table.oid).cloned().unwrap_or_else(unexplained));
+        }
+        published.definitions.extend(tree.tables.iter().map(|table| table.definition.clone()));
+        published.membership.tables.extend(tree.leaves().map(|leaf| leaf.oid));
+        let entries = tree.leaves().flat_map(|leaf| catalog.publication.entries_of(leaf));
+        published.membership.entries.extend(entries.map(|entry| entry.oid));
+    }
+    let version = catalog.publication.version.clone().ok_or("the publication could not be created")?;
+    published.membership.publication_version = Some(version);
+    Ok(published)
+}
+
+pub(super) struct CatalogPoller<'a> {
+    pub control: &'a ControlConnection<'a>,
+    pub subscription: &'a Subscription,
+    pub changes: &'a Changes,
+    pub slot: &'a str,
+    /// The poll from before the slot was created.
+    pub first: Poll,
+}
+
+impl CatalogPoller<'_> {
+    /// Reads the catalog once a second, and sooner after a Relation message in the stream.
+    pub async fn run(&self, shared: &Shared<'_>) -> Result<Infallible, Fault> {
+        let Shared { mapper, lag, saw_relation } = shared;
+        let mut states: Vec<_> = self.subscription.sources.iter().map(|_| SourceState::Lost).collect();
+        let mut detachments = Detachments::default();
+        let mut backoff = MIN_POLL_INTERVAL;
+        loop {
+            let started = Instant::now();
+            saw_relation.store(false, Relaxed);
+            let poll = Poll::take(self.control, self.subscription).await?;
+            self.verify_stream(&poll)?;
+            let server = &poll.catalog.server;
+            lag.lock().log_ends_at(server.end_of_log);
+            self.check_visibility(mapper, server).await?;
+            // Update the routes before any flush below. Otherwise a change that arrives between the flush and the
+            // update would be missed.
+            mapper.lock().reroute(&poll.catalog);
+            self.check_missed_partitions(&mut detachments, &poll.catalog).await?;
+            for (source, (state, published)) in states.iter_mut().zip(poll.sources_published).enumerate() {
+                *state = self.next_state(source, state, published).await?;
+            }
+
+            let awaits_writers = states.iter().any(|state| matches!(state, SourceState::AwaitingWriters(..)));
+            let pause = if awaits_writers { backoff } else { POLL_INTERVAL };
+            backoff = if awaits_writers { (pause * 2).min(POLL_INTERVAL) } else { MIN_POLL_INTERVAL };
+            let min_pause = (started.elapsed() * INTERVAL_TO_POLL_TIME).clamp(MIN_POLL_INTERVAL, pause);
+            loop {
+                sleep(VISIBILITY_CHECK_INTERVAL).await;
+                self.check_visibility(mapper, server).await?;
+                let interval = if saw_relation.load(Relaxed) { min_pause } else { pause };
+                if started.elapsed() >= interval {
+                    break;
+                }
+            }
+        }
+    }
+
+    async fn check_missed_partitions(
+        &self,
+        detachments: &mut Detachments,
+        catalog: &Catalog,
+    ) -> Result<(), Fault> {
+        let trees = self.subscription.watches.iter().zip(&catalog.trees);
+        let parents = trees.filter(|(_, tree)| tree.root().is_some_and(|root| root.may_have_children));
+        let sources: BTreeSet<_> = parents.map(|(watch, _)| watch.source).collect();
+        if sources.is_empty() {
+            *detachments = Detachments::default();
+        } else if detachments.were_missed(self.control).await? {
+            for source in sources {
+                self.changes.source_changed(source);
+            }
+        }
+        Ok(())
+    }
+
+    async fn check_visibility(&self, mapper: &Mutex<RowMapper<'_>>, server: &Server) -> Result<(), Fault> {
+        if mapper.lock().reporter.needs_snapshot() {
+            let snapshot = Snapshot::take(self.control).await?;
+            mapper.lock().reporter.check_visibility(&snapshot, !server.synchronous_standbys.is_empty());
+        }
+        Ok(())
+    }
+
+    fn verify_stream(&self, Poll { catalog, sources_published }: &Poll) -> Result<(), Fault> {
+        let has_joined = |(now, first): (&Result<PublishedSource, _>, &Result<PublishedSource, _>)| {
+            now.as_ref()
+                .is_ok_and(|now| !first.as_ref().is_ok_and(|first| first.membership == now.membership))
+        };
+        let cause = if !catalog.server.slots.iter().any(|slot| slot == self.slot) {
+            "the replication slot is gone"
+        } else if catalog.publication.oid != self.first.catalog.publication.oid {
+            "the publication was dropped"
+        } else if may_overlook_new_tables(&catalog.server)
+            && sources_published.iter().zip(&self.first.sources_published).any(has_joined)
+        {
+            "a table was published, for which this release of PostgreSQL needs a new stream"
+        } else {
+            return Ok(());
+        };
+        Err(Fault::Origin(cause.into()))
+    }
+
+    async fn next_state(
+        &self,
+        source: usize,
+        state: &SourceState,
+        published: Result<PublishedSource, String>,
+    ) -> Result<SourceState, Fault> {
+        let published = match published {
+            Ok(published) => published,
+            Err(cause) => {
+                self.changes.source_lost(source, &cause);
+                return Ok(SourceState::Lost);
+            }
+        };
+        let awaited = match state {
+            SourceState::Followed(known) if known.membership == published.membership => {
+                if known.definitions != published.definitions {
+                    self.changes.source_changed(source);
+                }
+                return Ok(SourceState::Followed(published));
+            }
+            SourceState::Followed(_) => {
+                self.changes
+                    .source_lost(source, "its tables, or their place in the publication, have changed");
+                None
+            }
+            SourceState::AwaitingWriters(known, awaited) => {
+                (*known == published.membership).then_some(awaited)
+            }
+            SourceState::Lost => None,
+        };
+
+        let rows = self.control.query(WRITERS, &[(&published.membership.tables, Type::OID_ARRAY)]).await?;
+        let writers = rows.iter().map(|row| Writer { transaction: row.get(0), process: row.get(1) });
+        // Preparing a transaction renames it, so any prepared one may be one that is awaited.
+        let is_awaited = |writer: &Writer| {
+            writer.process.is_none() || awaited.is_none_or(|awaited| awaited.contains(writer))
+        };
+        let writers: Vec<_> = writers.filter(is_awaited).collect();
+        let Some(writer) = writers.first() else {
+            self.changes.source_followed(source, Continuity::Gap);
+            return Ok(SourceState::Followed(published));
+        };
+        let whose = writer.process.map_or("a prepared one".into(), |process| format!("process {process}"));
+        let cause =
+            format!("it waits for a transaction that may have written to its table unpublished: {whose}");
+        self.changes.source_lost(source, &cause);
+        Ok(SourceState::AwaitingWriters(published.membership, writers))
+    }
+}
+
+/// Before the releases of May 2025, a walsender could permanently treat a table as unpublished if a transaction
+/// wrote to it while it was being added.
+fn may_overlook_new_tables(server: &Server) -> bool {
+    let first_fixed = [14_0018, 15_0013, 16_0009, 17_0005];
+    first_fixed.iter().any(|&fixed| fixed / 10_000 == server.major_version() && server.version < fixed)
+}
