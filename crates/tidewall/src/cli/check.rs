@@ -12,7 +12,8 @@ use crate::config::{Config, ConfigError, LeaseConfig, OriginConfig, SharedConfig
 
 pub fn run(config: &Config) -> Result<(), Box<dyn Error>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let (mut errors, mut warnings) = (Vec::new(), risks::of(config));
+    let mut errors = Vec::new();
+    let mut warnings = risks::of(config);
     // Further sources would only wait for the same failure and repeat it.
     let mut failed_origins = HashSet::new();
     let mut out = io::stdout();

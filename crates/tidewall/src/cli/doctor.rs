@@ -12,7 +12,7 @@ use redis::{
 };
 use serde::Deserialize;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -48,7 +48,7 @@ pub(super) struct Arguments {
     json: bool,
 }
 
-/// It reads only what it prints, so that it can ask a newer server.
+/// Only the fields that are printed, so that a newer server's report can be read too.
 #[derive(Deserialize)]
 struct Report {
     now: u64,
@@ -69,11 +69,11 @@ struct Finding {
 
 pub(super) fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
     let client = client(&arguments)?;
-    let place = client.get_connection_info().addr().to_string();
-    let json =
-        ask(&client).map_err(|error| format!("cannot ask {place}: {}", printable(&explain(&error))))?;
+    let address = client.get_connection_info().addr().to_string();
+    let json = fetch_report(&client)
+        .map_err(|error| format!("cannot ask {address}: {}", printable(&explain(&error))))?;
     let report: Report = serde_json::from_str(&json)
-        .map_err(|error| format!("{place} gave a report that cannot be read: {error}"))?;
+        .map_err(|error| format!("{address} gave a report that cannot be read: {error}"))?;
     let text = if arguments.json { json + "\n" } else { describe(&report) };
     match io::stdout().write_all(text.as_bytes()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
@@ -82,7 +82,8 @@ pub(super) fn run(arguments: Arguments) -> Result<(), Box<dyn Error>> {
 }
 
 fn client(arguments: &Arguments) -> Result<Client, Box<dyn Error>> {
-    let (host, port) = (arguments.host.trim_matches(['[', ']']).to_owned(), arguments.port);
+    let host = arguments.host.trim_matches(['[', ']']).to_owned();
+    let port = arguments.port;
     let address = match &arguments.socket {
         Some(path) => ConnectionAddr::Unix(path.clone()),
         None if arguments.tls => ConnectionAddr::TcpTls { host, port, insecure: false, tls_params: None },
@@ -112,9 +113,9 @@ fn client(arguments: &Arguments) -> Result<Client, Box<dyn Error>> {
     Ok(Client::build_with_tls(info, TlsCertificates { client_tls, root_cert })?)
 }
 
-fn ask(client: &Client) -> Result<String, RedisError> {
-    let mut connection = client.get_connection_with_timeout(PATIENCE)?;
-    connection.set_read_timeout(Some(PATIENCE))?;
+fn fetch_report(client: &Client) -> Result<String, RedisError> {
+    let mut connection = client.get_connection_with_timeout(TIMEOUT)?;
+    connection.set_read_timeout(Some(TIMEOUT))?;
     redis::cmd("TW.DOCTOR").query(&mut connection)
 }
 
@@ -129,7 +130,7 @@ fn explain(error: &RedisError) -> String {
         _ if error.kind() == redis::ErrorKind::AuthenticationFailed => {
             "it refused the user or the password".into()
         }
-        _ if error.is_timeout() => format!("it did not answer within {PATIENCE:?}"),
+        _ if error.is_timeout() => format!("it did not answer within {TIMEOUT:?}"),
         None => format!("{error}; check that the server is running, and --host, --port and --tls"),
         Some(_) => error.to_string(),
     }
@@ -168,7 +169,7 @@ fn paragraph(finding: &Finding, now: u64) -> String {
     lines.iter().map(|line| printable(line) + "\n").collect()
 }
 
-/// Whatever the server sends, it does not get to steer the terminal.
+/// Escapes control characters, so that the server's text cannot control the terminal.
 fn printable(text: &str) -> String {
     text.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
 }

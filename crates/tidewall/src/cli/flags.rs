@@ -14,7 +14,9 @@ pub fn take_from(arguments: Vec<OsString>) -> (Vec<Flag>, Vec<OsString>) {
     if arguments.get(1).is_none_or(|command| command != "serve") {
         return (Vec::new(), arguments);
     }
-    let (mut flags, mut others, mut rest) = (Vec::new(), Vec::new(), arguments.as_slice());
+    let mut flags = Vec::new();
+    let mut others = Vec::new();
+    let mut rest = arguments.as_slice();
     while let [argument, after @ ..] = rest {
         rest = after;
         match read_flag(argument, after) {
@@ -38,13 +40,14 @@ fn read_flag(argument: &OsString, following: &[OsString]) -> Option<(Flag, usize
         .map(Directive::name)
         .or(Flag::OTHER_NAMES.into_iter().find(|other| other.eq_ignore_ascii_case(name)))?;
     if let Some(value) = attached {
-        // A name and its words in one argument, as a container's command often has them, are a line of a file.
+        // A name and its words in one argument, as in many containers' commands, are parsed like a line of
+        // redis.conf.
         if flag[name.len()..].starts_with(' ') {
             return Some((Flag { name, words: words_of(value).ok()? }, 0));
         }
         return Some((Flag { name, words: vec![value.into()] }, 0));
     }
-    let most = match name {
+    let max_words = match name {
         "include" => 1,
         "rename-command" => 2,
         _ if directive.is_none_or(Directive::takes_several_words) => usize::MAX,
@@ -53,7 +56,7 @@ fn read_flag(argument: &OsString, following: &[OsString]) -> Option<(Flag, usize
     let is_value = |word: &&str| !word.starts_with("--") || directive.is_some_and(Directive::is_secret);
     let words: Vec<_> = following
         .iter()
-        .take(most)
+        .take(max_words)
         .map_while(|word| word.to_str().filter(is_value).map(str::to_owned))
         .collect();
     let taken = words.len();

@@ -6,8 +6,8 @@ use tidewall_connect::redis::Scanned;
 
 use crate::config::{Config, Problem, SharedConfig, SourceConfig};
 
-const MOST_EXAMPLES: usize = 3;
-const LONGEST_EXAMPLE: usize = 100;
+const MAX_EXAMPLES: usize = 3;
+const MAX_EXAMPLE_LEN: usize = 100;
 
 #[derive(Clone, Default)]
 struct Hidden {
@@ -20,12 +20,12 @@ pub(super) async fn find(config: &Config, shared: &SharedConfig) -> Vec<Problem>
     for db in BTreeSet::from_iter(config.sources.iter().map(|source| source.options.db)) {
         let sources: Vec<_> = config.sources.iter().filter(|source| source.options.db == db).collect();
         let mut found = vec![Hidden::default(); sources.len()];
-        let see = |key: &[u8]| {
+        let visit = |key: &[u8]| {
             if let Some(source) = owner_of(key, &sources, config, db) {
                 found[source].add(key);
             }
         };
-        let scanned = match shared.tier.scan_keys(db, see).await {
+        let scanned = match shared.tier.scan_keys(db, visit).await {
             Ok(scanned) => scanned,
             Err(cause) => {
                 let message =
@@ -50,8 +50,9 @@ pub(super) async fn find(config: &Config, shared: &SharedConfig) -> Vec<Problem>
 /// The pattern with the most literal text takes a key. A leased key stays in Redis, and is not hidden.
 fn owner_of(key: &[u8], sources: &[&SourceConfig], config: &Config, db: usize) -> Option<usize> {
     let patterns = sources.iter().map(|source| &source.definition.key).enumerate();
-    let (source, pattern) =
-        patterns.filter(|(_, it)| it.matches(key)).max_by_key(|(_, it)| it.literal_len())?;
+    let (source, pattern) = patterns
+        .filter(|(_, pattern)| pattern.matches(key))
+        .max_by_key(|(_, pattern)| pattern.literal_len())?;
     let mut leases = config.lease_sources.iter().filter(|lease| lease.options.db == db);
     let is_leased =
         leases.any(|lease| lease.key.literal_len() > pattern.literal_len() && lease.key.matches(key));
@@ -61,8 +62,8 @@ fn owner_of(key: &[u8], sources: &[&SourceConfig], config: &Config, db: usize) -
 impl Hidden {
     fn add(&mut self, key: &[u8]) {
         self.count += 1;
-        if self.examples.len() < MOST_EXAMPLES {
-            self.examples.insert(format!("\"{}\"", key[..key.len().min(LONGEST_EXAMPLE)].escape_ascii()));
+        if self.examples.len() < MAX_EXAMPLES {
+            self.examples.insert(format!("\"{}\"", key[..key.len().min(MAX_EXAMPLE_LEN)].escape_ascii()));
         }
     }
 

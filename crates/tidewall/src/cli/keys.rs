@@ -9,21 +9,21 @@ pub(super) type Parts = Vec<Vec<u8>>;
 
 /// The first keys of a listing, whose query is then cancelled.
 pub(super) async fn first(
-    most: usize,
+    limit: usize,
     loader: &dyn Loader,
     listing: Listing,
 ) -> Result<Vec<Parts>, LoadError> {
     let mut keys = Vec::new();
     let mut take = |parts: &[&[u8]]| {
         keys.push(parts.iter().map(|part| part.to_vec()).collect());
-        if keys.len() < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        if keys.len() < limit { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
     };
     loader.list(listing, &mut take).await?;
     Ok(keys)
 }
 
-/// The key that the parts spell, if the pattern matches it.
-pub(super) fn spell(pattern: &Pattern, parts: &Parts) -> Option<SourceKey> {
+/// The key with these parts, if the pattern matches it.
+pub(super) fn build(pattern: &Pattern, parts: &Parts) -> Option<SourceKey> {
     let mut key = Vec::new();
     pattern.spell(&parts.iter().map(Vec::as_slice).collect::<Vec<_>>(), &mut key);
     pattern.parse(&key)

@@ -18,10 +18,11 @@ use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 
 use crate::config::{self, Flag};
+use crate::demo::AfterResults;
 use flags::FlagHelp;
 
 /// What `init` writes, and `drill` reads unless it is given another.
-const USUAL_FILE: &str = "tidewall.toml";
+const DEFAULT_FILE: &str = "tidewall.toml";
 
 type Fallible<T> = Result<T, Box<dyn Error>>;
 
@@ -82,13 +83,17 @@ fn dispatch(command: Command, flags: &[Flag]) -> Fallible<()> {
                 Some(path) => config::load_with(&path, flags)?,
                 None => config::parse("", None, flags)?,
             };
-            config.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+            for warning in &config.warnings {
+                eprintln!("warning: {warning}");
+            }
             crate::serve::run(config, flags)
         }
         Command::Check { file } => check::run(&config::load(&file)?),
         Command::Drill(arguments) => drill::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
-        Command::Demo { exit } => crate::demo::run(!exit),
+        Command::Demo { exit } => {
+            crate::demo::run(if exit { AfterResults::Exit } else { AfterResults::Serve })
+        }
         Command::Completions { shell } => {
             // The generator panics if it cannot write.
             let mut script = Vec::new();

@@ -48,8 +48,9 @@ fn of_server(Config { settings, .. }: &Config) -> [Risk; 3] {
 }
 
 fn of_source(source: &SourceConfig, origin: &OriginConfig) -> [Risk; 6] {
-    let (options, definition, is_followed) =
-        (&source.options, &source.definition, source.is_followed(origin));
+    let options = &source.options;
+    let definition = &source.definition;
+    let is_followed = source.is_followed(origin);
     let never_expires = options.ttl.is_none();
     let never_stale = "a value that never expires is never stale; remove this, or set a `ttl`";
     [

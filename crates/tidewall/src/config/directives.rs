@@ -8,7 +8,7 @@ use tidewall_settings::{Directive, Rename, Settings};
 
 use super::{Place, Problem, tls};
 
-/// Directives that are accepted so that a stock file starts the server, and what happens in their place.
+/// Directives that are accepted, so that a stock redis.conf works, but have no effect. Each has its warning.
 const DIFFERENCES: &[(&str, &str)] = &[
     ("daemonize", "has no effect: Tidewall stays in the foreground; run it under a service manager"),
     ("pidfile", "has no effect: no such file is written, as the process never detaches"),
@@ -36,17 +36,18 @@ pub(super) struct Directives {
     places: HashMap<&'static str, Problem>,
     user_places: Vec<Problem>,
     rename_places: Vec<Problem>,
-    /// Promises that cannot be kept. A later value of the same directive withdraws one.
+    /// Values that ask for something that Tidewall does not offer. A later value of the same directive removes the
+    /// error.
     refusals: BTreeMap<&'static str, Problem>,
     /// The files that are being read, each included by the one before.
-    pub open: Vec<PathBuf>,
+    pub include_stack: Vec<PathBuf>,
     /// Whether a further `save` adds to the rules, and does not replace them.
     is_adding_saves: bool,
 }
 
 impl Directives {
     /// Makes the next `save` replace the rules so far.
-    pub fn start_save_rules_anew(&mut self) {
+    pub fn reset_save_rules(&mut self) {
         self.is_adding_saves = false;
     }
 
@@ -74,7 +75,9 @@ impl Directives {
             },
             _ => self.set(name, words, &place),
         };
-        self.problems.extend(applied.err().map(|message: String| place.saying(message)));
+        if let Err(message) = applied {
+            self.problems.push(place.with_message(message));
+        }
     }
 
     fn add_rename(&mut self, words: &[String], place: &Problem) -> Result<(), String> {
@@ -102,7 +105,7 @@ impl Directives {
         match directive.set(&mut self.settings, &value) {
             Ok(()) => _ = self.refusals.remove(directive.main_name()),
             Err(reason) if directive.is_refused() => {
-                self.refusals.insert(directive.main_name(), place.saying(reason.to_string()));
+                self.refusals.insert(directive.main_name(), place.with_message(reason.to_string()));
             }
             Err(reason) => return Err(reason.to_string()),
         }
@@ -117,28 +120,32 @@ impl Directives {
         }
         self.problems.extend(std::mem::take(&mut self.refusals).into_values());
         for (position, fault) in Server::check_renames(&self.settings.renames) {
-            self.problems.push(self.rename_places[position].saying(fault));
+            self.problems.push(self.rename_places[position].with_message(fault));
         }
-        let mut faults = Vec::from_iter(self.settle_dir().err());
+        let mut faults = Vec::from_iter(self.canonicalize_dir().err());
         if faults.is_empty() {
             faults.extend(self.read_users().err());
-            faults.extend((self.settings.tls_port != 0).then(|| tls::of(&self.settings).err()).flatten());
+            if self.settings.tls_port != 0 {
+                faults.extend(tls::of(&self.settings).err());
+            }
         }
-        let at = |name: &str, message: &str| match self.places.get(name) {
-            Some(place) => place.saying(message),
+        let problem_for = |name: &str, message: &str| match self.places.get(name) {
+            Some(place) => place.with_message(message),
             None => file.problem(name, message),
         };
-        self.problems.extend(faults.iter().map(|(name, fault)| at(name, fault)));
+        self.problems.extend(faults.iter().map(|(name, fault)| problem_for(name, fault)));
         let is_changed = |name: &str| {
-            Directive::find(name).is_ok_and(|at| at.get(&self.settings) != at.get(&Settings::default()))
+            Directive::find(name)
+                .is_ok_and(|directive| directive.get(&self.settings) != directive.get(&Settings::default()))
         };
         let differences = DIFFERENCES.iter().filter(|(name, _)| is_changed(name));
-        let warnings = differences.map(|(name, message)| at(name, message)).collect();
+        let warnings = differences.map(|(name, message)| problem_for(name, message)).collect();
         (self.settings, self.problems, warnings)
     }
 
-    /// Tools that copy the snapshot ask CONFIG GET for its folder, and run somewhere else.
-    fn settle_dir(&mut self) -> Result<(), (&'static str, String)> {
+    /// Makes `dir` absolute. Tools that copy the snapshot read it with CONFIG GET, and have another working
+    /// directory.
+    fn canonicalize_dir(&mut self) -> Result<(), (&'static str, String)> {
         let folder = self.settings.dir.join(".").canonicalize();
         self.settings.dir =
             folder.map_err(|error| ("dir", format!("{error}; make the folder, or name another")))?;
@@ -148,7 +155,8 @@ impl Directives {
     fn read_users(&mut self) -> Result<(), (&'static str, String)> {
         let Some(path) = self.settings.file(|settings| &settings.aclfile) else {
             let faults = Server::check_users(&self.settings).err().unwrap_or_default();
-            self.problems.extend(faults.into_iter().map(|(at, fault)| self.user_places[at].saying(fault)));
+            self.problems
+                .extend(faults.into_iter().map(|(index, fault)| self.user_places[index].with_message(fault)));
             return Ok(());
         };
         if !self.settings.users.is_empty() {

@@ -4,12 +4,13 @@ use tidewall_connect::{Columns, Definition, Fetch, Format};
 use tidewall_shield::SourceOptions;
 use toml::de::DeValue;
 
+use super::origin::OriginKind;
 use super::section::Section;
 use super::value;
 
-const WAYS: [&str; 3] = ["table", "query", "path"];
-/// Settings that mean something only beside another.
-const COMPANIONS: [(&str, &str); 4] =
+const FETCH_SETTINGS: [&str; 3] = ["table", "query", "path"];
+/// Each setting that needs another, and the one that it needs.
+const DEPENDENT_SETTINGS: [(&str, &str); 4] =
     [("columns", "table"), ("where", "table"), ("keys-query", "query"), ("invalidated-by", "query")];
 
 pub(super) fn read(section: &mut Section) -> Option<Fetch> {
@@ -29,20 +30,20 @@ pub(super) fn read(section: &mut Section) -> Option<Fetch> {
 
 /// Requires exactly one way to fetch, with the settings that go with it.
 pub(super) fn require(section: &Section) {
-    let ways: Vec<_> = WAYS.into_iter().filter(|way| section.has(way)).collect();
-    match ways[..] {
+    let methods: Vec<_> = FETCH_SETTINGS.into_iter().filter(|method| section.has(method)).collect();
+    match methods[..] {
         [] => {
             section.require("table", "give `table` or `query` for a database, or `path` for an HTTP origin")
         }
         [first, second, ..] => section.refuse(second, format!("cannot go with `{first}`; keep one of them")),
-        [way] => {
-            if way == "table" {
+        [method] => {
+            if method == "table" {
                 section.require("columns", "list those to expose, or write columns = \"*\" for all of them");
             }
             for (name, owner) in
-                COMPANIONS.into_iter().filter(|&(name, owner)| owner != way && section.has(name))
+                DEPENDENT_SETTINGS.into_iter().filter(|&(name, owner)| owner != method && section.has(name))
             {
-                section.refuse(name, format!("goes with `{owner}`, not `{way}`; remove it"));
+                section.refuse(name, format!("goes with `{owner}`, not `{method}`; remove it"));
             }
         }
     }
@@ -53,7 +54,7 @@ pub(super) fn suits(
     section: &Section,
     definition: &Definition,
     options: &SourceOptions,
-    is_http: Option<bool>,
+    origin: Option<OriginKind>,
 ) -> bool {
     let mut suits = true;
     let mut refuse_if = |wrong: bool, name: &str, message: &str| {
@@ -63,7 +64,8 @@ pub(super) fn suits(
         }
     };
     let is_gated = options.gate.is_some();
-    let (is_http, is_database) = (is_http == Some(true), is_http == Some(false));
+    let is_http = origin == Some(OriginKind::Http);
+    let is_database = origin == Some(OriginKind::Database);
     let needs_database = "needs a database, and this origin is HTTP; use `path`";
     match &definition.fetch {
         Fetch::Table { .. } => refuse_if(is_http, "table", needs_database),

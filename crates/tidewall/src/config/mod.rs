@@ -58,11 +58,12 @@ pub fn load_with(path: &Path, flags: &[Flag]) -> Result<Config, ConfigError> {
         Problem::new(Some(path), None, "", message)
     })?;
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-    if redis_conf::is_one(path, &text) {
+    if redis_conf::is_redis_conf(path, &text) {
         return redis_conf::read(path, &text, flags);
     }
     if malformed {
-        let line = text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)).map(|at| at + 1);
+        let line =
+            text.lines().position(|line| line.contains(char::REPLACEMENT_CHARACTER)).map(|index| index + 1);
         return Err(Problem::new(Some(path), line, "", "this is not UTF-8; save the file as UTF-8").into());
     }
     parse(&text, Some(path), flags)

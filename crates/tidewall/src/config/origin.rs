@@ -10,7 +10,7 @@ use super::section::Section;
 use super::value::{self, HOUR, MILLISECOND};
 use super::{Place, SourceConfig};
 
-/// Covers a change that reaches the log before its transaction is visible.
+/// A change can reach the log before queries see its transaction. This covers that delay.
 const SETTLE_WHEN_FOLLOWING: Duration = Duration::from_millis(100);
 
 pub struct OriginConfig {
@@ -22,7 +22,8 @@ pub struct OriginConfig {
     pub place: Place,
 }
 
-/// Up to three change streams, each with a connection for the log, one for the catalogue and one in passing.
+/// Up to three change streams, each with one connection for the log, one for the catalog and one that is briefly
+/// open.
 const STREAM_DESCRIPTORS: usize = 9;
 
 impl OriginConfig {
@@ -41,7 +42,13 @@ impl OriginConfig {
 pub(super) struct Declared {
     pub name: String,
     pub config: Option<OriginConfig>,
-    pub is_http: bool,
+    pub kind: OriginKind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum OriginKind {
+    Database,
+    Http,
 }
 
 pub(super) fn read(mut section: Section, base_dir: &Path) -> Declared {
@@ -80,7 +87,8 @@ pub(super) fn read(mut section: Section, base_dir: &Path) -> Declared {
         follows_changes,
         place: section.place,
     });
-    Declared { name, config, is_http }
+    let kind = if is_http { OriginKind::Http } else { OriginKind::Database };
+    Declared { name, config, kind }
 }
 
 fn read_follow(section: &mut Section) -> Option<FollowOptions> {

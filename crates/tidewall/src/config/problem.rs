@@ -10,7 +10,7 @@ pub struct Problem {
     line: Option<usize>,
     /// A dotted name or a flag; empty when the problem is the file's.
     setting: String,
-    /// The trouble and its remedy.
+    /// The problem and its remedy.
     message: String,
 }
 
@@ -25,7 +25,7 @@ impl Problem {
     }
 
     /// Another message about the same place.
-    pub(super) fn saying(&self, message: impl ToString) -> Self {
+    pub(super) fn with_message(&self, message: impl ToString) -> Self {
         Self { message: message.to_string(), ..self.clone() }
     }
 }

@@ -7,8 +7,9 @@ use tidewall_resp::{Limits, Parsed};
 use super::section::is_plain_name;
 use super::{Config, ConfigError, Directives, Flag, Place, Problem};
 
-/// Its name does not say TOML, and its first line, if it has any, is neither a section nor an assignment.
-pub(super) fn is_one(path: &Path, text: &str) -> bool {
+/// Whether the file is a redis.conf: its name does not end in `.toml`, and its first line, if any, is neither a
+/// section nor an assignment.
+pub(super) fn is_redis_conf(path: &Path, text: &str) -> bool {
     let starts_as_toml = |line: &str| {
         line.starts_with('[') || line.split_once('=').is_some_and(|(name, _)| is_plain_name(name.trim()))
     };
@@ -18,7 +19,7 @@ pub(super) fn is_one(path: &Path, text: &str) -> bool {
 
 pub(super) fn read(path: &Path, text: &str, flags: &[Flag]) -> Result<Config, ConfigError> {
     let mut directives = Directives::default();
-    directives.open.extend(path.canonicalize());
+    directives.include_stack.extend(path.canonicalize());
     directives.read(path, text);
     let lines = lines(text).filter_map(|(number, line)| {
         Some((line.split_ascii_whitespace().next()?.to_ascii_lowercase(), number))
@@ -29,13 +30,13 @@ pub(super) fn read(path: &Path, text: &str, flags: &[Flag]) -> Result<Config, Co
     let (mut settings, problems, warnings) = directives.finish(flags, &server_place);
     ConfigError::unless_empty(problems)?;
     settings.save_by_default();
-    let (origins, sources, lease_sources) = Default::default();
+
     Ok(Config {
         settings,
         path: Some(path.into()),
-        origins,
-        sources,
-        lease_sources,
+        origins: Vec::new(),
+        sources: Vec::new(),
+        lease_sources: Vec::new(),
         shared: None,
         server_place,
         warnings,
@@ -85,7 +86,9 @@ impl Directives {
                     Ok(())
                 }
             };
-            self.problems.extend(outcome.err().map(|fault| place.saying(fault)));
+            if let Err(fault) = outcome {
+                self.problems.push(place.with_message(fault));
+            }
         }
     }
 
@@ -104,14 +107,14 @@ impl Directives {
         };
         for path in paths {
             let unreadable = |error| format!("{} cannot be read: {error}; correct the path", path.display());
-            let (bytes, real) =
-                (std::fs::read(&path).map_err(unreadable)?, path.canonicalize().map_err(unreadable)?);
-            if self.open.contains(&real) {
+            let bytes = std::fs::read(&path).map_err(unreadable)?;
+            let real = path.canonicalize().map_err(unreadable)?;
+            if self.include_stack.contains(&real) {
                 return Err(format!("{} includes itself; remove this line", path.display()));
             }
-            self.open.push(real);
+            self.include_stack.push(real);
             self.read(&path, &encoding_rs::UTF_8.decode(&bytes).0);
-            self.open.pop();
+            self.include_stack.pop();
         }
         Ok(())
     }

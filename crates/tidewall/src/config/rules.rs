@@ -16,7 +16,8 @@ pub(super) fn read(value: &DeValue, source_key: Option<&Pattern>) -> Result<Vec<
 }
 
 fn read_rule(value: &DeValue, source_key: Option<&Pattern>) -> Result<Rule, String> {
-    let (mut table, mut key) = (None, None);
+    let mut table = None;
+    let mut key = None;
     for (name, value) in value.as_table().ok_or(FORM)? {
         let name: &str = name.get_ref();
         let text = || value::text(value.get_ref()).map_err(|rule| format!("`{name}` {rule}"));

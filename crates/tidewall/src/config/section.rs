@@ -8,11 +8,11 @@ use toml::de::{DeTable, DeValue};
 
 use super::{ConfigError, Place, Problem};
 
-const LONGEST_NAME: usize = 64;
+const MAX_NAME_LEN: usize = 64;
 
 /// Whether a name can stand in an INFO line, a metric's label or a message as it is.
 pub(super) fn is_plain_name(name: &str) -> bool {
-    (1..=LONGEST_NAME).contains(&name.len()) && name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c))
+    (1..=MAX_NAME_LEN).contains(&name.len()) && name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c))
 }
 
 pub(super) struct Document<'a> {
@@ -24,7 +24,8 @@ pub(super) struct Document<'a> {
 
 impl<'a> Document<'a> {
     pub fn new(text: &'a str, path: Option<&'a Path>) -> Self {
-        let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        let line_starts =
+            [0].into_iter().chain(text.match_indices('\n').map(|(index, _)| index + 1)).collect();
         Self { text, path, line_starts, problems: RefCell::default() }
     }
 
@@ -152,7 +153,7 @@ impl<'a> Section<'a> {
             parent.refuse(stray, misplaced);
         }
         for name in sections.iter().filter(|name| !is_plain_name(name)) {
-            let rule = format!("up to {LONGEST_NAME} letters, digits, `_`, `-` and `.`");
+            let rule = format!("up to {MAX_NAME_LEN} letters, digits, `_`, `-` and `.`");
             parent.refuse(name, format!("this name cannot be shown in INFO; use {rule}"));
         }
         sections.into_iter().map(|name| parent.child(name)).collect()

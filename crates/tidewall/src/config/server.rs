@@ -11,7 +11,7 @@ pub(super) fn read(mut section: Section, flags: &[Flag]) -> (Settings, Place, Ve
     let mut directives = Directives::default();
     for directive in Directive::all() {
         let text = section.get(directive.name(), |value| {
-            // A password read as a number could lose its spelling.
+            // A password must be a string: as a number, `0x10` would become `16`.
             let text = if directive.is_secret() { value::string(value) } else { as_directive(value) }?;
             if directive.is_secret() && text.is_empty() && value.as_str() != Some("") {
                 return Err("its environment variable is empty; set it, or write \"\" for no password".into());
@@ -28,9 +28,11 @@ pub(super) fn read(mut section: Section, flags: &[Flag]) -> (Settings, Place, Ve
     }
     section.finish();
 
-    directives.start_save_rules_anew();
+    directives.reset_save_rules();
     let (settings, problems, warnings) = directives.finish(flags, &section.place);
-    problems.into_iter().for_each(|problem| section.report(problem));
+    for problem in problems {
+        section.report(problem);
+    }
     (settings, section.place, warnings)
 }
 
@@ -41,7 +43,7 @@ fn users(value: &DeValue) -> Result<Vec<String>, String> {
     }
 }
 
-/// The value as a flag or CONFIG SET would spell it.
+/// The value as a flag or CONFIG SET would write it.
 fn as_directive(value: &DeValue) -> Result<String, String> {
     match value {
         DeValue::Boolean(true) => Ok("yes".into()),

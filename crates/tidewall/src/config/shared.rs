@@ -13,7 +13,7 @@ use super::section::Section;
 use super::value::{self, HOUR};
 
 /// A watchdog needs time for a round trip in each third of it.
-const SHORTEST_LOCK: Duration = Duration::from_millis(50);
+const MIN_LOCK_TTL: Duration = Duration::from_millis(50);
 
 pub struct SharedConfig {
     pub deployment: Deployment,
@@ -34,7 +34,7 @@ pub(super) fn read(root: &mut Section) -> Option<SharedConfig> {
     let deployment =
         section.get("url", |value| Deployment::new(&value::text(value)?, base_dir).map_err(explain));
     let mut lock_ttl = SharedOptions::default().lock_ttl;
-    section.update("lock-ttl", &mut lock_ttl, value::duration(SHORTEST_LOCK..=HOUR));
+    section.update("lock-ttl", &mut lock_ttl, value::duration(MIN_LOCK_TTL..=HOUR));
     let prefix = section.get("prefix", value::text);
     section.finish();
 

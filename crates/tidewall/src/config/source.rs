@@ -43,16 +43,18 @@ pub(super) fn read_all(
     origins: &[Declared],
     databases: usize,
 ) -> (Vec<SourceConfig>, Vec<LeaseConfig>) {
-    let (mut claims, mut sources, mut lease_sources) = (Vec::new(), Vec::new(), Vec::new());
+    let mut claims = Vec::new();
+    let mut sources = Vec::new();
+    let mut lease_sources = Vec::new();
     for mut section in sections {
         let (key, db) = read_keys(&mut section, databases, &mut claims);
         if section.has("lease") {
             let options = lease::read(&mut section);
             section.finish();
-            lease_sources.extend(key.zip(options).map(|(key, mut options)| {
+            if let (Some(key), Some(mut options)) = (key, options) {
                 options.db = db;
-                LeaseConfig { name: section.name.to_owned(), key, options }
-            }));
+                lease_sources.push(LeaseConfig { name: section.name.to_owned(), key, options });
+            }
         } else {
             sources.extend(read(section, key, db, origins));
         }
@@ -81,7 +83,7 @@ fn read(mut section: Section, key: Option<Pattern>, db: usize, origins: &[Declar
     let (mut options, warm_query) = read_options(&mut section);
     options.db = db;
     let rules = section.get("invalidated-by", |value| rules::read(value, key.as_ref()));
-    // It is left out, and named here so that a misspelling of it gets a suggestion.
+    // This section has no `lease`. Asking for it lets a misspelling of it get a suggestion.
     section.get("lease", value::text);
     section.finish();
     section.require("origin", "name one of the file's [origins.NAME], or give a `lease`");
@@ -92,7 +94,7 @@ fn read(mut section: Section, key: Option<Pattern>, db: usize, origins: &[Declar
     definition.warm_query = warm_query;
     definition.invalidated_by = rules.unwrap_or_default();
     let declared = origin.map(|index| &origins[index]).filter(|declared| declared.config.is_some());
-    if !fetch::suits(&section, &definition, &options, declared.map(|declared| declared.is_http)) {
+    if !fetch::suits(&section, &definition, &options, declared.map(|declared| declared.kind)) {
         return None;
     }
     let OriginConfig { connector, place, follows_changes, .. } = declared?.config.as_ref()?;
@@ -108,7 +110,8 @@ fn read(mut section: Section, key: Option<Pattern>, db: usize, origins: &[Declar
         let message = format!("{}; {}", error.problem, error.remedy);
         section.report(section.place.or(place, error.setting).problem(error.setting, message));
     });
-    let (name, place) = (section.name.to_owned(), section.place);
+    let name = section.name.to_owned();
+    let place = section.place;
     Some(SourceConfig { name, origin: origin?, definition, options, loader: loader.ok()?, place })
 }
 
@@ -147,8 +150,8 @@ fn read_options(section: &mut Section) -> (SourceOptions, Option<String>) {
     section.update("take-over", &mut options.take_over, value::boolean);
     options.refresh_every = section.get("refresh-every", period);
     options.gate = read_gate(section);
-    let warm_query;
-    (options.warm, warm_query) = section.get("warm", warm).unwrap_or_default();
+    let (is_warmed, warm_query) = section.get("warm", warm).unwrap_or_default();
+    options.warm = is_warmed;
     (options, warm_query)
 }
 

@@ -89,7 +89,8 @@ fn every_setting_reaches_its_field() {
     assert_eq!((limits.timeout.as_millis(), limits.settle.as_millis()), (1500, 100));
 
     let SourceConfig { definition, options, .. } = &config.sources[0];
-    let (columns, condition) = (Columns::Named(vec!["name".into()]), Some("note <> '${x}'".into()));
+    let columns = Columns::Named(vec!["name".into()]);
+    let condition = Some("note <> '${x}'".into());
     assert_eq!(definition.fetch, Fetch::Table { table: "users".into(), columns, condition });
     assert_eq!(definition.format, Format::Value);
     assert_eq!(definition.warm_query.as_deref(), Some("SELECT id FROM users LIMIT 9"));
@@ -157,7 +158,8 @@ fn a_wrong_setting_of_a_source_gets_its_line_and_a_remedy() {
         ("lease = '1s'\n", "origin = 'db'", "cannot go with `lease`"),
         ("lease = '1s'\n", "ttl = '1m'", "needs an `origin`"),
     ] {
-        let (line, name) = (7 + way.lines().count(), setting.split(' ').next().unwrap());
+        let line = 7 + way.lines().count();
+        let name = setting.split(' ').next().unwrap();
         assert_one_error(
             &with_source(&format!("{way}{setting}")),
             &format!("line {line}: sources.user.{name}: "),
@@ -170,7 +172,9 @@ fn a_wrong_setting_of_a_source_gets_its_line_and_a_remedy() {
 fn a_lease_takes_the_place_of_an_origin() {
     let config = valid(&with_source("lease = '2s'\ndb = 3\njitter = 0.5\nstale-while-revalidate = '1m'"));
     let mut options = LeaseOptions::new(Duration::from_secs(2));
-    (options.db, options.jitter, options.stale_while_revalidate) = (3, 0.5, Duration::from_secs(60));
+    options.db = 3;
+    options.jitter = 0.5;
+    options.stale_while_revalidate = Duration::from_secs(60);
     assert_eq!((config.sources.len(), &config.lease_sources[0].options), (0, &options));
     let tied = with_source(PATH) + "[sources.page]\nkey = 'user:{name}'\nlease = '1s'";
     assert_one_error(&tied, "line 11: sources.page.key: ", "equally well");

@@ -12,7 +12,7 @@ use rustls::version::{TLS12, TLS13};
 use rustls::{InconsistentKeys, RootCertStore, ServerConfig};
 use tidewall_settings::{ClientCertificates, Settings};
 
-/// A setting, and its trouble with the remedy.
+/// A setting, and its problem with the remedy.
 type Fault = (&'static str, String);
 
 const CERTIFICATE: &str = "tls-cert-file";
@@ -43,12 +43,13 @@ pub fn of(settings: &Settings) -> Result<ServerConfig, Fault> {
     let remedy = "name the server's certificate, as PEM";
     let chain = certificates(
         CERTIFICATE,
-        &read(CERTIFICATE, settings.file(|at| &at.tls_cert_file), remedy)?,
+        &read(CERTIFICATE, settings.file(|settings| &settings.tls_cert_file), remedy)?,
         remedy,
     )?;
     let remedy = "name the certificate's private key, as PEM without a passphrase";
-    let key = PrivateKeyDer::from_pem_slice(&read(KEY, settings.file(|at| &at.tls_key_file), remedy)?)
-        .map_err(|_| (KEY, format!("holds no key that can be read; {remedy}")))?;
+    let key =
+        PrivateKeyDer::from_pem_slice(&read(KEY, settings.file(|settings| &settings.tls_key_file), remedy)?)
+            .map_err(|_| (KEY, format!("holds no key that can be read; {remedy}")))?;
 
     #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds without CMake")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
@@ -71,7 +72,7 @@ pub fn of(settings: &Settings) -> Result<ServerConfig, Fault> {
         ClientCertificates::Ignored => WebPkiClientVerifier::no_client_auth(),
         wanted => {
             let remedy = "name the authority that signs clients' certificates, or set tls-auth-clients to no";
-            let pem = read(AUTHORITIES, settings.file(|at| &at.tls_ca_cert_file), remedy)?;
+            let pem = read(AUTHORITIES, settings.file(|settings| &settings.tls_ca_cert_file), remedy)?;
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(certificates(AUTHORITIES, &pem, remedy)?);
             let verifier = WebPkiClientVerifier::builder_with_provider(Arc::new(roots), provider);

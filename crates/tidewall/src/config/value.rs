@@ -1,4 +1,4 @@
-//! The kinds of value in the file. An error is the trouble and its remedy, and never repeats the value.
+//! The kinds of value in the file. An error is the problem and its remedy, and never repeats the value.
 //!
 //! A number or a boolean may be written as a string, so that it can come from the environment.
 

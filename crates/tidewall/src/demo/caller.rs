@@ -11,7 +11,7 @@ use tidewall_shield::{Loaded, Loader, Pattern};
 use super::shop;
 
 /// How long a caller waits for the cache or the database. A slow machine should finish the demo too.
-pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(60);
 const TTL_SECONDS: u64 = 600;
 
 type Failure = Box<dyn Error + Send + Sync>;
@@ -28,7 +28,8 @@ impl Caller {
     /// Reads each product in turn, and fails at the first wrong reply.
     pub async fn check_all(self, mut cache: MultiplexedConnection, ids: Vec<u32>) -> Result<(), String> {
         for id in ids {
-            let (key, expected) = (shop::key(id), shop::json(id));
+            let key = shop::key(id);
+            let expected = shop::json(id);
             let reply = self.read(&mut cache, &key).await.map_err(|error| format!("{key}: {error}"))?;
             if reply != expected {
                 return Err(format!("{key}: the reply was {reply:?}, not {expected:?}"));
@@ -44,7 +45,7 @@ impl Caller {
             return Ok(Some(cached));
         }
         let row = pattern.parse(key.as_bytes()).ok_or("this is not a product's key")?;
-        match database.load(&[row], PATIENCE).await?.pop().ok_or("the database gave no answer")? {
+        match database.load(&[row], TIMEOUT).await?.pop().ok_or("the database gave no answer")? {
             Loaded::Found(value) => {
                 let () = cache.set_ex(&plain_key, &value[..], TTL_SECONDS).await?;
                 Ok(Some(String::from_utf8(value.into())?))

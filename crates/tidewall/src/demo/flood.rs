@@ -32,25 +32,25 @@ pub(super) fn all(maxclients: usize) -> [Flood; 3] {
             name: "breakdown",
             subject: "one cold key",
             callers: vec![vec![PRODUCTS]; 1_000],
-            connections: affordable(1_000.min(maxclients)),
+            connections: within_file_limit(1_000.min(maxclients)),
         },
         Flood {
             name: "penetration",
             subject: "20,000 keys that do not exist",
             callers: absent.chunks(20).map(Vec::from).collect(),
-            connections: affordable(SHARED_CONNECTIONS.min(maxclients)),
+            connections: within_file_limit(SHARED_CONNECTIONS.min(maxclients)),
         },
         Flood {
             name: "avalanche",
             subject: "a different cold key each",
             callers: (1..=2_000).map(|id| vec![id]).collect(),
-            connections: affordable(SHARED_CONNECTIONS.min(maxclients)),
+            connections: within_file_limit(SHARED_CONNECTIONS.min(maxclients)),
         },
     ]
 }
 
 /// As many of the wanted connections as `ulimit -n` allows. Both ends of each are in this process.
-fn affordable(wanted: usize) -> usize {
+fn within_file_limit(wanted: usize) -> usize {
     let files = Resource::NOFILE.get_soft().unwrap_or(0);
     (files.saturating_sub(SPARE_FILES) / 2).clamp(1, wanted as u64) as usize
 }

@@ -2,7 +2,7 @@
 
 mod caller;
 mod flood;
-mod meter;
+mod loader;
 mod report;
 mod shop;
 mod traffic;
@@ -20,7 +20,7 @@ use tokio::net::TcpSocket;
 use tokio::runtime::Builder;
 use tokio::signal::unix::{SignalKind, signal};
 
-use self::meter::Meter;
+use self::loader::CountingLoader;
 use self::shop::Shop;
 use self::trial::Trial;
 use crate::serve::{Logging, Running};
@@ -31,7 +31,13 @@ const REDIS_PORT: u16 = 6379;
 const HTTP_PORT: u16 = 9379;
 const ANY_PORT: u16 = 0;
 
-pub fn run(keeps_serving: bool) -> Fallible<()> {
+#[derive(Clone, Copy, PartialEq)]
+pub enum AfterResults {
+    Serve,
+    Exit,
+}
+
+pub fn run(after_results: AfterResults) -> Fallible<()> {
     let runtime = Builder::new_current_thread().enable_all().build()?;
     // Signals are caught for as long as the shop exists, so that its folder is always removed.
     let mut stopped = Box::pin(runtime.block_on(async { stop_signal() })?);
@@ -45,14 +51,15 @@ pub fn run(keeps_serving: bool) -> Fallible<()> {
         }
     });
     trial.stop();
-    if !finished? || !keeps_serving {
+    if !finished? || after_results == AfterResults::Exit {
         return Ok(());
     }
 
     let running = start_on_best_ports(&shop)?;
     let logging = Logging::start(&running.server.settings());
     let server = Arc::clone(&running.server);
-    let (address, dashboard) = (running.addresses[0], server.settings().http.expect("the demo sets it"));
+    let address = running.addresses[0];
+    let dashboard = server.settings().http.expect("the demo sets it");
     runtime.spawn(async move {
         if let Err(error) = traffic::send(address).await {
             tracing::debug!("the shoppers have left: {error}");
@@ -63,7 +70,7 @@ pub fn run(keeps_serving: bool) -> Fallible<()> {
         runtime.block_on(stopped);
         server.shutdown.notify_one();
     });
-    report::invitation(&shop, address, dashboard)?;
+    report::instructions(&shop, address, dashboard)?;
     open_in_browser(dashboard);
     running.serve_until_stopped(&logging)
 }
@@ -81,8 +88,8 @@ async fn compare(trial: &mut Trial) -> Fallible<()> {
 fn start_on_best_ports(shop: &Shop) -> Fallible<Running> {
     let start = |port, http_port| {
         let mut config = shop.config(&shop::serving_at(port, http_port))?;
-        // For its delay, without which no reader would ever find a load under way.
-        config.sources[0].loader = Arc::new(Meter::new(Arc::clone(&config.sources[0].loader)));
+        // Wrapped only for the added delay. Without it, no reader would ever find a load in progress.
+        config.sources[0].loader = Arc::new(CountingLoader::new(Arc::clone(&config.sources[0].loader)));
         Running::start(config)
     };
     start(if_free(REDIS_PORT), if_free(HTTP_PORT)).or_else(|_| start(ANY_PORT, ANY_PORT))
@@ -111,7 +118,8 @@ fn open_in_browser(dashboard: SocketAddr) {
 }
 
 fn stop_signal() -> io::Result<impl Future<Output = ()>> {
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
     Ok(async move {
         tokio::select! {
             _ = interrupt.recv() => {}

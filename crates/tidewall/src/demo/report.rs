@@ -6,13 +6,15 @@ use std::net::SocketAddr;
 use indicatif::HumanCount;
 
 use super::flood::Flood;
-use super::meter::{ROUND_TRIP, Reading};
+use super::loader::ROUND_TRIP;
 use super::shop::{self, PRODUCTS, Shop};
 use super::traffic;
 use super::trial::Outcome;
+use crate::query_counter::QueryCounts;
 
-pub(super) fn introduction(gate: Reading) -> io::Result<()> {
-    let (products, gate_queries) = (count(PRODUCTS as usize), gate.queries);
+pub(super) fn introduction(gate: QueryCounts) -> io::Result<()> {
+    let products = count(PRODUCTS as usize);
+    let gate_queries = gate.queries;
     writeln!(
         stdout(),
         "\
@@ -29,7 +31,8 @@ Each way meets three floods:
 
 pub(super) fn flood(flood: &Flood) -> io::Result<()> {
     let Flood { name, subject, .. } = flood;
-    let (callers, connections) = (count(flood.callers.len()), count(flood.connections));
+    let callers = count(flood.callers.len());
+    let connections = count(flood.connections);
     let plural = if flood.connections == 1 { "" } else { "s" };
     writeln!(stdout(), "  {name:<12} {callers} callers on {connections} connection{plural} ask for {subject}")
 }
@@ -50,13 +53,16 @@ pub(super) fn table(outcomes: &[Outcome]) -> io::Result<()> {
     writeln!(out, "\nConcurrency counts queries sent and not yet answered. All {replies} replies were right.")
 }
 
-pub(super) fn invitation(shop: &Shop, address: SocketAddr, dashboard: SocketAddr) -> io::Result<()> {
-    let (port, database, absent) = (address.port(), shop.database(), PRODUCTS + 1);
+pub(super) fn instructions(shop: &Shop, address: SocketAddr, dashboard: SocketAddr) -> io::Result<()> {
+    let port = address.port();
+    let database = shop.database();
+    let absent = PRODUCTS + 1;
     let config: String = shop::config_text(&shop::serving_at(port, dashboard.port()))
         .lines()
         .map(|line| if line.is_empty() { "\n".into() } else { format!("  {line}\n") })
         .collect();
-    let (database, minutes) = (database.display(), traffic::LASTS.as_secs() / 60);
+    let database = database.display();
+    let minutes = traffic::DURATION.as_secs() / 60;
     writeln!(
         stdout(),
         "

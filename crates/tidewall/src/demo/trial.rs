@@ -9,10 +9,11 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
 use super::Fallible;
-use super::caller::{Caller, PATIENCE};
+use super::caller::{Caller, TIMEOUT};
 use super::flood::Flood;
-use super::meter::{Meter, Reading};
+use super::loader::CountingLoader;
 use crate::config::Config;
+use crate::query_counter::QueryCounts;
 use crate::serve::Running;
 
 /// More than any flood has callers, so that the client holds none of them back.
@@ -20,13 +21,13 @@ const UNSENT_REQUESTS: usize = 4096;
 
 pub(super) struct Outcome {
     pub flood: Flood,
-    pub cache_aside: Reading,
-    pub tidewall: Reading,
+    pub cache_aside: QueryCounts,
+    pub tidewall: QueryCounts,
 }
 
 pub(super) struct Trial {
     running: Running,
-    meter: Arc<Meter>,
+    loader: Arc<CountingLoader>,
     cache_aside: Caller,
     /// Kept from one flood to the next, so that none waits for files to be freed.
     connections: Vec<MultiplexedConnection>,
@@ -35,11 +36,11 @@ pub(super) struct Trial {
 impl Trial {
     pub fn start(mut config: Config) -> Fallible<Self> {
         let source = &mut config.sources[0];
-        let meter = Arc::new(Meter::new(Arc::clone(&source.loader)));
-        source.loader = meter.clone();
+        let loader = Arc::new(CountingLoader::new(Arc::clone(&source.loader)));
+        source.loader = loader.clone();
         let pattern = Arc::new(source.definition.key.clone());
-        let cache_aside = Caller::CacheAside { database: meter.clone(), pattern };
-        Ok(Self { running: Running::start(config)?, meter, cache_aside, connections: Vec::new() })
+        let cache_aside = Caller::CacheAside { database: loader.clone(), pattern };
+        Ok(Self { running: Running::start(config)?, loader, cache_aside, connections: Vec::new() })
     }
 
     pub fn maxclients(&self) -> usize {
@@ -47,9 +48,9 @@ impl Trial {
     }
 
     /// Gives what it cost the database to build the gate.
-    pub async fn wait_until_ready(&self) -> Fallible<Reading> {
+    pub async fn wait_until_ready(&self) -> Fallible<QueryCounts> {
         wait_until("the gate was built", || self.running.server.shield.is_ready()).await?;
-        Ok(self.meter.take())
+        Ok(self.loader.take())
     }
 
     pub async fn send(&mut self, flood: Flood) -> Fallible<Outcome> {
@@ -66,8 +67,8 @@ impl Trial {
     async fn connect(&mut self, wanted: usize) -> Fallible<()> {
         let client = Client::open(format!("redis://{}", self.running.addresses[0]))?;
         let options = AsyncConnectionConfig::new()
-            .set_connection_timeout(Some(PATIENCE))
-            .set_response_timeout(Some(PATIENCE))
+            .set_connection_timeout(Some(TIMEOUT))
+            .set_response_timeout(Some(TIMEOUT))
             .set_pipeline_buffer_size(UNSENT_REQUESTS);
         while self.connections.len() < wanted {
             self.connections.push(client.get_multiplexed_async_connection_with_config(&options).await?);
@@ -75,7 +76,7 @@ impl Trial {
         Ok(())
     }
 
-    async fn measure(&self, flood: &Flood, caller: &Caller) -> Fallible<Reading> {
+    async fn measure(&self, flood: &Flood, caller: &Caller) -> Fallible<QueryCounts> {
         let connections = self.connections[..flood.connections].iter().cycle();
         let mut callers: JoinSet<_> = (flood.callers.iter().zip(connections))
             .map(|(ids, connection)| caller.clone().check_all(connection.clone(), ids.clone()))
@@ -85,17 +86,18 @@ impl Trial {
         }
         // Background queries, such as the gate's audits, count against the flood that caused them.
         let origins = self.running.server.shield.origins();
-        let is_idle = || origins.iter().map(|origin| origin.status()).all(|at| at.queued + at.running == 0);
+        let is_idle =
+            || origins.iter().map(|origin| origin.status()).all(|status| status.queued + status.running == 0);
         wait_until("the last query ended", is_idle).await?;
-        Ok(self.meter.take())
+        Ok(self.loader.take())
     }
 }
 
-async fn wait_until(what: &str, holds: impl Fn() -> bool) -> Result<(), String> {
+async fn wait_until(what: &str, condition: impl Fn() -> bool) -> Result<(), String> {
     let polling = async {
-        while !holds() {
+        while !condition() {
             sleep(Duration::from_millis(5)).await;
         }
     };
-    timeout(PATIENCE, polling).await.map_err(|_| format!("waited {PATIENCE:?} in vain until {what}"))
+    timeout(TIMEOUT, polling).await.map_err(|_| format!("waited {TIMEOUT:?} in vain until {what}"))
 }

@@ -10,15 +10,15 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::sleep;
 
-use super::meter::Meter;
+use super::loader::CountingLoader;
 use super::report::Latency;
 use super::target::Target;
 use crate::cli::Fallible;
 use crate::config::{OriginConfig, SourceConfig};
 
 pub(super) const CALLERS: usize = 200;
-pub(super) const LONGEST_FLOOD: Duration = Duration::from_secs(5);
-pub(super) const LONGEST_SCAN: Duration = Duration::from_secs(30);
+pub(super) const MAX_FLOOD_TIME: Duration = Duration::from_secs(5);
+pub(super) const MAX_SCAN_TIME: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy)]
 pub(super) enum Flood {
@@ -92,11 +92,16 @@ impl<'a> Floods<'a> {
     ) -> Fallible<(Self, Shield)> {
         let mut store = StoreOptions::default();
         store.tuning = tuning;
-        let (mut limits, mut options) = (origin.limits.clone(), source.options.clone());
-        (limits.max_concurrency, limits.settle) = (limits.max_concurrency.min(up_to), Duration::ZERO);
-        (options.db, options.warm, options.refresh_every) = (0, false, None);
+        let mut limits = origin.limits.clone();
+        let mut options = source.options.clone();
+        limits.max_concurrency = limits.max_concurrency.min(up_to);
+        limits.settle = Duration::ZERO;
+        options.db = 0;
+        options.warm = false;
+        options.refresh_every = None;
         let start = |options| {
-            let (pattern, loader) = (source.definition.key.clone(), target.meter.clone());
+            let pattern = source.definition.key.clone();
+            let loader = target.loader.clone();
             let shield = Shield::builder(Arc::new(Store::new(&store))).origin(&origin.name, limits.clone());
             shield.source(&source.name, pattern, &origin.name, loader, options).start()
         };
@@ -110,7 +115,7 @@ impl<'a> Floods<'a> {
         Ok((Self { target, pool_size: up_to, gate }, shield))
     }
 
-    /// Gives an outcome for each of [`Flood::ALL`], and ends the shield, so that no later query is its own.
+    /// Returns an outcome for each of [`Flood::ALL`]. It drops the shield, so that no later query comes from it.
     pub async fn send_protected(&self, shield: Shield) -> Vec<Outcome> {
         let shield = Arc::new(shield);
         let mut outcomes = Vec::new();
@@ -124,30 +129,32 @@ impl<'a> Floods<'a> {
     }
 
     pub async fn send_unprotected(&self, flood: Flood) -> Outcome {
-        let (meter, pool) = (Arc::clone(&self.target.meter), Semaphore::new(self.pool_size));
-        self.measure(&flood.reads(self.target), Cache::Aside { meter, pool }).await
+        let loader = Arc::clone(&self.target.loader);
+        let pool = Semaphore::new(self.pool_size);
+        self.measure(&flood.reads(self.target), Cache::Aside { loader, pool }).await
     }
 
     async fn measure(&self, reads: &[SourceKey], cache: Cache) -> Outcome {
-        self.target.meter.take().await;
-        let (cache, end) = (Arc::new(cache), Instant::now() + LONGEST_FLOOD);
+        self.target.loader.take().await;
+        let cache = Arc::new(cache);
+        let end = Instant::now() + MAX_FLOOD_TIME;
         let share = |caller| reads.iter().skip(caller).step_by(CALLERS).cloned().collect();
         let callers: JoinSet<_> =
             (0..CALLERS).map(|caller| call(Arc::clone(&cache), share(caller), end)).collect();
         let reads = callers.join_all().await.concat();
-        let reading = self.target.meter.take().await;
+        let counts = self.target.loader.take().await;
         Outcome {
             reads: reads.len(),
-            errors: reads.iter().filter(|(is_answered, _)| !is_answered).count(),
-            queries: reading.queries,
-            peak_concurrency: reading.peak,
-            latency: Latency::of(reads.into_iter().map(|(_, time)| time).collect()),
+            errors: reads.iter().filter(|read| !read.is_answered).count(),
+            queries: counts.queries,
+            peak_concurrency: counts.peak,
+            latency: Latency::of(reads.into_iter().map(|read| read.time).collect()),
         }
     }
 }
 
 async fn wait_for_gate(shield: &Shield) -> Gate {
-    let end = Instant::now() + LONGEST_SCAN;
+    let end = Instant::now() + MAX_SCAN_TIME;
     loop {
         match shield.sources()[0].status().gate.map(|gate| gate.state) {
             None => return Gate::Off,
@@ -158,34 +165,42 @@ async fn wait_for_gate(shield: &Shield) -> Gate {
     }
 }
 
-/// Reads the keys in turn. Gives whether each read was answered, and how long it took.
-async fn call(cache: Arc<Cache>, keys: Vec<SourceKey>, end: Instant) -> Vec<(bool, Duration)> {
+#[derive(Clone, Copy)]
+struct TimedRead {
+    is_answered: bool,
+    time: Duration,
+}
+
+/// One caller, which reads its keys one after another.
+async fn call(cache: Arc<Cache>, keys: Vec<SourceKey>, end: Instant) -> Vec<TimedRead> {
     let mut reads = Vec::new();
     for key in keys.iter().take_while(|_| Instant::now() < end) {
         let start = Instant::now();
-        reads.extend(cache.read(key, end).await.map(|is_answered| (is_answered, start.elapsed())));
+        if let Some(is_answered) = cache.read(key, end).await {
+            reads.push(TimedRead { is_answered, time: start.elapsed() });
+        }
     }
     reads
 }
 
 enum Cache {
     Shielded(Arc<Shield>),
-    /// An application with a plain Redis. Every read of a flood misses, a crowd's because it arrives at one
-    /// moment, and each miss is a query through the application's pool.
+    /// An application with a plain Redis. Every read of a flood misses, even of the hot key, because all callers
+    /// ask at once. Each miss is a query through the application's pool.
     Aside {
-        meter: Arc<Meter>,
+        loader: Arc<CountingLoader>,
         pool: Semaphore,
     },
 }
 
 impl Cache {
-    /// Whether the read was answered, unless the flood ended before it had its turn.
+    /// Whether the read was answered, or `None` if the flood ended while it waited for a connection.
     async fn read(&self, key: &SourceKey, end: Instant) -> Option<bool> {
         match self {
             Self::Shielded(shield) => Some(shield.get(0, key.as_bytes()).await.is_ok()),
-            Self::Aside { meter, pool } => {
+            Self::Aside { loader, pool } => {
                 let _connection = pool.acquire().await.ok().filter(|_| Instant::now() < end)?;
-                Some(matches!(meter.load_one(key).await, Ok(Loaded::Found(_) | Loaded::Absent)))
+                Some(matches!(loader.load_one(key).await, Ok(Loaded::Found(_) | Loaded::Absent)))
             }
         }
     }

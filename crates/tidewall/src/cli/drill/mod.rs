@@ -1,11 +1,11 @@
 //! `tidewall drill`: a ramp of concurrency and the three floods, against a file's own sources.
 //!
-//! It uses the sources' loaders and a private shield, so it opens no port and leaves change logs, the shared
-//! tier and snapshots alone. The ramp goes first, being the gentler: an origin that a flood then brings down
-//! has its recommendation already.
+//! It uses the sources' loaders and a private shield, so it opens no port and leaves change logs, the shared tier
+//! and snapshots alone. The ramp goes first because it is gentler: if a flood then brings the origin down, the
+//! recommendation is already known.
 
 mod flood;
-mod meter;
+mod loader;
 mod plan;
 mod ramp;
 mod report;
@@ -21,20 +21,20 @@ use tidewall_server::tuning_of;
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::flood::{Comparison, Flood, Floods};
-use self::meter::Halt;
+use self::loader::StopSignal;
 use self::plan::{Plan, PlannedOrigin};
 use self::report::{OriginReport, Report, SourceReport};
 use self::target::Target;
-use super::{Fallible, USUAL_FILE};
+use super::{DEFAULT_FILE, Fallible};
 use crate::config;
 
 /// How long the cancels of abandoned queries get to reach their databases.
-const FAREWELL: Duration = Duration::from_secs(1);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
     /// A configuration file
-    #[arg(default_value = USUAL_FILE)]
+    #[arg(default_value = DEFAULT_FILE)]
     file: PathBuf,
     /// Send the load without asking
     #[arg(long, short)]
@@ -58,26 +58,26 @@ pub(super) fn run(arguments: Arguments) -> Fallible<()> {
     let plan = Plan::new(&config, &arguments)?;
     eprintln!("{plan}");
     if !arguments.yes {
-        ask()?;
+        confirm()?;
     }
 
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build()?;
     let mut report = Report::default();
     let progress = ProgressBar::new_spinner();
     progress.enable_steady_tick(Duration::from_millis(100));
-    let drill = Drill { plan: &plan, halt: Halt::default(), progress };
+    let drill = Drill { plan: &plan, stop: StopSignal::default(), progress };
     report.stopped = runtime.block_on(drill.run(&mut report.origins)).err().map(|why| why.to_string());
     drill.progress.finish_and_clear();
     if report.stopped.is_some() {
-        std::thread::sleep(FAREWELL);
+        std::thread::sleep(CANCEL_TIMEOUT);
     }
-    runtime.shutdown_timeout(FAREWELL);
+    runtime.shutdown_timeout(CANCEL_TIMEOUT);
 
     if arguments.json { report.print_json() } else { report.print_tables() }?;
     report.stopped.map_or(Ok(()), |why| Err(format!("the drill stopped early: {why}").into()))
 }
 
-fn ask() -> Fallible<()> {
+fn confirm() -> Fallible<()> {
     if !io::stdin().is_terminal() {
         return Err(
             "there is no terminal to ask at, so nothing was sent; give --yes to send this load".into()
@@ -94,15 +94,15 @@ fn ask() -> Fallible<()> {
 
 struct Drill<'a> {
     plan: &'a Plan<'a>,
-    halt: Halt,
+    stop: StopSignal,
     progress: ProgressBar,
 }
 
 impl Drill<'_> {
     /// Adds each result as it comes, so that an early stop keeps what was measured.
     async fn run(&self, reports: &mut Vec<OriginReport>) -> Fallible<()> {
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
         let work = async {
             for planned in &self.plan.origins {
                 self.drill(planned, reports.push_mut(OriginReport::new(planned.origin))).await?;
@@ -111,7 +111,7 @@ impl Drill<'_> {
         };
         tokio::select! {
             biased;
-            why = self.halt.raised() => Err(why.into()),
+            why = self.stop.wait() => Err(why.into()),
             _ = interrupt.recv() => Err("it was interrupted".into()),
             _ = terminate.recv() => Err("it was terminated".into()),
             done = work => done,
@@ -119,12 +119,13 @@ impl Drill<'_> {
     }
 
     async fn drill(&self, planned: &PlannedOrigin<'_>, report: &mut OriginReport) -> Fallible<()> {
-        let (origin, up_to) = (planned.origin, self.plan.up_to);
+        let origin = planned.origin;
+        let up_to = self.plan.up_to;
         let connector = origin.connector.apart(up_to)?;
         let mut targets = Vec::new();
         for source in &planned.sources {
             self.progress.set_message(format!("source {}: finding keys", source.config.name));
-            targets.push(Target::new(source, origin, &connector, &self.halt).await?);
+            targets.push(Target::new(source, origin, &connector, &self.stop).await?);
         }
 
         let targets: Arc<[Target]> = targets.into();
@@ -146,7 +147,7 @@ impl Drill<'_> {
             for (flood, protected) in Flood::ALL.into_iter().zip(floods.send_protected(shield).await) {
                 self.progress.set_message(format!("source {name}: {} without protection", flood.name()));
                 let unprotected = floods.send_unprotected(flood).await;
-                self.halt.check()?;
+                self.stop.check()?;
                 report.floods.push(Comparison { flood: flood.name(), unprotected, protected });
             }
         }

@@ -1,4 +1,4 @@
-//! What a drill will send, worked out and said before any origin is touched.
+//! What a drill will send, which is printed before any origin is touched.
 
 use std::cmp::Reverse;
 use std::fmt;
@@ -7,8 +7,8 @@ use std::path::Path;
 use tidewall_settings::{Settings, nearest};
 use tidewall_shield::{Listing, Pattern, SourceKey};
 
-use super::flood::{CALLERS, LONGEST_FLOOD, LONGEST_SCAN};
-use super::target::MOST_KEYS;
+use super::flood::{CALLERS, MAX_FLOOD_TIME, MAX_SCAN_TIME};
+use super::target::MAX_KEYS;
 use super::{Arguments, ramp};
 use crate::config::{Config, OriginConfig, SourceConfig};
 
@@ -38,7 +38,8 @@ pub(super) enum Keys {
 
 impl<'a> Plan<'a> {
     pub fn new(config: &'a Config, arguments: &Arguments) -> Result<Self, String> {
-        let (file, names) = (arguments.file.display(), || config.sources.iter().map(|source| &*source.name));
+        let file = arguments.file.display();
+        let names = || config.sources.iter().map(|source| &*source.name);
         if config.sources.is_empty() {
             return Err(format!("{file} has no source with an origin, so there is nothing to drill"));
         }
@@ -78,31 +79,26 @@ fn read_keys(path: &Path, sources: &[SourceConfig]) -> Result<Vec<Vec<SourceKey>
     let bytes = std::fs::read(path).map_err(|error| format!("{file} cannot be read: {error}"))?;
     let mut keys = vec![Vec::new(); sources.len()];
     let mut by_rank: Vec<_> = sources.iter().map(|source| &source.definition.key).enumerate().collect();
-    by_rank.sort_by_key(|(_, pattern)| Reverse(literal_len(pattern)));
+    // Of the patterns that match a key, the one with the most literal text owns it.
+    by_rank.sort_by_key(|(_, pattern)| Reverse(pattern.literal_len()));
     let text = encoding_rs::UTF_8.decode(&bytes).0;
     for (line, number) in text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty()) {
-        let routed = by_rank.iter().find_map(|&(at, pattern)| Some((at, pattern.parse(line.as_bytes())?)));
-        let (at, key) = routed.ok_or_else(|| {
+        let routed =
+            by_rank.iter().find_map(|&(index, pattern)| Some((index, pattern.parse(line.as_bytes())?)));
+        let (index, key) = routed.ok_or_else(|| {
             let example = &sources[0].definition.key;
             format!(
                 "{file}:{number}: no source has such a key; give whole keys, to match such as `{example}`"
             )
         })?;
-        if keys[at].len() < MOST_KEYS && !keys[at].contains(&key) {
-            keys[at].push(key);
+        if keys[index].len() < MAX_KEYS && !keys[index].contains(&key) {
+            keys[index].push(key);
         }
     }
     if keys.iter().all(Vec::is_empty) {
         return Err(format!("{file} holds no key; write one a line"));
     }
     Ok(keys)
-}
-
-/// Of the patterns that match a key, the one with the most literal text has it.
-fn literal_len(pattern: &Pattern) -> usize {
-    let mut literal = Vec::new();
-    pattern.spell(&vec![&[][..]; pattern.placeholders().len()], &mut literal);
-    literal.len()
 }
 
 impl fmt::Display for Plan<'_> {
@@ -113,25 +109,27 @@ impl fmt::Display for Plan<'_> {
             for PlannedSource { config, keys } in sources {
                 let keys = match keys {
                     Keys::Given(keys) => format!("the keys given ({})", keys.len()),
-                    Keys::Listed(_) => format!("its first {MOST_KEYS} keys"),
+                    Keys::Listed(_) => format!("its first {MAX_KEYS} keys"),
                     Keys::Guessed => {
-                        format!("keys numbered 1 to {MOST_KEYS}, as it cannot list its own (see --keys)")
+                        format!("keys numbered 1 to {MAX_KEYS}, as it cannot list its own (see --keys)")
                     }
                 };
                 write!(f, "    source {}: {keys}", config.name)?;
                 if config.options.gate.is_some() {
-                    write!(f, ", and a scan of all keys for its gate, for up to {LONGEST_SCAN:?}")?;
+                    write!(f, ", and a scan of all keys for its gate, for up to {MAX_SCAN_TIME:?}")?;
                 }
                 writeln!(f)?;
             }
         }
-        let (up_to, steps, step) = (self.up_to, ramp::concurrencies(self.up_to).count(), ramp::STEP);
+        let up_to = self.up_to;
+        let steps = ramp::concurrencies(self.up_to).count();
+        let step = ramp::STEP;
         writeln!(
             f,
             "
 Each origin gets a ramp: up to {steps} steps of {step:?}, from 1 to {up_to} queries at once, as fast as it answers.
 Each source gets three floods, with and without protection: each time, {CALLERS} callers make up to
-{MOST_KEYS} reads, for at most {LONGEST_FLOOD:?}.
+{MAX_KEYS} reads, for at most {MAX_FLOOD_TIME:?}.
 
 It writes nothing. But it opens up to {up_to} connections (--up-to), goes past max-concurrency and max-rate,
 and can slow the origin's other users. It stops at the first query that fails, and on Ctrl-C."

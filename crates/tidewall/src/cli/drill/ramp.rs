@@ -1,4 +1,4 @@
-//! Raises the queries at once until the origin's throughput stops growing.
+//! Raises the concurrency until the origin's throughput stops growing.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -12,11 +12,11 @@ use super::target::Target;
 
 pub(super) const STEP: Duration = Duration::from_secs(1);
 /// A step with this share of the best throughput is as good as the best.
-const NEARLY: f64 = 0.9;
+const KNEE_THRESHOLD: f64 = 0.9;
 /// The ramp goes on to this many times the knee, so that one slow step does not end it.
 const PAST_THE_KNEE: usize = 3;
 /// A key scan holds one permit, and callers need another meanwhile.
-const LEAST_RECOMMENDED: usize = 2;
+const MIN_RECOMMENDED: usize = 2;
 const FILLING_ROUNDS: usize = 16;
 
 #[derive(Default)]
@@ -47,7 +47,10 @@ impl Ramp {
     /// The fewest queries at once that get nearly the best throughput.
     pub fn knee(&self) -> Option<usize> {
         let best = self.steps.iter().map(|step| step.queries_per_second).fold(0.0, f64::max);
-        self.steps.iter().find(|step| step.queries_per_second >= NEARLY * best).map(|step| step.concurrency)
+        self.steps
+            .iter()
+            .find(|step| step.queries_per_second >= KNEE_THRESHOLD * best)
+            .map(|step| step.concurrency)
     }
 
     /// Whether some step went past the knee and gained little.
@@ -56,7 +59,7 @@ impl Ramp {
     }
 
     pub fn recommendation(&self) -> Option<usize> {
-        self.knee().map(|knee| knee.max(LEAST_RECOMMENDED.min(self.highest())))
+        self.knee().map(|knee| knee.max(MIN_RECOMMENDED.min(self.highest())))
     }
 
     fn highest(&self) -> usize {
@@ -78,19 +81,20 @@ pub(super) async fn fill_pool(targets: &Arc<[Target]>, ramp: &Ramp, up_to: usize
 /// Sends that many queries together, so that the pool has a connection for each.
 async fn connect(targets: &Arc<[Target]>, connections: usize) -> Result<(), LoadError> {
     let query = |targets: Arc<[Target]>| async move {
-        targets[0].meter.load_one(&targets[0].present[0]).await.map(drop)
+        targets[0].loader.load_one(&targets[0].present[0]).await.map(drop)
     };
     let queries: JoinSet<_> = (0..connections).map(|_| query(Arc::clone(targets))).collect();
     queries.join_all().await.into_iter().collect()
 }
 
-/// Keeps `concurrency` queries running, each for one key, with the sources taking turns.
+/// Keeps `concurrency` queries running, each for one key, round-robin over the sources.
 pub(super) async fn measure(targets: &Arc<[Target]>, concurrency: usize) -> Result<Step, LoadError> {
     connect(targets, concurrency).await?;
     let end = Instant::now() + STEP;
     let mut workers: JoinSet<_> =
         (0..concurrency).map(|first| query_until(end, Arc::clone(targets), first, concurrency)).collect();
-    let (mut queries_per_second, mut all) = (0.0, Vec::new());
+    let mut queries_per_second = 0.0;
+    let mut all = Vec::new();
     while let Some(ended) = workers.join_next().await {
         let times = ended.map_err(LoadError::new)??;
         queries_per_second += times.len() as f64 / times.iter().sum::<Duration>().as_secs_f64();
@@ -112,9 +116,10 @@ async fn query_until(
 ) -> Result<Vec<Duration>, LoadError> {
     let mut times = Vec::new();
     while times.len() < 2 || Instant::now() < end {
-        let (turn, start) = (times.len(), Instant::now());
-        let Target { meter, present, .. } = &targets[(first + turn) % targets.len()];
-        meter.load_one(&present[(first + turn / targets.len() * stride) % present.len()]).await?;
+        let sent = times.len();
+        let start = Instant::now();
+        let Target { loader, present, .. } = &targets[(first + sent) % targets.len()];
+        loader.load_one(&present[(first + sent / targets.len() * stride) % present.len()]).await?;
         times.push(start.elapsed());
     }
     Ok(times.split_off(1))

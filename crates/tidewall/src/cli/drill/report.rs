@@ -44,10 +44,10 @@ pub(super) struct Latency {
 impl Latency {
     pub fn of(mut times: Vec<Duration>) -> Self {
         times.sort_unstable();
-        let at = |percent: usize| {
+        let percentile = |percent: usize| {
             times.get(times.len() * percent / 100).map_or(0.0, |t| t.as_micros() as f64 / 1e3)
         };
-        Self { median_ms: at(50), p99_ms: at(99) }
+        Self { median_ms: percentile(50), p99_ms: percentile(99) }
     }
 }
 
@@ -73,11 +73,9 @@ impl Report {
     pub fn print_tables(&self) -> io::Result<()> {
         let out = &mut io::stdout().lock();
         for origin in &self.origins {
-            origin
-                .sources
-                .iter()
-                .filter(|source| !source.floods.is_empty())
-                .try_for_each(|source| source.print(out))?;
+            for source in origin.sources.iter().filter(|source| !source.floods.is_empty()) {
+                source.print(out)?;
+            }
             origin.print_ramp(out)?;
         }
         Ok(())
@@ -86,7 +84,8 @@ impl Report {
 
 impl OriginReport {
     pub fn new(origin: &OriginConfig) -> Self {
-        let (name, max_concurrency) = (origin.name.clone(), origin.limits.max_concurrency);
+        let name = origin.name.clone();
+        let max_concurrency = origin.limits.max_concurrency;
         Self { name, max_concurrency, ramp: Ramp::default(), sources: Vec::new() }
     }
 
@@ -112,7 +111,8 @@ impl OriginReport {
 
 impl SourceReport {
     pub fn new(name: &str, target: &Target, floods: &Floods) -> Self {
-        let (keys, has_values) = (target.present.len(), target.has_values);
+        let keys = target.present.len();
+        let has_values = target.has_values;
         Self { name: name.into(), keys, has_values, gate: floods.gate, floods: Vec::new() }
     }
 

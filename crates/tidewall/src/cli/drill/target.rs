@@ -7,20 +7,20 @@ use std::sync::Arc;
 use tidewall_connect::Connector;
 use tidewall_shield::{Loaded, Pattern, SourceKey};
 
-use super::meter::{Halt, Meter};
+use super::loader::{CountingLoader, StopSignal};
 use super::plan::{Keys, PlannedSource};
 use crate::cli::Fallible;
 use crate::cli::keys::{self, Parts};
 use crate::config::OriginConfig;
 
-pub(super) const MOST_KEYS: usize = 1000;
+pub(super) const MAX_KEYS: usize = 1000;
 /// How many keys are tried, one by one, for one that has a value.
 const PROBES: usize = 10;
 /// Above most ids, and still within 32 bits.
 const UNUSED_NUMBER: usize = 2_100_000_000;
 
 pub(super) struct Target {
-    pub meter: Arc<Meter>,
+    pub loader: Arc<CountingLoader>,
     /// Never empty. The first has a value, if one was found.
     pub present: Vec<SourceKey>,
     pub absent: Vec<SourceKey>,
@@ -32,28 +32,34 @@ impl Target {
         source: &PlannedSource<'_>,
         origin: &OriginConfig,
         connector: &Connector,
-        halt: &Halt,
+        stop: &StopSignal,
     ) -> Fallible<Self> {
-        let (definition, pattern) = (&source.config.definition, &source.config.definition.key);
+        let definition = &source.config.definition;
+        let pattern = &source.config.definition.key;
         let title = format!("source {} at origin {}", source.config.name, origin.name);
-        let meter =
-            Meter::new(connector.loader(definition.clone())?, title, origin.limits.timeout, halt.clone());
+        let loader = CountingLoader::new(
+            connector.loader(definition.clone())?,
+            title,
+            origin.limits.timeout,
+            stop.clone(),
+        );
         let mut present = match source.keys {
             Keys::Given(ref keys) => keys.clone(),
-            Keys::Listed(listing) => spell_all(pattern, keys::first(MOST_KEYS, &meter, listing).await?),
+            Keys::Listed(listing) => build_keys(pattern, keys::first(MAX_KEYS, &loader, listing).await?),
             Keys::Guessed => Vec::new(),
         };
         if present.is_empty() {
             let numbered =
                 |number: usize| vec![number.to_string().into_bytes(); pattern.placeholders().len()];
-            present = spell_all(pattern, (1..=MOST_KEYS).map(numbered));
+            present = build_keys(pattern, (1..=MAX_KEYS).map(numbered));
         }
 
-        let (mut found, mut failures) = (None, Vec::new());
-        for (at, key) in present.iter().enumerate().take(PROBES) {
-            match meter.load_one(key).await? {
+        let mut found = None;
+        let mut failures = Vec::new();
+        for (index, key) in present.iter().enumerate().take(PROBES) {
+            match loader.load_one(key).await? {
                 Loaded::Found(_) => {
-                    found = Some(at);
+                    found = Some(index);
                     break;
                 }
                 Loaded::Absent => {}
@@ -62,18 +68,18 @@ impl Target {
         }
         if found.is_none() && failures.len() == present.len().min(PROBES) {
             let cause = failures.pop().unwrap_or_else(|| "it has none".into());
-            return Err(meter.fail(format!("no key could be read: {cause}; give some with --keys")).into());
+            return Err(loader.fail(format!("no key could be read: {cause}; give some with --keys")).into());
         }
         present.swap(0, found.unwrap_or(0));
-        let absent = spell_all(pattern, (0..MOST_KEYS).map(|number| unused_like(&present[0], number)));
-        Ok(Self { meter: Arc::new(meter), present, absent, has_values: found.is_some() })
+        let absent = build_keys(pattern, (0..MAX_KEYS).map(|number| unused_like(&present[0], number)));
+        Ok(Self { loader: Arc::new(loader), present, absent, has_values: found.is_some() })
     }
 }
 
-fn spell_all(pattern: &Pattern, keys: impl IntoIterator<Item = Parts>) -> Vec<SourceKey> {
+fn build_keys(pattern: &Pattern, keys: impl IntoIterator<Item = Parts>) -> Vec<SourceKey> {
     let mut seen = HashSet::new();
-    let spelled = keys.into_iter().filter_map(|parts| keys::spell(pattern, &parts));
-    spelled.filter(|key| seen.insert(key.as_bytes().to_vec())).collect()
+    let built = keys.into_iter().filter_map(|parts| keys::build(pattern, &parts));
+    built.filter(|key| seen.insert(key.as_bytes().to_vec())).collect()
 }
 
 /// Each part keeps the model's shape, since a loader sends no query for text that a column cannot hold.

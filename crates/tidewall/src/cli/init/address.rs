@@ -1,4 +1,4 @@
-//! The URL: as it connects, and as the file has it, without the password.
+//! The database's URL in two forms: to connect with, and for the file, where a variable replaces the password.
 
 use std::env;
 
@@ -22,7 +22,7 @@ impl Address {
         let given = given.trim();
         let (before, password, after) = match &passwords_in(given)[..] {
             [] => (given, "", ""),
-            [at] => (&given[..at.start], &given[at.clone()], &given[at.end..]),
+            [range] => (&given[..range.start], &given[range.clone()], &given[range.end..]),
             _ => return Err("the URL has more than one password; keep one".into()),
         };
         let name = database_name(&[before, after].concat());
@@ -49,10 +49,10 @@ fn variable_in(password: &str) -> Option<&str> {
 
 /// The database's or the file's own name, if it can also begin a variable's.
 fn database_name(url: &str) -> String {
-    let last = url.split('?').next().and_then(|place| place.rsplit(['/', ':']).next()).unwrap_or_default();
+    let last = url.split('?').next().and_then(|path| path.rsplit(['/', ':']).next()).unwrap_or_default();
     let name = last.split('.').next().unwrap_or_default();
-    let is_fit = name.starts_with(|c: char| c.is_ascii_alphabetic())
-        && name.len() <= file::LONGEST_NAME
+    let is_usable = name.starts_with(|c: char| c.is_ascii_alphabetic())
+        && name.len() <= file::MAX_NAME_LEN
         && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-    if is_fit { name.into() } else { "db".into() }
+    if is_usable { name.into() } else { "db".into() }
 }

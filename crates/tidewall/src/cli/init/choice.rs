@@ -13,7 +13,7 @@ pub(super) const INTERRUPTED: &str = "interrupted; nothing was written";
 /// Gives each table once, as the `table` setting takes it.
 pub(super) fn choose(listed: &[ListedTable], named: &[String]) -> Result<Vec<String>, String> {
     if named.is_empty() {
-        return ask(listed);
+        return prompt_for_tables(listed);
     }
     let mut seen = HashSet::new();
     Ok(named.iter().map(|name| resolve(name, listed)).filter(|table| seen.insert(table.clone())).collect())
@@ -23,14 +23,14 @@ pub(super) fn choose(listed: &[ListedTable], named: &[String]) -> Result<Vec<Str
 pub(super) fn hint(reason: String, table: &str, listed: &[ListedTable]) -> String {
     let known: Vec<_> = listed.iter().map(ListedTable::setting).collect();
     match nearest(table, known.iter().map(String::as_str)) {
-        Some(near) if !listed.iter().any(|listed| is_called(listed, table)) => {
+        Some(near) if !listed.iter().any(|listed| has_name(listed, table)) => {
             format!("{reason}; did you mean {near:?}?")
         }
         _ => reason,
     }
 }
 
-fn is_called(table: &ListedTable, name: &str) -> bool {
+fn has_name(table: &ListedTable, name: &str) -> bool {
     table.setting() == name || format!("{}.{}", table.schema, table.name) == name
 }
 
@@ -38,12 +38,12 @@ fn is_called(table: &ListedTable, name: &str) -> bool {
 fn resolve(name: &str, listed: &[ListedTable]) -> String {
     let fits = |table: &&ListedTable| table.name == name || table.setting().eq_ignore_ascii_case(name);
     match listed.iter().filter(fits).collect::<Vec<_>>()[..] {
-        [only] if !listed.iter().any(|table| is_called(table, name)) => only.setting(),
+        [only] if !listed.iter().any(|table| has_name(table, name)) => only.setting(),
         _ => name.into(),
     }
 }
 
-fn ask(listed: &[ListedTable]) -> Result<Vec<String>, String> {
+fn prompt_for_tables(listed: &[ListedTable]) -> Result<Vec<String>, String> {
     if listed.is_empty() {
         let remedy = "check that the URL names the right database, and GRANT SELECT to its user";
         return Err(format!("this user sees no table; {remedy}"));
@@ -56,7 +56,9 @@ fn ask(listed: &[ListedTable]) -> Result<Vec<String>, String> {
     let prompt =
         MultiSelect::new().with_prompt("Tables to serve (Space picks one, Enter ends)").items(&shown);
     match prompt.interact_opt() {
-        Ok(Some(picked)) if !picked.is_empty() => Ok(picked.iter().map(|&at| listed[at].setting()).collect()),
+        Ok(Some(picked)) if !picked.is_empty() => {
+            Ok(picked.iter().map(|&index| listed[index].setting()).collect())
+        }
         Ok(_) => Err("no table was picked; press Space on each that you want, and then Enter".into()),
         Err(_) => {
             let _best_effort = Term::stderr().show_cursor();

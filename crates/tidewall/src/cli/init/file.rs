@@ -4,9 +4,9 @@ use super::source::Source;
 use super::{Changes, Draft};
 
 /// For origins and sources. It leaves room for a number within what a section's name may be.
-pub(super) const LONGEST_NAME: usize = 56;
+pub(super) const MAX_NAME_LEN: usize = 56;
 pub(super) const DASHBOARD: &str = "127.0.0.1:9379";
-const LONGEST_LINE: usize = 100;
+const MAX_LINE_LEN: usize = 100;
 
 /// `url` is that setting's value, quoted.
 pub(super) fn text(draft: &Draft, url: &str) -> String {
@@ -15,10 +15,10 @@ pub(super) fn text(draft: &Draft, url: &str) -> String {
         Changes::Followed => {
             "follow-changes = true    # a committed write invalidates its row's key\n".into()
         }
-        Changes::Blocked(obstacles) => format!(
+        Changes::Blocked(blockers) => format!(
             "# After writing a row, DEL its key. Or mend this, and turn on follow-changes and bloom:\n{}\
              # follow-changes = true\n",
-            obstacles.iter().map(|obstacle| format!("#   {obstacle}\n")).collect::<String>()
+            blockers.iter().map(|blocker| format!("#   {blocker}\n")).collect::<String>()
         ),
         Changes::NotLogged => {
             "# SQLite has no change log to follow. After writing a row, DEL its key.\n".into()
@@ -42,8 +42,10 @@ max-concurrency = 16     # queries at once; `tidewall drill` finds the right num
 
 fn section(source: &Source, draft: &Draft) -> String {
     let name = if source.name.is_ascii() { source.name.clone() } else { quoted(&source.name) };
-    let (key, table) = (string(&source.definition.key.to_string()), string(&source.table));
-    let (origin, columns) = (&draft.address.name, list(&source.columns));
+    let key = string(&source.definition.key.to_string());
+    let table = string(&source.table);
+    let origin = &draft.address.name;
+    let columns = list(&source.columns);
     let notes: String = source.notes.iter().map(|note| format!("# {note}\n")).collect();
     let gate = match draft.changes {
         Changes::Followed => "bloom = true             # keys that have no row never reach the database",
@@ -68,7 +70,7 @@ stale-if-error = "10m"   # how long past its ttl a row is served while the datab
 fn list(items: &[String]) -> String {
     let items: Vec<_> = items.iter().map(|item| string(item)).collect();
     match items.join(", ") {
-        line if line.len() <= LONGEST_LINE => format!("[{line}]"),
+        line if line.len() <= MAX_LINE_LEN => format!("[{line}]"),
         _ => format!("[\n    {},\n]", items.join(",\n    ")),
     }
 }
@@ -83,7 +85,7 @@ pub(super) fn literal(text: &str) -> String {
     text.replace("${", "$${")
 }
 
-/// A JSON string is a TOML one, but for DEL.
+/// A JSON string is also a TOML string, once the DEL character is escaped.
 pub(super) fn quoted(text: &str) -> String {
     serde_json::Value::from(text).to_string().replace('\x7f', "\\u007f")
 }

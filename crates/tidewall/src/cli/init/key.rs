@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use super::source::BY_HAND;
 
 /// How long a table's keys are read, where their types do not tell what they hold.
-const LONGEST_SCAN: Duration = Duration::from_secs(10);
+const MAX_SCAN_TIME: Duration = Duration::from_secs(10);
 /// How many keys are kept, to choose an example from.
 const SAMPLED_KEYS: usize = 100;
 
@@ -36,12 +36,14 @@ pub(super) async fn fit_to_rows(parts: &mut Vec<KeyPart>, loader: &dyn Loader) -
         }
         ControlFlow::Continue(())
     };
-    match timeout(LONGEST_SCAN, loader.list(Listing::Warm, &mut take)).await {
+    match timeout(MAX_SCAN_TIME, loader.list(Listing::Warm, &mut take)).await {
         Ok(listed) => listed.map_err(|error| error.to_string())?,
         // The text that was left unread may hold colons.
         Err(_) => {
             let texts = parts.iter_mut().filter(|part| part.is_guess && part.kind == PlaceholderKind::Text);
-            texts.for_each(|part| part.kind = PlaceholderKind::Rest);
+            for part in texts {
+                part.kind = PlaceholderKind::Rest;
+            }
         }
     }
     put_colons_last(parts)?;
@@ -70,7 +72,8 @@ pub(super) fn put_colons_last(parts: &mut Vec<KeyPart>) -> Result<(), String> {
     };
     let certain = with_colons(false);
     if let [first, second, ..] = certain[..] {
-        let (first, second) = (&parts[first].column, &parts[second].column);
+        let first = &parts[first].column;
+        let second = &parts[second].column;
         return Err(format!(
             "both {first:?} and {second:?} hold colons, which only a key's last part can; add another \
              primary key, {BY_HAND}"

@@ -16,7 +16,7 @@ use tidewall_connect::{Connector, DefinitionError, FollowOptions, OriginOptions}
 
 use self::address::Address;
 use self::source::Source;
-use super::{Fallible, USUAL_FILE};
+use super::{DEFAULT_FILE, Fallible};
 use crate::config;
 
 #[derive(clap::Args)]
@@ -37,16 +37,16 @@ struct Draft {
 
 enum Changes {
     Followed,
-    /// What stands in the way, each with its remedy.
+    /// The problems that block following, each with its remedy.
     Blocked(Vec<String>),
     NotLogged,
 }
 
 pub(super) fn run(arguments: Arguments) -> Fallible<()> {
-    let path = Path::new(USUAL_FILE);
+    let path = Path::new(DEFAULT_FILE);
     if path.symlink_metadata().is_ok() {
         return Err(
-            format!("{USUAL_FILE} exists already; move it away, or run this in another folder").into()
+            format!("{DEFAULT_FILE} exists already; move it away, or run this in another folder").into()
         );
     }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -61,17 +61,19 @@ pub(super) fn run(arguments: Arguments) -> Fallible<()> {
     // The password's variable need not be set yet.
     config::parse(&file::text(&draft, &file::string(&draft.address.url)), None, &[])?;
     let text = file::text(&draft, &draft.address.setting);
-    create(path, &text).map_err(|error| format!("cannot write {USUAL_FILE}: {error}"))?;
+    create(path, &text).map_err(|error| format!("cannot write {DEFAULT_FILE}: {error}"))?;
     Ok(report::print(&draft)?)
 }
 
 async fn draft(Arguments { url, tables }: Arguments) -> Fallible<Draft> {
     let address = Address::parse(&url)?;
     let mut options = OriginOptions::new(&address.url);
-    let connector = Connector::new(options.clone()).map_err(|error| format!("the URL: {}", say(error)))?;
-    let listed = connector.tables().await.map_err(|error| format!("{connector}: {}", say(error)))?;
+    let connector =
+        Connector::new(options.clone()).map_err(|error| format!("the URL: {}", one_line(error)))?;
+    let listed = connector.tables().await.map_err(|error| format!("{connector}: {}", one_line(error)))?;
 
-    let (mut sources, mut refusals) = (Vec::new(), Vec::new());
+    let mut sources = Vec::new();
+    let mut refusals = Vec::new();
     for table in choice::choose(&listed, &tables)? {
         match Source::read(&connector, &table, &sources).await {
             Ok(source) => sources.push(source),
@@ -93,20 +95,28 @@ async fn draft(Arguments { url, tables }: Arguments) -> Fallible<Draft> {
 }
 
 async fn try_following(follower: &Connector, sources: &[Source]) -> Changes {
-    let mut obstacles = Vec::new();
+    let mut blockers = Vec::new();
     for source in sources {
-        let obstacle = follower.check(&source.definition).await.err().map(say);
-        obstacles.extend(obstacle.filter(|obstacle| !obstacles.contains(obstacle)));
+        if let Err(error) = follower.check(&source.definition).await {
+            let blocker = one_line(error);
+            if !blockers.contains(&blocker) {
+                blockers.push(blocker);
+            }
+        }
     }
-    if obstacles.is_empty() { Changes::Followed } else { Changes::Blocked(obstacles) }
+    if blockers.is_empty() { Changes::Followed } else { Changes::Blocked(blockers) }
 }
 
 /// On one line, whatever a name or a database's message holds.
-fn say(DefinitionError { problem, remedy, .. }: DefinitionError) -> String {
+fn one_line(DefinitionError { problem, remedy, .. }: DefinitionError) -> String {
     format!("{problem}; {remedy}").replace(char::is_control, " ")
 }
 
 fn create(path: &Path, text: &str) -> std::io::Result<()> {
-    // Half a file would stand in the way of the next try.
-    File::create_new(path)?.write_all(text.as_bytes()).inspect_err(|_| drop(fs::remove_file(path)))
+    // A partly written file would make the next run refuse to start.
+    let written = File::create_new(path)?.write_all(text.as_bytes());
+    if written.is_err() {
+        let _ = fs::remove_file(path);
+    }
+    written
 }

@@ -4,14 +4,16 @@ use std::io::{self, Write};
 
 use super::file::DASHBOARD;
 use super::{Changes, Draft};
-use crate::cli::USUAL_FILE;
+use crate::cli::DEFAULT_FILE;
 
 pub(super) fn print(Draft { address, sources, changes }: &Draft) -> io::Result<()> {
     let mut out = io::stdout().lock();
-    writeln!(out, "Wrote {USUAL_FILE}, which serves:\n")?;
+    writeln!(out, "Wrote {DEFAULT_FILE}, which serves:\n")?;
     for source in sources {
         writeln!(out, "  {}", source.definition.key.to_string().replace(char::is_control, " "))?;
-        source.notes.iter().try_for_each(|note| writeln!(out, "      {note}"))?;
+        for note in &source.notes {
+            writeln!(out, "      {note}")?;
+        }
     }
 
     let delete = "so after writing a row, DEL its key";
@@ -25,9 +27,11 @@ pub(super) fn print(Draft { address, sources, changes }: &Draft) -> io::Result<(
                 )?;
             }
         }
-        Changes::Blocked(obstacles) => {
+        Changes::Blocked(blockers) => {
             writeln!(out, "\nChanges cannot be followed yet, {delete}. To follow them, mend this:\n")?;
-            obstacles.iter().try_for_each(|obstacle| writeln!(out, "  {obstacle}"))?;
+            for blocker in blockers {
+                writeln!(out, "  {blocker}")?;
+            }
             writeln!(out, "\nThen uncomment `follow-changes` and `bloom` in the file, and check it again.")?;
         }
         Changes::NotLogged => writeln!(
@@ -40,8 +44,8 @@ pub(super) fn print(Draft { address, sources, changes }: &Draft) -> io::Result<(
     if let Some(variable) = &address.variable {
         writeln!(out, "  export {variable}='...'    # the password, just as it is in the URL")?;
     }
-    writeln!(out, "  tidewall check {USUAL_FILE}")?;
-    writeln!(out, "  tidewall serve {USUAL_FILE}    # the dashboard is at http://{DASHBOARD}")?;
+    writeln!(out, "  tidewall check {DEFAULT_FILE}")?;
+    writeln!(out, "  tidewall serve {DEFAULT_FILE}    # the dashboard is at http://{DASHBOARD}")?;
     if let Some(key) = sources.iter().find_map(|source| source.example.as_deref()) {
         writeln!(out, "  redis-cli GET {}", shell_word(key))?;
     }

@@ -40,7 +40,8 @@ pub(super) fn looks_secret(column: &str) -> bool {
 
 /// Splits snake_case and camelCase alike, into lower case.
 fn words(name: &str) -> Vec<String> {
-    let (mut spaced, mut previous) = (String::new(), ' ');
+    let mut spaced = String::new();
+    let mut previous = ' ';
     for letter in name.chars() {
         if letter.is_uppercase() && previous.is_lowercase() {
             spaced.push(' ');

@@ -3,9 +3,9 @@
 use tidewall_connect::schema::{Column, KeyPart, UniqueKey};
 use tidewall_connect::{Columns, Connector, Definition, Fetch};
 
-use super::file::LONGEST_NAME;
+use super::file::MAX_NAME_LEN;
 use super::key::{fit_to_rows, pattern, put_colons_last};
-use super::say;
+use super::one_line;
 use super::secrets::looks_secret;
 use crate::cli::keys;
 
@@ -25,13 +25,13 @@ pub(super) struct Source {
 impl Source {
     /// The error is why the table cannot be served, and its remedy.
     pub async fn read(connector: &Connector, table: &str, earlier: &[Self]) -> Result<Self, String> {
-        let described = connector.describe(table).await.map_err(say)?;
+        let described = connector.describe(table).await.map_err(one_line)?;
         let (is_primary, mut parts) = best_key(table, described.unique_keys)?;
         let mut notes = Vec::new();
         if !is_primary {
             notes.push("The key is a unique one, for want of a primary key that fits.".into());
         }
-        let columns = fit_columns(described.columns, &mut notes);
+        let columns = servable_columns(described.columns, &mut notes);
         if columns.is_empty() {
             return Err(
                 "each column looks like a secret or cannot be rendered; write its source by hand".into()
@@ -40,9 +40,9 @@ impl Source {
         let fetch =
             Fetch::Table { table: table.into(), columns: Columns::Named(columns.clone()), condition: None };
         let mut definition = Definition::new(pattern(table, &parts)?, fetch);
-        connector.check(&definition).await.map_err(say)?;
+        connector.check(&definition).await.map_err(one_line)?;
 
-        let loader = connector.loader(definition.clone()).map_err(say)?;
+        let loader = connector.loader(definition.clone()).map_err(one_line)?;
         let sample = fit_to_rows(&mut parts, &*loader).await?;
         definition.key = pattern(table, &parts)?;
 
@@ -54,7 +54,7 @@ impl Source {
             let value =
                 |part: &KeyPart| Some(row.iter().find(|(column, _)| *column == part.column)?.1.clone());
             let values = parts.iter().map(value).collect::<Option<_>>()?;
-            let key = String::from_utf8(keys::spell(&definition.key, &values)?.as_bytes().into()).ok()?;
+            let key = String::from_utf8(keys::build(&definition.key, &values)?.as_bytes().into()).ok()?;
             (!key.contains(char::is_control)).then_some(key)
         });
         Ok(Self {
@@ -91,25 +91,29 @@ fn is_secret(key: &[KeyPart]) -> bool {
     key.iter().any(|part| looks_secret(&part.column))
 }
 
-fn fit_columns(columns: Vec<Column>, notes: &mut Vec<String>) -> Vec<String> {
-    let (mut fit, mut secret, mut unrenderable) = (Vec::new(), Vec::new(), Vec::new());
+fn servable_columns(columns: Vec<Column>, notes: &mut Vec<String>) -> Vec<String> {
+    let mut servable = Vec::new();
+    let mut secret = Vec::new();
+    let mut unrenderable = Vec::new();
     for Column { name, unrenderable: type_name } in columns {
         match type_name {
             _ if looks_secret(&name) => secret.push(format!("{name:?}")),
             Some(type_name) => unrenderable.push(format!("{name:?} ({})", type_name.escape_debug())),
-            None => fit.push(name),
+            None => servable.push(name),
         }
     }
     for (names, reason) in [(secret, "as likely secrets"), (unrenderable, "since JSON has no form for them")]
     {
-        notes.extend((!names.is_empty()).then(|| format!("Left out {reason}: {}", names.join(", "))));
+        if !names.is_empty() {
+            notes.push(format!("Left out {reason}: {}", names.join(", ")));
+        }
     }
-    fit
+    servable
 }
 
 fn unused_name(table: &str, earlier: &[Source]) -> String {
     let mut stem = table.replace(|c: char| !c.is_alphanumeric() && c != '-', "_");
-    stem.truncate(stem.floor_char_boundary(LONGEST_NAME));
+    stem.truncate(stem.floor_char_boundary(MAX_NAME_LEN));
     let mut names = (1..).map(|number| if number == 1 { stem.clone() } else { format!("{stem}_{number}") });
     names.find(|name| earlier.iter().all(|source| source.name != *name)).expect("numbers do not run out")
 }

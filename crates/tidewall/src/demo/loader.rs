@@ -1,55 +1,43 @@
-//! The database as both sides see it: a loader that counts its queries.
+//! The loader that both sides of the comparison use. It counts and delays their queries.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
+
 use tidewall_shield::{KeySink, Listing, LoadError, Loaded, Loader, SourceKey};
+
+use crate::query_counter::{QueryCounter, QueryCounts};
 
 /// Added to every query, to stand for a database across a network.
 pub(super) const ROUND_TRIP: Duration = Duration::from_millis(5);
 
-/// What the database was asked.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Reading {
-    pub queries: usize,
-    /// The most queries that were sent and not yet answered.
-    pub peak: usize,
-}
-
-pub(super) struct Meter {
+pub(super) struct CountingLoader {
     database: Arc<dyn Loader>,
-    reading: Mutex<Reading>,
-    /// Each query holds a clone while it runs, so that one which is dropped midway stops counting too.
-    running: Arc<()>,
+    counter: QueryCounter,
 }
 
-impl Meter {
+impl CountingLoader {
     pub fn new(database: Arc<dyn Loader>) -> Self {
-        Self { database, reading: Mutex::default(), running: Arc::default() }
+        Self { database, counter: QueryCounter::default() }
     }
 
-    /// The reading since the last one.
-    pub fn take(&self) -> Reading {
-        std::mem::take(&mut self.reading.lock())
+    /// The counts since the last call.
+    pub fn take(&self) -> QueryCounts {
+        self.counter.take()
     }
 
     async fn measure<T>(&self, query: impl Future<Output = T>) -> T {
-        let _running = {
-            let mut reading = self.reading.lock();
-            reading.queries += 1;
-            // The meter's own reference counts for the query that is beginning.
-            reading.peak = reading.peak.max(Arc::strong_count(&self.running));
-            Arc::clone(&self.running)
+        let delayed = async {
+            tokio::time::sleep(ROUND_TRIP).await;
+            query.await
         };
-        tokio::time::sleep(ROUND_TRIP).await;
-        query.await
+        self.counter.count(delayed).await
     }
 }
 
 #[async_trait]
-impl Loader for Meter {
+impl Loader for CountingLoader {
     fn batch_limit(&self) -> usize {
         self.database.batch_limit()
     }

@@ -1,19 +1,21 @@
-//! The one way to an origin: a loader that counts its queries, and ends the drill when one fails.
+//! The loader that every query of a drill goes through. It counts them, and ends the drill when one fails.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
+
 use tidewall_shield::{KeySink, Listing, LoadError, Loaded, Loader, SourceKey};
-use tokio::sync::{SetOnce, watch};
+use tokio::sync::SetOnce;
 
-/// Why no further query may be sent, once that is so.
+use crate::query_counter::{QueryCounter, QueryCounts};
+
+/// Set, with the reason, once no further query may be sent.
 #[derive(Clone, Default)]
-pub(super) struct Halt(Arc<SetOnce<String>>);
+pub(super) struct StopSignal(Arc<SetOnce<String>>);
 
-impl Halt {
-    pub async fn raised(&self) -> String {
+impl StopSignal {
+    pub async fn wait(&self) -> String {
         self.0.wait().await.clone()
     }
 
@@ -22,34 +24,24 @@ impl Halt {
     }
 }
 
-/// What the origin was asked.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Reading {
-    pub queries: usize,
-    /// The most queries that were sent and not yet answered.
-    pub peak: usize,
-}
-
-pub(super) struct Meter {
+pub(super) struct CountingLoader {
     loader: Arc<dyn Loader>,
     /// Names the source and its origin.
     title: String,
     pub timeout: Duration,
-    halt: Halt,
-    reading: Mutex<Reading>,
-    /// Each query holds a receiver while it runs.
-    running: watch::Sender<()>,
+    stop: StopSignal,
+    counter: QueryCounter,
 }
 
-impl Meter {
-    pub fn new(loader: Arc<dyn Loader>, title: String, timeout: Duration, halt: Halt) -> Self {
-        Self { loader, title, timeout, halt, reading: Mutex::default(), running: watch::Sender::new(()) }
+impl CountingLoader {
+    pub fn new(loader: Arc<dyn Loader>, title: String, timeout: Duration, stop: StopSignal) -> Self {
+        Self { loader, title, timeout, stop, counter: QueryCounter::default() }
     }
 
-    /// Waits for the queries under way, and gives the reading since the last one.
-    pub async fn take(&self) -> Reading {
-        self.running.closed().await;
-        std::mem::take(&mut self.reading.lock())
+    /// Waits for running queries to end, and returns the counts since the last call.
+    pub async fn take(&self) -> QueryCounts {
+        self.counter.wait_until_idle().await;
+        self.counter.take()
     }
 
     pub async fn load_one(&self, key: &SourceKey) -> Result<Loaded, LoadError> {
@@ -60,24 +52,18 @@ impl Meter {
     /// Ends the drill.
     pub fn fail(&self, cause: impl ToString) -> LoadError {
         let why = format!("{}: {}", self.title, cause.to_string());
-        let _first_cause_stays = self.halt.0.set(why.clone());
+        let _first_cause_stays = self.stop.0.set(why.clone());
         LoadError::new(why)
     }
 
     async fn measure<T>(&self, query: impl Future<Output = Result<T, LoadError>>) -> Result<T, LoadError> {
-        self.halt.check()?;
-        let _running = {
-            let (mut reading, running) = (self.reading.lock(), self.running.subscribe());
-            reading.queries += 1;
-            reading.peak = reading.peak.max(self.running.receiver_count());
-            running
-        };
-        query.await.map_err(|error| self.fail(error))
+        self.stop.check()?;
+        self.counter.count(query).await.map_err(|error| self.fail(error))
     }
 }
 
 #[async_trait]
-impl Loader for Meter {
+impl Loader for CountingLoader {
     fn batch_limit(&self) -> usize {
         self.loader.batch_limit()
     }
