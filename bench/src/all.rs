@@ -14,7 +14,7 @@ use crate::verdict::Verdict;
 
 /// Gives the worst exit status. Each measure has a process of its own, since pinning cannot be taken back
 /// from threads that have started, and one measure's memory should not be the next one's.
-pub fn take(options: &Options) -> Result<u8> {
+pub fn run(options: &Options) -> Result<u8> {
     let mut summary = String::new();
     let mut worst = 0;
     for measure in MEASURES {

@@ -7,16 +7,16 @@ use std::time::Instant;
 
 use anyhow::{Result, bail, ensure};
 
-use crate::server::{PATIENCE, Server};
+use crate::server::{Server, TIMEOUT};
 
-pub struct Wire {
+pub struct RawConnection {
     stream: TcpStream,
     received: Vec<u8>,
     /// How much of the replies that are expected has come.
     matched: usize,
 }
 
-impl Wire {
+impl RawConnection {
     pub fn connect(server: &Server) -> Result<Self> {
         let stream = TcpStream::connect(server.address)?;
         stream.set_nodelay(true)?;
@@ -62,7 +62,7 @@ fn moved(transfer: io::Result<usize>) -> Result<usize> {
 fn poll(mut is_done: impl FnMut() -> Result<bool>) -> Result<()> {
     let started = Instant::now();
     while !is_done()? {
-        ensure!(started.elapsed() < PATIENCE, "the server was silent for {PATIENCE:?}");
+        ensure!(started.elapsed() < TIMEOUT, "the server was silent for {TIMEOUT:?}");
         yield_now();
     }
     Ok(())

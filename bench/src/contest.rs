@@ -1,11 +1,11 @@
-//! Servers that take turns at a load, so that each meets the same noise.
+//! Servers that get the same load in interleaved rounds, so that each meets the same noise.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use crate::server::{PATIENCE, Server};
+use crate::server::{Server, TIMEOUT};
 use crate::table;
 use crate::traffic::Traffic;
 use crate::usage::cpu_time;
@@ -50,7 +50,7 @@ impl Score {
 }
 
 /// In each round, every side is kept busy for `length`, in a random order.
-pub fn take_turns(sides: &mut [Traffic], rounds: usize, length: Duration) -> Result<Vec<Score>> {
+pub fn run_interleaved(sides: &mut [Traffic], rounds: usize, length: Duration) -> Result<Vec<Score>> {
     let mut scores = Vec::from_iter(sides.iter().map(|_| Score::default()));
     let mut order = Vec::from_iter(sides.iter_mut().zip(&mut scores));
     for _ in 0..rounds {
@@ -70,7 +70,7 @@ pub fn take_turns(sides: &mut [Traffic], rounds: usize, length: Duration) -> Res
 pub fn wait_until_quiet(servers: &[Server]) -> Result<()> {
     let used = || servers.iter().map(|server| cpu_time(server.pid())).sum::<Result<Duration>>();
     let started = Instant::now();
-    while started.elapsed() < PATIENCE {
+    while started.elapsed() < TIMEOUT {
         let before = used()?;
         sleep(QUIET_PERIOD);
         if used()? - before < QUIET_PERIOD.mul_f64(QUIET_SHARE * servers.len() as f64) {

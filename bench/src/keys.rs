@@ -10,7 +10,7 @@ use crate::load::FIRST_ID;
 pub type Numbers = Box<dyn Iterator<Item = u64>>;
 
 /// The exponent that YCSB made usual.
-pub const USUAL_SKEW: f64 = 0.99;
+pub const YCSB_SKEW: f64 = 0.99;
 pub const ID_LEN: usize = 11;
 
 /// Writes the id that ends a key. This is cheap enough to do while the clock runs.
@@ -18,7 +18,7 @@ pub fn write_id(number: u64, digits: &mut [u8]) {
     let mut id = FIRST_ID + number;
     for digit in digits[..ID_LEN].iter_mut().rev() {
         *digit = b'0' + (id % 10) as u8;
-        id = id / 10;
+        id /= 10;
     }
 }
 
@@ -58,7 +58,9 @@ mod tests {
     #[test]
     fn zipf_draws_each_rank_by_its_weight() {
         let mut counts = [0_u32; 3];
-        zipf(3, 1.0, 1).take(110_000).for_each(|number| counts[number as usize] += 1);
+        for number in zipf(3, 1.0, 1).take(110_000) {
+            counts[number as usize] += 1;
+        }
         counts.sort_unstable();
         assert!(counts.iter().zip([20_000, 30_000, 60_000]).all(|(got, due)| got.abs_diff(due) < 1000));
     }

@@ -106,9 +106,13 @@ impl Lab {
 
     fn start(&self, command: &mut Command, protocol: Protocol, remedy: &str) -> Result<Server> {
         // A child inherits the core of the thread that starts it.
-        self.cores.map(|cores| set_for_current(cores.server));
+        if let Some(cores) = self.cores {
+            set_for_current(cores.server);
+        }
         let server = Server::spawn(command, protocol);
-        self.cores.map(|cores| set_for_current(cores.client));
+        if let Some(cores) = self.cores {
+            set_for_current(cores.client);
+        }
         let program = command.get_program().display();
         let mut server = server.with_context(|| format!("cannot start {program}; {remedy}"))?;
         server.wait_until_up().with_context(|| format!("{program} does not answer"))?;

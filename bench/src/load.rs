@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use redis::{Cmd, cmd};
 
+use crate::connection::RawConnection;
 use crate::server::Server;
-use crate::wire::Wire;
 
 pub const MILLION: u64 = 1_000_000;
 pub const KEY_PREFIX: &str = "item:";
@@ -28,7 +28,7 @@ pub fn key(number: u64) -> String {
 
 /// Sets each key, with further options of SET. Gives the longest wait for the PING that ends each batch.
 pub fn fill(server: &Server, numbers: Range<u64>, options: &[&str]) -> Result<Duration> {
-    let mut wire = Wire::connect(server)?;
+    let mut connection = RawConnection::connect(server)?;
     let mut worst = Duration::ZERO;
     let mut set = Cmd::new();
     let mut batch = Vec::new();
@@ -42,8 +42,8 @@ pub fn fill(server: &Server, numbers: Range<u64>, options: &[&str]) -> Result<Du
         cmd("PING").write_packed_command(&mut batch);
         let replies = "+OK\r\n".repeat(count) + "+PONG\r\n";
         let sent = Instant::now();
-        wire.send(&batch)?;
-        wire.expect(replies.as_bytes())?;
+        connection.send(&batch)?;
+        connection.expect(replies.as_bytes())?;
         worst = worst.max(sent.elapsed());
     }
     Ok(worst)
@@ -67,10 +67,10 @@ impl Gets {
     }
 
     /// Sends those at these places, whose number must be a multiple of `depth`.
-    pub fn send(&self, readers: &mut Readers, depth: usize, places: Range<usize>) -> Result<()> {
-        assert!(places.len().is_multiple_of(depth));
+    pub fn send(&self, readers: &mut Readers, depth: usize, indices: Range<usize>) -> Result<()> {
+        assert!(indices.len().is_multiple_of(depth));
         let replies = [format!("${}\r\n", VALUE.len()).as_bytes(), VALUE, b"\r\n"].concat().repeat(depth);
-        let requests = &self.requests[places.start * self.request_len..places.end * self.request_len];
+        let requests = &self.requests[indices.start * self.request_len..indices.end * self.request_len];
         let batches: Vec<_> =
             requests.chunks(depth * self.request_len).map(|batch| (batch, &replies)).collect();
         readers.exchange(&batches)
@@ -78,22 +78,22 @@ impl Gets {
 }
 
 /// The connections that share a load.
-pub struct Readers(Vec<Wire>);
+pub struct Readers(Vec<RawConnection>);
 
 impl Readers {
     pub fn connect(server: &Server) -> Result<Self> {
-        (0..READERS).map(|_| Wire::connect(server)).collect::<Result<_>>().map(Self)
+        (0..READERS).map(|_| RawConnection::connect(server)).collect::<Result<_>>().map(Self)
     }
 
     /// Sends each batch of requests on the next connection in turn, and checks its replies.
     pub fn exchange(&mut self, batches: &[(impl AsRef<[u8]>, impl AsRef<[u8]>)]) -> Result<()> {
-        for turn in 0..batches.len() + READERS {
-            let wire = &mut self.0[turn % READERS];
-            if let Some((_, replies)) = turn.checked_sub(READERS).map(|earlier| &batches[earlier]) {
-                wire.expect(replies.as_ref())?;
+        for index in 0..batches.len() + READERS {
+            let connection = &mut self.0[index % READERS];
+            if let Some((_, replies)) = index.checked_sub(READERS).map(|earlier| &batches[earlier]) {
+                connection.expect(replies.as_ref())?;
             }
-            if let Some((requests, _)) = batches.get(turn) {
-                wire.send(requests.as_ref())?;
+            if let Some((requests, _)) = batches.get(index) {
+                connection.send(requests.as_ref())?;
             }
         }
         Ok(())

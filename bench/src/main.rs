@@ -1,6 +1,7 @@
 //! Tidewall's benchmarks. docs/performance.md gives the method of each.
 
 mod all;
+mod connection;
 mod contest;
 mod keys;
 mod lab;
@@ -8,12 +9,11 @@ mod load;
 mod measures;
 mod options;
 mod server;
-mod stencil;
 mod table;
+mod template;
 mod traffic;
 mod usage;
 mod verdict;
-mod wire;
 
 use std::panic::catch_unwind;
 use std::process::ExitCode;
@@ -41,12 +41,12 @@ struct Cli {
 fn measure_names() -> PossibleValuesParser {
     let all = PossibleValue::new("all").help("Every measure in turn, and then all of their verdicts");
     PossibleValuesParser::new(
-        MEASURES.iter().map(|at| PossibleValue::new(at.name).help(at.about)).chain([all]),
+        MEASURES.iter().map(|known| PossibleValue::new(known.name).help(known.about)).chain([all]),
     )
 }
 
 /// Gives the exit status.
-fn take(measure: &Measure, options: Options) -> Result<u8> {
+fn run(measure: &Measure, options: Options) -> Result<u8> {
     let mut lab = Lab::new(options)?;
     if measure.is_pinned {
         lab.pin();
@@ -55,15 +55,17 @@ fn take(measure: &Measure, options: Options) -> Result<u8> {
     let verdicts = catch_unwind(|| (measure.run)(&lab))
         .unwrap_or_else(|_| Err(anyhow!("the measure stopped, as told above")))?;
     println!();
-    verdicts.iter().for_each(|verdict| println!("{verdict}"));
+    for verdict in &verdicts {
+        println!("{verdict}");
+    }
     Ok(u8::from(!verdicts.iter().all(Verdict::is_met)))
 }
 
 fn main() -> ExitCode {
     let Cli { measure, options } = Cli::parse();
-    let status = match MEASURES.iter().find(|at| at.name == measure) {
-        Some(measure) => take(measure, options),
-        None => all::take(&options),
+    let status = match MEASURES.iter().find(|known| known.name == measure) {
+        Some(measure) => run(measure, options),
+        None => all::run(&options),
     };
     ExitCode::from(status.unwrap_or_else(|error| {
         eprintln!("error: {error:#}");

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail, ensure};
 use redis::{Client, Connection, InfoDict};
 
 /// How long anything is waited for, so that every measure ends by itself.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Protocol {
@@ -43,7 +43,7 @@ impl Server {
         // Another process may have taken the port meanwhile, and must not be sent a load.
         let own_id = u64::from(self.pid());
         while self.counter("process_id", "pid").ok() != Some(own_id) {
-            if self.child.try_wait()?.is_some() || started.elapsed() > PATIENCE {
+            if self.child.try_wait()?.is_some() || started.elapsed() > TIMEOUT {
                 let mut log = String::new();
                 self.log.rewind()?;
                 self.log.read_to_string(&mut log)?;
@@ -64,7 +64,7 @@ impl Server {
             return info(&mut self.connect()?, "default", in_info);
         }
         let mut stream = TcpStream::connect(self.address)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
         stream.write_all(b"stats\r\nquit\r\n")?;
         let prefix = format!("STAT {in_stats} ");
         let stats = io::read_to_string(stream)?;
@@ -77,7 +77,7 @@ impl Server {
         let started = Instant::now();
         let mut connection = self.connect()?;
         while info(&mut connection, "shield", "shield_ready")? == 0 {
-            ensure!(started.elapsed() < PATIENCE, "the server was not ready within {PATIENCE:?}");
+            ensure!(started.elapsed() < TIMEOUT, "the server was not ready within {TIMEOUT:?}");
             sleep(Duration::from_millis(20));
         }
         Ok(())
@@ -85,9 +85,9 @@ impl Server {
 
     pub fn connect(&self) -> Result<Connection> {
         let client = Client::open(format!("redis://{}", self.address))?;
-        let connection = client.get_connection_with_timeout(PATIENCE)?;
-        connection.set_read_timeout(Some(PATIENCE))?;
-        connection.set_write_timeout(Some(PATIENCE))?;
+        let connection = client.get_connection_with_timeout(TIMEOUT)?;
+        connection.set_read_timeout(Some(TIMEOUT))?;
+        connection.set_write_timeout(Some(TIMEOUT))?;
         Ok(connection)
     }
 }

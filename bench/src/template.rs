@@ -26,12 +26,12 @@ pub enum Operation {
     FilterRead,
 }
 
-pub struct Stencil {
-    requests: Sheet,
-    replies: Sheet,
+pub struct PipelineTemplate {
+    requests: Template,
+    replies: Template,
 }
 
-struct Sheet {
+struct Template {
     bytes: Vec<u8>,
     holes: Vec<usize>,
 }
@@ -71,7 +71,7 @@ impl Operation {
     }
 }
 
-impl Stencil {
+impl PipelineTemplate {
     pub fn new(protocol: Protocol, operation: Operation, value_len: usize, depth: usize) -> Self {
         let key = KEY_PREFIX.to_owned() + &char::from(HOLE).to_string().repeat(ID_LEN);
         let value = "v".repeat(value_len);
@@ -79,7 +79,10 @@ impl Stencil {
             Protocol::Resp => operation.in_resp(&key, &value),
             Protocol::Memcached => operation.in_memcached(&key, &value),
         };
-        Self { requests: Sheet::new(request.repeat(depth)), replies: Sheet::new(reply.repeat(depth).into()) }
+        Self {
+            requests: Template::new(request.repeat(depth)),
+            replies: Template::new(reply.repeat(depth).into()),
+        }
     }
 
     /// How many numbers one pipeline takes.
@@ -96,9 +99,9 @@ impl Stencil {
     }
 }
 
-impl Sheet {
+impl Template {
     fn new(bytes: Vec<u8>) -> Self {
-        let holes = (0..bytes.len()).filter(|&at| bytes[at] == HOLE).step_by(ID_LEN).collect();
+        let holes = (0..bytes.len()).filter(|&index| bytes[index] == HOLE).step_by(ID_LEN).collect();
         Self { bytes, holes }
     }
 
@@ -117,17 +120,17 @@ mod tests {
 
     #[test]
     fn each_request_of_a_pipeline_gets_its_own_key() {
-        let mut stencil = Stencil::new(Protocol::Resp, Operation::Set, 2, 2);
+        let mut template = PipelineTemplate::new(Protocol::Resp, Operation::Set, 2, 2);
         let set = |number| cmd("SET").arg(key(number)).arg("vv").get_packed_command();
-        assert_eq!(stencil.requests(&[7, 800]), [set(7), set(800)].concat());
-        assert_eq!(stencil.replies(&[7, 800]), b"+OK\r\n+OK\r\n");
+        assert_eq!(template.requests(&[7, 800]), [set(7), set(800)].concat());
+        assert_eq!(template.replies(&[7, 800]), b"+OK\r\n+OK\r\n");
     }
 
     #[test]
     fn memcached_must_repeat_the_keys() {
-        let mut stencil = Stencil::new(Protocol::Memcached, Operation::MultiGet(2), 1, 1);
-        assert_eq!(stencil.requests(&[1, 2]), b"get item:10000000001 item:10000000002\r\n");
+        let mut template = PipelineTemplate::new(Protocol::Memcached, Operation::MultiGet(2), 1, 1);
+        assert_eq!(template.requests(&[1, 2]), b"get item:10000000001 item:10000000002\r\n");
         let replies = b"VALUE item:10000000001 0 1\r\nv\r\nVALUE item:10000000002 0 1\r\nv\r\nEND\r\n";
-        assert_eq!(stencil.replies(&[1, 2]), replies);
+        assert_eq!(template.replies(&[1, 2]), replies);
     }
 }

@@ -32,8 +32,8 @@ impl Verdict {
 
     pub fn is_met(&self) -> bool {
         match self.target {
-            Target::AtMost(most) => self.figure <= most,
-            Target::AtLeast(least) => self.figure >= least,
+            Target::AtMost(max) => self.figure <= max,
+            Target::AtLeast(min) => self.figure >= min,
         }
     }
 }
@@ -41,8 +41,8 @@ impl Verdict {
 impl fmt::Display for Verdict {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (bound, target) = match self.target {
-            Target::AtMost(most) => ("at most", most),
-            Target::AtLeast(least) => ("at least", least),
+            Target::AtMost(max) => ("at most", max),
+            Target::AtLeast(min) => ("at least", min),
         };
         let outcome = if self.is_met() { MET } else { MISSED };
         write!(f, "{outcome:<6}  {}: {:.3} ({bound} {target:.3})", self.what, self.figure)

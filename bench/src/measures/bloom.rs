@@ -19,10 +19,10 @@ pub const MEASURE: Measure = Measure {
 };
 
 const RATES: [f64; 2] = [0.01, 0.001];
-const MOST_BITS: f64 = 1.25;
+const MAX_BITS_RATIO: f64 = 1.25;
 const ITEMS: u64 = 10 * MILLION;
 /// About 2,000 false positives at the lower rate, for a standard error near 2%.
-const STRANGERS: u64 = 2 * MILLION;
+const ABSENT_ITEMS: u64 = 2 * MILLION;
 const BATCH: usize = 1000;
 const FILTER: &str = "filter";
 
@@ -32,11 +32,14 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
         let server = lab.tidewall("")?;
         let connection = &mut server.connect()?;
         cmd("BF.RESERVE").arg(FILTER).arg(rate).arg(ITEMS).arg("NONSCALING").exec(connection)?;
-        count_yeses(connection, "BF.MADD", 0..ITEMS)?;
-        ensure!(count_yeses(connection, "BF.MEXISTS", 0..ITEMS)? == ITEMS, "the filter forgot some items");
+        count_positives(connection, "BF.MADD", 0..ITEMS)?;
+        ensure!(
+            count_positives(connection, "BF.MEXISTS", 0..ITEMS)? == ITEMS,
+            "the filter forgot some items"
+        );
 
-        let false_positives = count_yeses(connection, "BF.MEXISTS", ITEMS..ITEMS + STRANGERS)?;
-        let measured = false_positives as f64 / STRANGERS as f64;
+        let false_positives = count_positives(connection, "BF.MEXISTS", ITEMS..ITEMS + ABSENT_ITEMS)?;
+        let measured = false_positives as f64 / ABSENT_ITEMS as f64;
         let (bytes,): (u64,) = cmd("BF.INFO").arg(FILTER).arg("SIZE").query(connection)?;
         let bits = 8.0 * bytes as f64 / ITEMS as f64;
         let classic_bits = -rate.ln() / LN_2.powi(2);
@@ -45,19 +48,23 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
         );
         verdicts.extend([
             Verdict::at_most(1.0, measured / rate, format!("at {rate}, measured rate / setting")),
-            Verdict::at_most(MOST_BITS, bits / classic_bits, format!("at {rate}, bits / a classic filter's")),
+            Verdict::at_most(
+                MAX_BITS_RATIO,
+                bits / classic_bits,
+                format!("at {rate}, bits / a classic filter's"),
+            ),
         ]);
     }
     Ok(verdicts)
 }
 
-fn count_yeses(connection: &mut Connection, command: &str, numbers: Range<u64>) -> Result<u64> {
-    let mut yeses = 0;
+fn count_positives(connection: &mut Connection, command: &str, numbers: Range<u64>) -> Result<u64> {
+    let mut positives = 0;
     for first in numbers.clone().step_by(BATCH) {
         let items: Vec<_> = (first..numbers.end).take(BATCH).map(key).collect();
         let answers: Vec<u64> = cmd(command).arg(FILTER).arg(&items).query(connection)?;
         ensure!(answers.len() == items.len(), "{command} left some items unanswered");
-        yeses += answers.iter().sum::<u64>();
+        positives += answers.iter().sum::<u64>();
     }
-    Ok(yeses)
+    Ok(positives)
 }

@@ -9,7 +9,7 @@ use redis::Connection;
 use super::Measure;
 use crate::lab::Lab;
 use crate::load::{self, MILLION};
-use crate::server::{PATIENCE, Server, info};
+use crate::server::{Server, TIMEOUT, info};
 use crate::verdict::{Verdict, median};
 
 pub const MEASURE: Measure = Measure {
@@ -20,8 +20,8 @@ pub const MEASURE: Measure = Measure {
 };
 
 /// The longest that a PING may wait, as a share of Valkey's worst during mass expiry.
-pub(super) const MOST_STALL: f64 = 1.0 / 3.0;
-const LEAST_SPEED_UP: f64 = 4.0;
+pub(super) const MAX_STALL: f64 = 1.0 / 3.0;
+const MIN_SPEEDUP: f64 = 4.0;
 const KEYS: u64 = MILLION;
 const ROUNDS: usize = 3;
 const TIME_TO_FILL: Duration = Duration::from_secs(5);
@@ -43,8 +43,12 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
     let share =
         |figure: fn(&Expiry) -> f64| median(tidewall.iter().map(figure)) / median(valkey.iter().map(figure));
     Ok(vec![
-        Verdict::at_least(LEAST_SPEED_UP, share(|at| at.reclaimed_ms).recip(), "time, Valkey / Tidewall"),
-        Verdict::at_most(MOST_STALL, share(|at| at.worst_ping_ms), "worst PING, Tidewall / Valkey"),
+        Verdict::at_least(
+            MIN_SPEEDUP,
+            share(|expiry| expiry.reclaimed_ms).recip(),
+            "time, Valkey / Tidewall",
+        ),
+        Verdict::at_most(MAX_STALL, share(|expiry| expiry.worst_ping_ms), "worst PING, Tidewall / Valkey"),
     ])
 }
 
@@ -79,7 +83,7 @@ pub(super) fn expire_together(name: &str, server: &Server) -> Result<Expiry> {
 
 fn wait_until_reclaimed(connection: &mut Connection, deadline: Instant) -> Result<Duration> {
     while info(connection, "stats", "expired_keys")? < KEYS {
-        ensure!(deadline.elapsed() < PATIENCE, "expired keys remain after {PATIENCE:?}");
+        ensure!(deadline.elapsed() < TIMEOUT, "expired keys remain after {TIMEOUT:?}");
         sleep(COUNT_EVERY);
     }
     Ok(deadline.elapsed())

@@ -8,14 +8,14 @@ use tidewall_testkit::Client;
 
 use super::Measure;
 use super::source_hit::table_of_items;
-use crate::contest::{take_turns, wait_until_quiet};
+use crate::contest::{run_interleaved, wait_until_quiet};
 use crate::keys::uniform;
 use crate::lab::Lab;
 use crate::load::{FIRST_ID, MILLION, VALUE, key};
 use crate::server::Server;
-use crate::stencil::{FILTER, Operation};
 use crate::table;
-use crate::traffic::{Shape, Traffic, visit};
+use crate::template::{FILTER, Operation};
+use crate::traffic::{Traffic, TrafficSpec, run_once_per_key};
 use crate::verdict::Verdict;
 
 pub const MEASURE: Measure = Measure {
@@ -31,14 +31,14 @@ const ROUNDS: usize = 31;
 const ROUND: Duration = Duration::from_millis(100);
 const SIDES: [&str; 3] = ["GET hit", "BF.EXISTS", "Gated miss"];
 /// The gate lets one absent key in 10,000 through. Their queries are part of the cost.
-const LEAST_GATED: f64 = 0.999;
+const MIN_GATED_SHARE: f64 = 0.999;
 
 fn run(lab: &Lab) -> Result<Vec<Verdict>> {
     let folder = tempfile::tempdir()?;
     let source = table_of_items(&folder.path().join("items.db"), KEYS)? + "bloom = true";
     let servers = [lab.tidewall("")?, lab.tidewall("")?, lab.tidewall(&source)?];
     let [plain, filter, gate] = &servers;
-    visit(plain, Operation::Set, VALUE.len(), KEYS)?;
+    run_once_per_key(plain, Operation::Set, VALUE.len(), KEYS)?;
     fill_filter(filter)?;
     gate.wait_until_ready()?;
     wait_until_quiet(&servers)?;
@@ -47,14 +47,15 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
     table::head("Pipeline", &SIDES);
     let mut verdicts = Vec::new();
     for (depth, seed) in DEPTHS.into_iter().zip(lab.seed..) {
-        let traffic =
-            |server, operation, keys| Traffic::new(server, Shape::new(operation, depth), uniform(keys, seed));
+        let traffic = |server, operation, keys| {
+            Traffic::new(server, TrafficSpec::new(operation, depth), uniform(keys, seed))
+        };
         let mut sides = [
             traffic(plain, Operation::Get, 0..KEYS)?,
             traffic(filter, Operation::FilterRead, 0..KEYS)?,
             traffic(gate, Operation::GetAbsent, KEYS..FIRST_ID)?,
         ];
-        let scores = take_turns(&mut sides, ROUNDS, ROUND)?;
+        let scores = run_interleaved(&mut sides, ROUNDS, ROUND)?;
         table::row(
             &depth.to_string(),
             scores.iter().map(|score| format!("{:.0}", 1e9 / score.per_cpu_second())),
@@ -67,7 +68,7 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
     let gated = Client::connect(gate.address.port()).source_field("item", "gated").int() as f64;
     let share = gated / gate.counter("keyspace_misses", "get_misses")? as f64;
     println!("\nThe gate answered {:.3}% of the misses.", share * 100.0);
-    ensure!(share >= LEAST_GATED, "too many misses were not gated");
+    ensure!(share >= MIN_GATED_SHARE, "too many misses were not gated");
     Ok(verdicts)
 }
 

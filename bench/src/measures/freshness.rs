@@ -10,7 +10,7 @@ use tidewall_testkit::{Client, Engine, Node, Reply, Session};
 use super::Measure;
 use super::expiry::millis;
 use crate::lab::Lab;
-use crate::server::PATIENCE;
+use crate::server::TIMEOUT;
 use crate::verdict::{Verdict, percentile};
 
 pub const MEASURE: Measure = Measure {
@@ -20,14 +20,14 @@ pub const MEASURE: Measure = Measure {
     run,
 };
 
-const MOST_P99_MS: f64 = 10.0;
-const LEAST_SHARE_OF_RATE: f64 = 0.99;
+const MAX_P99_MS: f64 = 10.0;
+const MIN_SHARE_OF_RATE: f64 = 0.99;
 const WRITES_A_SECOND: usize = 1000;
 const SECONDS: usize = 30;
 const WRITES: usize = WRITES_A_SECOND * SECONDS;
 /// So many that waiting for a slow key does not hold back the next write.
 const WRITERS: usize = 32;
-const LEAST_POLL_PAUSE: Duration = Duration::from_micros(200);
+const MIN_POLL_PAUSE: Duration = Duration::from_micros(200);
 
 struct Sample {
     /// When the commit returned, from the start of the run.
@@ -71,7 +71,7 @@ fn measure(lab: &Lab, engine: Engine) -> Result<Vec<Sample>> {
     let next = &AtomicUsize::new(0);
     let start = Instant::now();
     let samples: Result<Vec<_>> = thread::scope(|scope| {
-        let spawn = |mut writer: Writer| scope.spawn(move || writer.take_turns(ids, next, start));
+        let spawn = |mut writer: Writer| scope.spawn(move || writer.write_on_schedule(ids, next, start));
         let threads = Vec::from_iter(writers.into_iter().map(spawn));
         threads.into_iter().map(|thread| thread.join().expect("the server answers every writer")).collect()
     });
@@ -84,13 +84,18 @@ fn measure(lab: &Lab, engine: Engine) -> Result<Vec<Sample>> {
 
 impl Writer {
     /// Takes the next write of the common schedule whenever it is free, until time is up.
-    fn take_turns(&mut self, ids: &[usize], next: &AtomicUsize, start: Instant) -> Result<Vec<Sample>> {
+    fn write_on_schedule(
+        &mut self,
+        ids: &[usize],
+        next: &AtomicUsize,
+        start: Instant,
+    ) -> Result<Vec<Sample>> {
         let mut samples = Vec::new();
         loop {
-            let turn = next.fetch_add(1, Relaxed);
+            let index = next.fetch_add(1, Relaxed);
             let is_in_time = start.elapsed().as_secs() < SECONDS as u64;
-            let Some(&id) = ids.get(turn).filter(|_| is_in_time) else { return Ok(samples) };
-            let due = start + Duration::from_secs(turn as u64) / WRITES_A_SECOND as u32;
+            let Some(&id) = ids.get(index).filter(|_| is_in_time) else { return Ok(samples) };
+            let due = start + Duration::from_secs(index as u64) / WRITES_A_SECOND as u32;
             sleep(due.saturating_duration_since(Instant::now()));
             samples.push(self.change_and_watch(id, start)?);
         }
@@ -113,31 +118,31 @@ impl Writer {
                 return Ok(Sample { committed: committed - start, until_fresh, uncertainty });
             }
             ensure!(reply == Reply::bulk("old"), "{key} gave {reply:?}");
-            ensure!(committed.elapsed() < PATIENCE, "{key} is still old after {PATIENCE:?}");
+            ensure!(committed.elapsed() < TIMEOUT, "{key} is still old after {TIMEOUT:?}");
             last_old = sent;
             // Without backing off, polling would prolong the stall that it measures.
-            sleep(LEAST_POLL_PAUSE.max(committed.elapsed() / 10));
+            sleep(MIN_POLL_PAUSE.max(committed.elapsed() / 10));
         }
     }
 }
 
 fn report(engine: Engine, samples: &[Sample]) -> [Verdict; 2] {
-    let until_fresh = |share| percentile(samples.iter().map(|at| millis(at.until_fresh)), share);
+    let until_fresh = |share| percentile(samples.iter().map(|sample| millis(sample.until_fresh)), share);
     let p50 = until_fresh(0.5);
     let p99 = until_fresh(0.99);
     let worst = until_fresh(1.0);
-    let resolution = percentile(samples.iter().map(|at| millis(at.uncertainty)), 0.5);
-    let length = samples.iter().map(|at| at.committed).max().unwrap_or_default();
+    let resolution = percentile(samples.iter().map(|sample| millis(sample.uncertainty)), 0.5);
+    let length = samples.iter().map(|sample| sample.committed).max().unwrap_or_default();
     let rate = samples.len() as f64 / length.as_secs_f64();
-    let commits_in = |second| samples.iter().filter(|at| at.committed.as_secs() == second).count();
+    let commits_in = |second| samples.iter().filter(|sample| sample.committed.as_secs() == second).count();
     let fewest = (0..SECONDS as u64).map(commits_in).min().unwrap_or_default();
     println!(
         "{engine:<10}  p50 {p50:.2} ms, p99 {p99:.2} ms, worst {worst:.2} ms, resolution {resolution:.2} ms; \
          {rate:.0} writes a second, {fewest} in the slowest"
     );
-    let least_rate = LEAST_SHARE_OF_RATE * WRITES_A_SECOND as f64;
+    let least_rate = MIN_SHARE_OF_RATE * WRITES_A_SECOND as f64;
     [
-        Verdict::at_most(MOST_P99_MS, p99, format!("{engine}, p99 in ms from commit to fresh read")),
+        Verdict::at_most(MAX_P99_MS, p99, format!("{engine}, p99 in ms from commit to fresh read")),
         Verdict::at_least(least_rate, rate, format!("{engine}, writes a second")),
     ]
 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 
 use super::Measure;
-use super::expiry::{MOST_STALL, expire_together, millis};
+use super::expiry::{MAX_STALL, expire_together, millis};
 use crate::lab::Lab;
 use crate::load::{self, MILLION};
 use crate::server::Server;
@@ -19,7 +19,7 @@ pub const MEASURE: Measure = Measure {
 
 const MILLIONS: u64 = 10;
 /// What "flat" means: the most bytes a key at any million, over the fewest.
-const MOST_SPREAD: f64 = 1.10;
+const MAX_SPREAD: f64 = 1.10;
 
 struct Step {
     worst_ping_ms: f64,
@@ -27,7 +27,7 @@ struct Step {
 }
 
 fn run(lab: &Lab) -> Result<Vec<Verdict>> {
-    let yardstick = expire_together("Valkey", &lab.valkey()?)?;
+    let baseline = expire_together("Valkey", &lab.valkey()?)?;
     let valkey = grow(&lab.valkey()?)?;
     let tidewall = grow(&lab.tidewall("")?)?;
 
@@ -43,8 +43,8 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
     let sizes = || tidewall.iter().map(|step| step.bytes_a_key);
     let spread = sizes().fold(0.0, f64::max) / sizes().fold(f64::INFINITY, f64::min);
     Ok(vec![
-        Verdict::at_most(MOST_STALL, stall / yardstick.worst_ping_ms, "worst PING / Valkey's in mass expiry"),
-        Verdict::at_most(MOST_SPREAD, spread, "bytes a key, most / fewest"),
+        Verdict::at_most(MAX_STALL, stall / baseline.worst_ping_ms, "worst PING / Valkey's in mass expiry"),
+        Verdict::at_most(MAX_SPREAD, spread, "bytes a key, most / fewest"),
     ])
 }
 

@@ -25,7 +25,7 @@ pub const MEASURE: Measure = Measure {
     run,
 };
 
-const LEAST_SPEEDUP: f64 = 2.0;
+const MIN_SPEEDUP: f64 = 2.0;
 /// Many short rounds, so that the sides of a ratio meet the same noise.
 const ROUNDS: usize = 21;
 const HITS_A_ROUND: usize = 100_000;
@@ -76,7 +76,7 @@ fn run(_: &Lab) -> Result<Vec<Verdict>> {
         let speedups = compare("64 bytes", keys, |_| Raw::from(VALUE), |_| Bytes::copy_from_slice(VALUE))?;
         for (threads, speedup) in speedups {
             let what = format!("{keys} keys, {threads} at once, moka / Tidewall");
-            verdicts.push(Verdict::at_least(LEAST_SPEEDUP, speedup, what));
+            verdicts.push(Verdict::at_least(MIN_SPEEDUP, speedup, what));
         }
     }
     compare("1 KiB", 10_000, |_| Raw::from(VALUE.repeat(16)), |_| Bytes::from(VALUE.repeat(16)))?;
@@ -115,7 +115,8 @@ fn compare<V: CacheValue + Used, M: Used>(
     // The store moves its pages into huge ones once it has stopped growing.
     thread::sleep(Duration::from_secs(3));
 
-    let our_hit = async |id| ours.get(&id).await.is_ok_and(|value| value.is_some_and(|it| it.is_right()));
+    let our_hit =
+        async |id| ours.get(&id).await.is_ok_and(|value| value.is_some_and(|value| value.is_right()));
     let their_hit = async |id| theirs.get_with(id, async { panic!("moka missed") }).await.is_right();
     let mut random = fastrand::Rng::with_seed(1);
     let mut speedups = Vec::new();

@@ -19,7 +19,7 @@ pub const MEASURE: Measure = Measure {
     run,
 };
 
-const MOST_COST: f64 = 1.10;
+const MAX_COST: f64 = 1.10;
 const KEYS: u64 = MILLION;
 /// Many short rounds, so that the sides of a ratio meet the same noise.
 const ROUNDS: usize = 31;
@@ -39,10 +39,10 @@ impl Side {
         Ok(Self { name, readers: Readers::connect(&server)?, server, costs: Vec::new() })
     }
 
-    fn run_round(&mut self, gets: &Gets, depth: usize, places: Range<usize>) -> Result<()> {
+    fn run_round(&mut self, gets: &Gets, depth: usize, indices: Range<usize>) -> Result<()> {
         let before = cpu_time(self.server.pid())?;
-        let hits = places.len();
-        gets.send(&mut self.readers, depth, places)?;
+        let hits = indices.len();
+        gets.send(&mut self.readers, depth, indices)?;
         self.costs.push((cpu_time(self.server.pid())? - before).as_nanos() as f64 / hits as f64);
         Ok(())
     }
@@ -79,7 +79,7 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
         let [(_, source), plains @ ..] = &costs;
         for (name, plain) in plains {
             let ratio = median(source.iter().zip(plain).map(|(source, plain)| source / plain));
-            verdicts.push(Verdict::at_most(MOST_COST, ratio, format!("pipeline {depth}, source / {name}")));
+            verdicts.push(Verdict::at_most(MAX_COST, ratio, format!("pipeline {depth}, source / {name}")));
         }
     }
     ensure!(sides[0].misses()? == misses_before, "some reads of the source were not hits");

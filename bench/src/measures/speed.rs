@@ -5,12 +5,12 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::Measure;
-use crate::contest::{self, take_turns, wait_until_quiet};
+use crate::contest::{self, run_interleaved, wait_until_quiet};
 use crate::keys::uniform;
 use crate::lab::Lab;
 use crate::load::{MILLION, VALUE};
-use crate::stencil::Operation;
-use crate::traffic::{Shape, Traffic, visit};
+use crate::template::Operation;
+use crate::traffic::{Traffic, TrafficSpec, run_once_per_key};
 use crate::verdict::Verdict;
 
 pub const MEASURE: Measure = Measure {
@@ -33,7 +33,7 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
     lab.print_peers();
     let servers = [lab.tidewall("")?, lab.redis()?, lab.valkey()?, lab.memcached(AMPLE_MEMORY)?];
     for server in &servers {
-        visit(server, Operation::Set, VALUE.len(), KEYS)?;
+        run_once_per_key(server, Operation::Set, VALUE.len(), KEYS)?;
     }
     wait_until_quiet(&servers)?;
     contest::print_head("Command", ROUNDS);
@@ -41,10 +41,10 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
     for (command, operation) in [("GET", Operation::Get), ("SET", Operation::Set)] {
         for (depth, least_lead) in DEPTHS {
             let traffic =
-                |server| Traffic::new(server, Shape::new(operation, depth), uniform(0..KEYS, lab.seed));
+                |server| Traffic::new(server, TrafficSpec::new(operation, depth), uniform(0..KEYS, lab.seed));
             let mut sides: Vec<_> = servers.iter().map(traffic).collect::<Result<_>>()?;
             let name = format!("{command}, pipeline {depth}");
-            let lead = contest::print_row(&name, &take_turns(&mut sides, ROUNDS, ROUND)?);
+            let lead = contest::print_row(&name, &run_interleaved(&mut sides, ROUNDS, ROUND)?);
             verdicts.push(Verdict::at_least(least_lead, lead, format!("{name}, lead")));
         }
     }

@@ -20,7 +20,7 @@ use crate::verdict::{Verdict, median};
 pub const MEASURE: Measure =
     Measure { name: "threads", about: "Two threads on the store alone, against one", is_pinned: false, run };
 
-const LEAST_SPEEDUP: f64 = 1.8;
+const MIN_SPEEDUP: f64 = 1.8;
 const KEYS: u64 = MILLION;
 const BATCH: usize = 16;
 const ROUNDS: usize = 21;
@@ -62,7 +62,7 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
             let alone = [(store, [first, second][round % 2])];
             let sides: [&[_]; 3] =
                 [&alone, &[(store, first), (store, second)], &[(store, first), (other, second)]];
-            for side in [round, round + 1, round + 2].map(|turn| turn % 3) {
+            for side in [round, round + 1, round + 2].map(|index| index % 3) {
                 rates[side] = rate(sides[side], writes, &clock, &mut random)?;
             }
         }
@@ -72,7 +72,7 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
             name,
             [format!("{one:.1}"), format!("{two:.1}"), table::ratio(shared), table::ratio(apart)],
         );
-        verdicts.push(Verdict::at_least(LEAST_SPEEDUP, shared, format!("{name}, two threads / one")));
+        verdicts.push(Verdict::at_least(MIN_SPEEDUP, shared, format!("{name}, two threads / one")));
     }
     Ok(verdicts)
 }
@@ -101,8 +101,10 @@ fn rate(threads: &[(&Store, CoreId)], writes: u8, clock: &Clock, random: &mut Rn
                 work(store, writes, clock, random)
             })
         }));
-        let spans: Vec<_> =
-            workers.into_iter().map(|at| at.join().expect("no thread panics")).collect::<Result<_>>()?;
+        let spans: Vec<_> = workers
+            .into_iter()
+            .map(|worker| worker.join().expect("no thread panics"))
+            .collect::<Result<_>>()?;
         // From the first start to the last end, so that threads gain nothing by missing each other.
         let first = spans.iter().map(|(started, _)| *started).min().expect("there is a thread");
         Ok(spans.iter().map(|(_, operations)| *operations).sum::<usize>() as f64
@@ -115,13 +117,21 @@ fn rate(threads: &[(&Store, CoreId)], writes: u8, clock: &Clock, random: &mut Rn
 fn work(store: &Store, writes: u8, clock: &Clock, mut random: Rng) -> Result<(Instant, usize)> {
     let space = store.database(0).expect("a store has a database");
     let mut names = [[0; KEY_PREFIX.len() + ID_LEN]; BATCH];
-    names.iter_mut().for_each(|name| name[..KEY_PREFIX.len()].copy_from_slice(KEY_PREFIX.as_bytes()));
+    for name in &mut names {
+        name[..KEY_PREFIX.len()].copy_from_slice(KEY_PREFIX.as_bytes());
+    }
     let started = Instant::now();
     let mut replies = Vec::new();
     let mut operations = 0;
     let end = clock.millis() + ROUND.as_millis() as u64;
-    while let Some(now) = Some(clock.millis()).filter(|&now| now < end) {
-        names.iter_mut().for_each(|name| write_id(random.u64(..KEYS), &mut name[KEY_PREFIX.len()..]));
+    loop {
+        let now = clock.millis();
+        if now >= end {
+            break;
+        }
+        for name in &mut names {
+            write_id(random.u64(..KEYS), &mut name[KEY_PREFIX.len()..]);
+        }
         let keys: [Key; BATCH] = names.each_ref().map(|name| store.key(space, name));
         store.prefetch(&keys);
         replies.clear();
@@ -131,8 +141,9 @@ fn work(store: &Store, writes: u8, clock: &Clock, mut random: Rng) -> Result<(In
             if is_write {
                 locked.put(&key, VALUE, None)?;
             } else {
-                replies
-                    .extend_from_slice(locked.read(&key).and_then(|at| at.text()).context("a key was lost")?);
+                replies.extend_from_slice(
+                    locked.read(&key).and_then(|entry| entry.text()).context("a key was lost")?,
+                );
             }
         }
         ensure!(black_box(&replies).chunks(VALUE.len()).all(|value| value == VALUE), "a wrong value");

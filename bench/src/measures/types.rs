@@ -84,14 +84,15 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
         for round in 0..ROUNDS {
             let batches = batches(round * ROUND..(round + 1) * ROUND, workload);
             let mut cost = [0.0; 2];
-            for at in [round % 2, 1 - round % 2] {
-                let before = cpu_time(sides[at].server.pid())?;
-                sides[at].readers.exchange(&batches)?;
-                cost[at] = (cpu_time(sides[at].server.pid())? - before).as_nanos() as f64 / ROUND as f64;
+            for index in [round % 2, 1 - round % 2] {
+                let before = cpu_time(sides[index].server.pid())?;
+                sides[index].readers.exchange(&batches)?;
+                cost[index] =
+                    (cpu_time(sides[index].server.pid())? - before).as_nanos() as f64 / ROUND as f64;
             }
             costs.push(cost);
         }
-        let [ours, theirs] = [0, 1].map(|at| median(costs.iter().map(|cost| cost[at])));
+        let [ours, theirs] = [0, 1].map(|index| median(costs.iter().map(|cost| cost[index])));
         println!("  {name:<12}  Tidewall {ours:>6.0} ns  Valkey {theirs:>6.0} ns");
         let ratio = median(costs.iter().map(|[ours, theirs]| ours / theirs));
         verdicts.push(Verdict::at_most(1.0, ratio, format!("{name}, Tidewall's time / Valkey's")));

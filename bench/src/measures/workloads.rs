@@ -9,14 +9,14 @@ use redis::cmd;
 use super::Measure;
 use super::source_hit::table_of_items;
 use super::speed::{AMPLE_MEMORY, LEAD_AT_16};
-use crate::contest::{self, CACHES, Score, take_turns, wait_until_quiet};
-use crate::keys::{Numbers, USUAL_SKEW, uniform, zipf};
+use crate::contest::{self, CACHES, Score, run_interleaved, wait_until_quiet};
+use crate::keys::{Numbers, YCSB_SKEW, uniform, zipf};
 use crate::lab::Lab;
 use crate::load::{FIRST_ID, MILLION};
 use crate::server::Server;
-use crate::stencil::Operation::{self, Get, MultiGet, Set, SetWithTtl};
 use crate::table;
-use crate::traffic::{Shape, Traffic, visit};
+use crate::template::Operation::{self, Get, MultiGet, Set, SetWithTtl};
+use crate::traffic::{Traffic, TrafficSpec, run_once_per_key};
 use crate::verdict::{Verdict, percentile};
 
 pub const MEASURE: Measure = Measure {
@@ -29,10 +29,10 @@ pub const MEASURE: Measure = Measure {
 const DEPTH: usize = 16;
 const ROUNDS: usize = 11;
 const ROUND: Duration = Duration::from_millis(120);
-const PACED_ROUNDS: usize = 4;
-const PACED_ROUND: Duration = Duration::from_millis(500);
+const FIXED_RATE_ROUNDS: usize = 4;
+const FIXED_RATE_ROUND: Duration = Duration::from_millis(500);
 /// The fixed rate, as a share of what the slowest server did when kept busy.
-const PACE: f64 = 0.5;
+const FIXED_RATE_SHARE: f64 = 0.5;
 /// In MiB. It holds about a million keys.
 const LIMIT: u64 = 100;
 /// Drawing one costs more than serving it, so they are drawn beforehand.
@@ -49,7 +49,7 @@ const WORKLOADS: [Workload; 10] = [
     Workload::large("SET, 4 KB values", Set),
     Workload { keys: 10 * MILLION, ..Workload::of("GET, 10 million keys", Get) },
     Workload {
-        shape: Shape { connections: 1000, ..Shape::new(Get, DEPTH) },
+        spec: TrafficSpec { connections: 1000, ..TrafficSpec::new(Get, DEPTH) },
         ..Workload::of("GET, 1,000 connections", Get)
     },
 ];
@@ -57,7 +57,7 @@ const WORKLOADS: [Workload; 10] = [
 #[derive(Clone, Copy)]
 struct Workload {
     name: &'static str,
-    shape: Shape,
+    spec: TrafficSpec,
     /// How many are written beforehand.
     keys: u64,
     setting: Setting,
@@ -91,7 +91,7 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
         let servers = workload.start(lab, folder.path())?;
         let mut sides = workload.warm_up(&servers, lab.seed)?;
         let before = counters(&servers)?;
-        let scores = take_turns(&mut sides, ROUNDS, ROUND)?;
+        let scores = run_interleaved(&mut sides, ROUNDS, ROUND)?;
         let lead = contest::print_row(workload.name, &scores);
         verdicts.push(Verdict::at_least(LEAD_AT_16, lead, format!("{}, lead", workload.name)));
         tails.push((workload.name, tail_latencies(&mut sides, &scores)?));
@@ -100,18 +100,20 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
     println!("\nMicroseconds from when a pipeline was due to its last reply, p99 / p99.9.");
     println!("The rate is in thousands of operations a second.\n");
     table::head("Workload", &[&["Rate"], CACHES.as_slice()].concat());
-    tails.into_iter().for_each(|(name, cells)| table::row(name, cells));
+    for (name, cells) in tails {
+        table::row(name, cells);
+    }
     Ok(verdicts)
 }
 
 impl Workload {
     const fn of(name: &'static str, operation: Operation) -> Self {
-        Self { name, shape: Shape::new(operation, DEPTH), keys: MILLION, setting: Setting::Plain }
+        Self { name, spec: TrafficSpec::new(operation, DEPTH), keys: MILLION, setting: Setting::Plain }
     }
 
     const fn large(name: &'static str, operation: Operation) -> Self {
-        let shape = Shape { value_len: 4096, ..Shape::new(operation, DEPTH) };
-        Self { shape, keys: 100_000, ..Self::of(name, operation) }
+        let spec = TrafficSpec { value_len: 4096, ..TrafficSpec::new(operation, DEPTH) };
+        Self { spec, keys: 100_000, ..Self::of(name, operation) }
     }
 
     const fn at_limit(name: &'static str, ours: &'static str, theirs: &'static str) -> Self {
@@ -131,11 +133,11 @@ impl Workload {
                 cmd("CONFIG").arg("SET").arg(&settings).exec(&mut server.connect()?)?;
             }
         }
-        let write = if self.shape.operation == SetWithTtl { SetWithTtl } else { Set };
+        let write = if self.spec.operation == SetWithTtl { SetWithTtl } else { Set };
         for (server, operation) in
             servers.iter().zip([if is_source { Get } else { write }, write, write, write])
         {
-            visit(server, operation, self.shape.value_len, self.keys)?;
+            run_once_per_key(server, operation, self.spec.value_len, self.keys)?;
         }
         Ok(servers)
     }
@@ -145,9 +147,9 @@ impl Workload {
     fn warm_up<'a>(&self, servers: &'a [Server], seed: u64) -> Result<Vec<Traffic<'a>>> {
         for server in &servers[..3] {
             let numbers = Box::new(self.numbers(!seed).take(self.keys as usize / 2));
-            Traffic::new(server, self.shape, numbers)?.saturate(Duration::MAX)?;
+            Traffic::new(server, self.spec, numbers)?.saturate(Duration::MAX)?;
         }
-        let traffic = |server| Traffic::new(server, self.shape, self.numbers(seed));
+        let traffic = |server| Traffic::new(server, self.spec, self.numbers(seed));
         let sides = servers.iter().map(traffic).collect();
         wait_until_quiet(servers)?;
         sides
@@ -159,8 +161,8 @@ impl Workload {
             Setting::AtLimit { .. } => uniform(0..FIRST_ID, seed),
             Setting::Zipf => {
                 // A clone of a range is free, unlike that of a vector's iterator.
-                let drawn = Vec::from_iter(zipf(self.keys, USUAL_SKEW, seed).take(ZIPF_DRAWS));
-                Box::new((0..ZIPF_DRAWS).cycle().map(move |at| drawn[at]))
+                let drawn = Vec::from_iter(zipf(self.keys, YCSB_SKEW, seed).take(ZIPF_DRAWS));
+                Box::new((0..ZIPF_DRAWS).cycle().map(move |index| drawn[index]))
             }
         }
     }
@@ -195,11 +197,13 @@ fn counters(servers: &[Server]) -> Result<Vec<Counters>> {
 
 /// The cells of a row: the rate, and each side's tail.
 fn tail_latencies(sides: &mut [Traffic], scores: &[Score]) -> Result<Vec<String>> {
-    let rate = PACE * scores.iter().map(Score::per_second).fold(f64::INFINITY, f64::min);
+    let rate = FIXED_RATE_SHARE * scores.iter().map(Score::per_second).fold(f64::INFINITY, f64::min);
     let mut latencies = vec![Vec::new(); sides.len()];
-    for _ in 0..PACED_ROUNDS {
+    for _ in 0..FIXED_RATE_ROUNDS {
         for (side, latencies) in sides.iter_mut().zip(&mut latencies) {
-            latencies.extend(side.pace(rate, PACED_ROUND)?.iter().map(|took| took.as_secs_f64() * 1e6));
+            latencies.extend(
+                side.send_at_rate(rate, FIXED_RATE_ROUND)?.iter().map(|took| took.as_secs_f64() * 1e6),
+            );
         }
     }
     let tails = latencies.iter().map(|latencies| {

@@ -78,7 +78,7 @@ impl Pool {
 
 impl Connection {
     async fn open(engine: Engine, url: &str) -> Result<Self> {
-        let mark = |at| if engine == Engine::MariaDb { "?".into() } else { format!("${at}") };
+        let mark = |index| if engine == Engine::MariaDb { "?".into() } else { format!("${index}") };
         let marks = Vec::<String>::from_iter((1..=KEYS_AT_A_TIME).map(mark));
         let [one, many] = [format!("= {}", marks[0]), format!("IN ({})", marks.join(", "))]
             .map(|condition| format!("SELECT id, value FROM items WHERE id {condition}"));

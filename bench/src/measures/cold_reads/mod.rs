@@ -19,7 +19,7 @@ use self::database::{Pool, Queries, is_right};
 use super::Measure;
 use crate::lab::Lab;
 use crate::load::{FIRST_ID, KEY_PREFIX};
-use crate::server::{PATIENCE, Server, info};
+use crate::server::{Server, TIMEOUT, info};
 use crate::table;
 use crate::verdict::{Verdict, median};
 
@@ -30,7 +30,7 @@ pub const MEASURE: Measure = Measure {
     run,
 };
 
-const LEAST_LEAD: f64 = 5.0;
+const MIN_LEAD: f64 = 5.0;
 const CALLERS: usize = 64;
 const KEYS_AT_A_TIME: usize = 16;
 /// To the database, for each side.
@@ -66,7 +66,7 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
             &engine.to_string(),
             [rate(0), rate(1), table::ratio(plain), rate(2), table::ratio(batched)],
         );
-        verdicts.push(Verdict::at_least(LEAST_LEAD, plain, format!("{engine}, Tidewall / cache-aside")));
+        verdicts.push(Verdict::at_least(MIN_LEAD, plain, format!("{engine}, Tidewall / cache-aside")));
     }
     Ok(verdicts)
 }
@@ -92,9 +92,9 @@ fn measure(lab: &Lab, engine: Engine) -> Result<[[f64; 3]; ROUNDS]> {
     let mut rounds = [[0.0; 3]; ROUNDS];
     for (round, rates) in rounds.iter_mut().enumerate() {
         random.shuffle(&mut ids);
-        for side in [round, round + 1, round + 2].map(|turn| turn % 3) {
+        for side in [round, round + 1, round + 2].map(|index| index % 3) {
             let (cache, loading) = &sides[side];
-            let reading = async { timeout(PATIENCE, read_cold(cache, loading, ids.clone())).await? };
+            let reading = async { timeout(TIMEOUT, read_cold(cache, loading, ids.clone())).await? };
             rates[side] = runtime.block_on(reading).with_context(|| format!("cannot read from {engine}"))?;
             let connection = &mut cache.connect()?;
             ensure!(info(connection, "stats", "keyspace_hits")? == 0, "some keys were not cold");
@@ -133,13 +133,16 @@ async fn call(mut cache: MultiplexedConnection, loading: Loading, work: Arc<Work
             let mut sets = pipe();
             for (id, value) in pool.select(ids, *queries).await? {
                 sets.set_ex(key(&id), &value, TTL_SECONDS);
-                values[ids.iter().position(|&at| at == id).context("a row that was not asked for")?] =
+                values
+                    [ids.iter().position(|&asked| asked == id).context("a row that was not asked for")?] =
                     Some(value);
             }
             sets.exec_async(&mut cache).await?;
         }
-        let right =
-            ids.iter().zip(&values).filter(|(id, value)| value.as_ref().is_some_and(|it| is_right(**id, it)));
+        let right = ids
+            .iter()
+            .zip(&values)
+            .filter(|(id, value)| value.as_ref().is_some_and(|value| is_right(**id, value)));
         ensure!(right.count() == ids.len(), "{ids:?} gave {values:?}");
         rows += ids.len();
     }

@@ -20,7 +20,7 @@ const PROJECTED_NODES: f64 = 100.0;
 const USES: [&str; 4] = ["commands", "bytes", "Valkey CPU µs", "other nodes' CPU µs"];
 
 /// An amount of each of [`USES`].
-type Used = [f64; USES.len()];
+type Usage = [f64; USES.len()];
 
 /// Each row's name, and its figure at each size of fleet.
 #[derive(Default)]
@@ -29,7 +29,7 @@ pub struct Table {
     rows: Vec<(String, Vec<(usize, f64)>)>,
 }
 
-struct Meter<'a> {
+struct UsageMeter<'a> {
     fleet: &'a Fleet,
     connection: Connection,
 }
@@ -37,7 +37,7 @@ struct Meter<'a> {
 impl Table {
     pub(super) fn measure(&mut self, fleet: &Fleet) -> Result<()> {
         self.sizes.push(fleet.nodes.len());
-        let mut meter = Meter { fleet, connection: fleet.valkey.connect()? };
+        let mut meter = UsageMeter { fleet, connection: fleet.valkey.connect()? };
         let (idle, took) = meter.during(|| {
             sleep(IDLING);
             Ok(())
@@ -51,12 +51,12 @@ impl Table {
             let keys = (RESIDENT..RESIDENT + OPERATIONS).map(key);
             let (used, took) =
                 meter.during(|| keys.into_iter().try_for_each(|key| operation(&mut connection, &key)))?;
-            anyhow::Ok(std::array::from_fn(|at| (used[at] - idle[at] * took) / OPERATIONS as f64))
+            anyhow::Ok(std::array::from_fn(|index| (used[index] - idle[index] * took) / OPERATIONS as f64))
         };
         self.add_uses("a shared miss", each(&fleet.nodes[0], get)?);
         if let Some(other) = fleet.nodes.get(1) {
             // The reader is itself one of the other nodes.
-            let used: Used = each(other, get)?;
+            let used: Usage = each(other, get)?;
             self.add_uses("a shared hit", &used[..3]);
         }
         self.add_uses("an invalidation", each(&fleet.nodes[0], |node, key| Ok(node.del(key)?))?);
@@ -76,7 +76,7 @@ impl Table {
         let sizes = String::from_iter(self.sizes.iter().map(|size| format!("{size:>10}")));
         println!("  {:<38}{sizes}{PROJECTED_NODES:>10}", "nodes");
         for (name, figures) in &self.rows {
-            let cell = |size: &usize| match figures.iter().find(|(at, _)| at == size) {
+            let cell = |size: &usize| match figures.iter().find(|(measured, _)| measured == size) {
                 Some((_, figure)) => format!("{figure:>10.1}"),
                 None => format!("{:>10}", "-"),
             };
@@ -103,9 +103,9 @@ impl Table {
     }
 }
 
-impl Meter<'_> {
+impl UsageMeter<'_> {
     /// What was used while `work` ran, and the seconds that it took.
-    fn during(&mut self, work: impl FnOnce() -> Result<()>) -> Result<(Used, f64)> {
+    fn during(&mut self, work: impl FnOnce() -> Result<()>) -> Result<(Usage, f64)> {
         // Two readings in a row give what a reading itself uses of Valkey.
         let first = self.read()?;
         let before = self.read()?;
@@ -113,11 +113,11 @@ impl Meter<'_> {
         work()?;
         sleep(DRAINING);
         let after = self.read()?;
-        let used = std::array::from_fn(|at| after[at] - before[at] - (before[at] - first[at]));
+        let used = std::array::from_fn(|index| after[index] - before[index] - (before[index] - first[index]));
         Ok((used, started.elapsed().as_secs_f64()))
     }
 
-    fn read(&mut self) -> Result<Used> {
+    fn read(&mut self) -> Result<Usage> {
         let stats: InfoDict = redis::cmd("INFO").arg("stats").query(&mut self.connection)?;
         let count = |field| stats.get::<f64>(field).ok_or_else(|| anyhow::anyhow!("INFO has no {field}"));
         let micros = |server: &Server| anyhow::Ok(cpu_time(server.pid())?.as_secs_f64() * 1e6);

@@ -55,7 +55,9 @@ pub(super) fn measure(fleet: &Fleet, origin: &HotOrigin) -> Result<Vec<Verdict>>
         let mut reads = 0;
         origin.queries.try_iter().for_each(drop);
         while started.elapsed() < READING {
-            readers.iter_mut().for_each(|reader| reader.send(["GET", &key]));
+            for reader in &mut readers {
+                reader.send(["GET", &key]);
+            }
             for reply in readers.iter_mut().map(Client::read) {
                 ensure!(reply == Reply::bulk(VALUE), "a wrong reply: {reply:?}");
             }
@@ -70,9 +72,9 @@ pub(super) fn measure(fleet: &Fleet, origin: &HotOrigin) -> Result<Vec<Verdict>>
             renewals.len(),
             queries.len()
         );
-        let most = renewals.into_iter().max().unwrap_or_default();
+        let max = renewals.into_iter().max().unwrap_or_default();
         let what = format!("a fleet of {}, queries for one {name}", fleet.nodes.len());
-        verdicts.push(Verdict::at_most(1.0, most as f64, what));
+        verdicts.push(Verdict::at_most(1.0, max as f64, what));
     }
     Ok(verdicts)
 }

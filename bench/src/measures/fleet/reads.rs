@@ -11,7 +11,7 @@ use crate::server::{Server, info};
 use crate::usage::cpu_time;
 use crate::verdict::{Verdict, median, percentile};
 
-const MOST_COST: f64 = 1.05;
+const MAX_COST: f64 = 1.05;
 const ROUNDS: usize = 21;
 /// Each pipeline depth, with the GETs in one of its rounds.
 const DEPTHS: [(usize, usize); 2] = [(1, 10_000), (16, 80_000)];
@@ -42,7 +42,7 @@ pub(super) fn local_hit(fleet: &Fleet, lone: &Server) -> Result<Vec<Verdict>> {
         let [in_fleet, alone] = [0, 1].map(|side| median(costs.map(|cost| cost[side])));
         println!("  hit, pipeline {depth:<2}     {in_fleet:.0} ns of CPU; on a lone node {alone:.0} ns");
         let what = format!("a fleet of {}, pipeline {depth}, hit / a lone node's", fleet.nodes.len());
-        verdicts.push(Verdict::at_most(MOST_COST, median(costs.map(|[ours, lone]| ours / lone)), what));
+        verdicts.push(Verdict::at_most(MAX_COST, median(costs.map(|[ours, lone]| ours / lone)), what));
     }
     ensure!([misses(servers[0])?, misses(lone)?] == misses_before, "some reads were not hits");
     Ok(verdicts)

@@ -22,8 +22,8 @@ pub const MEASURE: Measure = Measure {
     run,
 };
 
-const MOST_ON_AVERAGE: f64 = 0.86;
-const MOST_ON_ANY: f64 = 1.02;
+const MAX_MEAN_RATIO: f64 = 0.86;
+const MAX_RATIO: f64 = 1.02;
 /// What the server holds besides values.
 const OVERHEAD: usize = 2 << 20;
 const KEYS_A_CALL: usize = 8;
@@ -58,13 +58,13 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
         let shares =
             [ours, exact].map(|misses| format!("{:.1}%", 100.0 * misses as f64 / reads.len() as f64));
         table::row(&trace.name, counts.into_iter().chain(shares).chain([table::ratio(ratio)]));
-        verdicts.push(Verdict::at_most(MOST_ON_ANY, ratio, format!("{}, misses / exact LRU's", trace.name)));
+        verdicts.push(Verdict::at_most(MAX_RATIO, ratio, format!("{}, misses / exact LRU's", trace.name)));
         sum += ratio;
     }
     // The mean of synthetic traces says only which ones were chosen.
     if !files.is_empty() {
         verdicts.push(Verdict::at_most(
-            MOST_ON_AVERAGE,
+            MAX_MEAN_RATIO,
             sum / traces.len() as f64,
             "the mean of those ratios",
         ));

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use flate2::read::MultiGzDecoder;
 
-use crate::keys::{USUAL_SKEW, zipf};
+use crate::keys::{YCSB_SKEW, zipf};
 
 const READS: usize = 500_000;
 const KEYS: u64 = 50_000;
@@ -45,13 +45,14 @@ impl Trace {
 }
 
 pub fn synthetic(seed: u64) -> Vec<Trace> {
-    let popular = |keys| (0..).zip(zipf(keys, USUAL_SKEW, seed));
+    let popular = |keys| (0..).zip(zipf(keys, YCSB_SKEW, seed));
     // A fifth of the reads come in runs of 10,000 keys that are never read again.
-    let with_scans = popular(KEYS).map(|(at, number)| if at % 50_000 < 40_000 { number } else { KEYS + at });
+    let with_scans =
+        popular(KEYS).map(|(index, number)| if index % 50_000 < 40_000 { number } else { KEYS + index });
     // Every 50,000 reads, all keys give way to new ones.
-    let shifting = popular(KEYS / 2).map(|(at, number)| number + at / 50_000 * KEYS);
+    let shifting = popular(KEYS / 2).map(|(index, number)| number + index / 50_000 * KEYS);
     vec![
-        Trace::of("Zipf", zipf(KEYS, USUAL_SKEW, seed)),
+        Trace::of("Zipf", zipf(KEYS, YCSB_SKEW, seed)),
         Trace::of("Zipf with scans", with_scans),
         Trace::of("Loop", (0..KEYS).cycle()),
         Trace::of("Shifting working set", shifting),
@@ -63,7 +64,7 @@ pub fn synthetic(seed: u64) -> Vec<Trace> {
 /// it was read says nothing, so no policy can do much better than LRU.
 fn recent(seed: u64) -> impl Iterator<Item = u64> {
     let mut random = Rng::with_seed(seed);
-    (5 * KEYS..).map(move |at| (at / 5).saturating_sub((-4000.0 * (1.0 - random.f64()).log2()) as u64))
+    (5 * KEYS..).map(move |index| (index / 5).saturating_sub((-4000.0 * (1.0 - random.f64()).log2()) as u64))
 }
 
 #[cfg(test)]

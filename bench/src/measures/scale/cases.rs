@@ -12,7 +12,7 @@ pub struct Case {
 pub enum Setting {
     Alone,
     /// The size is a number of connections, each of which sends `before`. All of it is timed.
-    Crowd,
+    Connections,
     /// `item:{id}` is an SQLite table.
     Source,
     /// The size is a number of sources, from `item0:{id}` on.
@@ -27,7 +27,7 @@ pub const GROUPS: &[(Setting, &[Case])] = &[
     (Setting::Alone, COLLECTIONS),
     (Setting::Alone, SCRIPTS),
     (Setting::Alone, EVENTS),
-    (Setting::Crowd, CROWDS),
+    (Setting::Connections, CONNECTIONS),
     (Setting::Source, SOURCE),
     (Setting::Sources, SOURCES),
     (Setting::Fleet, FLEET),
@@ -133,7 +133,7 @@ const EVENTS: &[Case] = &[
 ];
 
 #[rustfmt::skip]
-const CROWDS: &[Case] = &[
+const CONNECTIONS: &[Case] = &[
     case("connections", 400, "PING", "CLIENT LIST"),
     case("connections on one channel", 400, "SUBSCRIBE c", "PUBLISH c m"),
     case("connections blocked on one list", 400, "BLPOP l 0", LIST),

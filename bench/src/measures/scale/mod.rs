@@ -14,9 +14,9 @@ use self::cases::{Case, GROUPS, Setting};
 use self::template::{commands, expand};
 use super::Measure;
 use crate::lab::Lab;
-use crate::server::PATIENCE;
+use crate::server::TIMEOUT;
 use crate::table;
-use crate::usage::{cpu_time, resident_bytes};
+use crate::usage::{cpu_time, peak_resident_bytes, resident_bytes};
 use crate::verdict::{Verdict, median};
 
 pub const MEASURE: Measure = Measure {
@@ -28,12 +28,12 @@ pub const MEASURE: Measure = Measure {
 
 const FACTOR: usize = 10;
 /// The cost of a unit at the larger size, over that at the usual one. A quadratic cost gives ten.
-const MOST_GROWTH: f64 = 2.0;
+const MAX_GROWTH: f64 = 2.0;
 const RUNS: usize = 3;
 /// A case that seems to grow is measured this often, and judged by its median.
-const CLOSER_LOOKS: usize = 5;
+const RETRIES: usize = 5;
 /// Resident memory moves in steps, so less than this counts as this much.
-const LEAST_BYTES: u64 = 1 << 20;
+const MIN_BYTES: u64 = 1 << 20;
 const ROWS: usize = 100_000;
 
 struct Cost {
@@ -70,14 +70,14 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
     }
     ensure!(!growths.is_empty(), "no case has {only:?} in its name");
     let mut verdicts = Vec::new();
-    for (at, cost) in ["CPU time", "memory"].into_iter().enumerate() {
+    for (index, cost) in ["CPU time", "memory"].into_iter().enumerate() {
         // The worst case, and every other that misses.
-        growths.sort_by(|a, b| b.1[at].total_cmp(&a.1[at]));
-        let shown = growths.iter().filter(|(_, growth)| growth[at] > MOST_GROWTH).count().max(1);
+        growths.sort_by(|a, b| b.1[index].total_cmp(&a.1[index]));
+        let shown = growths.iter().filter(|(_, growth)| growth[index] > MAX_GROWTH).count().max(1);
         verdicts.extend(growths[..shown].iter().map(|(name, growth)| {
             Verdict::at_most(
-                MOST_GROWTH,
-                growth[at],
+                MAX_GROWTH,
+                growth[index],
                 format!("{cost} a unit, tenfold / usual, at its worst ({name})"),
             )
         }));
@@ -92,13 +92,13 @@ impl Rig<'_> {
             [large.seconds / usual.seconds, large.bytes / usual.bytes].map(|ratio| ratio / FACTOR as f64)
         };
         let worse = |costs: &[Cost; 2]| growth(costs).into_iter().fold(0.0, f64::max);
-        let look = || anyhow::Ok([self.cost(setting, case, 1)?, self.cost(setting, case, FACTOR)?]);
-        let mut looks = vec![look()?];
-        if worse(&looks[0]) > MOST_GROWTH {
-            looks.extend((1..CLOSER_LOOKS).map(|_| look()).collect::<Result<Vec<_>>>()?);
+        let measure_once = || anyhow::Ok([self.cost(setting, case, 1)?, self.cost(setting, case, FACTOR)?]);
+        let mut samples = vec![measure_once()?];
+        if worse(&samples[0]) > MAX_GROWTH {
+            samples.extend((1..RETRIES).map(|_| measure_once()).collect::<Result<Vec<_>>>()?);
         }
-        looks.sort_by(|a, b| worse(a).total_cmp(&worse(b)));
-        let costs @ [usual, large] = &looks[looks.len() / 2];
+        samples.sort_by(|a, b| worse(a).total_cmp(&worse(b)));
+        let costs @ [usual, large] = &samples[samples.len() / 2];
         let [time, memory] = growth(costs);
         let units = case.usual as f64;
         let nanos = [usual.seconds, large.seconds / FACTOR as f64].map(|seconds| seconds * 1e9 / units);
@@ -116,7 +116,7 @@ impl Rig<'_> {
             )
         };
         let config = match setting {
-            Setting::Alone | Setting::Crowd => String::new(),
+            Setting::Alone | Setting::Connections => String::new(),
             Setting::Source => origin + &source("item"),
             Setting::Sources => origin + &expand(&format!("<<{}>>", source("item#")), size),
             Setting::Fleet => format!("{origin}{}[shared]\nurl = '{}'\n", source("item"), self.redis.url()),
@@ -135,37 +135,38 @@ impl Rig<'_> {
         for _ in 0..RUNS {
             let mut client = node.client();
             send(&mut client, &commands("FLUSHALL\nSCRIPT FLUSH", 0))?;
-            if setting != Setting::Crowd {
+            if setting != Setting::Connections {
                 send(&mut client, &before)?;
             }
             let start = settled_cpu_time(&node)?;
-            if setting == Setting::Crowd {
-                gather(&node, &mut client, case, size)?;
+            if setting == Setting::Connections {
+                run_with_connections(&node, &mut client, case, size)?;
             } else {
                 send(&mut client, &timed)?;
             }
             times.push((settled_cpu_time(&node)? - start).as_secs_f64());
         }
-        let bytes = peak_resident_bytes(node.pid())?.saturating_sub(idle).max(LEAST_BYTES);
+        let bytes = peak_resident_bytes(node.pid())?.saturating_sub(idle).max(MIN_BYTES);
         Ok(Cost { seconds: median(times), bytes: bytes as f64 })
     }
 }
 
-/// Has a crowd connect and send the case's `before`, sends its `timed` on another connection, and sees the crowd off.
-fn gather(node: &Node, client: &mut Client, case: &Case, size: usize) -> Result<()> {
+/// Opens `size` connections that each send the case's `before`, sends its `timed` on another, and waits until the
+/// server has closed them all.
+fn run_with_connections(node: &Node, client: &mut Client, case: &Case, size: usize) -> Result<()> {
     let join = |_| {
         let mut member = node.client();
-        // The PING's reply shows that the member is in, and goes out with or before the next.
+        // The PING's reply shows that the connection was accepted.
         member.send_raw(format!("PING\r\n{}\r\n", case.before));
         ensure!(member.read() == Reply::simple("PONG"), "a connection was refused");
         Ok(member)
     };
-    let crowd = (0..size).map(join).collect::<Result<Vec<_>>>()?;
+    let connections = (0..size).map(join).collect::<Result<Vec<_>>>()?;
     send(client, &commands(case.timed, size))?;
-    drop(crowd);
+    drop(connections);
     let left = Instant::now();
     while client.info("clients", "connected_clients").as_deref() != Some("1") {
-        ensure!(left.elapsed() < PATIENCE, "the server kept connections that had closed");
+        ensure!(left.elapsed() < TIMEOUT, "the server kept connections that had closed");
         sleep(Duration::from_millis(10));
     }
     Ok(())
@@ -193,10 +194,4 @@ fn send(client: &mut Client, commands: &[Vec<String>]) -> Result<()> {
 fn settled_cpu_time(node: &Node) -> Result<Duration> {
     sleep(Duration::from_millis(2));
     cpu_time(node.pid())
-}
-
-pub fn peak_resident_bytes(pid: u32) -> Result<u64> {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status"))?;
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-    Ok(kibibytes.context("the server has ended")?.trim().parse::<u64>()? * 1024)
 }

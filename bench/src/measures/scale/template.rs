@@ -13,7 +13,7 @@ pub fn expand(template: &str, size: usize) -> String {
     for part in parts {
         let (repeated, rest) = part.split_once(">>").expect("every << is closed");
         if repeated.contains('#') {
-            text.extend((0..size).map(|at| repeated.replace('#', &(at * STRIDE % size).to_string())));
+            text.extend((0..size).map(|index| repeated.replace('#', &(index * STRIDE % size).to_string())));
         } else {
             text += &repeated.repeat(size);
         }
@@ -27,7 +27,9 @@ pub fn commands(template: &str, size: usize) -> Vec<Vec<String>> {
         let mut words = Vec::new();
         for (part, is_quoted) in line.split('`').zip([false, true].into_iter().cycle()) {
             words.extend(
-                part.split(if is_quoted { '`' } else { ' ' }).filter(|at| !at.is_empty()).map(String::from),
+                part.split(if is_quoted { '`' } else { ' ' })
+                    .filter(|word| !word.is_empty())
+                    .map(String::from),
             );
         }
         words

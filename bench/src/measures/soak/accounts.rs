@@ -5,34 +5,35 @@ use std::time::Instant;
 use tidewall_testkit::{Client, Reply};
 
 use super::Step;
-use super::stage::{Side, Stage, words};
-use super::tally::Event;
+use super::events::Event;
+use super::testbed::{Side, Testbed, words};
 
 const ACCOUNTS: usize = 16;
 const TRANSFER: &str = "redis.call('DECRBY', KEYS[1], ARGV[1]) return redis.call('INCRBY', KEYS[2], ARGV[1])";
 
-pub fn teller(stage: &Stage, side: Side) -> Step<'_> {
-    let mut clients = stage.clients();
+pub fn transfer_client(testbed: &Testbed, side: Side) -> Step<'_> {
+    let mut clients = testbed.clients();
     Box::new(move |rng| {
         let [from, to] = [(); 2].map(|()| name(rng.usize(..ACCOUNTS)));
         let amount = rng.u32(1..1000).to_string();
         let sent = Instant::now();
         let client = &mut clients[side.any_node(rng)];
         let reply = if rng.bool() {
-            stage.tally.count(Event::Script);
+            testbed.events.count(Event::Script);
             client.call(["EVAL", TRANSFER, "2", &from, &to, &amount])
         } else {
-            stage.tally.count(Event::Transaction);
+            testbed.events.count(Event::Transaction);
             let lines =
                 ["MULTI", &format!("DECRBY {from} {amount}"), &format!("INCRBY {to} {amount}"), "EXEC"];
             client.pipeline(lines.map(words)).pop().expect("EXEC is answered")
         };
-        let is_right = matches!(reply, Reply::Int(_) | Reply::Array(_)) || stage.excuses(side, sent, &reply);
-        stage.tally.check(is_right, || format!("{side:?}, a transfer: {reply:?}"));
+        let is_right =
+            matches!(reply, Reply::Int(_) | Reply::Array(_)) || testbed.is_allowed_error(side, sent, &reply);
+        testbed.events.check(is_right, || format!("{side:?}, a transfer: {reply:?}"));
 
         let balances = balances(client);
-        let is_right = add_up(&balances) || stage.excuses(side, sent, &balances);
-        stage.tally.check(is_right, || format!("{side:?}, the accounts: {balances:?}"));
+        let is_right = add_up(&balances) || testbed.is_allowed_error(side, sent, &balances);
+        testbed.events.check(is_right, || format!("{side:?}, the accounts: {balances:?}"));
     })
 }
 
@@ -46,6 +47,9 @@ pub fn balances(client: &mut Client) -> Reply {
 
 pub fn add_up(balances: &Reply) -> bool {
     let Reply::Array(balances) = balances else { return false };
-    let amounts = balances.iter().filter(|at| **at != Reply::Nil).map(|at| at.text().parse::<i64>().ok());
+    let amounts = balances
+        .iter()
+        .filter(|balance| **balance != Reply::Nil)
+        .map(|balance| balance.text().parse::<i64>().ok());
     amounts.sum::<Option<i64>>() == Some(0)
 }

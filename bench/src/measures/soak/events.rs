@@ -5,8 +5,8 @@ use std::sync::Mutex;
 
 use crate::verdict::Verdict;
 
-const MOST_SHOWN: u64 = 20;
-const LONGEST_SHOWN: usize = 400;
+const MAX_SHOWN: u64 = 20;
+const MAX_SHOWN_LEN: usize = 400;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Event {
@@ -48,9 +48,9 @@ const EXPECTED: &[(Event, u32, &str)] = &[
 ];
 
 #[derive(Default)]
-pub struct Tally(Mutex<HashMap<Event, u64>>);
+pub struct EventCounts(Mutex<HashMap<Event, u64>>);
 
-impl Tally {
+impl EventCounts {
     /// Gives the count so far.
     pub fn count(&self, event: Event) -> u64 {
         let mut counts = self.0.lock().expect("counting never panics");
@@ -59,8 +59,8 @@ impl Tally {
 
     pub fn check(&self, is_right: bool, describe: impl FnOnce() -> String) {
         self.count(Event::Checked);
-        if !is_right && self.count(Event::Wrong) <= MOST_SHOWN {
-            println!("WRONG: {:.LONGEST_SHOWN$}", describe());
+        if !is_right && self.count(Event::Wrong) <= MAX_SHOWN {
+            println!("WRONG: {:.MAX_SHOWN_LEN$}", describe());
         }
     }
 
@@ -69,7 +69,7 @@ impl Tally {
         let count = |event| counts.get(&event).copied().unwrap_or(0) as f64;
         let exercised = EXPECTED
             .iter()
-            .map(|&(event, least, what)| Verdict::at_least((least * rounds).into(), count(event), what));
+            .map(|&(event, min, what)| Verdict::at_least((min * rounds).into(), count(event), what));
         [Verdict::at_most(0.0, count(Event::Wrong), "wrong answers")].into_iter().chain(exercised).collect()
     }
 }

@@ -7,10 +7,10 @@ use fastrand::Rng;
 use tidewall_testkit::{Client, Reply};
 
 use super::Step;
+use super::events::Event;
 use super::model::Kind::{self, Bitmap, Bloom, Counter, Hash, HyperLogLog, List, Set, SortedSet, Text};
-use super::model::{Command, Held, any_command};
-use super::stage::{Side, Stage, words};
-use super::tally::Event;
+use super::model::{Command, KeyState, any_command};
+use super::testbed::{Side, Testbed, words};
 
 const KEYS_OF_A_KIND: u32 = 40;
 const COMMANDS_AT_ONCE: usize = 8;
@@ -19,30 +19,30 @@ const CLOCK_SLACK: Duration = Duration::from_millis(5);
 
 /// One thing that a key may hold, and the time by which it must have expired.
 #[derive(Clone, Default, PartialEq)]
-struct Possible {
-    held: Held,
+struct Candidate {
+    state: KeyState,
     gone_by: Option<Instant>,
 }
 
 /// More than one state is possible after an eviction or an error that the replies have not yet told of.
 struct Key {
-    possible: Vec<Possible>,
+    possible: Vec<Candidate>,
     last_asked: Instant,
 }
 
 impl Key {
     fn new() -> Self {
-        Self { possible: vec![Possible::default()], last_asked: Instant::now() }
+        Self { possible: vec![Candidate::default()], last_asked: Instant::now() }
     }
 
     /// Lets the key expire or be lost as it may have by `now`, and tells whether it had to expire.
     fn age(&mut self, now: Instant, may_be_lost: bool) -> bool {
         let before = self.possible.len();
-        let may_be_gone = may_be_lost || self.possible.iter().any(|at| at.held.has_ttl);
-        self.possible.retain(|at| at.gone_by.is_none_or(|gone_by| now < gone_by));
+        let may_be_gone = may_be_lost || self.possible.iter().any(|candidate| candidate.state.has_ttl);
+        self.possible.retain(|candidate| candidate.gone_by.is_none_or(|gone_by| now < gone_by));
         let has_expired = self.possible.len() < before;
         if may_be_gone {
-            self.allow(Possible::default());
+            self.allow(Candidate::default());
         }
         self.last_asked = now;
         has_expired
@@ -53,27 +53,29 @@ impl Key {
         let before = if reply.is_some() { std::mem::take(&mut self.possible) } else { self.possible.clone() };
         let new_deadline = command.ttl.map(|ttl| Instant::now() + ttl + CLOCK_SLACK);
         for possible in before {
-            let (held, expected) = command.apply(&possible.held);
+            let (state, expected) = command.apply(&possible.state);
             if reply.is_none_or(|reply| *reply == expected) {
-                let gone_by = new_deadline.or(possible.gone_by).filter(|_| held.has_ttl);
-                self.allow(Possible { held, gone_by });
+                let gone_by = new_deadline.or(possible.gone_by).filter(|_| state.has_ttl);
+                self.allow(Candidate { state, gone_by });
             }
         }
         !self.possible.is_empty()
     }
 
-    fn allow(&mut self, state: Possible) {
-        if !self.possible.contains(&state) {
-            self.possible.push(state);
+    fn allow(&mut self, candidate: Candidate) {
+        if !self.possible.contains(&candidate) {
+            self.possible.push(candidate);
         }
     }
 }
 
-pub fn owner(stage: &Stage, side: Side, owner: usize) -> Step<'_> {
+pub fn owner(testbed: &Testbed, side: Side, owner: usize) -> Step<'_> {
     let mut kinds = vec![Text, Counter, Bitmap, Hash, List, Set, SortedSet, HyperLogLog];
     // A plain Redis has no Bloom filters.
-    kinds.extend((side == Side::Lone).then_some(Bloom));
-    let mut clients = stage.clients();
+    if side == Side::Lone {
+        kinds.push(Bloom);
+    }
+    let mut clients = testbed.clients();
     let mut keys = HashMap::new();
     Box::new(move |rng| {
         let any_key = |rng: &mut Rng| {
@@ -84,18 +86,18 @@ pub fn owner(stage: &Stage, side: Side, owner: usize) -> Step<'_> {
         let (commands, names): (Vec<_>, Vec<_>) = (0..COMMANDS_AT_ONCE).map(|_| any_key(rng)).unzip();
         let client = &mut clients[side.any_node(rng)];
         let sent = Instant::now();
-        let replies = send(stage, client, rng, &commands, &names);
+        let replies = send(testbed, client, rng, &commands, &names);
         for ((command, name), reply) in commands.iter().zip(names).zip(replies) {
             let key = keys.entry(name).or_insert_with(Key::new);
             // A key that was given up after a wrong answer tells nothing more.
             if key.possible.is_empty() {
                 continue;
             }
-            if key.age(sent, stage.lost_redis(side, key.last_asked)) {
-                stage.tally.count(Event::Expiry);
+            if key.age(sent, testbed.lost_redis(side, key.last_asked)) {
+                testbed.events.count(Event::Expiry);
             }
-            let reply = (!stage.excuses(side, sent, &reply)).then(|| command.in_order(reply));
-            stage.tally.check(key.observe(command, reply.as_ref()), || {
+            let reply = (!testbed.is_allowed_error(side, sent, &reply)).then(|| command.in_order(reply));
+            testbed.events.check(key.observe(command, reply.as_ref()), || {
                 format!("{side:?}, {:.80}: {reply:?}", command.line)
             });
         }
@@ -104,7 +106,7 @@ pub fn owner(stage: &Stage, side: Side, owner: usize) -> Step<'_> {
 
 /// Sends them as a pipeline, a transaction or scripts, and gives the reply to each.
 fn send(
-    stage: &Stage,
+    testbed: &Testbed,
     client: &mut Client,
     rng: &mut Rng,
     commands: &[Command],
@@ -113,7 +115,7 @@ fn send(
     let plain = commands.iter().map(|command| words(&command.line));
     match rng.u8(..4) {
         0 => {
-            stage.tally.count(Event::Transaction);
+            testbed.events.count(Event::Transaction);
             let all = [words("MULTI")].into_iter().chain(plain).chain([words("EXEC")]);
             match client.pipeline(all).pop().expect("EXEC is answered") {
                 Reply::Array(replies) if replies.len() == commands.len() => replies,
@@ -124,7 +126,7 @@ fn send(
             // Each text is new, so the cache of scripts fills and evicts too.
             let script = format!("return redis.call(unpack(ARGV)) -- {}", rng.u64(..));
             client.pipeline(plain.zip(keys).map(|(command, key)| {
-                stage.tally.count(Event::Script);
+                testbed.events.count(Event::Script);
                 [vec!["EVAL".into(), script.clone(), "1".into(), key.clone()], command].concat()
             }))
         }

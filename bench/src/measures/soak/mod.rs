@@ -2,15 +2,15 @@
 
 mod accounts;
 mod ballast;
+mod events;
 mod keys;
 mod model;
 mod outage;
+mod resources;
 mod rows;
 mod snapshots;
-mod stage;
-mod tally;
+mod testbed;
 mod visits;
-mod vitals;
 
 use std::env;
 use std::thread::{scope, sleep};
@@ -19,8 +19,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 
-use self::stage::{Side, Stage};
-use self::vitals::Vitals;
+use self::resources::ResourceMonitor;
+use self::testbed::{Side, Testbed};
 use super::Measure;
 use crate::lab::Lab;
 use crate::verdict::Verdict;
@@ -32,28 +32,29 @@ pub const MEASURE: Measure = Measure {
     run,
 };
 
-const USUAL_SECONDS: u64 = 600;
+const DEFAULT_SECONDS: u64 = 600;
 /// Each round kills each database and the shared Redis once.
 const ROUND_SECONDS: u64 = 120;
-const SHORTEST_SECONDS: u64 = 60;
+const MIN_SECONDS: u64 = 60;
 
 /// One step of a client's work.
 type Step<'a> = Box<dyn FnMut(&mut Rng) + Send + 'a>;
 
 fn run(lab: &Lab) -> Result<Vec<Verdict>> {
-    let seconds = env::var("SOAK_SECONDS").map_or(Ok(USUAL_SECONDS), |text| text.parse());
+    let seconds = env::var("SOAK_SECONDS").map_or(Ok(DEFAULT_SECONDS), |text| text.parse());
     let seconds = seconds.context("SOAK_SECONDS is no whole number")?;
-    ensure!(seconds >= SHORTEST_SECONDS, "SOAK_SECONDS must be at least {SHORTEST_SECONDS}");
+    ensure!(seconds >= MIN_SECONDS, "SOAK_SECONDS must be at least {MIN_SECONDS}");
     let length = Duration::from_secs(seconds);
     let rounds = (seconds / ROUND_SECONDS).max(1) as u32;
 
-    let stage = &Stage::start(lab.tidewall_path()?);
-    let mut vitals: Vec<_> =
-        (0..stage.nodes.len()).map(|at| Vitals::at_rest(stage, at)).collect::<Result<_>>()?;
+    let testbed = &Testbed::start(lab.tidewall_path()?);
+    let mut monitors: Vec<_> = (0..testbed.nodes.len())
+        .map(|node| ResourceMonitor::at_rest(testbed, node))
+        .collect::<Result<_>>()?;
     let start = Instant::now();
     let is_on = move || start.elapsed() < length;
     scope(|scope| {
-        for (seed, (period_ms, mut step)) in (lab.seed << 8..).zip(clients(stage)) {
+        for (seed, (period_ms, mut step)) in (lab.seed << 8..).zip(clients(testbed)) {
             scope.spawn(move || {
                 let mut rng = Rng::with_seed(seed);
                 while is_on() {
@@ -63,35 +64,35 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
                 }
             });
         }
-        scope.spawn(|| outage::cause_all(stage, start, length / rounds, rounds));
-        scope.spawn(|| snapshots::take_while(stage, is_on));
+        scope.spawn(|| outage::cause_all(testbed, start, length / rounds, rounds));
+        scope.spawn(|| snapshots::take_while(testbed, is_on));
         while is_on() {
-            vitals.iter_mut().try_for_each(Vitals::sample)?;
+            monitors.iter_mut().try_for_each(ResourceMonitor::sample)?;
             sleep(Duration::from_millis(250));
         }
         anyhow::Ok(())
     })?;
 
-    let mut verdicts = stage.tally.verdicts(rounds);
-    for vitals in vitals {
-        verdicts.extend(vitals.verdicts(length)?);
+    let mut verdicts = testbed.events.verdicts(rounds);
+    for monitor in monitors {
+        verdicts.extend(monitor.verdicts(length)?);
     }
     Ok(verdicts)
 }
 
 /// Each with its mean time from step to step, in milliseconds, which keeps the whole load well within one core.
-fn clients(stage: &Stage) -> Vec<(u64, Step<'_>)> {
-    let mut clients = vec![(20, ballast::keeper(stage))];
+fn clients(testbed: &Testbed) -> Vec<(u64, Step<'_>)> {
+    let mut clients = vec![(20, ballast::filler_client(testbed))];
     for side in [Side::Lone, Side::Fleet] {
         for owner in 0..2 {
-            clients.push((40, keys::owner(stage, side, owner)));
-            clients.push((50, accounts::teller(stage, side)));
-            clients.push((100, visits::visitor(stage, side)));
+            clients.push((40, keys::owner(testbed, side, owner)));
+            clients.push((50, accounts::transfer_client(testbed, side)));
+            clients.push((100, visits::churn_client(testbed, side)));
         }
     }
-    for table in &stage.tables {
-        clients.push((50, rows::writer(stage, table)));
-        clients.extend((0..stage.nodes.len()).map(|node| (150, rows::reader(stage, table, node))));
+    for table in &testbed.tables {
+        clients.push((50, rows::writer(testbed, table)));
+        clients.extend((0..testbed.nodes.len()).map(|node| (150, rows::reader(testbed, table, node))));
     }
     clients
 }

@@ -8,7 +8,7 @@ use tidewall_testkit::Reply;
 
 /// Enough for a collection to outgrow its packed form.
 const MEMBERS: u32 = 700;
-const LONGEST_LIST: usize = 300;
+const MAX_LIST_LEN: usize = 300;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -25,14 +25,14 @@ pub enum Kind {
 
 /// What a key holds. Its kind decides which field is used, and a key that holds nothing does not exist.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Held {
+pub struct KeyState {
     text: String,
     list: VecDeque<String>,
     members: BTreeMap<u32, i64>,
     pub has_ttl: bool,
 }
 
-impl Held {
+impl KeyState {
     fn exists(&self) -> bool {
         !(self.text.is_empty() && self.list.is_empty() && self.members.is_empty())
     }
@@ -47,16 +47,16 @@ pub struct Command {
     pub line: String,
     /// The TTL that it gives, if its key exists.
     pub ttl: Option<Duration>,
-    effect: Box<dyn Fn(&mut Held) -> Reply>,
+    effect: Box<dyn Fn(&mut KeyState) -> Reply>,
 }
 
 impl Command {
     /// Gives the key as the command leaves it, and the reply.
-    pub fn apply(&self, held: &Held) -> (Held, Reply) {
-        let mut held = held.clone();
-        let reply = (self.effect)(&mut held);
-        held.has_ttl &= held.exists();
-        (held, reply)
+    pub fn apply(&self, state: &KeyState) -> (KeyState, Reply) {
+        let mut state = state.clone();
+        let reply = (self.effect)(&mut state);
+        state.has_ttl &= state.exists();
+        (state, reply)
     }
 
     /// Puts a reply whose order is not defined into the model's.
@@ -73,7 +73,7 @@ impl Command {
     }
 }
 
-fn command(line: String, effect: impl Fn(&mut Held) -> Reply + 'static) -> Command {
+fn command(line: String, effect: impl Fn(&mut KeyState) -> Reply + 'static) -> Command {
     Command { line, ttl: None, effect: Box::new(effect) }
 }
 
@@ -91,14 +91,14 @@ fn text_or_nil(text: &str) -> Reply {
 
 pub fn any_command(rng: &mut Rng, kind: Kind, key: &str) -> Command {
     match rng.u8(..40) {
-        0 => command(format!("DEL {key}"), |held| count(std::mem::take(held).exists().into())),
-        1 => command(format!("PERSIST {key}"), |held| count(std::mem::take(&mut held.has_ttl).into())),
-        2 => command(format!("EXISTS {key}"), |held| count(held.exists().into())),
+        0 => command(format!("DEL {key}"), |state| count(std::mem::take(state).exists().into())),
+        1 => command(format!("PERSIST {key}"), |state| count(std::mem::take(&mut state.has_ttl).into())),
+        2 => command(format!("EXISTS {key}"), |state| count(state.exists().into())),
         3 | 4 => {
             let ms = rng.u64(1..20_000);
-            let expire = command(format!("PEXPIRE {key} {ms}"), |held| {
-                held.has_ttl = true;
-                count(held.exists().into())
+            let expire = command(format!("PEXPIRE {key} {ms}"), |state| {
+                state.has_ttl = true;
+                count(state.exists().into())
             });
             Command { ttl: Some(Duration::from_millis(ms)), ..expire }
         }
@@ -111,26 +111,28 @@ pub fn any_command(rng: &mut Rng, kind: Kind, key: &str) -> Command {
     }
 }
 
-fn any_text(rng: &mut Rng, longest: usize) -> String {
-    (0..rng.usize(1..longest)).map(|_| rng.alphanumeric()).collect()
+fn any_text(rng: &mut Rng, max_len: usize) -> String {
+    (0..rng.usize(1..max_len)).map(|_| rng.alphanumeric()).collect()
 }
 
 fn on_string(rng: &mut Rng, kind: Kind, key: &str) -> Command {
     let text = any_text(rng, 300);
     let step = rng.i64(-99..99);
     match (kind, rng.u8(..4)) {
-        (_, 0) => command(format!("GET {key}"), |held| text_or_nil(&held.text)),
-        (Kind::Counter, _) => command(format!("INCRBY {key} {step}"), move |held| {
-            let sum = held.text.parse().unwrap_or(0) + step;
-            held.text = sum.to_string();
+        (_, 0) => command(format!("GET {key}"), |state| text_or_nil(&state.text)),
+        (Kind::Counter, _) => command(format!("INCRBY {key} {step}"), move |state| {
+            let sum = state.text.parse().unwrap_or(0) + step;
+            state.text = sum.to_string();
             Reply::Int(sum)
         }),
-        (_, 1) => command(format!("SET {key} {text} GET"), move |held| {
-            text_or_nil(&std::mem::replace(held, Held { text: text.clone(), ..Held::default() }).text)
+        (_, 1) => command(format!("SET {key} {text} GET"), move |state| {
+            text_or_nil(
+                &std::mem::replace(state, KeyState { text: text.clone(), ..KeyState::default() }).text,
+            )
         }),
-        _ => command(format!("APPEND {key} {text}"), move |held| {
-            held.text += &text;
-            count(held.text.len())
+        _ => command(format!("APPEND {key} {text}"), move |state| {
+            state.text += &text;
+            count(state.text.len())
         }),
     }
 }
@@ -138,15 +140,15 @@ fn on_string(rng: &mut Rng, kind: Kind, key: &str) -> Command {
 fn on_list(rng: &mut Rng, key: &str) -> Command {
     let items: Vec<_> = (0..rng.usize(1..30)).map(|_| any_text(rng, 40)).collect();
     match rng.u8(..5) {
-        0 => command(format!("LRANGE {key} 0 -1"), |held| strings(&held.list)),
-        1 => command(format!("LPOP {key}"), |held| held.list.pop_front().map_or(Reply::Nil, Reply::bulk)),
-        2 => command(format!("LTRIM {key} 0 {}", LONGEST_LIST - 1), |held| {
-            held.list.truncate(LONGEST_LIST);
+        0 => command(format!("LRANGE {key} 0 -1"), |state| strings(&state.list)),
+        1 => command(format!("LPOP {key}"), |state| state.list.pop_front().map_or(Reply::Nil, Reply::bulk)),
+        2 => command(format!("LTRIM {key} 0 {}", MAX_LIST_LEN - 1), |state| {
+            state.list.truncate(MAX_LIST_LEN);
             Reply::ok()
         }),
-        _ => command(format!("RPUSH {key} {}", items.join(" ")), move |held| {
-            held.list.extend(items.iter().cloned());
-            count(held.list.len())
+        _ => command(format!("RPUSH {key} {}", items.join(" ")), move |state| {
+            state.list.extend(items.iter().cloned());
+            count(state.list.len())
         }),
     }
 }
@@ -155,7 +157,7 @@ fn on_collection(rng: &mut Rng, kind: Kind, key: &str) -> Command {
     let first = rng.u32(..MEMBERS);
     let number = rng.i64(..).rem_euclid(1000);
     let members: Vec<_> = (first..).take(rng.usize(1..80)).collect();
-    let each = |spell: &dyn Fn(&u32) -> String| members.iter().map(spell).collect::<Vec<_>>().join(" ");
+    let each = |to_text: &dyn Fn(&u32) -> String| members.iter().map(to_text).collect::<Vec<_>>().join(" ");
     let names = each(&u32::to_string);
     let (add, remove) = match kind {
         Kind::Hash => (format!("HSET {key} {}", each(&|member| format!("{member} {number}"))), "HDEL"),
@@ -163,20 +165,20 @@ fn on_collection(rng: &mut Rng, kind: Kind, key: &str) -> Command {
         _ => (format!("ZADD {key} {}", each(&|member| format!("{number} {member}"))), "ZREM"),
     };
     match (kind, rng.u8(..6)) {
-        (Kind::Hash, 0) => command(format!("HGETALL {key}"), |held| {
-            strings(held.members.iter().flat_map(|(&field, &number)| [field.into(), number]))
+        (Kind::Hash, 0) => command(format!("HGETALL {key}"), |state| {
+            strings(state.members.iter().flat_map(|(&field, &number)| [field.into(), number]))
         }),
-        (Kind::Set, 0) => command(format!("SMEMBERS {key}"), |held| strings(held.members.keys())),
-        (_, 0) => command(format!("ZRANGE {key} 0 -1"), |held| {
+        (Kind::Set, 0) => command(format!("SMEMBERS {key}"), |state| strings(state.members.keys())),
+        (_, 0) => command(format!("ZRANGE {key} 0 -1"), |state| {
             let mut ranked: Vec<_> =
-                held.members.iter().map(|(name, score)| (score, name.to_string())).collect();
+                state.members.iter().map(|(name, score)| (score, name.to_string())).collect();
             ranked.sort();
             strings(ranked.into_iter().map(|(_, name)| name))
         }),
-        (_, 1) => command(format!("{remove} {key} {names}"), move |held| {
-            count(members.iter().filter(|member| held.members.remove(member).is_some()).count())
+        (_, 1) => command(format!("{remove} {key} {names}"), move |state| {
+            count(members.iter().filter(|member| state.members.remove(member).is_some()).count())
         }),
-        _ => command(add, move |held| held.add(&members, number)),
+        _ => command(add, move |state| state.add(&members, number)),
     }
 }
 
@@ -184,17 +186,17 @@ fn on_collection(rng: &mut Rng, kind: Kind, key: &str) -> Command {
 fn on_sketch(rng: &mut Rng, kind: Kind, key: &str) -> Command {
     let member = rng.u32(..20);
     match (kind, rng.bool()) {
-        (Kind::Bitmap, true) => command(format!("SETBIT {key} {} 1", member * 999), move |held| {
-            count(held.members.insert(member, 0).is_some().into())
+        (Kind::Bitmap, true) => command(format!("SETBIT {key} {} 1", member * 999), move |state| {
+            count(state.members.insert(member, 0).is_some().into())
         }),
-        (Kind::Bitmap, false) => command(format!("BITCOUNT {key}"), |held| count(held.members.len())),
-        (Kind::Bloom, true) => command(format!("BF.INSERT {key} ERROR 1e-15 ITEMS {member}"), move |held| {
-            Reply::Array(vec![held.add(&[member], 0)])
+        (Kind::Bitmap, false) => command(format!("BITCOUNT {key}"), |state| count(state.members.len())),
+        (Kind::Bloom, true) => command(format!("BF.INSERT {key} ERROR 1e-15 ITEMS {member}"), move |state| {
+            Reply::Array(vec![state.add(&[member], 0)])
         }),
-        (Kind::Bloom, false) => command(format!("BF.EXISTS {key} {member}"), move |held| {
-            count(held.members.contains_key(&member).into())
+        (Kind::Bloom, false) => command(format!("BF.EXISTS {key} {member}"), move |state| {
+            count(state.members.contains_key(&member).into())
         }),
-        (_, true) => command(format!("PFADD {key} {member}"), move |held| held.add(&[member], 0)),
-        (_, false) => command(format!("PFCOUNT {key}"), |held| count(held.members.len())),
+        (_, true) => command(format!("PFADD {key} {member}"), move |state| state.add(&[member], 0)),
+        (_, false) => command(format!("PFCOUNT {key}"), |state| count(state.members.len())),
     }
 }

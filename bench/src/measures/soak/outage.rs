@@ -1,4 +1,4 @@
-//! Killing the databases and the shared Redis, one at a time, and the periods in which that excuses an error.
+//! Killing the databases and the shared Redis, one at a time, and the periods in which errors are allowed.
 
 use std::sync::Mutex;
 use std::thread::sleep;
@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use tidewall_testkit::{Client, eventually};
 
-use super::stage::{Stage, figure};
-use super::tally::Event;
+use super::events::Event;
+use super::testbed::{Testbed, figure};
 
 const DOWNTIME: Duration = Duration::from_secs(5);
 /// The longest that nodes may take to serve again, once the server has: a breaker pauses for up to 5 s.
-const AFTERMATH: Duration = Duration::from_secs(8);
+const RECOVERY_TIME: Duration = Duration::from_secs(8);
 
 #[derive(Default)]
 pub struct Outages(Mutex<Latest>);
@@ -30,7 +30,7 @@ impl Outages {
         match *self.0.lock().expect("nothing panics under it") {
             Latest::None => false,
             Latest::Going => true,
-            Latest::Ended(at) => since < at + AFTERMATH,
+            Latest::Ended(end) => since < end + RECOVERY_TIME,
         }
     }
 
@@ -43,24 +43,24 @@ impl Outages {
     }
 }
 
-pub fn cause_all(stage: &Stage, start: Instant, round_length: Duration, rounds: u32) {
-    let mut clients = stage.clients();
+pub fn cause_all(testbed: &Testbed, start: Instant, round_length: Duration, rounds: u32) {
+    let mut clients = testbed.clients();
     for round in 0..rounds {
         let wait_for_quarter = |quarter: u32| {
             sleep((round_length * round + round_length * quarter / 4).saturating_sub(start.elapsed()));
         };
-        for (quarter, table) in (1..).zip(&stage.tables) {
+        for (quarter, table) in (1..).zip(&testbed.tables) {
             wait_for_quarter(quarter);
             table.outages.cause(|| table.database.kill(), || table.database.start_again());
-            stage.tally.count(Event::DatabaseKilled);
+            testbed.events.count(Event::DatabaseKilled);
             wait_for_recovery(&mut clients, &table.engine.to_string(), &table.unwritten_key(), start);
-            stage.tally.count(Event::DatabaseRecovered);
+            testbed.events.count(Event::DatabaseRecovered);
         }
         wait_for_quarter(3);
-        stage.redis_outages.cause(|| stage.redis.kill(), || stage.redis.start_again());
-        stage.tally.count(Event::RedisKilled);
+        testbed.redis_outages.cause(|| testbed.redis.kill(), || testbed.redis.start_again());
+        testbed.events.count(Event::RedisKilled);
         wait_for_recovery(&mut clients, "the shared Redis", "forwarded", start);
-        stage.tally.count(Event::RedisRecovered);
+        testbed.events.count(Event::RedisRecovered);
     }
 }
 
@@ -70,10 +70,13 @@ fn wait_for_recovery(clients: &mut [Client], server: &str, key: &str, start: Ins
     for client in clients {
         eventually(&format!("the nodes recover from the kill of {server}"), || {
             figure(client, "shield", "shield_ready") == 1
-                && client.pipeline([["DEL", key], ["GET", key]]).iter().all(|at| at.error_code().is_none())
+                && client
+                    .pipeline([["DEL", key], ["GET", key]])
+                    .iter()
+                    .all(|reply| reply.error_code().is_none())
         });
     }
-    let at = (back - start).as_secs();
+    let second = (back - start).as_secs();
     let took = back.elapsed().as_secs_f64();
-    println!("{at:>4} s: {server} is back from a kill, and every node {took:.1} s later");
+    println!("{second:>4} s: {server} is back from a kill, and every node {took:.1} s later");
 }

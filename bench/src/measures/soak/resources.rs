@@ -7,40 +7,39 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::rows::MOST_CONNECTIONS;
-use super::stage::{NODES, Stage, figure};
-use crate::measures::scale::peak_resident_bytes;
-use crate::server::PATIENCE;
-use crate::usage::{cpu_time, resident_bytes};
+use super::rows::MAX_CONNECTIONS;
+use super::testbed::{NODES, Testbed, figure};
+use crate::server::TIMEOUT;
+use crate::usage::{cpu_time, peak_resident_bytes, resident_bytes};
 use crate::verdict::{Verdict, percentile};
 
 const MB: f64 = (1 << 20) as f64;
 /// What "flat" means: resident memory above idle in the last fifth of the soak, over that in the second.
-const MOST_GROWTH: f64 = 1.05;
+const MAX_GROWTH: f64 = 1.05;
 /// An outage empties a fleet's nodes for a while, so a period is judged by its fuller moments.
 const FULL: f64 = 0.9;
 
-pub struct Vitals<'a> {
-    stage: &'a Stage,
+pub struct ResourceMonitor<'a> {
+    testbed: &'a Testbed,
     node: usize,
     idle_bytes: u64,
-    before: Holdings,
+    before: Resources,
     /// Megabytes above idle, at even intervals.
     resident: Vec<f64>,
 }
 
 /// Pools keep their connections, so those are counted apart from the rest.
 #[derive(Clone, Copy, Debug)]
-struct Holdings {
+struct Resources {
     descriptors: usize,
     threads: usize,
     tasks: usize,
-    most_to_a_database: usize,
+    database_connections: usize,
 }
 
-impl Holdings {
-    fn of(stage: &Stage, node: usize) -> Result<Self> {
-        let node = &stage.nodes[node];
+impl Resources {
+    fn of(testbed: &Testbed, node: usize) -> Result<Self> {
+        let node = &testbed.nodes[node];
         let mut links = HashSet::new();
         // The connection that asks is always counted.
         let mut client = node.client();
@@ -52,7 +51,7 @@ impl Holdings {
             links.extend(fs::read_link(entry?.path()).map(|link| link.display().to_string()));
         }
         let sockets = fs::read_to_string(format!("/proc/{pid}/net/tcp"))?;
-        let [to_mariadb, to_postgres] = stage.tables.each_ref().map(|table| {
+        let [to_mariadb, to_postgres] = testbed.tables.each_ref().map(|table| {
             let port = format!(":{:04X}", table.database.port());
             let rows = sockets.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
             rows.filter(|row| row[2].ends_with(&port) && links.contains(&format!("socket:[{}]", row[9])))
@@ -63,7 +62,7 @@ impl Holdings {
             threads: fs::read_dir(format!("/proc/{pid}/task"))?.count(),
             // PostgreSQL's driver runs a task for each connection.
             tasks: tasks.saturating_sub(to_postgres),
-            most_to_a_database: to_mariadb.max(to_postgres),
+            database_connections: to_mariadb.max(to_postgres),
         })
     }
 
@@ -72,17 +71,17 @@ impl Holdings {
     }
 }
 
-impl<'a> Vitals<'a> {
-    pub fn at_rest(stage: &'a Stage, node: usize) -> Result<Self> {
+impl<'a> ResourceMonitor<'a> {
+    pub fn at_rest(testbed: &'a Testbed, node: usize) -> Result<Self> {
         // The work of starting must have ended, or it would hide a leak of its size.
         sleep(Duration::from_secs(1));
-        let before = Holdings::of(stage, node)?;
-        let idle_bytes = resident_bytes(stage.nodes[node].pid())?;
-        Ok(Self { stage, node, idle_bytes, before, resident: Vec::new() })
+        let before = Resources::of(testbed, node)?;
+        let idle_bytes = resident_bytes(testbed.nodes[node].pid())?;
+        Ok(Self { testbed, node, idle_bytes, before, resident: Vec::new() })
     }
 
     pub fn sample(&mut self) -> Result<()> {
-        self.resident.push(self.above_idle(resident_bytes(self.stage.nodes[self.node].pid())?));
+        self.resident.push(self.above_idle(resident_bytes(self.testbed.nodes[self.node].pid())?));
         Ok(())
     }
 
@@ -90,12 +89,12 @@ impl<'a> Vitals<'a> {
         bytes.saturating_sub(self.idle_bytes) as f64 / MB
     }
 
-    fn once_rested(&self) -> Result<Holdings> {
+    fn wait_until_idle(&self) -> Result<Resources> {
         let began = Instant::now();
         loop {
-            let holdings = Holdings::of(self.stage, self.node)?;
-            if holdings.is_within(self.before) || began.elapsed() > PATIENCE {
-                return Ok(holdings);
+            let resources = Resources::of(self.testbed, self.node)?;
+            if resources.is_within(self.before) || began.elapsed() > TIMEOUT {
+                return Ok(resources);
             }
             sleep(Duration::from_millis(250));
         }
@@ -103,9 +102,9 @@ impl<'a> Vitals<'a> {
 
     pub fn verdicts(self, length: Duration) -> Result<Vec<Verdict>> {
         let name = NODES[self.node];
-        let node = &self.stage.nodes[self.node];
+        let node = &self.testbed.nodes[self.node];
         let before = self.before;
-        let after = self.once_rested()?;
+        let after = self.wait_until_idle()?;
         let fifths = self.resident.chunks(self.resident.len().div_ceil(5));
         let fifths: Vec<_> = fifths.map(|samples| percentile(samples.iter().copied(), FULL)).collect();
         let load = 100.0 * cpu_time(node.pid())?.div_duration_f64(length);
@@ -117,17 +116,17 @@ impl<'a> Vitals<'a> {
         let peak = peak_resident_bytes(node.pid())?;
         let evicted = figure(&mut client, "stats", "evicted_keys");
         let panics = node.stderr().matches("panicked").count();
-        let at_most = |most: usize, count: usize, what| {
-            Verdict::at_most(most as f64, count as f64, format!("{name}, {what}"))
+        let at_most = |max: usize, count: usize, what| {
+            Verdict::at_most(max as f64, count as f64, format!("{name}, {what}"))
         };
         Ok(vec![
             Verdict::at_least(1000.0, evicted as f64, format!("{name}, evictions")),
             Verdict::at_most(bound, self.above_idle(peak), format!("{name}, peak MB above idle")),
-            Verdict::at_most(MOST_GROWTH, fifths[4] / fifths[1], format!("{name}, memory late / early")),
+            Verdict::at_most(MAX_GROWTH, fifths[4] / fifths[1], format!("{name}, memory late / early")),
             at_most(before.descriptors, after.descriptors, "descriptors at rest"),
             at_most(before.threads, after.threads, "threads at rest"),
             at_most(before.tasks, after.tasks, "tasks at rest"),
-            at_most(MOST_CONNECTIONS, after.most_to_a_database, "connections to a database"),
+            at_most(MAX_CONNECTIONS, after.database_connections, "connections to a database"),
             at_most(0, panics, "panics"),
         ])
     }

@@ -1,7 +1,7 @@
 //! Rows that change while they are read through every node.
 //!
-//! A row only ever goes to its next version, and its value spells that version. So a read is right if its version
-//! is no later than the last write that had begun, and no earlier than the last that the node must know of.
+//! A row only ever goes to its next version, and its value holds that version. So a read is right if its version is
+//! no later than the last write that had begun, and no earlier than the last that the node must know of.
 
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -10,9 +10,9 @@ use fastrand::Rng;
 use tidewall_testkit::{Client, Database, Engine, MariaDb, Reply, Session};
 
 use super::Step;
+use super::events::Event;
 use super::outage::Outages;
-use super::stage::{LONE, NODES, Side, Stage};
-use super::tally::Event;
+use super::testbed::{LONE, NODES, Side, Testbed};
 
 const ROWS: usize = 3000;
 /// Half of all reads and writes go to these, so that they race.
@@ -20,16 +20,16 @@ const HOT_ROWS: usize = 20;
 /// Reads also go to this many rows that never exist.
 const MISSING_ROWS: usize = 300;
 /// A change log or the shared Redis brings a change within this, or else the node knows that it has lost them.
-const LONGEST_LAG: Duration = Duration::from_secs(4);
+const MAX_LAG: Duration = Duration::from_secs(4);
 const READS_AT_ONCE: usize = 16;
 /// For each of a table's two origins.
-const MOST_QUERIES: usize = 4;
-/// What a node may keep open to one database: two pools, a stream, and a connection that reads the catalogue.
-pub const MOST_CONNECTIONS: usize = 2 * MOST_QUERIES + 2;
+const MAX_QUERIES: usize = 4;
+/// What a node may keep open to one database: two pools, a stream, and a connection that reads the catalog.
+pub const MAX_CONNECTIONS: usize = 2 * MAX_QUERIES + 2;
 
 /// How a source learns of a write. Each table has one of each.
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Told {
+enum Invalidation {
     ByDel,
     ByLog,
 }
@@ -75,11 +75,11 @@ impl Table {
     }
 
     pub fn config(&self) -> String {
-        let section = |told| {
+        let section = |invalidation| {
             format!(
                 "[origins.{name}]
                  url = '{url}'
-                 max-concurrency = {MOST_QUERIES}
+                 max-concurrency = {MAX_QUERIES}
                  timeout = '5s'
                  follow-changes = {follows}
                  [sources.{name}]
@@ -93,28 +93,28 @@ impl Table {
                  stale-if-error = '1m'
                  bloom = {{ rebuild-every = '45s' }}
                 ",
-                name = self.source(told),
+                name = self.source(invalidation),
                 url = self.database.url(),
-                follows = told == Told::ByLog,
+                follows = invalidation == Invalidation::ByLog,
             )
         };
-        section(Told::ByDel) + &section(Told::ByLog)
+        section(Invalidation::ByDel) + &section(Invalidation::ByLog)
     }
 
     pub fn unwritten_key(&self) -> String {
-        self.key(Told::ByDel, ROWS + MISSING_ROWS)
+        self.key(Invalidation::ByDel, ROWS + MISSING_ROWS)
     }
 
-    fn source(&self, told: Told) -> String {
-        format!("{}{told:?}", self.engine)
+    fn source(&self, invalidation: Invalidation) -> String {
+        format!("{}{invalidation:?}", self.engine)
     }
 
     pub fn any_key(&self, rng: &mut Rng) -> String {
-        self.key(Told::ByDel, rng.usize(..ROWS))
+        self.key(Invalidation::ByDel, rng.usize(..ROWS))
     }
 
-    fn key(&self, told: Told, id: usize) -> String {
-        format!("{}:{id}", self.source(told))
+    fn key(&self, invalidation: Invalidation, id: usize) -> String {
+        format!("{}:{id}", self.source(invalidation))
     }
 
     fn row(&self, id: usize) -> MutexGuard<'_, Row> {
@@ -132,26 +132,28 @@ impl Table {
     }
 
     /// Reads in one pipeline, and checks each answer.
-    fn read(&self, stage: &Stage, node: usize, client: &mut Client, reads: &[(Told, usize)]) {
+    fn read(&self, testbed: &Testbed, node: usize, client: &mut Client, reads: &[(Invalidation, usize)]) {
         let deleted: Vec<_> = reads.iter().map(|&(_, id)| self.row(id).deleted_on[node]).collect();
         let sent = Instant::now();
-        let replies = client.pipeline(reads.iter().map(|&(told, id)| ["GET".into(), self.key(told, id)]));
+        let replies = client
+            .pipeline(reads.iter().map(|&(invalidation, id)| ["GET".into(), self.key(invalidation, id)]));
         let is_origin_away = self.outages.any_since(sent);
-        for ((&(told, id), deleted), reply) in reads.iter().zip(deleted).zip(replies) {
+        for ((&(invalidation, id), deleted), reply) in reads.iter().zip(deleted).zip(replies) {
             if is_origin_away && matches!(reply.error_code(), Some("ORIGINDOWN" | "ORIGINBUSY")) {
-                stage.tally.count(Event::OriginError);
+                testbed.events.count(Event::OriginError);
                 continue;
             }
             // Under `stale-if-error` a node serves what it had before it lost its log, or its link to the others.
-            let is_cut_off =
-                is_origin_away && (told == Told::ByLog || stage.lost_redis(Side::of(node), sent));
+            let is_cut_off = is_origin_away
+                && (invalidation == Invalidation::ByLog || testbed.lost_redis(Side::of(node), sent));
             let row = self.row(id);
-            let heard =
-                if is_cut_off { 0 } else { row.written.partition_point(|&at| at + LONGEST_LAG < sent) };
-            let allowed = heard.max(if told == Told::ByDel { deleted } else { 0 })..=row.begun;
+            let known_version =
+                if is_cut_off { 0 } else { row.written.partition_point(|&written| written + MAX_LAG < sent) };
+            let allowed =
+                known_version.max(if invalidation == Invalidation::ByDel { deleted } else { 0 })..=row.begun;
             let answer = |version| value(id, version).map_or(Reply::Nil, Reply::bulk);
-            stage.tally.check(allowed.clone().rev().any(|version| answer(version) == reply), || {
-                format!("{}, {} at versions {allowed:?}: {reply:?}", NODES[node], self.key(told, id))
+            testbed.events.check(allowed.clone().rev().any(|version| answer(version) == reply), || {
+                format!("{}, {} at versions {allowed:?}: {reply:?}", NODES[node], self.key(invalidation, id))
             });
         }
     }
@@ -164,18 +166,22 @@ fn tuple(id: usize, version: usize) -> Option<String> {
     Some(format!("({id}, REPEAT('{piece};', {}))", value.len() / (piece.len() + 1)))
 }
 
-pub fn reader<'a>(stage: &'a Stage, table: &'a Table, node: usize) -> Step<'a> {
-    let mut client = stage.nodes[node].client();
+pub fn reader<'a>(testbed: &'a Testbed, table: &'a Table, node: usize) -> Step<'a> {
+    let mut client = testbed.nodes[node].client();
     Box::new(move |rng| {
-        let any_read =
-            |_| (if rng.bool() { Told::ByDel } else { Told::ByLog }, any_id(rng, table.rows.len()));
-        table.read(stage, node, &mut client, &(0..READS_AT_ONCE).map(any_read).collect::<Vec<_>>());
+        let any_read = |_| {
+            (
+                if rng.bool() { Invalidation::ByDel } else { Invalidation::ByLog },
+                any_id(rng, table.rows.len()),
+            )
+        };
+        table.read(testbed, node, &mut client, &(0..READS_AT_ONCE).map(any_read).collect::<Vec<_>>());
     })
 }
 
 /// Writes a row, deletes its key on the lone node and on one of the fleet, and reads its own write on each.
-pub fn writer<'a>(stage: &'a Stage, table: &'a Table) -> Step<'a> {
-    let mut clients = stage.clients();
+pub fn writer<'a>(testbed: &'a Testbed, table: &'a Table) -> Step<'a> {
+    let mut clients = testbed.clients();
     let mut session = None;
     let mut unfinished = None;
     Box::new(move |rng| {
@@ -192,13 +198,14 @@ pub fn writer<'a>(stage: &'a Stage, table: &'a Table) -> Step<'a> {
         unfinished = None;
         for node in [LONE, Side::Fleet.any_node(rng)] {
             let sent = Instant::now();
-            let reply = clients[node].call(["DEL", &table.key(Told::ByDel, id)]);
-            let is_right = matches!(reply, Reply::Int(0 | 1)) || stage.excuses(Side::of(node), sent, &reply);
-            stage.tally.check(is_right, || format!("{}, DEL of a row's key: {reply:?}", NODES[node]));
+            let reply = clients[node].call(["DEL", &table.key(Invalidation::ByDel, id)]);
+            let is_right =
+                matches!(reply, Reply::Int(0 | 1)) || testbed.is_allowed_error(Side::of(node), sent, &reply);
+            testbed.events.check(is_right, || format!("{}, DEL of a row's key: {reply:?}", NODES[node]));
             table.row(id).deleted_on[node] = version;
-            table.read(stage, node, &mut clients[node], &[(Told::ByDel, id)]);
+            table.read(testbed, node, &mut clients[node], &[(Invalidation::ByDel, id)]);
         }
         table.row(id).written.push(Instant::now());
-        stage.tally.count(Event::RowWritten);
+        testbed.events.count(Event::RowWritten);
     })
 }

@@ -6,9 +6,9 @@ use std::time::Instant;
 use fastrand::Rng;
 use tidewall_testkit::{Client, Engine, Node, Redis, Reply};
 
+use super::events::{Event, EventCounts};
 use super::outage::Outages;
 use super::rows::Table;
-use super::tally::{Event, Tally};
 
 pub const LONE: usize = 0;
 pub const NODES: [&str; 3] = ["lone node", "fleet node 1", "fleet node 2"];
@@ -53,16 +53,16 @@ impl Side {
     }
 }
 
-pub struct Stage {
+pub struct Testbed {
     pub binary: PathBuf,
     pub nodes: [Node; NODES.len()],
     pub tables: [Table; 2],
     pub redis: Redis,
     pub redis_outages: Outages,
-    pub tally: Tally,
+    pub events: EventCounts,
 }
 
-impl Stage {
+impl Testbed {
     pub fn start(binary: PathBuf) -> Self {
         let tables = Engine::ALL.map(Table::create);
         let redis = Redis::start_with(&["--maxmemory", "64mb", "--maxmemory-policy", "volatile-lru"]);
@@ -70,7 +70,14 @@ impl Stage {
         let lone = format!("{LONE_SERVER}{sources}");
         let fleet = format!("{FLEET_SERVER}{sources}[shared]\nurl = '{}'\n", redis.url());
         let nodes = [&lone, &fleet, &fleet].map(|config| Node::builder(&binary).config(config).start());
-        Self { binary, nodes, tables, redis, redis_outages: Outages::default(), tally: Tally::default() }
+        Self {
+            binary,
+            nodes,
+            tables,
+            redis,
+            redis_outages: Outages::default(),
+            events: EventCounts::default(),
+        }
     }
 
     /// A connection to each node.
@@ -84,10 +91,10 @@ impl Stage {
     }
 
     /// Whether this is `-BACKENDDOWN`, at a time when that is allowed.
-    pub fn excuses(&self, side: Side, sent: Instant, reply: &Reply) -> bool {
+    pub fn is_allowed_error(&self, side: Side, sent: Instant, reply: &Reply) -> bool {
         let is_excused = reply.error_code() == Some("BACKENDDOWN") && self.lost_redis(side, sent);
         if is_excused {
-            self.tally.count(Event::BackendError);
+            self.events.count(Event::BackendError);
         }
         is_excused
     }
