@@ -1,5 +1,5 @@
-//! What a connection holds between turns: input that has not run, and output that the client has not taken.
-//! An idle connection holds nothing.
+//! What a connection holds between reads: input that has not run, and output that the client has not taken. An idle
+//! connection holds nothing.
 
 use std::collections::VecDeque;
 use std::io::IoSlice;
@@ -8,12 +8,12 @@ use bytes::Buf;
 use tidewall_resp::Chunk;
 
 #[derive(Default)]
-pub(super) struct Unrun {
+pub(super) struct InputBuffer {
     bytes: Vec<u8>,
     start: usize,
 }
 
-impl Unrun {
+impl InputBuffer {
     #[inline]
     pub(super) fn as_slice(&self) -> &[u8] {
         &self.bytes[self.start..]
@@ -39,7 +39,7 @@ impl Unrun {
 
     pub(super) fn push(&mut self, more: &[u8], capacity: usize) {
         if self.bytes.len() + more.len() > self.bytes.capacity() {
-            self.refit(capacity);
+            self.reallocate(capacity);
         }
         self.bytes.extend_from_slice(more);
     }
@@ -48,11 +48,11 @@ impl Unrun {
     pub(super) fn consume(&mut self, len: usize) {
         self.start += len;
         if self.start > self.bytes.capacity() / 4 * 3 || self.start == self.bytes.len() {
-            self.refit(self.as_slice().len());
+            self.reallocate(self.as_slice().len());
         }
     }
 
-    fn refit(&mut self, capacity: usize) {
+    fn reallocate(&mut self, capacity: usize) {
         self.bytes.drain(..std::mem::take(&mut self.start));
         self.bytes.shrink_to(capacity);
         self.bytes.reserve_exact(capacity - self.bytes.len());
@@ -60,14 +60,14 @@ impl Unrun {
 }
 
 #[derive(Default)]
-pub(super) struct Unsent {
+pub(super) struct OutputQueue {
     /// Each with the memory that it keeps until the last of it is sent.
     chunks: VecDeque<(Chunk, usize)>,
     len: usize,
     memory: usize,
 }
 
-impl Unsent {
+impl OutputQueue {
     #[inline]
     pub(super) fn len(&self) -> usize {
         self.len
@@ -80,7 +80,8 @@ impl Unsent {
 
     pub(super) fn push(&mut self, chunk: Chunk) {
         let memory = 128 + if chunk.is_shared { 0 } else { chunk.bytes.len() };
-        (self.len, self.memory) = (self.len + chunk.bytes.len(), self.memory + memory);
+        self.len += chunk.bytes.len();
+        self.memory += memory;
         self.chunks.push_back((chunk, memory));
     }
 

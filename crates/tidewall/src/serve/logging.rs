@@ -68,8 +68,8 @@ impl Write for AboveBars {
     }
 }
 
-/// Escapes whatever could begin a line, steer a terminal or reorder text. The escapes are JSON's, so they
-/// serve both formats.
+/// Escapes whatever could begin a line, control a terminal or reorder text. The escapes are JSON's, so they serve
+/// both formats.
 fn as_one_line(event: &str) -> String {
     let mut line = String::with_capacity(event.len());
     for character in event.strip_suffix('\n').unwrap_or(event).chars() {

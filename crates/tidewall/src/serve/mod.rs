@@ -34,14 +34,15 @@ use self::workers::Workers;
 use crate::config::{Config, Flag};
 
 /// How long queries under way get to finish when the server stops.
-const FAREWELL: Duration = Duration::from_secs(1);
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 /// How often the `save` rules are checked.
-const SAVE_CHECK: Duration = Duration::from_millis(100);
+const SAVE_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 pub fn run(config: Config, flags: &[Flag]) -> Result<(), Box<dyn Error>> {
     let logging = Logging::start(&config.settings);
     let runtime = new_runtime(&config)?;
-    // Before any client is answered, so that no stop after that is abrupt.
+    // Install the handlers before any client is answered. Otherwise an early SIGTERM would kill the process without
+    // an orderly stop.
     let signals = stop_signals(&runtime)?;
     survive_file_size_limit(&runtime)?;
     Running::start_on(runtime, config, flags, Server::load_snapshot)?.serve_until(signals, &logging)
@@ -69,7 +70,7 @@ pub struct Running {
     pub server: Arc<Server>,
     pub addresses: Vec<SocketAddr>,
     /// Where it listens, for the log.
-    places: String,
+    endpoints: String,
     workers: Arc<Workers>,
     reloader: Mutex<Reloader>,
     /// Accepts connections and talks to origins, apart from the workers that answer clients.
@@ -93,7 +94,8 @@ impl Running {
         let _context = runtime.enter();
 
         let listeners = Listeners::bind(&mut settings)?;
-        let (addresses, places) = (listeners.addresses()?, listeners.describe()?);
+        let addresses = listeners.addresses()?;
+        let endpoints = listeners.describe()?;
 
         let mut options = StoreOptions::default();
         options.threads = settings.threads;
@@ -121,7 +123,7 @@ impl Running {
         runtime.spawn(Arc::clone(&server).start_doctor());
         listeners.serve(&server, &workers);
         runtime.spawn(tick(Arc::clone(&server)));
-        Ok(Self { server, addresses, places, workers, reloader, runtime })
+        Ok(Self { server, addresses, endpoints, workers, reloader, runtime })
     }
 
     /// Returns after SIGTERM, SIGINT or SHUTDOWN.
@@ -131,11 +133,11 @@ impl Running {
     }
 
     fn serve_until(self, mut signals: [Signal; 2], logging: &Logging) -> Result<(), Box<dyn Error>> {
-        tracing::info!("Tidewall {} is listening on {}", env!("CARGO_PKG_VERSION"), self.places);
+        tracing::info!("Tidewall {} is listening on {}", env!("CARGO_PKG_VERSION"), self.endpoints);
         self.runtime.spawn(progress::show(Arc::clone(&self.server)));
         self.runtime.spawn(exit_past_slow_script(Arc::clone(&self.server)));
         let reason = loop {
-            let signal = self.runtime.block_on(self.asked_to_stop(&mut signals, logging));
+            let signal = self.runtime.block_on(self.wait_for_stop(&mut signals, logging));
             if self.server.prepare_to_stop(signal) {
                 break signal.unwrap_or("SHUTDOWN");
             }
@@ -150,7 +152,7 @@ impl Running {
     }
 
     /// Gives the name of the signal, or `None` for SHUTDOWN.
-    async fn asked_to_stop(
+    async fn wait_for_stop(
         &self,
         [terminated, interrupted]: &mut [Signal; 2],
         logging: &Logging,
@@ -169,18 +171,19 @@ impl Running {
     /// Closes every connection, and then those to origins.
     pub fn stop(self) {
         self.workers.stop();
-        let published = async { tokio::time::timeout(FAREWELL, self.server.shield.published()).await };
+        let published =
+            async { tokio::time::timeout(SHUTDOWN_TIMEOUT, self.server.shield.published()).await };
         if !matches!(self.runtime.block_on(published), Ok(Ok(()))) {
             tracing::warn!(
                 "some invalidations did not reach the shared tier; run TW.INVALIDATE on another node"
             );
         }
         let is_querying = || self.server.shield.origins().iter().any(|origin| origin.status().running > 0);
-        let deadline = Instant::now() + FAREWELL;
+        let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
         while is_querying() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(10));
         }
-        self.runtime.shutdown_timeout(FAREWELL);
+        self.runtime.shutdown_timeout(SHUTDOWN_TIMEOUT);
     }
 }
 
@@ -202,10 +205,10 @@ async fn tick(server: Arc<Server>) {
     }
 }
 
-/// Beginning a save waits for the store, and signals and SHUTDOWN must be heard meanwhile.
+/// Beginning a save waits for the store, and signals and SHUTDOWN must be handled meanwhile.
 async fn save_when_due(server: &Arc<Server>) -> Infallible {
     loop {
-        tokio::time::sleep(SAVE_CHECK).await;
+        tokio::time::sleep(SAVE_CHECK_INTERVAL).await;
         let server = Arc::clone(server);
         // A panic has been reported by its own thread.
         let _ = tokio::task::spawn_blocking(move || server.save_if_due()).await;

@@ -9,7 +9,7 @@ use super::shared;
 use crate::config::{Config, OriginConfig, SourceConfig};
 
 /// Each feed is a connection to the database, and on PostgreSQL a replication slot.
-const MOST_FEEDS_AN_ORIGIN: usize = 3;
+const MAX_FEEDS_PER_ORIGIN: usize = 3;
 
 /// The names of the sources that each running feed keeps fresh.
 #[derive(Clone, Default)]
@@ -23,7 +23,9 @@ pub(super) fn declare(
     kept: &HashSet<String>,
     feeds: &mut Feeds,
 ) -> Builder {
-    feeds.0.iter_mut().for_each(|names| names.retain(|name| kept.contains(name)));
+    for names in &mut feeds.0 {
+        names.retain(|name| kept.contains(name));
+    }
     feeds.0.retain(|names| !names.is_empty());
     for (index, origin) in config.origins.iter().enumerate() {
         shield = shield.origin(&origin.name, origin.limits.clone());
@@ -38,14 +40,15 @@ pub(super) fn declare(
         shield = shield.lease_source(&source.name, source.key.clone(), source.options.clone());
     }
     for source @ SourceConfig { name, definition, loader, .. } in &config.sources {
-        let (origin, mut options) = (&config.origins[source.origin], source.options.clone());
+        let origin = &config.origins[source.origin];
+        let mut options = source.options.clone();
         options.fingerprint = shared::fingerprint(source, origin);
         shield = shield.source(name, definition.key.clone(), &origin.name, loader.clone(), options);
     }
     shield
 }
 
-/// Makes origins whose connections are set as before go on using them.
+/// Makes each origin whose connection options have not changed keep its pool.
 pub(super) fn reuse_connections(old: &Config, new: &mut Config) {
     for (index, origin) in new.origins.iter_mut().enumerate() {
         let is_same = |old: &&OriginConfig| (&old.name, &old.options) == (&origin.name, &origin.options);
@@ -63,13 +66,13 @@ pub(super) fn kept(old: &Config, new: &Config, feeds: &Feeds) -> HashSet<String>
     let mut kept = HashSet::new();
     for (index, origin) in new.origins.iter().enumerate() {
         let is_unchanged = |source: &&SourceConfig| {
-            old.sources.iter().any(|before| is_same((before, &old.origins[before.origin]), (source, origin)))
+            old.sources.iter().any(|before| is_same(before, &old.origins[before.origin], source, origin))
         };
         let (mut same, changed): (Vec<_>, Vec<_>) =
             new.sources.iter().filter(|source| source.origin == index).partition(is_unchanged);
         let feed_of = |source: &&SourceConfig| feeds.0.iter().position(|names| names.contains(&source.name));
         let running: BTreeSet<_> = same.iter().filter_map(feed_of).collect();
-        if running.len() >= MOST_FEEDS_AN_ORIGIN && changed.iter().any(|source| source.is_followed(origin)) {
+        if running.len() >= MAX_FEEDS_PER_ORIGIN && changed.iter().any(|source| source.is_followed(origin)) {
             same.retain(|source| !source.is_followed(origin));
         }
         kept.extend(same.into_iter().map(|source| source.name.clone()));
@@ -80,10 +83,12 @@ pub(super) fn kept(old: &Config, new: &Config, feeds: &Feeds) -> HashSet<String>
 /// Whether the two would load the same values and keep them in the same way. A password and the limits may
 /// differ, unless a running feed has the old password.
 fn is_same(
-    (old, old_origin): (&SourceConfig, &OriginConfig),
-    (new, origin): (&SourceConfig, &OriginConfig),
+    old: &SourceConfig,
+    old_origin: &OriginConfig,
+    new: &SourceConfig,
+    new_origin: &OriginConfig,
 ) -> bool {
-    let meaning = |source: &SourceConfig, origin: &OriginConfig| {
+    let origin_identity = |source: &SourceConfig, origin: &OriginConfig| {
         let options = origin.options.clone();
         let log = source.is_followed(origin).then_some((options.url, options.follow));
         (
@@ -95,7 +100,7 @@ fn is_same(
         )
     };
     (&old.name, &old.definition, &old.options) == (&new.name, &new.definition, &new.options)
-        && meaning(old, old_origin) == meaning(new, origin)
+        && origin_identity(old, old_origin) == origin_identity(new, new_origin)
 }
 
 /// Options stay, since one can lead to another server, schema or time zone.

@@ -10,8 +10,8 @@ use tidewall_shield::{GateState, Source};
 
 use super::logging::BARS;
 
-const LOOK_EVERY: Duration = Duration::from_millis(200);
-const LOG_EVERY: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+const LOG_INTERVAL: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Work {
@@ -19,27 +19,33 @@ enum Work {
     WarmUp,
 }
 
-/// Keys done, and keys known of.
-type Progress = (u64, u64);
+/// In keys.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Progress {
+    done: u64,
+    known: u64,
+}
 
 /// Dropping it clears its bar.
-struct Shown {
+struct ProgressDisplay {
     bar: ProgressBar,
     logged_at: Instant,
     logged: Option<Progress>,
 }
 
 pub(super) async fn show(server: Arc<Server>) {
-    let (mut shown, mut has_been_ready) = (BTreeMap::new(), false);
+    let mut shown = BTreeMap::new();
+    let mut has_been_ready = false;
     loop {
-        // A reload can change the sources, so each look starts from the present ones.
+        // A reload can change the sources, so each poll starts from the present ones.
         let mut earlier = std::mem::take(&mut shown);
         for source in server.shield.sources() {
             for (work, progress) in work_of(&source) {
-                let (name, task) = (source.name(), (source.name().to_owned(), work));
-                let mut one = earlier.remove(&task).unwrap_or_else(|| Shown::new(name, work));
-                one.advance(name, work, progress);
-                shown.insert(task, one);
+                let name = source.name();
+                let task = (source.name().to_owned(), work);
+                let mut display = earlier.remove(&task).unwrap_or_else(|| ProgressDisplay::new(name, work));
+                display.advance(name, work, progress);
+                shown.insert(task, display);
             }
         }
         drop(earlier);
@@ -47,18 +53,19 @@ pub(super) async fn show(server: Arc<Server>) {
             has_been_ready = true;
             tracing::info!("ready");
         }
-        tokio::time::sleep(LOOK_EVERY).await;
+        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }
 
 fn work_of(source: &Source) -> impl Iterator<Item = (Work, Progress)> + use<> {
     let warm = source.warm_status();
     let is_building = source.gate_status().is_some_and(|gate| gate.state == GateState::Building);
-    let gate = is_building.then_some((Work::Gate, (0, 0)));
-    gate.into_iter().chain(warm.running.then_some((Work::WarmUp, (warm.loaded, warm.listed))))
+    let gate = is_building.then_some((Work::Gate, Progress::default()));
+    gate.into_iter()
+        .chain(warm.running.then_some((Work::WarmUp, Progress { done: warm.loaded, known: warm.listed })))
 }
 
-impl Shown {
+impl ProgressDisplay {
     fn new(source: &str, work: Work) -> Self {
         let template = match work {
             Work::Gate => "{spinner} building the gate of {prefix}, {elapsed}",
@@ -70,12 +77,13 @@ impl Shown {
     }
 
     fn advance(&mut self, source: &str, work: Work, progress: Progress) {
-        let (done, known) = progress;
+        let Progress { done, known } = progress;
         self.bar.set_length(known);
         self.bar.set_position(done);
         self.bar.tick();
-        if BARS.is_hidden() && self.logged_at.elapsed() >= LOG_EVERY && self.logged != Some(progress) {
-            (self.logged_at, self.logged) = (Instant::now(), Some(progress));
+        if BARS.is_hidden() && self.logged_at.elapsed() >= LOG_INTERVAL && self.logged != Some(progress) {
+            self.logged_at = Instant::now();
+            self.logged = Some(progress);
             match work {
                 Work::Gate => tracing::info!("source '{source}': the gate is open until it is built"),
                 Work::WarmUp => tracing::info!("source '{source}': warming, {done} of {known} keys"),

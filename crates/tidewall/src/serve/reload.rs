@@ -15,7 +15,7 @@ use crate::config::{self, Config, Flag};
 
 pub(super) struct Reloader {
     current: Arc<Mutex<Current>>,
-    hang_ups: Signal,
+    sighup: Signal,
 }
 
 /// What the server runs with.
@@ -30,16 +30,16 @@ impl Reloader {
     /// Call it within a runtime.
     pub(super) fn new(config: Config, flags: &[Flag], feeds: Feeds) -> io::Result<Self> {
         let current = Arc::new(Mutex::new(Current { config, flags: flags.to_vec(), feeds }));
-        Ok(Self { current, hang_ups: signal(SignalKind::hangup())? })
+        Ok(Self { current, sighup: signal(SignalKind::hangup())? })
     }
 
     /// It is safe to cancel: a reload that has begun is finished.
     pub(super) async fn serve(&mut self, server: &Arc<Server>) -> Infallible {
         loop {
             let mut current = Arc::clone(&self.current).lock_owned().await;
-            let asker = tokio::select! {
-                _ = self.hang_ups.recv() => None,
-                asker = server.asked_to_reload() => Some(asker),
+            let reply_to = tokio::select! {
+                _ = self.sighup.recv() => None,
+                reply_to = server.asked_to_reload() => Some(reply_to),
             };
             let server = Arc::clone(server);
             // A reload reads files and waits for the store, so it gets a thread of its own.
@@ -48,9 +48,9 @@ impl Reloader {
                 for line in outcome.as_ref().err().into_iter().flat_map(|why| why.lines()) {
                     tracing::warn!("not reloaded, and nothing was changed: {line}");
                 }
-                if let Some(asker) = asker {
+                if let Some(reply_to) = reply_to {
                     // The client may have left.
-                    let _ = asker.send(outcome);
+                    let _ = reply_to.send(outcome);
                 }
             });
         }
@@ -62,12 +62,13 @@ impl Current {
         let path = self.config.path.clone().ok_or("the server was started without a file")?;
         let mut config = config::load_with(&path, &self.flags).map_err(|error| error.to_string())?;
         plan::reuse_connections(&self.config, &mut config);
-        let (kept, mut feeds) = (plan::kept(&self.config, &config, &self.feeds), self.feeds.clone());
+        let kept = plan::kept(&self.config, &config, &self.feeds);
+        let mut feeds = self.feeds.clone();
         let (fixed, live): (Vec<_>, Vec<_>) =
             changed(&self.config.settings, &config.settings).partition(|setting| setting.is_fixed());
         let save_of = |settings: &Settings| (settings.save.clone(), settings.is_save_given);
         let has_save_changed = save_of(&self.config.settings) != save_of(&config.settings);
-        let adopt = |settings: &mut Settings| -> Result<(), String> {
+        let apply = |settings: &mut Settings| -> Result<(), String> {
             live.iter().try_for_each(|setting| {
                 let value = setting.get(&config.settings);
                 setting.set(settings, &value).map_err(|why| format!("{}: {why}", setting.name()))
@@ -82,7 +83,7 @@ impl Current {
             Ok(())
         };
         // Tried first, so that a refusal changes nothing.
-        adopt(&mut server.settings().clone())?;
+        apply(&mut server.settings().clone())?;
         let shield = Shield::builder(Arc::clone(server.shield.store()));
         let shield = plan::declare(shield, &config, &kept, &mut feeds);
         let is_kept = |name: &str| kept.contains(name);
@@ -90,7 +91,7 @@ impl Current {
             .shield
             .reconfigure(shield, is_kept, || server.keep_snapshot())
             .map_err(|error| error.to_string())?;
-        server.configure(adopt)?;
+        server.configure(apply)?;
         for setting in fixed {
             tracing::warn!("'{}' has changed in the file, and takes effect after a restart", setting.name());
         }
@@ -103,9 +104,11 @@ impl Current {
         if tier_of(&self.config) != tier_of(&config) {
             tracing::warn!("[shared] has changed in the file, and takes effect after a restart");
         }
-        let (same, new) = (kept.len(), config.sources.len() - kept.len());
+        let same = kept.len();
+        let new = config.sources.len() - kept.len();
         tracing::info!("reloaded {}: sources kept {same}, new or changed {new}", path.display());
-        (self.config, self.feeds) = (config, feeds);
+        self.config = config;
+        self.feeds = feeds;
         Ok(())
     }
 }
@@ -116,5 +119,7 @@ fn tier_of(config: &Config) -> Option<impl PartialEq> {
 
 /// Only what the file has changed, so that a CONFIG SET of anything else stands.
 fn changed(old: &Settings, new: &Settings) -> impl Iterator<Item = Directive> {
-    Directive::all().filter(|it| it.name() == it.main_name() && it.get(old) != it.get(new))
+    Directive::all().filter(|directive| {
+        directive.name() == directive.main_name() && directive.get(old) != directive.get(new)
+    })
 }

@@ -44,7 +44,7 @@ fn refusal(server: &Server, peer: SocketAddr, headers: &HeaderMap) -> Option<Res
         return None;
     }
     let host = headers.get(HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
-    let reason = reason_to_distrust(peer.ip(), host, server.settings().protected_mode)?;
+    let reason = reason_to_refuse(peer.ip(), host, server.settings().protected_mode)?;
     Some((StatusCode::FORBIDDEN, reason).into_response())
 }
 
@@ -57,9 +57,9 @@ fn login(headers: &HeaderMap) -> Option<(Vec<u8>, Vec<u8>)> {
     Some((pair[..colon].to_vec(), pair[colon + 1..].to_vec()))
 }
 
-/// For a request that proved nothing. Any web site can point its own name at 127.0.0.1 and so read local
-/// pages through a visitor's browser, but then the request has that name as its host.
-fn reason_to_distrust(peer: IpAddr, host: &str, is_protected: bool) -> Option<&'static str> {
+/// For a request without a password. This stops DNS rebinding: any web site can point its own name at 127.0.0.1 and
+/// so read local pages through a visitor's browser, but then the request has that name as its host.
+fn reason_to_refuse(peer: IpAddr, host: &str, is_protected: bool) -> Option<&'static str> {
     let is_ours = |name: &str| {
         name.eq_ignore_ascii_case("localhost") || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
     };
@@ -79,7 +79,7 @@ mod tests {
     #[test]
     fn protected_mode_keeps_other_machines_out() {
         let reason =
-            |peer: &str, host, is_protected| reason_to_distrust(peer.parse().unwrap(), host, is_protected);
+            |peer: &str, host, is_protected| reason_to_refuse(peer.parse().unwrap(), host, is_protected);
         assert_eq!(reason("192.0.2.7", "localhost:9379", true), Some(NOT_LOCAL));
         assert_eq!(reason("192.0.2.7", "192.0.2.1:9379", false), None);
         assert_eq!(reason("192.0.2.7", "cache.example:9379", false), Some(FOREIGN_HOST));

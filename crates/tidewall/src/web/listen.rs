@@ -15,12 +15,12 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
 
-const MOST_CONNECTIONS: usize = 64;
+const MAX_CONNECTIONS: usize = 64;
 /// Room for the cookies of every other program on localhost.
-const LONGEST_REQUEST: usize = 32 << 10;
-const REQUEST_TIME: Duration = Duration::from_secs(10);
+const MAX_REQUEST_LEN: usize = 32 << 10;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection carries one request, so this bounds a slow reader too.
-const CONNECTION_TIME: Duration = Duration::from_secs(30);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) fn bind(address: SocketAddr) -> Result<TcpListener, String> {
     let bound = std::net::TcpListener::bind(address).and_then(|listener| {
@@ -50,13 +50,13 @@ pub(super) async fn accept(listener: TcpListener, routes: Router, budget: Arc<Bu
             }
         };
         open.retain(|connection| !connection.is_finished());
-        // The oldest gives way, so that idle connections cannot shut a probe out.
-        if open.len() == MOST_CONNECTIONS
+        // Close the oldest, so that idle connections cannot lock out a health check.
+        if open.len() == MAX_CONNECTIONS
             && let Some(oldest) = open.pop_front()
         {
             oldest.abort();
         }
-        let charge = budget.charge(Purpose::Clients, LONGEST_REQUEST);
+        let charge = budget.charge(Purpose::Clients, MAX_REQUEST_LEN);
         let serving = serve(stream, routes.clone().layer(Extension(peer)), charge);
         open.push_back(tokio::spawn(panics::contain(serving)).abort_handle());
     }
@@ -67,10 +67,10 @@ async fn serve(stream: TcpStream, routes: Router, _charge: Charge) {
         .keep_alive(false)
         .half_close(true)
         .timer(TokioTimer::new())
-        .header_read_timeout(REQUEST_TIME)
-        .max_buf_size(LONGEST_REQUEST)
+        .header_read_timeout(REQUEST_TIMEOUT)
+        .max_buf_size(MAX_REQUEST_LEN)
         .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes));
-    if let Ok(Err(error)) = timeout(CONNECTION_TIME, connection).await {
+    if let Ok(Err(error)) = timeout(CONNECTION_TIMEOUT, connection).await {
         tracing::debug!("an HTTP connection ended: {error}");
     }
 }

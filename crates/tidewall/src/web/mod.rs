@@ -4,8 +4,8 @@ mod dashboard;
 mod guard;
 mod listen;
 mod metrics;
-mod pace;
 mod sources;
+mod throttle;
 
 use std::error::Error;
 use std::sync::Arc;
@@ -22,18 +22,18 @@ use axum::{Router, middleware};
 use tidewall_server::Server;
 use tokio::sync::Mutex;
 
-use self::pace::Pace;
+use self::throttle::RenderThrottle;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
-struct Site {
+struct WebState {
     server: Arc<Server>,
     has_been_ready: AtomicBool,
-    /// Apart, so that scrapes, which need no password, cannot keep the dashboard waiting.
-    scrapes: Pace,
-    views: Pace,
-    counter: Mutex<metrics::Counter>,
+    /// Two throttles, so that scrapes, which need no password, cannot delay the dashboard.
+    scrapes: RenderThrottle,
+    views: RenderThrottle,
+    count_cache: Mutex<metrics::CountCache>,
 }
 
 /// Listens at the `http` setting, if there is one. Call it within a runtime.
@@ -46,20 +46,20 @@ pub fn start(server: &Arc<Server>) -> Result<(), Box<dyn Error>> {
         Ok::<_, String>(())
     })?;
 
-    let site = Arc::new(Site {
+    let state = Arc::new(WebState {
         server: Arc::clone(server),
         has_been_ready: AtomicBool::new(false),
-        scrapes: Pace::default(),
-        views: Pace::default(),
-        counter: Mutex::new(metrics::Counter::new(server)),
+        scrapes: RenderThrottle::default(),
+        views: RenderThrottle::default(),
+        count_cache: Mutex::new(metrics::CountCache::new(server)),
     });
-    tokio::spawn(note_when_ready(Arc::clone(&site)));
-    tokio::spawn(listen::accept(listener, routes(site), Arc::clone(server.budget())));
+    tokio::spawn(note_when_ready(Arc::clone(&state)));
+    tokio::spawn(listen::accept(listener, routes(state), Arc::clone(server.budget())));
     tracing::info!("the dashboard is at http://{address}/");
     Ok(())
 }
 
-fn routes(site: Arc<Site>) -> Router {
+fn routes(state: Arc<WebState>) -> Router {
     let asset =
         |kind: &'static str, text: &'static str| get(move || async move { ([("content-type", kind)], text) });
     Router::new()
@@ -67,36 +67,39 @@ fn routes(site: Arc<Site>) -> Router {
         .route("/page.css", asset("text/css; charset=utf-8", include_str!("dashboard/page.css")))
         .route("/page.js", asset("text/javascript; charset=utf-8", include_str!("dashboard/page.js")))
         .route("/icon.svg", asset("image/svg+xml", include_str!("dashboard/icon.svg")))
-        .route_layer(middleware::from_fn_with_state(Arc::clone(&site.server), guard::admit))
+        .route_layer(middleware::from_fn_with_state(Arc::clone(&state.server), guard::admit))
         .route("/metrics", get(show_metrics))
         .route("/health", get(async || "ok\n"))
         .route("/ready", get(show_readiness))
         .fallback(async || (StatusCode::NOT_FOUND, "There are /, /metrics, /health and /ready.\n"))
         .layer(middleware::map_response(add_safety_headers))
-        .with_state(site)
+        .with_state(state)
 }
 
-async fn show_dashboard(State(site): State<Arc<Site>>, uri: Uri) -> Response {
+async fn show_dashboard(State(state): State<Arc<WebState>>, uri: Uri) -> Response {
     let view = dashboard::View::from_query(uri.query().unwrap_or_default());
-    site.views.respond(&site.server, "text/html; charset=utf-8", move |server| view.render(server)).await
+    state.views.respond(&state.server, "text/html; charset=utf-8", move |server| view.render(server)).await
 }
 
-async fn show_metrics(State(site): State<Arc<Site>>) -> Response {
-    // Held through the pause between pages, so that counting keeps to their pace.
-    let mut counter = site.counter.lock().await;
-    let counts = counter.count(&site.server).await;
-    site.scrapes.respond(&site.server, metrics::CONTENT_TYPE, |server| metrics::render(server, counts)).await
+async fn show_metrics(State(state): State<Arc<WebState>>) -> Response {
+    // Held through the throttle's pause, so that counting is throttled too.
+    let mut count_cache = state.count_cache.lock().await;
+    let counts = count_cache.count(&state.server).await;
+    state
+        .scrapes
+        .respond(&state.server, metrics::CONTENT_TYPE, |server| metrics::render(server, counts))
+        .await
 }
 
-async fn show_readiness(State(site): State<Arc<Site>>) -> Response {
-    if site.is_ready() {
+async fn show_readiness(State(state): State<Arc<WebState>>) -> Response {
+    if state.is_ready() {
         "ready\n".into_response()
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "not ready\n").into_response()
     }
 }
 
-impl Site {
+impl WebState {
     /// Once true it stays so. All nodes lose a database at the same moment, and a balancer that then took
     /// them all away would throw out the stale copies just when they are needed.
     fn is_ready(&self) -> bool {
@@ -105,8 +108,8 @@ impl Site {
     }
 }
 
-async fn note_when_ready(site: Arc<Site>) {
-    while !site.is_ready() {
+async fn note_when_ready(state: Arc<WebState>) {
+    while !state.is_ready() {
         tokio::time::sleep(Duration::from_millis(100)).await;
     }
 }

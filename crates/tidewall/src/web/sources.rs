@@ -2,7 +2,7 @@
 
 use tidewall_shield::{Reads, Shield, SourceStatus};
 
-pub(super) struct SourceReading {
+pub(super) struct SourceSnapshot {
     pub name: String,
     pub pattern: String,
     /// None for a source with a lease.
@@ -10,14 +10,14 @@ pub(super) struct SourceReading {
     pub status: SourceStatus,
 }
 
-pub(super) fn read_all(shield: &Shield) -> Vec<SourceReading> {
-    let loaded = shield.sources().into_iter().map(|source| SourceReading {
+pub(super) fn read_all(shield: &Shield) -> Vec<SourceSnapshot> {
+    let loaded = shield.sources().into_iter().map(|source| SourceSnapshot {
         name: source.name().into(),
         pattern: source.pattern().to_string(),
         origin: Some(source.origin().name().into()),
         status: source.status(),
     });
-    let leased = shield.lease_sources().into_iter().map(|source| SourceReading {
+    let leased = shield.lease_sources().into_iter().map(|source| SourceSnapshot {
         name: source.name().into(),
         pattern: source.pattern().to_string(),
         origin: None,
@@ -26,7 +26,7 @@ pub(super) fn read_all(shield: &Shield) -> Vec<SourceReading> {
     loaded.chain(leased).collect()
 }
 
-impl SourceReading {
+impl SourceSnapshot {
     pub(super) fn outcomes(&self) -> [(&'static str, u64); 8] {
         let Reads { hit, stale, null, gated, joined, loaded, shed, failed, .. } = self.status.reads;
         [

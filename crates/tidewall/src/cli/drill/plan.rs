@@ -5,7 +5,7 @@ use std::fmt;
 use std::path::Path;
 
 use tidewall_settings::{Settings, nearest};
-use tidewall_shield::{Listing, Pattern, SourceKey};
+use tidewall_shield::{Listing, SourceKey};
 
 use super::flood::{CALLERS, MAX_FLOOD_TIME, MAX_SCAN_TIME};
 use super::target::MAX_KEYS;

@@ -17,7 +17,7 @@ use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
 use self::unix::UnixSocket;
-use super::connection::{self, Admitted};
+use super::connection::{self, Registration};
 use super::workers::Workers;
 use crate::config;
 
@@ -33,16 +33,18 @@ impl Listeners {
     pub(super) fn bind(settings: &mut Settings) -> Result<Self, String> {
         // The server raises it further once it knows what it needs. Until then threads and loads must start.
         raise_file_limit(settings.maxclients + settings.origin_descriptors);
-        let (mut listeners, socket) = (Self::default(), settings.file(|settings| &settings.unixsocket));
-        let (mut port, mut tls_port) = (settings.port, settings.tls_port);
+        let mut listeners = Self::default();
+        let socket = settings.file(|settings| &settings.unixsocket);
+        let mut port = settings.port;
+        let mut tls_port = settings.tls_port;
         if port != 0 || tls_port == 0 && socket.is_none() {
             listeners.plain = tcp::bind(settings, &mut port, "--port")?;
             settings.port = port;
         }
         if tls_port != 0 {
             let tls = config::tls::of(settings).map_err(|(setting, fault)| format!("{setting}: {fault}"))?;
-            let (tls, bound) =
-                (TlsAcceptor::from(Arc::new(tls)), tcp::bind(settings, &mut tls_port, "--tls-port")?);
+            let tls = TlsAcceptor::from(Arc::new(tls));
+            let bound = tcp::bind(settings, &mut tls_port, "--tls-port")?;
             listeners.secure = bound.into_iter().map(|listener| (listener, tls.clone())).collect();
         }
         listeners.unix = socket.map(|path| UnixSocket::bind(&path, settings)).transpose()?;
@@ -55,29 +57,29 @@ impl Listeners {
     }
 
     pub(super) fn describe(&self) -> io::Result<String> {
-        let mut places: Vec<_> = self.addresses()?.iter().map(SocketAddr::to_string).collect();
+        let mut endpoints: Vec<_> = self.addresses()?.iter().map(SocketAddr::to_string).collect();
         for (listener, _) in &self.secure {
-            places.push(format!("{} (TLS)", listener.local_addr()?));
+            endpoints.push(format!("{} (TLS)", listener.local_addr()?));
         }
-        places.extend(self.unix.iter().map(|socket| socket.path().display().to_string()));
-        Ok(places.join(", "))
+        endpoints.extend(self.unix.iter().map(|socket| socket.path().display().to_string()));
+        Ok(endpoints.join(", "))
     }
 
     /// Accepts clients on the current runtime, for as long as it runs.
     pub(super) fn serve(self, server: &Arc<Server>, workers: &Arc<Workers>) {
         server.keep_within_file_limit(raise_file_limit);
-        let door = || Door { server: Arc::clone(server), workers: Arc::clone(workers) };
+        let acceptor = || Acceptor { server: Arc::clone(server), workers: Arc::clone(workers) };
         for listener in self.plain {
-            tokio::spawn(tcp::accept(listener, None, door()));
+            tokio::spawn(tcp::accept(listener, None, acceptor()));
         }
         for (listener, tls) in self.secure {
-            tokio::spawn(tcp::accept(listener, Some(tls), door()));
+            tokio::spawn(tcp::accept(listener, Some(tls), acceptor()));
         }
         if let Some(socket) = self.unix {
-            tokio::spawn(socket.accept(door()));
+            tokio::spawn(socket.accept(acceptor()));
         }
         if matches!(server.settings().supervised, "systemd" | "auto")
-            && let Err(error) = tell_systemd()
+            && let Err(error) = notify_systemd()
         {
             tracing::warn!("cannot tell systemd that the server is ready: {error}");
         }
@@ -90,8 +92,8 @@ fn raise_file_limit(wanted: usize) -> usize {
         .map_or(wanted, |limit| limit.try_into().unwrap_or(usize::MAX))
 }
 
-/// A unit of `Type=notify`, as Redis's are, is killed unless it hears this.
-fn tell_systemd() -> io::Result<()> {
+/// A unit of `Type=notify`, as Redis's are, is killed unless it gets this message.
+fn notify_systemd() -> io::Result<()> {
     let Some(mut name) = std::env::var_os("NOTIFY_SOCKET").map(OsStringExt::into_vec) else { return Ok(()) };
     if let [mark @ b'@', ..] = &mut name[..] {
         // An abstract address.
@@ -101,13 +103,13 @@ fn tell_systemd() -> io::Result<()> {
     Socket::new(Domain::UNIX, Type::DGRAM, None)?.send_to(b"READY=1\n", &address).map(drop)
 }
 
-/// The way in, which is the same for every kind of socket.
-struct Door {
+/// Accepts clients, in the same way for every kind of socket.
+struct Acceptor {
     server: Arc<Server>,
     workers: Arc<Workers>,
 }
 
-impl Door {
+impl Acceptor {
     async fn receive<T>(&self, accepted: io::Result<T>, admit: impl FnOnce(T) -> io::Result<()>) {
         match accepted.map(admit) {
             Ok(Ok(())) => {}
@@ -121,17 +123,20 @@ impl Door {
     }
 
     /// `memory` is what its kind of stream holds beyond a plain socket.
-    fn admit(&self, addresses: Addresses, memory: usize) -> Result<Admitted, Refusal> {
+    fn admit(&self, addresses: Addresses, memory: usize) -> Result<Registration, Refusal> {
         let (client, mut charge) = self.server.connect(addresses)?;
         charge.set(charge.bytes() + memory);
-        Ok(Admitted { server: Arc::clone(&self.server), client, _charge: charge })
+        Ok(Registration { server: Arc::clone(&self.server), client, _charge: charge })
     }
 
-    fn serve<S>(&self, opening: impl Future<Output = io::Result<S>> + Send + 'static, admitted: Admitted)
-    where
+    fn serve<S>(
+        &self,
+        opening: impl Future<Output = io::Result<S>> + Send + 'static,
+        registration: Registration,
+    ) where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        let client = Arc::clone(&admitted.client);
-        client.set_task(self.workers.spawn(connection::serve(opening, admitted)));
+        let client = Arc::clone(&registration.client);
+        client.set_task(self.workers.spawn(connection::serve(opening, registration)));
     }
 }

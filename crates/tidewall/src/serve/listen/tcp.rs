@@ -13,12 +13,12 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
-use super::Door;
+use super::Acceptor;
 
-const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// What a TLS connection may hold of replies that the socket has not taken.
 const TLS_UNSENT: usize = 16 << 10;
-/// That, a record that is being read, and its keys.
+/// The memory of a TLS connection: its unsent replies, a record that is being read, and its keys.
 const TLS_MEMORY: usize = TLS_UNSENT + (24 << 10);
 
 /// Telling a TLS client why it is refused takes a handshake. Beyond this many at once, it is only closed.
@@ -68,50 +68,56 @@ fn listen(address: SocketAddr, backlog: u32) -> io::Result<(TcpListener, u16)> {
     Ok((listener, port))
 }
 
-pub(super) async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, door: Door) {
+pub(super) async fn accept(listener: TcpListener, tls: Option<TlsAcceptor>, acceptor: Acceptor) {
     loop {
-        let admit = |(stream, peer)| admit(stream, peer, tls.as_ref(), &door);
-        door.receive(listener.accept().await, admit).await;
+        let admit = |(stream, peer)| admit(stream, peer, tls.as_ref(), &acceptor);
+        acceptor.receive(listener.accept().await, admit).await;
     }
 }
 
-fn admit(stream: TcpStream, peer: SocketAddr, tls: Option<&TlsAcceptor>, door: &Door) -> io::Result<()> {
+fn admit(
+    stream: TcpStream,
+    peer: SocketAddr,
+    tls: Option<&TlsAcceptor>,
+    acceptor: &Acceptor,
+) -> io::Result<()> {
     let mut stream = stream.into_std()?;
     stream.set_nodelay(true)?;
-    let keepalive = door.server.settings().tcp_keepalive;
+    let keepalive = acceptor.server.settings().tcp_keepalive;
     if keepalive > 0 {
         let idle = Duration::from_secs(keepalive);
         let probes =
             TcpKeepalive::new().with_time(idle).with_interval((idle / 3).max(Duration::from_secs(1)));
         SockRef::from(&stream).set_tcp_keepalive(&probes.with_retries(3))?;
     }
-    let admitted = door.admit(Addresses::tcp(peer, stream.local_addr()?), tls.map_or(0, |_| TLS_MEMORY));
-    match (admitted, tls.cloned()) {
-        (Ok(admitted), None) => door.serve(async { TcpStream::from_std(stream) }, admitted),
-        (Ok(admitted), Some(tls)) => door.serve(shake_hands(stream, tls), admitted),
+    let registration =
+        acceptor.admit(Addresses::tcp(peer, stream.local_addr()?), tls.map_or(0, |_| TLS_MEMORY));
+    match (registration, tls.cloned()) {
+        (Ok(registration), None) => acceptor.serve(async { TcpStream::from_std(stream) }, registration),
+        (Ok(registration), Some(tls)) => acceptor.serve(handshake(stream, tls), registration),
         (Err(refusal), None) => stream.write_all(refusal.reply().as_bytes())?,
         (Err(refusal), Some(tls)) => _ = tokio::spawn(refuse_over_tls(stream, tls, refusal)),
     }
     Ok(())
 }
 
-async fn shake_hands(
+async fn handshake(
     stream: std::net::TcpStream,
     tls: TlsAcceptor,
 ) -> io::Result<tokio_rustls::server::TlsStream<TcpStream>> {
-    let mut stream = timeout(HANDSHAKE_TIME, tls.accept(TcpStream::from_std(stream)?)).await??;
+    let mut stream = timeout(HANDSHAKE_TIMEOUT, tls.accept(TcpStream::from_std(stream)?)).await??;
     stream.get_mut().1.set_buffer_limit(Some(TLS_UNSENT));
     Ok(stream)
 }
 
 async fn refuse_over_tls(stream: std::net::TcpStream, tls: TlsAcceptor, refusal: Refusal) -> io::Result<()> {
-    let Ok(_place) = REFUSALS.try_acquire() else { return Ok(()) };
-    let told = async {
-        let mut stream = shake_hands(stream, tls).await?;
+    let Ok(_permit) = REFUSALS.try_acquire() else { return Ok(()) };
+    let reply = async {
+        let mut stream = handshake(stream, tls).await?;
         stream.write_all(refusal.reply().as_bytes()).await?;
         stream.shutdown().await?;
         // Closing with a request unread would reset the connection, and might lose the reason.
         tokio::io::copy(&mut stream, &mut tokio::io::sink()).await.map(drop)
     };
-    timeout(HANDSHAKE_TIME, told).await?
+    timeout(HANDSHAKE_TIMEOUT, reply).await?
 }

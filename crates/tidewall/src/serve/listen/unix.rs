@@ -10,7 +10,7 @@ use tidewall_server::Addresses;
 use tidewall_settings::Settings;
 use tokio::net::{UnixListener, UnixStream};
 
-use super::Door;
+use super::Acceptor;
 
 pub(super) struct UnixSocket {
     listener: UnixListener,
@@ -60,19 +60,19 @@ impl UnixSocket {
         &self.file.0
     }
 
-    pub(super) async fn accept(self, door: Door) {
+    pub(super) async fn accept(self, acceptor: Acceptor) {
         // Every client's record shares it, for the life of the process.
         let addresses = Addresses::unix(self.path().display().to_string().leak());
         let admit = |(stream, _): (UnixStream, _)| {
             let mut stream = stream.into_std()?;
-            match door.admit(addresses, 0) {
-                Ok(admitted) => door.serve(async { UnixStream::from_std(stream) }, admitted),
+            match acceptor.admit(addresses, 0) {
+                Ok(registration) => acceptor.serve(async { UnixStream::from_std(stream) }, registration),
                 Err(refusal) => stream.write_all(refusal.reply().as_bytes())?,
             }
             Ok(())
         };
         loop {
-            door.receive(self.listener.accept().await, admit).await;
+            acceptor.receive(self.listener.accept().await, admit).await;
         }
     }
 }

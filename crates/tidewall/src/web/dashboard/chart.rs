@@ -6,7 +6,7 @@ use std::iter::{once, zip};
 use maud::{Markup, PreEscaped, html};
 use plotters::prelude::*;
 
-use super::words;
+use super::format;
 
 /// As in the style sheet.
 const HEIGHT: u32 = 190;
@@ -16,11 +16,12 @@ const MINUTE: u64 = 60_000;
 /// A short history is shown on the first of these that holds it, so that a new server's charts are not bare.
 const SPANS: [u64; 6] = [MINUTE, 2 * MINUTE, 5 * MINUTE, 10 * MINUTE, 30 * MINUTE, 60 * MINUTE];
 
-/// A colour's number in the style sheet, which finds it in the blue of a shape.
+/// A color's number in the style sheet. It is drawn as the blue channel of a shape, which the style sheet selects
+/// on.
 #[derive(Clone, Copy)]
-pub(super) struct Ink(u8);
+pub(super) struct Color(u8);
 
-impl Ink {
+impl Color {
     pub const GREY: Self = Self(0);
     pub const TEAL: Self = Self(1);
     pub const BLUE: Self = Self(2);
@@ -32,8 +33,8 @@ impl Ink {
     pub const RED: Self = Self(8);
 
     /// For series that have no colour of their own.
-    pub fn nth(place: usize) -> Self {
-        Self(1 + (place % 8) as u8)
+    pub fn nth(index: usize) -> Self {
+        Self(1 + (index % 8) as u8)
     }
 
     pub fn class(self) -> String {
@@ -51,9 +52,9 @@ pub(super) enum Unit {
 impl Unit {
     fn show(self, value: f64) -> String {
         match self {
-            Self::Count => words::count(value),
-            Self::Bytes => words::bytes(value),
-            Self::Millis => words::millis(value),
+            Self::Count => format::count(value),
+            Self::Bytes => format::bytes(value),
+            Self::Millis => format::millis(value),
         }
     }
 
@@ -72,7 +73,7 @@ impl Unit {
 }
 
 struct Shape {
-    ink: Ink,
+    color: Color,
     is_filled: bool,
     points: Vec<(i64, f64)>,
 }
@@ -84,7 +85,7 @@ pub(super) struct Chart {
     /// In milliseconds from now, as are the two below.
     range: (i64, i64),
     ticks: Vec<i64>,
-    moments: Vec<i64>,
+    offsets_ms: Vec<i64>,
     /// The top of the areas so far, at each moment.
     stacked: Vec<f64>,
     shapes: Vec<Shape>,
@@ -93,7 +94,8 @@ pub(super) struct Chart {
 impl Chart {
     /// Series have a value for each of `times`, which end with the present.
     pub fn of_past(width: u32, unit: Unit, times: &[u64]) -> Self {
-        let (first, last) = (times.first().copied().unwrap_or(0), times.last().copied().unwrap_or(0));
+        let first = times.first().copied().unwrap_or(0);
+        let last = times.last().copied().unwrap_or(0);
         let holds = |&span: &u64| span + span / 20 >= last.saturating_sub(first);
         let span = SPANS.into_iter().find(holds).unwrap_or(60 * MINUTE) as i64;
         let steps = if span == 5 * MINUTE as i64 { 5 } else { 2 };
@@ -102,18 +104,25 @@ impl Chart {
             unit,
             range: (-span, 0),
             ticks: (0..=steps).map(|step| -span * step / steps).collect(),
-            moments: times.iter().map(|&time| time as i64 - last as i64).collect(),
+            offsets_ms: times.iter().map(|&time| time as i64 - last as i64).collect(),
             stacked: vec![0.0; times.len()],
             shapes: Vec::new(),
         }
     }
 
     /// A bar for each coming step of time.
-    pub fn of_future(width: u32, step_ms: u64, ink: Ink, counts: &[u64]) -> Self {
-        let (step, span) = (step_ms as i64, (step_ms * counts.len() as u64).max(MINUTE) as i64);
-        let bar = |(place, &count): (i64, &u64)| {
-            let (left, right, top) = (place * step, place * step + step * 5 / 6, count as f64);
-            Shape { ink, is_filled: true, points: vec![(left, 0.0), (left, top), (right, top), (right, 0.0)] }
+    pub fn of_future(width: u32, step_ms: u64, color: Color, counts: &[u64]) -> Self {
+        let step = step_ms as i64;
+        let span = (step_ms * counts.len() as u64).max(MINUTE) as i64;
+        let bar = |(index, &count): (i64, &u64)| {
+            let left = index * step;
+            let right = index * step + step * 5 / 6;
+            let top = count as f64;
+            Shape {
+                color,
+                is_filled: true,
+                points: vec![(left, 0.0), (left, top), (right, top), (right, 0.0)],
+            }
         };
         let shapes = zip(0.., counts).filter(|&(_, &count)| count > 0).map(bar).collect();
         Self {
@@ -125,25 +134,27 @@ impl Chart {
     }
 
     /// An area on top of the earlier ones.
-    pub fn area(mut self, ink: Ink, values: impl IntoIterator<Item = impl Into<f64>>) -> Self {
+    pub fn area(mut self, color: Color, values: impl IntoIterator<Item = impl Into<f64>>) -> Self {
         let below = self.stacked.clone();
-        zip(&mut self.stacked, values).for_each(|(top, value)| *top += value.into());
+        for (top, value) in zip(&mut self.stacked, values) {
+            *top += value.into();
+        }
         if self.stacked != below {
-            let edge = |heights: Vec<f64>| zip(self.moments.clone(), heights);
+            let edge = |heights: Vec<f64>| zip(self.offsets_ms.clone(), heights);
             let points = edge(self.stacked.clone()).chain(edge(below).rev()).collect();
-            self.shapes.push(Shape { ink, is_filled: true, points });
+            self.shapes.push(Shape { color, is_filled: true, points });
         }
         self
     }
 
     /// A line that breaks where there is no value.
-    pub fn line(mut self, ink: Ink, values: impl IntoIterator<Item = Option<f64>>) -> Self {
+    pub fn line(mut self, color: Color, values: impl IntoIterator<Item = Option<f64>>) -> Self {
         let points: Vec<_> =
-            zip(&self.moments, values).map(|(&moment, value)| Some((moment, value?))).collect();
-        for stretch in points.split(Option::is_none).filter(|stretch| !stretch.is_empty()) {
-            // With its first point twice, a stretch of one is drawn as a dot.
-            let points = once(&stretch[0]).chain(stretch).flatten().copied().collect();
-            self.shapes.push(Shape { ink, is_filled: false, points });
+            zip(&self.offsets_ms, values).map(|(&offset_ms, value)| Some((offset_ms, value?))).collect();
+        for segment in points.split(Option::is_none).filter(|segment| !segment.is_empty()) {
+            // With its first point twice, a segment of one point is drawn as a dot.
+            let points = once(&segment[0]).chain(segment).flatten().copied().collect();
+            self.shapes.push(Shape { color, is_filled: false, points });
         }
         self
     }
@@ -152,12 +163,12 @@ impl Chart {
     pub fn limit(mut self, limit: Option<f64>) -> Self {
         if let Some(limit) = limit.filter(|&limit| limit <= 8.0 * self.peak()) {
             let points = vec![(self.range.0, limit), (self.range.1, limit)];
-            self.shapes.push(Shape { ink: Ink::RED, is_filled: false, points });
+            self.shapes.push(Shape { color: Color::RED, is_filled: false, points });
         }
         self
     }
 
-    /// `label` is for those who cannot see it, and `if_empty` stands in for the shapes.
+    /// `label` is for screen readers. `if_empty` is shown when there is nothing to draw.
     pub fn render(&self, label: &str, if_empty: &str) -> Markup {
         let mut svg = String::new();
         self.draw(&mut svg).expect("drawing into a string cannot fail");
@@ -191,21 +202,26 @@ impl Chart {
             .disable_x_mesh()
             .axis_style(TRANSPARENT)
             .set_all_tick_mark_size(4)
-            .x_label_formatter(&|&moment| match moment {
+            .x_label_formatter(&|&offset_ms| match offset_ms {
                 0 => "now".into(),
                 _ => {
-                    format!("{}{}", if moment < 0 { '−' } else { '+' }, words::period(moment.unsigned_abs()))
+                    format!(
+                        "{}{}",
+                        if offset_ms < 0 { '−' } else { '+' },
+                        format::period(offset_ms.unsigned_abs())
+                    )
                 }
             })
             .y_label_formatter(&|&level| self.unit.show(top * level as f64 / PARTS as f64))
             .draw()?;
-        for Shape { ink, is_filled, points } in &self.shapes {
-            let place = |&(moment, value): &(i64, f64)| (moment, (value / top * PARTS as f64) as i64);
-            let (points, colour): (Vec<_>, _) = (points.iter().map(place).collect(), RGBColor(0, 0, ink.0));
+        for Shape { color, is_filled, points } in &self.shapes {
+            let scale = |&(offset_ms, value): &(i64, f64)| (offset_ms, (value / top * PARTS as f64) as i64);
+            let points: Vec<_> = points.iter().map(scale).collect();
+            let rgb = RGBColor(0, 0, color.0);
             if *is_filled {
-                chart.draw_series(once(Polygon::new(points, colour)))?;
+                chart.draw_series(once(Polygon::new(points, rgb)))?;
             } else {
-                chart.draw_series(once(PathElement::new(points, colour)))?;
+                chart.draw_series(once(PathElement::new(points, rgb)))?;
             }
         }
         Ok(canvas.present()?)

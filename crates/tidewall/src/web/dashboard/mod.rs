@@ -1,8 +1,9 @@
-//! The dashboard: one page, made whole on the server. Its script only fetches it again each second.
+//! The dashboard: one page, rendered entirely on the server. Its script only fetches it again each second.
 //!
 //! The templates escape all that they are given, so a key stays text.
 
 mod chart;
+mod format;
 mod keys;
 mod memory;
 mod origins;
@@ -10,17 +11,16 @@ mod overview;
 mod parts;
 mod shared;
 mod sources;
-mod words;
 
 use maud::{DOCTYPE, Markup, html};
 use tidewall_doctor::report::{History, Report};
 use tidewall_server::Server;
 
 use self::chart::{Chart, Unit};
-use super::sources::{SourceReading, read_all};
+use super::sources::{SourceSnapshot, read_all};
 
 /// Rates are shown as the mean of this many seconds, so that they can be read.
-const STEADY: usize = 3;
+const RATE_WINDOW_SECONDS: usize = 3;
 
 /// What a browser asked for.
 pub(super) struct View {
@@ -30,12 +30,12 @@ pub(super) struct View {
 }
 
 /// All that the sections draw from.
-struct Scene<'a> {
+struct PageData<'a> {
     server: &'a Server,
     report: &'a Report,
     /// The span of time that the charts show.
     history: &'a History,
-    sources: &'a [SourceReading],
+    sources: &'a [SourceSnapshot],
     width: u32,
 }
 
@@ -50,7 +50,7 @@ impl View {
         let report = server.doctor.report();
         let sources = read_all(&server.shield);
         let history = if self.shows_hour { &report.hour } else { &report.recent };
-        let scene = Scene { server, report: &report, history, sources: &sources, width: self.width };
+        let data = PageData { server, report: &report, history, sources: &sources, width: self.width };
         let page = html! {
             (DOCTYPE)
             html lang="en" {
@@ -65,12 +65,12 @@ impl View {
                 body {
                     (self.masthead())
                     main {
-                        (overview::render(&scene))
-                        (sources::render(&scene))
-                        (origins::render(&scene))
-                        (shared::render(&scene))
-                        (memory::render(&scene))
-                        (keys::render(&scene))
+                        (overview::render(&data))
+                        (sources::render(&data))
+                        (origins::render(&data))
+                        (shared::render(&data))
+                        (memory::render(&data))
+                        (keys::render(&data))
                         (footer(server))
                     }
                 }
@@ -95,25 +95,26 @@ impl View {
 }
 
 fn footer(server: &Server) -> Markup {
-    let (port, uptime) = (server.settings().port, server.vitals().uptime);
+    let port = server.settings().port;
+    let uptime = server.vitals().uptime;
     html! {
         footer {
             "Tidewall " (env!("CARGO_PKG_VERSION"))
             @if port != 0 { " on port " (port) }
-            ", up for " (words::period(uptime.as_millis() as u64)) ". "
+            ", up for " (format::period(uptime.as_millis() as u64)) ". "
             "Figures marked ≈ are estimates from a sample."
         }
     }
 }
 
-impl Scene<'_> {
+impl PageData<'_> {
     fn chart(&self, unit: Unit) -> Chart {
         Chart::of_past(self.width, unit, &self.history.times)
     }
 }
 
 /// The present rate, from a series of the recent history.
-fn lately(rates: &[f32]) -> f64 {
-    let last = &rates[rates.len().saturating_sub(STEADY)..];
+fn current_rate(rates: &[f32]) -> f64 {
+    let last = &rates[rates.len().saturating_sub(RATE_WINDOW_SECONDS)..];
     f64::from(last.iter().sum::<f32>()) / last.len().max(1) as f64
 }

@@ -6,51 +6,53 @@ use std::iter::zip;
 use maud::{Markup, html};
 use tidewall_doctor::report::{Finding, History};
 
-use super::chart::{Ink, Unit};
-use super::parts::{Mood, badge, cell, prose, swatch};
-use super::{Scene, SourceReading, lately, words};
+use super::chart::{Color, Unit};
+use super::parts::{Severity, badge, cell, prose, swatch};
+use super::{PageData, SourceSnapshot, current_rate, format};
 
-pub(super) fn render(scene: &Scene) -> Markup {
+pub(super) fn render(data: &PageData) -> Markup {
     html! {
         section #overview .card {
-            .summary { (headline(scene.sources)) (tiles(scene)) }
-            .cells { (traffic(scene)) (findings(scene)) }
+            .summary { (headline(data.sources)) (tiles(data)) }
+            .cells { (traffic(data)) (findings(data)) }
         }
     }
 }
 
-fn headline(sources: &[SourceReading]) -> Markup {
-    let total = |count: fn(&SourceReading) -> u64| sources.iter().map(count).sum::<u64>();
-    let (answered, queries) = (total(SourceReading::answered), total(SourceReading::queries));
-    let saved = total(SourceReading::queries_saved);
+fn headline(sources: &[SourceSnapshot]) -> Markup {
+    let total = |count: fn(&SourceSnapshot) -> u64| sources.iter().map(count).sum::<u64>();
+    let answered = total(SourceSnapshot::answered);
+    let queries = total(SourceSnapshot::queries);
+    let saved = total(SourceSnapshot::queries_saved);
     html! {
         .headline {
             h2 { "Queries saved" }
-            strong #saved { (words::exact(saved)) }
+            strong #saved { (format::exact(saved)) }
             p {
                 @if sources.is_empty() {
                     "No source is set up. " code { "tidewall init URL" } " writes one."
                 } @else if answered == 0 {
                     "No source has answered a read yet."
                 } @else {
-                    (words::share(saved, answered)) " of " (words::count(answered as f64)) " reads. Origins saw "
-                    (words::count(queries as f64)) @if queries == 1 { " query." } @else { " queries." }
+                    (format::share(saved, answered)) " of " (format::count(answered as f64)) " reads. Origins saw "
+                    (format::count(queries as f64)) @if queries == 1 { " query." } @else { " queries." }
                 }
             }
         }
     }
 }
 
-fn tiles(scene: &Scene) -> Markup {
-    let (recent, budget) = (&scene.report.recent, scene.server.budget());
-    let rate = |rates: &[f32]| words::count(lately(rates).round());
+fn tiles(data: &PageData) -> Markup {
+    let recent = &data.report.recent;
+    let budget = data.server.budget();
+    let rate = |rates: &[f32]| format::count(current_rate(rates).round());
     let limit =
-        budget.limit().map_or("no limit".into(), |limit| format!("of {}", words::bytes(limit as f64)));
+        budget.limit().map_or("no limit".into(), |limit| format!("of {}", format::bytes(limit as f64)));
     let tiles = [
         ("Commands", rate(&recent.commands_a_second), "a second"),
         ("Origin queries", rate(&queries_a_second(recent)), "a second"),
-        ("Memory", words::bytes(budget.used() as f64), limit.as_str()),
-        ("Clients", words::exact(scene.server.vitals().clients as u64), "connected"),
+        ("Memory", format::bytes(budget.used() as f64), limit.as_str()),
+        ("Clients", format::exact(data.server.vitals().clients as u64), "connected"),
     ];
     html! {
         dl.tiles {
@@ -59,10 +61,11 @@ fn tiles(scene: &Scene) -> Markup {
     }
 }
 
-fn traffic(scene: &Scene) -> Markup {
-    let (history, chart) = (scene.history, scene.chart(Unit::Count));
-    if scene.sources.is_empty() {
-        let chart = chart.area(Ink::TEAL, history.commands_a_second.iter().copied());
+fn traffic(data: &PageData) -> Markup {
+    let history = data.history;
+    let chart = data.chart(Unit::Count);
+    if data.sources.is_empty() {
+        let chart = chart.area(Color::TEAL, history.commands_a_second.iter().copied());
         return cell("Commands a second", html! {}, chart.render("Commands a second", "No commands yet"));
     }
     let reads = |are_errors: bool| {
@@ -73,9 +76,8 @@ fn traffic(scene: &Scene) -> Markup {
     let queries = queries_a_second(history);
     let saved: Vec<_> =
         zip(reads(false), &queries).map(|(reads, queries)| (reads - queries).max(0.0)).collect();
-    let chart = chart.area(Ink::ORANGE, queries).area(Ink::TEAL, saved).area(Ink::RED, reads(true));
-    let legend =
-        html! { (swatch(Ink::TEAL)) "saved" (swatch(Ink::ORANGE)) "queries" (swatch(Ink::RED)) "errors" };
+    let chart = chart.area(Color::ORANGE, queries).area(Color::TEAL, saved).area(Color::RED, reads(true));
+    let legend = html! { (swatch(Color::TEAL)) "saved" (swatch(Color::ORANGE)) "queries" (swatch(Color::RED)) "errors" };
     cell(
         "Each second",
         legend,
@@ -89,18 +91,22 @@ fn queries_a_second(history: &History) -> Vec<f32> {
 
 fn sum<'a>(history: &History, columns: impl Iterator<Item = &'a Vec<f32>>) -> Vec<f32> {
     let mut sums = vec![0.0; history.times.len()];
-    columns.for_each(|column| zip(&mut sums, column).for_each(|(sum, value)| *sum += value));
+    for column in columns {
+        for (sum, value) in zip(&mut sums, column) {
+            *sum += value;
+        }
+    }
     sums
 }
 
-fn findings(scene: &Scene) -> Markup {
-    let findings = &scene.report.findings;
+fn findings(data: &PageData) -> Markup {
+    let findings = &data.report.findings;
     let state = match findings.iter().filter(|finding| finding.active).count() {
-        0 => badge(Mood::Good, "All clear"),
-        active => badge(Mood::Bad, &format!("{active} going on")),
+        0 => badge(Severity::Good, "All clear"),
+        active => badge(Severity::Bad, &format!("{active} going on")),
     };
     let list = html! {
-        @for finding in findings { (details(finding, scene.report.now)) }
+        @for finding in findings { (details(finding, data.report.now)) }
         @if findings.is_empty() {
             p.empty { "Nothing is wrong. Memory spikes, slow sources, floods and waves of expiries would show here." }
         }
@@ -113,7 +119,7 @@ fn details(finding: &Finding, now: u64) -> Markup {
     // It lets the script keep a finding open while others come and go.
     let about = [&subject.prefix, &subject.key, &subject.source, &subject.origin];
     let id = BuildHasherDefault::<DefaultHasher>::new().hash_one((kind, about, first_seen));
-    let since = |time: &u64| words::period(now.saturating_sub(*time));
+    let since = |time: &u64| format::period(now.saturating_sub(*time));
     html! {
         details.finding.ended[!finding.active] id=(format!("finding-{id:x}")) {
             summary {

@@ -2,20 +2,20 @@
 
 use maud::{Markup, html};
 
-use super::chart::Ink;
+use super::chart::Color;
 
 #[derive(Clone, Copy)]
-pub(super) enum Mood {
+pub(super) enum Severity {
     Good,
     Waiting,
     Bad,
 }
 
-pub(super) fn badge(mood: Mood, text: &str) -> Markup {
+pub(super) fn badge(mood: Severity, text: &str) -> Markup {
     let class = match mood {
-        Mood::Good => "good",
-        Mood::Waiting => "waiting",
-        Mood::Bad => "bad",
+        Severity::Good => "good",
+        Severity::Waiting => "waiting",
+        Severity::Bad => "bad",
     };
     html! { span.badge.(class) { (text) } }
 }
@@ -30,8 +30,8 @@ pub(super) fn cell(title: &str, aside: Markup, body: Markup) -> Markup {
     }
 }
 
-pub(super) fn swatch(ink: Ink) -> Markup {
-    html! { i.swatch.(ink.class()) {} }
+pub(super) fn swatch(color: Color) -> Markup {
+    html! { i.swatch.(color.class()) {} }
 }
 
 /// A key or a prefix, which is whatever a client chose to send.
@@ -45,8 +45,8 @@ pub(super) fn prose(text: &str) -> Markup {
     let are_paired = text.matches('`').count().is_multiple_of(2);
     html! {
         @if are_paired {
-            @for (place, piece) in text.split('`').enumerate() {
-                @if place.is_multiple_of(2) { (piece) } @else { code { (piece) } }
+            @for (index, piece) in text.split('`').enumerate() {
+                @if index.is_multiple_of(2) { (piece) } @else { code { (piece) } }
             }
         } @else {
             (text)

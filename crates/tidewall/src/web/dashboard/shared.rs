@@ -2,22 +2,22 @@
 
 use maud::{Markup, html};
 
-use super::parts::{Mood, badge, cell, figures};
-use super::{Scene, words};
+use super::parts::{Severity, badge, cell, figures};
+use super::{PageData, format};
 
-pub(super) fn render(scene: &Scene) -> Markup {
-    let Some(status) = scene.server.shield.shared_status() else { return html! {} };
+pub(super) fn render(data: &PageData) -> Markup {
+    let Some(status) = data.server.shield.shared_status() else { return html! {} };
     let loads = figures([
-        ("Answered by the tier", words::exact(status.hits)),
-        ("Sent to an origin, under a lock", words::exact(status.locks_taken)),
-        ("Waited for another node", words::exact(status.lock_waits)),
-        ("Lost their lock", words::exact(status.locks_lost)),
+        ("Answered by the tier", format::exact(status.hits)),
+        ("Sent to an origin, under a lock", format::exact(status.locks_taken)),
+        ("Waited for another node", format::exact(status.lock_waits)),
+        ("Lost their lock", format::exact(status.locks_lost)),
     ]);
     let link = figures([
-        ("Nodes", words::exact(status.nodes as u64)),
-        ("Invalidations to send", words::exact(status.pending as u64)),
-        ("Gaps", words::exact(status.gaps)),
-        ("Failed calls", words::exact(status.errors)),
+        ("Nodes", format::exact(status.nodes as u64)),
+        ("Invalidations to send", format::exact(status.pending as u64)),
+        ("Gaps", format::exact(status.gaps)),
+        ("Failed calls", format::exact(status.errors)),
     ]);
     let trouble = status.down.as_deref().or(status.last_error.as_deref()).unwrap_or("None so far");
     html! {
@@ -25,7 +25,7 @@ pub(super) fn render(scene: &Scene) -> Markup {
             header {
                 h2 { "Shared tier" }
                 .badges {
-                    @if status.down.is_some() { (badge(Mood::Bad, "Down")) } @else { (badge(Mood::Good, "Connected")) }
+                    @if status.down.is_some() { (badge(Severity::Bad, "Down")) } @else { (badge(Severity::Good, "Connected")) }
                 }
             }
             .cells {

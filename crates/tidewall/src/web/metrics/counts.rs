@@ -8,21 +8,22 @@ use tidewall_store::{Census, Stats};
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::timeout;
 
-use crate::web::sources::{self, SourceReading};
+use crate::web::sources::{self, SourceSnapshot};
 
-/// After this a scrape makes do with the last counts. No other command has run since the store was taken.
-const PATIENCE: Duration = Duration::from_millis(500);
+/// After this a scrape uses the last counts. They are still right, since no other command runs while the store is
+/// held.
+const COUNT_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub(in crate::web) struct Counts {
     pub(super) keys: Census,
     pub(super) stats: Stats,
-    pub(super) sources: Vec<SourceReading>,
+    pub(super) sources: Vec<SourceSnapshot>,
 }
 
-pub(in crate::web) struct Counter {
+pub(in crate::web) struct CountCache {
     last: Arc<Counts>,
     /// A count that is still waiting for the store.
-    overdue: Option<JoinHandle<Counts>>,
+    pending: Option<JoinHandle<Counts>>,
 }
 
 impl Counts {
@@ -37,30 +38,30 @@ impl Counts {
     }
 }
 
-impl Counter {
+impl CountCache {
     pub(in crate::web) fn new(server: &Server) -> Self {
-        Self { last: Arc::new(Counts::take(server)), overdue: None }
+        Self { last: Arc::new(Counts::take(server)), pending: None }
     }
 
     /// Fresh counts, or the last ones if the store is held.
     pub(in crate::web) async fn count(&mut self, server: &Arc<Server>) -> Arc<Counts> {
-        if self.overdue.as_ref().is_some_and(JoinHandle::is_finished) {
+        if self.pending.as_ref().is_some_and(JoinHandle::is_finished) {
             self.finish().await;
         }
-        if self.overdue.is_none() {
+        if self.pending.is_none() {
             let server = Arc::clone(server);
-            self.overdue = Some(spawn_blocking(move || Counts::take(&server)));
-            let _ = timeout(PATIENCE, self.finish()).await;
+            self.pending = Some(spawn_blocking(move || Counts::take(&server)));
+            let _ = timeout(COUNT_TIMEOUT, self.finish()).await;
         }
         Arc::clone(&self.last)
     }
 
     async fn finish(&mut self) {
-        if let Some(counting) = &mut self.overdue
+        if let Some(counting) = &mut self.pending
             && let Ok(counts) = counting.await
         {
             self.last = Arc::new(counts);
         }
-        self.overdue = None;
+        self.pending = None;
     }
 }

@@ -2,8 +2,8 @@
 
 mod counts;
 mod server;
-mod sheet;
 mod shield;
+mod writer;
 
 use std::fmt;
 use std::sync::Arc;
@@ -13,14 +13,15 @@ use prometheus_client::encoding::{DescriptorEncoder, text};
 use prometheus_client::registry::Registry;
 use tidewall_server::Server;
 
-pub(super) use self::counts::Counter;
+pub(super) use self::counts::CountCache;
 use self::counts::Counts;
-use self::sheet::Sheet;
+use self::writer::MetricWriter;
 
 pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub(super) fn render(server: &Arc<Server>, counts: Arc<Counts>) -> String {
-    let (mut registry, mut page) = (Registry::with_prefix("tidewall"), String::new());
+    let mut registry = Registry::with_prefix("tidewall");
+    let mut page = String::new();
     registry.register_collector(Box::new(Scrape { server: Arc::clone(server), counts }));
     text::encode(&mut page, &registry).expect("a string takes any text");
     page
@@ -33,9 +34,9 @@ struct Scrape {
 
 impl Collector for Scrape {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
-        let mut sheet = Sheet(encoder);
-        server::write(&mut sheet, &self.server, &self.counts)?;
-        shield::write(&mut sheet, &self.server.shield, &self.counts.sources)
+        let mut writer = MetricWriter(encoder);
+        server::write(&mut writer, &self.server, &self.counts)?;
+        shield::write(&mut writer, &self.server.shield, &self.counts.sources)
     }
 }
 

@@ -7,8 +7,8 @@ use tidewall_server::Server;
 use tidewall_store::Purpose;
 
 use super::counts::Counts;
-use super::sheet::Kind::{Counter, Gauge};
-use super::sheet::Sheet;
+use super::writer::Kind::{Counter, Gauge};
+use super::writer::MetricWriter;
 
 const PURPOSES: [(&str, Purpose); 9] = [
     ("keys_without_ttl", Purpose::Lasting),
@@ -35,46 +35,47 @@ const FINDING_KINDS: [&str; 9] = [
     "breaker-open",
 ];
 
-pub(super) fn write(sheet: &mut Sheet, server: &Server, counts: &Counts) -> fmt::Result {
-    activity(sheet, server)?;
-    memory(sheet, server)?;
-    keys(sheet, counts)?;
-    findings(sheet, server)
+pub(super) fn write(writer: &mut MetricWriter, server: &Server, counts: &Counts) -> fmt::Result {
+    activity(writer, server)?;
+    memory(writer, server)?;
+    keys(writer, counts)?;
+    findings(writer, server)
 }
 
 #[rustfmt::skip]
-fn activity(sheet: &mut Sheet, server: &Server) -> fmt::Result {
-    let (vitals, most_clients) = (server.vitals(), server.settings().maxclients);
+fn activity(writer: &mut MetricWriter, server: &Server) -> fmt::Result {
+    let vitals = server.vitals();
+    let max_clients = server.settings().maxclients;
     let commands = vitals.commands.iter().map(|&(name, calls)| ([name], calls));
     let errors = vitals.errors.iter().map(|(code, &count)| ([code.as_str()], count));
 
-    sheet.each(Gauge, "build_info", "The version.", ["version"], [([env!("CARGO_PKG_VERSION")], true)])?;
-    sheet.one(Gauge, "uptime_seconds", "Time since the start.", vitals.uptime)?;
-    sheet.one(Gauge, "clients", "Connected clients.", vitals.clients)?;
-    sheet.one(Gauge, "clients_limit", "The setting maxclients.", most_clients)?;
-    sheet.one(Counter, "connections", "Connections accepted.", vitals.connections)?;
-    sheet.one(Counter, "connections_rejected", "Connections turned away.", vitals.rejected_connections)?;
-    sheet.one(Counter, "clients_evicted", "Clients closed for the size of their buffers.", vitals.evicted_clients)?;
-    sheet.one(Counter, "auth_failures", "Wrong passwords.", vitals.wrong_passwords)?;
-    sheet.one(Counter, "received_bytes", "Bytes from clients.", vitals.bytes_in)?;
-    sheet.one(Counter, "sent_bytes", "Bytes to clients.", vitals.bytes_out)?;
-    sheet.each(Counter, "commands", "Commands run.", ["command"], commands)?;
-    sheet.each(Counter, "errors", "Error replies.", ["code"], errors)?;
-    sheet.one(Counter, "snapshots", "Snapshots saved.", vitals.snapshots)?;
-    sheet.one(Gauge, "snapshot_failing", "Whether the last background save failed.", vitals.is_snapshot_failing)?;
-    sheet.one(Gauge, "snapshot_timestamp_seconds", "The last save, or else the start.", vitals.last_snapshot)?;
-    sheet.one(Gauge, "snapshot_unsaved_changes", "Writes since the last save.", vitals.unsaved_changes)
+    writer.each(Gauge, "build_info", "The version.", ["version"], [([env!("CARGO_PKG_VERSION")], true)])?;
+    writer.one(Gauge, "uptime_seconds", "Time since the start.", vitals.uptime)?;
+    writer.one(Gauge, "clients", "Connected clients.", vitals.clients)?;
+    writer.one(Gauge, "clients_limit", "The setting maxclients.", max_clients)?;
+    writer.one(Counter, "connections", "Connections accepted.", vitals.connections)?;
+    writer.one(Counter, "connections_rejected", "Connections turned away.", vitals.rejected_connections)?;
+    writer.one(Counter, "clients_evicted", "Clients closed for the size of their buffers.", vitals.evicted_clients)?;
+    writer.one(Counter, "auth_failures", "Wrong passwords.", vitals.wrong_passwords)?;
+    writer.one(Counter, "received_bytes", "Bytes from clients.", vitals.bytes_in)?;
+    writer.one(Counter, "sent_bytes", "Bytes to clients.", vitals.bytes_out)?;
+    writer.each(Counter, "commands", "Commands run.", ["command"], commands)?;
+    writer.each(Counter, "errors", "Error replies.", ["code"], errors)?;
+    writer.one(Counter, "snapshots", "Snapshots saved.", vitals.snapshots)?;
+    writer.one(Gauge, "snapshot_failing", "Whether the last background save failed.", vitals.is_snapshot_failing)?;
+    writer.one(Gauge, "snapshot_timestamp_seconds", "The last save, or else the start.", vitals.last_snapshot)?;
+    writer.one(Gauge, "snapshot_unsaved_changes", "Writes since the last save.", vitals.unsaved_changes)
 }
 
-fn memory(sheet: &mut Sheet, server: &Server) -> fmt::Result {
+fn memory(writer: &mut MetricWriter, server: &Server) -> fmt::Result {
     let budget = server.budget();
     let held = PURPOSES.map(|(name, purpose)| ([name], budget.held(purpose)));
-    sheet.one(Gauge, "memory_used_bytes", "Memory that counts against the limit.", budget.used())?;
-    sheet.one(Gauge, "memory_peak_bytes", "The most that has been used.", budget.peak())?;
-    sheet.one(Gauge, "memory_limit_bytes", "The setting maxmemory, or 0.", budget.limit().unwrap_or(0))?;
-    sheet.each(Gauge, "memory_held_bytes", "Memory by what it is for.", ["purpose"], held)?;
+    writer.one(Gauge, "memory_used_bytes", "Memory that counts against the limit.", budget.used())?;
+    writer.one(Gauge, "memory_peak_bytes", "The most that has been used.", budget.peak())?;
+    writer.one(Gauge, "memory_limit_bytes", "The setting maxmemory, or 0.", budget.limit().unwrap_or(0))?;
+    writer.each(Gauge, "memory_held_bytes", "Memory by what it is for.", ["purpose"], held)?;
     resident_bytes()
-        .map_or(Ok(()), |bytes| sheet.one(Gauge, "memory_resident_bytes", "The process's RSS.", bytes))
+        .map_or(Ok(()), |bytes| writer.one(Gauge, "memory_resident_bytes", "The process's RSS.", bytes))
 }
 
 fn resident_bytes() -> Option<u64> {
@@ -83,20 +84,20 @@ fn resident_bytes() -> Option<u64> {
     Some(kib << 10)
 }
 
-fn keys(sheet: &mut Sheet, counts: &Counts) -> fmt::Result {
+fn keys(writer: &mut MetricWriter, counts: &Counts) -> fmt::Result {
     let Counts { keys: census, stats, .. } = counts;
-    sheet.one(Gauge, "keys", "Keys that belong to no source.", census.keys)?;
-    sheet.one(Gauge, "keys_with_ttl", "Those of them that will expire.", census.expiring)?;
-    sheet.one(Counter, "keyspace_hits", "Reads that found such a key.", census.hits)?;
-    sheet.one(Counter, "keyspace_misses", "Reads that did not.", stats.misses)?;
-    sheet.one(Counter, "expired_keys", "Keys reclaimed after their TTL.", stats.expired)?;
-    sheet.one(Counter, "evicted_keys", "Keys evicted for room.", stats.evicted)
+    writer.one(Gauge, "keys", "Keys that belong to no source.", census.keys)?;
+    writer.one(Gauge, "keys_with_ttl", "Those of them that will expire.", census.expiring)?;
+    writer.one(Counter, "keyspace_hits", "Reads that found such a key.", census.hits)?;
+    writer.one(Counter, "keyspace_misses", "Reads that did not.", stats.misses)?;
+    writer.one(Counter, "expired_keys", "Keys reclaimed after their TTL.", stats.expired)?;
+    writer.one(Counter, "evicted_keys", "Keys evicted for room.", stats.evicted)
 }
 
-fn findings(sheet: &mut Sheet, server: &Server) -> fmt::Result {
+fn findings(writer: &mut MetricWriter, server: &Server) -> fmt::Result {
     let mut counts = BTreeMap::from(FINDING_KINDS.map(|kind| ([kind], 0_u64)));
     for finding in server.doctor.findings() {
         *counts.entry([finding.kind]).or_default() += u64::from(finding.active);
     }
-    sheet.each(Gauge, "findings", "What the doctor finds wrong now.", ["kind"], counts)
+    writer.each(Gauge, "findings", "What the doctor finds wrong now.", ["kind"], counts)
 }

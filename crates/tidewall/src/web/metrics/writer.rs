@@ -1,4 +1,4 @@
-//! Writing a metric in one call.
+//! Writes each metric in one call.
 
 use std::fmt;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 use tidewall_shield::LoadTimes;
 
-pub(super) struct Sheet<'a>(pub DescriptorEncoder<'a>);
+pub(super) struct MetricWriter<'a>(pub DescriptorEncoder<'a>);
 
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
@@ -21,7 +21,7 @@ pub(super) enum Number {
     Seconds(Duration),
 }
 
-impl Sheet<'_> {
+impl MetricWriter<'_> {
     pub(super) fn one(
         &mut self,
         kind: Kind,
@@ -61,7 +61,8 @@ impl Sheet<'_> {
         let mut family = self.0.encode_descriptor(name, help, None, MetricType::Histogram)?;
         for (value, times) in samples {
             let buckets: Vec<_> = times.buckets().map(|(bound, count)| (seconds(bound), count)).collect();
-            let (pair, sum) = ([(label, value)], times.total().as_secs_f64());
+            let pair = [(label, value)];
+            let sum = times.total().as_secs_f64();
             family.encode_family(&pair)?.encode_histogram::<NoLabelSet>(
                 sum,
                 times.count(),

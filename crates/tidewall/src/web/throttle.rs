@@ -1,4 +1,4 @@
-//! Keeping pages from taking the cache's time.
+//! Limits the time that rendering pages takes from the cache.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,37 +13,37 @@ use tokio::sync::Mutex;
 use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep_until};
 
-const RESTS_PER_PAGE: u32 = 9;
+const PAUSE_TO_RENDER_TIME: u32 = 9;
 /// A page that took longer than a ninth of this has been waiting for a lock, and not working.
-const LONGEST_REST: Duration = Duration::from_secs(1);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
 
-/// Making a page locks the store for moments. So pages are made one at a time, with a rest after each, and
-/// take a tenth of the time at most however many are asked for.
-pub(super) struct Pace {
-    rested_at: Arc<Mutex<Instant>>,
+/// Rendering a page locks the store briefly. So pages are rendered one at a time, with a pause after each, and take
+/// at most a tenth of the time however many are requested.
+pub(super) struct RenderThrottle {
+    next_render_at: Arc<Mutex<Instant>>,
 }
 
-impl Default for Pace {
+impl Default for RenderThrottle {
     fn default() -> Self {
-        Self { rested_at: Arc::new(Mutex::new(Instant::now())) }
+        Self { next_render_at: Arc::new(Mutex::new(Instant::now())) }
     }
 }
 
-impl Pace {
+impl RenderThrottle {
     pub(super) async fn respond(
         &self,
         server: &Arc<Server>,
         content_type: &'static str,
         render: impl FnOnce(&Arc<Server>) -> String + Send + 'static,
     ) -> Response {
-        let mut rested_at = Arc::clone(&self.rested_at).lock_owned().await;
-        sleep_until(*rested_at).await;
+        let mut next_render_at = Arc::clone(&self.next_render_at).lock_owned().await;
+        sleep_until(*next_render_at).await;
         let server = Arc::clone(server);
         // A script can hold the store for seconds, and this runtime also talks to origins.
         let made = spawn_blocking(move || {
             let started = Instant::now();
             let text = render(&server);
-            *rested_at = Instant::now() + (started.elapsed() * RESTS_PER_PAGE).min(LONGEST_REST);
+            *next_render_at = Instant::now() + (started.elapsed() * PAUSE_TO_RENDER_TIME).min(MAX_PAUSE);
             Page { _charge: server.budget().charge(Purpose::Clients, text.capacity()), text }
         });
         match made.await {
