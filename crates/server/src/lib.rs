@@ -3,11 +3,11 @@
 #![forbid(unsafe_code)]
 #![doc(hidden)]
 
-mod access;
 mod commands;
 mod exec;
 mod forward;
 mod session;
+mod setup;
 mod state;
 
 pub use forward::{Backend, Coming, Duplex, Slots};

@@ -1,7 +1,6 @@
 //! CLIENT: naming, listing and closing connections.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 use tidewall_resp::parse_integer;
 use tidewall_spec::Routing::Local;
@@ -12,8 +11,7 @@ use crate::exec::call::{Call, integer, word};
 use crate::exec::command::Handler::{Parent, Plain};
 use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX, quoted};
-use crate::state::clients::{Address, Client, Profile};
-use crate::state::events::tracking::Status;
+use crate::state::clients::Client;
 
 pub(super) const COMMANDS: &[Command] =
     &[row("client", -2, 0, Parent(SUBCOMMANDS, None), Local, "Manages connections.")];
@@ -86,10 +84,6 @@ fn setinfo(call: &mut Call) -> Done {
     Ok(())
 }
 
-fn age(client: &Client, now: u64) -> u64 {
-    now.saturating_sub(client.connected_at) / 1000
-}
-
 fn accept_switch(call: &mut Call) -> Done {
     if !matches!(word(call.args[2]).as_slice(), b"on" | b"off") {
         return Err(SYNTAX);
@@ -113,55 +107,9 @@ fn unblock(call: &mut Call) -> Done {
     Ok(())
 }
 
-fn user(profile: &Profile) -> &str {
-    if profile.user.is_empty() { "default" } else { &profile.user }
-}
-
-fn flags(client: &Client, profile: &Profile, tracking: Option<&Status>) -> String {
-    let all = [
-        ('O', profile.is_monitor),
-        ('P', profile.subscriptions != [0; 3]),
-        ('x', profile.queued.is_some()),
-        ('b', client.is_loading.load(Relaxed)),
-        ('t', tracking.is_some()),
-        ('R', tracking.is_some_and(|status| status.is_broken)),
-        ('B', tracking.is_some_and(|status| status.is_broadcast)),
-        ('U', matches!(client.addresses.peer, Address::Unix(_))),
-    ];
-    let flags: String = all.into_iter().filter_map(|(flag, is_set)| is_set.then_some(flag)).collect();
-    if flags.is_empty() { "N".into() } else { flags }
-}
-
-/// Redis's fields, with fixed values for what Tidewall lacks, since clients parse them all.
-pub(crate) fn describe(client: &Client, call: &Call) -> String {
-    let profile = client.profile.lock().clone();
-    let is_caller = client.id == call.connection.client.id;
-    let input = client.input_bytes.load(Relaxed);
-    let output = client.output_bytes.load(Relaxed) + client.inbox.bytes();
-    let [sub, psub, ssub] = profile.subscriptions;
-    let tracking = call.server.observed.events.tracking.status(client.id);
-    format!(
-        "id={} addr={} laddr={} fd=-1 name={} age={} idle={} flags={} db={} sub={sub} psub={psub} ssub={ssub} \
-         multi={} watch={} qbuf={input} qbuf-free=0 argv-mem=0 multi-mem=0 rbs=0 rbp=0 obl=0 oll=0 omem={output} \
-         tot-mem={} events=r cmd={} user={} redir={} resp={} lib-name={} lib-ver={}\n",
-        client.id,
-        client.addresses.peer,
-        client.addresses.local,
-        profile.name,
-        age(client, call.now),
-        if is_caller { 0 } else { call.now.saturating_sub(client.active_at.load(Relaxed)) / 1000 },
-        flags(client, &profile, tracking.as_ref()),
-        profile.db,
-        profile.queued.map_or(-1, |count| count as i64),
-        profile.watched,
-        input + output,
-        if is_caller { call.command.name } else { profile.last_command.unwrap_or("NULL") },
-        user(&profile),
-        tracking.map_or(-1, |status| status.redirect as i64),
-        profile.protocol as u8,
-        profile.library,
-        profile.library_version,
-    )
+fn describe(client: &Client, call: &Call) -> String {
+    let running = (client.id == call.connection.client.id).then_some(&call.command.spec);
+    call.server.describe_client(client, running, call.now)
 }
 
 fn info(call: &mut Call) -> Done {
@@ -183,7 +131,7 @@ fn keep_user(call: &Call, clients: &mut Vec<Arc<Client>>, name: &[u8]) -> Done {
     if !call.server.access.has_user(name) {
         return Err(Fail::new(format!("ERR No such user '{}'", quoted(name))));
     }
-    clients.retain(|client| user(&client.profile.lock()).as_bytes() == name);
+    clients.retain(|client| client.profile.lock().user_name().as_bytes() == name);
     Ok(())
 }
 
@@ -214,7 +162,7 @@ fn kill(call: &mut Call) -> Done {
         }
         call.out.ok();
     } else {
-        choose(call, &mut clients)?;
+        apply_filters(call, &mut clients)?;
         call.out.integer(clients.len());
     }
     for client in clients {
@@ -226,8 +174,8 @@ fn kill(call: &mut Call) -> Done {
     Ok(())
 }
 
-fn choose(call: &Call, clients: &mut Vec<Arc<Client>>) -> Done {
-    let mut spares_caller = true;
+fn apply_filters(call: &Call, clients: &mut Vec<Arc<Client>>) -> Done {
+    let mut skips_caller = true;
     for filter in call.args[2..].chunks(2) {
         let &[name, value] = filter else { return Err(SYNTAX) };
         match word(name).as_slice() {
@@ -242,13 +190,13 @@ fn choose(call: &Call, clients: &mut Vec<Arc<Client>>) -> Done {
             b"user" => keep_user(call, clients, value)?,
             b"maxage" => {
                 let least = integer(value)?;
-                clients.retain(|client| age(client, call.now) as i64 >= least);
+                clients.retain(|client| client.age_seconds(call.now) as i64 >= least);
             }
-            b"skipme" if value.eq_ignore_ascii_case(b"yes") => spares_caller = true,
-            b"skipme" if value.eq_ignore_ascii_case(b"no") => spares_caller = false,
+            b"skipme" if value.eq_ignore_ascii_case(b"yes") => skips_caller = true,
+            b"skipme" if value.eq_ignore_ascii_case(b"no") => skips_caller = false,
             _ => return Err(SYNTAX),
         }
     }
-    clients.retain(|client| !spares_caller || client.id != call.connection.client.id);
+    clients.retain(|client| !skips_caller || client.id != call.connection.client.id);
     Ok(())
 }

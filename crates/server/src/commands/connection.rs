@@ -8,17 +8,18 @@ use tidewall_spec::{
     Args, BARRIER, FAST, Flags, NO_AUTH, NO_SCRIPT, Routing, SELECTS, UNQUEUED, WHILE_BUSY, WHILE_SUBSCRIBED,
 };
 
-use super::client::{describe, plain_name};
+use super::client::plain_name;
 use super::keys::database;
 use super::module::reply_with_modules;
-use super::{REDIS_VERSION, TIDEWALL_VERSION, pubsub, tracking};
-use crate::access;
+use super::{pubsub, tracking};
+use crate::exec::access;
 use crate::exec::call::{Call, word};
 use crate::exec::command::Handler::Plain;
 use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX, quoted};
 use crate::exec::hooks::replies::ReplyMode;
 use crate::exec::transaction::Transaction;
+use crate::state::version::{REDIS_VERSION, TIDEWALL_VERSION};
 
 const HANDSHAKE: Flags = FAST | NO_AUTH | NO_SCRIPT | WHILE_BUSY;
 
@@ -40,13 +41,6 @@ pub(super) const TIME: &[Command] = &[row("time", 1, FAST, Plain(time), Local, "
 fn follows_auth(args: Args, position: usize) -> bool {
     let options = args[..position].iter().skip(1);
     options.rev().take(2).any(|option| option.eq_ignore_ascii_case(b"auth"))
-}
-
-impl Call<'_, '_> {
-    /// The connection's line in CLIENT LIST.
-    pub(crate) fn describe_caller(&self) -> String {
-        describe(&self.connection.client, self).trim_end().into()
-    }
 }
 
 fn ping(call: &mut Call) -> Done {

@@ -10,15 +10,14 @@ use tidewall_store::Purpose;
 
 use super::keyspace::spaces_of;
 use super::memory::{dataset_bytes, resident_bytes};
-use super::report::{Figure, Figures, figures, ratio};
 use super::sources::{lease_source_figures, origin_figures, source_figures};
-use super::table;
-use super::{REDIS_VERSION, TIDEWALL_VERSION};
 use crate::exec::call::Call;
 use crate::exec::command::Handler::Plain;
 use crate::exec::command::{Command, row};
 use crate::exec::fail::Done;
+use crate::state::figures::{Figure, Figures, figures, ratio};
 use crate::state::server::Server;
+use crate::state::version::{REDIS_VERSION, TIDEWALL_VERSION};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
@@ -170,7 +169,7 @@ fn stats(call: &Call, text: &mut String) {
     let server = call.server;
     let totals = call.server.clients.totals();
     let events = server.observed.events.figures();
-    let [logins, commands, keys, channels] = server.access.denials();
+    let denials = server.access.denials();
     let stats = server.shield.store().lock_all(call.now).stats();
     let not_hit = |reads: Reads| {
         reads.stale + reads.null + reads.gated + reads.loaded + reads.joined + reads.shed + reads.failed
@@ -197,16 +196,16 @@ fn stats(call: &Call, text: &mut String) {
         "tracking_total_keys" => events.tracking_total_keys,
         "tracking_total_items" => events.tracking_total_items,
         "tracking_total_prefixes" => events.tracking_total_prefixes,
-        "acl_access_denied_auth" => logins,
-        "acl_access_denied_cmd" => commands,
-        "acl_access_denied_key" => keys,
-        "acl_access_denied_channel" => channels,
+        "acl_access_denied_auth" => denials.auth,
+        "acl_access_denied_cmd" => denials.command,
+        "acl_access_denied_key" => denials.key,
+        "acl_access_denied_channel" => denials.channel,
     };
     lines(figures, text);
 }
 
 fn commands(call: &Call, text: &mut String) {
-    for (name, counts) in call.server.diagnostics.tally.commands(table::catalogue()) {
+    for (name, counts) in call.server.diagnostics.tally.commands(call.server.catalogue) {
         let figures = figures! {
             "calls" => counts.calls,
             "usec" => counts.nanos / 1000,

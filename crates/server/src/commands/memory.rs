@@ -9,11 +9,11 @@ use tidewall_types::list::List;
 use tidewall_types::set::Set;
 use tidewall_types::sorted_set::SortedSet;
 
-use super::report::{figures, ratio, reply_with_map};
 use crate::exec::call::{Call, integer};
 use crate::exec::command::Handler::{Keyed, Parent, Plain};
 use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX};
+use crate::state::figures::{figures, ratio, reply_with_map};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[

@@ -1,5 +1,6 @@
 //! The commands, a family to a file, each row beside its handler.
 
+mod acl;
 mod bitmaps;
 mod bloom;
 mod client;
@@ -22,10 +23,9 @@ mod lcs;
 mod lists;
 mod memory;
 mod module;
-pub(crate) mod persistence;
+mod persistence;
 mod pubsub;
 mod reload;
-pub(crate) mod report;
 mod scripts;
 mod set;
 mod sets;
@@ -38,6 +38,3 @@ mod strings;
 pub(crate) mod table;
 mod tracking;
 mod transaction;
-
-pub(crate) use crate::state::server::REDIS_VERSION;
-pub(crate) const TIDEWALL_VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -7,13 +7,13 @@ use tidewall_spec::Routing::Local;
 use tidewall_spec::{ADMIN, Category, DANGEROUS, FAST, NO_MULTI, NO_SCRIPT, WHILE_BUSY};
 use tidewall_store::Flushed;
 
-use crate::commands::report::{Figures, figures};
 use crate::exec::call::{Call, word};
 use crate::exec::command::Handler::Plain;
 use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX};
 use crate::exec::hooks::busy;
 use crate::exec::wait::{Resume, Wait};
+use crate::state::figures::{Figures, figures};
 use crate::state::server::Server;
 use crate::state::shutdown::ShutdownOptions;
 

@@ -1,4 +1,4 @@
-//! TW.*: looking into sources, and steering them.
+//! TW.*: inspecting, invalidating and warming sources.
 
 use std::time::Duration;
 
@@ -6,11 +6,11 @@ use tidewall_shield::{GateState, KeyState, LeaseSource, Origin, Pattern, Route, 
 use tidewall_spec::Routing::Local;
 use tidewall_spec::{ADMIN, FAST, NODE_ONLY, ONE, R, READ, Routing, WRITE};
 
-use super::report::{Figures, figures, reply_with_map};
 use crate::exec::call::Call;
 use crate::exec::command::Handler::Plain;
 use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, quoted};
+use crate::state::figures::{Figures, figures, reply_with_map};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[

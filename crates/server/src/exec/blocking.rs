@@ -6,7 +6,7 @@ use std::time::Duration;
 use tidewall_resp::{Output, Protocol, parse_double};
 use tidewall_store::{Kind, Locked};
 
-use crate::access::{self, ClientAccess};
+use crate::exec::access::{self, ClientAccess};
 use crate::exec::atomic::AtomicRun;
 use crate::exec::call::Call;
 use crate::exec::command::Command;

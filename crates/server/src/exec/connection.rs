@@ -6,7 +6,7 @@ use tidewall_resp::Protocol;
 use tidewall_shield::Route;
 use tidewall_store::{Key, SpaceId};
 
-use crate::access::ClientAccess;
+use crate::exec::access::ClientAccess;
 use crate::exec::atomic::AtomicRun;
 use crate::exec::call::Call;
 use crate::exec::fail::Done;

@@ -6,7 +6,7 @@ use tidewall_resp::Mark;
 use tidewall_shield::Route;
 use tidewall_spec::{LOADS, PARTIAL, READ, RUNS_TRANSACTION, UNQUEUED, WRITE};
 
-use crate::access;
+use crate::exec::access;
 use crate::exec::call::{Call, NOT_LOADED};
 use crate::exec::command::{Command, Handler};
 use crate::exec::fail::{Done, Fail, quoted};

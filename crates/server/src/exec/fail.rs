@@ -2,11 +2,11 @@
 
 use std::borrow::Cow;
 
+pub(crate) use tidewall_resp::quoted;
 use tidewall_shield::{Miss, ReadError};
 use tidewall_store::{EditError, OutOfMemory, WrongType};
 
 use crate::exec::wait::Wait;
-pub(crate) use crate::state::text::quoted;
 
 pub(crate) enum Fail {
     /// The reply is this error, code first.

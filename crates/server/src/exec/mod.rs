@@ -1,5 +1,6 @@
 //! Running one command: its checks, hooks, locks and waits. Nothing here knows of a particular command.
 
+pub(crate) mod access;
 pub(crate) mod atomic;
 pub(crate) mod blocking;
 pub(crate) mod call;

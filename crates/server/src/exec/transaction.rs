@@ -7,7 +7,7 @@ use tidewall_resp::parse_integer;
 use tidewall_spec::{LOADS, NO_MULTI, PRELOADS, READ, SELECTS};
 use tidewall_store::{Charge, Interest, Key, Locked, Purpose, SpaceId};
 
-use crate::access;
+use crate::exec::access;
 use crate::exec::atomic::{Scope, Writes};
 use crate::exec::call::Call;
 use crate::exec::command::{Command, Handler};

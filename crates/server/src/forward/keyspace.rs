@@ -11,9 +11,9 @@ use tidewall_spec::Routing;
 use super::errand::{Target, encoded};
 use super::plan::{Here, Plan, array_of, check_not_own, everywhere, sum};
 use super::relay::Pace;
-use crate::commands::report::{figures, reply_with_map};
 use crate::exec::call::Call;
 use crate::exec::fail::{Done, Fail};
+use crate::state::figures::{figures, reply_with_map};
 
 /// A cursor is that of one place, times this, plus the place: a primary's number, or the last for this node.
 const PLACES: u64 = 1024;

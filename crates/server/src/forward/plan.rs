@@ -11,7 +11,7 @@ use super::leases::{self, Aftercare};
 use super::relay::Pace;
 use super::wire::LARGE;
 use super::{keyspace, pubsub, scripts};
-use crate::access;
+use crate::exec::access;
 use crate::exec::call::{Call, word};
 use crate::exec::execute::refuse_partial_write;
 use crate::exec::fail::{Done, Fail, quoted};

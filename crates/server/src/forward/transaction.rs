@@ -16,7 +16,7 @@ use super::plan::{self, CROSS_SLOT, Here, Merge, Plan, array_of};
 use super::relay::{Pace, published};
 use super::routing::aborted;
 use super::wire::LARGE;
-use crate::access;
+use crate::exec::access;
 use crate::exec::atomic::{Scope, atomically};
 use crate::exec::call::Call;
 use crate::exec::fail::{Done, Fail};

@@ -12,8 +12,8 @@ use tidewall_resp::{Limits, is_wide};
 use tidewall_shield::{Loads, Route};
 use tidewall_spec::LOADS;
 
-use crate::access;
 use crate::commands::table;
+use crate::exec::access;
 use crate::exec::connection::Connection;
 use crate::exec::pin::Pin;
 use crate::session::lookahead::with_request;

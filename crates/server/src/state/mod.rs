@@ -1,11 +1,14 @@
 //! What all connections share. Nothing here knows of a running command.
 
+pub(crate) mod access;
 pub(crate) mod blocked;
+mod client_info;
 pub(crate) mod clients;
 pub(crate) mod descriptors;
 pub(crate) mod diagnostics;
 mod doctor;
 pub(crate) mod events;
+pub(crate) mod figures;
 pub(crate) mod inbox;
 pub(crate) mod observed;
 pub(crate) mod persistence;
@@ -13,5 +16,6 @@ pub(crate) mod reloads;
 pub(crate) mod scripts;
 pub(crate) mod server;
 pub(crate) mod shutdown;
-pub(crate) mod text;
+pub(crate) mod version;
 pub(crate) mod watches;
+mod web;

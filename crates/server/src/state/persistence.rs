@@ -9,8 +9,9 @@ use tidewall_settings::Settings;
 use tidewall_shield::Source;
 use tidewall_store::Policy;
 
-use crate::state::server::{REDIS_VERSION, Server, tuning_of};
+use crate::state::server::{Server, tuning_of};
 use crate::state::shutdown::ShutdownState;
+use crate::state::version::REDIS_VERSION;
 
 #[derive(Default)]
 pub(crate) struct Persistence {

@@ -9,12 +9,13 @@ use parking_lot::Mutex;
 use tidewall_doctor::Doctor;
 use tidewall_settings::Settings;
 use tidewall_shield::Shield;
+use tidewall_spec::Catalogue;
 use tidewall_store::{Budget, Charge, OutOfMemory, Purpose, Tuning};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 
-use crate::access::Access;
 use crate::forward::Fleet;
+use crate::state::access::Access;
 use crate::state::clients::{Addresses, Client, Clients, Refusal};
 use crate::state::descriptors::FileLimit;
 use crate::state::diagnostics::Diagnostics;
@@ -23,8 +24,6 @@ use crate::state::persistence::Persistence;
 use crate::state::reloads::Reloads;
 use crate::state::scripts::Scripts;
 
-/// The version that clients are told, because they switch features on by it.
-pub(crate) const REDIS_VERSION: &str = "7.4.0";
 /// Clients may always hold this much, and a sixteenth of the limit, so that a full cache can still be read.
 const LEAST_FOR_CLIENTS: usize = 4 << 20;
 /// A client that holds less is not closed to bring the others within their share.
@@ -45,6 +44,7 @@ pub struct Server {
     pub doctor: Doctor,
     pub(crate) observed: Arc<Observed>,
     pub(crate) access: Access,
+    pub(crate) catalogue: &'static Catalogue,
     pub(crate) diagnostics: Diagnostics,
     pub(crate) file_limit: FileLimit,
     /// Present on a node of a fleet.
@@ -80,12 +80,12 @@ pub fn tuning_of(settings: &Settings) -> Tuning {
 }
 
 impl Server {
-    pub fn new(shield: Shield, settings: Settings) -> Self {
-        crate::commands::table::rename(&settings.renames);
+    pub(crate) fn with_catalogue(shield: Shield, settings: Settings, catalogue: &'static Catalogue) -> Self {
         let server = Self {
             observed: Observed::start(shield.store()),
             doctor: Doctor::default(),
-            access: Access::new(&settings),
+            access: Access::new(catalogue, &settings),
+            catalogue,
             diagnostics: Diagnostics::default(),
             file_limit: FileLimit::default(),
             fleet: OnceLock::new(),

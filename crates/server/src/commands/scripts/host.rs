@@ -12,13 +12,13 @@ use tidewall_spec::{ADMIN, NO_SCRIPT, PUBLISHES, WRITE};
 use super::engine::Heap;
 use super::from_reply::{Reader, scalar};
 use super::to_reply::Fields;
-use crate::access;
-use crate::commands::REDIS_VERSION;
 use crate::commands::table;
+use crate::exec::access;
 use crate::exec::call::Call;
 use crate::exec::command::{Command, Handler};
 use crate::exec::nested::Context;
 use crate::state::scripts::{ScriptFlags, Sha};
+use crate::state::version::REDIS_VERSION;
 
 /// What `redis.lua` asks for.
 const CALL: u8 = 0;

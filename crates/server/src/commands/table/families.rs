@@ -2,13 +2,11 @@
 
 use tidewall_spec::Category;
 
-use crate::access;
 use crate::commands::{
-    bitmaps, bloom, client, command, config, connection, counters, doctor, dump, expiry, hashes, hyperloglog,
-    info, keys, keyspace, lcs, lists, memory, module, persistence, reload, scripts, set, sets, shared_only,
-    sort, sorted_sets, sources, strings, transaction,
+    acl, bitmaps, bloom, client, command, config, connection, counters, diagnostics, doctor, dump, expiry,
+    hashes, hyperloglog, info, keys, keyspace, lcs, lists, memory, module, persistence, pubsub, reload,
+    scripts, set, sets, shared_only, sort, sorted_sets, sources, strings, transaction,
 };
-use crate::commands::{diagnostics, pubsub};
 use crate::exec::command::Command;
 
 pub(super) struct Family {
@@ -40,7 +38,7 @@ pub(super) static FAMILIES: &[Family] = &[
     family("transactions", Some(Category::Transaction), transaction::COMMANDS),
     family("scripting", Some(Category::Scripting), scripts::COMMANDS),
     family("pubsub", Some(Category::PubSub), pubsub::COMMANDS),
-    family("server", None, access::COMMANDS),
+    family("server", None, acl::COMMANDS),
     family("server", None, diagnostics::COMMANDS),
     family("server", None, persistence::COMMANDS),
     family("generic", Some(Category::Keyspace), keys::COMMANDS),

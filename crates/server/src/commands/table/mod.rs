@@ -10,7 +10,7 @@ use tidewall_spec::{Catalogue, SHARED_ONLY};
 
 use self::families::{FAMILIES, Family};
 pub(crate) use self::names::{find, find_short, resolve, resolve_in_fleet};
-pub(crate) use self::renames::rename;
+pub(crate) use self::renames::{rename, rename_faults};
 use crate::exec::command::{Command, Handler};
 
 static COMMANDS: LazyLock<Vec<Command>> = LazyLock::new(|| {

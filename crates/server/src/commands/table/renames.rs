@@ -8,7 +8,6 @@ use tidewall_spec::is_not_offered;
 
 use super::local;
 use crate::exec::command::Command;
-use crate::state::server::Server;
 
 /// Like the table of names, it belongs to the process.
 static RENAMED: OnceLock<Vec<Renamed>> = OnceLock::new();
@@ -18,11 +17,9 @@ struct Renamed {
     new_name: Option<String>,
 }
 
-impl Server {
-    /// Gives the position of each `rename-command` that cannot be followed, with its fault.
-    pub fn check_renames(renames: &[Rename]) -> Vec<(usize, &'static str)> {
-        follow(renames).1
-    }
+/// Gives the position of each `rename-command` that cannot be followed, with its fault.
+pub(crate) fn rename_faults(renames: &[Rename]) -> Vec<(usize, &'static str)> {
+    follow(renames).1
 }
 
 /// Call it before the first request is looked up.

@@ -18,7 +18,7 @@ use tidewall_resp::Mark;
 use tidewall_spec::{NO_AUTH, PRELOADS, READ, SUBSCRIBES, WHILE_SUBSCRIBED};
 
 use self::replies::ReplyMode;
-use crate::access;
+use crate::exec::access;
 use crate::exec::call::Call;
 use crate::exec::connection::Connection;
 use crate::exec::fail::{Done, Fail};

@@ -4,8 +4,7 @@ use std::fmt;
 
 use sha1::{Digest, Sha1};
 use tidewall_lua::Bytecode;
-
-use crate::state::text::quoted;
+use tidewall_resp::quoted;
 
 /// A SHA-1 in lower-case hexadecimal.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -2,21 +2,21 @@
 
 use std::path::PathBuf;
 
+use tidewall_acl::{BadRules, Channel, DEFAULT_USER, RuleContext, Selector, User, file, parse_name};
 use tidewall_resp::Output;
 use tidewall_spec::Routing::Local;
 use tidewall_spec::{ADMIN, BARRIER, Category, Flags, NO_SCRIPT, SHARED_ONLY};
 
-use super::selector::Selector;
-use super::user::{BadRules, DEFAULT, User, name_of};
-use super::{explain, file};
 use crate::commands::table;
-use crate::exec::call::Call;
+use crate::exec::access::explain;
+use crate::exec::call::{Call, integer};
 use crate::exec::command::Handler::{Parent, Plain};
 use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, quoted};
+use crate::state::access::rule_context;
 use crate::state::clients::Client;
 
-pub(crate) const COMMANDS: &[Command] =
+pub(super) const COMMANDS: &[Command] =
     &[row("acl", -2, 0, Parent(SUBCOMMANDS, None), Local, "Manages users and their permissions.")];
 
 const MANAGES: Flags = ADMIN | NO_SCRIPT;
@@ -67,22 +67,28 @@ fn cat(call: &mut Call) -> Done {
     Ok(())
 }
 
+fn context(call: &Call) -> RuleContext {
+    rule_context(call.server.catalogue, &call.server.settings())
+}
+
 fn setuser(call: &mut Call) -> Done {
-    let name = name_of(call.args[2]).map_err(|reason| Fail::new(format!("ERR {reason}")))?;
+    let name = parse_name(call.args[2]).map_err(|reason| Fail::new(format!("ERR {reason}")))?;
     let rules = &call.args[3..];
-    let all_channels = call.server.settings().acl_all_channels;
+    let context = context(call);
     let changed = call.server.access.change(|users| {
-        let user = users
-            .get(name.as_bytes())
-            .map_or_else(|| User::new(name, all_channels), |user| User::clone(user));
-        user.with_rules(rules, all_channels).map(|user| users.put(user))
+        let user =
+            users.get(name.as_bytes()).map_or_else(|| User::new(name, context), |user| User::clone(user));
+        user.with_rules(rules, context).map(|user| users.put(user))
     });
     changed.map_err(|bad| {
         Fail::new(match bad {
-            BadRules::Unclosed(at) => {
-                format!("ERR Unmatched parenthesis in acl selector starting at '{}'.", quoted(rules[at]))
+            BadRules::Unclosed { position } => {
+                format!(
+                    "ERR Unmatched parenthesis in acl selector starting at '{}'.",
+                    quoted(rules[position])
+                )
             }
-            BadRules::Refused(_, rule, reason) => {
+            BadRules::Refused { rule, reason, .. } => {
                 let shown = if rule.starts_with(b"<") { b"<...".as_slice() } else { &rule };
                 format!("ERR Error in ACL SETUSER modifier '{}': {reason}", quoted(shown))
             }
@@ -95,7 +101,7 @@ fn setuser(call: &mut Call) -> Done {
 
 fn deluser(call: &mut Call) -> Done {
     let names = &call.args[2..];
-    if names.contains(&DEFAULT.as_bytes()) {
+    if names.contains(&DEFAULT_USER.as_bytes()) {
         return Err(Fail::fixed("ERR The 'default' user cannot be removed"));
     }
     let removed = call.server.access.change(|users| names.iter().filter(|name| users.remove(name)).count());
@@ -108,13 +114,14 @@ fn deluser(call: &mut Call) -> Done {
 /// that they wait in at the shared Redis.
 fn close_disallowed(call: &mut Call) {
     for client in call.server.clients.list() {
-        let name = client.profile.lock().user.clone();
-        let user = call.server.access.user(if name.is_empty() { DEFAULT } else { &name }.as_bytes());
+        let name = client.profile.lock().user_name().to_owned();
+        let user = call.server.access.user(name.as_bytes());
         let events = &call.server.observed.events;
         let may_stay = user.is_some_and(|user| {
             user.is_unrestricted()
-                || events.listens_only_to(client.id, |name, is_pattern| user.allows_channel(name, is_pattern))
-                    && may_stay_blocked(&client, &user)
+                || events.listens_only_to(client.id, |name, is_pattern| {
+                    user.allows_channel(if is_pattern { Channel::Pattern(name) } else { Channel::Name(name) })
+                }) && may_stay_blocked(&client, &user)
         });
         match may_stay {
             true => {}
@@ -129,7 +136,7 @@ fn may_stay_blocked(client: &Client, user: &User) -> bool {
         return true;
     }
     client.profile.lock().last_blocking.as_ref().is_none_or(|(command, args)| {
-        user.judge(command, &args.iter().map(Vec::as_slice).collect::<Vec<_>>()).is_ok()
+        user.check(command, &args.iter().map(Vec::as_slice).collect::<Vec<_>>()).is_ok()
     })
 }
 
@@ -179,12 +186,12 @@ fn users(call: &mut Call) -> Done {
 }
 
 fn whoami(call: &mut Call) -> Done {
-    call.out.bulk(&call.connection.access.user.name);
+    call.out.bulk(&call.connection.access.user().name);
     Ok(())
 }
 
 fn genpass(call: &mut Call) -> Done {
-    let bits = optional_argument(call)?.map_or(Ok(256), crate::exec::call::integer)?;
+    let bits = optional_argument(call)?.map_or(Ok(256), integer)?;
     let bits = usize::try_from(bits).ok().filter(|bits| (1..=4096).contains(bits)).ok_or(Fail::fixed(
         "ERR ACL GENPASS argument must be the number of bits for the output password, a positive number up to 4096",
     ))?;
@@ -204,7 +211,7 @@ fn dryrun(call: &mut Call) -> Done {
     if !command.accepts(args.len()) {
         return Err(Fail::arity(command.name));
     }
-    match user.judge(command, args) {
+    match user.check(command, args) {
         Ok(()) => call.out.ok(),
         Err(denial) => call.out.bulk(explain(denial, &user, command, args)),
     }
@@ -219,7 +226,7 @@ fn log(call: &mut Call) -> Done {
             call.out.ok();
         }
         count => {
-            let count = count.map_or(Ok(10), crate::exec::call::integer)?;
+            let count = count.map_or(Ok(10), integer)?;
             log.lock().reply(count.try_into().unwrap_or(0), call.now, call.out);
         }
     }
@@ -234,9 +241,9 @@ fn acl_file(call: &Call) -> Result<PathBuf, Fail> {
 
 fn load(call: &mut Call) -> Done {
     let path = acl_file(call)?;
-    let settings = call.server.settings().clone();
-    let loaded = file::load(&path, &settings).map_err(|faults| Fail::new(format!("ERR {faults}")))?;
-    call.server.access.change(|users| users.replace(loaded));
+    let context = context(call);
+    let loaded = file::load(&path, context).map_err(|faults| Fail::new(format!("ERR {faults}")))?;
+    call.server.access.change(|users| users.replace(loaded, context));
     close_disallowed(call);
     call.out.ok();
     Ok(())
@@ -244,7 +251,7 @@ fn load(call: &mut Call) -> Done {
 
 fn save(call: &mut Call) -> Done {
     let path = acl_file(call)?;
-    let _turn = call.server.access.saving.lock();
+    let _saving = call.server.access.saving.lock();
     file::save(&path, &lines(call)).map_err(|error| {
         Fail::new(format!("ERR There was an error trying to save the ACLs to {}: {error}", path.display()))
     })?;

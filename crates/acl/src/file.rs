@@ -3,49 +3,50 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use tidewall_settings::Settings;
+use tidewall_resp::quoted;
 
-use super::selector::UNKNOWN_NAME;
-use super::user::{BadRules, User, name_of};
-use crate::exec::fail::quoted;
+use crate::RuleContext;
+use crate::selector::UNKNOWN_NAME;
+use crate::user::{BadRules, User, parse_name};
 
 /// A name, and then rules.
-type Definition = Vec<Vec<u8>>;
+pub type Definition = Vec<Vec<u8>>;
+
+/// A position or a line number, and what is wrong there.
+pub type Fault = (usize, String);
 
 /// The users, or the position of each bad definition with its fault. No fault shows a password.
-pub(super) fn define(
-    definitions: &[Definition],
-    all_channels: bool,
-) -> Result<Vec<User>, Vec<(usize, String)>> {
+pub fn define(definitions: &[Definition], context: RuleContext) -> Result<Vec<User>, Vec<Fault>> {
     let mut users = Vec::<User>::new();
     let mut faults = Vec::new();
-    for (at, definition) in definitions.iter().enumerate() {
-        match define_one(definition, all_channels) {
+    for (position, definition) in definitions.iter().enumerate() {
+        match define_one(definition, context) {
             Ok(user) if users.iter().any(|known| known.name == user.name) => {
-                faults.push((at, format!("Duplicate user '{}' found; define each user once", user.name)));
+                faults
+                    .push((position, format!("Duplicate user '{}' found; define each user once", user.name)));
             }
             Ok(user) => users.push(user),
-            Err(fault) => faults.push((at, fault)),
+            Err(fault) => faults.push((position, fault)),
         }
     }
     if faults.is_empty() { Ok(users) } else { Err(faults) }
 }
 
-fn define_one(definition: &Definition, all_channels: bool) -> Result<User, String> {
+fn define_one(definition: &Definition, context: RuleContext) -> Result<User, String> {
     let (name, rules) = definition.split_first().ok_or("a user needs a name")?;
-    User::new(name_of(name)?, all_channels).with_rules(rules, all_channels).map_err(|bad| match bad {
-        BadRules::Unclosed(at) => {
-            format!("Unmatched parenthesis in acl selector starting at rule {}", at + 1)
+    User::new(parse_name(name)?, context).with_rules(rules, context).map_err(|bad| match bad {
+        BadRules::Unclosed { position } => {
+            format!("Unmatched parenthesis in acl selector starting at rule {}", position + 1)
         }
-        BadRules::Refused(_, rule, UNKNOWN_NAME) if !rule.contains(&b' ') => {
+        BadRules::Refused { rule, reason: UNKNOWN_NAME, .. } if !rule.contains(&b' ') => {
             format!("Error in applying operation '{}': {UNKNOWN_NAME}", quoted(&rule))
         }
-        BadRules::Refused(at, _, reason) => format!("Error in rule {}: {reason}", at + 1),
+        BadRules::Refused { position, reason, .. } => format!("Error in rule {}: {reason}", position + 1),
     })
 }
 
 /// An ACL file's definitions once all are known to be valid, or each fault with its line.
-pub(super) fn parse(text: &[u8], all_channels: bool) -> Result<Vec<Definition>, Vec<(usize, String)>> {
+pub fn parse(text: &[u8], context: RuleContext) -> Result<Vec<Definition>, Vec<Fault>> {
     let text = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
     let mut lines = Vec::new();
     let mut definitions = Vec::new();
@@ -67,18 +68,17 @@ pub(super) fn parse(text: &[u8], all_channels: bool) -> Result<Vec<Definition>, 
             }
         }
     }
-    let bad = define(&definitions, all_channels).err().unwrap_or_default();
-    faults.extend(bad.into_iter().map(|(at, fault)| (lines[at], fault)));
+    let bad = define(&definitions, context).err().unwrap_or_default();
+    faults.extend(bad.into_iter().map(|(position, fault)| (lines[position], fault)));
     if faults.is_empty() { Ok(definitions) } else { Err(faults) }
 }
 
 /// The users of the ACL file as it is now, or all that is wrong with it.
-pub(super) fn load(path: &Path, settings: &Settings) -> Result<Vec<User>, String> {
+pub fn load(path: &Path, context: RuleContext) -> Result<Vec<User>, String> {
     let name = path.display();
-    let all_channels = settings.acl_all_channels;
     let text =
         std::fs::read(path).map_err(|error| format!("Error loading ACLs, opening file '{name}': {error}"))?;
-    parse(&text, all_channels).and_then(|definitions| define(&definitions, all_channels)).map_err(|faults| {
+    parse(&text, context).and_then(|definitions| define(&definitions, context)).map_err(|faults| {
         let faults: Vec<_> = faults.iter().map(|(line, fault)| format!("{name}:{line}: {fault}.")).collect();
         let outcome =
             "WARNING: ACL errors detected, no change to the previously active ACL rules was performed";
@@ -87,7 +87,7 @@ pub(super) fn load(path: &Path, settings: &Settings) -> Result<Vec<User>, String
 }
 
 /// Replaces the file at once, so that a failure leaves the earlier one whole.
-pub(super) fn save(path: &Path, lines: &[String]) -> io::Result<()> {
+pub fn save(path: &Path, lines: &[String]) -> io::Result<()> {
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
     let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;

@@ -2,14 +2,14 @@
 
 use std::collections::VecDeque;
 
-use tidewall_resp::Output;
+use tidewall_resp::{Output, quoted};
 
 /// A refusal counts as a repeat of one of this many, if it comes within this many milliseconds.
 const REPEATS_AMONG: usize = 10;
 const REPEATS_WITHIN: u64 = 60_000;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Reason {
+pub enum Reason {
     Auth,
     Command,
     Key,
@@ -17,11 +17,27 @@ pub(super) enum Reason {
 }
 
 #[derive(PartialEq)]
-pub(super) struct Refusal {
-    pub reason: Reason,
-    pub context: &'static str,
-    pub object: String,
-    pub user: String,
+pub struct Refusal {
+    reason: Reason,
+    context: &'static str,
+    object: String,
+    user: String,
+}
+
+impl Refusal {
+    /// `context` is where it happened, such as `toplevel`, and `object` is what was asked for.
+    pub fn new(reason: Reason, context: &'static str, object: &[u8], user: &[u8]) -> Self {
+        Self { reason, context, object: quoted(object).into(), user: quoted(user).into() }
+    }
+}
+
+/// How many refusals there have been, for each reason.
+#[derive(Clone, Copy, Default)]
+pub struct Totals {
+    pub auth: u64,
+    pub command: u64,
+    pub key: u64,
+    pub channel: u64,
 }
 
 struct Entry {
@@ -34,21 +50,25 @@ struct Entry {
 }
 
 #[derive(Default)]
-pub(super) struct Log {
+pub struct Log {
     /// Newest first.
     entries: VecDeque<Entry>,
     next_id: u64,
-    /// By reason.
-    pub totals: [u64; 4],
+    pub totals: Totals,
 }
 
 impl Log {
-    pub(super) fn add(&mut self, refusal: Refusal, client: String, now: u64, most: usize) {
-        self.totals[refusal.reason as usize] += 1;
+    pub fn add(&mut self, refusal: Refusal, client: String, now: u64, capacity: usize) {
+        match refusal.reason {
+            Reason::Auth => self.totals.auth += 1,
+            Reason::Command => self.totals.command += 1,
+            Reason::Key => self.totals.key += 1,
+            Reason::Channel => self.totals.channel += 1,
+        }
         let is_same =
             |entry: &Entry| entry.refusal == refusal && now.abs_diff(entry.updated) <= REPEATS_WITHIN;
         let same = self.entries.iter().take(REPEATS_AMONG).position(is_same);
-        let entry = match same.and_then(|at| self.entries.remove(at)) {
+        let entry = match same.and_then(|index| self.entries.remove(index)) {
             Some(earlier) => Entry { count: earlier.count + 1, client, updated: now, ..earlier },
             None => {
                 self.next_id += 1;
@@ -56,24 +76,32 @@ impl Log {
             }
         };
         self.entries.push_front(entry);
-        self.entries.truncate(most);
+        self.entries.truncate(capacity);
     }
 
-    pub(super) fn clear(&mut self) {
+    pub fn clear(&mut self) {
         self.entries.clear();
     }
 
-    pub(super) fn reply(&self, most: usize, now: u64, out: &mut Output) {
+    pub fn reply(&self, most: usize, now: u64, out: &mut Output) {
         out.array(self.entries.len().min(most));
         for Entry { refusal, id, count, client, created, updated } in self.entries.iter().take(most) {
             let reason = ["auth", "command", "key", "channel"][refusal.reason as usize];
             out.map(10);
             out.bulk("count");
             out.integer(*count);
-            ["reason", reason, "context", refusal.context].into_iter().for_each(|text| out.bulk(text));
-            ["object", &refusal.object, "username", &refusal.user]
-                .into_iter()
-                .for_each(|text| out.bulk(text));
+            for text in [
+                "reason",
+                reason,
+                "context",
+                refusal.context,
+                "object",
+                &refusal.object,
+                "username",
+                &refusal.user,
+            ] {
+                out.bulk(text);
+            }
             out.bulk("age-seconds");
             out.double(now.saturating_sub(*updated) as f64 / 1000.0);
             out.bulk("client-info");

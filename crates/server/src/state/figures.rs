@@ -14,7 +14,7 @@ pub(crate) enum Figure {
 /// Builds a `Vec` of names and figures.
 macro_rules! figures {
     ($($name:literal => $figure:expr),* $(,)?) => {
-        vec![$(($name, $crate::commands::report::Figure::from($figure))),*]
+        vec![$(($name, $crate::state::figures::Figure::from($figure))),*]
     };
 }
 pub(crate) use figures;

@@ -5,9 +5,8 @@ use std::net::SocketAddr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::log::{Reason, Refusal};
-use crate::commands::table;
-use crate::exec::fail::quoted;
+use tidewall_acl::log::{Reason, Refusal};
+
 use crate::state::server::Server;
 
 /// A user who has logged in over HTTP.
@@ -47,16 +46,14 @@ impl Server {
         if !login.map_or_else(|| user.is_open(), |(_, password)| user.accepts(password)) {
             // A browser always tries without a password first.
             login?;
-            let object = "AUTH".into();
-            let user = quoted(user.name.as_bytes()).into();
-            let refusal = Refusal { reason: Reason::Auth, context: "http", object, user };
-            let most = self.settings().acllog_max_len;
-            self.access.log.lock().add(refusal, format!("addr={peer}"), self.shield.now(), most);
+            let refusal = Refusal::new(Reason::Auth, "http", b"AUTH", user.name.as_bytes());
+            let capacity = self.settings().acllog_max_len;
+            self.access.log.lock().add(refusal, format!("addr={peer}"), self.shield.now(), capacity);
             return None;
         }
         // By its own name, which `rename-command` may have taken from requests.
-        let info = table::catalogue().find("info").expect("INFO is a command");
-        let may_look = user.may_read_beyond(info, &[b"info"]);
+        let info = self.catalogue.find("info").expect("INFO is a command");
+        let may_look = user.may_read_any_key(info, &[b"info"]);
         Some(Viewer { knew_password: !user.takes_any_password(), may_look })
     }
 
@@ -70,11 +67,11 @@ impl Server {
             connections: totals.connections,
             rejected_connections: self.clients.rejected.load(Relaxed),
             evicted_clients: self.clients.evicted.load(Relaxed),
-            wrong_passwords: self.access.denials()[Reason::Auth as usize],
+            wrong_passwords: self.access.denials().auth,
             bytes_in: totals.bytes_in,
             bytes_out: totals.bytes_out,
             commands: tally
-                .commands(table::catalogue())
+                .commands(self.catalogue)
                 .iter()
                 .map(|(name, counts)| (*name, counts.calls))
                 .collect(),

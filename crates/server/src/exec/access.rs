@@ -1,37 +1,25 @@
 //! Who may run what: each connection's user, and the check before each command.
 
-mod commands;
-mod file;
-mod log;
-mod selector;
-mod user;
-mod users;
-mod web;
-
 use std::sync::Arc;
 
-use tidewall_settings::Settings;
-use tidewall_spec::BLOCKS;
+use tidewall_acl::log::{Reason, Refusal};
+use tidewall_acl::{DEFAULT_USER, Denial, User};
+use tidewall_spec::{BLOCKS, Spec};
 
-pub(crate) use self::commands::COMMANDS;
-use self::log::{Reason, Refusal};
-use self::selector::Denial;
-use self::user::{DEFAULT, User};
-pub(crate) use self::users::Access;
 use crate::exec::call::Call;
-use crate::exec::command::Command;
 use crate::exec::connection::Connection;
 use crate::exec::fail::{Done, Fail, quoted};
+use crate::state::access::Access;
 use crate::state::server::Server;
 
 /// A connection's copy of its user.
 #[derive(Clone)]
 pub(crate) struct ClientAccess {
     user: Arc<User>,
-    /// The version of the users at which the copy was taken. They start from 1.
+    /// The version of the users from which the copy was taken. They start from 1.
     version: u64,
     /// The same if the user may do anything, and otherwise 0.
-    unrestricted_at: u64,
+    unrestricted_version: u64,
 }
 
 impl ClientAccess {
@@ -40,7 +28,11 @@ impl ClientAccess {
     }
 
     fn of(user: Arc<User>) -> Self {
-        Self { user, version: 0, unrestricted_at: 0 }
+        Self { user, version: 0, unrestricted_version: 0 }
+    }
+
+    pub(crate) fn user(&self) -> &User {
+        &self.user
     }
 
     /// Says whether the user still exists.
@@ -49,52 +41,34 @@ impl ClientAccess {
         if version != self.version {
             let current = access.user(self.user.name.as_bytes());
             let Some(user) = current.filter(|user| user.id == self.user.id) else { return false };
-            *self = Self { unrestricted_at: if user.is_unrestricted() { version } else { 0 }, version, user };
+            *self = Self {
+                unrestricted_version: if user.is_unrestricted() { version } else { 0 },
+                version,
+                user,
+            };
         }
         true
     }
 }
 
-impl Server {
-    /// Gives the position of each of the settings' users that is not valid, with its fault.
-    pub fn check_users(settings: &Settings) -> Result<(), Vec<(usize, String)>> {
-        file::define(&settings.users, settings.acl_all_channels).map(drop)
-    }
-
-    /// Makes an ACL file's users those of the settings, or gives each fault with its line.
-    pub fn read_users(acl_file: &[u8], settings: &mut Settings) -> Result<(), Vec<(usize, String)>> {
-        file::parse(acl_file, settings.acl_all_channels).map(|users| settings.users = users)
-    }
-
-    /// Whether these valid settings let a client in without a password.
-    pub fn is_open_under(settings: &Settings) -> bool {
-        !Access::new(settings).has_password()
-    }
-}
-
 /// Runs before every command of an authenticated client, also those of transactions and scripts.
-#[inline(always)]
+#[inline]
 pub(crate) fn check(call: &mut Call) -> Done {
     if is_unrestricted(call.server, call.connection) { Ok(()) } else { check_rules(call) }
 }
 
 #[inline(always)]
 pub(crate) fn is_unrestricted(server: &Server, connection: &Connection) -> bool {
-    connection.access.unrestricted_at == server.access.version()
+    connection.access.unrestricted_version == server.access.version()
 }
 
 /// Whether a command that is yet to run would pass [`check`]. Nothing is logged.
-pub(crate) fn allows(
-    server: &Server,
-    connection: &mut Connection,
-    command: &Command,
-    args: &[&[u8]],
-) -> bool {
+pub(crate) fn allows(server: &Server, connection: &mut Connection, command: &Spec, args: &[&[u8]]) -> bool {
     is_unrestricted(server, connection)
-        || connection.access.refresh(&server.access) && connection.access.user.judge(command, args).is_ok()
+        || connection.access.refresh(&server.access) && connection.access.user.check(command, args).is_ok()
 }
 
-/// Keeps a command that may block in the shared Redis, so that it can be judged again when the rules change.
+/// Keeps a command that may block in the shared Redis, so that it can be checked again when the rules change.
 #[inline]
 pub(crate) fn note_forwarded(call: &Call) {
     if call.command.has(BLOCKS) {
@@ -112,9 +86,9 @@ fn check_rules(call: &mut Call) -> Done {
     let user = &call.connection.access.user;
     let command = call.command;
     let args = call.args;
-    user.judge(command, args).map_err(|denial| deny(call, denial))?;
+    user.check(command, args).map_err(|denial| deny(call, denial))?;
     match command.unnamed_keys_option(args) {
-        Some(option) if !user.may_read_beyond(command, args) => {
+        Some(option) if !user.may_read_any_key(command, args) => {
             Err(Fail::new(format!("ERR {option} option of SORT denied due to insufficient ACL permissions.")))
         }
         _ => Ok(()),
@@ -124,7 +98,7 @@ fn check_rules(call: &mut Call) -> Done {
 /// The shared Redis knows nothing of this node's users, so it would let a script do what its caller may not.
 pub(crate) fn check_shared_script(call: &Call) -> Done {
     let access = &call.connection.access;
-    if access.unrestricted_at != 0 || access.user.covers_scripts() {
+    if access.unrestricted_version != 0 || access.user.covers_scripts() {
         return Ok(());
     }
     Err(Fail::new(format!(
@@ -134,11 +108,11 @@ pub(crate) fn check_shared_script(call: &Call) -> Done {
     )))
 }
 
-fn explain(denial: Denial, user: &User, command: &Command, args: &[&[u8]]) -> String {
+pub(crate) fn explain(denial: Denial, user: &User, command: &Spec, args: &[&[u8]]) -> String {
     let action = match denial {
         Denial::Command => format!("run the '{}' command", command.name),
-        Denial::Key(at) => format!("access the '{}' key", quoted(args[at])),
-        Denial::Channel(at) => format!("access the '{}' channel", quoted(args[at])),
+        Denial::Key(position) => format!("access the '{}' key", quoted(args[position])),
+        Denial::Channel(position) => format!("access the '{}' channel", quoted(args[position])),
     };
     format!("User {} has no permissions to {action}", user.name)
 }
@@ -146,24 +120,22 @@ fn explain(denial: Denial, user: &User, command: &Command, args: &[&[u8]]) -> St
 #[cold]
 fn deny(call: &Call, denial: Denial) -> Fail {
     let user = &call.connection.access.user;
-    let (reason, object, text, text_in_exec) = match denial {
-        Denial::Command => (
-            Reason::Command,
-            call.command.name.as_bytes(),
-            explain(denial, user, call.command, call.args),
-            "execute the command or subcommand",
-        ),
-        Denial::Key(at) => {
-            (Reason::Key, call.args[at], "No permissions to access a key".into(), "touch the specified keys")
-        }
-        Denial::Channel(at) => (
-            Reason::Channel,
-            call.args[at],
-            "No permissions to access a channel".into(),
-            "access one of the channels used as arguments",
-        ),
+    let (reason, object) = match denial {
+        Denial::Command => (Reason::Command, call.command.name.as_bytes()),
+        Denial::Key(position) => (Reason::Key, call.args[position]),
+        Denial::Channel(position) => (Reason::Channel, call.args[position]),
     };
     record(call, reason, object, user.name.as_bytes());
+    let text = match denial {
+        Denial::Command => explain(denial, user, call.command, call.args),
+        Denial::Key(_) => "No permissions to access a key".into(),
+        Denial::Channel(_) => "No permissions to access a channel".into(),
+    };
+    let text_in_exec = match denial {
+        Denial::Command => "execute the command or subcommand",
+        Denial::Key(_) => "touch the specified keys",
+        Denial::Channel(_) => "access one of the channels used as arguments",
+    };
     Fail::new(if call.connection.script.is_some() {
         format!("ERR ACL failure in script: {text}")
     } else if call.connection.is_atomic() {
@@ -183,10 +155,11 @@ fn record(call: &Call, reason: Reason, object: &[u8], user: &[u8]) {
         false if connection.is_atomic() || connection.transaction.is_open() => "multi",
         false => "toplevel",
     };
-    let refusal = Refusal { reason, context, object: quoted(object).into(), user: quoted(user).into() };
-    let client = call.describe_caller();
-    let most = call.server.settings().acllog_max_len;
-    call.server.access.log.lock().add(refusal, client, call.now, most);
+    let refusal = Refusal::new(reason, context, object, user);
+    let client =
+        call.server.describe_client(&connection.client, Some(call.command), call.now).trim_end().into();
+    let capacity = call.server.settings().acllog_max_len;
+    call.server.access.log.lock().add(refusal, client, call.now, capacity);
 }
 
 /// Whether AUTH with a password alone would be meaningless.
@@ -212,6 +185,6 @@ pub(crate) fn log_out(call: &mut Call) {
 
 fn become_user(call: &mut Call, user: Arc<User>) {
     call.connection.client.profile.lock().user =
-        if user.name == DEFAULT { String::new() } else { user.name.clone() };
+        if user.name == DEFAULT_USER { String::new() } else { user.name.clone() };
     call.connection.access = ClientAccess::of(user);
 }

@@ -3,16 +3,17 @@
 use indexmap::{IndexMap, IndexSet};
 use tidewall_glob::Glob;
 use tidewall_spec::{
-    ADMIN, ANY, Category, Channels, NO_SCRIPT, NODE_ONLY, PARENT, R, RW, Rights, Spec, W, is_not_offered,
+    ADMIN, ANY, Catalogue, Category, Channels, NO_SCRIPT, NODE_ONLY, PARENT, R, RW, Rights, Spec, W,
+    is_not_offered,
 };
 
-use crate::commands::table::catalogue;
+use crate::RuleContext;
 
 /// Why a rule was refused, in Redis's words. It never repeats the rule, which may be a password.
-pub(super) type BadRule = &'static str;
+pub type BadRule = &'static str;
 
-pub(super) const BAD_SYNTAX: BadRule = "Syntax error";
-pub(super) const UNKNOWN_NAME: BadRule = "Unknown command or category name in ACL";
+pub(crate) const BAD_SYNTAX: BadRule = "Syntax error";
+pub(crate) const UNKNOWN_NAME: BadRule = "Unknown command or category name in ACL";
 const COSTLY_PATTERN: BadRule = "The pattern is too long or too complex";
 const AFTER_ALL_KEYS: BadRule = "Adding a pattern after the * pattern (or the 'allkeys' flag) is not valid and does \
     not have any effect. Try 'resetkeys' to start with an empty list of patterns";
@@ -20,20 +21,28 @@ const AFTER_ALL_CHANNELS: BadRule = "Adding a pattern after the * pattern (or th
     and does not have any effect. Try 'resetchannels' to start with an empty list of channels";
 
 /// What stopped a request, with the position of the argument. Of several, the greatest is reported.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Denial {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Denial {
     Command,
     Key(usize),
     Channel(usize),
 }
 
+/// What a client listens to, or publishes on.
+#[derive(Clone, Copy)]
+pub enum Channel<'a> {
+    Name(&'a [u8]),
+    Pattern(&'a [u8]),
+}
+
 #[derive(Clone)]
-pub(super) struct Selector {
+pub struct Selector {
+    catalogue: &'static Catalogue,
     /// Whether the command rules start from `+@all`, and not from `-@all`.
     starts_open: bool,
     /// Each with its sign, as they are listed.
     command_rules: Vec<String>,
-    /// By place in the catalogue.
+    /// By index in the catalogue.
     allowed: Vec<bool>,
     /// Commands that are allowed only with this first argument, as by `+select|0`.
     first_arguments: Vec<(usize, String)>,
@@ -42,18 +51,19 @@ pub(super) struct Selector {
 }
 
 impl Selector {
-    pub(super) fn new(has_all_channels: bool) -> Self {
+    pub(crate) fn new(context: RuleContext) -> Self {
         Self {
+            catalogue: context.catalogue,
             starts_open: false,
             command_rules: Vec::new(),
-            allowed: vec![false; catalogue().all().len()],
+            allowed: vec![false; context.catalogue.all().len()],
             first_arguments: Vec::new(),
             keys: IndexMap::new(),
-            channels: IndexSet::from_iter(has_all_channels.then(|| "*".into())),
+            channels: IndexSet::from_iter(context.starts_with_all_channels.then(|| "*".into())),
         }
     }
 
-    pub(super) fn apply(&mut self, rule: &str) -> Result<(), BadRule> {
+    pub(crate) fn apply(&mut self, rule: &str) -> Result<(), BadRule> {
         if rule.contains(|letter: char| letter.is_ascii_whitespace() || letter == '\0') {
             return Err(BAD_SYNTAX);
         }
@@ -116,9 +126,9 @@ impl Selector {
         };
         if let Some(category) = name.strip_prefix('@') {
             let category = Category::find(category).ok_or(UNKNOWN_NAME)?;
-            self.set(allows, |spec| spec.categories.contains(category));
-        } else if catalogue().all().iter().any(|spec| is_covered(spec.name)) {
-            self.set(allows, |spec| is_covered(spec.name));
+            self.set_allowed(allows, |spec| spec.categories.contains(category));
+        } else if self.catalogue.all().iter().any(|spec| is_covered(spec.name)) {
+            self.set_allowed(allows, |spec| is_covered(spec.name));
         } else if !is_not_offered(name) {
             self.add_first_argument(name, allows)?;
         }
@@ -129,7 +139,7 @@ impl Selector {
 
     fn add_first_argument(&mut self, name: &str, allows: bool) -> Result<(), BadRule> {
         let (command, argument) = name.rsplit_once('|').ok_or(UNKNOWN_NAME)?;
-        let spec = catalogue().find(command).ok_or(UNKNOWN_NAME)?;
+        let spec = self.catalogue.find(command).ok_or(UNKNOWN_NAME)?;
         if command.contains('|') {
             return Err("Allowing first-arg of a subcommand is not supported");
         }
@@ -145,8 +155,8 @@ impl Selector {
         Ok(())
     }
 
-    fn set(&mut self, allows: bool, is_meant: impl Fn(&Spec) -> bool) {
-        for spec in catalogue().all().iter().filter(|spec| is_meant(spec)) {
+    fn set_allowed(&mut self, allows: bool, is_meant: impl Fn(&Spec) -> bool) {
+        for spec in self.catalogue.all().iter().filter(|spec| is_meant(spec)) {
             self.allowed[spec.index] = allows;
             self.first_arguments.retain(|(index, _)| *index != spec.index);
         }
@@ -160,29 +170,31 @@ impl Selector {
         self.channels.len() == 1 && self.channels.contains("*")
     }
 
-    pub(super) fn is_unrestricted(&self) -> bool {
+    pub(crate) fn is_unrestricted(&self) -> bool {
         self.has_all_keys() && self.has_all_channels() && !self.allowed.contains(&false)
     }
 
     /// Whether it allows all that a script could do.
-    pub(super) fn covers_scripts(&self) -> bool {
+    pub(crate) fn covers_scripts(&self) -> bool {
         let is_covered =
             |spec: &&Spec| self.allowed[spec.index] || spec.has(NO_SCRIPT | ADMIN | NODE_ONLY | PARENT);
-        self.has_all_keys() && self.has_all_channels() && catalogue().all().iter().all(is_covered)
+        self.has_all_keys() && self.has_all_channels() && self.catalogue.all().iter().all(is_covered)
     }
 
-    pub(super) fn reads_every_key(&self) -> bool {
+    pub(crate) fn reads_every_key(&self) -> bool {
         self.keys.get("*").is_some_and(|rights| rights.covers(R))
     }
 
     /// A client's pattern must be one of the rule's own, as one pattern cannot be tested against another.
-    pub(super) fn allows_channel(&self, channel: &[u8], is_pattern: bool) -> bool {
-        let allows =
-            |known: &[u8]| if is_pattern { known == channel } else { tidewall_glob::matches(known, channel) };
+    pub(crate) fn allows_channel(&self, channel: Channel) -> bool {
+        let allows = |known: &[u8]| match channel {
+            Channel::Name(name) => tidewall_glob::matches(known, name),
+            Channel::Pattern(pattern) => known == pattern,
+        };
         self.has_all_channels() || self.channels.iter().any(|known| allows(known.as_bytes()))
     }
 
-    pub(super) fn judge(&self, spec: &Spec, args: &[&[u8]]) -> Result<(), Denial> {
+    pub(crate) fn check(&self, spec: &Spec, args: &[&[u8]]) -> Result<(), Denial> {
         let is_excepted = |(index, first): &(usize, String)| {
             *index == spec.index
                 && args.get(1).is_some_and(|given| given.eq_ignore_ascii_case(first.as_bytes()))
@@ -202,21 +214,21 @@ impl Selector {
         }
         let denied = match spec.channels(args) {
             Channels::Names(mut positions) => {
-                positions.find(|&position| !self.allows_channel(args[position], false))
+                positions.find(|&position| !self.allows_channel(Channel::Name(args[position])))
             }
             Channels::Patterns(mut positions) => {
-                positions.find(|&position| !self.allows_channel(args[position], true))
+                positions.find(|&position| !self.allows_channel(Channel::Pattern(args[position])))
             }
         };
         denied.map_or(Ok(()), |position| Err(Denial::Channel(position)))
     }
 
-    pub(super) fn describe_commands(&self) -> String {
+    pub fn describe_commands(&self) -> String {
         let start = if self.starts_open { "+@all" } else { "-@all" };
         [start].into_iter().chain(self.command_rules.iter().map(String::as_str)).collect::<Vec<_>>().join(" ")
     }
 
-    pub(super) fn describe_keys(&self) -> String {
+    pub fn describe_keys(&self) -> String {
         let describe = |(pattern, rights): (&String, &Rights)| match *rights {
             R => format!("%R~{pattern}"),
             W => format!("%W~{pattern}"),
@@ -225,12 +237,12 @@ impl Selector {
         self.keys.iter().map(describe).collect::<Vec<_>>().join(" ")
     }
 
-    pub(super) fn describe_channels(&self) -> String {
+    pub fn describe_channels(&self) -> String {
         self.channels.iter().map(|pattern| format!("&{pattern}")).collect::<Vec<_>>().join(" ")
     }
 
     /// The rules that make it.
-    pub(super) fn describe(&self) -> String {
+    pub(crate) fn describe(&self) -> String {
         let reset = if self.has_all_channels() { "" } else { "resetchannels" };
         let parts = [self.describe_keys(), reset.into(), self.describe_channels(), self.describe_commands()];
         parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")
