@@ -39,7 +39,9 @@ const SUBCOMMANDS: &[Command] = &[
 
 fn reply_with_all(out: &mut Output, texts: &[impl AsRef<[u8]>]) {
     out.array(texts.len());
-    texts.iter().for_each(|text| out.bulk(text));
+    for text in texts.iter() {
+        out.bulk(text);
+    }
 }
 
 fn optional_argument<'a>(call: &Call<'a, '_>) -> Result<Option<&'a [u8]>, Fail> {
@@ -110,7 +112,7 @@ fn deluser(call: &mut Call) -> Done {
     Ok(())
 }
 
-/// Closes the clients whose user is gone, or may no longer hear a channel that they listen to, or run the command
+/// Closes the clients whose user is gone, or may no longer read a channel that they subscribe to, or run the command
 /// that they wait in at the shared Redis.
 fn close_disallowed(call: &mut Call) {
     for client in call.server.clients.list() {
@@ -150,13 +152,17 @@ fn getuser(call: &mut Call) -> Done {
         let commands = selector.describe_commands();
         let keys = selector.describe_keys();
         let texts = ["commands", &commands, "keys", &keys, "channels", &selector.describe_channels()];
-        texts.into_iter().for_each(|text| out.bulk(text));
+        for text in texts {
+            out.bulk(text);
+        }
     };
     let flags = user.flags();
     out.map(6);
     out.bulk("flags");
     out.set(flags.len());
-    flags.into_iter().for_each(|flag| out.bulk(flag));
+    for flag in flags {
+        out.bulk(flag);
+    }
     out.bulk("passwords");
     reply_with_all(out, &user.passwords);
     describe(&user.root, out);

@@ -44,7 +44,7 @@ impl From<FilterError> for Fail {
     }
 }
 
-#[inline(always)]
+#[inline]
 fn filter_of(entry: Option<Entry<'_>>) -> Result<Option<&Filter>, Fail> {
     match entry.map(|entry| entry.value()) {
         None => Ok(None),
@@ -142,12 +142,14 @@ fn add(call: &mut Call, locked: &mut Locked) -> Done {
 /// An item that cannot be added ends the array with its error.
 fn add_all(call: &mut Call, locked: &mut Locked, shape: Option<Shape>, items: &[&[u8]]) -> Done {
     create_if_missing(call, locked, shape)?;
-    let mut news = Vec::with_capacity(items.len());
-    let ending =
-        items.iter().try_for_each(|item| add_item(call, locked, item).map(|is_new| news.push(is_new)));
-    call.out.array(news.len() + usize::from(ending.is_err()));
-    news.into_iter().for_each(|is_new| call.out.boolean(is_new));
-    if let Err(Fail::Error(text)) = ending {
+    let mut were_new = Vec::with_capacity(items.len());
+    let outcome =
+        items.iter().try_for_each(|item| add_item(call, locked, item).map(|is_new| were_new.push(is_new)));
+    call.out.array(were_new.len() + usize::from(outcome.is_err()));
+    for is_new in were_new {
+        call.out.boolean(is_new);
+    }
+    if let Err(Fail::Error(text)) = outcome {
         call.out.error(&text);
     }
     Ok(())
@@ -183,9 +185,9 @@ fn insert(call: &mut Call, locked: &mut Locked) -> Done {
 
 fn exists(call: &mut Call, locked: &mut Locked) -> Done {
     let filter = filter_of(locked.read(&call.keys[0])).ok().flatten();
-    call.args[2..]
-        .iter()
-        .for_each(|item| call.out.boolean(filter.is_some_and(|filter| filter.contains(item))));
+    for item in &call.args[2..] {
+        call.out.boolean(filter.is_some_and(|filter| filter.contains(item)));
+    }
     Ok(())
 }
 

@@ -107,7 +107,9 @@ fn describe(command: &Command, out: &mut Output) {
     let flags = FLAG_NAMES.iter().filter(|(flag, _)| command.has(*flag)).map(|(_, name)| *name);
     let flags: Vec<_> = flags.chain(command.keys.more.map(|_| "movablekeys")).collect();
     out.set(flags.len());
-    flags.into_iter().for_each(|name| out.status(name));
+    for name in flags {
+        out.status(name);
+    }
     let keys =
         Some(command.keys).filter(|keys| keys.last != 0).unwrap_or(Keys { step: 0, ..Keys::span(0, 0) });
     out.integer(keys.first);
@@ -118,11 +120,13 @@ fn describe(command: &Command, out: &mut Output) {
     for category in categories {
         out.status(&format!("@{}", category.name()));
     }
-    // No tips, and no key specifications: the positions above say it all.
+    // No tips, and no key specifications: the positions above are enough.
     out.set(0);
     out.set(0);
     out.array(command.subcommands().len());
-    command.subcommands().iter().for_each(|subcommand| describe(subcommand, out));
+    for subcommand in command.subcommands().iter() {
+        describe(subcommand, out);
+    }
 }
 
 fn docs(call: &mut Call) -> Done {
@@ -136,7 +140,9 @@ fn document(commands: &[&Command], out: &mut Output) {
         let subcommands: Vec<_> = command.subcommands().iter().collect();
         out.bulk(command.name);
         out.map(2 + usize::from(!subcommands.is_empty()));
-        ["summary", command.summary, "group", command.group].into_iter().for_each(|text| out.bulk(text));
+        for text in ["summary", command.summary, "group", command.group] {
+            out.bulk(text);
+        }
         if !subcommands.is_empty() {
             out.bulk("subcommands");
             document(&subcommands, out);
@@ -154,6 +160,8 @@ fn getkeys(call: &mut Call) -> Done {
         return Err(Fail::fixed("ERR Invalid number of arguments specified for command"));
     }
     call.out.array(command.key_positions(args).len());
-    command.key_positions(args).for_each(|at| call.out.bulk(args[at]));
+    for position in command.key_positions(args) {
+        call.out.bulk(args[position]);
+    }
     Ok(())
 }

@@ -79,8 +79,9 @@ fn auth(call: &mut Call) -> Done {
     Ok(())
 }
 
-fn speak(call: &mut Call, protocol: Protocol) {
-    (call.connection.protocol, call.out.protocol) = (protocol, protocol);
+fn set_protocol(call: &mut Call, protocol: Protocol) {
+    call.connection.protocol = protocol;
+    call.out.protocol = protocol;
     call.connection.client.profile.lock().protocol = protocol;
 }
 
@@ -97,9 +98,13 @@ fn hello(call: &mut Call) -> Done {
     let mut name = None;
     while let [option, rest @ ..] = options {
         match (word(option).as_slice(), rest) {
-            (b"auth", [user, password, rest @ ..]) => (login, options) = (Some((user, password)), rest),
+            (b"auth", [user, password, rest @ ..]) => {
+                login = Some((user, password));
+                options = rest;
+            }
             (b"setname", [given, rest @ ..]) => {
-                (name, options) = (Some(plain_name(given, "Client names")?), rest)
+                name = Some(plain_name(given, "Client names")?);
+                options = rest;
             }
             _ => return Err(Fail::new(format!("ERR Syntax error in HELLO option '{}'", quoted(option)))),
         }
@@ -117,21 +122,29 @@ fn hello(call: &mut Call) -> Done {
     if let Some(name) = name {
         call.connection.client.profile.lock().name = name;
     }
-    speak(call, protocol);
+    set_protocol(call, protocol);
     let out = &mut *call.out;
     out.map(8);
-    ["server", "redis", "version", REDIS_VERSION, "proto"].into_iter().for_each(|text| out.bulk(text));
+    for text in ["server", "redis", "version", REDIS_VERSION, "proto"] {
+        out.bulk(text);
+    }
     out.integer(protocol as u8);
     out.bulk("id");
     out.integer(call.connection.client.id);
-    ["mode", "standalone", "role", "master", "modules"].into_iter().for_each(|text| out.bulk(text));
+    for text in ["mode", "standalone", "role", "master", "modules"] {
+        out.bulk(text);
+    }
     reply_with_modules(out);
-    ["tidewall_version", TIDEWALL_VERSION].into_iter().for_each(|text| out.bulk(text));
+    for text in ["tidewall_version", TIDEWALL_VERSION] {
+        out.bulk(text);
+    }
     Ok(())
 }
 
 fn use_database(call: &mut Call, number: i64) -> Done {
-    (call.connection.db, call.connection.space) = database(call, number)?;
+    let database = database(call, number)?;
+    call.connection.db = database.number;
+    call.connection.space = database.space;
     call.connection.client.profile.lock().db = call.connection.db;
     Ok(())
 }
@@ -150,7 +163,7 @@ fn reset(call: &mut Call) -> Done {
     call.connection.monitoring = None;
     call.connection.client.profile.lock().is_monitor = false;
     use_database(call, 0)?;
-    speak(call, Protocol::Resp2);
+    set_protocol(call, Protocol::Resp2);
     call.connection.client.profile.lock().name.clear();
     access::log_out(call);
     call.out.status("RESET");

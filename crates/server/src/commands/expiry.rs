@@ -59,7 +59,7 @@ fn invalid_time(call: &Call) -> Fail {
 /// What the options of SET or GETEX say about a TTL.
 #[derive(Clone, Copy)]
 pub(super) enum Lifetime<'a> {
-    Unsaid,
+    Unspecified,
     Kept,
     Endless,
     Given(Unit, &'a [u8]),
@@ -74,8 +74,8 @@ impl<'a> Lifetime<'a> {
         rest: &mut impl Iterator<Item = &'a [u8]>,
     ) -> Result<Self, Fail> {
         let unit = match (option, self) {
-            (b"keepttl", Self::Unsaid | Self::Kept) => return Ok(Self::Kept),
-            (b"persist", Self::Unsaid | Self::Endless) => return Ok(Self::Endless),
+            (b"keepttl", Self::Unspecified | Self::Kept) => return Ok(Self::Kept),
+            (b"persist", Self::Unspecified | Self::Endless) => return Ok(Self::Endless),
             (b"ex", _) => Unit::SECONDS,
             (b"px", _) => Unit::MILLIS,
             (b"exat", _) => Unit::AT_SECOND,
@@ -83,7 +83,7 @@ impl<'a> Lifetime<'a> {
             _ => return Err(SYNTAX),
         };
         let agrees =
-            matches!(self, Self::Unsaid) || matches!(self, Self::Given(earlier, _) if earlier == unit);
+            matches!(self, Self::Unspecified) || matches!(self, Self::Given(earlier, _) if earlier == unit);
         rest.next().filter(|_| agrees).map(|amount| Self::Given(unit, amount)).ok_or(SYNTAX)
     }
 
@@ -98,15 +98,19 @@ impl<'a> Lifetime<'a> {
 }
 
 fn expire(call: &mut Call, locked: &mut Locked, unit: Unit) -> Done {
-    let [mut if_none, mut if_some, mut if_later, mut if_sooner] = [false; 4];
+    let mut if_none = false;
+    let mut if_some = false;
+    let mut if_later = false;
+    let mut if_sooner = false;
+
     for option in &call.args[3..] {
-        *match word(option).as_slice() {
-            b"nx" => &mut if_none,
-            b"xx" => &mut if_some,
-            b"gt" => &mut if_later,
-            b"lt" => &mut if_sooner,
+        match word(option).as_slice() {
+            b"nx" => if_none = true,
+            b"xx" => if_some = true,
+            b"gt" => if_later = true,
+            b"lt" => if_sooner = true,
             _ => return Err(Fail::new(format!("ERR Unsupported option {}", quoted(option)))),
-        } = true;
+        }
     }
     if if_none && (if_some || if_later || if_sooner) {
         return Err(Fail::fixed("ERR NX and XX, GT or LT options at the same time are not compatible"));

@@ -40,27 +40,35 @@ pub(super) fn type_name(value: Value) -> &'static str {
     }
 }
 
-/// The database that a client's number stands for, and its own space.
-pub(super) fn database(call: &Call, number: i64) -> Result<(usize, SpaceId), Fail> {
+#[derive(Clone, Copy)]
+pub(super) struct Database {
+    pub number: usize,
+    /// Where its keys are, unless they are a source's.
+    pub space: SpaceId,
+}
+
+/// The database that a client's number stands for.
+pub(super) fn database(call: &Call, number: i64) -> Result<Database, Fail> {
     i32::try_from(number).map_err(|_| {
         Fail::fixed("ERR value is out of range, value must between -2147483648 and 2147483647")
     })?;
-    let found =
-        usize::try_from(number).ok().and_then(|db| Some((db, call.server.shield.store().database(db)?)));
+    let found = usize::try_from(number)
+        .ok()
+        .and_then(|number| Some(Database { number, space: call.server.shield.store().database(number)? }));
     found.ok_or(Fail::fixed("ERR DB index is out of range"))
 }
 
 /// Deletes a key, or invalidates a source's. Says whether it had a fresh value.
-pub(super) fn delete(call: &mut Call, locked: &mut Locked, at: usize) -> bool {
-    let had_value = call.remove(locked, at);
+pub(super) fn delete(call: &mut Call, locked: &mut Locked, key_index: usize) -> bool {
+    let had_value = call.remove(locked, key_index);
     if had_value {
-        call.notify(Class::Generic, "del", &call.keys[at]);
+        call.notify(Class::Generic, "del", &call.keys[key_index]);
     }
     had_value
 }
 
 fn del(call: &mut Call, locked: &mut Locked) -> Done {
-    let removed = (0..call.keys.len()).filter(|&at| delete(call, locked, at)).count();
+    let removed = (0..call.keys.len()).filter(|&key_index| delete(call, locked, key_index)).count();
     call.out.integer(removed);
     Ok(())
 }
@@ -81,12 +89,7 @@ fn type_of(call: &mut Call, locked: &mut Locked) -> Done {
 }
 
 /// Moves the first key's value, raising one event for each of the two keys. Says whether it had a value.
-fn transfer(
-    call: &Call,
-    locked: &mut Locked,
-    (db, to): (usize, &Key),
-    events: [&str; 2],
-) -> Result<bool, Fail> {
+fn transfer(call: &Call, locked: &mut Locked, db: usize, to: &Key, events: [&str; 2]) -> Result<bool, Fail> {
     let from = &call.keys[0];
     let had_value = locked.rename(from, to)?;
     if had_value && (from.space(), from.bytes()) != (to.space(), to.bytes()) {
@@ -99,7 +102,7 @@ fn transfer(
 }
 
 fn rename_first(call: &Call, locked: &mut Locked) -> Result<bool, Fail> {
-    transfer(call, locked, (call.connection.db, &call.keys[1]), ["rename_from", "rename_to"])
+    transfer(call, locked, call.connection.db, &call.keys[1], ["rename_from", "rename_to"])
 }
 
 fn rename(call: &mut Call, locked: &mut Locked) -> Done {
@@ -118,9 +121,9 @@ fn renamenx(call: &mut Call, locked: &mut Locked) -> Done {
 }
 
 /// A key's name in another database, where it must not have an origin.
-fn destination<'k>(call: &Call, key: Key<'k>, (db, space): (usize, SpaceId)) -> Result<Key<'k>, Fail> {
-    let route = call.server.shield.route(db, key.bytes());
-    let to = key.in_space(route.map_or(space, Route::space));
+fn destination<'k>(call: &Call, key: Key<'k>, db: Database) -> Result<Key<'k>, Fail> {
+    let route = call.server.shield.route(db.number, key.bytes());
+    let to = key.in_space(route.map_or(db.space, Route::space));
     match route.and_then(Route::source) {
         Some(source) => Err(refuse_partial_write(call.command, source.name())),
         None if (to.space(), to.bytes()) == (call.keys[0].space(), call.keys[0].bytes()) => Err(SAME_KEY),
@@ -129,7 +132,7 @@ fn destination<'k>(call: &Call, key: Key<'k>, (db, space): (usize, SpaceId)) -> 
 }
 
 fn copy(call: &mut Call, locked: &mut Locked) -> Done {
-    let mut db = (call.connection.db, call.connection.space);
+    let mut db = Database { number: call.connection.db, space: call.connection.space };
     let mut replaces = false;
     let mut options = call.args[3..].iter();
     while let Some(option) = options.next() {
@@ -142,7 +145,7 @@ fn copy(call: &mut Call, locked: &mut Locked) -> Done {
     let to = destination(call, call.keys[1], db)?;
     let copied = (replaces || locked.peek(&to).is_none()) && locked.copy(&call.keys[0], &to)?;
     if copied {
-        call.notify_in(db.0, Class::Generic, "copy_to", &to);
+        call.notify_in(db.number, Class::Generic, "copy_to", &to);
     }
     call.out.integer(u8::from(copied));
     Ok(())
@@ -151,7 +154,8 @@ fn copy(call: &mut Call, locked: &mut Locked) -> Done {
 fn move_key(call: &mut Call, locked: &mut Locked) -> Done {
     let db = database(call, call.integer(2)?)?;
     let to = destination(call, call.keys[0], db)?;
-    let moved = locked.peek(&to).is_none() && transfer(call, locked, (db.0, &to), ["move_from", "move_to"])?;
+    let moved =
+        locked.peek(&to).is_none() && transfer(call, locked, db.number, &to, ["move_from", "move_to"])?;
     call.out.integer(u8::from(moved));
     Ok(())
 }

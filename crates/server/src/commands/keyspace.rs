@@ -6,6 +6,7 @@ use tidewall_glob::Glob;
 use tidewall_spec::{DANGEROUS, FAST, READ, Routing, WRITE};
 use tidewall_store::{Flushed, Locked, SpaceId};
 
+use super::collections::scan::{self, MOST_SCANNED};
 use super::keys::{database, type_name};
 use crate::exec::call::{Call, integer, word};
 use crate::exec::command::Handler::{Plain, Whole};
@@ -22,9 +23,6 @@ pub(super) const COMMANDS: &[Command] = &[
     row("flushdb", -1, WRITE | DANGEROUS, Plain(flushdb), Routing::Flush, "Empties the database, and invalidates its sources."),
     row("flushall", -1, WRITE | DANGEROUS, Plain(flushall), Routing::Flush, "Empties every database, and invalidates every source."),
 ];
-
-/// SCAN's COUNT is a hint. Past this, one call would hold the locks and its list too long.
-const MOST_SCANNED: i64 = 100_000;
 
 fn spaces(call: &Call) -> Vec<SpaceId> {
     spaces_of(call, call.connection.db)
@@ -51,13 +49,14 @@ fn keys(call: &mut Call, locked: &mut Locked) -> Done {
     let matching = || locked.entries(&spaces).map(|entry| entry.key()).filter(|key| pattern.matches(key));
     let count = matching().count();
     call.out.array(count);
-    matching().take(count).for_each(|key| call.out.bulk(key));
+    for key in matching().take(count) {
+        call.out.bulk(key);
+    }
     Ok(())
 }
 
 fn scan(call: &mut Call, locked: &mut Locked) -> Done {
-    let cursor = str::from_utf8(call.args[1]).ok().and_then(|cursor| cursor.parse().ok());
-    let cursor = cursor.ok_or(Fail::fixed("ERR invalid cursor"))?;
+    let cursor = scan::cursor(call.args[1])?;
     let mut pattern = &b"*"[..];
     let mut count = 10;
     let mut kind = None;
@@ -79,10 +78,10 @@ fn scan(call: &mut Call, locked: &mut Locked) -> Done {
             found.push(entry.key());
         }
     });
-    call.out.array(2);
-    call.out.bulk(next.to_string());
-    call.out.array(found.len());
-    found.into_iter().for_each(|key| call.out.bulk(key));
+    scan::begin_reply(call.out, next, found.len());
+    for key in found {
+        call.out.bulk(key);
+    }
     Ok(())
 }
 
@@ -95,17 +94,20 @@ fn randomkey(call: &mut Call, locked: &mut Locked) -> Done {
 }
 
 fn swapdb(call: &mut Call, locked: &mut Locked) -> Done {
-    let number = |at, which| {
-        let number = call.integer(at).ok().filter(|&number| i32::try_from(number).is_ok());
+    let number = |position, which| {
+        let number = call.integer(position).ok().filter(|&number| i32::try_from(number).is_ok());
         number.ok_or_else(|| Fail::new(format!("ERR invalid {which} DB index")))
     };
-    let numbers = (number(1, "first")?, number(2, "second")?);
-    let first = database(call, numbers.0)?;
-    let second = database(call, numbers.1)?;
-    if [first.0, second.0].into_iter().any(|db| call.server.shield.store().spaces_of(db).len() > 1) {
+    // Both must be numbers before either is looked up, as that decides which error is given.
+    let first = number(1, "first")?;
+    let second = number(2, "second")?;
+    let first = database(call, first)?;
+    let second = database(call, second)?;
+    if [first.number, second.number].into_iter().any(|db| call.server.shield.store().spaces_of(db).len() > 1)
+    {
         return Err(Fail::fixed("ERR a database that has sources cannot be swapped"));
     }
-    locked.swap(first.1, second.1);
+    locked.swap(first.space, second.space);
     call.out.ok();
     Ok(())
 }
@@ -131,7 +133,9 @@ fn flush(call: &mut Call, databases: Range<usize>) -> Done {
     let shield = &call.server.shield;
     let mut flushed = Flushed::default();
     let mut locked = shield.store().lock_all(call.now);
-    databases.for_each(|db| flushed += shield.flush(&mut locked, db));
+    for db in databases {
+        flushed += shield.flush(&mut locked, db);
+    }
     drop(locked);
     call.note_source_change(None);
     if in_background {

@@ -25,13 +25,9 @@ fn latest(call: &mut Call) -> Done {
     for (name, event) in &*events {
         call.out.array(4);
         call.out.bulk(name);
-        event
-            .spikes
-            .back()
-            .into_iter()
-            .flatten()
-            .chain([&event.worst])
-            .for_each(|&number| call.out.integer(number));
+        for &number in event.spikes.back().into_iter().flatten().chain([&event.worst]) {
+            call.out.integer(number);
+        }
     }
     Ok(())
 }
@@ -43,7 +39,9 @@ fn history(call: &mut Call) -> Done {
     call.out.array(spikes.len());
     for spike in spikes {
         call.out.array(2);
-        spike.iter().for_each(|&number| call.out.integer(number));
+        for &number in spike.iter() {
+            call.out.integer(number);
+        }
     }
     Ok(())
 }

@@ -17,35 +17,35 @@ pub(super) const COMMANDS: &[Command] = &[
     row("lcs", -3, READ | LOADS, Keyed(TWO.needs(R), lcs), ByKeys, "Finds the longest common subsequence of two strings."),
 ];
 
-/// A stretch that the strings share, as its place in each.
-type Stretch = [RangeInclusive<usize>; 2];
+/// A run of bytes that the strings share, as its range in each.
+type Match = [RangeInclusive<usize>; 2];
 
 fn lcs(call: &mut Call, locked: &mut Locked) -> Done {
     let mut texts = [Bytes::new(), Bytes::new()];
-    for (at, kept) in texts.iter_mut().enumerate() {
+    for (key_index, kept) in texts.iter_mut().enumerate() {
         let share = |text: Text| text.shared().unwrap_or_else(|| Bytes::copy_from_slice(text.bytes()));
-        match call.read(locked, at, |text, _| *kept = share(text)) {
-            Err(_) if call.source(at).is_none() => {
+        match call.read(locked, key_index, |text, _| *kept = share(text)) {
+            Err(_) if call.source(key_index).is_none() => {
                 return Err(Fail::fixed("ERR The specified keys must contain string values"));
             }
             read => _ = read?,
         }
     }
     let mut wants_len = false;
-    let mut wants_places = false;
+    let mut wants_ranges = false;
     let mut with_lens = false;
-    let mut least = 0;
+    let mut min_len = 0;
     let mut options = call.args[3..].iter();
     while let Some(option) = options.next() {
         match word(option).as_slice() {
             b"len" => wants_len = true,
-            b"idx" => wants_places = true,
+            b"idx" => wants_ranges = true,
             b"withmatchlen" => with_lens = true,
-            b"minmatchlen" => least = integer(options.next().ok_or(SYNTAX)?)?.max(0) as usize,
+            b"minmatchlen" => min_len = integer(options.next().ok_or(SYNTAX)?)?.max(0) as usize,
             _ => return Err(SYNTAX),
         }
     }
-    if wants_len && wants_places {
+    if wants_len && wants_ranges {
         return Err(Fail::fixed("ERR If you want both the length and indexes, please just use IDX."));
     }
     let [left, right] = &texts;
@@ -59,39 +59,39 @@ fn lcs(call: &mut Call, locked: &mut Locked) -> Done {
     let table_bytes = Table::memory(left, right);
     // A small table must not fail, or evict, because the cache is full.
     let _room = (table_bytes > 1 << 20).then(|| locked.reserve(&call.keys[0], table_bytes)).transpose()?;
-    let stretches = common_stretches(left, right);
-    let len_of = |stretch: &Stretch| stretch[0].clone().count();
-    let len: usize = stretches.iter().map(len_of).sum();
+    let matches = common_matches(left, right);
+    let len_of = |found: &Match| found[0].clone().count();
+    let len: usize = matches.iter().map(len_of).sum();
     let out = &mut *call.out;
     if wants_len {
         out.integer(len);
-    } else if wants_places {
-        let shown: Vec<_> = stretches.iter().filter(|stretch| len_of(stretch) >= least).collect();
+    } else if wants_ranges {
+        let shown: Vec<_> = matches.iter().filter(|found| len_of(found) >= min_len).collect();
         out.map(2);
         out.bulk("matches");
         out.array(shown.len());
-        for stretch in shown {
+        for found in shown {
             out.array(2 + usize::from(with_lens));
-            for place in stretch {
+            for range in found {
                 out.array(2);
-                out.integer(*place.start());
-                out.integer(*place.end());
+                out.integer(*range.start());
+                out.integer(*range.end());
             }
             if with_lens {
-                out.integer(len_of(stretch));
+                out.integer(len_of(found));
             }
         }
         out.bulk("len");
         out.integer(len);
     } else {
         out.bulk(
-            stretches.iter().rev().flat_map(|[place, _]| &left[place.clone()]).copied().collect::<Vec<_>>(),
+            matches.iter().rev().flat_map(|[range, _]| &left[range.clone()]).copied().collect::<Vec<_>>(),
         );
     }
     Ok(())
 }
 
-/// A row for each start of `left`, with a bit for each byte of `right`. The bit is 0 where that byte makes the
+/// A row for each prefix of `left`, with a bit for each byte of `right`. The bit is 0 where that byte makes the
 /// longest common subsequence longer. One addition works out 64 of them.
 struct Table {
     rows: Vec<u64>,
@@ -135,23 +135,23 @@ impl Table {
     }
 }
 
-/// The stretches of a longest common subsequence, last first.
-fn common_stretches(left: &[u8], right: &[u8]) -> Vec<Stretch> {
+/// The matches of a longest common subsequence, last first.
+fn common_matches(left: &[u8], right: &[u8]) -> Vec<Match> {
     let table = Table::new(left, right);
-    let mut stretches = Vec::new();
+    let mut matches = Vec::new();
     let mut i = left.len();
     let mut j = right.len();
     while i > 0 && j > 0 {
         let shared = left[..i].iter().rev().zip(right[..j].iter().rev()).take_while(|(a, b)| a == b).count();
         if shared > 0 {
-            stretches.push([i - shared..=i - 1, j - shared..=j - 1]);
-            i = i - shared;
-            j = j - shared;
+            matches.push([i - shared..=i - 1, j - shared..=j - 1]);
+            i -= shared;
+            j -= shared;
         } else if table.lengthens(i, j - 1) {
             i -= 1;
         } else {
             j -= 1;
         }
     }
-    stretches
+    matches
 }

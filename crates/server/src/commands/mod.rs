@@ -4,6 +4,7 @@ mod acl;
 mod bitmaps;
 mod bloom;
 mod client;
+mod collections;
 mod command;
 mod config;
 mod connection;

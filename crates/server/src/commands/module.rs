@@ -26,8 +26,12 @@ fn list(call: &mut Call) -> Done {
 pub(super) fn reply_with_modules(out: &mut Output) {
     out.array(1);
     out.map(4);
-    ["name", "bf", "ver"].into_iter().for_each(|text| out.bulk(text));
+    for text in ["name", "bf", "ver"] {
+        out.bulk(text);
+    }
     out.integer(BLOOM_VERSION);
-    ["path", "", "args"].into_iter().for_each(|text| out.bulk(text));
+    for text in ["path", "", "args"] {
+        out.bulk(text);
+    }
     out.array(0);
 }

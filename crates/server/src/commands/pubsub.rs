@@ -127,7 +127,9 @@ fn list(call: &mut Call, topic: Topic) -> Done {
         }
     }
     call.out.array(names.len());
-    names.iter().for_each(|name| call.out.bulk(name));
+    for name in names.iter() {
+        call.out.bulk(name);
+    }
     Ok(())
 }
 

@@ -1,4 +1,4 @@
-//! SET and its kin: replacing whole strings.
+//! SET and its variants: replacing whole strings.
 
 use tidewall_shield::Route;
 use tidewall_spec::Routing::ByKeys;
@@ -30,9 +30,9 @@ fn gives_old_value(args: Args) -> Option<Rights> {
 }
 
 #[inline(always)]
-fn store(call: &mut Call, locked: &mut Locked, at: usize, text: &[u8], deadline: Option<u64>) -> Done {
-    call.put(locked, at, text, deadline)?;
-    call.notify(Class::String, "set", &call.keys[at]);
+fn store(call: &mut Call, locked: &mut Locked, key_index: usize, text: &[u8], deadline: Option<u64>) -> Done {
+    call.put(locked, key_index, text, deadline)?;
+    call.notify(Class::String, "set", &call.keys[key_index]);
     Ok(())
 }
 
@@ -55,7 +55,7 @@ fn set(call: &mut Call, locked: &mut Locked) -> Done {
 fn set_with_options(call: &mut Call, locked: &mut Locked) -> Done {
     let mut must_exist = None;
     let mut gives_old = false;
-    let mut lifetime = Lifetime::Unsaid;
+    let mut lifetime = Lifetime::Unspecified;
     let mut options = call.args[3..].iter().copied();
     while let Some(option) = options.next() {
         match word(option).as_slice() {
@@ -82,7 +82,7 @@ fn set_with_options(call: &mut Call, locked: &mut Locked) -> Done {
             call.notify(Class::Generic, "expire", &call.keys[0]);
         }
     } else if is_met || must_exist == Some(true) && call.source(0).is_some() {
-        // On a source's key a refused XX still tells of a changed row, which a load under way may predate.
+        // On a source's key a refused XX still means that the row has changed, and a running load may have read the old one.
         delete(call, locked, 0);
     }
     match (gives_old, is_met) {
@@ -116,34 +116,41 @@ fn getset(call: &mut Call, locked: &mut Locked) -> Done {
 }
 
 fn mset(call: &mut Call, locked: &mut Locked) -> Done {
-    put_pairs(call, locked, false)?;
+    put_pairs(call, locked, pairs(call)?)?;
     call.out.ok();
     Ok(())
 }
 
 fn msetnx(call: &mut Call, locked: &mut Locked) -> Done {
-    let stored = put_pairs(call, locked, true)?;
-    call.out.integer(u8::from(stored));
+    let pairs = pairs(call)?;
+    let are_free = call.keys.iter().all(|key| locked.peek(key).is_none());
+    if are_free {
+        put_pairs(call, locked, pairs)?;
+    }
+    call.out.integer(u8::from(are_free));
     Ok(())
 }
 
+fn pairs<'a>(call: &Call<'a, '_>) -> Result<&'a [[&'a [u8]; 2]], Fail> {
+    let (pairs, []) = call.args[1..].as_chunks() else { return Err(Fail::arity(call.command.name)) };
+    Ok(pairs)
+}
+
 /// Stores all of the pairs or none.
-fn put_pairs(call: &mut Call, locked: &mut Locked, only_if_free: bool) -> Result<bool, Fail> {
-    let (keys, (pairs, [])) = (call.keys, call.args[1..].as_chunks::<2>()) else {
-        return Err(Fail::arity(call.command.name));
-    };
-    if only_if_free && keys.iter().any(|key| locked.peek(key).is_some()) {
-        return Ok(false);
-    }
+fn put_pairs(call: &mut Call, locked: &mut Locked, pairs: &[[&[u8]; 2]]) -> Done {
+    let keys = call.keys;
     if let Err(full) = locked.admit(keys.iter().zip(pairs.iter().map(|[_, text]| text.len()))) {
+        // The rows have changed even though their new values do not fit.
         let routes = call.routes;
-        for at in (0..keys.len()).filter(|&at| routes[at].and_then(Route::source).is_some()) {
-            delete(call, locked, at);
+        for key_index in
+            (0..keys.len()).filter(|&key_index| routes[key_index].and_then(Route::source).is_some())
+        {
+            delete(call, locked, key_index);
         }
         return Err(full.into());
     }
-    for (at, [_, text]) in pairs.iter().enumerate() {
-        store(call, locked, at, text, None)?;
+    for (key_index, [_, text]) in pairs.iter().enumerate() {
+        store(call, locked, key_index, text, None)?;
     }
-    Ok(true)
+    Ok(())
 }

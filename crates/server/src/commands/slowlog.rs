@@ -33,7 +33,9 @@ fn get(call: &mut Call) -> Done {
         out.integer(entry.unix_second);
         out.integer(entry.micros);
         out.array(entry.args.len());
-        entry.args.iter().for_each(|argument| out.bulk(argument));
+        for argument in entry.args.iter() {
+            out.bulk(argument);
+        }
         out.bulk(&entry.peer);
         out.bulk(&entry.client_name);
     }

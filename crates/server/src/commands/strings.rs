@@ -90,7 +90,7 @@ fn mget(call: &mut Call, locked: &mut Locked) -> Done {
 }
 
 fn getex(call: &mut Call, locked: &mut Locked) -> Done {
-    let mut lifetime = Lifetime::Unsaid;
+    let mut lifetime = Lifetime::Unspecified;
     let mut options = call.args[2..].iter().copied();
     while let Some(option) = options.next() {
         lifetime = match word(option).as_slice() {
@@ -103,7 +103,7 @@ fn getex(call: &mut Call, locked: &mut Locked) -> Done {
         return Ok(());
     }
     match lifetime.deadline(call)? {
-        None if matches!(lifetime, Lifetime::Unsaid) => {}
+        None if matches!(lifetime, Lifetime::Unspecified) => {}
         None => _ = make_endless(call, locked)?,
         Some(deadline) => _ = expire_at(call, locked, deadline)?,
     }

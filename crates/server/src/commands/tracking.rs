@@ -201,11 +201,15 @@ pub(super) fn trackinginfo(call: &mut Call) -> Done {
     call.out.map(3);
     call.out.bulk("flags");
     call.out.set(flags.len());
-    flags.iter().for_each(|flag| call.out.bulk(flag));
+    for flag in flags.iter() {
+        call.out.bulk(flag);
+    }
     call.out.bulk("redirect");
     getredir(call)?;
     call.out.bulk("prefixes");
     call.out.array(prefixes.len());
-    prefixes.iter().for_each(|prefix| call.out.bulk(prefix));
+    for prefix in prefixes.iter() {
+        call.out.bulk(prefix);
+    }
     Ok(())
 }

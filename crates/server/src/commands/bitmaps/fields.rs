@@ -34,7 +34,9 @@ struct Operation {
 
 impl Operation {
     fn read(&self, text: &[u8]) -> i128 {
-        self.wrapped(self.bits.clone().fold(0, |number, at| number << 1 | i128::from(bit(text, at))))
+        self.wrapped(
+            self.bits.clone().fold(0, |number, position| number << 1 | i128::from(bit(text, position))),
+        )
     }
 
     fn least(&self) -> i128 {
@@ -59,12 +61,14 @@ impl Operation {
             Overflow::Saturate => wanted.clamp(self.least(), self.least() + (1 << self.bits.len()) - 1),
             Overflow::Fail => Some(wanted).filter(|&wanted| wanted == self.wrapped(wanted))?,
         };
-        self.bits.clone().rev().enumerate().for_each(|(shift, at)| set_bit(text, at, new >> shift & 1 == 1));
+        for (shift, position) in self.bits.clone().rev().enumerate() {
+            set_bit(text, position, new >> shift & 1 == 1);
+        }
         Some(if matches!(self.action, Action::Set(_)) { old } else { new })
     }
 }
 
-fn field(call: &Call, kind: &[u8], place: &[u8]) -> Result<(Range<usize>, bool), Fail> {
+fn field(call: &Call, kind: &[u8], start: &[u8]) -> Result<(Range<usize>, bool), Fail> {
     let (width, is_signed) = match kind.split_first().map(|(sign, width)| (sign, parse_integer(width))) {
         Some((b'i' | b'I', Some(width @ 1..=64))) => (width as usize, true),
         Some((b'u' | b'U', Some(width @ 1..=63))) => (width as usize, false),
@@ -74,9 +78,9 @@ fn field(call: &Call, kind: &[u8], place: &[u8]) -> Result<(Range<usize>, bool),
             ));
         }
     };
-    let start = place
+    let start = start
         .strip_prefix(b"#")
-        .map_or_else(|| offset(call, place, 1), |index| offset(call, index, width))?;
+        .map_or_else(|| offset(call, start, 1), |index| offset(call, index, width))?;
     Ok((start..start + width, is_signed))
 }
 
@@ -86,12 +90,12 @@ fn operations(call: &Call) -> Result<Vec<Operation>, Fail> {
     let mut rest = &call.args[2..];
     while let [name, after @ ..] = rest {
         let ((bits, is_signed), action, after) = match (word(name).as_slice(), after) {
-            (b"get", [kind, place, after @ ..]) => (field(call, kind, place)?, Action::Get, after),
-            (b"set", [kind, place, to, after @ ..]) => {
-                (field(call, kind, place)?, Action::Set(integer(to)?), after)
+            (b"get", [kind, start, after @ ..]) => (field(call, kind, start)?, Action::Get, after),
+            (b"set", [kind, start, to, after @ ..]) => {
+                (field(call, kind, start)?, Action::Set(integer(to)?), after)
             }
-            (b"incrby", [kind, place, by, after @ ..]) => {
-                (field(call, kind, place)?, Action::Add(integer(by)?), after)
+            (b"incrby", [kind, start, by, after @ ..]) => {
+                (field(call, kind, start)?, Action::Add(integer(by)?), after)
             }
             (b"overflow", [how, after @ ..]) => {
                 overflow = match word(how).as_slice() {
@@ -123,8 +127,11 @@ pub(super) fn bitfield(call: &mut Call, locked: &mut Locked) -> Done {
     call.out.array(operations.len());
     let written = operations.iter().filter(|operation| operation.action != Action::Get);
     let Some(len) = written.map(|operation| operation.bits.end.div_ceil(8)).max() else {
-        let read_all =
-            |text: &[u8], out: &mut Output| operations.iter().for_each(|at| reply(Some(at.read(text)), out));
+        let read_all = |text: &[u8], out: &mut Output| {
+            for operation in &operations {
+                reply(Some(operation.read(text)), out);
+            }
+        };
         if call.read(locked, 0, |text, out| read_all(text.bytes(), out))?.is_none() {
             read_all(b"", call.out);
         }
@@ -135,8 +142,11 @@ pub(super) fn bitfield(call: &mut Call, locked: &mut Locked) -> Done {
     }
     resident(call, locked, 0)?;
     let out = &mut *call.out;
-    locked
-        .edit_text(&call.keys[0], len, |text| operations.iter().for_each(|at| reply(at.apply(text), out)))?;
+    locked.edit_text(&call.keys[0], len, |text| {
+        for operation in &operations {
+            reply(operation.apply(text), out);
+        }
+    })?;
     call.notify(Class::String, "setbit", &call.keys[0]);
     Ok(())
 }

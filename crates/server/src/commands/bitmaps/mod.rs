@@ -35,29 +35,30 @@ fn offset(call: &Call, text: &[u8], unit: usize) -> Result<usize, Fail> {
 }
 
 /// Bits past the end are clear.
-fn bit(text: &[u8], at: usize) -> bool {
-    text.get(at / 8).is_some_and(|byte| byte << (at % 8) & 0x80 != 0)
+fn bit(text: &[u8], position: usize) -> bool {
+    text.get(position / 8).is_some_and(|byte| byte << (position % 8) & 0x80 != 0)
 }
 
-fn set_bit(text: &mut [u8], at: usize, is_set: bool) {
-    text[at / 8] = text[at / 8] & !(0x80 >> (at % 8)) | u8::from(is_set) << (7 - at % 8);
+fn set_bit(text: &mut [u8], position: usize, is_set: bool) {
+    text[position / 8] =
+        text[position / 8] & !(0x80 >> (position % 8)) | u8::from(is_set) << (7 - position % 8);
 }
 
 /// The key's string, which is empty if there is none.
-fn resident<'l>(call: &Call, locked: &'l Locked, key: usize) -> Result<&'l [u8], Fail> {
-    Ok(locked.entry(&call.keys[key]).map(Text::of).transpose()?.map(Text::bytes).unwrap_or_default())
+fn resident<'l>(call: &Call, locked: &'l Locked, key_index: usize) -> Result<&'l [u8], Fail> {
+    Ok(locked.entry(&call.keys[key_index]).map(Text::of).transpose()?.map(Text::bytes).unwrap_or_default())
 }
 
 fn setbit(call: &mut Call, locked: &mut Locked) -> Done {
-    let at = offset(call, call.args[2], 1)?;
+    let position = offset(call, call.args[2], 1)?;
     let (b"0" | b"1") = call.args[3] else {
         return Err(Fail::fixed("ERR bit is not an integer or out of range"));
     };
     let text = resident(call, locked, 0)?;
     let is_set = call.args[3] == b"1";
-    let was_set = bit(text, at);
-    if was_set != is_set || text.len() <= at / 8 {
-        locked.edit_text(&call.keys[0], at / 8 + 1, |text| set_bit(text, at, is_set))?;
+    let was_set = bit(text, position);
+    if was_set != is_set || text.len() <= position / 8 {
+        locked.edit_text(&call.keys[0], position / 8 + 1, |text| set_bit(text, position, is_set))?;
         call.notify(Class::String, "setbit", &call.keys[0]);
     }
     call.out.integer(u8::from(was_set));
@@ -65,8 +66,8 @@ fn setbit(call: &mut Call, locked: &mut Locked) -> Done {
 }
 
 fn getbit(call: &mut Call, locked: &mut Locked) -> Done {
-    let at = offset(call, call.args[2], 1)?;
-    let is_set = call.read(locked, 0, |text, _| bit(text.bytes(), at))?;
+    let position = offset(call, call.args[2], 1)?;
+    let is_set = call.read(locked, 0, |text, _| bit(text.bytes(), position))?;
     call.out.integer(u8::from(is_set == Some(true)));
     Ok(())
 }
@@ -88,7 +89,7 @@ fn span(text: &[u8], bounds: &[&[u8]]) -> Result<Range<usize>, Fail> {
     Ok(if from > to { 0..0 } else { from as usize * unit..(to as usize + 1) * unit })
 }
 
-/// Parts a span into its ragged ends, as bits, and the whole bytes between them.
+/// Splits a span into the bits before its first whole byte, its whole bytes, and the bits after them.
 fn split(bits: Range<usize>) -> (Range<usize>, Range<usize>, Range<usize>) {
     let first_whole = bits.start.next_multiple_of(8).min(bits.end);
     let past_whole = (bits.end / 8 * 8).max(first_whole);
@@ -108,7 +109,7 @@ fn bitcount(call: &mut Call, locked: &mut Locked) -> Done {
         let (words, rest) = text[bytes].as_chunks();
         let whole: usize = words.iter().map(|&word| u64::from_ne_bytes(word).count_ones() as usize).sum();
         let rest: usize = rest.iter().map(|byte| byte.count_ones() as usize).sum();
-        Ok::<_, Fail>(whole + rest + head.chain(tail).filter(|&at| bit(text, at)).count())
+        Ok::<_, Fail>(whole + rest + head.chain(tail).filter(|&position| bit(text, position)).count())
     })?;
     call.out.integer(count.transpose()?.unwrap_or(0));
     Ok(())
@@ -125,11 +126,19 @@ fn bitpos(call: &mut Call, locked: &mut Locked) -> Done {
         let unwanted = if wanted { 0 } else { 0xff };
         let bits = span(text, bounds)?;
         let (head, bytes, tail) = split(bits.clone());
-        let byte = text[bytes.clone()].iter().position(|&byte| byte != unwanted).map(|at| bytes.start + at);
+        let byte = text[bytes.clone()]
+            .iter()
+            .position(|&byte| byte != unwanted)
+            .map(|position| bytes.start + position);
         let mut candidates = head.chain(byte.into_iter().flat_map(|byte| byte * 8..byte * 8 + 8)).chain(tail);
         // With no end given, the string goes on in clear bits.
         let beyond = (!wanted && bounds.len() < 2 && !bits.is_empty()).then_some(bits.end);
-        Ok::<_, Fail>(candidates.find(|&at| bit(text, at) == wanted).or(beyond).map_or(-1, |at| at as i64))
+        Ok::<_, Fail>(
+            candidates
+                .find(|&position| bit(text, position) == wanted)
+                .or(beyond)
+                .map_or(-1, |position| position as i64),
+        )
     })?;
     call.out.integer(found.transpose()?.unwrap_or(-i64::from(wanted)));
     Ok(())
@@ -146,7 +155,7 @@ fn bitop(call: &mut Call, locked: &mut Locked) -> Done {
     let inputs =
         (1..call.keys.len()).map(|key| resident(call, locked, key)).collect::<Result<Vec<_>, _>>()?;
     let len = inputs.iter().map(|input| input.len()).max().unwrap_or(0);
-    // It is held twice for a moment, and making room now could evict an input.
+    // The result is held twice for a moment, and making room now could evict an input.
     if len > 1 << 20 && len > call.server.clients_share() / 2 && !call.server.budget().has_room_for(len) {
         return Err(tidewall_store::OutOfMemory.into());
     }
@@ -156,16 +165,28 @@ fn bitop(call: &mut Call, locked: &mut Locked) -> Done {
         let (shared, beyond) = result.split_at_mut(input.len());
         let pairs = shared.iter_mut().zip(*input);
         match operation.as_slice() {
-            b"or" => pairs.for_each(|(byte, other)| *byte |= other),
-            b"xor" => pairs.for_each(|(byte, other)| *byte ^= other),
+            b"or" => {
+                for (byte, other) in pairs {
+                    *byte |= other;
+                }
+            }
+            b"xor" => {
+                for (byte, other) in pairs {
+                    *byte ^= other;
+                }
+            }
             _ => {
-                pairs.for_each(|(byte, other)| *byte &= other);
+                for (byte, other) in pairs {
+                    *byte &= other;
+                }
                 beyond.fill(0);
             }
         }
     }
     if operation.as_slice() == b"not" {
-        result.iter_mut().for_each(|byte| *byte = !*byte);
+        for byte in &mut result {
+            *byte = !*byte;
+        }
     }
     if len > 0 {
         call.put(locked, 0, &result, None)?;

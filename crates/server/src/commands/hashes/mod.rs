@@ -6,9 +6,7 @@ use tidewall_spec::{ANY, FAST, Flags, GROWS, LOADS, ONE, PARTIAL, R, READ, RW, W
 use crate::exec::command::Handler::Keyed;
 use crate::exec::command::{Command, row};
 
-pub(super) mod members;
 mod read;
-pub(crate) mod scan;
 mod write;
 
 const READS: Flags = READ | LOADS;

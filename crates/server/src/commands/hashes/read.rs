@@ -1,11 +1,12 @@
 //! Reading hashes, a source's too.
 
 use tidewall_resp::Protocol;
-use tidewall_store::Locked;
+use tidewall_store::{Kind, Locked};
 use tidewall_types::hash::{Hash, Pair};
 
-use super::members::{bulk_or_null, reply_from};
-use super::scan::{self, Draw, Options};
+use crate::commands::collections::sample::Sample;
+use crate::commands::collections::scan::{self, Options};
+use crate::commands::collections::{bulk_or_null, reply_from};
 use crate::exec::call::Call;
 use crate::exec::fail::{Done, Fail};
 
@@ -21,7 +22,9 @@ pub(super) fn hmget(call: &mut Call, locked: &mut Locked) -> Done {
     let fields = &call.args[2..];
     reply_from::<Hash>(call, locked, |hash, out| {
         out.array(fields.len());
-        fields.iter().for_each(|field| bulk_or_null(out, hash.get(field)));
+        for field in fields.iter() {
+            bulk_or_null(out, hash.get(field));
+        }
         Ok(())
     })
 }
@@ -63,7 +66,9 @@ pub(super) fn hgetall(call: &mut Call, locked: &mut Locked) -> Done {
 pub(super) fn list(call: &mut Call, locked: &mut Locked, part: fn(Pair<'_>) -> &[u8]) -> Done {
     reply_from::<Hash>(call, locked, |hash, out| {
         out.array(hash.len());
-        hash.iter().for_each(|pair| out.bulk(part(pair)));
+        for pair in hash.iter() {
+            out.bulk(part(pair));
+        }
         Ok(())
     })
 }
@@ -75,17 +80,17 @@ pub(super) fn hrandfield(call: &mut Call, locked: &mut Locked) -> Done {
             Ok(())
         });
     };
-    let draw = Draw::parse_with(count, rest, "withvalues")?;
+    let sample = Sample::parse_with(count, rest, "withvalues")?;
     reply_from::<Hash>(call, locked, |hash, out| {
-        let (count, positions) = draw.positions(hash.len())?;
-        let is_nested = draw.with_values && out.protocol == Protocol::Resp3;
-        out.array(if draw.with_values && !is_nested { 2 * count } else { count });
+        let (count, positions) = sample.positions(hash.len())?;
+        let is_nested = sample.with_values && out.protocol == Protocol::Resp3;
+        out.array(if sample.with_values && !is_nested { 2 * count } else { count });
         for (field, value) in positions.map(hash.by_position()) {
             if is_nested {
                 out.array(2);
             }
             out.bulk(field);
-            if draw.with_values {
+            if sample.with_values {
                 out.bulk(value);
             }
         }
@@ -97,7 +102,7 @@ pub(super) fn hscan(call: &mut Call, locked: &mut Locked) -> Done {
     let cursor = scan::cursor(call.args[2])?;
     let options = &call.args[3..];
     reply_from::<Hash>(call, locked, |hash, out| {
-        let options = Options::parse(if hash.is_empty() { &[] } else { options }, true)?;
+        let options = Options::parse(if hash.is_empty() { &[] } else { options }, Kind::Hash)?;
         let positions = options.positions(cursor, hash.len(), hash.is_packed());
         let found: Vec<_> =
             positions.clone().map(hash.by_position()).filter(|(field, _)| options.matches(field)).collect();

@@ -5,7 +5,7 @@ use tidewall_store::{Collection, Locked};
 use tidewall_types::hash::Hash;
 use tidewall_types::members::growth;
 
-use super::members::shrink;
+use crate::commands::collections::shrink;
 use crate::commands::counters::{float_sum, number};
 use crate::exec::call::Call;
 use crate::exec::fail::{Done, Fail};
@@ -15,7 +15,7 @@ use crate::state::events::Class;
 const LONGEST_NUMBER: usize = 310;
 
 /// Gives how many fields are new.
-#[inline(always)]
+#[inline]
 fn set_fields(call: &mut Call, locked: &mut Locked) -> Result<usize, Fail> {
     let (pairs, []) = call.args[2..].as_chunks() else { return Err(Fail::arity(call.command.name)) };
     let bytes = pairs.iter().map(|[field, value]| growth(field.len() + value.len())).sum();
@@ -54,7 +54,7 @@ pub(super) fn hsetnx(call: &mut Call, locked: &mut Locked) -> Done {
 
 pub(super) fn hdel(call: &mut Call, locked: &mut Locked) -> Done {
     let fields = &call.args[2..];
-    let removed = shrink(call, locked, (Class::Hash, "hdel"), |hash: &mut Hash, _| {
+    let removed = shrink(call, locked, Class::Hash, "hdel", |hash: &mut Hash, _| {
         fields.iter().filter(|field| hash.remove(field)).count()
     })?;
     call.out.integer(removed);

@@ -10,6 +10,7 @@ use tidewall_store::{Collection, Locked};
 use tidewall_types::list::{End, List};
 
 pub(super) use self::pop::COMMANDS as POP_COMMANDS;
+use super::collections::{notify_shrunk, shrink};
 use crate::exec::call::{Call, integer, word};
 use crate::exec::command::Handler::Keyed;
 use crate::exec::command::{Command, row};
@@ -20,10 +21,10 @@ const ADDS: Flags = WRITE | GROWS | PARTIAL;
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
-    row("lpush", -3, ADDS | FAST, Keyed(ONE.needs(W), |call, locked| push(call, locked, End::Front, true)), ByKeys, "Adds items at the front."),
-    row("rpush", -3, ADDS | FAST, Keyed(ONE.needs(W), |call, locked| push(call, locked, End::Back, true)), ByKeys, "Adds items at the back."),
-    row("lpushx", -3, ADDS | FAST, Keyed(ONE.needs(W), |call, locked| push(call, locked, End::Front, false)), ByKeys, "As LPUSH, if the list exists."),
-    row("rpushx", -3, ADDS | FAST, Keyed(ONE.needs(W), |call, locked| push(call, locked, End::Back, false)), ByKeys, "As RPUSH, if the list exists."),
+    row("lpush", -3, ADDS | FAST, Keyed(ONE.needs(W), |call, locked| push(call, locked, End::Front, IfMissing::Create)), ByKeys, "Adds items at the front."),
+    row("rpush", -3, ADDS | FAST, Keyed(ONE.needs(W), |call, locked| push(call, locked, End::Back, IfMissing::Create)), ByKeys, "Adds items at the back."),
+    row("lpushx", -3, ADDS | FAST, Keyed(ONE.needs(W), |call, locked| push(call, locked, End::Front, IfMissing::Skip)), ByKeys, "As LPUSH, if the list exists."),
+    row("rpushx", -3, ADDS | FAST, Keyed(ONE.needs(W), |call, locked| push(call, locked, End::Back, IfMissing::Skip)), ByKeys, "As RPUSH, if the list exists."),
     row("linsert", 5, ADDS, Keyed(ONE.needs(W), linsert), ByKeys, "Adds an item before or after another."),
     row("lset", 4, ADDS, Keyed(ONE.needs(W), lset), ByKeys, "Replaces the item at an index."),
     row("lrem", 4, WRITE | PARTIAL, Keyed(ONE.needs(W), lrem), ByKeys, "Removes items that equal one."),
@@ -38,17 +39,11 @@ fn growth(items: &[&[u8]]) -> usize {
     items.iter().map(|item| item.len() + 2).sum()
 }
 
-/// Raises `event` for a key that lost items, and `del` if they were its last.
-fn notify_shrunk(call: &Call, key: usize, event: &str, is_empty: bool) {
-    call.notify(Class::List, event, &call.keys[key]);
-    if is_empty {
-        call.notify(Class::Generic, "del", &call.keys[key]);
-    }
-}
-
 /// An index that counts from the end if it is negative.
 fn position(index: i64, len: usize) -> Option<usize> {
-    usize::try_from(if index < 0 { index + len as i64 } else { index }).ok().filter(|&at| at < len)
+    usize::try_from(if index < 0 { index + len as i64 } else { index })
+        .ok()
+        .filter(|&position| position < len)
 }
 
 /// Inclusive indexes, cut to the list.
@@ -58,11 +53,20 @@ fn span(start: i64, stop: i64, len: usize) -> Range<usize> {
     from_front(start).clamp(0, end) as usize..end as usize
 }
 
-fn push(call: &mut Call, locked: &mut Locked, end: End, creates: bool) -> Done {
+/// What a push does to a key that has no list.
+#[derive(PartialEq)]
+enum IfMissing {
+    Create,
+    Skip,
+}
+
+fn push(call: &mut Call, locked: &mut Locked, end: End, if_missing: IfMissing) -> Done {
     let items = &call.args[2..];
     let len = call.edit(locked, 0, growth(items), |list: &mut List| {
-        if creates || !list.is_empty() {
-            items.iter().for_each(|item| list.push(end, item));
+        if if_missing == IfMissing::Create || !list.is_empty() {
+            for item in items.iter() {
+                list.push(end, item);
+            }
         }
         (list.len(), !list.is_empty())
     })?;
@@ -107,13 +111,9 @@ fn lrem(call: &mut Call, locked: &mut Locked) -> Done {
     let count = call.integer(2)?;
     let end = if count < 0 { End::Back } else { End::Front };
     let most = if count == 0 { usize::MAX } else { count.unsigned_abs() as usize };
-    let (removed, is_empty) = call.edit(locked, 0, 0, |list: &mut List| {
-        let removed = list.remove_equal(call.args[3], end, most);
-        ((removed, list.is_empty()), removed > 0)
-    })?;
-    if removed > 0 {
-        notify_shrunk(call, 0, "lrem", is_empty);
-    }
+    let item = call.args[3];
+    let removed =
+        shrink(call, locked, Class::List, "lrem", |list: &mut List, _| list.remove_equal(item, end, most))?;
     call.out.integer(removed);
     Ok(())
 }
@@ -121,15 +121,15 @@ fn lrem(call: &mut Call, locked: &mut Locked) -> Done {
 fn ltrim(call: &mut Call, locked: &mut Locked) -> Done {
     let start = call.integer(2)?;
     let stop = call.integer(3)?;
-    let (had, has) = call.edit(locked, 0, 0, |list: &mut List| {
+    let (old_len, new_len) = call.edit(locked, 0, 0, |list: &mut List| {
         let len = list.len();
         let kept = span(start, stop, list.len());
         list.remove(kept.end..len);
         list.remove(0..kept.start);
         ((len, kept.len()), len > 0)
     })?;
-    if had > 0 {
-        notify_shrunk(call, 0, "ltrim", has == 0);
+    if old_len > 0 {
+        notify_shrunk(call, Class::List, "ltrim", 0, new_len == 0);
     }
     call.out.ok();
     Ok(())
@@ -144,7 +144,7 @@ fn llen(call: &mut Call, locked: &mut Locked) -> Done {
 fn lindex(call: &mut Call, locked: &mut Locked) -> Done {
     let index = call.args[2];
     let found = call.view::<List, _>(locked, 0, |list, out| {
-        let item = position(integer(index)?, list.len()).and_then(|at| list.iter_from(at).next());
+        let item = position(integer(index)?, list.len()).and_then(|position| list.iter_from(position).next());
         Ok::<_, Fail>(item.map(|item| out.bulk(item)))
     })?;
     if found.transpose()?.flatten().is_none() {
@@ -159,7 +159,9 @@ fn lrange(call: &mut Call, locked: &mut Locked) -> Done {
     let found = call.view::<List, _>(locked, 0, |list, out| {
         let range = span(start, stop, list.len());
         out.array(range.len());
-        list.iter_from(range.start).take(range.len()).for_each(|item| out.bulk(item));
+        for item in list.iter_from(range.start).take(range.len()) {
+            out.bulk(item);
+        }
     })?;
     if found.is_none() {
         call.out.array(0);
@@ -200,7 +202,9 @@ fn lpos(call: &mut Call, locked: &mut Locked) -> Done {
         (None, true) => call.out.null(),
         (None, false) => {}
     }
-    found.into_iter().for_each(|index| call.out.integer(index));
+    for index in found {
+        call.out.integer(index);
+    }
     Ok(())
 }
 

@@ -8,7 +8,8 @@ use tidewall_spec::{BLOCKS, FAST, Flags, GROWS, Keys, NONE, ONE, PARTIAL, RW, TW
 use tidewall_store::{Collection, Kind, Locked};
 use tidewall_types::list::{End, List};
 
-use super::{growth, notify_shrunk};
+use super::growth;
+use crate::commands::collections::notify_shrunk;
 use crate::exec::blocking::timeout;
 use crate::exec::call::{Call, word};
 use crate::exec::command::Handler::Keyed;
@@ -41,9 +42,9 @@ fn end(argument: &[u8]) -> Result<End, Fail> {
     }
 }
 
-/// The timeout of a blocking command, whose argument for it is `at`; `None` for one that does not block.
-fn patience(call: &Call, at: usize) -> Result<Option<Option<Duration>>, Fail> {
-    call.command.has(BLOCKS).then(|| timeout(call.args[at])).transpose()
+/// The timeout of a blocking command, whose argument for it is at `position`; `None` for one that does not block.
+fn blocking_timeout(call: &Call, position: usize) -> Result<Option<Option<Duration>>, Fail> {
+    call.command.has(BLOCKS).then(|| timeout(call.args[position])).transpose()
 }
 
 /// Removes up to `most` items and replies with each, after what `header` makes of their number. Says whether
@@ -51,34 +52,39 @@ fn patience(call: &Call, at: usize) -> Result<Option<Option<Duration>>, Fail> {
 fn take(
     call: &mut Call,
     locked: &mut Locked,
-    (key, end, most): (usize, End, usize),
+    key_index: usize,
+    end: End,
+    most: usize,
     header: impl FnOnce(&mut Output, usize),
 ) -> Result<bool, Fail> {
     let out = &mut *call.out;
-    let (had, count) = locked.edit(&call.keys[key], 0, |list: &mut List| {
+    let (old_len, count) = locked.edit(&call.keys[key_index], 0, |list: &mut List| {
         let len = list.len();
         let count = most.min(list.len());
         if len > 0 {
             header(out, count);
-            list.view().iter_at(end).take(count).for_each(|item| out.bulk(item));
+            for item in list.view().iter_at(end).take(count) {
+                out.bulk(item);
+            }
             list.remove(if end == End::Front { 0..count } else { len - count..len });
         }
         ((len, count), count > 0)
     })?;
     if count > 0 {
-        notify_shrunk(call, key, if end == End::Front { "lpop" } else { "rpop" }, count == had);
+        let event = if end == End::Front { "lpop" } else { "rpop" };
+        notify_shrunk(call, Class::List, event, key_index, count == old_len);
     }
-    Ok(had > 0)
+    Ok(old_len > 0)
 }
 
 fn pop(call: &mut Call, locked: &mut Locked, end: End) -> Done {
     match call.args[2..] {
-        [] if !take(call, locked, (0, end, 1), |_, _| ())? => call.out.null(),
+        [] if !take(call, locked, 0, end, 1, |_, _| ())? => call.out.null(),
         [] => {}
         [count] => {
             let count = parse_integer(count).and_then(|count| usize::try_from(count).ok());
             let count = count.ok_or(Fail::fixed("ERR value is out of range, must be positive"))?;
-            if !take(call, locked, (0, end, count), Output::array)? {
+            if !take(call, locked, 0, end, count, Output::array)? {
                 call.out.null_array();
             }
         }
@@ -89,13 +95,15 @@ fn pop(call: &mut Call, locked: &mut Locked, end: End) -> Done {
 
 /// Takes from the first key that holds a list, naming it in the reply. Says whether there was one.
 fn take_from_any(call: &mut Call, locked: &mut Locked, end: End, count: Option<usize>) -> Result<bool, Fail> {
-    for (at, key) in call.keys.iter().enumerate() {
+    for (key_index, key) in call.keys.iter().enumerate() {
         let header = |out: &mut Output, taken| {
             out.array(2);
             out.bulk(key.bytes());
-            count.inspect(|_| out.array(taken));
+            if count.is_some() {
+                out.array(taken);
+            }
         };
-        if take(call, locked, (at, end, count.unwrap_or(1)), header)? {
+        if take(call, locked, key_index, end, count.unwrap_or(1), header)? {
             return Ok(true);
         }
     }
@@ -115,8 +123,8 @@ fn pop_first(call: &mut Call, locked: &mut Locked) -> Done {
         let number = parse_integer(text).filter(|&number| number > 0).map(|number| number as usize);
         number.ok_or_else(|| Fail::new(format!("ERR {name} should be greater than 0")))
     };
-    let keys_at = 2 + usize::from(call.command.has(BLOCKS));
-    let rest = call.args[keys_at..].get(positive(call.args[keys_at - 1], "numkeys")?..);
+    let first_key = 2 + usize::from(call.command.has(BLOCKS));
+    let rest = call.args[first_key..].get(positive(call.args[first_key - 1], "numkeys")?..);
     let Some([from, options @ ..]) = rest else { return Err(SYNTAX) };
     let end = end(from)?;
     let count = match options {
@@ -126,7 +134,7 @@ fn pop_first(call: &mut Call, locked: &mut Locked) -> Done {
         }
         _ => return Err(SYNTAX),
     };
-    match (patience(call, 1)?, take_from_any(call, locked, end, Some(count))?) {
+    match (blocking_timeout(call, 1)?, take_from_any(call, locked, end, Some(count))?) {
         (_, true) => {}
         (Some(timeout), false) => {
             return call.block(call.keys.len(), Kind::List, timeout, Output::null_array);
@@ -137,12 +145,14 @@ fn pop_first(call: &mut Call, locked: &mut Locked) -> Done {
 }
 
 fn move_item(call: &mut Call, locked: &mut Locked) -> Done {
-    let (from, to) =
-        if call.args.len() > 4 { (end(call.args[3])?, end(call.args[4])?) } else { (End::Back, End::Front) };
-    let patience = patience(call, call.args.len() - 1)?;
+    // RPOPLPUSH and BRPOPLPUSH do not name the ends.
+    let names_ends = call.args.len() > 4;
+    let from = if names_ends { end(call.args[3])? } else { End::Back };
+    let to = if names_ends { end(call.args[4])? } else { End::Front };
+    let blocking = blocking_timeout(call, call.args.len() - 1)?;
     let list = locked.peek(&call.keys[0]).map(|entry| entry.view::<List>()).transpose()?;
     let Some(item) = list.and_then(|list| list.iter_at(from).next()).map(<[u8]>::to_vec) else {
-        match patience.filter(|_| !call.connection.is_atomic()) {
+        match blocking.filter(|_| !call.connection.is_atomic()) {
             Some(timeout) => return call.block(1, Kind::List, timeout, Output::null_array),
             None => call.out.null(),
         }
@@ -152,7 +162,7 @@ fn move_item(call: &mut Call, locked: &mut Locked) -> Done {
     call.edit(locked, 1, growth(&[&item]), |list: &mut List| (list.push(to, &item), true))?;
     call.notify(Class::List, if to == End::Front { "lpush" } else { "rpush" }, &call.keys[1]);
     let mark = call.out.begin_reply(usize::MAX);
-    take(call, locked, (0, from, 1), |_, _| ())?;
+    take(call, locked, 0, from, 1, |_, _| ())?;
     call.out.rewind(mark);
     call.out.bulk(item);
     Ok(())

@@ -30,9 +30,9 @@ pub(super) fn intersection<'s, 'a>(sets: &'s mut [SetView<'a>]) -> Members<'s, '
 }
 
 pub(super) fn union<'s, 'a>(sets: &'s mut [SetView<'a>]) -> Members<'s, 'a> {
-    let (probed, others) = largest_apart(sets, MOST_PROBED);
+    let (probed, others) = split_largest(sets, MOST_PROBED);
     let mut gathered = HashSet::new();
-    let of_probed = probed.iter().enumerate().flat_map(|(at, set)| without(set.iter(), &probed[..at]));
+    let of_probed = probed.iter().enumerate().flat_map(|(index, set)| without(set.iter(), &probed[..index]));
     let of_others = without(others.iter().flat_map(|set| set.iter()), probed);
     Box::new(of_probed.chain(of_others.filter(move |member| gathered.insert(*member))))
 }
@@ -41,13 +41,13 @@ pub(super) fn difference<'s, 'a>(sets: &'s mut [SetView<'a>]) -> Members<'s, 'a>
     let first = sets[0];
     let taken = &mut sets[1..];
     let is_probing_cheaper = first.len() * taken.len() <= taken.iter().map(|set| set.len()).sum();
-    let (probed, others) = largest_apart(taken, if is_probing_cheaper { usize::MAX } else { MOST_PROBED });
+    let (probed, others) = split_largest(taken, if is_probing_cheaper { usize::MAX } else { MOST_PROBED });
     let gathered: HashSet<_> = others.iter().flat_map(|set| set.iter()).collect();
     Box::new(without(first.iter(), probed).filter(move |member| !gathered.contains(member)))
 }
 
 /// The `most` largest sets, and the others.
-fn largest_apart<'s, 'a>(sets: &'s mut [SetView<'a>], most: usize) -> (&'s [SetView<'a>], &'s [SetView<'a>]) {
+fn split_largest<'s, 'a>(sets: &'s mut [SetView<'a>], most: usize) -> (&'s [SetView<'a>], &'s [SetView<'a>]) {
     if sets.len() > most {
         sets.sort_by_cached_key(|set| Reverse(set.len()));
     }
@@ -65,7 +65,9 @@ fn operands<'l>(locked: &'l Locked, keys: &[Key]) -> Result<Vec<SetView<'l>>, Fa
 }
 
 fn count_as_read(locked: &mut Locked, keys: &[Key]) {
-    keys.iter().for_each(|key| _ = locked.read(key));
+    for key in keys {
+        locked.read(key);
+    }
 }
 
 pub(super) fn reply(call: &mut Call, locked: &mut Locked, operation: Operation) -> Done {
@@ -76,7 +78,9 @@ pub(super) fn reply(call: &mut Call, locked: &mut Locked, operation: Operation) 
     let forgotten = members.count();
     call.out.set(remembered.len() + forgotten);
     if forgotten > 0 {
-        operation(&mut sets).for_each(|member| call.out.bulk(member));
+        for member in operation(&mut sets) {
+            call.out.bulk(member);
+        }
         return Ok(());
     }
     // Redis lists a few integers in ascending order.
@@ -84,7 +88,9 @@ pub(super) fn reply(call: &mut Call, locked: &mut Locked, operation: Operation) 
     {
         remembered.sort_by_cached_key(|text| parse_integer(text));
     }
-    remembered.into_iter().for_each(|member| call.out.bulk(member));
+    for member in remembered {
+        call.out.bulk(member);
+    }
     Ok(())
 }
 

@@ -1,27 +1,28 @@
 //! Adding, removing and reading a set's members.
 
 use tidewall_resp::parse_integer;
-use tidewall_store::{Collection, Locked};
+use tidewall_store::{Collection, Kind, Locked};
 use tidewall_types::members::growth;
 use tidewall_types::set::Set;
 
-use crate::commands::hashes::members::{bulk_or_null, reply_from, shrink};
-use crate::commands::hashes::scan::{self, Draw, Options};
+use crate::commands::collections::sample::Sample;
+use crate::commands::collections::scan::{self, Options};
+use crate::commands::collections::{bulk_or_null, reply_from, shrink};
 use crate::exec::call::Call;
 use crate::exec::fail::{Done, Fail, SYNTAX};
 use crate::state::events::Class;
 
-#[inline(always)]
-fn add(call: &Call, locked: &mut Locked, at: usize, members: &[&[u8]]) -> Result<usize, Fail> {
+#[inline]
+fn add(call: &Call, locked: &mut Locked, key_index: usize, members: &[&[u8]]) -> Result<usize, Fail> {
     let bytes = members.iter().map(|member| growth(member.len())).sum();
-    call.edit(locked, at, bytes, |set: &mut Set| {
+    call.edit(locked, key_index, bytes, |set: &mut Set| {
         let added = members.iter().filter(|member| set.insert(member)).count();
         (added, added > 0)
     })
 }
 
 fn remove(call: &mut Call, locked: &mut Locked, members: &[&[u8]]) -> Result<usize, Fail> {
-    shrink(call, locked, (Class::Set, "srem"), |set: &mut Set, _| {
+    shrink(call, locked, Class::Set, "srem", |set: &mut Set, _| {
         members.iter().filter(|member| set.remove(member)).count()
     })
 }
@@ -69,7 +70,7 @@ pub(super) fn spop(call: &mut Call, locked: &mut Locked) -> Done {
         }
         _ => return Err(SYNTAX),
     };
-    shrink(call, locked, (Class::Set, "spop"), |set: &mut Set, out| {
+    shrink(call, locked, Class::Set, "spop", |set: &mut Set, out| {
         let len = set.view().len();
         let popped = count.unwrap_or(1).min(len);
         match count {
@@ -78,7 +79,9 @@ pub(super) fn spop(call: &mut Call, locked: &mut Locked) -> Done {
             None => {}
         }
         if popped == len {
-            std::mem::take(set).view().iter().for_each(|member| out.bulk(member));
+            for member in std::mem::take(set).view().iter() {
+                out.bulk(member);
+            }
             return popped;
         }
         for position in (0..popped).map(|gone| fastrand::usize(..len - gone)) {
@@ -99,7 +102,9 @@ pub(super) fn scard(call: &mut Call, locked: &mut Locked) -> Done {
 pub(super) fn sismember(call: &mut Call, locked: &mut Locked) -> Done {
     let members = &call.args[2..];
     reply_from::<Set>(call, locked, |set, out| {
-        members.iter().for_each(|member| out.integer(u8::from(set.contains(member))));
+        for member in members.iter() {
+            out.integer(u8::from(set.contains(member)));
+        }
         Ok(())
     })
 }
@@ -112,25 +117,29 @@ pub(super) fn smismember(call: &mut Call, locked: &mut Locked) -> Done {
 pub(super) fn smembers(call: &mut Call, locked: &mut Locked) -> Done {
     reply_from::<Set>(call, locked, |set, out| {
         out.set(set.len());
-        set.iter().for_each(|member| out.bulk(member));
+        for member in set.iter() {
+            out.bulk(member);
+        }
         Ok(())
     })
 }
 
 pub(super) fn srandmember(call: &mut Call, locked: &mut Locked) -> Done {
-    let draw = match call.args[2..] {
+    let sample = match call.args[2..] {
         [] => None,
-        [count] => Some(Draw::parse(count)?),
+        [count] => Some(Sample::parse(count)?),
         _ => return Err(SYNTAX),
     };
     reply_from::<Set>(call, locked, |set, out| {
-        let Some(draw) = draw else {
+        let Some(sample) = sample else {
             bulk_or_null(out, fastrand::choice(0..set.len()).map(set.by_position()));
             return Ok(());
         };
-        let (count, positions) = draw.positions(set.len())?;
+        let (count, positions) = sample.positions(set.len())?;
         out.array(count);
-        positions.map(set.by_position()).for_each(|member| out.bulk(member));
+        for member in positions.map(set.by_position()) {
+            out.bulk(member);
+        }
         Ok(())
     })
 }
@@ -139,12 +148,14 @@ pub(super) fn sscan(call: &mut Call, locked: &mut Locked) -> Done {
     let cursor = scan::cursor(call.args[2])?;
     let options = &call.args[3..];
     reply_from::<Set>(call, locked, |set, out| {
-        let options = Options::parse(if set.is_empty() { &[] } else { options }, false)?;
+        let options = Options::parse(if set.is_empty() { &[] } else { options }, Kind::Set)?;
         let positions = options.positions(cursor, set.len(), set.is_packed());
         let found: Vec<_> =
             positions.clone().map(set.by_position()).filter(|member| options.matches(member)).collect();
         scan::begin_reply(out, positions.start, found.len());
-        found.into_iter().for_each(|member| out.bulk(member));
+        for member in found {
+            out.bulk(member);
+        }
         Ok(())
     })
 }

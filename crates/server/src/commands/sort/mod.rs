@@ -1,4 +1,4 @@
-//! SORT: a collection's items in order, perhaps weighed and looked up through other keys.
+//! SORT: a collection's items in order, perhaps ordered by and looked up in other keys.
 
 mod lookup;
 
@@ -58,12 +58,12 @@ enum Weight<'a> {
 
 /// The position of the key after the last STORE.
 fn destination(args: &[&[u8]]) -> Range<usize> {
-    let mut at = 2;
+    let mut position = 2;
     let mut found = 0..0;
-    while at + 1 < args.len() {
-        at += match word(args[at]).as_slice() {
+    while position + 1 < args.len() {
+        position += match word(args[position]).as_slice() {
             b"store" => {
-                found = at + 1..at + 2;
+                found = position + 1..position + 2;
                 2
             }
             b"by" | b"get" => 2,
@@ -214,7 +214,9 @@ fn try_sort(call: &mut Call, locked: &mut Locked, lookups: &Lookups) -> Result<b
     };
     let mut list = List::default();
     let len = results.len();
-    results.into_iter().for_each(|result| list.push_back(result.unwrap_or_default()));
+    for result in results {
+        list.push_back(result.unwrap_or_default());
+    }
     if len > 0 {
         locked.put_collection(destination, list, None)?;
         call.notify(Class::List, "sortstore", destination);

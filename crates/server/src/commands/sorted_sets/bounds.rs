@@ -15,7 +15,13 @@ pub(super) enum By {
     Name,
 }
 
-/// A place between members.
+#[derive(Clone, Copy, PartialEq)]
+enum Side {
+    Min,
+    Max,
+}
+
+/// A point between members.
 #[derive(Clone, Copy)]
 pub(super) enum Cut<T> {
     Start,
@@ -37,8 +43,8 @@ impl<'a> Bounds<'a> {
     pub(super) fn parse(by: By, min: &'a [u8], max: &'a [u8]) -> Result<Self, Fail> {
         Ok(match by {
             By::Rank => Self::Ranks(integer(min)?, integer(max)?),
-            By::Score => Self::Scores(score_cut(min, false)?, score_cut(max, true)?),
-            By::Name => Self::Names(name_cut(min, false)?, name_cut(max, true)?),
+            By::Score => Self::Scores(score_cut(min, Side::Min)?, score_cut(max, Side::Max)?),
+            By::Name => Self::Names(name_cut(min, Side::Min)?, name_cut(max, Side::Max)?),
         })
     }
 
@@ -48,7 +54,8 @@ impl<'a> Bounds<'a> {
         let [start, end] = match self {
             Self::Ranks(first, last) => {
                 let position = |index: i64| if index < 0 { index + len as i64 } else { index };
-                [position(first), position(last).saturating_add(1)].map(|at| at.clamp(0, len as i64) as usize)
+                [position(first), position(last).saturating_add(1)]
+                    .map(|rank| rank.clamp(0, len as i64) as usize)
             }
             Self::Scores(min, max) => [min, max].map(|cut| match cut {
                 Cut::Start => 0,
@@ -67,10 +74,12 @@ impl<'a> Bounds<'a> {
     }
 }
 
-fn score_cut(text: &[u8], is_max: bool) -> Result<Cut<f64>, Fail> {
+fn score_cut(text: &[u8], side: Side) -> Result<Cut<f64>, Fail> {
     let excluded = text.strip_prefix(b"(");
     let score = parse_double_loosely(excluded.unwrap_or(text));
-    Ok(match (score.ok_or(Fail::fixed("ERR min or max is not a float"))?, excluded.is_some() == is_max) {
+    let score = score.ok_or(Fail::fixed("ERR min or max is not a float"))?;
+    let cuts_before = excluded.is_some() == (side == Side::Max);
+    Ok(match (score, cuts_before) {
         (f64::NEG_INFINITY, true) => Cut::Start,
         (f64::INFINITY, false) => Cut::End,
         (score, true) => Cut::Before(score),
@@ -78,11 +87,11 @@ fn score_cut(text: &[u8], is_max: bool) -> Result<Cut<f64>, Fail> {
     })
 }
 
-fn name_cut(text: &[u8], is_max: bool) -> Result<Cut<&[u8]>, Fail> {
-    match (text, is_max) {
+fn name_cut(text: &[u8], side: Side) -> Result<Cut<&[u8]>, Fail> {
+    match (text, side) {
         (b"-", _) => Ok(Cut::Start),
         (b"+", _) => Ok(Cut::End),
-        ([b'[', name @ ..], false) | ([b'(', name @ ..], true) => Ok(Cut::Before(name)),
+        ([b'[', name @ ..], Side::Min) | ([b'(', name @ ..], Side::Max) => Ok(Cut::Before(name)),
         ([b'[' | b'(', name @ ..], _) => Ok(Cut::After(name)),
         _ => Err(Fail::fixed("ERR min or max not valid string range item")),
     }

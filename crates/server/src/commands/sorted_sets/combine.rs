@@ -4,10 +4,10 @@ use std::collections::HashSet;
 
 use tidewall_resp::parse_double;
 use tidewall_store::{Charge, Key, Locked};
-use tidewall_types::sorted_set::Scored;
+use tidewall_types::sorted_set::{Scored, SortedSet};
 
 use super::algebra::{Aggregate, Input, Members, Operation};
-use super::storing::{room_for, size_of_set, store};
+use super::storing::{room_for, store};
 use super::{Layout, at_least};
 use crate::exec::call::{Call, word};
 use crate::exec::fail::{Done, Fail, SYNTAX};
@@ -29,7 +29,7 @@ struct Request<'a> {
     weights: Vec<f64>,
     aggregate: Aggregate,
     with_scores: bool,
-    /// 0 is none.
+    /// 0 means no limit.
     limit: usize,
 }
 
@@ -49,7 +49,9 @@ impl<'a> Request<'a> {
         } else if keys.is_empty() {
             return Err(SYNTAX);
         }
-        keys.iter().try_for_each(|key| Input::of(locked.read(key)).map(drop))?;
+        for key in keys {
+            Input::of(locked.read(key))?;
+        }
         let weights = vec![1.0; keys.len()];
         let aggregate = Aggregate::Sum;
         let mut request = Self { operation, outcome, keys, weights, aggregate, with_scores: false, limit: 0 };
@@ -104,9 +106,9 @@ impl<'a> Request<'a> {
             return Ok(None);
         }
         let size = |members: Members| {
-            let mut count = 0;
-            let set = size_of_set(members.inspect(|_| count += 1));
-            count * WORKING_BYTES + if self.outcome == Outcome::Store { set } else { 0 }
+            let result_bytes =
+                |member| if self.outcome == Outcome::Store { SortedSet::growth(member) } else { 0 };
+            members.map(|(member, _)| WORKING_BYTES + result_bytes(member)).sum::<usize>()
         };
         let mut named = HashSet::new();
         let distinct = self.keys.iter().filter(|key| named.insert(key.bytes()));
@@ -141,7 +143,7 @@ fn reply(call: &mut Call, locked: &mut Locked, operation: Operation) -> Done {
     Ok(())
 }
 
-fn keep(call: &mut Call, locked: &mut Locked, operation: Operation) -> Done {
+fn store_result(call: &mut Call, locked: &mut Locked, operation: Operation) -> Done {
     let request = Request::parse(call, locked, operation, Outcome::Store)?;
     let room = request.room(call, locked)?;
     let result = in_order(request.result(locked)?).collect();
@@ -162,15 +164,15 @@ pub(super) fn zdiff(call: &mut Call, locked: &mut Locked) -> Done {
 }
 
 pub(super) fn zunionstore(call: &mut Call, locked: &mut Locked) -> Done {
-    keep(call, locked, Operation::Union)
+    store_result(call, locked, Operation::Union)
 }
 
 pub(super) fn zinterstore(call: &mut Call, locked: &mut Locked) -> Done {
-    keep(call, locked, Operation::Intersection)
+    store_result(call, locked, Operation::Intersection)
 }
 
 pub(super) fn zdiffstore(call: &mut Call, locked: &mut Locked) -> Done {
-    keep(call, locked, Operation::Difference)
+    store_result(call, locked, Operation::Difference)
 }
 
 pub(super) fn zintercard(call: &mut Call, locked: &mut Locked) -> Done {

@@ -2,16 +2,17 @@
 
 use smallvec::SmallVec;
 use tidewall_resp::{Output, parse_double};
-use tidewall_store::{Collection, Locked};
+use tidewall_store::Locked;
 use tidewall_types::sorted_set::SortedSet;
 
-use super::{notify_shrunk, reply_from};
+use super::reply_from;
+use crate::commands::collections::shrink;
 use crate::exec::call::{Call, word};
 use crate::exec::fail::{Done, Fail, SYNTAX};
 use crate::state::events::Class;
 
 #[derive(Default)]
-struct Adding {
+struct AddOptions {
     only_new: bool,
     only_existing: bool,
     only_greater: bool,
@@ -20,20 +21,20 @@ struct Adding {
     increments: bool,
 }
 
-impl Adding {
+impl AddOptions {
     /// Takes the options from the start of `args`, and gives the scores and members that follow.
     #[inline]
     fn parse<'a>(&mut self, mut args: &'a [&'a [u8]]) -> Result<&'a [[&'a [u8]; 2]], Fail> {
         while let [option @ [b'A'..=b'z', ..], rest @ ..] = args {
-            *match word(option).as_slice() {
-                b"nx" => &mut self.only_new,
-                b"xx" => &mut self.only_existing,
-                b"gt" => &mut self.only_greater,
-                b"lt" => &mut self.only_less,
-                b"ch" => &mut self.counts_changes,
-                b"incr" => &mut self.increments,
+            match word(option).as_slice() {
+                b"nx" => self.only_new = true,
+                b"xx" => self.only_existing = true,
+                b"gt" => self.only_greater = true,
+                b"lt" => self.only_less = true,
+                b"ch" => self.counts_changes = true,
+                b"incr" => self.increments = true,
                 _ => break,
-            } = true;
+            }
             args = rest;
         }
         let (pairs @ [_, ..], []) = args.as_chunks() else { return Err(SYNTAX) };
@@ -53,21 +54,21 @@ impl Adding {
     fn decide(&self, old: Option<f64>, given: f64) -> Option<f64> {
         let Some(old) = old else { return (!self.only_existing).then_some(given) };
         let new = if self.increments { old + given } else { given };
-        let is_barred = self.only_new || self.only_greater && new <= old || self.only_less && new >= old;
-        (!is_barred).then_some(new)
+        let is_refused = self.only_new || self.only_greater && new <= old || self.only_less && new >= old;
+        (!is_refused).then_some(new)
     }
 }
 
 pub(super) fn zadd(call: &mut Call, locked: &mut Locked) -> Done {
-    add(call, locked, Adding::default())
+    add(call, locked, AddOptions::default())
 }
 
 pub(super) fn zincrby(call: &mut Call, locked: &mut Locked) -> Done {
-    add(call, locked, Adding { increments: true, ..Adding::default() })
+    add(call, locked, AddOptions { increments: true, ..AddOptions::default() })
 }
 
-fn add(call: &mut Call, locked: &mut Locked, mut adding: Adding) -> Done {
-    let pairs = adding.parse(&call.args[2..])?;
+fn add(call: &mut Call, locked: &mut Locked, mut options: AddOptions) -> Done {
+    let pairs = options.parse(&call.args[2..])?;
     let mut scores = SmallVec::<[f64; 8]>::new();
     let mut growth = 0;
     for [score, member] in pairs {
@@ -80,35 +81,32 @@ fn add(call: &mut Call, locked: &mut Locked, mut adding: Adding) -> Done {
     call.edit(locked, 0, growth, |set: &mut SortedSet| {
         for ([_, member], &given) in pairs.iter().zip(&scores) {
             let old = set.update(member, |old| {
-                new = adding.decide(old, given);
+                new = options.decide(old, given);
                 new.filter(|new| !new.is_nan())
             });
             if new.is_some_and(|new| !new.is_nan()) && new != old {
-                added = added + usize::from(old.is_none());
-                changed = changed + 1;
+                added += usize::from(old.is_none());
+                changed += 1;
             }
         }
         ((), changed > 0)
     })?;
     match new {
-        _ if !adding.increments => call.out.integer(if adding.counts_changes { changed } else { added }),
+        _ if !options.increments => call.out.integer(if options.counts_changes { changed } else { added }),
         Some(new) if new.is_nan() => return Err(Fail::fixed("ERR resulting score is not a number (NaN)")),
         new => reply_score(new, call.out),
     }
     if changed > 0 {
-        call.notify(Class::SortedSet, if adding.increments { "zincr" } else { "zadd" }, &call.keys[0]);
+        call.notify(Class::SortedSet, if options.increments { "zincr" } else { "zadd" }, &call.keys[0]);
     }
     Ok(())
 }
 
 pub(super) fn zrem(call: &mut Call, locked: &mut Locked) -> Done {
-    let (removed, is_empty) = call.edit(locked, 0, 0, |set: &mut SortedSet| {
-        let removed = call.args[2..].iter().filter(|member| set.remove(member)).count();
-        ((removed, set.is_empty()), removed > 0)
+    let members = &call.args[2..];
+    let removed = shrink(call, locked, Class::SortedSet, "zrem", |set: &mut SortedSet, _| {
+        members.iter().filter(|member| set.remove(member)).count()
     })?;
-    if removed > 0 {
-        notify_shrunk(call, 0, "zrem", is_empty);
-    }
     call.out.integer(removed);
     Ok(())
 }
@@ -133,7 +131,9 @@ pub(super) fn zmscore(call: &mut Call, locked: &mut Locked) -> Done {
     let members = &call.args[2..];
     reply_from(call, locked, |set, out| {
         out.array(members.len());
-        members.iter().for_each(|member| reply_score(set.score(member), out));
+        for member in members.iter() {
+            reply_score(set.score(member), out);
+        }
     })
 }
 
@@ -145,7 +145,7 @@ pub(super) fn zrevrank(call: &mut Call, locked: &mut Locked) -> Done {
     rank(call, locked, |rank, len| len - 1 - rank)
 }
 
-fn rank(call: &mut Call, locked: &mut Locked, place: fn(usize, usize) -> usize) -> Done {
+fn rank(call: &mut Call, locked: &mut Locked, in_order: fn(usize, usize) -> usize) -> Done {
     let with_score = match call.args[3..] {
         [] => false,
         [option] if option.eq_ignore_ascii_case(b"withscore") => true,
@@ -156,10 +156,10 @@ fn rank(call: &mut Call, locked: &mut Locked, place: fn(usize, usize) -> usize) 
     reply_from(call, locked, |set, out| match (set.rank(member), with_score) {
         (None, false) => out.null(),
         (None, true) => out.null_array(),
-        (Some((rank, _)), false) => out.integer(place(rank, set.len())),
+        (Some((rank, _)), false) => out.integer(in_order(rank, set.len())),
         (Some((rank, score)), true) => {
             out.array(2);
-            out.integer(place(rank, set.len()));
+            out.integer(in_order(rank, set.len()));
             out.double(score);
         }
     })

@@ -19,7 +19,6 @@ use crate::exec::call::Call;
 use crate::exec::command::Handler::Keyed;
 use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail};
-use crate::state::events::Class;
 
 const ADDS: Flags = WRITE | GROWS | PARTIAL;
 const TAKES: Flags = WRITE | PARTIAL;
@@ -68,7 +67,7 @@ pub(super) const COMMANDS: &[Command] = &[
 ];
 
 /// Lets `reply` answer from the first key's set, or from an empty one if it has none.
-#[inline(always)]
+#[inline]
 fn reply_from(call: &mut Call, locked: &mut Locked, reply: impl Fn(SortedSetView, &mut Output)) -> Done {
     if call.view::<SortedSet, _>(locked, 0, &reply)?.is_none() {
         reply(SortedSetView::default(), call.out);
@@ -80,7 +79,7 @@ fn reply_from(call: &mut Call, locked: &mut Locked, reply: impl Fn(SortedSetView
 #[derive(Clone, Copy, PartialEq)]
 enum Layout {
     Members,
-    /// Members and scores in turn.
+    /// Each member is followed by its score, in one array.
     Flat,
     Pairs,
 }
@@ -99,8 +98,9 @@ impl Layout {
         out.array(if self == Self::Flat { 2 * len } else { len });
     }
 
-    #[inline(always)]
-    fn put(self, (member, score): Scored, out: &mut Output) {
+    #[inline]
+    fn put(self, scored: Scored, out: &mut Output) {
+        let (member, score) = scored;
         if self == Self::Pairs {
             out.array(2);
         }
@@ -113,15 +113,9 @@ impl Layout {
     #[inline]
     fn reply<'a>(self, members: impl ExactSizeIterator<Item = Scored<'a>>, out: &mut Output) {
         self.begin(members.len(), out);
-        members.for_each(|scored| self.put(scored, out));
-    }
-}
-
-/// Raises `event` for a key that lost members, and `del` if they were its last.
-fn notify_shrunk(call: &Call, key: usize, event: &str, is_empty: bool) {
-    call.notify(Class::SortedSet, event, &call.keys[key]);
-    if is_empty {
-        call.notify(Class::Generic, "del", &call.keys[key]);
+        for scored in members {
+            self.put(scored, out);
+        }
     }
 }
 

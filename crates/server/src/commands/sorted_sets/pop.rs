@@ -4,10 +4,12 @@ use tidewall_resp::Output;
 use tidewall_store::{Collection, Kind, Locked};
 use tidewall_types::sorted_set::SortedSet;
 
-use super::{Layout, at_least, notify_shrunk};
+use super::{Layout, at_least};
+use crate::commands::collections::notify_shrunk;
 use crate::exec::blocking::timeout;
 use crate::exec::call::{Call, word};
 use crate::exec::fail::{Done, Fail, SYNTAX};
+use crate::state::events::Class;
 
 #[derive(Clone, Copy)]
 enum End {
@@ -19,13 +21,13 @@ enum End {
 fn take(
     call: &mut Call,
     locked: &mut Locked,
-    key: usize,
+    key_index: usize,
     end: End,
     count: usize,
     layout: Option<Layout>,
 ) -> Done {
     let out = &mut *call.out;
-    let (taken, is_empty) = locked.edit(&call.keys[key], 0, |set: &mut SortedSet| {
+    let (taken, is_empty) = locked.edit(&call.keys[key_index], 0, |set: &mut SortedSet| {
         let len = set.view().len();
         let taken = count.min(len);
         let ranks = match end {
@@ -34,7 +36,11 @@ fn take(
         };
         let members = set.view().range(ranks.clone());
         match (layout, end) {
-            (None, _) => members.for_each(|scored| Layout::Flat.put(scored, out)),
+            (None, _) => {
+                for scored in members {
+                    Layout::Flat.put(scored, out);
+                }
+            }
             (Some(layout), End::Min) => layout.reply(members, out),
             (Some(layout), End::Max) => layout.reply(members.rev(), out),
         }
@@ -42,7 +48,8 @@ fn take(
         ((taken, taken == len), taken > 0)
     })?;
     if taken > 0 {
-        notify_shrunk(call, key, if matches!(end, End::Min) { "zpopmin" } else { "zpopmax" }, is_empty);
+        let event = if matches!(end, End::Min) { "zpopmin" } else { "zpopmax" };
+        notify_shrunk(call, Class::SortedSet, event, key_index, is_empty);
     }
     Ok(())
 }
@@ -68,11 +75,11 @@ pub(super) fn zpopmax(call: &mut Call, locked: &mut Locked) -> Done {
 
 /// Finds the first key that has members, and begins a reply of `len` items with its name.
 fn begin_with_first_filled(call: &mut Call, locked: &mut Locked, len: usize) -> Result<Option<usize>, Fail> {
-    for (at, key) in call.keys.iter().enumerate() {
+    for (key_index, key) in call.keys.iter().enumerate() {
         if locked.peek(key).map(|entry| entry.view::<SortedSet>()).transpose()?.is_some() {
             call.out.array(len);
             call.out.bulk(key.bytes());
-            return Ok(Some(at));
+            return Ok(Some(key_index));
         }
     }
     Ok(None)
@@ -81,7 +88,7 @@ fn begin_with_first_filled(call: &mut Call, locked: &mut Locked, len: usize) -> 
 fn pop_or_wait(call: &mut Call, locked: &mut Locked, end: End) -> Done {
     let timeout = timeout(call.args[call.args.len() - 1])?;
     match begin_with_first_filled(call, locked, 3)? {
-        Some(key) => take(call, locked, key, end, 1, None),
+        Some(key_index) => take(call, locked, key_index, end, 1, None),
         None => call.block(call.keys.len(), Kind::SortedSet, timeout, Output::null_array),
     }
 }
@@ -116,7 +123,7 @@ fn end_and_count(args: &[&[u8]]) -> Result<(End, usize), Fail> {
 pub(super) fn zmpop(call: &mut Call, locked: &mut Locked) -> Done {
     let (end, count) = end_and_count(&call.args[1..])?;
     match begin_with_first_filled(call, locked, 2)? {
-        Some(key) => take(call, locked, key, end, count, Some(Layout::Pairs))?,
+        Some(key_index) => take(call, locked, key_index, end, count, Some(Layout::Pairs))?,
         None => call.out.null_array(),
     }
     Ok(())
@@ -126,7 +133,7 @@ pub(super) fn bzmpop(call: &mut Call, locked: &mut Locked) -> Done {
     let (end, count) = end_and_count(&call.args[2..])?;
     let timeout = timeout(call.args[1])?;
     match begin_with_first_filled(call, locked, 2)? {
-        Some(key) => take(call, locked, key, end, count, Some(Layout::Pairs)),
+        Some(key_index) => take(call, locked, key_index, end, count, Some(Layout::Pairs)),
         None => call.block(call.keys.len(), Kind::SortedSet, timeout, Output::null_array),
     }
 }

@@ -7,9 +7,23 @@ use tidewall_types::sorted_set::{SortedSet, SortedSetView};
 
 use super::bounds::{Bounds, By};
 use super::storing::{room_for, size_of_set, store};
-use super::{Layout, notify_shrunk, reply_from};
+use super::{Layout, reply_from};
+use crate::commands::collections::shrink;
 use crate::exec::call::{Call, integer, word};
 use crate::exec::fail::{Done, Fail, SYNTAX};
+use crate::state::events::Class;
+
+/// Which command's arguments are parsed.
+#[derive(Clone, Copy, PartialEq)]
+enum Form {
+    /// ZRANGE, whose options say what the bounds are and give the order.
+    Range,
+    /// ZRANGESTORE, which has the same options but for WITHSCORES.
+    Store,
+    /// An older command, whose name says both.
+    Ascending(By),
+    Descending(By),
+}
 
 struct Query<'a> {
     bounds: Bounds<'a>,
@@ -20,30 +34,34 @@ struct Query<'a> {
 }
 
 impl<'a> Query<'a> {
-    /// `args` start with the two bounds. An older command has its `form` in its name, and not among its options.
+    /// `args` start with the two bounds.
     #[inline]
-    fn parse(args: &[&'a [u8]], form: Option<(By, bool)>, may_give_scores: bool) -> Result<Self, Fail> {
-        let (mut by, mut is_reversed) = form.unzip();
+    fn parse(args: &[&'a [u8]], form: Form) -> Result<Self, Fail> {
+        let mut by = match form {
+            Form::Range | Form::Store => None,
+            Form::Ascending(by) | Form::Descending(by) => Some(by),
+        };
+        let takes_rev = by.is_none();
+        let mut is_reversed = matches!(form, Form::Descending(_));
         let mut with_scores = false;
         let mut offset = 0;
         let mut limit = -1;
         let mut options = args[2..].iter();
         while let Some(option) = options.next() {
             match (word(option).as_slice(), options.as_slice()) {
-                (b"withscores", _) if may_give_scores => with_scores = true,
+                (b"withscores", _) if form != Form::Store => with_scores = true,
                 (b"limit", [first, second, rest @ ..]) => {
                     offset = integer(first)?;
                     limit = integer(second)?;
                     options = rest.iter();
                 }
-                (b"rev", _) if is_reversed.is_none() => is_reversed = Some(true),
+                (b"rev", _) if takes_rev && !is_reversed => is_reversed = true,
                 (b"byscore", _) if by.is_none() => by = Some(By::Score),
                 (b"bylex", _) if by.is_none() => by = Some(By::Name),
                 _ => return Err(SYNTAX),
             }
         }
         let by = by.unwrap_or(By::Rank);
-        let is_reversed = is_reversed.unwrap_or(false);
         match by {
             By::Rank if limit != -1 => {
                 return Err(Fail::fixed(
@@ -64,7 +82,8 @@ impl<'a> Query<'a> {
             (_, true) => Bounds::parse(by, args[1], args[0])?,
             (_, false) => Bounds::parse(by, args[0], args[1])?,
         };
-        let [offset, limit] = [offset, limit].map(|number| usize::try_from(number).unwrap_or(usize::MAX));
+        let offset = usize::try_from(offset).unwrap_or(usize::MAX);
+        let limit = usize::try_from(limit).unwrap_or(usize::MAX);
         Ok(Self { bounds, is_reversed, with_scores, offset, limit })
     }
 
@@ -78,8 +97,8 @@ impl<'a> Query<'a> {
     }
 }
 
-fn read(call: &mut Call, locked: &mut Locked, form: Option<(By, bool)>) -> Done {
-    let query = Query::parse(&call.args[2..], form, true)?;
+fn read(call: &mut Call, locked: &mut Locked, form: Form) -> Done {
+    let query = Query::parse(&call.args[2..], form)?;
     reply_from(call, locked, |set, out| {
         let layout = Layout::of(query.with_scores, out);
         let members = set.range(query.ranks(set));
@@ -88,31 +107,31 @@ fn read(call: &mut Call, locked: &mut Locked, form: Option<(By, bool)>) -> Done 
 }
 
 pub(super) fn zrange(call: &mut Call, locked: &mut Locked) -> Done {
-    read(call, locked, None)
+    read(call, locked, Form::Range)
 }
 
 pub(super) fn zrevrange(call: &mut Call, locked: &mut Locked) -> Done {
-    read(call, locked, Some((By::Rank, true)))
+    read(call, locked, Form::Descending(By::Rank))
 }
 
 pub(super) fn zrangebyscore(call: &mut Call, locked: &mut Locked) -> Done {
-    read(call, locked, Some((By::Score, false)))
+    read(call, locked, Form::Ascending(By::Score))
 }
 
 pub(super) fn zrevrangebyscore(call: &mut Call, locked: &mut Locked) -> Done {
-    read(call, locked, Some((By::Score, true)))
+    read(call, locked, Form::Descending(By::Score))
 }
 
 pub(super) fn zrangebylex(call: &mut Call, locked: &mut Locked) -> Done {
-    read(call, locked, Some((By::Name, false)))
+    read(call, locked, Form::Ascending(By::Name))
 }
 
 pub(super) fn zrevrangebylex(call: &mut Call, locked: &mut Locked) -> Done {
-    read(call, locked, Some((By::Name, true)))
+    read(call, locked, Form::Descending(By::Name))
 }
 
 pub(super) fn zrangestore(call: &mut Call, locked: &mut Locked) -> Done {
-    let query = Query::parse(&call.args[3..], None, false)?;
+    let query = Query::parse(&call.args[3..], Form::Store)?;
     let size = call.view::<SortedSet, _>(locked, 1, |set, _| size_of_set(set.range(query.ranks(set))))?;
     let room = room_for(locked, &call.keys[1], size.unwrap_or(0))?;
     let set = locked.entry(&call.keys[1]).map(|entry| entry.view::<SortedSet>()).transpose()?;
@@ -136,14 +155,12 @@ pub(super) fn zlexcount(call: &mut Call, locked: &mut Locked) -> Done {
 
 fn remove(call: &mut Call, locked: &mut Locked, by: By) -> Done {
     let bounds = Bounds::parse(by, call.args[2], call.args[3])?;
-    let (removed, is_empty) = call.edit(locked, 0, 0, |set: &mut SortedSet| {
+    let event = call.command.name;
+    let removed = shrink(call, locked, Class::SortedSet, event, |set: &mut SortedSet, _| {
         let ranks = bounds.ranks(set.view());
         set.remove_range(ranks.clone());
-        ((ranks.len(), set.is_empty()), !ranks.is_empty())
+        ranks.len()
     })?;
-    if removed > 0 {
-        notify_shrunk(call, 0, call.command.name, is_empty);
-    }
     call.out.integer(removed);
     Ok(())
 }

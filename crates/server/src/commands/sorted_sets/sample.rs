@@ -1,11 +1,12 @@
 //! Members in no order: chosen at random, or met by a scan.
 
 use tidewall_resp::Spelling;
-use tidewall_store::Locked;
+use tidewall_store::{Kind, Locked};
 use tidewall_types::sorted_set::SortedSet;
 
 use super::{Layout, reply_from};
-use crate::commands::hashes::scan::{self, Draw, Options};
+use crate::commands::collections::sample::Sample;
+use crate::commands::collections::scan::{self, Options};
 use crate::exec::call::Call;
 use crate::exec::fail::Done;
 
@@ -16,12 +17,14 @@ pub(super) fn zrandmember(call: &mut Call, locked: &mut Locked) -> Done {
             len => out.bulk(set.numbered(fastrand::usize(..len)).0),
         });
     };
-    let draw = Draw::parse_with(count, options, "withscores")?;
+    let sample = Sample::parse_with(count, options, "withscores")?;
     let replied = call.view::<SortedSet, Done>(locked, 0, |set, out| {
-        let (count, numbers) = draw.positions(set.len())?;
-        let layout = Layout::of(draw.with_values, out);
+        let (count, numbers) = sample.positions(set.len())?;
+        let layout = Layout::of(sample.with_values, out);
         layout.begin(count, out);
-        numbers.for_each(|number| layout.put(set.numbered(number), out));
+        for number in numbers {
+            layout.put(set.numbered(number), out);
+        }
         Ok(())
     })?;
     if replied.transpose()?.is_none() {
@@ -34,7 +37,7 @@ pub(super) fn zscan(call: &mut Call, locked: &mut Locked) -> Done {
     let cursor = scan::cursor(call.args[2])?;
     let options = &call.args[3..];
     let replied = call.view::<SortedSet, Done>(locked, 0, |set, out| {
-        let options = Options::parse(options, false)?;
+        let options = Options::parse(options, Kind::SortedSet)?;
         let mut found = Vec::new();
         let next = set.scan(cursor, options.count, |scored| {
             if options.matches(scored.0) {

@@ -1,4 +1,7 @@
-//! What the commands on hashes and on sets share.
+//! What the commands on hashes, lists, sets and sorted sets share.
+
+pub(super) mod sample;
+pub(super) mod scan;
 
 use tidewall_resp::Output;
 use tidewall_store::{Collection, Locked};
@@ -8,7 +11,7 @@ use crate::exec::fail::{Done, Fail};
 use crate::state::events::Class;
 
 /// Replies from the first key's collection, or from an empty one if it has none.
-#[inline(always)]
+#[inline]
 pub(crate) fn reply_from<C: Collection>(
     call: &mut Call,
     locked: &mut Locked,
@@ -17,7 +20,7 @@ pub(crate) fn reply_from<C: Collection>(
     call.view::<C, _>(locked, 0, &reply)?.unwrap_or_else(|| reply(C::view_packed(&[]), call.out))
 }
 
-#[inline(always)]
+#[inline]
 pub(crate) fn bulk_or_null(out: &mut Output, text: Option<&[u8]>) {
     match text {
         Some(text) => out.bulk(text),
@@ -25,12 +28,13 @@ pub(crate) fn bulk_or_null(out: &mut Output, text: Option<&[u8]>) {
     }
 }
 
-/// Takes members out of the first key's collection, and raises `event` if it did. `remove` says how many
-/// it took, and so does this.
+/// Takes members out of the first key's collection, and raises `event` if it did. Gives the number that
+/// `remove` says it took.
 pub(crate) fn shrink<C: Collection>(
     call: &mut Call,
     locked: &mut Locked,
-    (class, event): (Class, &str),
+    class: Class,
+    event: &str,
     remove: impl FnOnce(&mut C, &mut Output) -> usize,
 ) -> Result<usize, Fail> {
     let key = &call.keys[0];
@@ -39,10 +43,16 @@ pub(crate) fn shrink<C: Collection>(
         ((removed, collection.is_empty()), removed > 0)
     })?;
     if removed > 0 {
-        call.notify(class, event, key);
-        if is_empty {
-            call.notify(Class::Generic, "del", key);
-        }
+        notify_shrunk(call, class, event, 0, is_empty);
     }
     Ok(removed)
+}
+
+/// Raises `event` for a key that lost members, and `del` if they were its last.
+pub(crate) fn notify_shrunk(call: &Call, class: Class, event: &str, key_index: usize, is_empty: bool) {
+    let key = &call.keys[key_index];
+    call.notify(class, event, key);
+    if is_empty {
+        call.notify(Class::Generic, "del", key);
+    }
 }

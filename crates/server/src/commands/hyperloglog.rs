@@ -1,4 +1,4 @@
-//! PFADD and its kin: counting distinct items in a string of at most 12 KB.
+//! HyperLogLog: counting distinct items in a string of at most 12 KB.
 
 use tidewall_spec::Routing::ByKeys;
 use tidewall_spec::{ALL, FAST, GROWS, MAY_WRITE, ONE, PARTIAL, R, READ, RW, W, WRITE};
@@ -35,7 +35,9 @@ fn text(entry: Option<Entry<'_>>) -> Result<Option<&[u8]>, Fail> {
 fn union(call: &Call, locked: &mut Locked) -> Result<Sketch, Fail> {
     let mut sketch = Sketch::default();
     for key in call.keys {
-        text(locked.read(key))?.map(|text| sketch.merge(text)).transpose()?;
+        if let Some(text) = text(locked.read(key))? {
+            sketch.merge(text)?;
+        }
     }
     Ok(sketch)
 }
@@ -53,8 +55,12 @@ fn pfadd(call: &mut Call, locked: &mut Locked) -> Done {
     let mut has_changed = old.is_none();
     if !old.is_some_and(|old| already_counts(old, items)) {
         let mut sketch = Sketch::default();
-        old.map(|old| sketch.merge(old)).transpose()?;
-        items.iter().for_each(|item| has_changed |= sketch.add(item));
+        if let Some(old) = old {
+            sketch.merge(old)?;
+        }
+        for item in items.iter() {
+            has_changed |= sketch.add(item);
+        }
         if has_changed {
             store(call, locked, &sketch)?;
         }
