@@ -14,7 +14,8 @@ const ZIPLIST: &[u8] = b"\x30\0\0\0\x25\0\0\0\x08\0\
 const ZIPMAP: &[u8] = b"\x02\x01a\x01\x02b..\xfe\x01\0\0\0c\0\0\xff";
 
 fn show(value: Value<&[u8]>) -> Result<String, Error> {
-    let (kind, mut parts) = (value.kind(), Vec::new());
+    let kind = value.kind();
+    let mut parts = Vec::new();
     let mut note = |part: String| -> Result<(), Error> {
         parts.push(part);
         Ok(())
@@ -33,7 +34,8 @@ fn show(value: Value<&[u8]>) -> Result<String, Error> {
 
 /// A line for each key and each unsupported record, sorted.
 fn contents(file: &[u8]) -> Result<Vec<String>, Error> {
-    let (mut reader, mut lines) = (Reader::new(file, file.len() as u64)?, Vec::new());
+    let mut reader = Reader::new(file, file.len() as u64)?;
+    let mut lines = Vec::new();
     loop {
         match reader.next_record()? {
             Record::Key { db, name, deadline, value } => {
@@ -122,7 +124,8 @@ fn it_names_and_skips_the_records_of_modules_and_clusters() {
 
 #[test]
 fn it_reads_what_it_writes() -> std::io::Result<()> {
-    let (mut file, long) = (Vec::new(), "y".repeat(20_000));
+    let mut file = Vec::new();
+    let long = "y".repeat(20_000);
     let mut writer = Writer::file(Checksummed::new(&mut file))?;
     writer.aux("mine", &[b"a", b"b"])?;
     writer.key(70, b"a", Some(u64::MAX))?.text(long.as_bytes())?;
@@ -187,8 +190,8 @@ fn random_damage_never_panics_or_multiplies_the_contents() {
             checksum.fill(0);
         }
         for _ in 0..rng.usize(1..4) {
-            let (at, byte) =
-                (rng.usize(9..file.len()), [0, 0x80, 0x81, 0xc3, 0xff, rng.u8(..)][rng.usize(..6)]);
+            let at = rng.usize(9..file.len());
+            let byte = [0, 0x80, 0x81, 0xc3, 0xff, rng.u8(..)][rng.usize(..6)];
             match rng.u8(..4) {
                 0 => file.insert(at, byte),
                 1 => _ = file.remove(at),

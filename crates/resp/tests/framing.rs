@@ -14,8 +14,11 @@ fn replies_are_found_however_the_stream_is_cut() {
     for seed in 0..200 {
         let mut rng = fastrand::Rng::with_seed(seed);
         let sent: Vec<_> = (0..30).map(|_| REPLIES[rng.usize(..REPLIES.len())].as_bytes()).collect();
-        let (stream, mut framer) = (sent.concat(), Framer::default());
-        let (mut found, mut start, mut at) = (Vec::new(), 0, 0);
+        let stream = sent.concat();
+        let mut framer = Framer::default();
+        let mut found = Vec::new();
+        let mut start = 0;
+        let mut at = 0;
         while at < stream.len() {
             let piece = &stream[at..stream.len().min(at + rng.usize(1..20))];
             let end = framer.advance(piece).unwrap();

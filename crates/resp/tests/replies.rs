@@ -18,7 +18,8 @@ fn send(output: &mut Output, taken: usize) -> Vec<u8> {
 /// Writes something, and gives its bytes.
 fn write_any(output: &mut Output, rng: &mut Rng) -> Vec<u8> {
     let longest = rng.choice([3, 200, 20_000, 400_000]).unwrap();
-    let (text, number) = (vec![rng.u8(..); rng.usize(..longest)], rng.i64(..) >> rng.u8(..64));
+    let text = vec![rng.u8(..); rng.usize(..longest)];
+    let number = rng.i64(..) >> rng.u8(..64);
     let bulk = [format!("${}\r\n", text.len()).as_bytes(), &text, b"\r\n"].concat();
     match rng.u8(..3) {
         0 => output.bulk(text),
@@ -34,7 +35,9 @@ fn write_any(output: &mut Output, rng: &mut Rng) -> Vec<u8> {
 #[test]
 fn output_equals_a_plain_buffer() {
     for seed in 0..30 {
-        let (rng, mut output, mut model) = (&mut Rng::with_seed(seed), Output::default(), Vec::new());
+        let rng = &mut Rng::with_seed(seed);
+        let mut output = Output::default();
+        let mut model = Vec::new();
         for _ in 0..60 {
             let mark = output.begin_reply(usize::MAX);
             let reply: Vec<_> = (0..rng.usize(..4)).map(|_| write_any(&mut output, rng)).collect();
@@ -69,7 +72,9 @@ fn a_reply_past_its_bound_says_what_it_needs() {
 
 #[test]
 fn a_long_shared_string_is_not_copied() {
-    let (mut output, text, mut shared) = (Output::default(), Bytes::from(vec![7; 1 << 20]), Vec::new());
+    let mut output = Output::default();
+    let text = Bytes::from(vec![7; 1 << 20]);
+    let mut shared = Vec::new();
     let mark = output.begin_reply(100);
     output.bulk_shared(text.clone());
     assert_eq!(output.overflow(mark), None);

@@ -30,7 +30,10 @@ fn as_line(words: &Words) -> Vec<u8> {
 
 /// Reads as a connection does, `piece_len` more bytes at a time.
 fn read_all(stream: &[u8], mut piece_len: impl FnMut() -> usize) -> (Vec<Words>, Option<ProtocolError>) {
-    let (mut requests, mut start, mut end, mut partial) = (Vec::new(), 0, 0, None::<Partial>);
+    let mut requests = Vec::new();
+    let mut start = 0;
+    let mut end = 0;
+    let mut partial = None::<Partial>;
     let mut read = || {
         while end < stream.len() {
             end = stream.len().min(end + piece_len());
@@ -82,7 +85,8 @@ fn a_damaged_stream_reads_alike_however_it_is_split() {
         let rng = &mut Rng::with_seed(seed);
         let (_, mut stream) = random_stream(rng);
         for _ in 0..rng.usize(1..40) {
-            let (at, any) = (rng.usize(..stream.len()), rng.u8(..));
+            let at = rng.usize(..stream.len());
+            let any = rng.u8(..);
             stream[at] = rng.choice([b'*', b'$', b'\r', b'\n', b'-', b'9', b'"', any]).unwrap();
         }
         let whole = read_all(&stream, || stream.len());
@@ -103,11 +107,15 @@ fn a_request_can_be_skipped_from_any_point() {
                 panic!("seed {seed}: {cut} bytes are not unfinished");
             };
             assert!(partial.least_len() <= request.len(), "seed {seed}");
-            let (mut skip, mut start, mut end) = (partial.skip(), 0, cut);
+            let mut skip = partial.skip();
+            let mut start = 0;
+            let mut end = cut;
             assert_eq!(skip.is_some(), stream[..cut].contains(&b'\n'), "seed {seed}");
             while let Some(unfinished) = skip {
                 let (passed, rest) = unfinished.advance(&stream[start..end], LIMITS).unwrap();
-                (start, skip, end) = (start + passed, rest, stream.len().min(end + rng.usize(1..60)));
+                start += passed;
+                skip = rest;
+                end = stream.len().min(end + rng.usize(1..60));
                 assert_eq!(skip.is_none(), start == request.len(), "seed {seed}");
             }
         }
@@ -180,18 +188,21 @@ fn integers_have_one_spelling() {
 
 #[test]
 fn the_quick_reader_agrees_with_the_full_one_or_declines() {
-    let (mut rng, mut taken) = (Rng::with_seed(1), 0);
+    let mut rng = Rng::with_seed(1);
+    let mut taken = 0;
     for _ in 0..20_000 {
         let mut words = random_words(&mut rng);
         let len = rng.choice([0, 9, 10, 99, 100, 999, 1000, 9999, 10_000]).unwrap();
         words.push(vec![b'7'; len]);
-        let (mut bytes, is_damaged) = (as_array(&words), rng.bool());
+        let mut bytes = as_array(&words);
+        let is_damaged = rng.bool();
         if is_damaged {
             let at = rng.usize(..bytes.len() - len);
             bytes[at] = rng.choice(*b"\r\n$*/09:-").unwrap();
             bytes.truncate(bytes.len() - rng.usize(..2));
         }
-        let (mut quick, mut full) = (Vec::new(), Vec::new());
+        let mut quick = Vec::new();
+        let mut full = Vec::new();
         let rest = parse_short(&bytes, |word| quick.push(word));
         assert!(is_damaged || rest.is_some() == (words.len() <= 8 && len < 10_000));
         if let Some(rest) = rest {

@@ -2,7 +2,8 @@ use tidewall_settings::{Directive, Setting, Settings};
 
 /// What CONFIG GET shows after CONFIG SET, or the reason for refusing.
 fn after(name: &str, value: &str) -> Result<String, String> {
-    let (setting, mut settings) = (Directive::find(name).unwrap(), Settings::default());
+    let setting = Directive::find(name).unwrap();
+    let mut settings = Settings::default();
     let outcome = setting.set(&mut settings, value);
     if outcome.is_err() {
         assert_eq!(settings, Settings::default(), "a refused {name} changed something");

@@ -47,7 +47,9 @@ impl Cluster {
             let command = ["CLUSTER", "REPLICATE", &id_of(primary)];
             eventually("the replica knows its primary", || replica.client().call(command) == Reply::ok());
         }
-        servers[PRIMARIES..].iter().for_each(Redis::wait_until_replicating);
+        for replica in &servers[PRIMARIES..] {
+            replica.wait_until_replicating();
+        }
         let cluster = Self { servers };
         cluster.wait_until_agreed();
         cluster

@@ -56,7 +56,9 @@ impl Listener {
     }
 
     pub fn cut(&self) {
-        self.connections.open.lock().values().for_each(close);
+        for stream in self.connections.open.lock().values() {
+            close(stream);
+        }
     }
 }
 

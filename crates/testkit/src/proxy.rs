@@ -10,15 +10,15 @@ use parking_lot::{Condvar, Mutex};
 use crate::listener::{Listener, close};
 
 #[derive(Default)]
-struct Valve {
-    shut: Mutex<bool>,
-    opened: Condvar,
+struct Pause {
+    is_on: Mutex<bool>,
+    ended: Condvar,
 }
 
 /// Forwards its port to another one on loopback.
 pub struct Proxy {
     listener: Listener,
-    valve: Arc<Valve>,
+    pause: Arc<Pause>,
 }
 
 impl Proxy {
@@ -28,8 +28,8 @@ impl Proxy {
 
     /// A balancer, which asks `target_port` where each connection goes.
     pub fn choosing(target_port: impl Fn() -> u16 + Send + Sync + 'static) -> Self {
-        let valve = Arc::<Valve>::default();
-        let shared = Arc::clone(&valve);
+        let pause = Arc::<Pause>::default();
+        let shared = Arc::clone(&pause);
         let listener = Listener::start(move |client| {
             let Ok(server) = TcpStream::connect((Ipv4Addr::LOCALHOST, target_port())) else { return };
             server.set_nodelay(true).expect("a TCP socket");
@@ -43,7 +43,7 @@ impl Proxy {
                 let _ = server.shutdown(Shutdown::Write);
             });
         });
-        Self { listener, valve }
+        Self { listener, pause }
     }
 
     pub fn port(&self) -> u16 {
@@ -62,13 +62,13 @@ impl Proxy {
 
     /// Goes silent: connections stay open and new ones are accepted, but nothing passes.
     pub fn hang(&self) {
-        *self.valve.shut.lock() = true;
+        *self.pause.is_on.lock() = true;
     }
 
     /// Ends a hang, delivering what was held back.
     pub fn resume(&self) {
-        *self.valve.shut.lock() = false;
-        self.valve.opened.notify_all();
+        *self.pause.is_on.lock() = false;
+        self.pause.ended.notify_all();
     }
 }
 
@@ -78,11 +78,11 @@ impl Drop for Proxy {
     }
 }
 
-fn forward(mut from: &TcpStream, mut to: &TcpStream, valve: &Valve) {
+fn forward(mut from: &TcpStream, mut to: &TcpStream, pause: &Pause) {
     let mut buffer = [0; 16 * 1024];
     loop {
         let len = from.read(&mut buffer).unwrap_or(0);
-        valve.opened.wait_while(&mut valve.shut.lock(), |shut| *shut);
+        pause.ended.wait_while(&mut pause.is_on.lock(), |is_on| *is_on);
         if len == 0 || to.write_all(&buffer[..len]).is_err() {
             return;
         }

@@ -9,7 +9,7 @@ use tokio_postgres::{NoTls, SimpleQueryMessage};
 
 use crate::Rows;
 
-const PATIENCE: Duration = Duration::from_secs(30);
+const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// An error is given as text. Whatever stalls for 30 seconds fails.
 pub struct Session {
@@ -51,7 +51,7 @@ impl Session {
                 Connection::Postgres(client) => {
                     let cells = |message| match message {
                         SimpleQueryMessage::Row(row) => {
-                            Some((0..row.len()).map(|at| cell(row.get(at))).collect())
+                            Some((0..row.len()).map(|column| cell(row.get(column))).collect())
                         }
                         _ => None,
                     };
@@ -63,6 +63,6 @@ impl Session {
 }
 
 fn finish<T>(runtime: &Runtime, work: impl Future<Output = Result<T, Box<dyn Error>>>) -> Result<T, String> {
-    let outcome = runtime.block_on(async { tokio::time::timeout(PATIENCE, work).await? });
+    let outcome = runtime.block_on(async { tokio::time::timeout(TIMEOUT, work).await? });
     outcome.map_err(|error| error.source().map_or(error.to_string(), |cause| format!("{error}: {cause}")))
 }

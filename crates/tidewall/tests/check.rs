@@ -198,7 +198,8 @@ fn a_redis_conf_is_checked_line_by_line() {
     check_redis_conf("tls-port 1\ntls-cert-file etc/tidewall.toml")
         .assert(1, &[":2: ", "holds no certificate"]);
     let certificates = Certificates::generate();
-    let (other, key) = (certificates.authority(), certificates.client_key());
+    let other = certificates.authority();
+    let key = certificates.client_key();
     check_redis_conf(format!(
         "tls-port 1\ntls-cert-file {}\ntls-key-file {}",
         other.display(),

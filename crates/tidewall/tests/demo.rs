@@ -111,8 +111,8 @@ fn the_shop_is_served_under_traffic_on_other_ports_when_the_usual_ones_are_taken
 
     let dashboard = demo.line_after("http://");
     eventually("the dashboard shows that shoppers were spared queries", || {
-        let (mut stream, mut page) =
-            (TcpStream::connect(dashboard.trim_end_matches('/')).unwrap(), String::new());
+        let mut stream = TcpStream::connect(dashboard.trim_end_matches('/')).unwrap();
+        let mut page = String::new();
         stream.write_all(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
         stream.read_to_string(&mut page).unwrap();
         let saved = page.split_once(r#"id="saved">"#).unwrap().1.split_once('<').unwrap().0;

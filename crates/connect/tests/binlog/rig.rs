@@ -109,9 +109,11 @@ impl Db {
             .chain([&beacon])
             .map(|source| (prefix(&source.key.to_string()).to_owned(), source))
             .collect();
-        let (mut limits, mut options) = (Limits::default(), SourceOptions::default());
+        let mut limits = Limits::default();
+        let mut options = SourceOptions::default();
         limits.timeout = Duration::from_secs(30);
-        (options.ttl, options.null_ttl) = (None, Duration::from_secs(3600));
+        options.ttl = None;
+        options.null_ttl = Duration::from_secs(3600);
         let mut builder =
             Shield::builder(Arc::new(Store::new(&StoreOptions::default()))).origin("db", limits);
         for (name, source) in &named {
@@ -199,6 +201,7 @@ fn prefix(key: &str) -> &str {
 fn connector(url: &str) -> Connector {
     let mut options = OriginOptions::new(url);
     options.follow = Some(FollowOptions::default());
+    options.timeout = Duration::from_secs(10);
     Connector::new(options).unwrap()
 }
 

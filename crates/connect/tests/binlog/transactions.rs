@@ -85,7 +85,8 @@ fn compressed_transactions_are_traced() {
         "SET GLOBAL log_bin_compress = ON, GLOBAL log_bin_compress_min_len = 10",
         "SET binlog_transaction_compression = ON",
     );
-    let (keys, long) = ("item:1 item:2 item:3 item:4", "x".repeat(80));
+    let keys = "item:1 item:2 item:3 item:4";
+    let long = "x".repeat(80);
     assert_eq!(cache.read(keys), "n1 n2 n3 -");
     cache.traces(&format!(
         "FLUSH BINARY LOGS; {compress}; BEGIN; INSERT INTO items VALUES (4, '{long}'), (5, '{long}');

@@ -12,7 +12,8 @@ use crate::{PATIENCE, soon, tier_at, until};
 
 /// Far beyond any test's patience, so that only a release can let a waiter in.
 const LONG: Duration = Duration::from_secs(3600);
-const SHORT: Duration = Duration::from_secs(2);
+/// A TTL that a test outlasts. A busy machine must still have the time to renew it.
+const SHORT: Duration = Duration::from_secs(8);
 const MOMENT: Duration = Duration::from_millis(300);
 
 fn lock_at(port: u16, ttl: Duration) -> Lock {
@@ -30,7 +31,8 @@ async fn until_subscribed(redis: &Redis) {
 #[tokio::test]
 async fn one_holds_a_name_at_a_time() {
     let redis = Redis::start();
-    let (ours, theirs) = (lock_at(redis.port(), LONG), Locker::new(tier_at(redis.port())));
+    let ours = lock_at(redis.port(), LONG);
+    let theirs = Locker::new(tier_at(redis.port()));
     let guard = ours.acquire(PATIENCE).await.unwrap();
     assert!(ours.try_acquire().await.unwrap().is_none());
     for patience in [Duration::ZERO, MOMENT] {
@@ -50,10 +52,12 @@ async fn one_holds_a_name_at_a_time() {
 #[tokio::test(flavor = "multi_thread", worker_threads = 2)]
 async fn contenders_are_woken_in_turn_and_never_overlap() {
     let redis = Redis::start();
-    let (inside, mut contenders) = (Arc::new(AtomicUsize::new(0)), JoinSet::new());
+    let inside = Arc::new(AtomicUsize::new(0));
+    let mut contenders = JoinSet::new();
     let processes = [(); 3].map(|()| lock_at(redis.port(), LONG));
     for lock in processes.iter().cycle().take(12) {
-        let (lock, inside) = (lock.clone(), Arc::clone(&inside));
+        let lock = lock.clone();
+        let inside = Arc::clone(&inside);
         contenders.spawn(async move {
             for round in 0..5 {
                 let guard = lock.acquire(PATIENCE).await.unwrap();
@@ -72,7 +76,7 @@ async fn contenders_are_woken_in_turn_and_never_overlap() {
 async fn the_watchdog_keeps_a_lock_past_its_ttl() {
     let redis = Redis::start();
     let guard = lock_at(redis.port(), SHORT).acquire(PATIENCE).await.unwrap();
-    assert!(lock_at(redis.port(), SHORT).acquire(2 * SHORT).await.is_err());
+    assert!(lock_at(redis.port(), SHORT).acquire(SHORT + MOMENT).await.is_err());
     assert!(!guard.is_lost());
     guard.release().await.unwrap();
 }
@@ -145,7 +149,7 @@ async fn a_tier_that_is_down_is_an_error_until_it_is_back() {
     let lock = lock_at(redis.port(), LONG);
     redis.stop();
     assert!(matches!(lock.try_acquire().await, Err(LockError::Tier(_))));
-    assert!(matches!(lock.acquire(SHORT).await, Err(LockError::Tier(_))));
+    assert!(matches!(lock.acquire(SHORT / 2).await, Err(LockError::Tier(_))));
     let restart = async {
         sleep(MOMENT).await;
         redis.start_again();

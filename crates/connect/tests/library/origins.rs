@@ -26,8 +26,10 @@ async fn a_table_is_typed_gated_shared_and_followed() {
         (database, Redis::start())
     });
     let mut options = OriginOptions::new(database.url());
-    (options.follow, options.timeout) = (Some(FollowOptions::default()), PATIENCE);
-    let (shop, definition) = (Connector::new(options).unwrap(), users());
+    options.follow = Some(FollowOptions::default());
+    options.timeout = PATIENCE;
+    let shop = Connector::new(options).unwrap();
+    let definition = users();
     let users: Cache<u64, Row> = Cache::builder("user", "user:{id}")
         .loader(shop.loader(definition.clone()).unwrap())
         .follow(shop.feed([("user", &definition)]).unwrap())

@@ -46,8 +46,10 @@ async fn until_named(names: &Cache<u64, String>, id: u64, name: &str) {
 
 #[tokio::test]
 async fn processes_share_a_load_an_insert_and_each_kind_of_invalidation() {
-    let (redis, origin) = (Redis::start(), Origin::default());
-    let (a, b) = (origin.process(&redis, 0).await, origin.process(&redis, 0).await);
+    let redis = Redis::start();
+    let origin = Origin::default();
+    let a = origin.process(&redis, 0).await;
+    let b = origin.process(&redis, 0).await;
     origin.set("first");
     tokio::join!(until_named(&a, 1, "first"), until_named(&b, 1, "first"));
     assert_eq!(origin.loads(), 1);
@@ -66,8 +68,10 @@ async fn processes_share_a_load_an_insert_and_each_kind_of_invalidation() {
 
 #[tokio::test]
 async fn two_releases_share_invalidations_and_no_values() {
-    let (redis, origin) = (Redis::start(), Origin::default());
-    let (old, new) = (origin.process(&redis, 1).await, origin.process(&redis, 2).await);
+    let redis = Redis::start();
+    let origin = Origin::default();
+    let old = origin.process(&redis, 1).await;
+    let new = origin.process(&redis, 2).await;
     for (names, shape) in [(&old, "old shape"), (&new, "new shape")] {
         origin.set(shape);
         assert_eq!(names.get(&1).await.unwrap().unwrap(), shape);
@@ -79,8 +83,10 @@ async fn two_releases_share_invalidations_and_no_values() {
 
 #[tokio::test]
 async fn an_invalidation_during_an_outage_is_reported_and_holds() {
-    let (redis, origin) = (Redis::start(), Origin::default());
-    let (a, b) = (origin.process(&redis, 0).await, origin.process(&redis, 0).await);
+    let redis = Redis::start();
+    let origin = Origin::default();
+    let a = origin.process(&redis, 0).await;
+    let b = origin.process(&redis, 0).await;
     tokio::join!(until_named(&a, 1, ""), until_named(&b, 1, ""));
     redis.stop();
     origin.set("changed");
@@ -94,8 +100,10 @@ async fn an_invalidation_during_an_outage_is_reported_and_holds() {
 
 #[tokio::test]
 async fn a_lock_on_the_same_tier_leaves_the_caches_alone() {
-    let (redis, origin) = (Redis::start(), Origin::default());
-    let (a, b) = (origin.process(&redis, 0).await, origin.process(&redis, 0).await);
+    let redis = Redis::start();
+    let origin = Origin::default();
+    let a = origin.process(&redis, 0).await;
+    let b = origin.process(&redis, 0).await;
     a.get_many(&[1, 2]).await.unwrap();
     let lock = Locker::new(tier_at(redis.port())).lock("name:1");
     for _ in 0..3 {

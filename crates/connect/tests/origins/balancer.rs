@@ -26,7 +26,8 @@ fn balancer(servers: [&Db; 2]) -> (Proxy, String) {
 
 #[test]
 fn kill_query_spares_a_stranger_who_has_the_same_id_on_another_server() {
-    let (ours, theirs) = (Db::private(Kind::MySql), Db::private(Kind::MySql));
+    let ours = Db::private(Kind::MySql);
+    let theirs = Db::private(Kind::MySql);
     let last_id = |db: &Db| db.mariadb().sql("SELECT CONNECTION_ID()")[0][0].parse::<u64>().unwrap();
     let mut ids = [last_id(&ours), last_id(&theirs)];
     while ids[0] != ids[1] {
@@ -43,9 +44,9 @@ fn kill_query_spares_a_stranger_who_has_the_same_id_on_another_server() {
     let undisturbed = stranger.get("k:0");
     assert_eq!(source.get("k:0"), undisturbed, "both have one id");
 
-    let napping = stranger.begin(&["k:3"], PATIENCE);
+    let napping = stranger.begin(&["k:5"], PATIENCE);
     eventually("the stranger's query runs", || theirs.mariadb().running("nap") == 1);
-    source.try_get("k:60", SHORT).unwrap_err();
+    source.try_get("k:60", ROOMY).unwrap_err();
     assert_eq!(ours.mariadb().running("nap"), 0);
     assert_eq!(RUNTIME.block_on(napping).unwrap(), Ok(vec![undisturbed]));
 }
@@ -63,13 +64,14 @@ fn kill_query_stops_its_own_query_before_the_servers_limit_does() {
 
 #[test]
 fn a_cancel_request_is_repeated_until_it_reaches_its_server() {
-    let (ours, theirs) = (Db::private(Kind::Postgres), Db::shared(Kind::Postgres));
+    let ours = Db::private(Kind::Postgres);
+    let theirs = Db::shared(Kind::Postgres);
     let (_proxy, url) = balancer([&ours, &theirs]);
     let sleeper = || query("k:{s}", "SELECT 'woke' AS nap FROM pg_sleep({s})").format(Format::Value);
     let source = Source::new(&url, sleeper());
-    let napping = Source::new(&theirs.url(), sleeper()).begin(&["k:3"], PATIENCE);
+    let napping = Source::new(&theirs.url(), sleeper()).begin(&["k:5"], PATIENCE);
     assert_eq!(source.get("k:0"), found("woke"));
-    source.try_get("k:60", SHORT).unwrap_err();
+    source.try_get("k:60", ROOMY).unwrap_err();
     assert_eq!(ours.postgres().running("nap"), 0);
     let answers: Vec<Loaded> = RUNTIME.block_on(napping).unwrap().unwrap();
     assert_eq!(answers, [found("woke")]);

@@ -263,7 +263,8 @@ fn formats_differ_on_no_row_null_and_several_rows(kind: Kind) {
     let by_query = query("k:{id}", &format!("SELECT v FROM {name} WHERE id = {{id}};"));
     for definition in [column("k:{id}", &name, "v"), by_query] {
         let load = |format| db.source(definition.clone().format(format)).load(&["k:1", "k:2", "k:4", "k:3"]);
-        let (value, json) = (load(Format::Value), load(Format::Json));
+        let value = load(Format::Value);
+        let json = load(Format::Json);
         assert_eq!(value[..3], [found("5"), Loaded::Absent, Loaded::Absent]);
         assert_eq!(json[..3], [found(r#"{"v":5}"#), found(r#"{"v":null}"#), Loaded::Absent]);
         assert_failed(&value[3], "several rows");

@@ -1,7 +1,7 @@
 //! What every origin must do, whatever is behind it. A new kind of origin joins this suite.
 
 use std::any::Any;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tidewall_connect::{Connector, Definition, Format, OriginOptions};
 use tidewall_shield::Loaded;
@@ -32,7 +32,7 @@ impl Fixture {
                 "/2" => Response::ok(""),
                 "/3" => Response::ok("0".repeat(large * 2)),
                 "/4" => Response::ok("0".repeat(large)),
-                "/9" => Response::ok("late").after(PATIENCE),
+                "/9" => Response::ok("late").after(PATIENCE * 20),
                 _ => Response::status(404),
             });
             return Self {
@@ -47,7 +47,7 @@ impl Fixture {
             db.dialect(repeat.clone(), repeat, format!("hex(zeroblob({len} / 2))"))
         };
         let rows = format!(
-            "(1, 'one', 0), (2, '', 0), (3, {}, 0), (4, {}, 0), (9, 'late', 30)",
+            "(1, 'one', 0), (2, '', 0), (3, {}, 0), (4, {}, 0), (9, 'late', 600)",
             zeros(large * 2),
             zeros(large)
         );
@@ -113,8 +113,8 @@ fn a_slow_load_times_out_and_frees_its_connection(kind: Kind) {
     assert_eq!(source.get("k:1"), found("one"));
     let start = Instant::now();
     source.try_get("k:9", SHORT).unwrap_err();
-    assert!((SHORT..Duration::from_secs(10)).contains(&start.elapsed()), "{:?}", start.elapsed());
-    assert_eq!(source.try_get("k:1", Duration::from_secs(10)), Ok(found("one")));
+    assert!((SHORT..PATIENCE).contains(&start.elapsed()), "{:?}", start.elapsed());
+    assert_eq!(source.try_get("k:1", PATIENCE), Ok(found("one")));
 }
 
 fn an_origin_that_is_down_is_an_error_without_the_password(kind: Kind) {

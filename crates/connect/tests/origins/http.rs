@@ -59,8 +59,8 @@ fn a_bad_header_is_refused_without_its_value() {
 
 #[test]
 fn a_late_reply_is_waited_for() {
-    let origin = HttpOrigin::start(|_| Response::ok("late").after(SHORT * 2));
-    assert_eq!(source(&origin).try_get("k:1", SHORT), Ok(found("late")));
+    let origin = HttpOrigin::start(|_| Response::ok("late").after(ROOMY + SHORT));
+    assert_eq!(source(&origin).try_get("k:1", ROOMY), Ok(found("late")));
 }
 
 #[test]
@@ -136,6 +136,7 @@ fn a_chunked_body_without_its_last_chunk_is_no_value() {
 fn headers_that_ask_for_less_than_the_value_are_not_sent() {
     let origin = HttpOrigin::start(|_| Response::ok("v"));
     let mut options = OriginOptions::new(origin.url());
+    options.timeout = PATIENCE;
     let headers =
         [("Accept-Encoding", "gzip"), ("RANGE", "bytes=0-0"), ("If-None-Match", "*"), ("Accept", "*/*")];
     options.headers.extend(headers.map(|(name, value)| (name.into(), value.into())));

@@ -120,8 +120,8 @@ fn the_server_stops_a_query_when_kill_cannot_connect() {
         Source::new(&db.url().replace("root", "lone:p%40ss"), query("k:{s}", "SELECT SLEEP({s}) AS lonely"));
     assert_eq!(source.json("k:0")["lonely"], 0);
     let start = Instant::now();
-    source.try_get("k:60", SHORT).unwrap_err();
-    assert!(start.elapsed() < SHORT * 4);
+    source.try_get("k:60", ROOMY).unwrap_err();
+    assert!(start.elapsed() < ROOMY * 5, "the loader gave up waiting for the query to stop");
     assert_eq!(db.mariadb().running("lonely"), 0);
 }
 
@@ -149,7 +149,8 @@ fn timestamps_are_in_utc_while_the_servers_clocks_go_back() {
          INSERT INTO t VALUES {}; ANALYZE TABLE t",
         rows.join(",")
     ));
-    let (first, second) = ("2024-11-03T05:30:00Z", "2024-11-03T06:30:00Z");
+    let first = "2024-11-03T05:30:00Z";
+    let second = "2024-11-03T06:30:00Z";
     assert_eq!(
         db.source(column("k:{id}", "t", "seen")).load(&["k:90", "k:150"]),
         [found(first), found(second)]

@@ -193,7 +193,7 @@ fn hosts_are_tried_in_turn_and_a_cancel_finds_the_right_one() {
     let url = db.url().replace('@', &format!("@127.0.0.1:{},", free_port()));
     let source = Source::new(&url, query("k:{s}", "SELECT pg_sleep({s}) AS second_host"));
     assert!(source.json("k:0")["second_host"].is_null());
-    source.try_get("k:60", SHORT).unwrap_err();
+    source.try_get("k:60", ROOMY).unwrap_err();
     assert_eq!(db.postgres().running("second_host"), 0);
 }
 

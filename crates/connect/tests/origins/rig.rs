@@ -15,7 +15,11 @@ use tokio::runtime::Runtime;
 use tokio::task::JoinHandle;
 
 pub const PATIENCE: Duration = Duration::from_secs(30);
+/// A timeout for a load that cannot succeed.
 pub const SHORT: Duration = Duration::from_millis(500);
+/// A timeout after which something must still happen. A loader waits until five times its timeout for a cancel
+/// to work or a reply to come, and this leaves a busy machine eight seconds.
+pub const ROOMY: Duration = Duration::from_secs(2);
 pub const MAX_VALUE_LEN: usize = 16 << 20;
 
 pub static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| Runtime::new().unwrap());

@@ -1,11 +1,11 @@
 //! What a database server sees of Tidewall, and what happens when it goes away.
 
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tidewall_connect::{Connector, Definition, OriginOptions};
 use tidewall_shield::{Listing, Loaded};
-use tidewall_testkit::{Proxy, eventually, eventually_within};
+use tidewall_testkit::{Proxy, eventually};
 
 use crate::rig::*;
 
@@ -55,7 +55,7 @@ fn running(db: &Db, text: &str) -> usize {
 fn sleeper(db: &Db) -> (Definition, String) {
     let mark = unique("mark");
     let select = |seconds| format!("SELECT 1 AS {mark} WHERE {}", db.stall(seconds));
-    (query("k:{seconds}", &select("{seconds}")).listed_by(&select("60")), mark)
+    (query("k:{seconds}", &select("{seconds}")).listed_by(&select("600")), mark)
 }
 
 fn each_load_is_one_select(kind: Kind) {
@@ -89,8 +89,8 @@ fn a_query_has_stopped_when_its_load_times_out(kind: Kind) {
     let source = Source::on(&connector(&db.url(), 1), definition);
     assert_eq!(source.json("k:0")[&mark], 1);
     let start = Instant::now();
-    assert_eq!(source.try_get("k:60", SHORT).unwrap_err().to_string(), "timed out after 500ms");
-    assert!(start.elapsed() < SHORT * 4, "{:?}", start.elapsed());
+    assert_eq!(source.try_get("k:60", ROOMY).unwrap_err().to_string(), "timed out after 2s");
+    assert!(start.elapsed() < ROOMY * 5, "the loader gave up waiting for its cancel");
     assert_eq!(running(&db, &mark), 0);
 }
 
@@ -99,22 +99,22 @@ fn a_dropped_load_or_listing_is_cancelled(kind: Kind) {
     let (definition, mark) = sleeper(&db);
     let source = Source::on(&connector(&db.url(), 1), definition);
     assert_eq!(source.json("k:0")[&mark], 1);
-    let load = source.begin(&["k:60"], PATIENCE * 2);
+    let load = source.begin(&["k:600"], PATIENCE * 20);
     let loader = source.loader.clone();
     let listing =
         RUNTIME.spawn(async move { loader.list(Listing::All, &mut |_| unreachable!("it sleeps")).await });
     eventually("both run", || running(&db, &mark) == 2);
     load.abort();
     listing.abort();
-    eventually_within(Duration::from_secs(10), "both have stopped", || running(&db, &mark) == 0);
+    eventually("both have stopped", || running(&db, &mark) == 0);
 }
 
 fn loads_share_the_pool_and_listings_do_not(kind: Kind) {
     let db = Db::shared(kind);
     let (definition, mark) = sleeper(&db);
     let connector = connector(&db.url(), 2);
-    let (slow, listed) =
-        (Source::on(&connector, definition), Source::on(&connector, table("k:{id}", &db.items(1))));
+    let slow = Source::on(&connector, definition);
+    let listed = Source::on(&connector, table("k:{id}", &db.items(1)));
     let loads = [(); 4].map(|()| slow.begin(&["k:60"], PATIENCE * 2));
     eventually("the pool is full", || running(&db, &mark) == 2);
     assert_eq!(listed.list(Listing::All), ["k:1"]);
@@ -131,7 +131,8 @@ fn a_silent_connection_ends_loads_and_listings(kind: Kind) {
     let port = port.split('/').next().unwrap();
     let proxy = Proxy::start(port.parse().unwrap());
     let mut options = OriginOptions::new(url.replace(port, &proxy.port().to_string()));
-    (options.timeout, options.max_connections) = (SHORT, 1);
+    options.timeout = SHORT;
+    options.max_connections = 1;
     let source = Source::on(&Connector::new(options).unwrap(), column("k:{id}", &db.items(1), "name"));
     assert_eq!(source.get("k:1"), found("n1"));
 

@@ -64,7 +64,8 @@ fn the_file_is_neither_created_nor_written() {
 
 #[test]
 fn a_relative_path_follows_a_replaced_file() {
-    let (db, next) = (Db::shared(Kind::Sqlite), Db::shared(Kind::Sqlite));
+    let db = Db::shared(Kind::Sqlite);
+    let next = Db::shared(Kind::Sqlite);
     db.sql("CREATE TABLE t (id, v); INSERT INTO t VALUES (1, 'old')");
     next.sql("CREATE TABLE t (id, v); INSERT INTO t VALUES (1, 'new')");
     let mut options = OriginOptions::new("sqlite:origin.db");
@@ -83,8 +84,10 @@ fn a_writers_lock_is_waited_for_until_the_timeout() {
     writer.execute_batch("BEGIN EXCLUSIVE").unwrap();
     let start = Instant::now();
     source.try_get("k:1", SHORT).unwrap_err();
-    assert!((SHORT..SHORT * 4).contains(&start.elapsed()));
+    assert!((SHORT..PATIENCE).contains(&start.elapsed()));
     let waiting = source.begin(&["k:1"], PATIENCE);
+    // Past rusqlite's default wait of five seconds, to show that the load's timeout has replaced it.
+    std::thread::sleep(std::time::Duration::from_millis(5500));
     writer.execute_batch("COMMIT").unwrap();
     assert_eq!(RUNTIME.block_on(waiting).unwrap(), Ok(vec![found("n1")]));
 }

@@ -17,7 +17,8 @@ fn ask(url: &str, sql: &str) -> Result<String, String> {
 
 #[test]
 fn mysql_follows_ssl_mode() {
-    let (ours, theirs) = (Certificates::generate(), Certificates::generate());
+    let ours = Certificates::generate();
+    let theirs = Certificates::generate();
     let server = MariaDb::start_with(&[], Some(&ours));
     server.sql("CREATE USER app@localhost REQUIRE X509; GRANT SELECT ON test.* TO app@localhost");
     let is_encrypted = "SELECT variable_value <> '' AS v FROM information_schema.session_status
@@ -49,7 +50,8 @@ fn mysql_follows_ssl_mode() {
 
 #[test]
 fn postgres_follows_sslmode() {
-    let (ours, theirs) = (Certificates::generate(), Certificates::generate());
+    let ours = Certificates::generate();
+    let theirs = Certificates::generate();
     let server = Postgres::start_with(&[], Some(&ours));
     let client = "SELECT CASE WHEN ssl THEN length(coalesce(client_dn, '')) ELSE -1 END AS v
                   FROM pg_stat_ssl WHERE pid = pg_backend_pid()";
@@ -59,7 +61,9 @@ fn postgres_follows_sslmode() {
         [&ours, &theirs].map(|certificates| format!("sslrootcert={}", certificates.authority().display()));
     let identity =
         format!("sslcert={}&sslkey={}", ours.client_certificate().display(), ours.client_key().display());
-    let (plain, anonymous, named) = (Some("-1"), Some("0"), Some("7"));
+    let plain = Some("-1");
+    let anonymous = Some("0");
+    let named = Some("7");
     for (host, options, expected) in [
         ("127.0.0.1", "", anonymous),
         ("127.0.0.1", "sslmode=disable", plain),
@@ -78,7 +82,7 @@ fn postgres_follows_sslmode() {
 
     let source = Source::new(&url("localhost", "sslmode=require"), query("k:{s}", "SELECT pg_sleep({s})"));
     assert!(source.json("k:0")["pg_sleep"].is_null());
-    source.try_get("k:60", SHORT).unwrap_err();
+    source.try_get("k:60", ROOMY).unwrap_err();
     assert_eq!(server.running("pg_sleep"), 0);
 }
 

@@ -68,7 +68,8 @@ fn a_catalogue_that_cannot_be_read_is_a_lost_stream() {
 
 #[test]
 fn the_slot_keeps_up_with_writes_to_other_databases() {
-    let (db, elsewhere) = (Db::new(ITEMS), Db::new(ITEMS));
+    let db = Db::new(ITEMS);
+    let elsewhere = Db::new(ITEMS);
     let cache = db.follow_items();
     elsewhere.run("UPDATE items SET name = 'unrelated'");
     let written = &elsewhere.column("SELECT pg_current_wal_lsn()")[0];
@@ -96,7 +97,8 @@ fn waiting_for_a_slot_is_explained_and_leaves_no_second_one() {
     let cache = start();
     cache.lost("item", &waiting);
     assert_eq!(cache.get("item:1"), "n1");
-    let (slots, senders) = (db.slots(), || db.column("SELECT active_pid FROM pg_replication_slots"));
+    let slots = db.slots();
+    let senders = || db.column("SELECT active_pid FROM pg_replication_slots");
     let first_sender = senders();
     proxy.cut();
     eventually("another sender takes over", || {
@@ -121,7 +123,8 @@ fn a_change_that_is_heard_before_it_is_visible_is_not_forgotten() {
     db.run("ALTER SYSTEM SET synchronous_standby_names = 'absent'");
     server.stop();
     server.start_again();
-    let (db, writer) = (db.session(), db.session());
+    let writer = db.session();
+    let db = db.session();
     cache.hold(&["item:1"]);
     thread::scope(|scope| {
         scope.spawn(|| writer.run("UPDATE items SET name = 'new' WHERE id = 1"));

@@ -66,8 +66,8 @@ fn a_transaction_that_wrote_before_its_table_was_published_is_waited_for() {
 #[test]
 fn a_role_that_owns_nothing_follows_a_publication_of_any_name() {
     let db = Db::new(&ITEMS.replace("items", r#""It's""#));
-    let (options, source) =
-        (with_publication(&db.role("REPLICATION"), r#"Their "o'wn", \"#), table("item:{id}", "It's"));
+    let options = with_publication(&db.role("REPLICATION"), r#"Their "o'wn", \"#);
+    let source = table("item:{id}", "It's");
     let cache = Cache::start(options.clone(), std::slice::from_ref(&source));
     let cause = cache.lost("item", "there is no publication");
     assert_eq!(check(options.clone(), &source), Err(cause.clone()));

@@ -152,7 +152,8 @@ pub fn offered_sql(message: &str) -> &str {
 
 pub fn following(url: &str) -> OriginOptions {
     let mut options = OriginOptions::new(url);
-    (options.follow, options.timeout) = (Some(FollowOptions::default()), Duration::from_secs(10));
+    options.follow = Some(FollowOptions::default());
+    options.timeout = Duration::from_secs(10);
     options
 }
 
@@ -187,7 +188,8 @@ pub struct Cache(Shield);
 impl Cache {
     pub fn start(options: OriginOptions, definitions: &[Definition]) -> Self {
         let mut limits = Limits::default();
-        (limits.settle, limits.timeout) = (SETTLE, options.timeout);
+        limits.settle = SETTLE;
+        limits.timeout = options.timeout;
         let connector = Connector::new(options).unwrap();
         let names: Vec<_> =
             definitions.iter().map(|definition| source_of(&definition.key.to_string())).collect();
@@ -195,7 +197,8 @@ impl Cache {
             Shield::builder(Arc::new(Store::new(&StoreOptions::default()))).origin("db", limits);
         for (name, definition) in names.iter().zip(definitions) {
             let mut options = SourceOptions::default();
-            (options.ttl, options.null_ttl) = (None, Duration::from_secs(3600));
+            options.ttl = None;
+            options.null_ttl = Duration::from_secs(3600);
             options.gate = matches!(definition.fetch, Fetch::Table { .. }).then(GateOptions::default);
             let loader = connector.loader(definition.clone()).unwrap();
             builder = builder.source(name, definition.key.clone(), "db", loader, options);

@@ -55,8 +55,10 @@ fn keys_are_spelled_as_the_loader_spells_them_whatever_the_settings() {
     {
         db.run(&format!("ALTER DATABASE {} SET {setting}", db.name));
     }
-    let (mut sources, mut keys, mut inserts, mut deletes) =
-        (Vec::new(), Vec::new(), String::new(), String::new());
+    let mut sources = Vec::new();
+    let mut keys = Vec::new();
+    let mut inserts = String::new();
+    let mut deletes = String::new();
     for (number, (column_type, literal, spelling)) in cases.iter().enumerate() {
         db.run(&format!("CREATE TABLE t{number} (name text, id {column_type} PRIMARY KEY)"));
         sources.push(table(&format!("t{number}:{{id:rest}}"), &format!("t{number}")));
@@ -86,7 +88,8 @@ fn a_key_outside_the_replica_identity_flushes_until_the_identity_holds_it() {
     assert!(warnings[0].contains("each change will flush the source"), "{warnings:?}");
     let by_index = "ALTER TABLE users REPLICA IDENTITY USING INDEX users_login_key";
     for (alter, old, new) in [(offered_sql(&warnings[0]), "amy", "eve"), (by_index, "eve", "ida")] {
-        let (old_key, new_key) = (format!("user:{old}"), format!("user:{new}"));
+        let old_key = format!("user:{old}");
+        let new_key = format!("user:{new}");
         cache.flushes(&db, alter, &old_key, "Ann");
         assert_eq!(check(following(&db.url()), &source), Ok(vec![]));
         cache.traces(
@@ -192,8 +195,8 @@ fn a_million_rows_are_one_flush_and_do_not_lose_the_stream() {
     );
     let query = Fetch::Query { query: "SELECT count(*) FROM bulk WHERE id = {id}".into(), keys_query: None };
     let mut source = Definition::new("bulk:{id}".parse().unwrap(), query);
-    (source.format, source.invalidated_by) =
-        (Format::Value, vec![Rule::new("bulk", Some(source.key.clone()))]);
+    source.format = Format::Value;
+    source.invalidated_by = vec![Rule::new("bulk", Some(source.key.clone()))];
     let cache = db.follow(&[items(), source]);
     cache.hold(&["bulk:1000000", "item:1", "item:2"]);
     db.run(

@@ -51,8 +51,8 @@ fn a_table_that_is_swapped_in_or_made_again_is_followed_in_place_of_the_old() {
 fn ddl_that_is_undone_before_the_next_reading_still_flushes() {
     let db = Db::new(ITEMS);
     let cache = db.follow_items();
-    let (drop, add) =
-        ("ALTER PUBLICATION tidewall DROP TABLE items", "ALTER PUBLICATION tidewall ADD TABLE items");
+    let drop = "ALTER PUBLICATION tidewall DROP TABLE items";
+    let add = "ALTER PUBLICATION tidewall ADD TABLE items";
     cache.flushes(&db, &format!("{drop}; UPDATE items SET name = 'unsent'; {add}"), "item:1", "unsent");
     cache.flushes(
         &db,

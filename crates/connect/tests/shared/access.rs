@@ -60,7 +60,8 @@ async fn tls_verifies_both_ends() {
     let redis = Redis::start_with_tls(&certificates, &["--requirepass", "hunter2"]);
     let at = |host: &str, options: &str| format!("rediss://:hunter2@{host}:{}?{options}", redis.tls_port());
     let authority = format!("ca-file={}", certificates.authority().display());
-    let (certificate, key) = (certificates.client_certificate(), certificates.client_key());
+    let certificate = certificates.client_certificate();
+    let key = certificates.client_key();
     let all = format!("{authority}&cert-file={}&key-file={}", certificate.display(), key.display());
 
     works(&at("localhost", &all)).await;

@@ -25,11 +25,13 @@ async fn a_migration_is_no_gap_and_locks_and_invalidations_hold_throughout() {
 
     let tier = tier(&cluster.url());
     let mut subscription = tier.subscribe().await.unwrap();
-    let (moving, keys) = (first_key(&tier, &cluster, "key").await, key("key"));
+    let moving = first_key(&tier, &cluster, "key").await;
+    let keys = key("key");
 
     // With neither of its Redis keys moved, with one, and with both.
     for moved in 0..3 {
-        let (owner, stranger) = (Owner::random(), Owner::random());
+        let owner = Owner::random();
+        let stranger = Owner::random();
         tier.lock(&keys, 1, owner, HOUR).await.unwrap();
         let migration = cluster.begin_migration(moving);
         assert!(moved == 0 || migration.move_keys(moved) == moved);

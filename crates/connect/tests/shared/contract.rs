@@ -30,7 +30,8 @@ async fn cluster() {
 }
 
 async fn keeps_its_promises(url: &str) {
-    let (one, another) = (tier(url), tier(url));
+    let one = tier(url);
+    let another = tier(url);
     only_the_owner_renews_stores_and_releases(&one).await;
     a_lapsed_lock_stores_nothing(&one).await;
     records_and_settling_expire_apart(&one).await;
@@ -41,7 +42,9 @@ async fn keeps_its_promises(url: &str) {
 }
 
 async fn only_the_owner_renews_stores_and_releases(tier: &RedisTier) {
-    let (owner, stranger, keys) = (Owner::random(), Owner::random(), key("owned"));
+    let owner = Owner::random();
+    let stranger = Owner::random();
+    let keys = key("owned");
     assert_eq!(tier.lock(&keys, 1, owner, HOUR).await.unwrap(), [Slot::default()]);
     let left = tier.lock(&keys, 2, stranger, HOUR * 9).await.unwrap()[0].locked_for.unwrap();
     assert!((HOUR / 2..=HOUR).contains(&left));
@@ -62,7 +65,8 @@ async fn only_the_owner_renews_stores_and_releases(tier: &RedisTier) {
 }
 
 async fn a_lapsed_lock_stores_nothing(tier: &RedisTier) {
-    let (owner, keys) = (Owner::random(), key("lapsed"));
+    let owner = Owner::random();
+    let keys = key("lapsed");
     tier.lock(&keys, 1, owner, MOMENT).await.unwrap();
     until("the lock lapses", async || slot(tier, "lapsed", 1).await.locked_for.is_none()).await;
     assert_eq!(tier.extend(&keys, owner, HOUR).await.unwrap(), [false]);
@@ -85,7 +89,8 @@ async fn a_batch_of_any_keys_is_answered_in_order(tier: &RedisTier) {
     let plain = (0..2500).map(|number| format!("key:{number}").into());
     let mut keys: Vec<Bytes> = odd.into_iter().map(Bytes::from_static).chain(plain).collect();
     keys.push(keys[0].clone());
-    let (owner, last) = (Owner::random(), keys.len() - 1);
+    let owner = Owner::random();
+    let last = keys.len() - 1;
 
     let slots = tier.lock(&keys, u64::MAX, owner, HOUR).await.unwrap();
     assert_eq!(slots.iter().position(|slot| slot.locked_for.is_some()), Some(last));
@@ -116,13 +121,17 @@ struct Model {
 }
 
 async fn agrees_with_a_model(tier: &RedisTier) {
-    let (mut random, owners) = (fastrand::Rng::with_seed(6), [Owner::random(), Owner::random()]);
+    let mut random = fastrand::Rng::with_seed(6);
+    let owners = [Owner::random(), Owner::random()];
     let mut models = HashMap::<String, Model>::new();
     for step in 0..400 {
         let name = format!("model:{}", step / 40);
-        let (keys, model) = (key(&name), models.entry(name.clone()).or_default());
-        let (owner, variant) = (owners[random.usize(..2)], random.u64(..2));
-        let (value, holds) = (random.bool().then(|| step.to_string()), model.holder == Some(owner));
+        let keys = key(&name);
+        let model = models.entry(name.clone()).or_default();
+        let owner = owners[random.usize(..2)];
+        let variant = random.u64(..2);
+        let value = random.bool().then(|| step.to_string());
+        let holds = model.holder == Some(owner);
         let new = value.as_deref().map(|value| record(value, HOUR));
         match random.u8(..8) {
             0..3 => {

@@ -39,7 +39,8 @@ async fn silence_is_a_gap_and_holds_no_call_for_ever() {
     proxy.hang();
     assert!(gap(subscription).await.contains("no answer"));
 
-    let (before, keys) = (proxy.connections(), key("key"));
+    let before = proxy.connections();
+    let keys = key("key");
     let failures = tokio::join!(tier.fetch(&keys, 1), tier.fetch(&keys, 2), tier.publish("".into()));
     assert!(matches!(failures, (Err(_), Err(_), Err(_))));
     assert_eq!(proxy.connections(), before + 1, "the callers share one attempt");
@@ -74,7 +75,8 @@ async fn a_second_subscription_leaves_the_first_alone() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_sentinel_failover_is_a_gap_though_the_old_primary_stays_up() {
     let group = Sentinel::start();
-    let (tier, old) = (tier(&group.url()), group.primary());
+    let tier = tier(&group.url());
+    let old = group.primary();
     let subscription = tier.subscribe().await.unwrap();
     // Nothing tells it that it was deposed, and the first sentinel in the URL hears of it late.
     old.run("ACL SETUSER default -slaveof -replicaof -client|kill");

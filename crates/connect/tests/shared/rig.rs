@@ -26,7 +26,8 @@ pub fn record(text: &str, ttl: Duration) -> Record {
 
 /// Stores a record as a load does.
 pub async fn store(tier: &RedisTier, name: &str, variant: u64, record: Record) {
-    let (owner, [key]) = (Owner::random(), key(name));
+    let owner = Owner::random();
+    let [key] = key(name);
     assert_eq!(
         tier.lock(std::slice::from_ref(&key), variant, owner, HOUR).await.unwrap()[0].locked_for,
         None

@@ -13,7 +13,8 @@ const DAY_MS: i64 = 24 * 3600 * 1000;
 #[tokio::test]
 async fn the_layout_is_that_of_the_golden_file() {
     let redis = Redis::start();
-    let (tier, owner) = (tier(&redis.url()).with_prefix("shop:").unwrap(), Owner::random());
+    let tier = tier(&redis.url()).with_prefix("shop:").unwrap();
+    let owner = Owner::random();
     let _subscription = tier.subscribe().await.unwrap();
     invalidate(&tier, "user:1", HOUR, Some((0xab, record("value", HOUR)))).await;
     tier.lock(&key("user:1"), 0xab, owner, HOUR).await.unwrap();
@@ -61,7 +62,8 @@ async fn a_retired_variant_does_not_live_on_in_a_busy_key() {
 #[tokio::test]
 async fn a_full_server_takes_no_value_and_still_locks_and_invalidates() {
     let redis = Redis::start();
-    let (tier, big) = (tier(&redis.url()), "x".repeat(1000));
+    let tier = tier(&redis.url());
+    let big = "x".repeat(1000);
     let mut subscription = tier.subscribe().await.unwrap();
     for name in ["reloaded", "replaced"] {
         store(&tier, name, 1, record("old", HOUR)).await;
@@ -131,7 +133,8 @@ async fn a_lock_that_names_no_variant_is_waited_for_and_revoked() {
 #[tokio::test]
 async fn prefixes_keep_fleets_apart() {
     let redis = Redis::start();
-    let (ours, theirs) = (tier(&redis.url()), tier(&redis.url()).with_prefix("other:").unwrap());
+    let ours = tier(&redis.url());
+    let theirs = tier(&redis.url()).with_prefix("other:").unwrap();
     let mut subscription = ours.subscribe().await.unwrap();
     store(&theirs, "key", 1, record("theirs", HOUR)).await;
     theirs.publish("theirs".into()).await.unwrap();

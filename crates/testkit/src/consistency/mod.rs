@@ -4,8 +4,8 @@
 //! follows, at which every key is compared with its row. The seed fixes each thread's choices, but not
 //! how the threads interleave.
 
+mod deployment;
 mod quiet;
-mod stage;
 mod traffic;
 mod transaction;
 mod zone;
@@ -14,7 +14,7 @@ use std::fmt;
 use std::path::Path;
 use std::time::Duration;
 
-use self::stage::Stage;
+use self::deployment::Deployment;
 use crate::Engine;
 
 /// A starved machine can silence a stream, which spoils a round that was meant to have no fault.
@@ -68,7 +68,10 @@ impl fmt::Display for Round {
         write!(f, "{fault:<8} {commits:>6} commits, {rollbacks:>5} rollbacks, {reads:>7} reads, ")?;
         write!(f, "{refused_reads:>6} refused, {stream_losses} streams lost; ")?;
         write!(f, "{from_memory:>5} of {keys} keys in memory, {} violations", self.violations.len())?;
-        self.violations.iter().take(10).try_for_each(|violation| write!(f, "\n  {violation}"))
+        for violation in self.violations.iter().take(10) {
+            write!(f, "\n  {violation}")?;
+        }
+        Ok(())
     }
 }
 
@@ -78,12 +81,12 @@ impl Plan {
     pub fn run(&self, engine: Engine, binary: &Path) -> Vec<Round> {
         println!("{engine}, seed {}", self.seed);
         let mut random = fastrand::Rng::with_seed(self.seed);
-        let stage = Stage::set_up(self, engine, binary, &mut random);
+        let deployment = Deployment::set_up(self, engine, binary, &mut random);
         let mut rounds = Vec::new();
         let mut repeats_left = MOST_REPEATED_ROUNDS;
         let mut faults = self.rounds.iter().copied().peekable();
         while let Some(&fault) = faults.peek() {
-            let mut round = self.play(&stage, fault, &mut random);
+            let mut round = self.run_round(&deployment, fault, &mut random);
             match (fault, round.stream_losses) {
                 (None, 0) | (Some(_), 1..) => drop(faults.next()),
                 (None, _) if repeats_left > 0 => repeats_left -= 1,
@@ -100,18 +103,18 @@ impl Plan {
         rounds
     }
 
-    fn play(&self, stage: &Stage, fault: Option<Fault>, random: &mut fastrand::Rng) -> Round {
+    fn run_round(&self, deployment: &Deployment, fault: Option<Fault>, random: &mut fastrand::Rng) -> Round {
         let mut round = Round { fault, ..Round::default() };
-        let losses = stage.stream_losses();
-        let flushes = stage.flushes();
-        traffic::run(self, stage, random, &mut round);
-        stage.catch_up();
-        let shortfalls = quiet::compare(stage, &mut round);
-        round.stream_losses = stage.stream_losses() - losses;
+        let losses = deployment.stream_losses();
+        let flushes = deployment.flushes();
+        traffic::run(self, deployment, random, &mut round);
+        deployment.catch_up();
+        let shortfalls = quiet::compare(deployment, &mut round);
+        round.stream_losses = deployment.stream_losses() - losses;
         // A cache that forgot everything would pass the comparison too.
         if fault.is_none() && round.stream_losses == 0 {
             round.violations.extend(shortfalls);
-            if stage.flushes() > flushes {
+            if deployment.flushes() > flushes {
                 round.violations.push("a whole source was invalidated with no fault".into());
             }
         }

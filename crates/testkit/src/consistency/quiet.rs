@@ -1,6 +1,6 @@
 //! A quiet point: with writes stopped and the stream caught up, every key must equal its row.
 
-use super::stage::Stage;
+use super::deployment::Deployment;
 use super::traffic::is_origin_error;
 use super::zone::{self, Accounts, Reading, SELECT_ROWS, SOURCES};
 use super::{Fault, Round};
@@ -10,26 +10,34 @@ use crate::{Client, Reply, eventually};
 const PIPELINED: usize = 200;
 
 /// Adds its findings to the round, and names the sources that had to load half of their keys or more.
-pub(super) fn compare(stage: &Stage, round: &mut Round) -> Vec<String> {
+pub(super) fn compare(deployment: &Deployment, round: &mut Round) -> Vec<String> {
     let mut modelled = Accounts::new();
     let mut expected = Vec::new();
-    for zone in &stage.zones {
+    for zone in &deployment.zones {
         let mut zone = zone.lock();
         zone.forget_history();
         modelled.extend(zone.accounts());
         expected.extend(zone.readings());
     }
-    assert!(zone::parse(&stage.database.sql(SELECT_ROWS)) == modelled, "the model differs from the table");
+    assert!(
+        zone::parse(&deployment.database.sql(SELECT_ROWS)) == modelled,
+        "the model differs from the table"
+    );
 
-    let mut client = stage.node.client();
+    let mut client = deployment.node.client();
     let mut shortfalls = Vec::new();
     for source in SOURCES {
         let expected = Vec::from_iter(expected.iter().filter(|(key, _)| key.name().starts_with(source)));
         let answered_from_memory = || -> u64 {
-            ["hit", "null", "gated"].iter().map(|outcome| stage.field(source, outcome).int() as u64).sum()
+            ["hit", "null", "gated"]
+                .iter()
+                .map(|outcome| deployment.field(source, outcome).int() as u64)
+                .sum()
         };
         let before = answered_from_memory();
-        expected.chunks(PIPELINED).for_each(|expected| compare_keys(&mut client, expected, round));
+        for batch in expected.chunks(PIPELINED) {
+            compare_keys(&mut client, batch, round);
+        }
         let keys = expected.len() as u64;
         let from_memory = answered_from_memory() - before;
         if from_memory * 2 <= keys {

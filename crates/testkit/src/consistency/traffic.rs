@@ -8,7 +8,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use parking_lot::Mutex;
 
-use super::stage::Stage;
+use super::deployment::Deployment;
 use super::transaction::Transaction;
 use super::zone::{self, Key, Reading, SELECT_ROWS, Zone};
 use super::{Fault, Plan, Round};
@@ -46,21 +46,21 @@ impl Drop for EndOnDrop<'_> {
     }
 }
 
-pub(super) fn run(plan: &Plan, stage: &Stage, random: &mut Rng, round: &mut Round) {
+pub(super) fn run(plan: &Plan, deployment: &Deployment, random: &mut Rng, round: &mut Round) {
     let traffic = &Traffic::default();
     thread::scope(|scope| {
         let _end = EndOnDrop(traffic);
         for random in (0..WRITERS).map(|_| random.fork()) {
-            scope.spawn(move || traffic.write(stage, plan.reads_per_transaction, random));
+            scope.spawn(move || traffic.write(deployment, plan.reads_per_transaction, random));
         }
         for random in (0..READERS).map(|_| random.fork()) {
-            scope.spawn(move || traffic.read(stage, random));
+            scope.spawn(move || traffic.read(deployment, random));
         }
         traffic.allow(plan.transactions / 2);
         if let Some(fault) = round.fault {
             traffic.may_fail.store(fault == Fault::Restart, SeqCst);
             traffic.allowed.store(u64::MAX, SeqCst);
-            stage.inflict(fault);
+            deployment.inject(fault);
         }
         traffic.allow(plan.transactions.div_ceil(2));
     });
@@ -72,7 +72,7 @@ pub(super) fn run(plan: &Plan, stage: &Stage, random: &mut Rng, round: &mut Roun
     round.violations.extend(traffic.wrong_replies.lock().drain());
     // Only now is it known which transactions committed.
     for reading @ (key, value) in traffic.readings.lock().iter() {
-        if !stage.zones[key.zone()].lock().has_had(reading) {
+        if !deployment.zones[key.zone()].lock().has_had(reading) {
             round
                 .violations
                 .push(format!("{} read as {value:?}, which it never was in this round", key.name()));
@@ -90,16 +90,16 @@ impl Traffic {
         });
     }
 
-    fn write(&self, stage: &Stage, reads_per_transaction: u64, mut random: Rng) {
+    fn write(&self, deployment: &Deployment, reads_per_transaction: u64, mut random: Rng) {
         let _end = EndOnDrop(self);
-        let mut session = Session::connect(&stage.database.url());
+        let mut session = Session::connect(&deployment.database.url());
         while !self.is_over.load(SeqCst) {
             let most = self.allowed.load(SeqCst).min(self.reads.load(SeqCst) / reads_per_transaction);
             if self.begun.fetch_update(SeqCst, SeqCst, |begun| (begun < most).then_some(begun + 1)).is_err() {
                 sleep(Duration::from_millis(1));
                 continue;
             }
-            let mut zone = stage.zones[random.usize(..stage.zones.len())].lock();
+            let mut zone = deployment.zones[random.usize(..deployment.zones.len())].lock();
             self.hot_zone.store(zone.number, SeqCst);
             let transaction = Transaction::random(&zone, &mut random);
             let outcome = session.as_mut().map_err(|error| error.clone()).and_then(|session| {
@@ -116,19 +116,22 @@ impl Traffic {
                     let is_expected = self.may_fail.load(SeqCst) || error.contains("Deadlock");
                     assert!(is_expected, "{:?} failed: {error}", transaction.statements);
                     drop(session);
-                    session = Ok(reconnect(stage, &mut zone));
+                    session = Ok(reconnect(deployment, &mut zone));
                 }
             }
         }
     }
 
-    fn read(&self, stage: &Stage, mut random: Rng) {
+    fn read(&self, deployment: &Deployment, mut random: Rng) {
         let _end = EndOnDrop(self);
-        let mut client = stage.node.client();
+        let mut client = deployment.node.client();
         let mut readings = HashSet::new();
         while !self.is_over.load(SeqCst) {
-            let zone =
-                if random.bool() { self.hot_zone.load(SeqCst) } else { random.usize(..stage.zones.len()) };
+            let zone = if random.bool() {
+                self.hot_zone.load(SeqCst)
+            } else {
+                random.usize(..deployment.zones.len())
+            };
             let count = random.usize(1..=MOST_PIPELINED);
             let keys = random.choose_multiple(Key::all_in(zone), count);
             client.send_raw(String::from_iter(keys.iter().map(|key| format!("GET {}\r\n", key.name()))));
@@ -157,12 +160,12 @@ pub(super) fn is_origin_error(reply: &Reply) -> bool {
 }
 
 /// Also asks what became of the zone, since a commit may have succeeded without an answer.
-fn reconnect(stage: &Stage, zone: &mut Zone) -> Session {
+fn reconnect(deployment: &Deployment, zone: &mut Zone) -> Session {
     let ids = zone::ids(zone.number);
     let query = format!("{SELECT_ROWS} WHERE id >= {} AND id < {} FOR UPDATE", ids.start, ids.end);
     let mut found = None;
     eventually("a writer connects again", || {
-        let session = Session::connect(&stage.database.url());
+        let session = Session::connect(&deployment.database.url());
         found = session.and_then(|mut session| Ok((session.try_sql(&query)?, session))).ok();
         found.is_some()
     });

@@ -16,45 +16,45 @@ pub(super) struct Transaction {
 
 impl Transaction {
     pub fn random(zone: &Zone, random: &mut Rng) -> Self {
-        let mut draft = Draft { zone: zone.number, accounts: zone.accounts().clone(), random };
-        let (statements, commits) = match draft.random.u8(..10) {
-            0..5 => (vec![draft.change()], true),
+        let mut pending = PendingRows { zone: zone.number, accounts: zone.accounts().clone(), random };
+        let (statements, commits) = match pending.random.u8(..10) {
+            0..5 => (vec![pending.change()], true),
             5..7 => {
-                let changes = (0..draft.random.u8(2..5)).map(|_| draft.change());
+                let changes = (0..pending.random.u8(2..5)).map(|_| pending.change());
                 (["BEGIN".into()].into_iter().chain(changes).chain(["COMMIT".into()]).collect(), true)
             }
             7 => {
-                let kept = draft.change();
-                let accounts = draft.accounts.clone();
-                let undone = draft.change();
-                draft.accounts = accounts;
+                let kept = pending.change();
+                let accounts = pending.accounts.clone();
+                let undone = pending.change();
+                pending.accounts = accounts;
                 let statements =
                     ["BEGIN", &kept, "SAVEPOINT s", &undone, "ROLLBACK TO SAVEPOINT s", "COMMIT"];
                 (statements.map(String::from).into(), true)
             }
-            _ => (vec!["BEGIN".into(), draft.change(), draft.change(), "ROLLBACK".into()], false),
+            _ => (vec!["BEGIN".into(), pending.change(), pending.change(), "ROLLBACK".into()], false),
         };
-        Self { statements, outcome: commits.then_some(draft.accounts) }
+        Self { statements, outcome: commits.then_some(pending.accounts) }
     }
 }
 
 /// A zone's first rows. They leave ids that the gate has never heard of.
 pub(super) fn first_rows(zone: usize, random: &mut Rng) -> Accounts {
-    let mut draft = Draft { zone, accounts: Accounts::new(), random };
+    let mut pending = PendingRows { zone, accounts: Accounts::new(), random };
     for _ in 0..ids(zone).count() * 5 / 8 {
-        draft.insert();
+        pending.insert();
     }
-    draft.accounts
+    pending.accounts
 }
 
 /// A zone's rows as one transaction sees them.
-struct Draft<'a> {
+struct PendingRows<'a> {
     zone: usize,
     accounts: Accounts,
     random: &'a mut Rng,
 }
 
-impl Draft<'_> {
+impl PendingRows<'_> {
     /// Applies a change, and gives its SQL.
     fn change(&mut self) -> String {
         loop {
@@ -113,7 +113,9 @@ impl Draft<'_> {
         let member = self.used_id()?;
         let team = self.accounts[&member].team;
         let stamp = new_stamp();
-        self.accounts.values_mut().filter(|row| row.team == team).for_each(|row| row.stamp = stamp);
+        for row in self.accounts.values_mut().filter(|row| row.team == team) {
+            row.stamp = stamp;
+        }
         Some(format!("UPDATE accounts SET stamp = {stamp} WHERE team = {team}"))
     }
 

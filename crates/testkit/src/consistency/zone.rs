@@ -71,7 +71,7 @@ pub(super) type Accounts = BTreeMap<u64, Row>;
 /// Reads the result of [`SELECT_ROWS`].
 pub(super) fn parse(rows: &Rows) -> Accounts {
     let account = |row: &Vec<String>| {
-        let number = |at: usize| row[at].trim_start_matches('u').parse().expect("a number");
+        let number = |column: usize| row[column].trim_start_matches('u').parse().expect("a number");
         (number(0), Row { login: number(1), team: number(2), stamp: number(3) })
     };
     rows.iter().map(account).collect()

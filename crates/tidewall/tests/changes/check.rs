@@ -37,7 +37,8 @@ fn assert_fails(config: &str, parts: &[&str]) {
 #[test]
 fn a_mixed_binlog_is_refused_with_its_remedy() {
     let database = with_users(Database::MariaDb(MariaDb::start_with(&["--log-bin=binlog"], None)));
-    let (config, remedy) = (config(&database, database.port()), "SET GLOBAL binlog_format = 'ROW';");
+    let config = config(&database, database.port());
+    let remedy = "SET GLOBAL binlog_format = 'ROW';";
     assert_fails(&config, &[FOLLOW_CHANGES, "MIXED", remedy]);
     database.sql(remedy);
     assert_passes(&config);
@@ -46,7 +47,8 @@ fn a_mixed_binlog_is_refused_with_its_remedy() {
 #[test]
 fn a_low_wal_level_is_refused_with_its_remedy() {
     let database = with_users(Database::Postgres(Postgres::start()));
-    let (config, remedy) = (config(&database, database.port()), "ALTER SYSTEM SET wal_level = logical;");
+    let config = config(&database, database.port());
+    let remedy = "ALTER SYSTEM SET wal_level = logical;";
     assert_fails(&config, &[FOLLOW_CHANGES, "wal_level is replica", remedy, "restart"]);
     database.sql(remedy);
     database.stop();

@@ -26,7 +26,8 @@ pub fn with_users(database: Database) -> Database {
 /// `follow-changes` is on line 3.
 pub fn config(database: &Database, changes_port: u16) -> String {
     let as_cache = |url: String| {
-        let (scheme, address) = (url.split_once("://").unwrap().0, url.split_once('@').unwrap().1);
+        let scheme = url.split_once("://").unwrap().0;
+        let address = url.split_once('@').unwrap().1;
         format!("{scheme}://cache:{PASSWORD}@{address}")
     };
     format!(

@@ -32,8 +32,11 @@ fn it_logs_in_with_flags_or_the_environment_and_needs_an_administrator() {
 
 #[test]
 fn it_connects_over_tls_and_a_unix_socket() {
-    let (tls, tls_port, builder) = (Certificates::generate(), free_port(), server());
-    let (socket, authority) = (builder.folder().join("tidewall.sock"), tls.authority());
+    let tls = Certificates::generate();
+    let tls_port = free_port();
+    let builder = server();
+    let socket = builder.folder().join("tidewall.sock");
+    let authority = tls.authority();
     let file = |name| authority.with_file_name(name).display().to_string();
     let _node = builder
         .flags(["--unixsocket", socket.to_str().unwrap(), "--tls-port", &tls_port.to_string()])

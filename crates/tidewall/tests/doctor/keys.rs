@@ -68,7 +68,8 @@ fn keys_whose_ttls_are_spread_are_no_wave() {
 #[test]
 fn misses_that_are_never_filled_are_a_flood() {
     let node = server().start();
-    let (mut client, mut ids) = (node.client(), 0..);
+    let mut client = node.client();
+    let mut ids = 0..;
     let traffic = || get_each(&mut client, ids.by_ref().take(3000).map(|id: u64| format!("user:-{id}")));
     until_found(&node, "absent-flood", &["have no origin"], traffic);
 }
@@ -76,7 +77,8 @@ fn misses_that_are_never_filled_are_a_flood() {
 #[test]
 fn a_cold_cache_that_is_being_filled_is_no_flood() {
     let node = server().start();
-    let (mut client, mut ids) = (node.client(), 0..);
+    let mut client = node.client();
+    let mut ids = 0..;
     assert_healthy(&node, 3, || {
         let keys = ids.by_ref().take(500).map(|id: u64| format!("user:{id}"));
         client.pipeline(

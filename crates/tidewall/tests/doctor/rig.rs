@@ -71,8 +71,8 @@ pub fn assert_healthy(node: &Node, seconds: u64, mut traffic: impl FnMut()) {
 
 /// Sets `count` keys, where `#` in the pattern is each one's number.
 pub fn fill(client: &mut Client, pattern: &str, count: usize, len: usize, options: &[&str]) {
-    let (value, keys) =
-        ("v".repeat(len), Vec::from_iter((0..count).map(|at| pattern.replace('#', &at.to_string()))));
+    let value = "v".repeat(len);
+    let keys = Vec::from_iter((0..count).map(|at| pattern.replace('#', &at.to_string())));
     for keys in keys.chunks((MB / len).clamp(1, 1000)) {
         let replies = client.pipeline(keys.iter().map(|key| [&["SET", key, &value], options].concat()));
         assert!(replies.iter().all(|reply| *reply == Reply::ok()));

@@ -14,7 +14,8 @@ fn site(origin: &HttpOrigin) -> Node {
 
 /// Each call reads `count` pages that were never read before.
 fn new_pages(node: &Node, count: usize) -> impl FnMut() + use<> {
-    let (mut client, mut ids) = (node.client(), 0_u64..);
+    let mut client = node.client();
+    let mut ids = 0_u64..;
     move || get_each(&mut client, ids.by_ref().take(count).map(|id| format!("page:{id}")))
 }
 

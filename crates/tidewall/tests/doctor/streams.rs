@@ -29,8 +29,10 @@ fn slow_link(port: u16) -> u16 {
     let near_port = listener.local_addr().unwrap().port();
     thread::spawn(move || -> io::Result<()> {
         loop {
-            let (mut near, mut far) = (listener.accept()?.0, TcpStream::connect(("127.0.0.1", port))?);
-            let (mut from, mut to) = (near.try_clone()?, far.try_clone()?);
+            let mut near = listener.accept()?.0;
+            let mut far = TcpStream::connect(("127.0.0.1", port))?;
+            let mut from = near.try_clone()?;
+            let mut to = far.try_clone()?;
             thread::spawn(move || io::copy(&mut from, &mut to));
             thread::spawn(move || {
                 let mut bytes = [0; 1000];

@@ -50,7 +50,8 @@ fn a_database_is_flooded_and_nothing_else_is_touched() {
             }
         };
         let taken = TcpListener::bind("127.0.0.1:0").unwrap();
-        let (url, address) = (db.url(), taken.local_addr().unwrap());
+        let url = db.url();
+        let address = taken.local_addr().unwrap();
         let folder = Folder::with_config(&format!(
             "[server]\nport = {}\nhttp = '{address}'\nsave = '1 0'\n[shared]\nurl = 'redis://{address}'\n\
              [origins.shop]\nurl = '{url}'\nfollow-changes = true\nmax-concurrency = 2\ntimeout = '30s'\n{ITEMS}",

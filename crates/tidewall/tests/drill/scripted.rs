@@ -13,8 +13,9 @@ fn folder_for(origin: &HttpOrigin, timeout: &str) -> Folder {
     let source = |name: &str, key: &str| {
         format!("[sources.{name}]\nkey = '{key}'\norigin = 'api'\npath = '/{name}/{{id}}'\n")
     };
-    let (url, item, part) =
-        (origin.url(), source("item", "item:{id:rest}"), source("part", "item:part:{id}"));
+    let url = origin.url();
+    let item = source("item", "item:{id:rest}");
+    let part = source("part", "item:part:{id}");
     Folder::with_config(&format!("[origins.api]\nurl = '{url}'\ntimeout = '{timeout}'\n{item}{part}"))
 }
 
@@ -26,7 +27,8 @@ fn with_capacity(capacity: usize) -> HttpOrigin {
         if request.path != "/item/a" {
             return Response::status(404);
         }
-        let (mut free_at, now) = (free_at.lock().unwrap(), Instant::now());
+        let mut free_at = free_at.lock().unwrap();
+        let now = Instant::now();
         let first = free_at.iter_mut().min().unwrap();
         *first = now.max(*first) + Duration::from_millis(200);
         Response::ok("row").after(*first - now)
@@ -96,10 +98,13 @@ fn nothing_is_sent_without_consent_or_after_a_mistake() {
 #[test]
 fn the_first_failure_ends_the_drill_and_what_was_measured_is_kept() {
     // It bears two requests at once, and never recovers from a third.
-    let (ends, refused) = (Mutex::new(Vec::new()), std::sync::Arc::new(AtomicUsize::new(0)));
+    let ends = Mutex::new(Vec::new());
+    let refused = std::sync::Arc::new(AtomicUsize::new(0));
     let count = refused.clone();
     let origin = HttpOrigin::start(move |_| {
-        let (mut ends, now, work) = (ends.lock().unwrap(), Instant::now(), Duration::from_millis(200));
+        let mut ends = ends.lock().unwrap();
+        let now = Instant::now();
+        let work = Duration::from_millis(200);
         ends.retain(|&end| end > now);
         ends.push(now + work);
         if ends.len() <= 2 && count.load(Ordering::Relaxed) == 0 {

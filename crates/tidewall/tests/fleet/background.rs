@@ -9,7 +9,8 @@ use crate::rig::*;
 #[test]
 fn one_node_warms_up_from_the_database_and_the_others_from_the_tier() {
     const USERS: i64 = 300;
-    let (redis, database) = (Redis::start(), MariaDb::start());
+    let redis = Redis::start();
+    let database = MariaDb::start();
     let values = Vec::from_iter((1..=USERS).map(|id| format!("({id}, 'n{id}')"))).join(",");
     database.sql(&format!(
         "CREATE TABLE users (id INT PRIMARY KEY, name TEXT); INSERT INTO users VALUES {values}"
@@ -28,7 +29,7 @@ fn one_node_warms_up_from_the_database_and_the_others_from_the_tier() {
         format = 'value'
         ttl = '1h'
         warm = true",
-        shared(&redis.url()).replace("1500ms", "20s"),
+        with_lock_ttl(&shared(&redis.url()), "20s"),
         database.url(),
     );
     let rows_sent = || database.status("Rows_sent") as i64;
@@ -52,17 +53,20 @@ fn one_node_warms_up_from_the_database_and_the_others_from_the_tier() {
 
 #[test]
 fn a_scheduled_refresh_loads_each_key_once_a_period() {
-    let (redis, origin) = (Redis::start(), Origin::start());
+    let redis = Redis::start();
+    let origin = Origin::start();
     let nodes: [Node; 4] = nodes(&(origin.config(&redis.url()) + "\nrefresh-every = '1s'"));
     let all_have = |value| nodes.iter().all(|node| get(node, "item:1") == Reply::bulk(value));
     assert!(all_have("old"));
 
-    let (start, before) = (Instant::now(), origin.loads());
+    let start = Instant::now();
+    let before = origin.loads();
     for value in ["first", "second", "third"] {
         origin.set(1, value);
         eventually("every node has the refreshed row", || all_have(value));
     }
-    let (loads, periods) = (origin.loads() - before, start.elapsed().as_secs() as usize + 1);
+    let loads = origin.loads() - before;
+    let periods = start.elapsed().as_secs() as usize + 1;
     assert!(loads <= periods + 1, "{loads} loads in {periods} periods");
     assert_no_lock(&[&redis]);
 }

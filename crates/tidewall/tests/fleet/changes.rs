@@ -5,7 +5,8 @@ use tidewall_testkit::{Engine, Node, Redis, Reply, eventually};
 use crate::rig::*;
 
 fn nodes_come_and_go(engine: Engine) {
-    let (redis, database) = (Redis::start(), engine.start_with_change_log());
+    let redis = Redis::start();
+    let database = engine.start_with_change_log();
     database.sql(
         "CREATE TABLE users (id INT PRIMARY KEY, name TEXT); INSERT INTO users VALUES (1, 'a'), (2, 'a')",
     );

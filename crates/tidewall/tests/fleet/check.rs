@@ -64,6 +64,7 @@ fn with_sources(url: &str, origin: &Origin, db: usize) -> String {
         "url = '{url}'
         [origins.web]
         url = '{}'
+        timeout = '25s'
         [sources.item]
         key = 'item:{{id}}'
         db = {db}
@@ -79,7 +80,8 @@ fn with_sources(url: &str, origin: &Origin, db: usize) -> String {
 
 #[test]
 fn it_reports_the_keys_that_a_pattern_would_hide() {
-    let (redis, origin) = (Redis::start(), Origin::start());
+    let redis = Redis::start();
+    let origin = Origin::start();
     let mut client = redis.client();
     client.call(["SET", "item:elsewhere", "v"]);
     client.call(["SELECT", "3"]);
@@ -93,7 +95,8 @@ fn it_reports_the_keys_that_a_pattern_would_hide() {
 
 #[test]
 fn it_looks_for_hidden_keys_on_every_primary() {
-    let (cluster, origin) = (Cluster::start(), Origin::start());
+    let cluster = Cluster::start();
+    let origin = Origin::start();
     for key in (0..30).map(|id| format!("item:{id}")) {
         cluster.owner_of(cluster.slot_of(&key)).run(&format!("SET {key} v"));
     }

@@ -29,9 +29,11 @@ fn assert_none_came_back(nodes: &[Node], keys: &[String]) {
 }
 
 fn sentinel_failover(kills_primary: bool) {
-    let (group, origin) = (Sentinel::start(), Origin::start());
+    let group = Sentinel::start();
+    let origin = Origin::start();
     let nodes: [Node; 3] = nodes(&origin.config(&group.url()));
-    let (old, new) = (group.primary(), group.replica());
+    let old = group.primary();
+    let new = group.replica();
     let lost = invalidate_on_primary_only(&origin, &nodes, old);
     traffic::during(&origin, &nodes, || {
         if kills_primary {
@@ -58,7 +60,8 @@ fn sentinels_replace_a_primary_that_stays_up() {
 
 #[test]
 fn a_cluster_replaces_a_dead_primary() {
-    let (cluster, origin) = (Cluster::start_with_replicas(), Origin::start());
+    let cluster = Cluster::start_with_replicas();
+    let origin = Origin::start();
     let nodes: [Node; 3] = nodes(&origin.config(&cluster.url()));
     // The one that the URL names.
     let doomed = &cluster.servers()[0];
@@ -74,7 +77,8 @@ fn a_cluster_replaces_a_dead_primary() {
 
 #[test]
 fn slots_migrate_with_no_refusal_and_no_loss_of_memory() {
-    let (cluster, origin) = (Cluster::start(), Origin::start());
+    let cluster = Cluster::start();
+    let origin = Origin::start();
     let nodes: [Node; 2] = nodes(&origin.config(&cluster.url()));
     origin.assert_agreed(&nodes, &cluster.primaries());
     origin.set(ROWS, "kept");

@@ -16,7 +16,8 @@ fn with_one_behind_a_proxy(origin: &Origin, redis: &Redis) -> (Proxy, [Node; 2])
 
 #[test]
 fn a_link_is_cut_under_load() {
-    let (redis, origin) = (Redis::start(), Origin::start());
+    let redis = Redis::start();
+    let origin = Origin::start();
     let (proxy, nodes) = with_one_behind_a_proxy(&origin, &redis);
     traffic::during(&origin, &nodes, || {
         for _ in 0..3 {
@@ -30,7 +31,8 @@ fn a_link_is_cut_under_load() {
 
 #[test]
 fn a_silent_link_is_noticed_and_invalidations_cross_it_later_both_ways() {
-    let (redis, origin) = (Redis::start(), Origin::start());
+    let redis = Redis::start();
+    let origin = Origin::start();
     let (proxy, nodes) = with_one_behind_a_proxy(&origin, &redis);
     let [cut_off, other] = &nodes;
     proxy.hang();
@@ -50,7 +52,8 @@ fn a_silent_link_is_noticed_and_invalidations_cross_it_later_both_ways() {
 
 #[test]
 fn a_node_starts_and_serves_without_the_tier_and_joins_later() {
-    let (redis, origin) = (Redis::start_with(&["--requirepass", "hunter2"]), Origin::start());
+    let redis = Redis::start_with(&["--requirepass", "hunter2"]);
+    let origin = Origin::start();
     redis.kill();
     let config = origin.config(&redis.url().replace("//", "//:hunter2@"));
     let nodes =
@@ -67,7 +70,8 @@ fn a_node_starts_and_serves_without_the_tier_and_joins_later() {
 
 #[test]
 fn a_restart_from_an_old_snapshot_brings_nothing_back() {
-    let (redis, origin) = (Redis::start(), Origin::start());
+    let redis = Redis::start();
+    let origin = Origin::start();
     let nodes: [Node; 2] = nodes(&origin.config(&redis.url()));
     origin.assert_agreed(&nodes, &[&redis]);
     redis.run("SAVE");
@@ -81,7 +85,8 @@ fn a_restart_from_an_old_snapshot_brings_nothing_back() {
 
 #[test]
 fn a_tier_that_is_emptied_and_then_full_still_carries_invalidations() {
-    let (redis, origin) = (Redis::start(), Origin::start());
+    let redis = Redis::start();
+    let origin = Origin::start();
     let nodes: [Node; 2] = nodes(&origin.config(&redis.url()));
     traffic::during(&origin, &nodes, || {
         redis.run("CONFIG SET maxmemory 1");
@@ -93,7 +98,8 @@ fn a_tier_that_is_emptied_and_then_full_still_carries_invalidations() {
 
 #[test]
 fn a_node_that_dies_while_cut_off_makes_up_for_its_invalidations_when_it_starts() {
-    let (redis, origin) = (Redis::start(), Origin::start());
+    let redis = Redis::start();
+    let origin = Origin::start();
     let (proxy, nodes) = with_one_behind_a_proxy(&origin, &redis);
     let is_marked = || nodes[0].folder().join(format!("tidewall-{}.unsent", nodes[0].port())).exists();
     proxy.hang();

@@ -9,11 +9,12 @@ use crate::rig::*;
 
 #[test]
 fn a_crowd_across_nodes_makes_one_load_that_outlasts_the_lock() {
-    let (redis, origin) = (Redis::start(), Origin::start());
-    let nodes: [Node; 3] = nodes(&origin.config(&redis.url()));
+    let redis = Redis::start();
+    let origin = Origin::start();
+    let nodes: [Node; 3] = nodes(&with_lock_ttl(&origin.config(&redis.url()), "6s"));
     let mut crowd: Vec<_> = nodes.iter().cycle().take(90).map(Node::client).collect();
     origin.hold(|| crowd.iter_mut().for_each(|client| client.send(["GET", "item:1"])));
-    thread::sleep(Duration::from_secs(2));
+    thread::sleep(Duration::from_secs(7));
     origin.release();
     assert!(crowd.iter_mut().all(|client| client.read() == Reply::bulk("old")));
     assert_eq!(origin.loads(), 1);
@@ -30,9 +31,11 @@ fn a_crowd_across_nodes_makes_one_load_that_outlasts_the_lock() {
 
 #[test]
 fn another_node_takes_over_from_a_killed_holder() {
-    let (redis, origin) = (Redis::start(), Origin::start());
+    let redis = Redis::start();
+    let origin = Origin::start();
     let [holder, other] = nodes(&origin.config(&redis.url()));
-    let (mut doomed, mut waiter) = (holder.client(), other.client());
+    let mut doomed = holder.client();
+    let mut waiter = other.client();
     origin.hold(|| doomed.send(["GET", "item:1"]));
     waiter.send(["GET", "item:1"]);
     holder.kill();
@@ -44,7 +47,8 @@ fn another_node_takes_over_from_a_killed_holder() {
 
 #[test]
 fn a_holder_that_was_paused_past_its_lock_keeps_nothing() {
-    let (redis, origin) = (Redis::start(), Origin::start());
+    let redis = Redis::start();
+    let origin = Origin::start();
     let [holder, other] = nodes(&origin.config(&redis.url()));
     let mut early = holder.client();
     origin.hold(|| early.send(["GET", "item:1"]));
@@ -61,7 +65,8 @@ fn a_holder_that_was_paused_past_its_lock_keeps_nothing() {
 
 #[test]
 fn a_del_on_one_node_revokes_the_lock_of_another() {
-    let (redis, origin) = (Redis::start(), Origin::start());
+    let redis = Redis::start();
+    let origin = Origin::start();
     let nodes: [Node; 3] = nodes(&origin.config(&redis.url()));
     let mut early = nodes[0].client();
     origin.hold(|| early.send(["GET", "item:1"]));
@@ -78,7 +83,8 @@ fn a_del_on_one_node_revokes_the_lock_of_another() {
 fn a_lease_holds_across_nodes() {
     let redis = Redis::start();
     let [a, b] = nodes(&(shared(&redis.url()) + "[sources.page]\nkey = 'page:{id}'\nlease = '20s'"));
-    let (mut holder, mut waiter) = (a.client(), b.client());
+    let mut holder = a.client();
+    let mut waiter = b.client();
     assert_eq!(holder.call(["GET", "page:1"]), Reply::Nil);
     waiter.send(["GET", "page:1"]);
     // Long enough for a wrong nil to be on its way.

@@ -98,8 +98,14 @@ impl Origin {
     }
 }
 
+/// Locks lapse soon, so that a test need not wait long for a holder that it has killed or cut off.
 pub fn shared(url: &str) -> String {
     format!("[shared]\nurl = '{url}'\nlock-ttl = '1500ms'\n")
+}
+
+/// For a test that counts loads: a holder that a busy machine delays must not lose its lock.
+pub fn with_lock_ttl(config: &str, ttl: &str) -> String {
+    config.replace("lock-ttl = '1500ms'", &format!("lock-ttl = '{ttl}'"))
 }
 
 pub fn item(id: usize) -> String {

@@ -17,11 +17,12 @@ fn a_deploy_changes_its_ttl_too() {
 }
 
 fn each_shape_has_its_own_entry_and_one_del_covers_both(new_ttl: &str) {
-    let (redis, origin) = (Redis::start(), Origin::start());
-    let before = origin.config(&redis.url());
+    let redis = Redis::start();
+    let origin = Origin::start();
+    let before = with_lock_ttl(&origin.config(&redis.url()), "20s");
     // The same key now reads row 11 where it read row 1.
     let after = before.replace("/{id}", "/1{id}").replace("1h", new_ttl);
-    let retimed = after.replace("25s", "20s");
+    let retimed = after.replace("25s", "24s");
     origin.set(11, "other shape");
     let nodes = [&before, &after, &retimed].map(|config| node(config).start());
     let answers = || nodes.each_ref().map(|node| get(node, "item:1"));
@@ -49,9 +50,9 @@ fn tenants_keep_their_own_rows_and_do_not_wait_for_each_other() {
     let web = HttpOrigin::start(|request| {
         let tenant = request.header("x-tenant").unwrap();
         let is_stuck = (tenant, &*request.path) == ("acme", "/2");
-        Response::ok(tenant).after(Duration::from_secs(if is_stuck { 20 } else { 0 }))
+        Response::ok(tenant).after(Duration::from_secs(if is_stuck { 600 } else { 0 }))
     });
-    let [acme, globex] = [("acme", "25s"), ("globex", "3s")].map(|(tenant, timeout)| {
+    let [acme, globex] = [("acme", "60s"), ("globex", "25s")].map(|(tenant, timeout)| {
         let origin =
             format!("url = '{}'\ntimeout = '{timeout}'\nheaders = {{ X-Tenant = '{tenant}' }}", web.url());
         let source = "key = 'item:{id}'\norigin = 'web'\npath = '/{id}'";
@@ -67,7 +68,8 @@ fn tenants_keep_their_own_rows_and_do_not_wait_for_each_other() {
 
 #[test]
 fn large_shared_values_come_whole_to_a_node_with_little_memory() {
-    let (redis, origin) = (Redis::start(), Origin::start());
+    let redis = Redis::start();
+    let origin = Origin::start();
     let config = origin.config(&redis.url());
     (0..ROWS).for_each(|id| origin.set(id, "x".repeat(1_500_000 + id)));
     let lengths = |node: &Node| node.client().pipeline((0..ROWS).map(|id| ["STRLEN".into(), item(id)]));

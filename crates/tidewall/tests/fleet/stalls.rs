@@ -11,19 +11,28 @@ use crate::rig::*;
 
 /// Past every limit of silence.
 const STALL: Duration = Duration::from_secs(4);
+/// The length of a script that the test ends itself.
+const UNTIL_KILLED: Duration = Duration::from_secs(55);
 
 fn patient_node(config: &str, http_port: u16) -> Node {
     node(config).flags(["--script-timeout", "60s", "--http", &format!("127.0.0.1:{http_port}")]).start()
 }
 
-/// Sends a script that holds the node's store for the stall. `key` must be in memory.
-fn send_slow_script(client: &mut Client, key: &str) {
+/// Returns once a script holds the node's store, which it does for `length`. `key` must be in memory.
+fn start_slow_script(node: &Node, client: &mut Client, key: &str, length: Duration) {
     let script = "local function now() local t = redis.call('TIME') return t[1] + t[2] / 1e6 end
         local start = now()
+        redis.log(redis.LOG_WARNING, 'the stall begins')
         while now() - start < tonumber(ARGV[1]) do for i = 1, 100000 do end end
         return 1";
-    client.send(["EVAL", script, "1", key, &STALL.as_secs().to_string()]);
-    sleep(Duration::from_millis(300));
+    client.send(["EVAL", script, "1", key, &length.as_secs().to_string()]);
+    eventually("the script runs", || node.stderr().contains("the stall begins"));
+}
+
+/// It fails if the script has ended by itself, as it would if an earlier step had waited for it.
+fn kill_script(node: &Node, scripter: &mut Client) {
+    assert_eq!(node.client().call(["SCRIPT", "KILL"]), Reply::ok());
+    assert_eq!(scripter.read().error_code(), Some("ERR"));
 }
 
 fn page(port: u16, path: &str) -> String {
@@ -34,32 +43,31 @@ fn page(port: u16, path: &str) -> String {
     page
 }
 
-fn has_reply(client: &Client) -> bool {
-    client.stream().set_nonblocking(true).unwrap();
-    let has_reply = client.stream().peek(&mut [0]).is_ok();
-    client.stream().set_nonblocking(false).unwrap();
-    has_reply
-}
-
 #[test]
 fn a_slow_script_costs_no_link_no_lock_and_no_invalidation() {
-    let (redis, origin) = (Redis::start(), Origin::start());
-    let (config, http_port) = (origin.config(&redis.url()), free_port());
-    let (slow, other) = (patient_node(&config, http_port), node(&config).start());
+    let redis = Redis::start();
+    let origin = Origin::start();
+    // Shorter than the stall, so the lock lasts only if it is renewed.
+    let config = with_lock_ttl(&origin.config(&redis.url()), "3500ms");
+    let http_port = free_port();
+    let slow = patient_node(&config, http_port);
+    let other = node(&config).start();
     for node in [&slow, &other] {
         (0..3).for_each(|id| assert_eq!(get(node, &item(id)), Reply::bulk("old")));
     }
-    let (mut loader, mut scripter, mut reader) = (slow.client(), slow.client(), slow.client());
+    let mut loader = slow.client();
+    let mut scripter = slow.client();
+    let mut reader = slow.client();
     origin.hold(|| loader.send(["GET", "item:9"]));
-    send_slow_script(&mut scripter, "item:0");
+    start_slow_script(&slow, &mut scripter, "item:0", UNTIL_KILLED);
 
     origin.set(1, "new");
     assert_eq!(other.client().call(["DEL", "item:1"]).int(), 1);
     assert!(page(http_port, "/health").ends_with("ok\n"));
     assert!(page(http_port, "/metrics").contains("tidewall_shared_up 1"));
-    assert!(!has_reply(&scripter), "the pages waited for the script");
     reader.send(["GET", "item:1"]);
-    assert_eq!(scripter.read().int(), 1);
+    sleep(STALL);
+    kill_script(&slow, &mut scripter);
     assert_eq!(reader.read(), Reply::bulk("new"));
 
     origin.release();
@@ -75,15 +83,17 @@ fn a_slow_script_costs_no_link_no_lock_and_no_invalidation() {
 
 #[test]
 fn commands_that_are_forwarded_around_a_slow_script_are_answered() {
-    let (redis, origin) = (Redis::start_with(&["--requirepass", "secret"]), Origin::start());
+    let redis = Redis::start_with(&["--requirepass", "secret"]);
+    let origin = Origin::start();
     let node =
         patient_node(&origin.config(&format!("redis://:secret@127.0.0.1:{}", redis.port())), free_port());
     get(&node, "item:0");
-    let (mut scripter, mut waiter) = (node.client(), node.client());
+    let mut scripter = node.client();
+    let mut waiter = node.client();
     waiter.send(["BLPOP", "jobs", "0"]);
     // Each reply from Redis is due, and its connection half open, when the client's next command stalls.
     scripter.send(["INCR", "count"]);
-    send_slow_script(&mut scripter, "item:0");
+    start_slow_script(&node, &mut scripter, "item:0", STALL);
     let mut latecomer = node.client();
     latecomer.send_raw("RPUSH jobs job\r\nGET item:0\r\n");
 
@@ -106,7 +116,8 @@ fn read_on_resuming(node: &Node, change: impl FnOnce(), requests: &[&str]) -> Ve
 
 #[test]
 fn a_resumed_node_serves_nothing_that_the_fleet_deleted() {
-    let (redis, origin) = (Redis::start(), Origin::start());
+    let redis = Redis::start();
+    let origin = Origin::start();
     let [frozen, other] = nodes(&origin.config(&redis.url()));
     assert_eq!([get(&frozen, "item:1"), get(&frozen, "item:99")], [Reply::bulk("old"), Reply::Nil]);
     let change = || {
@@ -120,7 +131,8 @@ fn a_resumed_node_serves_nothing_that_the_fleet_deleted() {
 
 #[test]
 fn a_resumed_node_reads_no_shared_entry_of_a_past_generation() {
-    let (redis, origin) = (Redis::start(), Origin::start());
+    let redis = Redis::start();
+    let origin = Origin::start();
     let [frozen, other] = nodes(&origin.config(&redis.url()));
     assert_eq!(get(&other, "item:1"), Reply::bulk("old"));
     let change = || {
@@ -161,12 +173,15 @@ fn followed_users(engine: Engine) -> (Database, Node) {
 
 fn a_stream_outlasts_a_script_and_is_distrusted_after_a_freeze(engine: Engine) {
     let (database, node) = followed_users(engine);
-    let (mut scripter, mut reader) = (node.client(), node.client());
-    send_slow_script(&mut scripter, "user:2");
+    let mut scripter = node.client();
+    let mut reader = node.client();
+    start_slow_script(&node, &mut scripter, "user:2", UNTIL_KILLED);
     database.sql("UPDATE users SET name = 'b' WHERE id = 1");
-    sleep(STALL / 2);
+    // Nothing shows that the change is heard while the store is held. A stream that takes longer counts as lost.
+    sleep(STALL);
     reader.send(["GET", "user:1"]);
-    assert_eq!((scripter.read().int(), reader.read()), (1, Reply::bulk("b")));
+    kill_script(&node, &mut scripter);
+    assert_eq!(reader.read(), Reply::bulk("b"));
     assert_eq!(reader.call(["TW.SOURCES"]).items()[0].field("stream_losses").map(Reply::int), Some(0));
     assert_eq!(reader.call(["EXISTS", "user:2"]).int(), 1);
 

@@ -15,9 +15,12 @@ const LONGEST: Duration = Duration::from_secs(90);
 /// Runs `fault` under traffic, and gives the number of DELs that got `BACKENDDOWN`. No read may fail, and a node that
 /// acknowledged a DEL must serve the new row from then on.
 pub fn during(origin: &Origin, nodes: &[Node], fault: impl FnOnce()) -> usize {
-    let (is_over, writes, refusals) = (AtomicBool::new(false), AtomicUsize::new(0), AtomicUsize::new(0));
+    let is_over = AtomicBool::new(false);
+    let writes = AtomicUsize::new(0);
+    let refusals = AtomicUsize::new(0);
     let work = |writer: usize| {
-        let (mut random, start) = (fastrand::Rng::with_seed(writer as u64), Instant::now());
+        let mut random = fastrand::Rng::with_seed(writer as u64);
+        let start = Instant::now();
         let mut clients: Vec<_> = nodes.iter().map(Node::client).collect();
         while !is_over.load(SeqCst) && start.elapsed() < LONGEST {
             let id = random.usize(..ROWS / WRITERS) * WRITERS + writer;

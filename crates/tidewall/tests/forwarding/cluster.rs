@@ -12,7 +12,9 @@ use crate::rig::{Talk, words};
 
 /// Repeats `round` beside `disturb`, which is given a way to wait for a few more rounds.
 fn under_load(mut round: impl FnMut(usize) + Send, disturb: impl FnOnce(&dyn Fn())) {
-    let (rounds, is_over, began) = (AtomicUsize::new(0), AtomicBool::new(false), Instant::now());
+    let rounds = AtomicUsize::new(0);
+    let is_over = AtomicBool::new(false);
+    let began = Instant::now();
     thread::scope(|scope| {
         let load = scope.spawn(|| {
             while !is_over.load(Relaxed) && began.elapsed() < Duration::from_secs(120) {
@@ -70,7 +72,8 @@ fn lists_of_keys_are_split_and_whole_databases_covered() {
 
 #[test]
 fn a_redirection_that_a_script_made_up_is_not_followed() {
-    let (cluster, outsider) = (Cluster::start(), Redis::start());
+    let cluster = Cluster::start();
+    let outsider = Redis::start();
     let fleet = Fleet::over(&cluster.url(), 1);
     let mut outside = outsider.client();
     let before = outside.figure("total_connections_received");
@@ -93,7 +96,8 @@ fn commands_keep_their_order_while_their_slot_moves() {
             ["MULTI", "INCR {t}m", "EXEC", "INCR {t}m", "SET {t}new 1", "DEL {t}new"].map(String::from);
         let lines: Vec<_> = counts.chain(rest).collect();
         let replies = client.pipeline(lines.iter().map(|line| words(line)));
-        let (round, counts) = (round as i64, replies[..60].iter().map(Reply::int));
+        let round = round as i64;
+        let counts = replies[..60].iter().map(Reply::int);
         assert!(counts.eq((0..60).map(|at| 10 * round + at / 6 + 1)), "{replies:?}");
         let wanted = [
             Reply::Array(vec![Reply::Int(2 * round + 1)]),

@@ -58,7 +58,8 @@ pub fn next(client: &mut Client) -> String {
 
 /// Every key that a SCAN finds, in order.
 pub fn scan_all(client: &mut Client) -> Vec<String> {
-    let (mut cursor, mut found) = ("0".to_owned(), std::collections::BTreeSet::new());
+    let mut cursor = "0".to_owned();
+    let mut found = std::collections::BTreeSet::new();
     loop {
         let reply = client.call(["SCAN", &cursor, "COUNT", "7"]);
         found.extend(reply.items()[1].items().iter().map(|key| key.text().to_owned()));

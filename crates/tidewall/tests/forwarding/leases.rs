@@ -83,7 +83,7 @@ fn the_stale_copy_is_served_during_a_lease_until_the_key_is_deleted() {
 #[test]
 fn a_lapsed_lease_releases_its_waiters_and_then_readers_pass() {
     let redis = Redis::start();
-    let fleet = Fleet::with(&redis.url(), 3, "lease = '300ms'");
+    let fleet = Fleet::with(&redis.url(), 3, "lease = '5s'");
     let [mut a, mut b, mut c] = fleet.clients();
     a.check("GET view:a => nil");
     b.check("GET view:a => nil");

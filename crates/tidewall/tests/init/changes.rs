@@ -17,7 +17,8 @@ fn changes_are_followed_where_the_database_allows_it() {
                 db.sql("SELECT pubname FROM pg_publication UNION SELECT slot_name FROM pg_replication_slots")
             }
         };
-        let (folder, before) = (Folder::new(), written());
+        let folder = Folder::new();
+        let before = written();
         folder.init(&db.url(), &["users"]);
         assert_eq!(written(), before);
         assert_says(&folder.file(), &["\nfollow-changes = true", "\nbloom = true"]);

@@ -8,7 +8,8 @@ use crate::rig::{Folder, Plain, assert_says};
 
 #[test]
 fn a_file_is_never_overwritten() {
-    let (db, folder) = (Plain::sqlite(), Folder::new());
+    let db = Plain::sqlite();
+    let folder = Folder::new();
     db.sql("CREATE TABLE users (id INTEGER PRIMARY KEY)");
     fs::write(folder.folder.path().join("tidewall.toml"), "mine").unwrap();
     assert_says(&folder.run(1, &["init", &db.url(), "--table", "users"]), &["exists already"]);

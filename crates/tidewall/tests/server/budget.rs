@@ -99,7 +99,8 @@ fn one_read_cannot_load_more_than_fits() {
 #[test]
 fn loaded_values_are_not_held_for_a_client_that_does_not_read() {
     let site = Site::start("max-concurrency = 2", "");
-    let (mut client, mut deaf) = (site.node.client(), site.node.client());
+    let mut client = site.node.client();
+    let mut deaf = site.node.client();
     client.check("CONFIG SET maxmemory 32mb => +OK");
     deaf.send_raw((0..120).map(|at| format!("GET page:big{at}\r\n")).collect::<String>());
     eventually("its replies back up, and nothing else is held", || {
@@ -112,7 +113,8 @@ fn loaded_values_are_not_held_for_a_client_that_does_not_read() {
 #[test]
 fn memory_returns_to_the_system() {
     let node = start("");
-    let (idle, mut client) = (resident(&node, "VmRSS"), node.client());
+    let idle = resident(&node, "VmRSS");
+    let mut client = node.client();
     for (options, command) in [("", "FLUSHALL"), ("", "FLUSHALL ASYNC"), ("PX 1500", "PING")] {
         client.fill("small", 6000, 4000, options);
         client.fill("large", 24, MB, options);

@@ -7,7 +7,8 @@ use crate::rig::{Talk, start};
 #[test]
 fn clients_are_listed_and_killed() {
     let node = start("");
-    let (mut admin, mut other) = (node.client(), node.client());
+    let mut admin = node.client();
+    let mut other = node.client();
     other.check("CLIENT SETNAME other => +OK\n CLIENT SETINFO LIB-VER 1.2 => +OK\n SELECT 2 => +OK");
     let id = other.ask("CLIENT ID").int();
     let listed = admin.ask(&format!("CLIENT LIST ID {id}"));

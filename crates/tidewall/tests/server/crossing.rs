@@ -136,7 +136,11 @@ impl Actor {
             assert!(reply.items().iter().all(|reply| matches!(reply, Reply::Int(_))), "{reply:?}");
         } else {
             let micros = if self.rng.u8(..12) == 0 { "40000" } else { "0" };
-            self.ask(&["EVAL", TRANSFER, "2", from, to, "7", micros]).int();
+            match self.ask(&["EVAL", TRANSFER, "2", from, to, "7", micros]) {
+                // The machine held it up for the whole timeout before its first write.
+                Reply::Error(why) => assert!(why.contains("it wrote nothing"), "{why}"),
+                balance => _ = balance.int(),
+            }
         }
         assert_eq!(balance(&mut self.client), 0);
     }

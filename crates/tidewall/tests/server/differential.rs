@@ -92,7 +92,8 @@ fn a_scan_finds_every_key_that_stays_while_others_come() {
     let node = start("");
     let mut client = node.client();
     client.fill("old", 2000, 1, "");
-    let (mut cursor, mut found) = ("0".to_owned(), std::collections::HashSet::new());
+    let mut cursor = "0".to_owned();
+    let mut found = std::collections::HashSet::new();
     for round in 0.. {
         let reply = client.ask(&format!("SCAN {cursor} MATCH old:* COUNT 200"));
         found.extend(reply.items()[1].items().iter().map(|key| key.text().to_owned()));

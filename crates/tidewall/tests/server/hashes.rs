@@ -48,7 +48,8 @@ fn commands_get_the_replies_of_redis() {
 #[test]
 fn a_hash_changes_form_where_redis_does() {
     let fields: String = (0..512).map(|field| format!(" {field} v")).collect();
-    let (fits, long) = ("v".repeat(64), "v".repeat(65));
+    let fits = "v".repeat(64);
+    let long = "v".repeat(65);
     Oracle::start().agrees_on(&format!(
         "HSET h{fields}; HSET h 0 w; OBJECT ENCODING h; HSET h more v; OBJECT ENCODING h; HGETALL h
         HSET v {fits} {fits}; OBJECT ENCODING v; HSET v {fits} {long}; OBJECT ENCODING v
@@ -59,7 +60,8 @@ fn a_hash_changes_form_where_redis_does() {
 #[test]
 fn one_hash_cannot_outgrow_maxmemory_and_can_be_emptied_when_full() {
     let node = start("--maxmemory 8mb");
-    let (mut client, value) = (node.client(), "v".repeat(1000));
+    let mut client = node.client();
+    let value = "v".repeat(1000);
     let idle = resident(&node, "VmRSS");
     let mut stored = 0;
     for round in 0..100 {

@@ -20,7 +20,8 @@ fn until_waiting(node: &Node, clients: usize) {
 
 #[test]
 fn a_crowd_on_its_own_connections_computes_once() {
-    let (node, computed) = (guarded(ENDLESS), AtomicUsize::new(0));
+    let node = guarded(ENDLESS);
+    let computed = AtomicUsize::new(0);
     let view = || match node.client().ask("GET page:home") {
         Reply::Nil => {
             computed.fetch_add(1, Ordering::Relaxed);

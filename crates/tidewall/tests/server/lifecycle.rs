@@ -10,7 +10,8 @@ use crate::rig::{Site, Talk, show, start};
 #[test]
 fn sigterm_ends_it_cleanly_even_during_a_load() {
     let site = Site::start("", "");
-    let (_held, mut client) = (site.hold.write(), site.node.client());
+    let _held = site.hold.write();
+    let mut client = site.node.client();
     client.send(["GET", "page:held"]);
     eventually("the load begins", || site.origin.running() == 1);
     eventually("signals are watched", || site.node.stderr().contains("is listening"));
@@ -48,7 +49,7 @@ fn only_idle_clients_time_out() {
     loading.send(["GET", "page:held"]);
     uploading.send_raw("*2\r\n$6\r\nEXISTS\r\n$5000\r\n");
     eventually("the load begins", || site.origin.running() == 1);
-    idle.check("CONFIG SET timeout 3 => +OK");
+    idle.check("CONFIG SET timeout 8 => +OK");
     idle.stream().set_read_timeout(Some(Duration::from_millis(50))).unwrap();
     let mut sent = 0;
     eventually("the idle client is closed", || {
@@ -64,7 +65,8 @@ fn only_idle_clients_time_out() {
 #[test]
 fn clients_past_maxclients_are_turned_away() {
     let node = start("");
-    let (mut first, mut second) = (node.client(), node.client());
+    let mut first = node.client();
+    let mut second = node.client();
     second.check("PING => +PONG");
     eventually("two clients are left", || first.figure("connected_clients") == 2);
     first.check("CONFIG SET maxclients 2 => +OK");

@@ -42,7 +42,8 @@ fn an_expired_list_is_gone() {
 
 /// Returns once the server has the command waiting.
 fn blocked(node: &Node, command: &str) -> Client {
-    let (mut watcher, mut client) = (node.client(), node.client());
+    let mut watcher = node.client();
+    let mut client = node.client();
     let before = watcher.figure("blocked_clients");
     client.send(words(command));
     eventually("it blocks", || watcher.figure("blocked_clients") > before);

@@ -22,7 +22,8 @@ pub struct Oracle {
 
 impl Oracle {
     pub fn start() -> Self {
-        let (node, redis) = (start(""), Redis::start());
+        let node = start("");
+        let redis = Redis::start();
         Self { clients: [node.client(), redis.client()], _servers: (node, redis) }
     }
 

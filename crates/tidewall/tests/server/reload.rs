@@ -27,7 +27,8 @@ const MORE: &str = "\n[sources.more]\nkey = 'more:{id}'\norigin = 'site'\npath =
 #[test]
 fn sources_come_and_go_while_the_rest_keep_their_entries() {
     let Site { node, origin: _origin, .. } = Site::start("", "");
-    let (mut client, before) = (node.client(), file(&node));
+    let mut client = node.client();
+    let before = file(&node);
     client.check("GET page:1 => '/1'\nSET more:1 by-hand => +OK\nSET other 1 => +OK");
     rewrite(&node, &(before.clone() + MORE + "take-over = true"));
     node.hang_up();
@@ -46,7 +47,9 @@ fn sources_come_and_go_while_the_rest_keep_their_entries() {
 #[test]
 fn a_changed_source_starts_empty_and_a_load_under_way_still_answers() {
     let site = Site::start("", "");
-    let (mut client, mut early, held) = (site.node.client(), site.node.client(), site.hold.write());
+    let mut client = site.node.client();
+    let mut early = site.node.client();
+    let held = site.hold.write();
     client.check("GET page:1 => '/1'");
     early.send(["GET", "page:held"]);
     eventually("the load begins", || site.origin.running() == 1);
@@ -59,7 +62,8 @@ fn a_changed_source_starts_empty_and_a_load_under_way_still_answers() {
 #[test]
 fn new_limits_apply_and_keep_the_entries() {
     let site = Site::start("max-concurrency = 1", "");
-    let (mut client, held) = (site.node.client(), site.hold.write());
+    let mut client = site.node.client();
+    let held = site.hold.write();
     client.check("GET page:1 => '/1'");
     reload(&site.node, &file(&site.node).replace("max-concurrency = 1", "max-concurrency = 3"));
     client.check("EXISTS page:1 => 1");
@@ -71,7 +75,8 @@ fn new_limits_apply_and_keep_the_entries() {
 
 #[test]
 fn another_address_for_the_origin_drops_the_entries() {
-    let (site, other) = (Site::start("", ""), HttpOrigin::start(|_| Response::ok("other")));
+    let site = Site::start("", "");
+    let other = HttpOrigin::start(|_| Response::ok("other"));
     site.node.client().check("GET page:1 => '/1'");
     reload(&site.node, &file(&site.node).replace(&site.origin.url(), &other.url()));
     site.node.client().check("GET page:1 => 'other'");
@@ -114,7 +119,8 @@ fn only_the_server_settings_that_changed_in_the_file_are_taken() {
 #[test]
 fn a_bad_file_changes_nothing_and_says_why() {
     let Site { node, origin: _origin, .. } = Site::start("", "");
-    let (mut client, before) = (node.client(), file(&node));
+    let mut client = node.client();
+    let before = file(&node);
     client.check("GET page:1 => '/1'");
     rewrite(&node, &format!("[server]\nmaxclients = 7\n{before}{MORE}tll = '1m'"));
     client.check("TW.RELOAD => -ERR nothing was changed: ...did you mean `ttl`?");
@@ -189,7 +195,7 @@ fn a_full_store_loses_no_key_that_moves() {
 #[test]
 fn another_option_in_the_url_drops_the_entries() {
     let origin = HttpOrigin::start(|_| Response::ok("page"));
-    let text = format!("[origins.site]\nurl = '{}/?tenant=a'\n{MORE}", origin.url());
+    let text = format!("[origins.site]\nurl = '{}/?tenant=a'\ntimeout = '25s'\n{MORE}", origin.url());
     let node = builder().config(&text).start();
     node.client().check("GET more:1 => 'page'");
     reload(&node, &text.replace("tenant=a", "tenant=b"));

@@ -9,8 +9,9 @@ pub fn builder() -> NodeBuilder {
     Node::builder(env!("CARGO_BIN_EXE_tidewall")).flags(["--threads", "2"])
 }
 
+/// Unless `flags` say otherwise, only a script that hangs reaches its timeout.
 pub fn start(flags: &str) -> Node {
-    builder().flags(flags.split_whitespace()).start()
+    builder().flags(["--script-timeout", "25s"]).flags(flags.split_whitespace()).start()
 }
 
 /// A figure of the process's status in bytes: `VmRSS` now, or `VmHWM` at its peak.

@@ -58,7 +58,8 @@ fn commands_get_the_replies_of_redis() {
 #[test]
 fn many_sets_and_large_ones_combine_as_in_redis() {
     let overlapping = (0..12).map(|at| format!("SADD s{at}{} all;", members("m", 40 * at..60 * at + 50)));
-    let (sets, keys) = (overlapping.collect::<String>(), members("s", 0..12));
+    let sets = overlapping.collect::<String>();
+    let keys = members("s", 0..12);
     let commands = ["SINTER", "SUNION", "SDIFF"]
         .map(|name| format!("{name} wide{keys}; {name}{keys}; {name}STORE out wide{keys}; SMEMBERS out;"));
     Oracle::start().agrees_on(&format!(
@@ -77,7 +78,8 @@ fn many_sets_and_large_ones_combine_as_in_redis() {
 
 #[test]
 fn writes_to_sets_and_hashes_raise_the_events_of_redis() {
-    let (node, redis) = (start(""), Redis::start());
+    let node = start("");
+    let redis = Redis::start();
     let script = "SADD a 1 2; SADD a 1; SREM a 9; SUNIONSTORE b a; SINTERSTORE c a b; SREM a 1; SMOVE a b 2
         SMOVE b a 1; SMOVE a a 1; SDIFFSTORE d c a; SDIFFSTORE d a a; SDIFFSTORE d a a; SPOP c 0; SPOP c; SPOP c 5
         HSET h f 1; HMSET h f 1; HSETNX h f 2; HSETNX h g x; HINCRBY h f 1; HINCRBY h g 1; HINCRBYFLOAT h f 1

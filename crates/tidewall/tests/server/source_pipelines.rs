@@ -9,7 +9,8 @@ use crate::rig::Site;
 #[test]
 fn a_half_closed_client_gets_its_load() {
     let site = Site::start("", "");
-    let (held, mut client) = (site.hold.write(), site.node.client());
+    let held = site.hold.write();
+    let mut client = site.node.client();
     client.send_raw("GET page:held\r\nPING\r\n");
     eventually("the load begins", || site.origin.running() == 1);
     client.stream().shutdown(Shutdown::Write).unwrap();
@@ -21,7 +22,9 @@ fn a_half_closed_client_gets_its_load() {
 #[test]
 fn a_load_outlives_the_caller_that_began_it() {
     let site = Site::start("", "");
-    let (held, mut first, mut second) = (site.hold.write(), site.node.client(), site.node.client());
+    let held = site.hold.write();
+    let mut first = site.node.client();
+    let mut second = site.node.client();
     first.send(["GET", "page:held"]);
     eventually("the load begins", || site.origin.running() == 1);
     drop(first);

@@ -50,7 +50,8 @@ fn a_half_closed_client_gets_every_reply() {
 #[test]
 fn a_million_commands_can_be_sent_before_any_reply_is_read() {
     let node = start("");
-    let (mut client, reply) = (node.client(), "$16\r\nsixteen-letters.\r\n");
+    let mut client = node.client();
+    let reply = "$16\r\nsixteen-letters.\r\n";
     client.send_raw("*2\r\n$4\r\nECHO\r\n$16\r\nsixteen-letters.\r\n".repeat(1_000_000));
     assert!(client.read_raw(reply.len() * 1_000_000) == reply.repeat(1_000_000).as_bytes());
     eventually("the buffers are given back", || client.figure("mem_clients_normal") < MB);
@@ -59,7 +60,8 @@ fn a_million_commands_can_be_sent_before_any_reply_is_read() {
 #[test]
 fn a_client_that_never_reads_holds_little_and_delays_nobody() {
     let node = start("");
-    let (mut client, mut deaf) = (node.client(), node.client());
+    let mut client = node.client();
+    let mut deaf = node.client();
     client.fill("k", 1, MB, "");
     deaf.send_raw("GET k:0\r\n".repeat(3000));
     eventually("its replies back up", || client.ask("CLIENT LIST").text().matches("omem=0 ").count() == 1);
@@ -70,7 +72,8 @@ fn a_client_that_never_reads_holds_little_and_delays_nobody() {
 #[test]
 fn a_large_value_comes_back_as_it_was_when_read() {
     let node = start("");
-    let (mut reader, mut writer) = (node.client(), node.client());
+    let mut reader = node.client();
+    let mut writer = node.client();
     let value = Vec::from_iter(0..251).repeat(100_000);
     assert_eq!(writer.call([&b"SET"[..], b"k", &value]), Reply::ok());
     reader.send(["GET", "k"]);

@@ -30,7 +30,8 @@ fn concurrent_transfers_keep_their_sum() {
     let node = start("");
     let accounts = ["a", "b", "c", "d", "e", "f"];
     let transfer = |seed| {
-        let (mut client, mut rng) = (node.client(), fastrand::Rng::with_seed(seed));
+        let mut client = node.client();
+        let mut rng = fastrand::Rng::with_seed(seed);
         for _ in 0..500 {
             let [from, to] = [(); 2].map(|()| accounts[rng.usize(..6)]);
             client.pipeline([
@@ -53,7 +54,8 @@ fn optimistic_increments_are_never_lost() {
     let node = start("");
     node.client().check("SET n 0 => +OK");
     let increment = || {
-        let (mut client, mut done) = (node.client(), 0);
+        let mut client = node.client();
+        let mut done = 0;
         while done < 200 {
             let next = (client.pipeline([["WATCH", "n"], ["GET", "n"]])[1].text().parse::<u32>().unwrap()
                 + 1)

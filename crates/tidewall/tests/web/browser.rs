@@ -59,7 +59,9 @@ fn the_page_is_live_behind_a_password_and_shows_keys_as_text_and_no_value() {
 #[test]
 fn a_finding_is_shown_with_its_remedy_and_counted() {
     let site = Site::start("");
-    let (mut client, value, mut next) = (site.node.client(), "v".repeat(1 << 20), 0..150);
+    let mut client = site.node.client();
+    let value = "v".repeat(1 << 20);
+    let mut next = 0..150;
     eventually("the doctor has begun to watch", || site.get("/").body.contains("<polygon"));
     eventually("the spike is found", || {
         next.by_ref().take(50).for_each(|id| _ = client.call(["SET", &format!("<b>export:{id}"), &value]));

@@ -51,7 +51,8 @@ fn metrics_agree_with_the_origin_and_the_clients() {
 
 #[test]
 fn the_loss_of_the_shared_tier_is_shown_and_leaves_the_node_ready() {
-    let (origin, redis) = (origin(), Redis::start());
+    let origin = origin();
+    let redis = Redis::start();
     let site = Site::start(&format!("[shared]\nurl = '{}'\n{}", redis.url(), sources(&origin)));
     site.node.client().call(["GET", "item:1"]);
     assert_eq!(["shared_up", "shared_locks_taken_total"].map(|name| site.metric(name)), [Some(1.0); 2]);
@@ -78,6 +79,7 @@ fn a_node_is_ready_once_its_gate_is_built_and_then_stays_so() {
     let config = r#"
         [origins.shop]
         url = "sqlite:shop.db"
+        timeout = "25s"
 
         [sources.item]
         key = "item:{id}"

@@ -74,7 +74,8 @@ impl Site {
 
     /// `head` is the lines of a request, without the empty one.
     pub fn ask(&self, head: &str) -> Page {
-        let (mut stream, mut reply) = (self.connect(), Vec::new());
+        let mut stream = self.connect();
+        let mut reply = Vec::new();
         stream.write_all(format!("{head}\r\n\r\n").as_bytes()).unwrap();
         // A request that is refused unread ends in a reset, after the reply.
         let ended = stream.read_to_end(&mut reply);
@@ -90,7 +91,8 @@ impl Site {
 
     /// `sample` is a name with its labels, without the prefix `tidewall_`.
     pub fn metric(&self, sample: &str) -> Option<f64> {
-        let (page, start) = (self.get("/metrics"), format!("tidewall_{sample} "));
+        let page = self.get("/metrics");
+        let start = format!("tidewall_{sample} ");
         page.body.lines().find_map(|line| Some(line.strip_prefix(&start)?.parse().unwrap()))
     }
 }

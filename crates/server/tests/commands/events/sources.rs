@@ -1,7 +1,7 @@
 //! CLIENT TRACKING on keys that have a source.
 
-use tidewall_testclient::Talk;
 use tidewall_testclient::pushes::{exchange, invalidation, received, resp3, send_all};
+use tidewall_testclient::{Talk, show};
 
 use crate::rig::{HOUR, MILLISECOND, Site};
 
@@ -55,6 +55,16 @@ fn a_transaction_loads_such_an_answer_again_and_its_key_stays_tracked() {
     assert_eq!(site.origin.request_count(), 2);
     admin.check("DEL page:held => 1");
     assert_eq!(received(&mut client), [invalidation("page:held")]);
+}
+
+#[test]
+fn a_remembered_null_is_invalidated_when_it_lapses() {
+    let site = Site::with(|options| options.null_ttl = 200 * MILLISECOND);
+    for mode in ["", "BCAST"] {
+        let mut client = resp3(site.node.client());
+        client.check(&format!("CLIENT TRACKING ON {mode} => +OK\n GET page:none => nil"));
+        assert_eq!(show(&client.read()), invalidation("page:none"));
+    }
 }
 
 #[test]

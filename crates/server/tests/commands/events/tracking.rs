@@ -29,6 +29,15 @@ fn noloop_spares_only_a_clients_own_writes() {
 }
 
 #[test]
+fn expiry_is_told_even_when_nothing_reclaims_the_key() {
+    let node = start("--expire-mode lazy");
+    let mut client = resp3(node.client());
+    client.check("CLIENT TRACKING ON => +OK\n MULTI => +OK\n SET k v PX 50 => +QUEUED\n GET k => +QUEUED");
+    client.check("EXEC => [+OK, 'v']");
+    assert_eq!(show(&client.read()), invalidation("k"));
+}
+
+#[test]
 fn a_broken_redirection_is_reported() {
     let node = start("");
     let mut client = resp3(node.client());

@@ -39,7 +39,8 @@ struct Secure {
 
 impl Secure {
     fn start(flags: &str) -> Self {
-        let (certificates, port) = (Certificates::generate(), free_port());
+        let certificates = Certificates::generate();
+        let port = free_port();
         let file = |name| certificates.authority().with_file_name(name).display().to_string();
         let node = builder()
             .flags(["--tls-port", &port.to_string(), "--tls-ca-cert-file", &file("authority.pem")])
@@ -91,7 +92,8 @@ fn client_certificates_are_checked_as_the_setting_says() {
 #[test]
 fn tls_carries_long_replies_to_the_last_byte() {
     let server = Secure::start("--tls-auth-clients no");
-    let (mut stream, value) = (server.connect(None), "v".repeat(MB));
+    let mut stream = server.connect(None);
+    let value = "v".repeat(MB);
     let set = format!("*3\r\n$3\r\nSET\r\n$1\r\nk\r\n${MB}\r\n{value}\r\n");
     assert!(answers(&mut stream, &set, "+OK\r\n").unwrap());
     assert!(
@@ -116,7 +118,9 @@ fn a_client_that_does_not_speak_tls_holds_up_nobody() {
 fn maxclients_counts_every_kind_of_socket() {
     let server = Secure::start("--tls-auth-clients no --unixsocket socket");
     let unix = || UnixStream::connect(server.node.folder().join("socket")).unwrap();
-    let (mut admin, mut secure, mut local) = (server.node.client(), server.connect(None), unix());
+    let mut admin = server.node.client();
+    let mut secure = server.connect(None);
+    let mut local = unix();
     assert!(is_served(&mut secure) && is_served(&mut local));
     admin.check("CONFIG SET maxclients 3 => +OK");
     assert!(answers(&mut server.connect(None), "PING\r\n", TOO_MANY).unwrap());
@@ -161,8 +165,8 @@ impl Drop for Portless {
 #[test]
 fn port_0_beside_a_socket_is_no_tcp_and_a_taken_path_is_left_alone() {
     let folder = tempfile::tempdir().unwrap();
-    let (_first, connect) =
-        (Portless::spawn(folder.path(), "socket"), || UnixStream::connect(folder.path().join("socket")));
+    let _first = Portless::spawn(folder.path(), "socket");
+    let connect = || UnixStream::connect(folder.path().join("socket"));
     eventually("the socket is there", || connect().is_ok());
     fs::write(folder.path().join("notes"), "kept").unwrap();
     assert_eq!(

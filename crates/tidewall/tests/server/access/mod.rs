@@ -11,7 +11,8 @@ use crate::rig::Talk;
 
 /// Makes the user `app` with these rules, and gives an administrator's connection and one of that user.
 fn with_user(node: &Node, rules: &str) -> (Client, Client) {
-    let (mut admin, mut app) = (node.client(), node.client());
+    let mut admin = node.client();
+    let mut app = node.client();
     admin.check(&format!("ACL SETUSER app reset on >secret {rules} => +OK"));
     app.check("AUTH app secret => +OK");
     (admin, app)

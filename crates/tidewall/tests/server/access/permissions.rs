@@ -19,9 +19,12 @@ fn shared_commands(ours: &mut Client, theirs: &mut Client) -> BTreeSet<String> {
 
 #[test]
 fn commands_are_in_the_categories_that_redis_gives_them() {
-    let (node, redis) = (start(""), Redis::start());
-    let (mut ours, mut theirs) = (node.client(), redis.client());
-    let (shared, mut differences) = (shared_commands(&mut ours, &mut theirs), Vec::new());
+    let node = start("");
+    let redis = Redis::start();
+    let mut ours = node.client();
+    let mut theirs = redis.client();
+    let shared = shared_commands(&mut ours, &mut theirs);
+    let mut differences = Vec::new();
     assert!(shared.contains("acl|setuser"));
     for category in names(&mut theirs, "ACL CAT") {
         let [ours, theirs] =
@@ -34,13 +37,17 @@ fn commands_are_in_the_categories_that_redis_gives_them() {
 
 #[test]
 fn every_command_needs_of_its_keys_what_redis_asks() {
-    let (node, redis) = (start(""), Redis::start());
-    let (mut ours, mut theirs) = (node.client(), redis.client());
+    let node = start("");
+    let redis = Redis::start();
+    let mut ours = node.client();
+    let mut theirs = redis.client();
     // Small numbers serve as keys and as counts of keys.
     for client in [&mut ours, &mut theirs] {
         client.check("ACL SETUSER app +@all %R~1 %W~2 ~3 &1 => +OK");
     }
-    let (mut rng, mut differences, mut refused) = (fastrand::Rng::with_seed(1), BTreeSet::new(), 0);
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut differences = BTreeSet::new();
+    let mut refused = 0;
     for name in shared_commands(&mut ours, &mut theirs) {
         let arity = theirs.call(["COMMAND", "INFO", &name]).items()[0].items()[1].int();
         let mut request = |_| {

@@ -41,7 +41,8 @@ fn leaving_everything_agrees_with_redis() {
 #[test]
 fn no_message_comes_after_its_subscription_has_ended() {
     let node = start("");
-    let (mut publisher, mut listener) = (node.client(), node.client());
+    let mut publisher = node.client();
+    let mut listener = node.client();
     std::thread::scope(|scope| {
         let publishing =
             scope.spawn(|| (0..100).for_each(|_| _ = publisher.pipeline([["PUBLISH", "a", "m"]; 100])));
@@ -56,7 +57,9 @@ fn no_message_comes_after_its_subscription_has_ended() {
 #[test]
 fn a_subscriber_that_leaves_or_does_not_read_is_forgotten() {
     let node = start("--maxmemory 32mb");
-    let (mut publisher, mut deaf, mut gone) = (node.client(), node.client(), node.client());
+    let mut publisher = node.client();
+    let mut deaf = node.client();
+    let mut gone = node.client();
     deaf.ask("SUBSCRIBE a");
     gone.ask("PSUBSCRIBE *");
     drop(gone);

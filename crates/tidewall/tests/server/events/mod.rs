@@ -14,7 +14,8 @@ use crate::rig::{Talk, start};
 /// `$2` stands for the last client's number.
 #[track_caller]
 fn assert_plays_as_on_redis<S: AsRef<str>>(steps: &[(usize, S)]) {
-    let (node, redis) = (start(""), Redis::start());
+    let node = start("");
+    let redis = Redis::start();
     for protocol in ["2", "3"] {
         let mut casts = [[(); 3].map(|()| node.client()), [(); 3].map(|()| redis.client())];
         let ids = casts.each_mut().map(|cast| {

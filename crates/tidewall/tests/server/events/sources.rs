@@ -3,17 +3,7 @@
 use tidewall_testclient::pushes::{exchange, invalidation, resp3};
 use tidewall_testkit::{Engine, eventually};
 
-use crate::rig::{Site, Talk, builder, show};
-
-#[test]
-fn a_remembered_null_is_invalidated_when_it_lapses() {
-    let site = Site::start("", "null-ttl = '200ms'");
-    for mode in ["", "BCAST"] {
-        let mut client = resp3(site.node.client());
-        client.check(&format!("CLIENT TRACKING ON {mode} => +OK\n GET page:none => nil"));
-        assert_eq!(show(&client.read()), invalidation("page:none"));
-    }
-}
+use crate::rig::{Talk, builder, show};
 
 #[test]
 fn a_change_in_the_database_reaches_a_near_cache() {

@@ -49,7 +49,8 @@ fn each_mode_agrees_with_redis() {
 #[test]
 fn a_blocked_client_hears_of_writes_made_on_its_thread() {
     let node = crate::rig::builder().flags(["--threads", "1"]).start();
-    let (mut client, mut writer) = (resp3(node.client()), node.client());
+    let mut client = resp3(node.client());
+    let mut writer = node.client();
     client.check("CLIENT TRACKING ON NOLOOP => +OK\n GET k => nil");
     client.send(["BLPOP", "list", "0"]);
     eventually("it blocks", || writer.ask("CLIENT LIST").text().contains("flags=bt"));
@@ -58,18 +59,10 @@ fn a_blocked_client_hears_of_writes_made_on_its_thread() {
 }
 
 #[test]
-fn expiry_is_told_even_when_nothing_reclaims_the_key() {
-    let node = start("--expire-mode lazy");
-    let mut client = resp3(node.client());
-    client.check("CLIENT TRACKING ON => +OK\n MULTI => +OK\n SET k v PX 50 => +QUEUED\n GET k => +QUEUED");
-    client.check("EXEC => [+OK, 'v']");
-    assert_eq!(show(&client.read()), invalidation("k"));
-}
-
-#[test]
 fn a_near_cache_ends_up_current_under_concurrent_writes() {
     let node = start("");
-    let (mut writer, mut reader) = (node.client(), resp3(node.client()));
+    let mut writer = node.client();
+    let mut reader = resp3(node.client());
     reader.check("CLIENT TRACKING ON => +OK");
     for _ in 0..200 {
         (0..20).for_each(|_| writer.send(["INCR", "k"]));

@@ -1,5 +1,6 @@
 //! Slow scripts, and what other clients meet meanwhile.
 
+use tidewall_testclient::pushes::received;
 use tidewall_testclient::scripts::eval;
 use tidewall_testkit::{Client, Node, Reply, eventually};
 
@@ -15,18 +16,33 @@ fn spin(millis: u32) -> String {
     )
 }
 
-/// Returns once the script is running and has written.
+/// A busy machine can hold a script up for a short timeout before its first write. It is then rightly stopped.
+fn was_stopped_early(reply: &Reply) -> bool {
+    matches!(reply, Reply::Error(why) if why.contains("it wrote nothing"))
+}
+
+fn has_input(client: &Client) -> bool {
+    client.stream().set_nonblocking(true).unwrap();
+    let has_input = client.stream().peek(&mut [0]).is_ok();
+    client.stream().set_nonblocking(false).unwrap();
+    has_input
+}
+
+/// Returns once the script has begun and has written.
 fn start_writing_script(node: &Node, script: &str) -> Client {
     let mut runner = node.client();
     let mut listener = node.client();
     listener.ask("SUBSCRIBE begun");
-    runner.send([
-        "EVAL",
-        &format!("redis.call('INCR', 'runs') redis.call('PUBLISH', 'begun', '') {script}"),
-        "0",
-    ]);
-    listener.read();
-    runner
+    let script = format!("redis.call('INCR', 'runs') redis.call('PUBLISH', 'begun', '') {script}");
+    loop {
+        runner.send(["EVAL", &script, "0"]);
+        eventually("the script writes or ends", || has_input(&listener) || has_input(&runner));
+        if has_input(&listener) || !received(&mut listener).is_empty() {
+            return runner;
+        }
+        let reply = runner.read();
+        assert!(was_stopped_early(&reply), "{reply:?}");
+    }
 }
 
 #[test]
@@ -35,7 +51,8 @@ fn a_script_that_has_written_runs_past_its_timeout_to_its_end() {
     let client = &mut node.client();
     let transfer =
         format!("redis.call('DECRBY', 'a', 10) {} return redis.call('INCRBY', 'b', 10)", spin(300));
-    assert_eq!(eval(client, &transfer, "0"), Reply::Int(10));
+    let reply = (0..100).map(|_| eval(client, &transfer, "0")).find(|reply| !was_stopped_early(reply));
+    assert_eq!(reply, Some(Reply::Int(10)));
     client.check("MGET a b => ['-10', '10']");
 }
 

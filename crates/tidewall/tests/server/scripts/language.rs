@@ -9,7 +9,8 @@ use crate::rig::show;
 /// Runs each line as a script on both servers, in both protocols.
 #[track_caller]
 fn assert_agreement(scripts: &str) {
-    let (mut oracle, mut differences) = (Oracle::start(), Vec::new());
+    let mut oracle = Oracle::start();
+    let mut differences = Vec::new();
     for protocol in ["2", "3"] {
         oracle
             .clients

@@ -24,7 +24,7 @@ fn a_script_that_has_not_written_is_stopped_at_its_timeout() {
         let stopped = "-ERR Script stopped: it ran past 'script-timeout' (100ms); it wrote nothing. ...";
         check(client, "0", &format!("{runaway} => {stopped}"));
     }
-    client.check("EVAL return(1) 0 => 1");
+    client.check("CONFIG SET script-timeout 60s => +OK\nEVAL return(1) 0 => 1");
 }
 
 #[test]

@@ -36,7 +36,8 @@ const RELEASE: &str = "
     return depth";
 
 fn on_each_client(node: &Node, work: impl Fn(&mut Client, usize) + Sync) {
-    let (clients, work) = (Vec::from_iter((0..CLIENTS).map(|_| node.client())), &work);
+    let clients = Vec::from_iter((0..CLIENTS).map(|_| node.client()));
+    let work = &work;
     thread::scope(|scope| {
         for (number, mut client) in clients.into_iter().enumerate() {
             scope.spawn(move || work(&mut client, number));
@@ -46,7 +47,8 @@ fn on_each_client(node: &Node, work: impl Fn(&mut Client, usize) + Sync) {
 
 /// Each holder adds one to a count in two steps, which two holders at once would get wrong.
 fn assert_one_holder(acquire: fn(&mut Client, usize) -> bool, release: fn(&mut Client, usize)) {
-    let (node, is_held) = (builder().flags(["--threads", "4"]).start(), AtomicBool::new(false));
+    let node = builder().flags(["--threads", "4"]).start();
+    let is_held = AtomicBool::new(false);
     node.client().check("SET count 0 => +OK");
     on_each_client(&node, |client, holder| {
         for _ in 0..TURNS {

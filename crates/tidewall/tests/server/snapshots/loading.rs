@@ -188,8 +188,10 @@ fn version_1_of_its_own_fields_still_loads() {
 
 #[test]
 fn debug_reload_goes_through_the_file() {
-    let (node, redis) = (start(""), Redis::start());
-    let (ours, theirs) = (&mut node.client(), &mut redis.client());
+    let node = start("");
+    let redis = Redis::start();
+    let ours = &mut node.client();
+    let theirs = &mut redis.client();
     fill_with_every_type(ours);
     fill_with_every_type(theirs);
     ours.check(

@@ -106,7 +106,8 @@ fn contents(client: &mut Client) -> Vec<String> {
 
 #[track_caller]
 fn assert_same_contents(first: &mut Client, second: &mut Client) {
-    let (first, second) = (contents(first), contents(second));
+    let first = contents(first);
+    let second = contents(second);
     assert!(!first.is_empty() && first.len() == second.len(), "{} keys and {}", first.len(), second.len());
     first.iter().zip(&second).for_each(|(one, other)| assert!(one == other, "{one:.200}\n{other:.200}"));
 }

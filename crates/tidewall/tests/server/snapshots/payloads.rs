@@ -50,15 +50,17 @@ fn options_get_the_replies_of_redis() {
         "REPLACE", "replace", "ABSTTL", "IDLETIME 5", "IDLETIME -1", "IDLETIME x", "IDLETIME", "FREQ 5", "FREQ 256",
         "FREQ", "WHAT",
     ];
-    let (mut oracle, rng) = (Oracle::start(), &mut Rng::with_seed(1));
-    let (good, mut bad) = (sealed(b"\0\x01v"), sealed(b"\0\x01v"));
+    let mut oracle = Oracle::start();
+    let rng = &mut Rng::with_seed(1);
+    let good = sealed(b"\0\x01v");
+    let mut bad = sealed(b"\0\x01v");
     bad[2] = b'w';
     for round in 0..1500 {
         let options = [(); 2].map(|()| if rng.bool() { OPTIONS[rng.usize(..OPTIONS.len())] } else { "" });
         let ttl = ["0", "0", "100000000", "9000000000000", "-1", "x"][rng.usize(..6)];
         let line = format!("RESTORE k {ttl} payload {}", options.join(" "));
-        let (payload, before) =
-            ([&good[..], &good, &bad, b""][rng.usize(..4)], ["DEL k", "RPUSH k 1", "PING"][rng.usize(..3)]);
+        let payload = [&good[..], &good, &bad, b""][rng.usize(..4)];
+        let before = ["DEL k", "RPUSH k 1", "PING"][rng.usize(..3)];
         let [ours, theirs] = oracle.clients.each_mut().map(|client| {
             client.pipeline([vec!["HELLO", ["2", "3"][round % 2]], words(before)]);
             (restore(client, &line, payload), client.ask("TYPE k"), client.ask("TTL k").int().min(0))
@@ -70,7 +72,8 @@ fn options_get_the_replies_of_redis() {
 
 #[test]
 fn restore_sets_idle_time_or_frequency() {
-    let (node, payload) = (start("--maxmemory-policy allkeys-lru"), sealed(b"\0\x01v"));
+    let node = start("--maxmemory-policy allkeys-lru");
+    let payload = sealed(b"\0\x01v");
     let client = &mut node.client();
     assert_eq!(restore(client, "RESTORE idle 0 payload IDLETIME 1000", &payload), "+OK");
     assert!((1000..1100).contains(&client.ask("OBJECT IDLETIME idle").int()));
@@ -81,8 +84,11 @@ fn restore_sets_idle_time_or_frequency() {
 
 #[test]
 fn a_bloom_filter_goes_between_tidewalls_only() {
-    let (first, second, redis) = (start(""), start(""), Redis::start());
-    let (from, to) = (&mut first.client(), &mut second.client());
+    let first = start("");
+    let second = start("");
+    let redis = Redis::start();
+    let from = &mut first.client();
+    let to = &mut second.client();
     from.check("BF.RESERVE seen 0.001 700000 => +OK\nBF.MADD seen a b => [1, 1]");
     let payload = dump(from, b"seen");
     assert!(payload.len() > MB);
@@ -94,8 +100,10 @@ fn a_bloom_filter_goes_between_tidewalls_only() {
 
 #[test]
 fn a_bad_payload_is_refused_with_its_cause_and_changes_nothing() {
-    let (node, redis) = (start(""), Redis::start());
-    let (client, theirs) = (&mut node.client(), &mut redis.client());
+    let node = start("");
+    let redis = Redis::start();
+    let client = &mut node.client();
+    let theirs = &mut redis.client();
     theirs.ask("XADD stream * a 1");
     client.check("SET k kept => +OK");
     for (payload, cause) in [
@@ -146,8 +154,10 @@ fn a_damaged_payload_with_a_right_checksum_is_refused_or_makes_a_sound_value() {
 
 #[test]
 fn a_payload_that_expands_past_maxmemory_evicts_nothing() {
-    let (node, redis) = (start("--maxmemory 8mb --maxmemory-policy allkeys-lru"), Redis::start());
-    let (client, theirs) = (&mut node.client(), &mut redis.client());
+    let node = start("--maxmemory 8mb --maxmemory-policy allkeys-lru");
+    let redis = Redis::start();
+    let client = &mut node.client();
+    let theirs = &mut redis.client();
     theirs.ask("SETRANGE zeros 60000000 x");
     theirs.pipeline((0..60).map(|_| [&b"RPUSH"[..], b"list", &[0; MB]]));
     assert_eq!(client.fill("kept", 1000, 1000, ""), 1000);

@@ -95,11 +95,13 @@ fn a_rule_saves_after_enough_changes() {
 #[test]
 fn transfers_keep_their_sum_in_snapshots_taken_meanwhile() {
     const ACCOUNTS: usize = 2000;
-    let (node, is_over) = (start(""), AtomicBool::new(false));
+    let node = start("");
+    let is_over = AtomicBool::new(false);
     let client = &mut node.client();
     client.fill("ballast", 5000, 200, "");
     let transfer = |seed| {
-        let (mut client, mut rng) = (node.client(), Rng::with_seed(seed));
+        let mut client = node.client();
+        let mut rng = Rng::with_seed(seed);
         while !is_over.load(Relaxed) {
             let [from, to] = [(); 2].map(|()| format!("account:{}", rng.usize(..ACCOUNTS)));
             let lines = ["MULTI".into(), format!("DECRBY {from} 7"), format!("INCRBY {to} 7"), "EXEC".into()];

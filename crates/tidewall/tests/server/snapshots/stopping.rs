@@ -42,7 +42,8 @@ fn it_saves_if_there_are_rules_unless_told_otherwise() {
 #[test]
 fn no_acknowledged_write_is_lost() {
     let node = start_with_a_rule();
-    let (mut client, mut acknowledged) = (node.client(), 0);
+    let mut client = node.client();
+    let mut acknowledged = 0;
     client.fill("ballast", 10_000, 200, "");
     // The client that asks does not stay for the outcome.
     node.client().send(["SHUTDOWN"]);

@@ -1,4 +1,4 @@
-//! The database, the server that follows it through a proxy, and the faults that befall them.
+//! The database, the server that follows it through a proxy, and the faults that a run injects.
 
 use std::path::Path;
 use std::thread::sleep;
@@ -26,7 +26,7 @@ null-ttl = '10h'
 stale-while-revalidate = '10h'
 stale-if-error = '10h'";
 
-pub(super) struct Stage {
+pub(super) struct Deployment {
     pub node: Node,
     proxy: Proxy,
     pub database: Database,
@@ -34,7 +34,7 @@ pub(super) struct Stage {
     settle: Duration,
 }
 
-impl Stage {
+impl Deployment {
     /// Leaves every key in memory.
     pub fn set_up(plan: &Plan, engine: Engine, binary: &Path, random: &mut fastrand::Rng) -> Self {
         let database = engine.start_with_change_log();
@@ -51,15 +51,15 @@ impl Stage {
         let config = config(&database.url(), &database.url_through(proxy.port()), plan.settle);
         let node = Node::builder(binary).flags(["--threads", "2"]).config(config).start();
         let zones = zones.into_iter().map(Mutex::new).collect();
-        let stage = Self { node, proxy, database, zones, settle: plan.settle };
+        let deployment = Self { node, proxy, database, zones, settle: plan.settle };
         let mut first_reading = Round::default();
-        quiet::compare(&stage, &mut first_reading);
+        quiet::compare(&deployment, &mut first_reading);
         assert!(first_reading.violations.is_empty(), "before any write: {first_reading}");
-        stage
+        deployment
     }
 
     /// Returns once the server has recovered.
-    pub fn inflict(&self, fault: Fault) {
+    pub fn inject(&self, fault: Fault) {
         let losses = self.stream_losses();
         let until_noticed = || eventually("the stream counts as lost", || self.stream_losses() > losses);
         match fault {
@@ -79,7 +79,7 @@ impl Stage {
         until_noticed();
         self.node.wait_until_ready();
         let mut client = self.node.client();
-        let mut unknown_teams = (1_u64 << 40..).map(|at| format!("team:{at}"));
+        let mut unknown_teams = (1_u64 << 40..).map(|id| format!("team:{id}"));
         eventually("the breaker is closed", || {
             // It takes misses to close it, and the readers may have run out of them.
             client.call(["GET", &unknown_teams.next().expect("there is no end to them")]);
