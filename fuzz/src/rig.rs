@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidewall_server::{Addresses, Client, Server, Session, Stop};
 use tidewall_resp::{Output, Reply};
+use tidewall_server::{Addresses, Client, Server, Session, Stop};
 use tidewall_settings::Settings;
 use tidewall_shield::{Clock, GateOptions, LeaseOptions, Limits, Shield, SourceOptions};
 use tidewall_store::{Store, StoreOptions};
@@ -13,7 +13,7 @@ use crate::origin::Rows;
 use crate::wire;
 
 /// Longer than a quick load, so that only what really blocks is left waiting.
-const PATIENCE: Duration = Duration::from_millis(5);
+const BLOCKED_AFTER: Duration = Duration::from_millis(5);
 
 pub fn within_runtime(work: impl Future<Output = ()>) {
     fastrand::seed(1);
@@ -28,12 +28,17 @@ pub fn within_runtime(work: impl Future<Output = ()>) {
 /// With sources, `user:ID` is a row, `row:ID` a gated hash and `page:ID` leased.
 pub fn start_server(has_sources: bool) -> Server {
     let mut options = StoreOptions::default();
-    (options.threads, options.databases, options.seed) = (1, 3, Some(1));
+    options.threads = 1;
+    options.databases = 3;
+    options.seed = Some(1);
     let mut shield = Shield::builder(Arc::new(Store::new(&options))).clock(Clock::following_tokio());
     if has_sources {
-        let (mut rows, mut lease) = (SourceOptions::default(), LeaseOptions::new(Duration::from_secs(1)));
+        let mut rows = SourceOptions::default();
+        let mut lease = LeaseOptions::new(Duration::from_secs(1));
         let second = Duration::from_secs(1);
-        (rows.ttl, rows.stale_while_revalidate, rows.stale_if_error) = (Some(second), second, 10 * second);
+        rows.ttl = Some(second);
+        rows.stale_while_revalidate = second;
+        rows.stale_if_error = 10 * second;
         lease.stale_while_revalidate = second;
         let mut gated = rows.clone();
         gated.gate = Some(GateOptions::default());
@@ -44,7 +49,8 @@ pub fn start_server(has_sources: bool) -> Server {
             .lease_source("page", "page:{id}".parse().unwrap(), lease);
     }
     let mut settings = Settings::default();
-    (settings.maxmemory, settings.databases) = (2 << 20, options.databases);
+    settings.maxmemory = 2 << 20;
+    settings.databases = options.databases;
     settings.script_timeout = Duration::from_millis(50);
     // Nothing can be written beneath it.
     settings.dir = "/dev/null".into();
@@ -55,7 +61,7 @@ pub struct Caller<'s> {
     server: &'s Server,
     client: Arc<Client>,
     session: Session<'s>,
-    unrun: Vec<u8>,
+    pending_input: Vec<u8>,
     pub is_closed: bool,
 }
 
@@ -64,31 +70,32 @@ impl<'s> Caller<'s> {
     pub fn connect(server: &'s Server) -> Option<Self> {
         let (client, _charge) = server.connect(Addresses::unix("fuzz")).ok()?;
         let session = Session::new(server, Arc::clone(&client));
-        Some(Self { server, client, session, unrun: Vec::new(), is_closed: false })
+        Some(Self { server, client, session, pending_input: Vec::new(), is_closed: false })
     }
 
     pub fn send(&mut self, words: &[impl AsRef<[u8]>]) {
-        self.unrun.extend(wire::request(words));
+        self.pending_input.extend(wire::request(words));
     }
 
-    pub fn has_unrun(&self) -> bool {
-        !self.unrun.is_empty()
+    pub fn has_pending_input(&self) -> bool {
+        !self.pending_input.is_empty()
     }
 
     /// Runs what was sent, until it is done or blocks, and gives the output.
     pub async fn run(&mut self) -> Vec<u8> {
-        let (mut output, mut out) = (Vec::new(), Output::default());
-        while !self.is_closed && (self.has_unrun() || self.client.has_mail()) {
-            let (done, stop) = self.session.run(&self.unrun, &mut out);
-            self.unrun.drain(..done);
+        let mut output = Vec::new();
+        let mut out = Output::default();
+        while !self.is_closed && (self.has_pending_input() || self.client.has_mail()) {
+            let (done, stop) = self.session.run(&self.pending_input, &mut out);
+            self.pending_input.drain(..done);
             output.extend(out.take_bytes());
             match stop {
                 Stop::Close => self.is_closed = true,
                 Stop::TurnOver => {}
-                Stop::Loading if tokio::time::timeout(PATIENCE, self.session.wait()).await.is_ok() => {}
+                Stop::Loading if tokio::time::timeout(BLOCKED_AFTER, self.session.wait()).await.is_ok() => {}
                 Stop::Loading => break,
                 Stop::NeedsInput => {
-                    assert!(self.unrun.is_empty(), "a whole request was left");
+                    assert!(self.pending_input.is_empty(), "a whole request was left");
                     break;
                 }
             }

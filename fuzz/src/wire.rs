@@ -24,7 +24,8 @@ pub fn replies(mut output: &[u8], allows_resp3: bool) -> Vec<&[u8]> {
 
 /// The length of the well-formed reply that `bytes` start with.
 pub fn reply_len(bytes: &[u8], allows_resp3: bool) -> Option<usize> {
-    let (mut rest, mut values) = (bytes, 1_u64);
+    let mut rest = bytes;
+    let mut values = 1_u64;
     while values > 0 {
         let end = rest.iter().position(|byte| matches!(byte, b'\r' | b'\n'))?;
         let (&kind, line) = rest[..end].split_first()?;

@@ -8,21 +8,23 @@ mod connect {
     pub mod table_name;
 
     pub mod mysql {
+        mod timestamp;
+
         pub mod changes {
             mod cursor;
             mod event;
+            mod key_format;
             mod lexer;
             mod rows;
-            mod spelling;
             mod statement;
 
             use self::event::Event;
-            use self::rows::{Field, Operation, Stored};
-            use self::spelling::Spelling;
+            use self::key_format::KeyFormat;
+            use self::rows::{ColumnType, Field, Operation};
             use self::statement::Statement;
 
-            /// These two ask a server, so only their shapes are here.
-            mod catalogue {
+            /// These two modules query a server, so they are replaced by stubs with the same names.
+            mod catalog {
                 pub struct Column {
                     pub declared: Declared,
                     pub is_virtual: bool,
@@ -56,33 +58,33 @@ mod connect {
                 }
             }
 
-            /// The catalogue may be out of step with the log, so any spelling may meet any value.
-            fn spell((stored, field): (&Stored, &Field)) {
-                use Spelling::*;
+            /// The catalog may be out of step with the log, so any format may meet any value.
+            fn format_in_every_way(column_type: ColumnType, field: &Field) {
+                use KeyFormat::*;
                 let Field::Value(bytes) = field else { return };
                 let numbers = [true, false].map(|is_unsigned| Number { is_unsigned });
                 let labelled = [Enum, Set].map(|kind| kind(vec!["a".into(); 3]));
-                let others = [Temporal, Binary, Text(charset::Charset), Uuid, Address];
-                numbers
-                    .iter()
-                    .chain(&labelled)
-                    .chain(&others)
-                    .for_each(|kind| _ = kind.spell(*stored, bytes));
+                let others = [Float, Temporal, Time, Binary, Text(charset::Charset), Uuid, Address];
+                for format in numbers.iter().chain(&labelled).chain(&others) {
+                    let _ = format.key_text(column_type, bytes);
+                }
             }
 
             /// Events with a byte of type and one of length, read as a stream is: rows by the last table map.
             pub fn check_events(mut events: &[u8]) {
                 let mut columns = Vec::new();
                 while let [code, len, rest @ ..] = events {
-                    let body;
-                    (body, events) = rest.split_at(rest.len().min(usize::from(*len)));
+                    let (body, after) = rest.split_at(rest.len().min(usize::from(*len)));
+                    events = after;
                     match Event::parse(*code, 0, body) {
                         Event::TableMap(table) => columns = table.columns().unwrap_or_default(),
                         Event::Query { sql, .. } => _ = Statement::parse(&sql),
                         Event::Rows(rows) => {
                             rows.for_each(&columns, |row, updated| {
                                 assert_eq!(row.len(), columns.len());
-                                columns.iter().zip(updated.unwrap_or(row)).for_each(spell);
+                                for (&column_type, field) in columns.iter().zip(updated.unwrap_or(row)) {
+                                    format_in_every_way(column_type, field);
+                                }
                                 assert_eq!(updated.is_some(), rows.operation == Operation::Update);
                             });
                         }
@@ -104,11 +106,13 @@ mod connect {
 
     pub mod sql {
         mod calendar;
+        mod cell;
         mod key;
         mod lexer;
 
-        pub(crate) use self::calendar::{Date, Time};
-        pub(crate) use self::key::KeyType;
+        pub(crate) use self::calendar::{Date, Interval, MICROS_IN_A_DAY, Time};
+        pub(crate) use self::cell::Cell;
+        pub(crate) use self::key::{KeyType, inet6};
         use self::lexer::{Syntax, Token, tokenize};
 
         /// Lower than the real one, which would spend the run on clearing buffers.
@@ -126,10 +130,10 @@ mod connect {
                 dollars: dialect == 1,
                 folds_to_lower_case: dialect == 1,
             };
-            for (token, place) in tokenize(sql, syntax).unwrap_or_default() {
+            for (token, range) in tokenize(sql, syntax).unwrap_or_default() {
                 // The colon of `:=` is a marker when alone.
                 if token != Token::Symbol(":") {
-                    assert_eq!(tokenize(&sql[place.clone()], syntax), Ok(vec![(token, 0..place.len())]));
+                    assert_eq!(tokenize(&sql[range.clone()], syntax), Ok(vec![(token, 0..range.len())]));
                 }
             }
             let quoted = syntax.quote(sql);
@@ -145,6 +149,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     mysql::changes::check_events(data);
     if let Ok(text) = str::from_utf8(data) {
         mysql::changes::check_statement(text);
-        (0..3).for_each(|dialect| sql::check_query(text, dialect));
+        for dialect in 0..3 {
+            sql::check_query(text, dialect);
+        }
     }
 });

@@ -56,7 +56,7 @@ mod builder {
     pub const CENTURY: std::time::Duration = std::time::Duration::from_hours(100 * 366 * 24);
 }
 
-const MOST_MEMORY: usize = 1 << 20;
+const MAX_MEMORY: usize = 1 << 20;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     match data {
@@ -82,7 +82,7 @@ fn pieces_of(filter: &Filter) -> Vec<(u64, Vec<u8>)> {
 fn exercise(filter: &mut Filter, items: u8) {
     for item in 0..items {
         if filter.add(&[item]) == Added::Full {
-            let Some(growth) = filter.growth().ok().filter(|&growth| growth < MOST_MEMORY / 8) else { break };
+            let Some(growth) = filter.growth().ok().filter(|&growth| growth < MAX_MEMORY / 8) else { break };
             let before = filter.memory();
             filter.grow().unwrap();
             assert_eq!((filter.memory(), filter.add(&[item])), (before + growth, Added::New));
@@ -91,7 +91,9 @@ fn exercise(filter: &mut Filter, items: u8) {
     }
     let pieces = pieces_of(filter);
     let mut copy = Filter::from_header(&pieces[0].1).unwrap();
-    pieces[1..].iter().rev().for_each(|(cursor, chunk)| copy.load_chunk(*cursor, chunk).unwrap());
+    for (cursor, chunk) in pieces[1..].iter().rev() {
+        copy.load_chunk(*cursor, chunk).unwrap();
+    }
     assert_eq!(&copy, filter);
 }
 
@@ -99,11 +101,15 @@ fn exercise(filter: &mut Filter, items: u8) {
 fn damage(piece: &[u8], seed: u64, choices: &mut Unstructured) -> Result<Vec<u8>> {
     let mut body = piece[..piece.len() - 8].to_vec();
     for _ in 0..choices.int_in_range(0..=3)? {
-        let at = choices.int_in_range(0..=body.len())?;
+        let offset = choices.int_in_range(0..=body.len())?;
         match choices.int_in_range(0..=9)? {
-            0 => body.truncate(at),
-            1 => body.extend_from_within(at..),
-            len => body[at..].iter_mut().zip(choices.bytes(len - 1)?).for_each(|(old, new)| *old = *new),
+            0 => body.truncate(offset),
+            1 => body.extend_from_within(offset..),
+            len => {
+                for (old, new) in body[offset..].iter_mut().zip(choices.bytes(len - 1)?) {
+                    *old = *new;
+                }
+            }
         }
     }
     Ok(seal(body, seed))
@@ -119,7 +125,7 @@ fn check_filter(choices: &mut Unstructured) -> Result<()> {
     exercise(&mut original, choices.int_in_range(0..=20)?);
     let pieces = pieces_of(&original);
     let header = damage(&pieces[0].1, 0, choices)?;
-    let Some(memory) = Filter::memory_of_header(&header).ok().filter(|&bytes| bytes <= MOST_MEMORY) else {
+    let Some(memory) = Filter::memory_of_header(&header).ok().filter(|&bytes| bytes <= MAX_MEMORY) else {
         return Ok(());
     };
     let mut filter = Filter::from_header(&header).unwrap();

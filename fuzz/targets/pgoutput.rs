@@ -36,7 +36,9 @@ mod connect {
         pub fn check_record(record: &[u8]) {
             let oids: Vec<_> = record::fields(record).map(|(oid, _)| oid).collect();
             let kinds: Vec<_> = oids.iter().map(|&oid| types::Kind::of(oid, "")).collect();
-            record::cells(record, &oids, &kinds).into_iter().flatten().for_each(|cell| _ = cell.spelling());
+            for cell in record::cells(record, &oids, &kinds).into_iter().flatten() {
+                let _ = cell.key_text();
+            }
         }
     }
 
@@ -45,9 +47,9 @@ mod connect {
         mod cell;
         mod key;
 
-        pub(crate) use self::calendar::{Date, Time};
+        pub(crate) use self::calendar::{Date, Interval, MICROS_IN_A_DAY, Time};
         pub(crate) use self::cell::Cell;
-        pub(crate) use self::key::KeyType;
+        pub(crate) use self::key::{Calendar, KeyType};
 
         pub enum Fault {
             Stale,
@@ -87,7 +89,7 @@ fn check_value(choice: u8, is_array: bool, bytes: &[u8]) {
         Bits,
         Uuid,
         Inet,
-        Mac,
+        Mac { bytes: 6 },
         Date,
         Time,
         TimeTz,

@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use tidewall_fuzz::{Caller, ask, check_copy, checksummed, payload_of, start_server, within_runtime};
 use tidewall_rdb::{Error, Kind, Payload, Reader, Record, Value, ValueWriter, write_payload};
 
-const LONGEST: usize = 1 << 20;
+const MAX_STRING_LEN: usize = 1 << 20;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     if data.starts_with(b"REDIS") || data.starts_with(b"VALKEY") {
@@ -24,7 +24,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
 });
 
 #[derive(Debug, PartialEq)]
-enum Held {
+enum Decoded {
     Text(Vec<u8>),
     List(Vec<Vec<u8>>),
     Set(Vec<Vec<u8>>),
@@ -33,60 +33,64 @@ enum Held {
     Skipped,
 }
 
-fn read(value: Value<&[u8]>) -> Result<Held, Error> {
+fn read(value: Value<&[u8]>) -> Result<Decoded, Error> {
     fn kept<T>(all: &mut Vec<T>, one: T) -> Result<(), Error> {
         all.push(one);
         Ok(())
     }
-    let (mut items, mut pairs, mut scores) = Default::default();
+    let mut items = Vec::new();
+    let mut pairs = Vec::new();
+    let mut scores = Vec::new();
     match value.kind() {
-        Kind::Text => value.text().map(Held::Text),
-        Kind::List => value.items(|item| kept(&mut items, item.into())).map(|()| Held::List(items)),
-        Kind::Set => value.items(|item| kept(&mut items, item.into())).map(|()| Held::Set(items)),
-        Kind::Hash => value.pairs(|a, b| kept(&mut pairs, (a.into(), b.into()))).map(|()| Held::Hash(pairs)),
-        Kind::SortedSet => {
-            value.scores(|a, b| kept(&mut scores, (a.into(), b))).map(|()| Held::SortedSet(scores))
+        Kind::Text => value.text().map(Decoded::Text),
+        Kind::List => value.items(|item| kept(&mut items, item.into())).map(|()| Decoded::List(items)),
+        Kind::Set => value.items(|item| kept(&mut items, item.into())).map(|()| Decoded::Set(items)),
+        Kind::Hash => {
+            value.pairs(|a, b| kept(&mut pairs, (a.into(), b.into()))).map(|()| Decoded::Hash(pairs))
         }
-        _ => value.skip().map(|()| Held::Skipped),
+        Kind::SortedSet => {
+            value.scores(|a, b| kept(&mut scores, (a.into(), b))).map(|()| Decoded::SortedSet(scores))
+        }
+        _ => value.skip().map(|()| Decoded::Skipped),
     }
 }
 
-fn write(held: &Held, out: ValueWriter<impl Write>) -> io::Result<()> {
-    match held {
-        Held::Text(text) => out.text(text),
-        Held::List(items) => out.list(items.len(), items.iter()),
-        Held::Set(members) => out.set(members.len(), members.iter()),
-        Held::Hash(pairs) => out.hash(pairs.len(), pairs.iter().cloned()),
-        Held::SortedSet(scores) => out.sorted_set(scores.len(), scores.iter().cloned()),
-        Held::Skipped => unreachable!(),
+fn write(decoded: &Decoded, out: ValueWriter<impl Write>) -> io::Result<()> {
+    match decoded {
+        Decoded::Text(text) => out.text(text),
+        Decoded::List(items) => out.list(items.len(), items.iter()),
+        Decoded::Set(members) => out.set(members.len(), members.iter()),
+        Decoded::Hash(pairs) => out.hash(pairs.len(), pairs.iter().cloned()),
+        Decoded::SortedSet(scores) => out.sorted_set(scores.len(), scores.iter().cloned()),
+        Decoded::Skipped => unreachable!(),
     }
 }
 
-fn check_round_trip(held: &Held) {
-    if *held != Held::Skipped {
-        let payload = write_payload(Vec::new(), |out| write(held, out)).unwrap();
-        assert_eq!(&Payload::new(&payload, LONGEST).unwrap().read(read).unwrap(), held);
+fn check_round_trip(decoded: &Decoded) {
+    if *decoded != Decoded::Skipped {
+        let payload = write_payload(Vec::new(), |out| write(decoded, out)).unwrap();
+        assert_eq!(&Payload::new(&payload, MAX_STRING_LEN).unwrap().read(read).unwrap(), decoded);
     }
 }
 
 /// Says whether the payload is sound.
 fn check_payload(payload: &[u8]) -> bool {
-    let open = || Payload::new(payload, LONGEST).unwrap();
-    let Ok(held) = open().read(read) else { return false };
+    let open = || Payload::new(payload, MAX_STRING_LEN).unwrap();
+    let Ok(decoded) = open().read(read) else { return false };
     open().read(|value| value.skip()).expect("what can be read can be skipped");
-    check_round_trip(&held);
+    check_round_trip(&decoded);
     true
 }
 
 fn check_file(file: &[u8]) {
     let open = || Reader::new(file, file.len() as u64);
     let (Ok(mut reading), Ok(mut skipping)) = (open(), open()) else { return };
-    reading.limit_strings(LONGEST);
+    reading.limit_strings(MAX_STRING_LEN);
     loop {
         match reading.next_record() {
             Ok(Record::Key { value, .. }) => {
-                let Ok(held) = read(value) else { return };
-                check_round_trip(&held);
+                let Ok(decoded) = read(value) else { return };
+                check_round_trip(&decoded);
             }
             Ok(Record::Aux { .. } | Record::Unsupported(_)) => {}
             Ok(Record::End) | Err(_) => return,
@@ -110,14 +114,16 @@ async fn restore(payload: &[u8]) {
 
 /// The server also reads its own fields, and stores what it finds.
 async fn load(file: &[u8]) {
-    let (server, folder) = (start_server(true), tempfile::tempdir().unwrap());
+    let server = start_server(true);
+    let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("dump.rdb"), file).unwrap();
     let _ = server.configure(|settings| {
-        (settings.dir, settings.rdb_skip_unsupported) = (folder.path().into(), true);
+        settings.dir = folder.path().into();
+        settings.rdb_skip_unsupported = true;
         Ok::<_, ()>(())
     });
-    if let Err(complaint) = server.load_snapshot() {
-        assert!(complaint.contains("dump.rdb"), "{complaint}");
+    if let Err(error) = server.load_snapshot() {
+        assert!(error.contains("dump.rdb"), "{error}");
     }
     server.shield.store().validate();
 }

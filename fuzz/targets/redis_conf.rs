@@ -25,9 +25,9 @@ mod config {
     struct Config {
         settings: Settings,
         path: Option<PathBuf>,
-        origins: (),
-        sources: (),
-        lease_sources: (),
+        origins: Vec<()>,
+        sources: Vec<()>,
+        lease_sources: Vec<()>,
         shared: Option<()>,
         server_place: Place,
         warnings: Vec<Problem>,
@@ -47,7 +47,7 @@ mod config {
     }
 
     pub fn read(path: &Path, text: &str) -> Result<Settings, String> {
-        let _either = redis_conf::is_one(path, text);
+        let _either = redis_conf::is_redis_conf(path, text);
         redis_conf::read(path, text, &[]).map(|config| config.settings).map_err(|error| error.to_string())
     }
 }
@@ -79,7 +79,8 @@ fn expand(data: &[u8]) -> String {
 }
 
 fn check_round_trip(settings: &Settings) {
-    let (defaults, mut again) = (Settings::default(), Settings::default());
+    let defaults = Settings::default();
+    let mut again = Settings::default();
     for directive in Directive::all() {
         let value = directive.get(settings);
         if value != directive.get(&defaults) {

@@ -37,7 +37,8 @@ fn check_request(input: &[u8], limits: Limits, piece: usize) -> Option<usize> {
         Ok(Parsed::Inline(_, line)) => words = line,
         _ => check_skipping(input, len, limits, piece),
     }
-    let (again, mut read) = (wire::request(&words), Vec::new());
+    let again = wire::request(&words);
+    let mut read = Vec::new();
     let generous = Limits { longest_bulk: 512 << 20, authenticated: true };
     assert_eq!(parse(&again, generous, |word| read.push(word)), Ok(Parsed::Array(again.len())));
     assert_eq!(read, words);
@@ -46,7 +47,8 @@ fn check_request(input: &[u8], limits: Limits, piece: usize) -> Option<usize> {
 
 /// Whatever the quicker reader takes, the general one reads alike.
 fn check_short(input: &[u8]) {
-    let (mut short, mut words) = (Vec::new(), Vec::new());
+    let mut short = Vec::new();
+    let mut words = Vec::new();
     let Some(rest) = parse_short(input, |word| short.push(word)) else { return };
     let generous = Limits { longest_bulk: 512 << 20, authenticated: true };
     assert_eq!(parse(input, generous, |word| words.push(word)), Ok(Parsed::Array(input.len() - rest.len())));
@@ -68,22 +70,25 @@ fn in_pieces(input: &[u8], limits: Limits, piece: usize) -> Result<bool, Protoco
 
 /// Passing over an array of `len` bytes ends where reading it does.
 fn check_skipping(input: &[u8], len: usize, limits: Limits, piece: usize) {
-    let (mut at, mut end) = (0, piece.min(len - 1));
+    let mut offset = 0;
+    let mut end = piece.min(len - 1);
     let Ok(Parsed::Partial(partial)) = parse(&input[..end], limits, |_| ()) else {
         panic!("a part is whole")
     };
     let Some(mut skip) = partial.skip() else { return };
     loop {
-        let (passed, rest) = skip.advance(&input[at..end], limits).unwrap();
-        at += passed;
-        let Some(rest) = rest else { return assert_eq!(at, len) };
+        let (passed, rest) = skip.advance(&input[offset..end], limits).unwrap();
+        offset += passed;
+        let Some(rest) = rest else { return assert_eq!(offset, len) };
         assert!(end < len);
-        (skip, end) = (rest, input.len().min(end + piece));
+        skip = rest;
+        end = input.len().min(end + piece);
     }
 }
 
 fn check_reply(input: &[u8], piece: usize) {
-    let (whole, mut framer) = (Framer::default().advance(input), Framer::default());
+    let whole = Framer::default().advance(input);
+    let mut framer = Framer::default();
     let mut ends = input
         .chunks(piece)
         .enumerate()

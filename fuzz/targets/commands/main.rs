@@ -18,17 +18,17 @@ mod mutate;
 
 use std::time::Duration;
 
-use tidewall_server::Server;
 use tidewall_fuzz::{Caller, check_copy, start_server, wire, within_runtime};
 use tidewall_resp::{Limits, Parsed, Reply, parse, parse_integer};
+use tidewall_server::Server;
 use tidewall_store::Purpose;
 
 /// They reach files, or the process around the server. Scripts are refused them.
-const LEFT_OUT: [&str; 5] = ["save", "bgsave", "debug", "shutdown", "tw.reload"];
+const SKIPPED_COMMANDS: [&str; 5] = ["save", "bgsave", "debug", "shutdown", "tw.reload"];
 /// The settings that bound the time and memory of a run.
-const PINNED: [&str; 2] = ["maxmemory", "script-timeout"];
+const FIXED_SETTINGS: [&str; 2] = ["maxmemory", "script-timeout"];
 /// After these, a request no longer has exactly one reply.
-const CHATTY: [&str; 9] = [
+const STARTS_PUSHES: [&str; 9] = [
     "subscribe",
     "psubscribe",
     "ssubscribe",
@@ -41,34 +41,34 @@ const CHATTY: [&str; 9] = [
 ];
 /// After these, a new client may not be able to read every key.
 const RESTRICTING: [&str; 3] = ["acl", "config", "pause"];
-const MOST_BYTES: usize = 600_000;
-const MOST_WORDS: usize = 1500;
+const MAX_BYTES: usize = 600_000;
+const MAX_WORDS: usize = 1500;
 
 libfuzzer_sys::fuzz_target!(|script: &[u8]| within_runtime(run(script)));
-libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], len: usize, most: usize, seed: u32| {
-    mutate::mutate(data, len, most, seed)
+libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], len: usize, max_len: usize, seed: u32| {
+    mutate::mutate(data, len, max_len, seed)
 });
 
 /// A client, and what its replies must look like.
-struct Watched<'s> {
+struct CheckedClient<'s> {
     caller: Caller<'s>,
     unanswered: usize,
-    is_chatty: bool,
+    may_get_pushes: bool,
     has_said_hello: bool,
 }
 
-impl<'s> Watched<'s> {
+impl<'s> CheckedClient<'s> {
     fn connect(server: &'s Server) -> Option<Self> {
         Some(Self {
             caller: Caller::connect(server)?,
             unanswered: 0,
-            is_chatty: false,
+            may_get_pushes: false,
             has_said_hello: false,
         })
     }
 
     fn send(&mut self, words: &[Vec<u8>]) {
-        self.is_chatty |= mentions(words, &CHATTY);
+        self.may_get_pushes |= mentions(words, &STARTS_PUSHES);
         self.has_said_hello |= mentions(words, &["hello"]);
         self.unanswered += 1;
         self.caller.send(words);
@@ -77,10 +77,10 @@ impl<'s> Watched<'s> {
     async fn run(&mut self, last_text: &mut Vec<u8>) {
         let output = self.caller.run().await;
         let replies = wire::replies(&output, self.has_said_hello);
-        if !self.is_chatty {
+        if !self.may_get_pushes {
             self.unanswered = self.unanswered.checked_sub(replies.len()).expect("a reply has a request");
             assert!(
-                self.unanswered == 0 || self.caller.has_unrun() || self.caller.is_closed,
+                self.unanswered == 0 || self.caller.has_pending_input() || self.caller.is_closed,
                 "a reply is missing"
             );
         }
@@ -94,8 +94,11 @@ impl<'s> Watched<'s> {
 async fn run(script: &[u8]) {
     let server = &start_server(true);
     let store = server.shield.store();
-    let mut clients: [Option<Watched>; 3] = Default::default();
-    let (mut current, mut is_holding, mut is_restricted, mut last_text) = (0, false, false, Vec::new());
+    let mut clients: [Option<CheckedClient>; 3] = Default::default();
+    let mut current = 0;
+    let mut is_holding = false;
+    let mut is_restricted = false;
+    let mut last_text = Vec::new();
     for line in script.split(|&byte| byte == b'\n').chain([&b".sleep 600"[..]]) {
         let words = words_of(line, &last_text);
         let Some(name) = words.first() else { continue };
@@ -116,13 +119,17 @@ async fn run(script: &[u8]) {
                     Ok::<_, ()>(())
                 })
             }
-            _ if mentions(&words[..1], &LEFT_OUT) || mentions(&words, &PINNED) => {}
+            _ if mentions(&words[..1], &SKIPPED_COMMANDS) || mentions(&words, &FIXED_SETTINGS) => {}
             _ => {
                 is_restricted |= mentions(&words, &RESTRICTING);
                 let client = &mut clients[current];
-                *client =
-                    client.take().filter(|it| !it.caller.is_closed).or_else(|| Watched::connect(server));
-                client.iter_mut().for_each(|client| client.send(&words));
+                *client = client
+                    .take()
+                    .filter(|client| !client.caller.is_closed)
+                    .or_else(|| CheckedClient::connect(server));
+                if let Some(client) = client {
+                    client.send(&words);
+                }
             }
         }
         for client in clients.iter_mut().flatten().filter(|_| !is_holding) {
@@ -150,10 +157,11 @@ fn words_of(line: &[u8], last_text: &[u8]) -> Vec<Vec<u8>> {
     let Ok(Parsed::Inline(_, written)) = parse(&[line, b"\n"].concat(), limits, |_| ()) else {
         return Vec::new();
     };
-    let (mut words, mut room) = (Vec::new(), MOST_BYTES);
+    let mut words = Vec::new();
+    let mut room = MAX_BYTES;
     for word in written {
         let (stem, digits) =
-            word.split_at(word.iter().rposition(|byte| !byte.is_ascii_digit()).map_or(0, |at| at + 1));
+            word.split_at(word.iter().rposition(|byte| !byte.is_ascii_digit()).map_or(0, |index| index + 1));
         match (stem, parse_integer(digits).map(|count| count as usize)) {
             (b"%", None) => words.push(last_text.to_vec()),
             ([unit @ .., b'*'], Some(count)) if !unit.is_empty() => {
@@ -162,7 +170,7 @@ fn words_of(line: &[u8], last_text: &[u8]) -> Vec<Vec<u8>> {
                 words.push(unit.repeat(count));
             }
             ([prefix @ .., b'#'], Some(count)) => {
-                let count = count.min(MOST_WORDS.saturating_sub(words.len()));
+                let count = count.min(MAX_WORDS.saturating_sub(words.len()));
                 words.extend((0..count).map(|nth| [prefix, nth.to_string().as_bytes()].concat()));
             }
             _ => words.push(word),

@@ -45,29 +45,31 @@ static TABLE: LazyLock<Vec<(String, usize)>> = LazyLock::new(|| {
     table
 });
 
-pub fn mutate(data: &mut [u8], len: usize, most: usize, seed: u32) -> usize {
+pub fn mutate(data: &mut [u8], len: usize, max_len: usize, seed: u32) -> usize {
     let rng = &mut Rng::with_seed(seed.into());
     if rng.u8(..8) == 0 {
-        return libfuzzer_sys::fuzzer_mutate(data, len, most);
+        return libfuzzer_sys::fuzzer_mutate(data, len, max_len);
     }
     let mut lines: Vec<String> = String::from_utf8_lossy(&data[..len]).lines().map(String::from).collect();
     // A run costs the same however little of it is new.
-    (0..1 << rng.u8(..6)).for_each(|_| change(&mut lines, rng));
+    for _ in 0..1 << rng.u8(..6) {
+        change(&mut lines, rng);
+    }
     let script = lines.join("\n");
-    let len = script.len().min(most);
+    let len = script.len().min(max_len);
     data[..len].copy_from_slice(&script.as_bytes()[..len]);
     len
 }
 
 fn change(lines: &mut Vec<String>, rng: &mut Rng) {
-    let at = rng.usize(..=lines.len());
+    let index = rng.usize(..=lines.len());
     match rng.u8(..10) {
-        _ if at == lines.len() => lines.push(new_command(rng)),
-        0 => _ = lines.drain(at..lines.len().min(at + rng.usize(1..20))),
-        1 => _ = lines.remove(at),
-        2 => lines.insert(at, lines[rng.usize(..lines.len())].clone()),
-        3..=5 => lines.insert(at, new_command(rng)),
-        _ => lines[at] = vary(&lines[at], rng),
+        _ if index == lines.len() => lines.push(new_command(rng)),
+        0 => _ = lines.drain(index..lines.len().min(index + rng.usize(1..20))),
+        1 => _ = lines.remove(index),
+        2 => lines.insert(index, lines[rng.usize(..lines.len())].clone()),
+        3..=5 => lines.insert(index, new_command(rng)),
+        _ => lines[index] = vary(&lines[index], rng),
     }
 }
 
@@ -93,17 +95,17 @@ fn new_command(rng: &mut Rng) -> String {
 
 fn vary(line: &str, rng: &mut Rng) -> String {
     let mut words: Vec<_> = line.split(' ').collect();
-    let at = rng.usize(1..=words.len());
-    match (words.get(at), rng.u8(..10)) {
-        (None, _) | (_, 0) => words.insert(at, any_word(rng)),
-        (_, 1) => _ = words.remove(at),
-        (_, 2) => words[at] = any_word(rng),
-        (Some(word), _) if KEYS.contains(word) => words[at] = rng.choice(KEYS).unwrap(),
-        (Some(word), _) if word.parse::<f64>().is_ok() => words[at] = pick(NUMBERS, rng),
-        (_, 3..=5) => words[at] = pick(TEXTS, rng),
+    let index = rng.usize(1..=words.len());
+    match (words.get(index), rng.u8(..10)) {
+        (None, _) | (_, 0) => words.insert(index, any_word(rng)),
+        (_, 1) => _ = words.remove(index),
+        (_, 2) => words[index] = any_word(rng),
+        (Some(word), _) if KEYS.contains(word) => words[index] = rng.choice(KEYS).unwrap(),
+        (Some(word), _) if word.parse::<f64>().is_ok() => words[index] = pick(NUMBERS, rng),
+        (_, 3..=5) => words[index] = pick(TEXTS, rng),
         _ => {
-            let kin: Vec<_> = EXAMPLES.iter().filter(|example| example.starts_with(words[0])).collect();
-            words[at] = rng.choice(kin).map_or("a", |example| pick(example, rng));
+            let similar: Vec<_> = EXAMPLES.iter().filter(|example| example.starts_with(words[0])).collect();
+            words[index] = rng.choice(similar).map_or("a", |example| pick(example, rng));
         }
     }
     words.join(" ")

@@ -5,6 +5,7 @@ mod error;
 mod kill;
 mod plan;
 mod session;
+mod timestamp;
 mod types;
 mod url;
 

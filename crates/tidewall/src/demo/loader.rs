@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-
 use tidewall_shield::{KeySink, Listing, LoadError, Loaded, Loader, SourceKey};
 
 use crate::query_counter::{QueryCounter, QueryCounts};

@@ -12,7 +12,7 @@ use super::charset::Charset;
 use super::cursor::{Cursor, big_endian, little_endian};
 use super::lexer::{Token, tokens};
 use super::rows::{ColumnType, digits_len};
-use crate::mysql::plan::{ZERO_INSTANT, format_instant};
+use crate::mysql::timestamp::{ZERO_INSTANT, format_instant};
 use crate::sql::{Cell, Date, KeyType, Time, inet6};
 
 /// How to format a column's values. It comes from the catalog, since the binlog lacks signedness, character sets

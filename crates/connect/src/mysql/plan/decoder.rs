@@ -2,7 +2,8 @@
 
 use mysql_async::{Column, Value};
 
-use super::{Layout, ZERO_INSTANT, format_instant};
+use super::Layout;
+use crate::mysql::timestamp::{ZERO_INSTANT, format_instant};
 use crate::mysql::types::Kind;
 use crate::sql::{Cell, Fault, Plan};
 

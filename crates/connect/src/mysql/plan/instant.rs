@@ -5,30 +5,23 @@
 //! carries the former beside each value, and a comparison uses both.
 
 use jiff::Timestamp;
-use jiff::tz::Offset;
 use mysql_async::Value;
 
-use crate::sql::{Calendar, Date, KeyType, Time};
+use crate::mysql::timestamp::ZERO_INSTANT;
+use crate::sql::{Calendar, KeyType};
 
-pub(crate) const ZERO_INSTANT: &str = "0000-00-00T00:00:00Z";
 /// No zone has set its clocks back by more since 1970.
 const MAX_OVERLAP_SECONDS: u32 = 3 * 3600;
 const COLUMN: &str = "<column>";
 /// The parameter, in seconds since 1970.
 const SECONDS: &str = "CAST(? AS DECIMAL(20, 6))";
 
-pub(crate) fn format_instant(seconds: i64, micros: u32) -> Option<String> {
-    let utc = Offset::UTC.to_datetime(Timestamp::from_second(seconds).ok()?);
-    let time = Time::new(utc.hour() as u64, utc.minute() as u8, utc.second() as u8, micros);
-    Some(format!("{}T{time}Z", Date::from(utc.date())))
-}
-
 /// What is selected beside a column.
 pub(super) fn seconds_of(column: &str) -> String {
     format!("CAST(FLOOR(UNIX_TIMESTAMP({column})) AS SIGNED)")
 }
 
-/// The value for each parameter of a [`Expression`], if the text is a time in UTC. The zero date is NULL.
+/// The value for each parameter of an [`Expression`], if the text is a time in UTC. The zero date is NULL.
 pub(super) fn parameter(text: &str) -> Option<Value> {
     if text == ZERO_INSTANT {
         return Some(Value::NULL);

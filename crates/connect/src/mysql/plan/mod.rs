@@ -12,7 +12,7 @@ use mysql_async::{Conn, Value};
 
 pub(super) use self::catalog::text;
 pub(super) use self::decoder::Decoder;
-pub(super) use self::instant::{ZERO_INSTANT, format_instant};
+
 use self::lookup::Lookup;
 pub(super) use self::lookup::plan_table;
 use self::query::Query;
