@@ -10,7 +10,6 @@ mod session;
 mod setup;
 mod state;
 
-pub use forward::{Backend, Coming, Duplex, Slots};
 pub use session::{Session, Stop};
 pub use state::clients::{Addresses, Client, Clients, Refusal};
 pub use state::server::{Server, tuning_of};

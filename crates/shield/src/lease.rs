@@ -2,6 +2,10 @@
 //!
 //! The first reader who misses is told so and holds the key's lease, and later ones wait for it to end. A
 //! lease is the key's ticket in the store, so any write of the key, by any command or connection, ends it.
+//!
+//! In a fleet the values are in the shared Redis, and [`shared`] keeps the same rules there.
+
+pub(crate) mod shared;
 
 use std::any::Any;
 use std::collections::VecDeque;
@@ -15,12 +19,12 @@ use tidewall_store::{Charge, Entry, Fill, Flushed, Key, Locked, Purpose, SpaceId
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
-use crate::clock::jittered;
+use crate::clock::{jittered, millis};
 use crate::source::{Count, Counters};
 use crate::{Clock, Explanation, KeyState, LeaseOptions, LoadTimes, Pattern, SourceStatus, WarmStatus};
 
 /// After a lease lapses unfilled, the key's readers do not wait for this long.
-const PASSING_MS: u64 = 30_000;
+const PASS_THROUGH: Duration = Duration::from_secs(30);
 /// The bytes that a source's leases may take: a sixteenth of the memory limit, within these bounds.
 const LEASE_BYTES: std::ops::RangeInclusive<usize> = 1 << 20..=64 << 20;
 /// The store remembers nothing of a longer key, so its lapsed leases could not be told apart.
@@ -223,7 +227,7 @@ impl LeaseSource {
         let key = self.store.key(self.space, &lease.key);
         let mut locked = self.store.lock(&[key], self.clock.now());
         if let Some(unfilled) = held(&mut locked, &key).filter(|held| Arc::ptr_eq(&held.0, lease)) {
-            locked.fill(&key, &*unfilled, Fill::Null { deadline: Some(locked.now() + PASSING_MS) });
+            locked.fill(&key, &*unfilled, Fill::Null { deadline: Some(locked.now() + millis(PASS_THROUGH)) });
         } else if lease.is_tainted.load(Relaxed) {
             remove_but_for_lease(&mut locked, &key);
         }

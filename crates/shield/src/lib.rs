@@ -37,6 +37,8 @@ pub use intake::BufferCharge;
 pub use intake::{Allowance, NoRoom};
 pub use lease::LeaseSource;
 #[doc(hidden)]
+pub use lease::shared::{LeaseTransport, LeaseWrite, ReplyKind, SharedLeases, SharedRead, WriteKind};
+#[doc(hidden)]
 pub use lease::{LeaseRead, LeaseWait};
 pub use loader::{KeySink, Listing, LoadError, Loaded, Loader, SourceKey};
 pub use options::{GateOptions, LeaseOptions, Limits, SourceOptions};

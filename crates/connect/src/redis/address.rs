@@ -37,7 +37,7 @@ impl Address {
     }
 
     /// An error that says which server it is about.
-    pub(super) fn blame(&self, cause: impl fmt::Display) -> io::Error {
+    pub(super) fn error(&self, cause: impl fmt::Display) -> io::Error {
         io::Error::other(format!("{self}: {cause}"))
     }
 }

@@ -31,7 +31,7 @@ impl RedisTier {
             let info: String = redis::from_redis_value(info).unwrap_or_default();
             let info: HashMap<_, _> = info.lines().filter_map(|line| line.split_once(':')).collect();
             if info.get("cluster_enabled") == Some(&"1") && !self.deployment.is_cluster() {
-                let problem = primary.blame("it is part of a cluster");
+                let problem = primary.error("it is part of a cluster");
                 return Err(DefinitionError::new("url", problem, "start the URL with redis+cluster://"));
             }
             risks.extend(self.risks(&info));
@@ -47,14 +47,14 @@ impl RedisTier {
                 format!("allow scripts and channels, as the ACL rules {rules} do"),
             )
         };
-        self.rehearse().await.map_err(forbidden)?;
+        self.try_operations().await.map_err(forbidden)?;
         // On a channel of its own, so as not to disturb a fleet that is running.
         let published = link.ask(&link.home, Cmd::publish(self.names.of("check"), "")).await;
         published.map_err(TierError::new).map_err(forbidden)?;
         Ok(risks.into_iter().map(|risk| Warning::new("url", risk)).collect())
     }
 
-    async fn rehearse(&self) -> Result<(), TierError> {
+    async fn try_operations(&self) -> Result<(), TierError> {
         let owner = Owner::random();
         let key = Bytes::from(format!("check:{owner}"));
         self.subscribe().await?;
@@ -65,7 +65,8 @@ impl RedisTier {
 
     fn risks(&self, info: &HashMap<&str, &str>) -> impl Iterator<Item = &'static str> + use<> {
         let is = |field, value| info.get(field) == Some(&value);
-        let (has_no_limit, has_sentinels) = (is("maxmemory", "0"), self.deployment.has_sentinels());
+        let has_no_limit = is("maxmemory", "0");
+        let has_sentinels = self.deployment.has_sentinels();
         let is_redundant = has_sentinels || self.deployment.is_cluster();
         [
             (

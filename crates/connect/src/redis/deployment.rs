@@ -8,9 +8,10 @@ use std::{fmt, io};
 use parking_lot::Mutex;
 
 use super::dial::{self, Stream, Tls};
-use super::pool::Pool;
+
+use super::Address;
 use super::url::{Kind, Url};
-use super::{Address, SlotRange, topology};
+use super::watcher::Watcher;
 use crate::DefinitionError;
 
 /// Where a Redis or Valkey deployment is, and how to log in to it.
@@ -36,6 +37,7 @@ pub struct Deployment {
     pub(super) tls: Option<Tls>,
     /// The cluster's nodes as last seen, so that it is still found when those in the URL are gone.
     pub(super) members: Arc<Mutex<Vec<Address>>>,
+    pub(super) watcher: Arc<Watcher>,
 }
 
 impl Deployment {
@@ -44,7 +46,7 @@ impl Deployment {
     pub fn new(url: &str, base_dir: &Path) -> Result<Self, DefinitionError> {
         let url = Url::parse(url)?;
         let tls = url.tls.as_ref().map(|options| Tls::new(options, base_dir)).transpose()?;
-        Ok(Self { url: Arc::new(url), tls, members: Arc::default() })
+        Ok(Self { url: Arc::new(url), tls, members: Arc::default(), watcher: Arc::default() })
     }
 
     #[doc(hidden)]
@@ -56,13 +58,6 @@ impl Deployment {
     #[doc(hidden)]
     pub fn has_sentinels(&self) -> bool {
         matches!(self.url.kind, Kind::Sentinel { .. })
-    }
-
-    /// Asks who serves each slot now, in the order of slots. Outside a cluster one range covers them all.
-    /// It connects anew to whomever it asks, and is bounded in time.
-    #[doc(hidden)]
-    pub async fn slots(&self) -> io::Result<Vec<SlotRange>> {
-        topology::locate(&Pool::new(self.clone())).await
     }
 
     /// Connects to a server and logs in, within two seconds. The stream speaks RESP2, in database 0.

@@ -19,7 +19,7 @@ use super::url::{Login, TlsOptions, refusal};
 use crate::DefinitionError;
 
 /// The longest wait for a connection, and for a reply.
-pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(2);
 const KEEPALIVE: TcpKeepalive =
     TcpKeepalive::new().with_time(Duration::from_secs(10)).with_interval(Duration::from_secs(2));
 
@@ -97,12 +97,12 @@ pub(super) async fn open(address: &Address, tls: Option<&Tls>, login: &Login) ->
         }
         io::Result::Ok(stream)
     };
-    let opened = timeout(PATIENCE, opening).await.map_err(|_| silence(address))?;
-    opened.map_err(|error| address.blame(error))
+    let opened = timeout(TIMEOUT, opening).await.map_err(|_| timed_out(address))?;
+    opened.map_err(|error| address.error(error))
 }
 
-pub(super) fn silence(address: &Address) -> io::Error {
-    address.blame(format_args!("no answer within {PATIENCE:?}"))
+pub(super) fn timed_out(address: &Address) -> io::Error {
+    address.error(format_args!("no answer within {TIMEOUT:?}"))
 }
 
 async fn log_in(stream: &mut Stream, login: &Login) -> io::Result<()> {

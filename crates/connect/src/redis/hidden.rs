@@ -10,7 +10,7 @@ use super::{Address, RedisTier, topology};
 
 const KEYS_PER_STEP: usize = 2000;
 /// For each primary.
-const LONGEST_SCAN: Duration = Duration::from_secs(3);
+const MAX_SCAN_TIME: Duration = Duration::from_secs(3);
 
 /// How much of a database was looked at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,17 +20,18 @@ pub enum Scanned {
 }
 
 impl RedisTier {
-    /// Shows `see` the keys of a database that are not Tidewall's, on every primary, for a bounded time.
+    /// Calls `visit` with the keys of a database that are not Tidewall's, on every primary, for a bounded time.
     #[doc(hidden)]
-    pub async fn scan_keys(&self, db: usize, mut see: impl FnMut(&[u8])) -> io::Result<Scanned> {
+    pub async fn scan_keys(&self, db: usize, mut visit: impl FnMut(&[u8])) -> io::Result<Scanned> {
         // Its own connections, since it selects a database.
         let pool = Pool::new(self.deployment.clone());
-        let mut primaries: Vec<_> = topology::locate(&pool).await?.into_iter().map(|it| it.primary).collect();
+        let mut primaries: Vec<_> =
+            topology::locate(&pool).await?.into_iter().map(|range| range.primary).collect();
         primaries.sort();
         primaries.dedup();
         let mut scanned = Scanned::Whole;
         for primary in &primaries {
-            if self.scan_primary(&pool, primary, db, &mut see).await? == Scanned::Part {
+            if self.scan_primary(&pool, primary, db, &mut visit).await? == Scanned::Part {
                 scanned = Scanned::Part;
             }
         }
@@ -42,18 +43,20 @@ impl RedisTier {
         pool: &Pool,
         primary: &Address,
         db: usize,
-        see: &mut impl FnMut(&[u8]),
+        visit: &mut impl FnMut(&[u8]),
     ) -> io::Result<Scanned> {
         if db != 0 {
             let ((),) = pool.ask(primary, redis::pipe().cmd("SELECT").arg(db)).await?;
         }
-        let deadline = Instant::now() + LONGEST_SCAN;
+        let deadline = Instant::now() + MAX_SCAN_TIME;
         let mut cursor = 0;
         while Instant::now() < deadline {
             let mut step = redis::pipe();
             step.cmd("SCAN").arg(cursor).arg("COUNT").arg(KEYS_PER_STEP);
             let ((next, keys),): ((u64, Vec<Vec<u8>>),) = pool.ask(primary, &step).await?;
-            keys.iter().filter(|key| !key.starts_with(self.prefix().as_bytes())).for_each(|key| see(key));
+            for key in keys.iter().filter(|key| !key.starts_with(self.prefix().as_bytes())) {
+                visit(key);
+            }
             if next == 0 {
                 return Ok(Scanned::Whole);
             }

@@ -14,6 +14,7 @@ mod script;
 mod tier;
 mod topology;
 mod url;
+mod watcher;
 
 #[doc(hidden)]
 pub use address::Address;
@@ -27,3 +28,5 @@ pub use hidden::Scanned;
 pub use tier::RedisTier;
 #[doc(hidden)]
 pub use topology::{SLOTS, SlotRange, slot_of};
+#[doc(hidden)]
+pub use watcher::{Lookup, TopologyWatch};

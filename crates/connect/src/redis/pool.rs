@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 use tokio::task::JoinHandle;
 use tokio::time::timeout;
 
-use super::dial::{self, PATIENCE};
+use super::dial::{self, TIMEOUT};
 use super::{Address, Deployment};
 
 /// Closes when dropped.
@@ -32,12 +32,12 @@ pub(super) struct Pool {
 }
 
 /// Streams come logged in, so the driver has nothing to say first.
-pub(super) fn no_greeting() -> RedisConnectionInfo {
+pub(super) fn no_handshake() -> RedisConnectionInfo {
     RedisConnectionInfo::default().set_skip_set_lib_name()
 }
 
 /// A server's error as it was sent.
-pub(super) fn words_of(error: &ServerError) -> String {
+pub(super) fn error_text(error: &ServerError) -> String {
     format!("{} {}", error.code(), error.details().unwrap_or_default())
 }
 
@@ -52,9 +52,9 @@ impl Pool {
         let sending = async {
             let mut sender = cell.get_or_try_init(|| self.connect(address)).await?.sender.clone();
             let replies = sender.req_packed_commands(commands, 0, commands.len()).await;
-            replies.map_err(|error| address.blame(error))
+            replies.map_err(|error| address.error(error))
         };
-        let replies = timeout(PATIENCE, sending).await.unwrap_or_else(|_| Err(dial::silence(address)));
+        let replies = timeout(TIMEOUT, sending).await.unwrap_or_else(|_| Err(dial::timed_out(address)));
         if replies.is_err() {
             self.connections.lock().retain(|_, kept| !Arc::ptr_eq(kept, &cell));
         }
@@ -71,9 +71,9 @@ impl Pool {
         if let Some(Value::ServerError(error)) =
             replies.iter().find(|reply| matches!(reply, Value::ServerError(_)))
         {
-            return Err(address.blame(words_of(error)));
+            return Err(address.error(error_text(error)));
         }
-        redis::from_redis_value(Value::Array(replies)).map_err(|_| address.blame("the reply is not Redis's"))
+        redis::from_redis_value(Value::Array(replies)).map_err(|_| address.error("the reply is not Redis's"))
     }
 
     async fn connect(&self, address: &Address) -> io::Result<Connection> {
@@ -82,8 +82,8 @@ impl Pool {
         let login = if is_sentinel { &url.sentinel_login } else { &url.login };
         let stream = dial::open(address, tls.as_ref(), login).await?;
         let config = AsyncConnectionConfig::new().set_response_timeout(None);
-        let opened = MultiplexedConnection::new_with_config(&no_greeting(), stream, config).await;
-        let (sender, driver) = opened.map_err(|error| address.blame(error))?;
+        let opened = MultiplexedConnection::new_with_config(&no_handshake(), stream, config).await;
+        let (sender, driver) = opened.map_err(|error| address.error(error))?;
         Ok(Connection { sender, driver: tokio::spawn(driver) })
     }
 }

@@ -14,14 +14,14 @@ use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 /// Values are stored while a server uses less than this share of its limit.
-const MOST_PERCENT: usize = 80;
+const MAX_PERCENT: usize = 80;
 /// The part of the free room that one node may fill between two readings.
 const SHARES: usize = 16;
 const READING_LIFE: Duration = Duration::from_millis(500);
 /// How long a server that had no room is left alone.
-const REST_WHEN_FULL: Duration = Duration::from_millis(50);
-/// A refusal to tell is not asked for again and again, since the server logs each.
-const REST_WHEN_UNKNOWN: Duration = Duration::from_secs(30);
+const PAUSE_WHEN_FULL: Duration = Duration::from_millis(50);
+/// If the server refuses INFO, it is asked rarely, since it logs each refusal.
+const PAUSE_WHEN_UNKNOWN: Duration = Duration::from_secs(30);
 /// The key, the hash and the deadline that come with a record.
 const RECORD_OVERHEAD: usize = 400;
 
@@ -38,7 +38,7 @@ struct Allowance {
     bytes: usize,
     ends_at: Instant,
     /// Until then it is not renewed, however little is left.
-    rests_until: Instant,
+    paused_until: Instant,
 }
 
 /// Keep it until the server has replied.
@@ -67,7 +67,9 @@ impl Room {
         let wanted = costs.iter().sum();
         let mut kept = self.allowance.lock().await;
         let now = Instant::now();
-        let is_usable = |it: &Allowance| now < it.rests_until || now < it.ends_at && wanted <= it.bytes;
+        let is_usable = |allowance: &Allowance| {
+            now < allowance.paused_until || now < allowance.ends_at && wanted <= allowance.bytes
+        };
         let mut allowance = match kept.take().filter(is_usable) {
             Some(allowance) => allowance,
             None => {
@@ -95,12 +97,12 @@ impl Allowance {
     fn new(free: Option<usize>, wanted: usize) -> Self {
         let now = Instant::now();
         let Some(free) = free else {
-            return Self { bytes: usize::MAX, ends_at: now, rests_until: now + REST_WHEN_UNKNOWN };
+            return Self { bytes: usize::MAX, ends_at: now, paused_until: now + PAUSE_WHEN_UNKNOWN };
         };
         // A large batch gets more than a share, but the server holds it twice while it is stored.
         let bytes = (free / SHARES).max(wanted.min(free / 2));
-        let rests_until = if bytes < wanted { now + REST_WHEN_FULL } else { now };
-        Self { bytes, ends_at: now + READING_LIFE, rests_until }
+        let paused_until = if bytes < wanted { now + PAUSE_WHEN_FULL } else { now };
+        Self { bytes, ends_at: now + READING_LIFE, paused_until }
     }
 }
 
@@ -108,5 +110,5 @@ impl Allowance {
 fn free_bytes(info: &InfoDict) -> Option<usize> {
     let positive = |field| info.get::<usize>(field).filter(|&bytes| bytes > 0);
     let limit = positive("maxmemory").or_else(|| positive("total_system_memory"))?;
-    Some((limit / 100 * MOST_PERCENT).saturating_sub(info.get("used_memory")?))
+    Some((limit / 100 * MAX_PERCENT).saturating_sub(info.get("used_memory")?))
 }

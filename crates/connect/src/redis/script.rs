@@ -108,7 +108,8 @@ impl Call<'_> {
 
     /// The command, and the slot that it belongs to.
     pub fn command(&self, names: &Names, operation: Operation, part: Part) -> (u16, Cmd) {
-        let (lock, data) = (names.tagged("lock", self.key), names.tagged("data", self.key));
+        let lock = names.tagged("lock", self.key);
+        let data = names.tagged("data", self.key);
         let (part, keys): (_, &[&[u8]]) = match part {
             Part::Both => ("both", &[&lock, &data]),
             Part::Lock => ("lock", &[&lock]),
@@ -153,7 +154,10 @@ impl Outcome {
         let step = Self::read(reply).ok_or_else(|| io::Error::other("the reply is not the script's"))?;
         match part {
             Part::Both => *self = step,
-            Part::Lock => (self.lock, self.is_locked_for_other) = (step.lock, step.is_locked_for_other),
+            Part::Lock => {
+                self.lock = step.lock;
+                self.is_locked_for_other = step.is_locked_for_other;
+            }
             Part::Data => {
                 *self = Self { lock: self.lock, is_locked_for_other: self.is_locked_for_other, ..step }
             }

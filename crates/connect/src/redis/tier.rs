@@ -14,16 +14,16 @@ use tidewall_shield::{Invalidation, Owner, Record, SharedTier, Slot, Subscriptio
 use tokio::time::{Instant, timeout};
 
 use super::Deployment;
-use super::dial::{self, PATIENCE};
+use super::dial::{self, TIMEOUT};
 use super::link::Link;
-use super::pool::no_greeting;
+use super::pool::no_handshake;
 use super::room::Admission;
 use super::script::{Call, Names, Operation, Outcome};
 use crate::DefinitionError;
 
 /// Keys in one pipeline, so that a huge batch neither outlasts the wait for a reply nor holds up others.
-const MOST_KEYS: usize = 1000;
-const LONGEST_PREFIX: usize = 64;
+const MAX_KEYS: usize = 1000;
+const MAX_PREFIX_LEN: usize = 64;
 /// No value's record is this short. Generations are, without which nothing can be shared.
 const BOOKKEEPING_BYTES: usize = 32;
 /// Takes the place of a record that has no room, and so removes the one before.
@@ -54,29 +54,34 @@ pub struct RedisTier {
 impl RedisTier {
     /// Keeps its keys and its channel under the prefix `tw:`. It connects to nothing and needs no runtime.
     pub fn new(deployment: Deployment) -> Self {
-        Self::under("tw:", deployment)
+        Self::with_checked_prefix("tw:", deployment)
     }
 
     /// Uses another prefix, to keep fleets apart in one deployment.
     pub fn with_prefix(self, prefix: &str) -> Result<Self, DefinitionError> {
         // Braces would choose a cluster slot, and glob characters would confuse ACL rules and SCAN.
         let is_plain = prefix.chars().all(|c| c.is_ascii_graphic() && !"{}*?[]\\".contains(c));
-        if !is_plain || !(1..=LONGEST_PREFIX).contains(&prefix.len()) {
+        if !is_plain || !(1..=MAX_PREFIX_LEN).contains(&prefix.len()) {
             let rule = format!(
-                "must be 1 to {LONGEST_PREFIX} ASCII characters, with no space and none of {{}}*?[]\\"
+                "must be 1 to {MAX_PREFIX_LEN} ASCII characters, with no space and none of {{}}*?[]\\"
             );
             return Err(DefinitionError::new("prefix", rule, "write one such as \"tw:\""));
         }
-        Ok(Self::under(prefix, self.deployment))
+        Ok(Self::with_checked_prefix(prefix, self.deployment))
     }
 
     pub fn prefix(&self) -> &str {
         &self.prefix
     }
 
-    fn under(prefix: &str, deployment: Deployment) -> Self {
-        let (prefix, names) = (prefix.into(), Names::new(prefix));
-        Self { deployment, prefix, names, link: Default::default(), opening: Default::default() }
+    fn with_checked_prefix(prefix: &str, deployment: Deployment) -> Self {
+        Self {
+            deployment,
+            prefix: prefix.into(),
+            names: Names::new(prefix),
+            link: Default::default(),
+            opening: Default::default(),
+        }
     }
 
     pub(super) async fn link(&self) -> io::Result<Arc<Link>> {
@@ -89,10 +94,13 @@ impl RedisTier {
         match (current(), &*failure) {
             (Some(link), _) => Ok(link),
             (None, Some((failed_at, cause))) if *failed_at > asked_at => Err(io::Error::other(cause.clone())),
-            _ => self
-                .new_link()
-                .await
-                .inspect_err(|cause| *failure = Some((Instant::now(), cause.to_string()))),
+            _ => {
+                let opened = self.new_link().await;
+                if let Err(cause) = &opened {
+                    *failure = Some((Instant::now(), cause.to_string()));
+                }
+                opened
+            }
         }
     }
 
@@ -105,14 +113,15 @@ impl RedisTier {
 
     async fn listen(&self) -> io::Result<Messages> {
         let link = self.new_link().await?;
-        let (home, stream) = (&link.home, self.deployment.open(&link.home).await?);
+        let home = &link.home;
+        let stream = self.deployment.open(&link.home).await?;
         let subscribing = async {
-            let mut connection = PubSub::new(&no_greeting(), stream).await?;
+            let mut connection = PubSub::new(&no_handshake(), stream).await?;
             connection.subscribe(self.names.of("messages")).await?;
             redis::RedisResult::Ok(connection.into_on_message())
         };
-        let stream = timeout(PATIENCE, subscribing).await.map_err(|_| dial::silence(home))?;
-        Ok(Messages { stream: stream.map_err(|error| home.blame(error))?, link })
+        let stream = timeout(TIMEOUT, subscribing).await.map_err(|_| dial::timed_out(home))?;
+        Ok(Messages { stream: stream.map_err(|error| home.error(error))?, link })
     }
 
     async fn run<T>(
@@ -123,7 +132,7 @@ impl RedisTier {
     ) -> Result<Vec<T>, TierError> {
         let link = self.link().await.map_err(TierError::new)?;
         let mut results = Vec::with_capacity(calls.len());
-        for calls in calls.chunks(MOST_KEYS) {
+        for calls in calls.chunks(MAX_KEYS) {
             let mut calls = calls.to_vec();
             let _admissions = self.fit_to_room(&link, &mut calls).await.map_err(TierError::new)?;
             let outcomes = self.run_on(&link, operation, &calls).await.map_err(TierError::new)?;
@@ -160,10 +169,10 @@ impl RedisTier {
         let commands: Vec<_> =
             calls.iter().map(|call| call.command(&self.names, operation, operation.part())).collect();
         let mut divided = Vec::new();
-        for (at, reply) in link.run(&commands).await?.into_iter().enumerate() {
+        for (index, reply) in link.run(&commands).await?.into_iter().enumerate() {
             match reply {
-                Some(reply) => outcomes[at].add(operation.part(), reply)?,
-                None => divided.push(at),
+                Some(reply) => outcomes[index].add(operation.part(), reply)?,
+                None => divided.push(index),
             }
         }
         if divided.is_empty() {
@@ -171,11 +180,12 @@ impl RedisTier {
         }
         for (step, part) in operation.steps() {
             let commands: Vec<_> =
-                divided.iter().map(|&at| calls[at].command(&self.names, step, part)).collect();
-            for (&at, reply) in divided.iter().zip(link.run(&commands).await?) {
-                outcomes[at].add(part, reply.ok_or_else(|| io::Error::other("a key's slot is moving"))?)?;
+                divided.iter().map(|&index| calls[index].command(&self.names, step, part)).collect();
+            for (&index, reply) in divided.iter().zip(link.run(&commands).await?) {
+                outcomes[index]
+                    .add(part, reply.ok_or_else(|| io::Error::other("a key's slot is moving"))?)?;
             }
-            divided.retain(|&at| step != Operation::Verify || outcomes[at].was_held());
+            divided.retain(|&index| step != Operation::Verify || outcomes[index].was_held());
         }
         Ok(outcomes)
     }
@@ -185,7 +195,7 @@ impl RedisTier {
 impl SharedTier for RedisTier {
     async fn fetch(&self, keys: &[Bytes], variant: u64) -> Result<Vec<Slot>, TierError> {
         let call = Call { variant, ..Call::default() };
-        self.run(Operation::Fetch, &for_each(keys, call), Outcome::into_slot).await
+        self.run(Operation::Fetch, &call_per_key(keys, call), Outcome::into_slot).await
     }
 
     async fn fetch_up_to(
@@ -195,7 +205,7 @@ impl SharedTier for RedisTier {
         longest: usize,
     ) -> Result<Vec<Slot>, TierError> {
         let call = Call { variant, longest: Some(longest), ..Call::default() };
-        self.run(Operation::Fetch, &for_each(keys, call), Outcome::into_slot).await
+        self.run(Operation::Fetch, &call_per_key(keys, call), Outcome::into_slot).await
     }
 
     async fn lock(
@@ -206,12 +216,12 @@ impl SharedTier for RedisTier {
         ttl: Duration,
     ) -> Result<Vec<Slot>, TierError> {
         let call = Call { variant, owner: Some(owner), span: ttl, ..Call::default() };
-        self.run(Operation::Lock, &for_each(keys, call), Outcome::into_slot).await
+        self.run(Operation::Lock, &call_per_key(keys, call), Outcome::into_slot).await
     }
 
     async fn extend(&self, keys: &[Bytes], owner: Owner, ttl: Duration) -> Result<Vec<bool>, TierError> {
         let call = Call { owner: Some(owner), span: ttl, ..Call::default() };
-        self.run(Operation::Extend, &for_each(keys, call), |outcome| outcome.was_held()).await
+        self.run(Operation::Extend, &call_per_key(keys, call), |outcome| outcome.was_held()).await
     }
 
     async fn release(
@@ -246,7 +256,7 @@ impl SharedTier for RedisTier {
     }
 }
 
-fn for_each<'a>(keys: &'a [Bytes], call: Call<'a>) -> Vec<Call<'a>> {
+fn call_per_key<'a>(keys: &'a [Bytes], call: Call<'a>) -> Vec<Call<'a>> {
     keys.iter().map(|key| Call { key, ..call }).collect()
 }
 
@@ -273,7 +283,7 @@ impl Subscription for Messages {
             cause = self.link.broken() => cause,
             message = self.stream.next() => match message {
                 Some(message) => return Ok(Bytes::copy_from_slice(message.get_payload_bytes())),
-                None => self.link.sever(self.link.home.blame("the connection was closed")),
+                None => self.link.fail(self.link.home.error("the connection was closed")),
             },
         };
         Err(TierError::new(cause))

@@ -15,8 +15,8 @@ use super::pool::Pool;
 use super::url::Kind;
 
 pub const SLOTS: u16 = 16384;
-/// How long a silent server holds up the answer of the others.
-const GRACE: Duration = Duration::from_millis(100);
+/// How long a slow server is waited for, before another is asked or another's answer is used.
+const HEDGE_DELAY: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SlotRange {
@@ -46,14 +46,15 @@ pub(super) async fn locate(pool: &Pool) -> io::Result<Vec<SlotRange>> {
 /// A sentinel that was cut off still names the old primary, so all are asked and the newest epoch wins.
 async fn ask_sentinels(pool: &Pool, name: &str) -> io::Result<Address> {
     let sentinels = &pool.deployment.url.hosts;
-    let mut asking: FuturesUnordered<_> = sentinels.iter().map(|at| ask_sentinel(pool, at, name)).collect();
+    let mut asking: FuturesUnordered<_> =
+        sentinels.iter().map(|sentinel| ask_sentinel(pool, sentinel, name)).collect();
     let mut newest = loop {
         match asking.next().await.expect("a URL has a host") {
             Err(_) if !asking.is_empty() => {}
             answer => break answer?,
         }
     };
-    while let Ok(Some(answer)) = timeout(GRACE, asking.next()).await {
+    while let Ok(Some(answer)) = timeout(HEDGE_DELAY, asking.next()).await {
         newest = answer.into_iter().fold(newest, Ord::max);
     }
     Ok(newest.1)
@@ -76,10 +77,11 @@ async fn ask_cluster(pool: &Pool) -> io::Result<Vec<SlotRange>> {
     let seeds: Vec<_> =
         pool.deployment.url.hosts.iter().filter(|seed| !nodes.contains(seed)).cloned().collect();
     nodes.extend(seeds);
-    let (mut unasked, mut asking) = (nodes.iter(), FuturesUnordered::new());
+    let mut unasked = nodes.iter();
+    let mut asking = FuturesUnordered::new();
     loop {
         asking.extend(unasked.next().map(|node| ask_member(pool, node)));
-        match timeout(GRACE, asking.next()).await {
+        match timeout(HEDGE_DELAY, asking.next()).await {
             Ok(Some(Err(error))) if asking.is_empty() && unasked.len() == 0 => return Err(error),
             Ok(Some(Ok(ranges))) => return Ok(ranges),
             _ => {}
@@ -94,12 +96,13 @@ pub(super) async fn ask_member(pool: &Pool, node: &Address) -> io::Result<Vec<Sl
     let (info, rows): (String, Vec<Value>) = pool.ask(node, &questions).await?;
     // A node on the small side of a partition says so, and its map may be out of date.
     if !info.contains("cluster_state:ok") {
-        return Err(node.blame("the cluster is down"));
+        return Err(node.error("the cluster is down"));
     }
-    let (mut ranges, mut members) = (Vec::new(), vec![node.clone()]);
+    let mut ranges = Vec::new();
+    let mut members = vec![node.clone()];
     for row in &rows {
         let (slots, servers) =
-            read_row(node, row).ok_or_else(|| node.blame("its map of slots is malformed"))?;
+            read_row(node, row).ok_or_else(|| node.error("its map of slots is malformed"))?;
         ranges.push(SlotRange { slots, primary: servers[0].clone() });
         for server in servers {
             if !members.contains(&server) {
@@ -108,7 +111,7 @@ pub(super) async fn ask_member(pool: &Pool, node: &Address) -> io::Result<Vec<Sl
         }
     }
     if ranges.is_empty() {
-        return Err(node.blame("the cluster serves no slot"));
+        return Err(node.error("the cluster serves no slot"));
     }
     ranges.sort_by_key(|range| *range.slots.start());
     *pool.deployment.members.lock() = members;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tidewall_resp::Protocol;
 use tidewall_shield::Route;
 use tidewall_store::{Key, SpaceId};
+use tidewall_upstream::Relay;
 
 use crate::exec::access::ClientAccess;
 use crate::exec::atomic::AtomicRun;
@@ -14,7 +15,6 @@ use crate::exec::hooks::replies::ReplyMode;
 use crate::exec::hooks::tracking::ClientTracking;
 use crate::exec::preload::PreloadedValues;
 use crate::exec::transaction::Transaction;
-use crate::forward::Relay;
 use crate::state::clients::Client;
 use crate::state::diagnostics::monitor::Monitoring;
 use crate::state::observed::Observed;

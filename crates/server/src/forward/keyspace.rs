@@ -7,17 +7,17 @@ use std::time::Duration;
 use tidewall_resp::{Output, Protocol, Reply, parse_integer};
 use tidewall_shield::Route;
 use tidewall_spec::Routing;
+use tidewall_upstream::{PipelineMode, Target, encode_reply};
 
-use super::errand::{Target, encoded};
-use super::plan::{Here, Plan, array_of, check_not_own, everywhere, sum};
-use super::relay::Pace;
+use super::plan::{LocalPart, Plan, array_of, check_not_own, for_every_primary, sum};
 use crate::exec::call::Call;
 use crate::exec::fail::{Done, Fail};
 use crate::state::figures::{figures, reply_with_map};
 
-/// A cursor is that of one place, times this, plus the place: a primary's number, or the last for this node.
-const PLACES: u64 = 1024;
-const THIS_NODE: u64 = PLACES - 1;
+/// A cursor is one server's cursor, times this, plus the server's number: that of a primary, or the last for
+/// this node.
+const MAX_SERVERS: u64 = 1024;
+const THIS_NODE: u64 = MAX_SERVERS - 1;
 /// INFO must go on answering when the tier does not.
 const INFO_WAIT: Duration = Duration::from_secs(1);
 
@@ -39,11 +39,11 @@ return false";
 /// Whether a key in the shared Redis is one that clients can reach there.
 fn visibility<'s>(call: &Call<'_, 's>) -> impl Fn(&Reply) -> bool + Send + use<'s> {
     let server = call.server;
-    let fleet = call.fleet();
+    let redis = call.redis();
     let db = call.connection.db;
     move |key| {
         key.text().is_some_and(|key| {
-            !fleet.owns(key) && server.shield.route(db, key).and_then(Route::source).is_none()
+            !redis.owns(key) && server.shield.route(db, key).and_then(Route::source).is_none()
         })
     }
 }
@@ -51,24 +51,27 @@ fn visibility<'s>(call: &Call<'_, 's>) -> impl Fn(&Reply) -> bool + Send + use<'
 pub(super) fn plan<'s>(call: &Call<'_, 's>) -> Result<Plan<'s>, Fail> {
     let is_visible = visibility(call);
     let protocol = call.connection.protocol;
-    let with_script = |script| Plan::several(everywhere(call, &["eval", script, "0", &call.fleet().prefix]));
+    let with_script =
+        |script| Plan::several(for_every_primary(call, &["eval", script, "0", &call.redis().prefix]));
     let plan = match call.command.routing {
         Routing::ScanKeys => return scan(call),
         Routing::SwapDatabases => return swap(call),
         Routing::CountKeys => with_script(COUNT).merged(sum),
-        Routing::RandomKey => with_script(PICK).merged(move |local, answers| {
+        Routing::RandomKey => with_script(PICK).merged(move |local, responses| {
             let found =
-                answers.iter().copied().filter(is_visible).chain(Some(local).filter(|key| !key.is_null()));
+                responses.iter().copied().filter(is_visible).chain(Some(local).filter(|key| !key.is_null()));
             fastrand::choice(found.collect::<Vec<_>>())
-                .map_or(encoded(protocol, Output::null), |key| key.0.into())
+                .map_or(encode_reply(protocol, Output::null), |key| key.0.into())
         }),
-        Routing::ListKeys => Plan::several(everywhere(call, call.args)).merged(move |local, answers| {
-            let shared = answers.iter().flat_map(|answer| answer.items()).filter(is_visible);
-            array_of(&shared.chain(local.items()).collect::<Vec<_>>())
-        }),
-        _ => Plan::several(everywhere(call, call.args)),
+        Routing::ListKeys => {
+            Plan::several(for_every_primary(call, call.args)).merged(move |local, responses| {
+                let shared = responses.iter().flat_map(|response| response.items()).filter(is_visible);
+                array_of(&shared.chain(local.items()).collect::<Vec<_>>())
+            })
+        }
+        _ => Plan::several(for_every_primary(call, call.args)),
     };
-    Ok(plan.and(Here::Whole))
+    Ok(plan.and(LocalPart::Whole))
 }
 
 fn swap<'s>(call: &Call<'_, 's>) -> Result<Plan<'s>, Fail> {
@@ -80,7 +83,7 @@ fn swap<'s>(call: &Call<'_, 's>) -> Result<Plan<'s>, Fail> {
             "ERR a database that has sources cannot be swapped, and nor can database 0 of the shared Redis",
         ));
     }
-    Ok(Plan::one(call.errand(Target::Home, call.args)))
+    Ok(Plan::one(call.request(Target::Home, call.args)))
 }
 
 fn cursor_of(text: &[u8]) -> Option<u64> {
@@ -94,30 +97,30 @@ fn scan<'s>(call: &Call<'_, 's>) -> Result<Plan<'s>, Fail> {
         args[1] = cursor.to_string().into();
         args
     };
-    let inner = cursor / PLACES;
-    let place = cursor % PLACES;
-    let mut primaries = everywhere(call, &from(inner));
-    let plan = match (primaries.len() as u64).saturating_sub(place) {
-        0 => Plan::several(Vec::new()).and(Here::Instead(from(inner))),
+    let inner = cursor / MAX_SERVERS;
+    let server = cursor % MAX_SERVERS;
+    let mut primaries = for_every_primary(call, &from(inner));
+    let plan = match (primaries.len() as u64).saturating_sub(server) {
+        0 => Plan::several(Vec::new()).and(LocalPart::Instead(from(inner))),
         // This node's keys begin in the same reply in which the last primary's end.
-        1 => Plan::several(primaries.split_off(place as usize)).and(Here::Instead(from(0))),
-        _ => Plan::several(vec![primaries.swap_remove(place as usize)]),
+        1 => Plan::several(primaries.split_off(server as usize)).and(LocalPart::Instead(from(0))),
+        _ => Plan::several(vec![primaries.swap_remove(server as usize)]),
     };
     let is_visible = visibility(call);
-    Ok(plan.merged(move |local, answers| {
-        let mut next = (0, place + 1);
+    Ok(plan.merged(move |local, responses| {
+        let mut next = (0, server + 1);
         let mut keys = Vec::new();
-        if let Some((cursor, found)) = answers.first().and_then(|&answer| page(answer)) {
+        if let Some((cursor, found)) = responses.first().and_then(|&response| page(response)) {
             keys.extend(found.items().filter(is_visible));
-            next = (cursor, place + u64::from(cursor == 0));
+            next = (cursor, server + u64::from(cursor == 0));
         }
         if let Some((cursor, found)) = page(local).filter(|_| next.0 == 0) {
             keys.extend(found.items());
             next = (cursor, if cursor == 0 { 0 } else { THIS_NODE });
         }
-        encoded(Protocol::Resp2, |out| {
+        encode_reply(Protocol::Resp2, |out| {
             out.array(2);
-            out.bulk(next.0.wrapping_mul(PLACES).wrapping_add(next.1).to_string());
+            out.bulk(next.0.wrapping_mul(MAX_SERVERS).wrapping_add(next.1).to_string());
             out.raw(&array_of(&keys));
         })
     }))
@@ -147,39 +150,40 @@ pub(super) fn plan_for_source<'s>(call: &Call<'_, 's>) -> Result<Option<Plan<'s>
         route => route.map(|route| route.name().to_owned()),
     };
     check_not_own(call, subject)?;
-    let errand = call.errand(Target::Slot(call.fleet().slot_of(subject)), [b"pttl", subject]);
-    Ok(Some(Plan::one(errand).merged(move |_, answers| {
-        let left = answers[0].integer().unwrap_or(-2);
+    let request = call.request(Target::Slot(call.redis().slot_of(subject)), [b"pttl", subject]);
+    Ok(Some(Plan::one(request).merged(move |_, responses| {
+        let left = responses[0].integer().unwrap_or(-2);
         let figures = figures! {
             "source" => source,
             "state" => if left == -2 { "absent" } else { "fresh" },
             "expires_in_ms" => u64::try_from(left).ok(),
         };
-        encoded(protocol, |out| reply_with_map(figures, out))
+        encode_reply(protocol, |out| reply_with_map(figures, out))
     })))
 }
 
 /// INFO is the node's own, but for its last section, which counts the shared keys too.
 pub(super) fn info(call: &mut Call) -> Done {
     const TITLE: &str = "# Keyspace\r\n";
-    let Some(local) = call.reply_here()? else { return Ok(()) };
+    let Some(local) = call.local_reply()? else { return Ok(()) };
     let text = String::from_utf8_lossy(Reply(&local).text().unwrap_or_default()).into_owned();
-    let Some(start) = text.find(TITLE).map(|at| at + TITLE.len()) else {
+    let Some(start) = text.find(TITLE).map(|position| position + TITLE.len()) else {
         call.out.raw(&local);
         return Ok(());
     };
-    let errands = everywhere(call, &["info", "keyspace"]);
+    let requests = for_every_primary(call, &["info", "keyspace"]);
     let protocol = call.connection.protocol;
-    let tickets: Vec<_> = errands.into_iter().map(|errand| call.relay().courier().send(errand)).collect();
-    call.owe(Pace::Pipelined, async move {
+    let pending_responses: Vec<_> =
+        requests.into_iter().map(|request| call.upstream().send(request)).collect();
+    call.defer_reply(PipelineMode::Pipelined, async move {
         let mut text = text;
         let mut databases = BTreeMap::new();
         add_counts(&mut databases, &text.split_off(start));
         let gather = async {
-            for ticket in tickets {
+            for pending in pending_responses {
                 add_counts(
                     &mut databases,
-                    &String::from_utf8_lossy(Reply(&ticket.await).text().unwrap_or_default()),
+                    &String::from_utf8_lossy(Reply(&pending.await).text().unwrap_or_default()),
                 );
             }
         };
@@ -188,7 +192,7 @@ pub(super) fn info(call: &mut Call) -> Done {
             let _ =
                 write!(text, "db{db}:keys={keys},expires={expires},avg_ttl={}\r\n", ttls / expires.max(1));
         }
-        encoded(protocol, |out| out.verbatim(&text))
+        encode_reply(protocol, |out| out.verbatim(&text))
     });
     Ok(())
 }

@@ -1,49 +1,54 @@
 //! Forwarding. On a node of a fleet, only the keys of sources that have an origin are answered here. Every other
 //! key, and every channel, lives in the shared Redis.
 //!
-//! A command passes its checks as on a lone node. Its [`plan`] then says what runs here and which errands go there.
-//! The client's [`upstream`] carries those over lines of its own, and its [`relay`] keeps the replies in order.
+//! A command passes its checks as on a lone node. Its [`plan`] then says what runs here and which requests go there.
+//! The client's [`Relay`] sends those over connections of its own, and keeps the replies in order.
 
-mod errand;
-mod fleet;
 mod keyspace;
 mod leases;
-mod line;
+mod messages;
 mod plan;
 mod pubsub;
-mod relay;
-mod routing;
 mod scripts;
-mod survey;
 mod transaction;
-mod upstream;
-mod wire;
 
 use std::sync::Arc;
 
 use tidewall_resp::Reply;
+use tidewall_shield::SharedLeases;
 use tidewall_spec::{Routing, SUBSCRIBES, WRITE};
+use tidewall_upstream::{
+    Backend, ConnectionState, PipelineMode, Relay, SharedRedis, Target, UpstreamHandle, UpstreamRequest,
+    encode_request, monitor,
+};
 
-use self::errand::{Errand, Manner, Target, request};
-pub(crate) use self::fleet::{Address, Fleet};
-pub use self::fleet::{Backend, Coming, Duplex, Slots};
-use self::plan::{Here, Plan};
-use self::relay::Pace;
-pub(crate) use self::relay::Relay;
+use self::plan::{LocalPart, Plan};
 use crate::exec::call::Call;
 use crate::exec::connection::Forwarder;
 use crate::exec::execute::handle_here;
 use crate::exec::fail::{Done, Fail};
 use crate::exec::wait::{Resume, Wait};
+use crate::state::fleet::Fleet;
 use crate::state::server::Server;
 
 impl Server {
     /// Makes this a node of a fleet. Call it on a runtime, before any client connects. `prefix` begins Tidewall's
     /// own keys and channels, and has no brace or glob character.
     pub fn forward_to(self: &Arc<Self>, backend: impl Backend, prefix: &str) {
-        assert!(self.fleet.set(Fleet::new(Box::new(backend), prefix.into())).is_ok(), "a node has one fleet");
-        tokio::spawn(survey::keep_watch(Arc::clone(self)));
+        let redis = Arc::new(SharedRedis::new(Box::new(backend), prefix.into()));
+        let leases = SharedLeases::new(prefix, redis.channel(), messages::LEASE_ENDED);
+        assert!(self.fleet.set(Fleet { redis: Arc::clone(&redis), leases }).is_ok(), "a node has one fleet");
+        tokio::spawn(monitor(redis, self.clone()));
     }
+}
+
+/// When a command may be sent.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Order {
+    /// At once, behind the client's earlier commands.
+    Pipelined,
+    /// Only when all of the client's earlier commands have been answered.
+    AfterEarlierReplies,
 }
 
 impl<'s> Call<'_, 's> {
@@ -51,45 +56,61 @@ impl<'s> Call<'_, 's> {
         self.connection.relay.as_mut().expect("the node is in a fleet")
     }
 
+    fn upstream(&mut self) -> &UpstreamHandle<'s> {
+        self.relay().upstream()
+    }
+
     fn fleet(&self) -> &'s Fleet {
         self.server.fleet.get().expect("the node is in a fleet")
     }
 
-    fn errand<A: AsRef<[u8]>>(&self, to: Target, args: impl AsRef<[A]>) -> Errand {
-        Errand::new(to, self.manner(), request(args))
+    fn redis(&self) -> &'s SharedRedis {
+        &self.fleet().redis
     }
 
-    fn manner(&self) -> Manner {
+    fn request<A: AsRef<[u8]>>(&self, target: Target, args: impl AsRef<[A]>) -> UpstreamRequest {
+        UpstreamRequest::new(target, self.connection_state(), encode_request(args))
+    }
+
+    fn connection_state(&self) -> ConnectionState {
         let connection = &self.connection;
-        Manner { db: connection.db, protocol: connection.protocol, caching: connection.tracking.caching() }
+        ConnectionState {
+            db: connection.db,
+            protocol: connection.protocol,
+            caching: connection.tracking.caching(),
+        }
     }
 
-    /// Waits until the command may go to the shared Redis: with `must_lead`, until all before it are answered.
-    fn take_turn(&mut self, must_lead: bool) -> Done {
+    /// Makes the command wait and run again, unless it may go to the shared Redis now.
+    fn wait_to_forward(&mut self, order: Order) -> Done {
         let fleet = self.fleet();
-        self.relay().has_map = self.relay().has_map || fleet.map().is_surveyed();
-        if !self.relay().has_map {
-            let mut map = fleet.map.subscribe();
-            let surveyed = async move {
-                let _ = map.wait_for(|map| map.is_surveyed()).await;
+        let relay = self.relay();
+        relay.has_topology = relay.has_topology || fleet.redis.topology().is_known();
+        if !relay.has_topology {
+            let redis = Arc::clone(&fleet.redis);
+            let known = async move {
+                redis.topology_known().await;
                 Resume::Again
             };
-            return Err(Wait::on(surveyed).into());
+            return Err(Wait::on(known).into());
         }
-        if must_lead && self.relay().stall() { Err(Wait::EarlierReplies.into()) } else { Ok(()) }
+        if order == Order::AfterEarlierReplies && relay.stall() {
+            return Err(Wait::EarlierReplies.into());
+        }
+        Ok(())
     }
 
     /// Makes `reply` the command's reply.
-    fn owe(&mut self, pace: Pace, reply: impl Future<Output = Vec<u8>> + Send + 's) {
-        self.relay().set_forwarded(Box::pin(reply), pace);
-        // It stands in for the reply, so that CLIENT REPLY can take it away.
+    fn defer_reply(&mut self, mode: PipelineMode, reply: impl Future<Output = Vec<u8>> + Send + 's) {
+        self.relay().set_forwarded(Box::pin(reply), mode);
+        // A placeholder. If CLIENT REPLY removes it, the relay drops the real reply too.
         self.out.ok();
     }
 
     /// Runs the command's handler, and takes its reply back. Gives nothing if it must run again with more room.
-    fn reply_here(&mut self) -> Result<Option<Vec<u8>>, Fail> {
+    fn local_reply(&mut self) -> Result<Option<Vec<u8>>, Fail> {
         let mark = self.out.mark();
-        here(self)?;
+        run_locally(self)?;
         Ok(self.out.overflow(mark).is_none().then(|| self.out.split_off(mark)))
     }
 }
@@ -97,11 +118,11 @@ impl<'s> Call<'_, 's> {
 pub(crate) static FORWARDER: Forwarder = Forwarder { handle, check_queued };
 
 #[inline(never)]
-fn here(call: &mut Call) -> Done {
+fn run_locally(call: &mut Call) -> Done {
     handle_here(call)
 }
 
-/// Stands in for the handler of every other command.
+/// Runs in place of the handler of every command but a read of one source key.
 #[inline(never)]
 fn handle(call: &mut Call) -> Done {
     if call.connection.is_atomic() {
@@ -111,7 +132,7 @@ fn handle(call: &mut Call) -> Done {
                  the channels, which are in the shared Redis",
             ));
         }
-        return here(call);
+        return run_locally(call);
     }
     leases::interrupt(call);
     match call.command.routing {
@@ -124,8 +145,8 @@ fn handle(call: &mut Call) -> Done {
         Routing::Tracking => track(call),
         _ if call.command.has(SUBSCRIBES) => pubsub::change_subscriptions(call),
         _ => match plan::of(call)? {
-            Some(plan) => carry_out(call, plan),
-            None => scripts::seek(call).and_then(|()| here(call)),
+            Some(plan) => execute_plan(call, plan),
+            None => scripts::fetch_if_missing(call).and_then(|()| run_locally(call)),
         },
     }
 }
@@ -137,38 +158,40 @@ fn check_queued(call: &mut Call) -> Done {
         None if call.command.has(SUBSCRIBES) => {
             Err(Fail::fixed("ERR subscriptions cannot change inside a transaction on a node of a fleet"))
         }
-        None => scripts::seek(call),
+        None => scripts::fetch_if_missing(call),
     }
 }
 
-fn carry_out<'s>(call: &mut Call<'_, 's>, plan: Plan<'s>) -> Done {
-    // Whoever hears of this command must find the client's earlier invalidations done. More of those need not wait.
-    let invalidates = call.command.has(WRITE) && !matches!(plan.here, Here::Nothing);
-    let must_lead = plan.pace == Pace::Alone || call.relay().is_publishing() && !invalidates;
-    call.take_turn(must_lead)?;
-    let local = match &plan.here {
-        Here::Nothing => Some(Vec::new()),
-        Here::Whole => call.reply_here()?,
-        Here::Instead(args) => {
+fn execute_plan<'s>(call: &mut Call<'_, 's>, plan: Plan<'s>) -> Done {
+    // Whoever sees this command's effect must find the client's earlier invalidations done. Another invalidation need not wait.
+    let invalidates = call.command.has(WRITE) && !matches!(plan.local_part, LocalPart::Nothing);
+    let must_be_first = plan.mode == PipelineMode::Exclusive || call.relay().is_publishing() && !invalidates;
+    let order = if must_be_first { Order::AfterEarlierReplies } else { Order::Pipelined };
+    call.wait_to_forward(order)?;
+    let local = match &plan.local_part {
+        LocalPart::Nothing => Some(Vec::new()),
+        LocalPart::Whole => call.local_reply()?,
+        LocalPart::Instead(args) => {
             let args: Vec<_> = args.iter().map(Vec::as_slice).collect();
             let command = call.command;
-            call.context().call(command, &args, |call| call.reply_here())?
+            call.context().call(command, &args, |call| call.local_reply())?
         }
     };
     let Some(local) = local else { return Ok(()) };
-    let Plan { errands, merge, aftercare, pace, .. } = plan;
-    let courier = call.relay().courier();
-    let tickets: Vec<_> = errands.into_iter().map(|errand| courier.send(errand)).collect();
-    let aftercare = leases::begin_aftercare(courier, aftercare);
-    call.owe(pace, async move {
-        let mut answers = Vec::with_capacity(tickets.len());
-        for ticket in tickets {
-            answers.push(ticket.await);
+    let Plan { requests, merge, post_write_hooks, mode, .. } = plan;
+    let fleet = call.fleet();
+    let upstream = call.upstream();
+    let pending_responses: Vec<_> = requests.into_iter().map(|request| upstream.send(request)).collect();
+    let hooks = leases::start_hooks(fleet, upstream, post_write_hooks);
+    call.defer_reply(mode, async move {
+        let mut responses = Vec::with_capacity(pending_responses.len());
+        for pending in pending_responses {
+            responses.push(pending.await);
         }
-        if let Some(aftercare) = aftercare {
-            aftercare.await;
+        if let Some(hooks) = hooks {
+            hooks.await;
         }
-        plan::conclude(merge, Reply(&local), answers)
+        plan::merge_replies(merge, Reply(&local), responses)
     });
     Ok(())
 }
@@ -177,8 +200,8 @@ fn reset(call: &mut Call) -> Done {
     if call.relay().stall() {
         return Err(Wait::EarlierReplies.into());
     }
-    here(call)?;
-    call.relay().hang_up();
+    run_locally(call)?;
+    call.relay().disconnect();
     Ok(())
 }
 
@@ -187,28 +210,28 @@ fn unblock(call: &mut Call) -> Done {
     let id = call.integer(2)? as u64;
     let client = call.server.clients.list().into_iter().find(|client| client.id == id);
     let Some((address, id)) = client.and_then(|client| client.blocked_at.lock().clone()) else {
-        return here(call);
+        return run_locally(call);
     };
     let id = id.to_string();
     let args = [&call.args[..2], &[id.as_bytes()], &call.args[3..]].concat();
-    carry_out(call, Plan::one(call.errand(Target::Server(address), args)))
+    execute_plan(call, Plan::one(call.request(Target::Server(address), args)))
 }
 
 /// Broadcasts must have begun by the reply. If the tier is down, they begin when it is back.
 fn track(call: &mut Call) -> Done {
-    call.take_turn(false)?;
-    here(call)?;
-    if call.relay().courier().lock().is_broadcasting() {
-        let pings = plan::everywhere(call, &["ping"]);
-        let tickets: Vec<_> = pings.into_iter().map(|ping| call.relay().courier().send(ping)).collect();
-        // The handler's own reply stands in.
-        let armed = async move {
-            for ticket in tickets {
-                ticket.await;
+    call.wait_to_forward(Order::Pipelined)?;
+    run_locally(call)?;
+    if call.upstream().is_broadcasting() {
+        let pings = plan::for_every_primary(call, &["ping"]);
+        let pending_responses: Vec<_> = pings.into_iter().map(|ping| call.upstream().send(ping)).collect();
+        // The handler's own reply is the placeholder.
+        let registered = async move {
+            for pending in pending_responses {
+                pending.await;
             }
             b"+OK\r\n".into()
         };
-        call.relay().set_forwarded(Box::pin(armed), Pace::Pipelined);
+        call.relay().set_forwarded(Box::pin(registered), PipelineMode::Pipelined);
     }
     Ok(())
 }

@@ -5,11 +5,9 @@ use std::collections::BTreeMap;
 use tidewall_resp::{Protocol, Reply, parse_integer};
 use tidewall_shield::Route;
 use tidewall_spec::{Merge as MergeKind, PARTIAL, PRELOADS, Routing};
+use tidewall_upstream::{LARGE, PipelineMode, Role, Target, UpstreamRequest, encode_reply};
 
-use super::errand::{Errand, Role, Target, encoded};
-use super::leases::{self, Aftercare};
-use super::relay::Pace;
-use super::wire::LARGE;
+use super::leases::{self, PostWriteHook};
 use super::{keyspace, pubsub, scripts};
 use crate::exec::access;
 use crate::exec::call::{Call, word};
@@ -19,40 +17,41 @@ use crate::exec::fail::{Done, Fail, quoted};
 pub(super) const CROSS_SLOT: Fail = Fail::fixed("CROSSSLOT Keys in request don't hash to the same slot");
 
 /// The part of a command that runs on this node.
-pub(super) enum Here {
+pub(super) enum LocalPart {
     Nothing,
     Whole,
     /// The same command with these arguments.
     Instead(Vec<Vec<u8>>),
 }
 
-/// Makes one reply of the local one, which may be empty, and the errands'. None of them is an error.
+/// Makes one reply of the local one, which may be empty, and the requests'. None of them is an error.
 pub(super) type Merge<'s> = Box<dyn FnOnce(Reply, &[Reply]) -> Vec<u8> + Send + 's>;
 
 pub(super) struct Plan<'s> {
-    pub here: Here,
-    pub errands: Vec<Errand>,
-    /// Without it, the first errand's reply is the command's.
+    pub local_part: LocalPart,
+    pub requests: Vec<UpstreamRequest>,
+    /// Without it, the first request's reply is the command's.
     pub merge: Option<Merge<'s>>,
-    pub aftercare: Vec<Aftercare>,
-    pub pace: Pace,
+    pub post_write_hooks: Vec<PostWriteHook>,
+    pub mode: PipelineMode,
 }
 
 impl<'s> Plan<'s> {
-    pub(super) fn one(errand: Errand) -> Self {
-        let pace = if errand.role == Role::Blocks { Pace::Blocking } else { Pace::Pipelined };
-        Self { pace, ..Self::several(vec![errand]) }
+    pub(super) fn one(request: UpstreamRequest) -> Self {
+        let mode =
+            if request.role == Role::Blocks { PipelineMode::Blocking } else { PipelineMode::Pipelined };
+        Self { mode, ..Self::several(vec![request]) }
     }
 
-    pub(super) fn several(errands: Vec<Errand>) -> Self {
-        // An errand for a whole server has no lane to keep it in order with those that are redirected.
-        let is_alone = errands.iter().any(|errand| matches!(errand.to, Target::Server(_)));
-        let pace = if is_alone { Pace::Alone } else { Pace::Pipelined };
-        Self { here: Here::Nothing, errands, merge: None, aftercare: Vec::new(), pace }
+    pub(super) fn several(requests: Vec<UpstreamRequest>) -> Self {
+        // A request for a whole server has no slot queue to keep it in order with those that are redirected.
+        let is_alone = requests.iter().any(|request| matches!(request.target, Target::Server(_)));
+        let mode = if is_alone { PipelineMode::Exclusive } else { PipelineMode::Pipelined };
+        Self { local_part: LocalPart::Nothing, requests, merge: None, post_write_hooks: Vec::new(), mode }
     }
 
-    pub(super) fn and(self, here: Here) -> Self {
-        Self { here, ..self }
+    pub(super) fn and(self, local_part: LocalPart) -> Self {
+        Self { local_part, ..self }
     }
 
     pub(super) fn merged(self, merge: impl FnOnce(Reply, &[Reply]) -> Vec<u8> + Send + 's) -> Self {
@@ -61,36 +60,43 @@ impl<'s> Plan<'s> {
 }
 
 /// The command's reply, which is the first error if there is any.
-pub(super) fn conclude(merge: Option<Merge>, local: Reply, mut answers: Vec<Vec<u8>>) -> Vec<u8> {
-    let failed = answers.iter().position(|answer| Reply(answer).error().is_some());
+pub(super) fn merge_replies(merge: Option<Merge>, local: Reply, mut responses: Vec<Vec<u8>>) -> Vec<u8> {
+    let failed = responses.iter().position(|response| Reply(response).error().is_some());
     match (failed, merge) {
         _ if local.error().is_some() => local.0.into(),
-        (None, Some(merge)) => merge(local, &answers.iter().map(|answer| Reply(answer)).collect::<Vec<_>>()),
-        _ => answers.swap_remove(failed.unwrap_or(0)),
+        (None, Some(merge)) => {
+            merge(local, &responses.iter().map(|response| Reply(response)).collect::<Vec<_>>())
+        }
+        _ => responses.swap_remove(failed.unwrap_or(0)),
     }
 }
 
-pub(super) fn sum(local: Reply, answers: &[Reply]) -> Vec<u8> {
-    let total: i64 = answers.iter().chain([&local]).filter_map(|answer| answer.integer()).sum();
-    encoded(Protocol::Resp2, |out| out.integer(total))
+pub(super) fn sum(local: Reply, responses: &[Reply]) -> Vec<u8> {
+    let total: i64 = responses.iter().chain([&local]).filter_map(|response| response.integer()).sum();
+    encode_reply(Protocol::Resp2, |out| out.integer(total))
 }
 
 pub(super) fn array_of(items: &[Reply]) -> Vec<u8> {
-    encoded(Protocol::Resp2, |out| {
+    encode_reply(Protocol::Resp2, |out| {
         out.reserve(24 + items.iter().map(|item| item.0.len()).sum::<usize>());
         out.array(items.len());
-        items.iter().for_each(|item| out.raw(item.0));
+        for item in items {
+            out.raw(item.0);
+        }
     })
 }
 
-/// An errand for each primary. With none known, it is one that will fail.
-pub(super) fn everywhere<A: AsRef<[u8]>>(call: &Call, args: &[A]) -> Vec<Errand> {
-    let errand = call.errand(Target::Home, args);
-    let map = call.fleet().map();
-    if !call.fleet().is_cluster || map.primaries.is_empty() {
-        return vec![errand];
+/// A request for each primary. With none known, it is one that will fail.
+pub(super) fn for_every_primary<A: AsRef<[u8]>>(call: &Call, args: &[A]) -> Vec<UpstreamRequest> {
+    let request = call.request(Target::Home, args);
+    let topology = call.redis().topology();
+    if !call.redis().is_cluster || topology.primary_count() == 0 {
+        return vec![request];
     }
-    map.addresses().map(|address| Errand { to: Target::Server(address.clone()), ..errand.clone() }).collect()
+    topology
+        .addresses()
+        .map(|address| UpstreamRequest { target: Target::Server(address.clone()), ..request.clone() })
+        .collect()
 }
 
 /// Gives nothing for a command that runs wholly on this node. It changes nothing.
@@ -108,7 +114,7 @@ pub(super) fn of<'s>(call: &Call<'_, 's>) -> Result<Option<Plan<'s>>, Fail> {
     if !call.keys.is_empty() {
         return with_keys(call).map(Some);
     }
-    let is_cluster = call.fleet().is_cluster;
+    let is_cluster = call.redis().is_cluster;
     let not_in_cluster = || {
         Fail::new(format!("ERR {} is not allowed in cluster mode", call.command.name.to_ascii_uppercase()))
     };
@@ -119,7 +125,7 @@ pub(super) fn of<'s>(call: &Call<'_, 's>) -> Result<Option<Plan<'s>>, Fail> {
         }
         Routing::SwapDatabases | Routing::WaitForReplicas if is_cluster => return Err(not_in_cluster()),
         Routing::Home | Routing::WaitForReplicas => Plan::one(whole(call, Target::Home)),
-        Routing::EveryPrimary => Plan::several(everywhere(call, call.args)),
+        Routing::EveryPrimary => Plan::several(for_every_primary(call, call.args)),
         // The count of keys is 0, or one that Redis will refuse in its own words.
         Routing::ByKeys
         | Routing::Split(_)
@@ -158,21 +164,21 @@ pub(super) fn of<'s>(call: &Call<'_, 's>) -> Result<Option<Plan<'s>>, Fail> {
     }))
 }
 
-fn whole(call: &Call, to: Target) -> Errand {
-    let errand = match leases::with_jitter(call) {
-        Some(args) => call.errand(to, args),
-        None => call.errand(to, call.args),
+fn whole(call: &Call, target: Target) -> UpstreamRequest {
+    let request = match leases::with_jitter(call) {
+        Some(args) => call.request(target, args),
+        None => call.request(target, call.args),
     };
     let role = if call.command.may_block(call.args) { Role::Blocks } else { Role::Plain };
-    Errand { role, has_several_keys: call.keys.len() > 1, ..errand }
+    UpstreamRequest { role, has_several_keys: call.keys.len() > 1, ..request }
 }
 
 pub(super) fn check_not_own(call: &Call, name: &[u8]) -> Done {
-    if !call.fleet().owns(name) {
+    if !call.redis().owns(name) {
         return Ok(());
     }
     let name = quoted(name);
-    let prefix = &call.fleet().prefix;
+    let prefix = &call.redis().prefix;
     Err(Fail::new(format!(
         "ERR '{name}' is reserved: names that begin with '{prefix}', the prefix of [shared], are Tidewall's own"
     )))
@@ -183,7 +189,7 @@ pub(super) fn shared_keys(call: &Call) -> Result<BTreeMap<u16, Vec<usize>>, Fail
     let mut by_slot = BTreeMap::<_, Vec<_>>::new();
     for (index, key) in call.keys.iter().enumerate().filter(|&(index, _)| !call.is_local(index)) {
         check_not_own(call, key.bytes())?;
-        by_slot.entry(call.fleet().slot_of(key.bytes())).or_default().push(index);
+        by_slot.entry(call.redis().slot_of(key.bytes())).or_default().push(index);
     }
     Ok(by_slot)
 }
@@ -192,7 +198,7 @@ fn with_keys<'s>(call: &Call<'_, 's>) -> Result<Plan<'s>, Fail> {
     check_other_keys(call)?;
     let plan = if let [key] = call.keys {
         check_not_own(call, key.bytes())?;
-        Plan::one(whole(call, Target::Slot(call.fleet().slot_of(key.bytes()))))
+        Plan::one(whole(call, Target::Slot(call.redis().slot_of(key.bytes()))))
     } else {
         let by_slot = shared_keys(call)?;
         let source = (0..call.keys.len()).find_map(|index| call.source(index));
@@ -213,7 +219,7 @@ fn with_keys<'s>(call: &Call<'_, 's>) -> Result<Plan<'s>, Fail> {
             }
         }
     };
-    Ok(Plan { aftercare: leases::aftercare(call), ..plan })
+    Ok(Plan { post_write_hooks: leases::post_write_hooks(call), ..plan })
 }
 
 /// Checks the keys that a command reaches without naming them in its own database.
@@ -251,30 +257,32 @@ fn split<'s>(
         let args = keys.iter().flat_map(|index| &call.args[1 + step * index..][..step]);
         call.args[..1].iter().chain(args).copied().collect()
     };
-    let errand = |(&slot, keys): (&u16, &Vec<usize>)| Errand {
+    let request = |(&slot, keys): (&u16, &Vec<usize>)| UpstreamRequest {
         has_several_keys: keys.len() > 1,
-        ..call.errand(Target::Slot(slot), args_for(keys))
+        ..call.request(Target::Slot(slot), args_for(keys))
     };
-    let plan = Plan::several(by_slot.iter().map(errand).collect());
+    let plan = Plan::several(by_slot.iter().map(request).collect());
     let local: Vec<_> = (0..call.keys.len()).filter(|&index| call.is_local(index)).collect();
-    let here = match merge {
-        _ if local.is_empty() => Here::Nothing,
+    let local_part = match merge {
+        _ if local.is_empty() => LocalPart::Nothing,
         // What is loaded for a command goes by the indexes of its keys.
-        MergeKind::Values => Here::Whole,
-        _ => Here::Instead(args_for(&local).into_iter().map(Vec::from).collect()),
+        MergeKind::Values => LocalPart::Whole,
+        _ => LocalPart::Instead(args_for(&local).into_iter().map(Vec::from).collect()),
     };
     let count = call.keys.len();
-    let null = encoded(call.connection.protocol, |out| out.null());
+    let null = encode_reply(call.connection.protocol, |out| out.null());
     Ok(match merge {
-        MergeKind::Status => plan.and(here),
-        MergeKind::Values => plan.and(here).merged(move |local, answers| {
+        MergeKind::Status => plan.and(local_part),
+        MergeKind::Values => plan.and(local_part).merged(move |local, responses| {
             let mut values: Vec<_> = local.items().collect();
             values.resize(count, Reply(&null));
-            for (keys, answer) in by_slot.values().zip(answers) {
-                keys.iter().zip(answer.items()).for_each(|(&index, value)| values[index] = value);
+            for (keys, response) in by_slot.values().zip(responses) {
+                for (&index, value) in keys.iter().zip(response.items()) {
+                    values[index] = value;
+                }
             }
             array_of(&values)
         }),
-        MergeKind::Sum => plan.and(here).merged(sum),
+        MergeKind::Sum => plan.and(local_part).merged(sum),
     })
 }

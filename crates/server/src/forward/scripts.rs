@@ -4,11 +4,11 @@
 
 use tidewall_resp::Reply;
 use tidewall_spec::Routing;
+use tidewall_upstream::{PipelineMode, Target, UpstreamRequest};
 
-use super::errand::{Errand, Target};
-use super::plan::{Here, Plan, array_of, everywhere};
-use super::relay::Pace;
-use super::survey::{CHANNEL, SCRIPT_LOADED, SCRIPTS_FLUSHED};
+use super::Order;
+use super::messages::{SCRIPT_LOADED, SCRIPTS_FLUSHED};
+use super::plan::{LocalPart, Plan, array_of, for_every_primary};
 use crate::exec::call::Call;
 use crate::exec::fail::Done;
 use crate::exec::wait::{Resume, Wait};
@@ -16,71 +16,74 @@ use crate::state::scripts::Sha;
 use crate::state::server::Server;
 
 /// Under the prefix, in database 0: each script's text by its SHA-1.
-const TEXTS: &str = "scripts:1";
+const SCRIPTS_KEY: &str = "scripts:1";
 
 /// A script that this node cannot compile is NOSCRIPT here, and EVAL then says why.
-pub(super) fn keep(server: &Server, source: &[u8]) {
+pub(super) fn add_to_cache(server: &Server, source: &[u8]) {
     let _ = server.scripts.add(server, source);
 }
 
-fn on_texts(call: &Call, verb: &str, rest: &[&[u8]]) -> Errand {
-    let texts = call.fleet().own_name(TEXTS);
-    let args = [&[verb.as_bytes(), &texts], rest].concat();
-    let mut errand = call.errand(Target::Slot(call.fleet().slot_of(&texts)), args);
-    errand.manner.db = 0;
-    errand
+fn scripts_request(call: &Call, verb: &str, rest: &[&[u8]]) -> UpstreamRequest {
+    let key = call.redis().own_name(SCRIPTS_KEY);
+    let args = [&[verb.as_bytes(), &key], rest].concat();
+    let mut request = call.request(Target::Slot(call.redis().slot_of(&key)), args);
+    request.state.db = 0;
+    request
 }
 
 pub(super) fn plan<'s>(call: &Call<'_, 's>) -> Plan<'s> {
     let server = call.server;
-    let channel = call.fleet().own_name(CHANNEL);
-    let tell = |message: &[u8]| call.errand(Target::Home, [b"publish", &channel[..], message]);
-    let mut plan = Plan::several(everywhere(call, call.args));
+    let channel = call.redis().channel();
+    let publish = |message: &[u8]| call.request(Target::Home, [b"publish", &channel[..], message]);
+    let mut plan = Plan::several(for_every_primary(call, call.args));
     match (call.command.routing, call.args) {
         (Routing::LoadScript, &[_, _, source]) => {
-            plan.errands.push(on_texts(call, "hset", &[Sha::of(source).as_ref(), source]));
-            plan.errands.push(tell(&[&[SCRIPT_LOADED], source].concat()));
+            plan.requests.push(scripts_request(call, "hset", &[Sha::of(source).as_ref(), source]));
+            plan.requests.push(publish(&[&[SCRIPT_LOADED], source].concat()));
             let source = source.to_vec();
             // The next command may run it here.
-            Plan { pace: Pace::Alone, ..plan }.merged(move |_, answers| {
-                keep(server, &source);
-                answers[0].0.into()
+            Plan { mode: PipelineMode::Exclusive, ..plan }.merged(move |_, responses| {
+                add_to_cache(server, &source);
+                responses[0].0.into()
             })
         }
         (Routing::FlushScripts, _) => {
-            plan.errands.extend([on_texts(call, "del", &[]), tell(&[SCRIPTS_FLUSHED])]);
+            plan.requests.extend([scripts_request(call, "del", &[]), publish(&[SCRIPTS_FLUSHED])]);
             // A mistyped option must flush nothing, and the handler finds it first.
-            Plan { pace: Pace::Alone, ..plan }.and(Here::Whole)
+            Plan { mode: PipelineMode::Exclusive, ..plan }.and(LocalPart::Whole)
         }
-        (Routing::FindScripts, _) => plan.merged(|_, answers| {
-            let mut least: Vec<_> = answers[0].items().collect();
-            for answer in &answers[1..] {
-                let lacked = least.iter_mut().zip(answer.items()).filter(|(_, has)| has.integer() == Some(0));
-                lacked.for_each(|(least, has)| *least = has);
+        (Routing::FindScripts, _) => plan.merged(|_, responses| {
+            let mut merged: Vec<_> = responses[0].items().collect();
+            for response in &responses[1..] {
+                let missing =
+                    merged.iter_mut().zip(response.items()).filter(|(_, flag)| flag.integer() == Some(0));
+                for (merged, flag) in missing {
+                    *merged = flag;
+                }
             }
-            array_of(&least)
+            array_of(&merged)
         }),
         _ => plan,
     }
 }
 
 /// Fetches the script of an EVALSHA that is to run on this node, if that lacks it.
-pub(super) fn seek(call: &mut Call) -> Done {
-    if call.command.routing != Routing::CachedScript || std::mem::take(&mut call.relay().has_sought_script) {
+pub(super) fn fetch_if_missing(call: &mut Call) -> Done {
+    if call.command.routing != Routing::CachedScript || std::mem::take(&mut call.relay().has_fetched_script) {
         return Ok(());
     }
     let server = call.server;
     let Some(sha) = Sha::parse(call.args[1]).filter(|sha| server.scripts.get(sha).is_none()) else {
         return Ok(());
     };
-    call.take_turn(true)?;
-    let errand = on_texts(call, "hget", &[sha.as_ref()]);
-    call.relay().has_sought_script = true;
+    call.wait_to_forward(Order::AfterEarlierReplies)?;
+    let request = scripts_request(call, "hget", &[sha.as_ref()]);
+    call.relay().has_fetched_script = true;
     let wait = Wait::until(move |server, connection| {
-        let ticket = connection.relay.as_mut().expect("the node is in a fleet").courier().send(errand);
+        let pending = connection.relay.as_mut().expect("the node is in a fleet").upstream().send(request);
         Box::pin(async move {
-            if let Some(source) = Reply(&ticket.await).text() {
-                keep(server, source);
+            if let Some(source) = Reply(&pending.await).text() {
+                add_to_cache(server, source);
             }
             Resume::Again
         })

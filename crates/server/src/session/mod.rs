@@ -28,7 +28,7 @@ use crate::exec::execute::{execute, unknown_command};
 use crate::exec::fail::OUT_OF_MEMORY;
 use crate::exec::pin::Pin;
 use crate::exec::wait::{Resume, Wait};
-use crate::forward::{FORWARDER, Relay};
+use crate::forward::FORWARDER;
 use crate::state::clients::Client;
 use crate::state::server::Server;
 
@@ -69,7 +69,7 @@ pub struct Session<'s> {
 impl<'s> Session<'s> {
     pub fn new(server: &'s Server, client: Arc<Client>) -> Self {
         let mut connection = Connection::new(server, client);
-        connection.relay = Relay::new(server, &connection.client);
+        connection.relay = server.new_relay(&connection.client);
         connection.forwarder = connection.relay.is_some().then_some(&FORWARDER);
         Self {
             server,
@@ -121,13 +121,13 @@ impl<'s> Session<'s> {
 
     /// Whether replies are still to come to commands that have run.
     pub fn owes_replies(&self) -> bool {
-        self.connection.relay.as_ref().is_some_and(|relay| relay.owes())
+        self.connection.relay.as_ref().is_some_and(|relay| relay.has_pending())
     }
 
     /// For a client that has gone. Its last writes would have run on a lone node, and may not have been sent on yet.
     pub async fn finish_forwarding(&mut self) {
         if let Some(relay) = &mut self.connection.relay {
-            relay.finish_unheard().await;
+            relay.finish_and_discard().await;
         }
     }
 
@@ -181,7 +181,7 @@ impl<'s> Session<'s> {
         let Some(skip) = self.partial.and_then(Partial::skip) else { return false };
         self.partial = None;
         self.skipping = Some(skip);
-        match self.connection.relay.as_mut().filter(|relay| relay.owes()) {
+        match self.connection.relay.as_mut().filter(|relay| relay.has_pending()) {
             Some(relay) => relay.refuse(TOO_LARGE),
             None => out.error(TOO_LARGE),
         }
@@ -200,7 +200,7 @@ impl<'s> Session<'s> {
 
     #[inline(always)]
     fn is_held_back<const IN_FLEET: bool>(&mut self) -> bool {
-        IN_FLEET && self.connection.relay.as_mut().is_some_and(|relay| relay.holds_back())
+        IN_FLEET && self.connection.relay.as_mut().is_some_and(|relay| relay.must_wait())
     }
 
     fn run_requests<const IN_FLEET: bool>(
@@ -400,7 +400,7 @@ impl<'s> Session<'s> {
         }
         self.loads.finish_command();
         if IN_FLEET && let Some(relay) = &mut self.connection.relay {
-            relay.finish(command, std::mem::take(&mut self.connection.has_changed_source), reply, out);
+            relay.finish(&command.spec, std::mem::take(&mut self.connection.has_changed_source), reply, out);
         }
         Ok(())
     }

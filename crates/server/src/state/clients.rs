@@ -14,7 +14,6 @@ use tidewall_spec::Spec;
 use tidewall_store::Budget;
 use tokio::task::AbortHandle;
 
-use crate::forward;
 use crate::state::inbox::Inbox;
 
 #[derive(Clone, Copy, Debug)]
@@ -93,7 +92,7 @@ pub struct Client {
     /// What is held for its commands that are forwarded.
     pub(crate) relayed_bytes: AtomicUsize,
     /// While its command is blocked in the shared Redis: the server, and the connection's number there.
-    pub(crate) blocked_at: Mutex<Option<(forward::Address, i64)>>,
+    pub(crate) blocked_at: Mutex<Option<(tidewall_upstream::Address, i64)>>,
     pub(crate) is_loading: AtomicBool,
     is_closing: AtomicBool,
     task: Mutex<Option<AbortHandle>>,
@@ -162,7 +161,7 @@ impl Client {
         self.is_loading.store(is_loading, Relaxed);
     }
 
-    pub(crate) fn note_blocked(&self, at: Option<(forward::Address, i64)>) {
+    pub(crate) fn note_blocked(&self, at: Option<(tidewall_upstream::Address, i64)>) {
         let mut blocked_at = self.blocked_at.lock();
         self.note_loading(at.is_some());
         *blocked_at = at;

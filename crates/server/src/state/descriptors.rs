@@ -36,7 +36,7 @@ impl Server {
     pub(crate) fn fitting_maxclients(&self, settings: &Settings) -> usize {
         let wanted = settings.maxclients_wanted;
         let Some(raise) = self.file_limit.0.get() else { return wanted };
-        let primaries = self.fleet.get().map_or(0, |fleet| fleet.primary_count().max(1));
+        let primaries = self.fleet.get().map_or(0, |fleet| fleet.redis.topology().primary_count().max(1));
         let per_client = 1 + primaries * PER_CLIENT_AND_PRIMARY;
         let reserved = reserved(settings) + primaries * PER_PRIMARY;
         let needed = wanted.saturating_mul(per_client).saturating_add(reserved);

@@ -9,6 +9,7 @@ pub(crate) mod diagnostics;
 mod doctor;
 pub(crate) mod events;
 pub(crate) mod figures;
+pub(crate) mod fleet;
 pub(crate) mod inbox;
 pub(crate) mod observed;
 pub(crate) mod persistence;

@@ -14,11 +14,11 @@ use tidewall_store::{Budget, Charge, OutOfMemory, Purpose, Tuning};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 
-use crate::forward::Fleet;
 use crate::state::access::Access;
 use crate::state::clients::{Addresses, Client, Clients, Refusal};
 use crate::state::descriptors::FileLimit;
 use crate::state::diagnostics::Diagnostics;
+use crate::state::fleet::Fleet;
 use crate::state::observed::Observed;
 use crate::state::persistence::Persistence;
 use crate::state::reloads::Reloads;

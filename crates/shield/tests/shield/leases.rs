@@ -1,5 +1,7 @@
 //! Leases, for an application that does its own loading.
 
+mod shared;
+
 use std::sync::Arc;
 
 use tidewall_shield::{Clock, LeaseOptions, LeaseRead, LeaseSource, LeaseWait, Shield};

@@ -3,41 +3,52 @@
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
-use tidewall_connect::redis::{Address, Deployment, slot_of};
-use tidewall_server::{Backend, Coming, Duplex, Server, Slots};
+use tidewall_connect::redis::{Address, Deployment, TopologyWatch, slot_of};
+use tidewall_server::Server;
+use tidewall_upstream::{Backend, BoxFuture, Duplex, Slots};
+use tokio::sync::Mutex;
 
 use super::shared::unsent;
 use crate::config::SharedConfig;
 
-struct Shared(Deployment);
+struct Shared {
+    deployment: Deployment,
+    topology: Mutex<TopologyWatch>,
+}
 
 impl Backend for Shared {
     fn is_cluster(&self) -> bool {
-        self.0.is_cluster()
+        self.deployment.is_cluster()
     }
 
     fn slot_of(&self, key: &[u8]) -> u16 {
         slot_of(key)
     }
 
-    fn slots(&self) -> Coming<'_, io::Result<Slots>> {
+    fn next_topology(&self) -> BoxFuture<'_, io::Result<Slots>> {
         Box::pin(async {
-            let ranges = self.0.slots().await?;
+            let ranges = self.topology.lock().await.next().await.ranges.map_err(io::Error::other)?;
             Ok(ranges.into_iter().map(|range| (range.slots, range.primary.to_string())).collect())
         })
     }
 
-    fn open<'a>(&'a self, address: &'a str) -> Coming<'a, io::Result<Box<dyn Duplex>>> {
+    fn refresh_topology(&self) {
+        self.deployment.refresh_topology();
+    }
+
+    fn open<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Duplex>>> {
         Box::pin(async move {
             let (host, port) = address.rsplit_once(':').ok_or(ErrorKind::InvalidInput)?;
             let (host, port) =
                 (host.trim_matches(['[', ']']).into(), port.parse().map_err(io::Error::other)?);
-            Ok(Box::new(self.0.open(&Address { host, port }).await?) as Box<dyn Duplex>)
+            Ok(Box::new(self.deployment.open(&Address { host, port }).await?) as Box<dyn Duplex>)
         })
     }
 }
 
 pub(super) fn attach(server: &Arc<Server>, shared: &SharedConfig) {
-    server.forward_to(Shared(shared.deployment.clone()), &shared.prefix);
+    let deployment = shared.deployment.clone();
+    let topology = Mutex::new(deployment.watch_topology());
+    server.forward_to(Shared { deployment, topology }, &shared.prefix);
     tokio::spawn(unsent::keep_track(Arc::clone(server)));
 }

@@ -73,7 +73,7 @@ impl Hooks {
             | Self::SILENCE.when(connection.reply_mode != ReplyMode::On)
             | Self::MONITOR.when(server.diagnostics.monitors.are_listening())
             | Self::TIMING.when(server.diagnostics.times_every_command())
-            | Self::REPLY_ORDER.when(connection.relay.as_ref().is_some_and(|relay| relay.owes()))
+            | Self::REPLY_ORDER.when(connection.relay.as_ref().is_some_and(|relay| relay.has_pending()))
     }
 
     #[inline(always)]

@@ -12,71 +12,70 @@ use tidewall_resp::Framer;
 use tokio::io::ReadBuf;
 use tokio::time::Instant;
 
-use super::fleet::{Coming, Duplex};
+use crate::host::{BoxFuture, Duplex};
 
-/// A server that owes a reply and sends nothing for this long is given up.
-pub(super) const SILENCE: Duration = Duration::from_secs(3);
-/// Room is asked for a request or a reply that is longer than this.
-pub(super) const LARGE: usize = 64 << 10;
+/// A connection fails if a reply is due and the server sends nothing for this long.
+pub const REPLY_TIMEOUT: Duration = Duration::from_secs(3);
+/// Memory is reserved first for a request or a reply that is longer than this.
+pub const LARGE: usize = 64 << 10;
 const READ_SIZE: usize = 16 << 10;
-const MOST_SLICES: usize = 256;
+const MAX_SLICES: usize = 256;
 const TOO_LARGE: &[u8] =
     b"-OOM the command ran, but its reply does not fit in the clients' share of 'maxmemory'\r\n";
 
 enum Stream<'s> {
-    Opening(Coming<'s, io::Result<Box<dyn Duplex>>>),
+    Opening(BoxFuture<'s, io::Result<Box<dyn Duplex>>>),
     Open(Box<dyn Duplex>),
 }
 
-pub(super) struct Wire<'s> {
+pub struct Wire<'s> {
     stream: Stream<'s>,
     /// An empty item is a gap, at which writing stops.
     outbox: VecDeque<Bytes>,
     framer: Framer,
     frame: Vec<u8>,
-    /// The current frame had no room, and is being passed over.
+    /// The current frame had no room, and is being skipped.
     is_dropping: bool,
     /// The last sign that the server is there.
-    pub heard_at: Instant,
+    pub last_activity: Instant,
 }
 
 impl<'s> Wire<'s> {
-    pub(super) fn new(opening: Coming<'s, io::Result<Box<dyn Duplex>>>) -> Self {
-        let (outbox, framer, frame, is_dropping) = Default::default();
+    pub fn new(opening: BoxFuture<'s, io::Result<Box<dyn Duplex>>>) -> Self {
         Self {
             stream: Stream::Opening(opening),
-            outbox,
-            framer,
-            frame,
-            is_dropping,
-            heard_at: Instant::now(),
+            outbox: VecDeque::new(),
+            framer: Framer::default(),
+            frame: Vec::new(),
+            is_dropping: false,
+            last_activity: Instant::now(),
         }
     }
 
-    pub(super) fn send(&mut self, request: Bytes) {
+    pub fn send(&mut self, request: Bytes) {
         self.outbox.push_back(request);
     }
 
     /// Holds back what is sent from now on, until the gap is filled.
-    pub(super) fn leave_gap(&mut self) {
+    pub fn leave_gap(&mut self) {
         self.outbox.push_back(Bytes::new());
     }
 
     /// Fills the oldest gap, with a request or with nothing.
-    pub(super) fn fill_gap(&mut self, request: Option<Bytes>) {
+    pub fn fill_gap(&mut self, request: Option<Bytes>) {
         match (self.outbox.iter().position(Bytes::is_empty), request) {
-            (Some(at), Some(request)) => self.outbox[at] = request,
-            (Some(at), None) => _ = self.outbox.remove(at),
+            (Some(index), Some(request)) => self.outbox[index] = request,
+            (Some(index), None) => _ = self.outbox.remove(index),
             (None, _) => {}
         }
     }
 
-    pub(super) fn memory(&self) -> usize {
+    pub fn memory(&self) -> usize {
         self.frame.capacity()
     }
 
     /// Writes what the socket takes, and says whether that was all.
-    pub(super) fn poll_write(&mut self, cx: &mut Context) -> io::Result<bool> {
+    pub fn poll_write(&mut self, cx: &mut Context) -> io::Result<bool> {
         if let Stream::Opening(opening) = &mut self.stream
             && let Poll::Ready(stream) = opening.as_mut().poll(cx)
         {
@@ -84,20 +83,22 @@ impl<'s> Wire<'s> {
         }
         let Stream::Open(stream) = &mut self.stream else { return Ok(false) };
         while self.outbox.front().is_some_and(|first| !first.is_empty()) {
-            let ready = self.outbox.iter().take(MOST_SLICES).take_while(|request| !request.is_empty());
+            let ready = self.outbox.iter().take(MAX_SLICES).take_while(|request| !request.is_empty());
             let slices: Vec<_> = ready.map(|request| IoSlice::new(request)).collect();
             let Poll::Ready(mut sent) = Pin::new(&mut **stream).poll_write_vectored(cx, &slices)? else {
                 return Ok(false);
             };
-            // The socket takes short requests whether or not anybody is there.
+            // Only progress on a long request is a sign of life: the socket buffers short ones in any case.
             if self.outbox[0].len() > LARGE {
-                self.heard_at = Instant::now();
+                self.last_activity = Instant::now();
             }
             while let Some(request) = self.outbox.pop_front_if(|request| (1..=sent).contains(&request.len()))
             {
                 sent -= request.len();
             }
-            self.outbox.front_mut().into_iter().for_each(|request| request.advance(sent));
+            if let Some(request) = self.outbox.front_mut() {
+                request.advance(sent);
+            }
         }
         if self.outbox.is_empty() {
             self.outbox.shrink_to(8);
@@ -106,7 +107,7 @@ impl<'s> Wire<'s> {
     }
 
     /// Tells the server that nothing more will come.
-    pub(super) fn end(&mut self, cx: &mut Context) {
+    pub fn end(&mut self, cx: &mut Context) {
         if let Stream::Open(stream) = &mut self.stream {
             let _ = Pin::new(&mut **stream).poll_shutdown(cx);
         }
@@ -114,7 +115,7 @@ impl<'s> Wire<'s> {
 
     /// Reads once, and adds the frames that are then whole. `has_room` is asked before a long one grows by some
     /// bytes. A reply that has no room becomes an error.
-    pub(super) fn poll_read(
+    pub fn poll_read(
         &mut self,
         cx: &mut Context,
         frames: &mut Vec<Vec<u8>>,
@@ -128,7 +129,7 @@ impl<'s> Wire<'s> {
         if input.is_empty() {
             return Poll::Ready(Err(io::Error::new(ErrorKind::UnexpectedEof, "it closed the connection")));
         }
-        self.heard_at = Instant::now();
+        self.last_activity = Instant::now();
         while !input.is_empty() {
             let end = self.framer.advance(input).map_err(io::Error::other)?;
             let (piece, rest) = input.split_at(end.unwrap_or(input.len()));

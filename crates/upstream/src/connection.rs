@@ -13,19 +13,21 @@ use bytes::Bytes;
 use tidewall_resp::{Protocol, Reply};
 use tokio::time::Instant;
 
-use super::errand::{Errand, Role, request};
-use super::fleet::{Address, Fleet, Primary};
-use super::survey::check_member;
-use super::wire::{SILENCE, Wire};
-use crate::state::server::Server;
+use crate::address::Address;
+use crate::host::Client;
+use crate::monitor::check_member;
+use crate::request::{Role, UpstreamRequest, encode_request};
+use crate::shared_redis::SharedRedis;
+use crate::topology::Primary;
+use crate::wire::{REPLY_TIMEOUT, Wire};
 
 /// The options of CLIENT TRACKING ON, without REDIRECT.
-pub(crate) type TrackingOptions = Arc<Vec<Vec<u8>>>;
+pub type TrackingOptions = Arc<Vec<Vec<u8>>>;
 
 /// What the next reply is to.
 #[derive(Clone, Copy)]
 enum Expected {
-    Errand(u64, Role),
+    Request(u64, Role),
     /// A command of that transaction.
     Queued(u64),
     /// A change of the connection's state, which must not fail.
@@ -37,8 +39,8 @@ enum Expected {
     Unwanted,
 }
 
-pub(super) enum Event {
-    Answer(u64, Vec<u8>),
+pub enum Event {
+    Response(u64, Vec<u8>),
     /// A transaction's command was refused.
     Refusal(u64, Vec<u8>),
     Blocked(i64),
@@ -52,8 +54,8 @@ struct Listener<'s> {
     replies_due: usize,
 }
 
-pub(super) struct Line<'s> {
-    /// Tells it from an earlier line to the same server.
+pub struct ServerConnection<'s> {
+    /// Distinguishes it from an earlier connection to the same server.
     pub number: u64,
     pub address: Address,
     /// Absent for a server that is known only from a redirection.
@@ -69,112 +71,127 @@ pub(super) struct Line<'s> {
     protocol: Protocol,
 }
 
-fn open<'s>(server: &'s Server, fleet: &'s Fleet, address: &Address, is_known: bool) -> Wire<'s> {
+fn open<'s>(
+    redis: &'s SharedRedis,
+    client: &dyn Client<'s>,
+    address: &Address,
+    primary: Option<&Primary>,
+) -> Wire<'s> {
     let address = Arc::clone(address);
+    let is_known = primary.is_some();
+    let max_reply_bytes = client.max_buffer_bytes();
     Wire::new(Box::pin(async move {
         if !is_known {
-            check_member(server, fleet, &address).await?;
+            check_member(redis, &address, max_reply_bytes).await?;
         }
         let began = Instant::now();
-        match fleet.backend.open(&address).await {
-            // Its time may have run out while the client's task was held up. A server that is silent fails the line.
-            Err(_) if began.elapsed() > SILENCE / 2 => fleet.backend.open(&address).await,
+        match redis.backend.open(&address).await {
+            // Its time may have run out while the client's task was held up. A server that is silent fails the connection.
+            Err(_) if began.elapsed() > REPLY_TIMEOUT / 2 => redis.backend.open(&address).await,
             opened => opened,
         }
     }))
 }
 
-fn refusal(reply: Reply) -> io::Result<()> {
+fn check_not_error(reply: Reply) -> io::Result<()> {
     reply.error().map_or(Ok(()), |text| Err(io::Error::other(String::from_utf8_lossy(text))))
 }
 
-impl<'s> Line<'s> {
-    pub(super) fn new(
-        (server, fleet): (&'s Server, &'s Fleet),
+impl<'s> ServerConnection<'s> {
+    pub fn new(
+        redis: &'s SharedRedis,
+        client: &dyn Client<'s>,
         number: u64,
         address: Address,
         primary: Option<Arc<Primary>>,
     ) -> Self {
-        let wire = open(server, fleet, &address, primary.is_some());
-        let (has_subscribed, tracking, listener, expected, gaps, db, protocol) = Default::default();
         Self {
+            wire: open(redis, client, &address, primary.as_deref()),
             number,
             address,
             primary,
-            has_subscribed,
-            tracking,
-            wire,
-            listener,
-            expected,
-            gaps,
-            db,
-            protocol,
+            has_subscribed: false,
+            tracking: None,
+            listener: None,
+            expected: VecDeque::new(),
+            gaps: VecDeque::new(),
+            db: 0,
+            protocol: Protocol::default(),
         }
     }
 
-    fn ask(&mut self, request: Bytes, expected: Expected) {
+    fn send_expecting(&mut self, request: Bytes, expected: Expected) {
         self.expect(expected);
         self.wire.send(request);
     }
 
     fn expect(&mut self, expected: Expected) {
         if self.expected.is_empty() {
-            self.wire.heard_at = Instant::now();
+            self.wire.last_activity = Instant::now();
         }
         self.expected.push_back(expected);
     }
 
-    fn select(&mut self, fleet: &Fleet, db: usize) {
+    fn select(&mut self, redis: &SharedRedis, db: usize) {
         if std::mem::replace(&mut self.db, db) == db {
             return;
         }
-        let select = request(["select", &db.to_string()]);
-        if db <= fleet.highest_db.load(Relaxed) {
-            return self.ask(select, Expected::Setup);
+        let select = encode_request(["select", &db.to_string()]);
+        if db <= redis.highest_db.load(Relaxed) {
+            return self.send_expecting(select, Expected::Setup);
         }
-        self.ask(select, Expected::Database(db));
+        self.send_expecting(select, Expected::Database(db));
         self.wire.leave_gap();
         self.gaps.push_back(None);
     }
 
-    /// `is_asking` is for a server that is importing the errand's slot.
-    pub(super) fn send(&mut self, fleet: &Fleet, id: u64, errand: &Errand, is_asking: bool) {
-        if errand.highest_db > fleet.highest_db.load(Relaxed) {
-            self.select(fleet, errand.highest_db);
+    /// `is_asking` is for a server that is importing the request's slot.
+    pub fn send(&mut self, redis: &SharedRedis, id: u64, request: &UpstreamRequest, is_asking: bool) {
+        if request.highest_db > redis.highest_db.load(Relaxed) {
+            self.select(redis, request.highest_db);
         }
-        self.select(fleet, errand.manner.db);
-        if std::mem::replace(&mut self.protocol, errand.manner.protocol) != self.protocol {
-            self.ask(request(["hello", &(self.protocol as u8).to_string()]), Expected::Setup);
+        self.select(redis, request.state.db);
+        if std::mem::replace(&mut self.protocol, request.state.protocol) != self.protocol {
+            self.send_expecting(
+                encode_request(["hello", &(self.protocol as u8).to_string()]),
+                Expected::Setup,
+            );
         }
-        if errand.role == Role::Blocks {
-            self.ask(request(["client", "id"]), Expected::ClientId);
+        if request.role == Role::Blocks {
+            self.send_expecting(encode_request(["client", "id"]), Expected::ClientId);
         }
-        // Each of these two undoes the other.
+        // ASKING and CLIENT CACHING each apply only to the very next command, so only one can be sent.
         if is_asking {
-            self.ask(request(["asking"]), Expected::Unwanted);
-        } else if let Some(caches) = errand.manner.caching {
-            self.ask(request(["client", "caching", if caches { "yes" } else { "no" }]), Expected::Unwanted);
+            self.send_expecting(encode_request(["asking"]), Expected::Unwanted);
+        } else if let Some(caches) = request.state.caching {
+            self.send_expecting(
+                encode_request(["client", "caching", if caches { "yes" } else { "no" }]),
+                Expected::Unwanted,
+            );
         }
-        (0..errand.queued).for_each(|_| self.expect(Expected::Queued(id)));
-        self.ask(errand.request.clone(), Expected::Errand(id, errand.role));
-        self.has_subscribed |= errand.role == Role::Subscribes;
+        for _ in 0..request.queued {
+            self.expect(Expected::Queued(id));
+        }
+        self.send_expecting(request.bytes.clone(), Expected::Request(id, request.role));
+        self.has_subscribed |= request.role == Role::Subscribes;
     }
 
-    pub(super) fn track(
+    pub fn track(
         &mut self,
-        (server, fleet): (&'s Server, &'s Fleet),
+        redis: &'s SharedRedis,
+        client: &dyn Client<'s>,
         options: Option<TrackingOptions>,
     ) {
         if std::mem::replace(&mut self.tracking, options.clone()).is_some() {
-            self.ask(request(["client", "tracking", "off"]), Expected::Setup);
+            self.send_expecting(encode_request(["client", "tracking", "off"]), Expected::Setup);
         }
         if options.is_none() {
             return;
         }
         self.listener.get_or_insert_with(|| {
-            let mut wire = open(server, fleet, &self.address, self.primary.is_some());
-            wire.send(request(["hello", "3"]));
-            wire.send(request(["client", "id"]));
+            let mut wire = open(redis, client, &self.address, self.primary.as_deref());
+            wire.send(encode_request(["hello", "3"]));
+            wire.send(encode_request(["client", "id"]));
             Listener { wire, id: None, replies_due: 2 }
         });
         self.expect(Expected::Setup);
@@ -182,33 +199,33 @@ impl<'s> Line<'s> {
         self.gaps.push_back(options);
     }
 
-    pub(super) fn is_idle(&self) -> bool {
+    pub fn is_idle(&self) -> bool {
         self.expected.is_empty()
     }
 
-    pub(super) fn is_blocked(&self) -> bool {
-        matches!(self.expected.front(), Some(Expected::Errand(_, Role::Blocks)))
+    pub fn is_blocked(&self) -> bool {
+        matches!(self.expected.front(), Some(Expected::Request(_, Role::Blocks)))
     }
 
     /// Whether the server may send something at any time.
-    pub(super) fn is_listening(&self) -> bool {
+    pub fn is_listening(&self) -> bool {
         self.has_subscribed || self.tracking.is_some()
     }
 
-    pub(super) fn memory(&self) -> usize {
+    pub fn memory(&self) -> usize {
         let listener = self.listener.as_ref().map_or(0, |listener| listener.wire.memory());
         self.wire.memory() + listener + self.expected.capacity() * size_of::<Expected>()
     }
 
-    /// The errands that it has not answered.
-    pub(super) fn errands(&self) -> impl Iterator<Item = u64> {
+    /// The requests that it has not answered.
+    pub fn requests(&self) -> impl Iterator<Item = u64> {
         self.expected
             .iter()
-            .filter_map(|next| if let Expected::Errand(id, _) = next { Some(*id) } else { None })
+            .filter_map(|next| if let Expected::Request(id, _) = next { Some(*id) } else { None })
     }
 
     /// With `is_leaving`, a blocked command is made to end without taking anything.
-    pub(super) fn poll_write(&mut self, cx: &mut Context, is_leaving: bool) -> io::Result<()> {
+    pub fn poll_write(&mut self, cx: &mut Context, is_leaving: bool) -> io::Result<()> {
         if let Some(listener) = &mut self.listener {
             listener.wire.poll_write(cx)?;
             while let Some(id) = listener.id
@@ -217,7 +234,7 @@ impl<'s> Line<'s> {
                 let id = id.to_string();
                 let head = ["client", "tracking", "on", "redirect", &id].map(str::as_bytes);
                 let args: Vec<_> = head.into_iter().chain(options.iter().map(Vec::as_slice)).collect();
-                self.wire.fill_gap(Some(request(args)));
+                self.wire.fill_gap(Some(encode_request(args)));
             }
         }
         if self.wire.poll_write(cx)? && is_leaving && self.is_blocked() {
@@ -227,10 +244,10 @@ impl<'s> Line<'s> {
     }
 
     /// Reads once, and says whether anything came. Replies are left with the server unless it `takes_replies`.
-    pub(super) fn poll_read(
+    pub fn poll_read(
         &mut self,
         cx: &mut Context,
-        fleet: &Fleet,
+        redis: &SharedRedis,
         takes_replies: bool,
         events: &mut Vec<Event>,
         has_room: &mut dyn FnMut(usize) -> bool,
@@ -244,7 +261,7 @@ impl<'s> Line<'s> {
                     events.push(Event::Invalidation(frame));
                     continue;
                 }
-                refusal(Reply(&frame))?;
+                check_not_error(Reply(&frame))?;
                 listener.id = listener.id.or(Reply(&frame).integer());
                 listener.replies_due = listener.replies_due.saturating_sub(1);
             }
@@ -252,15 +269,15 @@ impl<'s> Line<'s> {
         if takes_replies {
             has_read |= self.wire.poll_read(cx, &mut frames, has_room)?.is_ready();
         } else {
-            self.wire.heard_at = Instant::now();
+            self.wire.last_activity = Instant::now();
         }
         for frame in frames {
-            events.extend(self.interpret(fleet, frame)?);
+            events.extend(self.interpret(redis, frame)?);
         }
         Ok(has_read)
     }
 
-    fn interpret(&mut self, fleet: &Fleet, frame: Vec<u8>) -> io::Result<Option<Event>> {
+    fn interpret(&mut self, redis: &SharedRedis, frame: Vec<u8>) -> io::Result<Option<Event>> {
         let reply = Reply(&frame);
         if reply.is_push() {
             let kind = reply.items().next().and_then(Reply::text).unwrap_or_default();
@@ -268,11 +285,11 @@ impl<'s> Line<'s> {
                 (b"message" | b"pmessage" | b"smessage", _) => return Ok(Some(Event::Message(frame))),
                 (
                     b"subscribe" | b"psubscribe" | b"ssubscribe",
-                    Some(Expected::Errand(_, Role::Subscribes)),
+                    Some(Expected::Request(_, Role::Subscribes)),
                 )
                 | (
                     b"unsubscribe" | b"punsubscribe" | b"sunsubscribe",
-                    Some(Expected::Errand(_, Role::Unsubscribes)),
+                    Some(Expected::Request(_, Role::Unsubscribes)),
                 ) => {}
                 (kind, _) => {
                     return Err(io::Error::other(format!("it sent '{}' unasked", kind.escape_ascii())));
@@ -281,18 +298,18 @@ impl<'s> Line<'s> {
         }
         let expected = self.expected.front().copied();
         if let Some(Expected::Setup | Expected::Database(_)) | None = expected {
-            refusal(reply)?;
+            check_not_error(reply)?;
         }
         self.expected.pop_front();
         if self.expected.is_empty() {
             self.expected.shrink_to(8);
         }
         Ok(match expected.ok_or_else(|| io::Error::other("it sent a reply unasked"))? {
-            Expected::Errand(id, _) => Some(Event::Answer(id, frame)),
+            Expected::Request(id, _) => Some(Event::Response(id, frame)),
             Expected::Queued(id) if reply.error().is_some() => Some(Event::Refusal(id, frame)),
             Expected::ClientId => reply.integer().map(Event::Blocked),
             Expected::Database(db) => {
-                fleet.highest_db.fetch_max(db, Relaxed);
+                redis.highest_db.fetch_max(db, Relaxed);
                 self.gaps.pop_front();
                 self.wire.fill_gap(None);
                 None
@@ -302,25 +319,29 @@ impl<'s> Line<'s> {
     }
 
     /// Fails if the server has gone silent. Where silence would hide a loss, it asks for a sign of life.
-    pub(super) fn check_pulse(&mut self, now: Instant) -> io::Result<()> {
-        let is_quiet = now >= self.wire.heard_at + SILENCE;
+    pub fn check_liveness(&mut self, now: Instant) -> io::Result<()> {
+        let is_quiet = now >= self.wire.last_activity + REPLY_TIMEOUT;
         let mut is_silent = is_quiet && !self.is_idle() && !self.is_blocked();
         if is_quiet && self.is_idle() && self.is_listening() {
-            self.ask(request(["ping"]), Expected::Unwanted);
+            self.send_expecting(encode_request(["ping"]), Expected::Unwanted);
         }
-        if let Some(listener) = self.listener.as_mut().filter(|it| now >= it.wire.heard_at + SILENCE) {
+        if let Some(listener) =
+            self.listener.as_mut().filter(|listener| now >= listener.wire.last_activity + REPLY_TIMEOUT)
+        {
             is_silent |= listener.replies_due > 0;
-            listener.wire.send(request(["ping"]));
+            listener.wire.send(encode_request(["ping"]));
             listener.replies_due = 1;
-            listener.wire.heard_at = now;
+            listener.wire.last_activity = now;
         }
-        let is_given_up = self.primary.as_ref().is_some_and(|primary| primary.is_silent.load(Relaxed));
-        if is_silent || is_given_up { Err(io::Error::other("it does not answer")) } else { Ok(()) }
+        let is_primary_silent = self.primary.as_ref().is_some_and(|primary| primary.is_silent.load(Relaxed));
+        if is_silent || is_primary_silent { Err(io::Error::other("it does not answer")) } else { Ok(()) }
     }
 
-    /// Silence counts from now, since nobody was writing or listening.
-    pub(super) fn excuse_silence(&mut self, now: Instant) {
-        self.wire.heard_at = now;
-        self.listener.iter_mut().for_each(|listener| listener.wire.heard_at = now);
+    /// Counts the timeout from now, because the client's task did not run for a while.
+    pub fn restart_timeout(&mut self, now: Instant) {
+        self.wire.last_activity = now;
+        if let Some(listener) = &mut self.listener {
+            listener.wire.last_activity = now;
+        }
     }
 }

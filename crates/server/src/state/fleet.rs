@@ -1,0 +1,73 @@
+//! What a node of a fleet keeps for forwarding, and how a client's relay reaches the server.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use tidewall_shield::SharedLeases;
+use tidewall_spec::Spec;
+use tidewall_store::Budget;
+use tidewall_upstream::{Address, BoxFuture, Relay, SharedRedis, error_reply};
+
+use crate::state::clients::Client;
+use crate::state::server::Server;
+
+pub(crate) struct Fleet {
+    pub redis: Arc<SharedRedis>,
+    pub leases: SharedLeases,
+}
+
+impl Server {
+    /// Gives nothing on a lone node.
+    pub(crate) fn new_relay(&self, client: &Arc<Client>) -> Option<Box<Relay<'_>>> {
+        let redis = &self.fleet.get()?.redis;
+        Some(Box::new(Relay::new(redis, RelayedClient { server: self, client: Arc::clone(client) })))
+    }
+}
+
+/// Waits until the other nodes have been told of the changes to sources so far. The error is a reply.
+pub(crate) async fn published(server: &Server) -> Result<(), Vec<u8>> {
+    server.shield.published().await.map_err(|cause| {
+        error_reply(&format!(
+            "BACKENDDOWN the change was made on this node, and the others are yet to hear: {cause}"
+        ))
+    })
+}
+
+struct RelayedClient<'s> {
+    server: &'s Server,
+    client: Arc<Client>,
+}
+
+impl<'s> tidewall_upstream::Client<'s> for RelayedClient<'s> {
+    fn budget(&self) -> &Arc<Budget> {
+        self.server.budget()
+    }
+
+    fn max_buffer_bytes(&self) -> usize {
+        self.server.clients_share()
+    }
+
+    fn make_room(&self, bytes: usize) -> bool {
+        self.server.make_buffer_room(&self.client, bytes).is_ok()
+    }
+
+    fn set_relayed_bytes(&self, bytes: usize) {
+        self.client.relayed_bytes.store(bytes, Relaxed);
+    }
+
+    fn set_blocked(&self, blocked: Option<(Address, i64)>) {
+        self.client.note_blocked(blocked);
+    }
+
+    fn invalidate(&self, keys: Option<&[&[u8]]>) {
+        self.server.observed.events.tracking.pass_on(self.client.id, keys);
+    }
+
+    fn count_error(&self, command: Option<&'static Spec>, error: &str) {
+        self.server.diagnostics.tally.count_failure(command, error);
+    }
+
+    fn published(&self) -> BoxFuture<'s, Result<(), Vec<u8>>> {
+        Box::pin(published(self.server))
+    }
+}
