@@ -58,7 +58,11 @@ async fn stream<D: Driver>(
         Box::pin(async move {
             let query = match query_for::<D>(session, &source, listing).await? {
                 Completion::Listed(query) => query,
-                Completion::Impossible(cause) => return Ok(Completion::Impossible(cause)),
+                Completion::Impossible(cause) => {
+                    // A table that is missing for now looks like a hidden view, but is a failure to try again.
+                    session.plan_query(source.listing(listing).expect("the caller has checked")).await?;
+                    return Ok(Completion::Impossible(cause));
+                }
             };
             let plan = session.plan_query(&query).await?;
             let positions = key_positions(query.setting, &source.key, &plan.columns)?;
