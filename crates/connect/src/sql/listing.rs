@@ -58,7 +58,11 @@ async fn stream<D: Driver>(
         Box::pin(async move {
             let query = match query_for::<D>(session, &source, listing).await? {
                 KeyListing::Listed(query) => query,
-                KeyListing::Impossible(cause) => return Ok(KeyListing::Impossible(cause)),
+                KeyListing::Impossible(cause) => {
+                    // A table that is missing for now looks like a hidden view, but is a failure to try again.
+                    session.plan_query(source.listing(listing).expect("the caller has checked")).await?;
+                    return Ok(KeyListing::Impossible(cause));
+                }
             };
             let plan = session.plan_query(&query).await?;
             let positions = key_positions(query.setting, &source.key, &plan.columns)?;
