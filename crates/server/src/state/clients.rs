@@ -83,8 +83,8 @@ pub struct Client {
     pub(crate) profile: Mutex<Profile>,
     pub(crate) active_at: AtomicU64,
     pub(crate) inbox: Inbox,
-    /// Commands run, bytes read, bytes written, and commands that wrote.
-    counts: [AtomicU64; 4],
+    /// By [`Count`].
+    counts: [AtomicU64; Count::ALL.len()],
     /// The bytes read and written when [`Client::idle_for`] last looked.
     traffic_seen: AtomicU64,
     pub(crate) input_bytes: AtomicUsize,
@@ -96,6 +96,19 @@ pub struct Client {
     pub(crate) is_loading: AtomicBool,
     is_closing: AtomicBool,
     task: Mutex<Option<AbortHandle>>,
+}
+
+#[derive(Clone, Copy)]
+enum Count {
+    Commands,
+    BytesIn,
+    BytesOut,
+    /// Commands that may have changed a key.
+    Writes,
+}
+
+impl Count {
+    const ALL: [Self; 4] = [Self::Commands, Self::BytesIn, Self::BytesOut, Self::Writes];
 }
 
 #[derive(Clone, Default)]
@@ -133,7 +146,7 @@ struct Registry {
     last_id: u64,
     received: u64,
     /// Added to the connected clients' counts, with wrapping, it gives the totals.
-    carried: [u64; 4],
+    carried: [u64; Count::ALL.len()],
 }
 
 pub(crate) struct Totals {
@@ -148,8 +161,8 @@ pub(crate) struct Totals {
 impl Client {
     #[inline]
     pub fn note_traffic(&self, read: usize, written: usize) {
-        add(&self.counts[1], read as u64);
-        add(&self.counts[2], written as u64);
+        add(&self.counts[Count::BytesIn as usize], read as u64);
+        add(&self.counts[Count::BytesOut as usize], written as u64);
     }
 
     pub fn note_buffers(&self, input: usize, output: usize) {
@@ -161,10 +174,10 @@ impl Client {
         self.is_loading.store(is_loading, Relaxed);
     }
 
-    pub(crate) fn note_blocked(&self, at: Option<(tidewall_upstream::Address, i64)>) {
+    pub(crate) fn note_blocked(&self, place: Option<(tidewall_upstream::Address, i64)>) {
         let mut blocked_at = self.blocked_at.lock();
-        self.note_loading(at.is_some());
-        *blocked_at = at;
+        self.note_loading(place.is_some());
+        *blocked_at = place;
     }
 
     /// Gives the task that serves the client, so that others can close it.
@@ -198,7 +211,7 @@ impl Client {
 
     #[inline(always)]
     pub(crate) fn note_writes(&self, writes: u64) {
-        add(&self.counts[3], writes);
+        add(&self.counts[Count::Writes as usize], writes);
     }
 
     pub(crate) fn close(&self) {
@@ -227,7 +240,8 @@ impl Client {
     pub(crate) fn idle_for(&self, now: u64) -> u64 {
         let is_listening = Some(self.profile.lock())
             .is_some_and(|profile| profile.is_monitor || profile.subscriptions != [0; 3]);
-        let traffic = self.counts[1].load(Relaxed) + self.counts[2].load(Relaxed);
+        let traffic = self.counts[Count::BytesIn as usize].load(Relaxed)
+            + self.counts[Count::BytesOut as usize].load(Relaxed);
         if self.traffic_seen.swap(traffic, Relaxed) != traffic
             || self.is_loading.load(Relaxed)
             || is_listening
@@ -239,7 +253,7 @@ impl Client {
 
     #[inline]
     pub(crate) fn note_commands(&self, count: u64, last: Option<&'static Spec>, now: u64) {
-        add(&self.counts[0], count);
+        add(&self.counts[Count::Commands as usize], count);
         self.active_at.store(now, Relaxed);
         if let Some(last) = last {
             self.profile.lock().last_command = Some(last.name);
@@ -314,22 +328,24 @@ impl Clients {
 
     pub(crate) fn totals(&self) -> Totals {
         let registry = self.registry.lock();
-        let [commands, bytes_in, bytes_out, writes] =
-            std::array::from_fn(|at| registry.carried[at].wrapping_add(registry.connected_sum(at)));
+        let [commands, bytes_in, bytes_out, writes] = Count::ALL
+            .map(|count| registry.carried[count as usize].wrapping_add(registry.connected_sum(count)));
         Totals { connections: registry.received, commands, bytes_in, bytes_out, writes }
     }
 
     pub(crate) fn reset_totals(&self) {
         let mut registry = self.registry.lock();
         registry.received = 0;
-        (0..3).for_each(|at| registry.carried[at] = registry.connected_sum(at).wrapping_neg());
+        for count in [Count::Commands, Count::BytesIn, Count::BytesOut] {
+            registry.carried[count as usize] = registry.connected_sum(count).wrapping_neg();
+        }
         self.rejected.store(0, Relaxed);
         self.evicted.store(0, Relaxed);
     }
 }
 
 impl Registry {
-    fn connected_sum(&self, count: usize) -> u64 {
-        self.connected.values().map(|client| client.counts[count].load(Relaxed)).sum()
+    fn connected_sum(&self, count: Count) -> u64 {
+        self.connected.values().map(|client| client.counts[count as usize].load(Relaxed)).sum()
     }
 }

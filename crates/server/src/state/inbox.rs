@@ -42,8 +42,10 @@ impl Inbox {
         let bytes = held.charge.bytes() + frame.len() + OVERHEAD;
         held.charge.set(bytes);
         held.frames.push(frame);
-        if !self.has_mail.swap(true, Release) {
-            held.reader.as_ref().inspect(|reader| reader.wake_by_ref());
+        if !self.has_mail.swap(true, Release)
+            && let Some(reader) = &held.reader
+        {
+            reader.wake_by_ref();
         }
         true
     }
@@ -68,7 +70,9 @@ impl Inbox {
             let mut held = self.held.lock();
             self.has_mail.store(false, Release);
             held.charge.set(0);
-            std::mem::take(&mut held.frames).iter().for_each(|frame| out.raw(frame));
+            for frame in &std::mem::take(&mut held.frames) {
+                out.raw(frame);
+            }
         }
     }
 }

@@ -249,7 +249,9 @@ impl Server {
         let timeout = self.settings().timeout.saturating_mul(1000);
         let is_idle = |client: &&Arc<Client>| client.idle_for(now) > timeout;
         if timeout > 0 {
-            self.clients.list().iter().filter(is_idle).for_each(|client| client.close());
+            for client in self.clients.list().iter().filter(is_idle) {
+                client.close();
+            }
         }
         // Values that were deleted while slow readers held them count for the clients too.
         while self.are_clients_over_share() && self.close_greediest(LEAST_GREEDY) {}

@@ -85,7 +85,8 @@ impl Engine {
         };
         let fields = Fields::new(sandbox.lua())?;
         let collect_at = sandbox.lua().used_memory() + MOST_GARBAGE;
-        let (loaded, replies) = Default::default();
+        let loaded = HashMap::new();
+        let replies = Output::default();
         Ok(Box::new(Self { sandbox, pending, fields, loaded, replies, heap, collect_at }))
     }
 

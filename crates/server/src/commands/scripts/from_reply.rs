@@ -50,7 +50,9 @@ impl<'a> Reader<'a> {
             b'*' => {
                 let len = integer()? as usize;
                 let list = lua.create_table_with_capacity(len, 0)?;
-                (1..=len).try_for_each(|at| list.raw_seti(at, self.value()?))?;
+                for index in 1..=len {
+                    list.raw_seti(index, self.value()?)?;
+                }
                 Ok(Value::Table(list))
             }
             b'_' => Ok(Value::Nil),

@@ -116,7 +116,7 @@ impl<'a> Writer<'a> {
     }
 
     fn verbatim(&mut self, format: &[u8], text: &[u8]) -> Result<()> {
-        let format: [u8; 3] = std::array::from_fn(|at| format.get(at).copied().unwrap_or(b' '));
+        let format: [u8; 3] = std::array::from_fn(|index| format.get(index).copied().unwrap_or(b' '));
         self.raw(&[format!("={}\r\n", text.len() + 4).as_bytes(), &format, b":", text, b"\r\n"])
     }
 

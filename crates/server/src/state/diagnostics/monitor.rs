@@ -64,7 +64,9 @@ impl Monitors {
         }
         line.extend(b"\r\n");
         let line = Bytes::from(line);
-        self.clients.read().iter().for_each(|client| client.push(line.clone()));
+        for client in self.clients.read().iter() {
+            client.push(line.clone());
+        }
     }
 
     fn change(&self, change: impl FnOnce(&mut Vec<Arc<Client>>)) {

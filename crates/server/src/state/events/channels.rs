@@ -89,7 +89,9 @@ impl Channels {
 
     pub(crate) fn remove_all(&self, client: u64) {
         for topic in TOPICS {
-            self.held_by(client, topic).iter().for_each(|name| _ = self.remove(client, topic, name));
+            for name in &self.held_by(client, topic) {
+                self.remove(client, topic, name);
+            }
         }
     }
 
@@ -107,9 +109,13 @@ impl Channels {
         let send = |subscribers: &BTreeMap<u64, Arc<Client>>, parts: &[&[u8]]| {
             let mut frame = Frame::new(|out: &mut Output| {
                 out.push(parts.len());
-                parts.iter().for_each(|part| out.bulk(part));
+                for part in parts {
+                    out.bulk(part);
+                }
             });
-            subscribers.values().for_each(|client| frame.send(client));
+            for client in subscribers.values() {
+                frame.send(client);
+            }
             subscribers.len()
         };
         let kind: &[u8] = if topic == Topic::Shard { b"smessage" } else { b"message" };

@@ -130,7 +130,7 @@ mod tests {
                     None
                 }
                 2 => {
-                    let earliest = model.values().map(|entry| entry.1).min().filter(|&at| at <= time);
+                    let earliest = model.values().map(|entry| entry.1).min().filter(|&due| due <= time);
                     let taken = keys.take_lapsed(instant);
                     assert_eq!(taken.as_ref().map(|entry| model[&entry.key[0]].1), earliest);
                     taken

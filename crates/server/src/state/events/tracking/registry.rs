@@ -63,10 +63,14 @@ fn invalidation<K: AsRef<[u8]>>(keys: Option<&[K]>) -> Frame<impl Fn(&mut Output
             Protocol::Resp3 => &["invalidate"],
         };
         out.push(head.len() + 1);
-        head.iter().for_each(|part| out.bulk(part));
+        for part in head {
+            out.bulk(part);
+        }
         let Some(keys) = keys else { return out.null() };
         out.array(keys.len());
-        keys.iter().for_each(|key| out.bulk(key));
+        for key in keys {
+            out.bulk(key);
+        }
     })
 }
 
@@ -212,7 +216,9 @@ impl Registry {
 
     pub(crate) fn invalidate_all(&mut self) {
         let mut frame = invalidation::<Name>(None);
-        self.trackers.values().for_each(|tracker| tracker.send(&mut frame));
+        for tracker in self.trackers.values() {
+            tracker.send(&mut frame);
+        }
         self.keys = Keys::default();
         self.enforce_bounds();
     }
@@ -253,7 +259,9 @@ impl Registry {
 
     fn notify_readers(&self, entry: &Entry) {
         let mut frame = invalidation(Some(std::slice::from_ref(&entry.key)));
-        entry.readers.iter().filter_map(|&id| self.tracker(id)).for_each(|tracker| tracker.send(&mut frame));
+        for tracker in entry.readers.iter().filter_map(|&id| self.tracker(id)) {
+            tracker.send(&mut frame);
+        }
     }
 
     /// Brings the table within its bounds, and its charge up to date.
