@@ -49,13 +49,13 @@ fn loadstring(args: &Args) -> Result<(Option<Function>, Option<String>)> {
 /// A plain search in linear time.
 fn find(args: &Args) -> Result<mlua::Variadic<Option<usize>>> {
     let text = args.string(0)?.as_bytes();
-    let sought = args.string(1)?.as_bytes();
+    let needle = args.string(1)?.as_bytes();
     let from = match args.integer_or(2, 1)? {
         back @ ..0 => text.len().saturating_sub(back.unsigned_abs() as usize),
         from => (from as usize).saturating_sub(1).min(text.len()),
     };
-    Ok(match memchr::memmem::find(&text[from..], &sought) {
-        Some(at) => [Some(from + at + 1), Some(from + at + sought.len())].into_iter().collect(),
+    Ok(match memchr::memmem::find(&text[from..], &needle) {
+        Some(offset) => [Some(from + offset + 1), Some(from + offset + needle.len())].into_iter().collect(),
         None => [None].into_iter().collect(),
     })
 }

@@ -8,7 +8,8 @@ pub(crate) fn fill(library: &Library) -> Result<()> {
     let unary = |name, apply: fn(i32) -> i32| library.add(name, move |args| Ok(apply(bits(args, 0)?)));
     let fold = |name, apply: fn(i32, i32) -> i32| {
         library.add(name, move |args| {
-            (1..args.values.len()).try_fold(bits(args, 0)?, |so_far, at| Ok(apply(so_far, bits(args, at)?)))
+            (1..args.values.len())
+                .try_fold(bits(args, 0)?, |so_far, position| Ok(apply(so_far, bits(args, position)?)))
         })
     };
     let shift = |name, apply: fn(i32, u32) -> i32| {
@@ -28,8 +29,8 @@ pub(crate) fn fill(library: &Library) -> Result<()> {
     library.add("tohex", tohex)
 }
 
-fn bits(args: &Args, at: usize) -> Result<i32> {
-    Ok(args.number(at)?.round_ties_even() as i64 as i32)
+fn bits(args: &Args, position: usize) -> Result<i32> {
+    Ok(args.number(position)?.round_ties_even() as i64 as i32)
 }
 
 /// A negative width asks for capitals.

@@ -1,4 +1,4 @@
-//! The two crossings that every script makes: its start, and each request to its host.
+//! The two calls between Rust and Lua that every script makes: its start, and each request to its host.
 //!
 //! They use Luau's own interface, because mlua's makes a protected call for each value, which doubles the cost of a
 //! short script. Luau leaves a function by unwinding, so nothing that needs dropping lives across a call that can fail.
@@ -14,7 +14,7 @@ use std::ptr::NonNull;
 use mlua::{FromLuaMulti, Function, Lua, Result, ffi, lua_State};
 use smallvec::SmallVec;
 
-/// A value that can cross without conversion. Any other arrives as nil.
+/// A value that can be passed without conversion. Any other arrives as nil.
 #[derive(Clone, Copy)]
 pub enum Scalar<'a> {
     Nil,
@@ -30,13 +30,13 @@ pub trait Host {
 }
 
 /// Lives on the stack of [`call`].
-struct Lent<'a> {
+struct HostContext<'a> {
     host: &'a mut dyn Host,
     panic: Option<Box<dyn Any + Send>>,
 }
 
 // It is empty while the host is at work, so the host is never borrowed twice.
-thread_local!(static LENT: Cell<Option<NonNull<()>>> = const { Cell::new(None) });
+thread_local!(static HOST_CONTEXT: Cell<Option<NonNull<()>>> = const { Cell::new(None) });
 
 /// The function through which Lua code reaches the host of the script that is running.
 pub fn host_function(lua: &Lua) -> Result<Function> {
@@ -51,15 +51,15 @@ pub(crate) fn call<R: FromLuaMulti>(
     [keys, arguments]: [&[&[u8]]; 2],
     host: &mut dyn Host,
 ) -> Result<R> {
-    /// Ends the loan even when a panic passes through.
+    /// Puts back the earlier context, even when a panic passes through.
     struct Restore(Option<NonNull<()>>);
     impl Drop for Restore {
         fn drop(&mut self) {
-            LENT.set(self.0);
+            HOST_CONTEXT.set(self.0);
         }
     }
-    let mut lent = Lent { host, panic: None };
-    let restore = Restore(LENT.replace(Some(NonNull::from(&mut lent).cast())));
+    let mut context = HostContext { host, panic: None };
+    let restore = Restore(HOST_CONTEXT.replace(Some(NonNull::from(&mut context).cast())));
     // SAFETY: the closure runs protected, with the two functions on a stack that has room for 20 more values. It
     // adds three at most.
     let results = unsafe {
@@ -74,29 +74,29 @@ pub(crate) fn call<R: FromLuaMulti>(
         })
     };
     drop(restore);
-    lent.panic.map_or(results, |panic| resume_unwind(panic))
+    context.panic.map_or(results, |panic| resume_unwind(panic))
 }
 
 unsafe extern "C-unwind" fn serve(state: *mut lua_State) -> c_int {
-    let Some(loan) = LENT.take() else { return 0 };
-    // SAFETY: `call` is further up this thread's stack, and does not touch what it has lent.
-    let lent = unsafe { loan.cast::<Lent>().as_mut() };
-    let host = &mut *lent.host;
+    let Some(pointer) = HOST_CONTEXT.take() else { return 0 };
+    // SAFETY: `call` is further up this thread's stack, and does not touch the context meanwhile.
+    let context = unsafe { pointer.cast::<HostContext>().as_mut() };
+    let host = &mut *context.host;
     let served = catch_unwind(AssertUnwindSafe(move || {
         // SAFETY: the positions are those of this call's arguments, which stay on the stack until it returns.
         let arguments: SmallVec<[_; 8]> =
-            unsafe { (1..=ffi::lua_gettop(state)).map(|at| scalar_at(state, at)).collect() };
+            unsafe { (1..=ffi::lua_gettop(state)).map(|index| scalar_at(state, index)).collect() };
         { host }.serve(&arguments)
     }));
     let (value, kind) = match served {
         Ok(answer) => answer,
         // The host stays out of reach for the rest of the run.
         Err(panic) => {
-            lent.panic = Some(panic);
+            context.panic = Some(panic);
             return 0;
         }
     };
-    LENT.set(Some(loan));
+    HOST_CONTEXT.set(Some(pointer));
     // SAFETY: a C function has room for 20 values, and no Lua code runs while the text is copied.
     unsafe {
         push(state, value);
@@ -106,16 +106,16 @@ unsafe extern "C-unwind" fn serve(state: *mut lua_State) -> c_int {
 }
 
 /// # Safety
-/// `at` must be on the stack, and stay there for `'a`.
-unsafe fn scalar_at<'a>(state: *mut lua_State, at: c_int) -> Scalar<'a> {
+/// `index` must be on the stack, and stay there for `'a`.
+unsafe fn scalar_at<'a>(state: *mut lua_State, index: c_int) -> Scalar<'a> {
     // SAFETY: each value is read as its own type, which neither converts nor fails. Strings never move or change.
     unsafe {
-        match ffi::lua_type(state, at) {
-            ffi::LUA_TBOOLEAN => Scalar::Boolean(ffi::lua_toboolean(state, at) != 0),
-            ffi::LUA_TNUMBER => Scalar::Number(ffi::lua_tonumber(state, at)),
+        match ffi::lua_type(state, index) {
+            ffi::LUA_TBOOLEAN => Scalar::Boolean(ffi::lua_toboolean(state, index) != 0),
+            ffi::LUA_TNUMBER => Scalar::Number(ffi::lua_tonumber(state, index)),
             ffi::LUA_TSTRING => {
                 let mut len = 0;
-                let text = ffi::lua_tolstring(state, at, &mut len);
+                let text = ffi::lua_tolstring(state, index, &mut len);
                 Scalar::Text(std::slice::from_raw_parts(text.cast(), len))
             }
             _ => Scalar::Nil,
@@ -143,9 +143,9 @@ unsafe fn push_list(state: *mut lua_State, items: &[&[u8]]) {
     // SAFETY: as the caller promises. Luau raises an error for a table that is too large.
     unsafe {
         ffi::lua_createtable(state, c_int::try_from(items.len()).unwrap_or(c_int::MAX), 0);
-        for (at, item) in (1..).zip(items) {
+        for (index, item) in (1..).zip(items) {
             push(state, Scalar::Text(item));
-            ffi::lua_rawseti(state, -2, at);
+            ffi::lua_rawseti(state, -2, index);
         }
     }
 }

@@ -43,10 +43,12 @@ impl Operand {
         self.span.get_or_insert(span.clone()).end = span.end;
     }
 
-    fn end(&mut self, at_concat: bool, edits: &mut Vec<Edit>) {
-        let ended = std::mem::replace(self, Self { follows_concat: at_concat, ..Self::default() });
+    /// `next` is the token that ends the operand.
+    fn end(&mut self, next: Token, edits: &mut Vec<Edit>) {
+        let precedes_concat = next == Token::Concat;
+        let ended = std::mem::replace(self, Self { follows_concat: precedes_concat, ..Self::default() });
         if let Some(Range { start, end }) = ended.span
-            && (at_concat || ended.follows_concat)
+            && (precedes_concat || ended.follows_concat)
             && ended.is_whole
             && !ended.is_literal
         {
@@ -72,48 +74,48 @@ pub(crate) fn to_luau(source: &[u8], most_tokens: usize) -> Result<Vec<u8>, TooM
     let mut operand = Operand::default();
     let mut outer = Vec::new();
     let mut edits = Vec::new();
-    let mut at = 0;
-    while at < source.len() {
-        let (token, len) = token(source, at, &mut edits);
+    let mut offset = 0;
+    while offset < source.len() {
+        let (token, len) = token(source, offset, &mut edits);
         tokens += usize::from(token != Token::Blank);
         // Luau's interpolated strings are not understood here, so all that follows one counts at its worst.
-        if source[at] == b'`' && !std::mem::replace(&mut has_backtick, true) {
-            tokens += source.len() - at;
-            functions += memchr::memmem::find_iter(&source[at..], b"function").count();
+        if source[offset] == b'`' && !std::mem::replace(&mut has_backtick, true) {
+            tokens += source.len() - offset;
+            functions += memchr::memmem::find_iter(&source[offset..], b"function").count();
         }
         if tokens + edits.len() > most_tokens {
             return Err(TooMany::Tokens);
         }
-        functions += usize::from(&source[at..at + len] == b"function");
+        functions += usize::from(&source[offset..offset + len] == b"function");
         if functions > MOST_FUNCTIONS {
             return Err(TooMany::Functions);
         }
         match token {
             Token::Blank => {}
-            Token::Concat | Token::Boundary => operand.end(token == Token::Concat, &mut edits),
+            Token::Concat | Token::Boundary => operand.end(token, &mut edits),
             Token::Open => {
                 if operand.is_closed {
-                    operand.end(false, &mut edits);
+                    operand.end(Token::Boundary, &mut edits);
                 }
-                operand.extend(token, at..at + len);
+                operand.extend(token, offset..offset + len);
                 outer.push(std::mem::take(&mut operand));
             }
             Token::Close => {
-                operand.end(false, &mut edits);
+                operand.end(Token::Boundary, &mut edits);
                 operand = outer.pop().unwrap_or_default();
-                operand.extend(token, at..at + len);
+                operand.extend(token, offset..offset + len);
             }
             Token::Name | Token::Text | Token::Value | Token::Tight => {
                 // A name straight after a whole expression begins the next statement.
                 if token == Token::Name && operand.is_whole {
-                    operand.end(false, &mut edits);
+                    operand.end(Token::Boundary, &mut edits);
                 }
-                operand.extend(token, at..at + len);
+                operand.extend(token, offset..offset + len);
             }
         }
-        at += len;
+        offset += len;
     }
-    operand.end(false, &mut edits);
+    operand.end(Token::Boundary, &mut edits);
     edits.sort_by_key(|(range, _)| (range.start, range.end));
     let mut rewritten = Vec::with_capacity(source.len());
     let mut copied = 0;
@@ -125,9 +127,9 @@ pub(crate) fn to_luau(source: &[u8], most_tokens: usize) -> Result<Vec<u8>, TooM
     Ok(rewritten)
 }
 
-/// The token at `at`, and its length.
-fn token(source: &[u8], at: usize, edits: &mut Vec<Edit>) -> (Token, usize) {
-    let rest = &source[at..];
+/// The token at `offset`, and its length.
+fn token(source: &[u8], offset: usize, edits: &mut Vec<Edit>) -> (Token, usize) {
+    let rest = &source[offset..];
     let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
     match rest {
         [b'-', b'-', comment @ ..] => {
@@ -140,7 +142,7 @@ fn token(source: &[u8], at: usize, edits: &mut Vec<Edit>) -> (Token, usize) {
             // The sign of an exponent passes for an operator, which keeps it in the operand.
             (Token::Value, rest.iter().take_while(|&byte| is_word(byte) || *byte == b'.').count())
         }
-        [b'"' | b'\'', ..] => (Token::Text, quoted(source, at, edits)),
+        [b'"' | b'\'', ..] => (Token::Text, quoted(source, offset, edits)),
         [b'[', ..] => long_bracket(rest).map_or((Token::Open, 1), |len| (Token::Text, len)),
         [b'(' | b'{', ..] => (Token::Open, 1),
         [b')' | b'}' | b']', ..] => (Token::Close, 1),
@@ -166,16 +168,16 @@ fn long_bracket(text: &[u8]) -> Option<usize> {
 }
 
 fn quoted(source: &[u8], start: usize, edits: &mut Vec<Edit>) -> usize {
-    let mut at = start + 1;
+    let mut offset = start + 1;
     loop {
-        match source[at..] {
+        match source[offset..] {
             [b'\\', escaped, ..] => {
-                edits.extend(b"xuz".contains(&escaped).then_some((at..at + 1, "")));
-                at += 2;
+                edits.extend(b"xuz".contains(&escaped).then_some((offset..offset + 1, "")));
+                offset += 2;
             }
-            [byte, ..] if byte == source[start] => return at + 1 - start,
-            [_, ..] => at += 1,
-            [] => return at - start,
+            [byte, ..] if byte == source[start] => return offset + 1 - start,
+            [_, ..] => offset += 1,
+            [] => return offset - start,
         }
     }
 }

@@ -134,10 +134,10 @@ impl<'a> Text<'a> {
     /// Gives the bytes, to add about `more` to them.
     pub(crate) fn grow(&mut self, more: usize) -> Result<&mut Vec<u8>> {
         self.meter.step()?;
-        match self.bytes.len().saturating_add(more) <= self.most {
-            true => Ok(&mut self.bytes),
-            false => Err(out_of_memory()),
+        if self.bytes.len().saturating_add(more) > self.most {
+            return Err(out_of_memory());
         }
+        Ok(&mut self.bytes)
     }
 
     pub(crate) fn push(&mut self, bytes: impl AsRef<[u8]>) -> Result<()> {

@@ -51,7 +51,7 @@ fn write(text: &mut Text, meter: &Meter, value: &Value, depth: usize) -> Result<
 fn write_table(text: &mut Text, meter: &Meter, table: &Table, depth: usize) -> Result<()> {
     if let Some((count, _)) = indices(table, meter)?.filter(|(count, highest)| count == highest) {
         encode::write_array_len(text.grow(LONGEST_HEADER)?, count as u32).into_lua_err()?;
-        return (1..=count).try_for_each(|at| write(text, meter, &table.raw_get(at)?, depth));
+        return (1..=count).try_for_each(|index| write(text, meter, &table.raw_get(index)?, depth));
     }
     let count = table.pairs::<Value, Value>().count();
     encode::write_map_len(text.grow(LONGEST_HEADER)?, count as u32).into_lua_err()?;
@@ -115,7 +115,7 @@ fn read(args: &Args, rest: &mut &[u8], depth: usize) -> Result<Value> {
         FixArray(_) | Array16 | Array32 => {
             let len = decode::read_array_len(rest).map_err(missing)?;
             let table = args.lua.create_table()?;
-            (1..=len).try_for_each(|at| table.raw_set(at, item(rest)?))?;
+            (1..=len).try_for_each(|index| table.raw_set(index, item(rest)?))?;
             Value::Table(table)
         }
         FixMap(_) | Map16 | Map32 => {

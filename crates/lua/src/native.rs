@@ -52,36 +52,39 @@ pub(crate) struct Args<'a> {
 
 impl Args<'_> {
     /// The argument, unless it is missing or nil.
-    pub(crate) fn given(&self, at: usize) -> Option<&Value> {
-        self.values.get(at).filter(|value| !value.is_nil())
+    pub(crate) fn given(&self, position: usize) -> Option<&Value> {
+        self.values.get(position).filter(|value| !value.is_nil())
     }
 
-    pub(crate) fn number(&self, at: usize) -> Result<f64> {
-        let number = match self.values.get(at) {
+    pub(crate) fn number(&self, position: usize) -> Result<f64> {
+        let number = match self.values.get(position) {
             Some(text @ Value::String(_)) => self.lua.coerce_number(text.clone())?,
             other => other.and_then(number::of),
         };
-        number.ok_or_else(|| self.expected(at, "number"))
+        number.ok_or_else(|| self.expected(position, "number"))
     }
 
-    pub(crate) fn integer_or(&self, at: usize, default: i64) -> Result<i64> {
-        self.given(at).map_or(Ok(default), |_| Ok(self.number(at)? as i64))
+    pub(crate) fn integer_or(&self, position: usize, default: i64) -> Result<i64> {
+        self.given(position).map_or(Ok(default), |_| Ok(self.number(position)? as i64))
     }
 
-    pub(crate) fn string(&self, at: usize) -> Result<LuaString> {
-        match (self.values.get(at), self.values.get(at).and_then(number::of)) {
+    pub(crate) fn string(&self, position: usize) -> Result<LuaString> {
+        match (self.values.get(position), self.values.get(position).and_then(number::of)) {
             (Some(Value::String(text)), _) => Ok(text.clone()),
             (_, Some(number)) => self.lua.create_string(number::general(number, number::DIGITS)),
-            _ => Err(self.expected(at, "string")),
+            _ => Err(self.expected(position, "string")),
         }
     }
 
-    pub(crate) fn bad(&self, at: usize, why: impl Display) -> Error {
-        Error::runtime(format!("bad argument #{} to '{}' ({why})", at + 1, self.name))
+    pub(crate) fn bad(&self, position: usize, why: impl Display) -> Error {
+        Error::runtime(format!("bad argument #{} to '{}' ({why})", position + 1, self.name))
     }
 
-    fn expected(&self, at: usize, kind: &str) -> Error {
-        self.bad(at, format!("{kind} expected, got {}", self.values.get(at).map_or("no value", type_name)))
+    fn expected(&self, position: usize, kind: &str) -> Error {
+        self.bad(
+            position,
+            format!("{kind} expected, got {}", self.values.get(position).map_or("no value", type_name)),
+        )
     }
 }
 

@@ -106,11 +106,11 @@ end
 
 function table.concat(list, ...)
     local copy
-    for at = 1, type(list) == "table" and #list or 0 do
-        local item = rawget(list, at)
+    for index = 1, type(list) == "table" and #list or 0 do
+        local item = rawget(list, index)
         if type(item) == "number" then
             copy = copy or move(list, 1, #list, 1, {})
-            copy[at] = spelt(item)
+            copy[index] = spelt(item)
         end
     end
     return concat(copy or list, ...)
@@ -120,11 +120,11 @@ function string.format(layout, ...)
     if type(layout) ~= "string" or not find(layout, "%%[-%d.]*[sq]") then
         return format(layout, ...)
     end
-    local values, at = { ... }, 0
+    local values, index = { ... }, 0
     for conversion in gmatch(layout, "%%[-+ #%d.]*(.)") do
-        at = conversion == "%" and at or at + 1
+        index = conversion == "%" and index or index + 1
         if conversion == "s" or conversion == "q" then
-            values[at] = spelt(values[at])
+            values[index] = spelt(values[index])
         end
     end
     return format(layout, unpack(values, 1, select("#", ...)))

@@ -76,15 +76,15 @@ impl<'a> Format<'a> {
             b'!' => self.alignment = self.count(NATIVE_ALIGNMENT)?,
             _ => return Err(self.args.bad(0, format!("invalid format option '{}'", char::from(letter)))),
         }
-        match self.alignment.is_power_of_two() {
-            true => Ok(()),
-            false => fail(format!("alignment {} is not a power of 2", self.alignment)),
+        if !self.alignment.is_power_of_two() {
+            return fail(format!("alignment {} is not a power of 2", self.alignment));
         }
+        Ok(())
     }
 
     fn count(&mut self, default: usize) -> Result<usize> {
         let (digits, rest) =
-            self.rest.split_at(self.rest.iter().take_while(|at| at.is_ascii_digit()).count());
+            self.rest.split_at(self.rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
         self.rest = rest;
         if digits.is_empty() {
             return Ok(default);
@@ -114,20 +114,20 @@ fn pack(args: &Args) -> Result<LuaString> {
     let layout = args.string(0)?.as_bytes();
     let mut format = Format::new(args, &layout);
     let mut text = Text::new(args.lua, &args.run.meter);
-    let mut at = 0;
+    let mut argument = 0;
     while let Some((kind, size)) = format.field()? {
         text.push(&[0; LONGEST_INTEGER][..format.padding(text.len(), kind, size)])?;
-        at += usize::from(kind != Kind::Padding);
+        argument += usize::from(kind != Kind::Padding);
         match kind {
             Kind::Padding => text.push([0])?,
             Kind::Chars | Kind::Terminated => {
-                let string = args.string(at)?.as_bytes();
+                let string = args.string(argument)?.as_bytes();
                 let taken = string.get(..if size == 0 { string.len() } else { size });
-                text.push(taken.ok_or_else(|| args.bad(at + 1, "string too short"))?)?;
+                text.push(taken.ok_or_else(|| args.bad(argument + 1, "string too short"))?)?;
                 text.push(if kind == Kind::Terminated { &[0][..] } else { &[] })?;
             }
             Kind::Signed | Kind::Unsigned | Kind::Float => {
-                let number = args.number(at)?;
+                let number = args.number(argument)?;
                 let mut bytes = [0; LONGEST_INTEGER];
                 let bits = match (kind, size) {
                     (Kind::Float, 4) => (number as f32).to_bits().into(),
@@ -148,24 +148,24 @@ fn unpack(args: &Args) -> Result<MultiValue> {
     let data = args.string(1)?.as_bytes();
     let mut format = Format::new(args, &layout);
     let mut values = MultiValue::new();
-    let mut at = match args.integer_or(2, 1)? {
+    let mut offset = match args.integer_or(2, 1)? {
         start @ 1.. => start as usize - 1,
         _ => return Err(args.bad(2, "offset must be 1 or greater")),
     };
     let too_short = || args.bad(1, "data string too short");
     while let Some((kind, mut size)) = format.field()? {
-        at += format.padding(at, kind, size);
-        let rest = data.get(at..).ok_or_else(too_short)?;
+        offset += format.padding(offset, kind, size);
+        let rest = data.get(offset..).ok_or_else(too_short)?;
         if kind == Kind::Terminated {
             size = memchr::memchr(0, rest).ok_or_else(|| Error::runtime("unfinished string in data"))?;
-            at += 1;
+            offset += 1;
         } else if kind == Kind::Chars && size == 0 {
             let previous = values.pop_back().as_ref().and_then(number::of);
             size =
                 previous.ok_or_else(|| Error::runtime("format 'c0' needs a previous size"))? as i64 as usize;
         }
         let field = rest.get(..size).ok_or_else(too_short)?;
-        at += size;
+        offset += size;
         match kind {
             Kind::Padding => {}
             Kind::Chars | Kind::Terminated => values.push_back(Value::String(args.lua.create_string(field)?)),
@@ -175,7 +175,7 @@ fn unpack(args: &Args) -> Result<MultiValue> {
             return fail("stack overflow (too many results)");
         }
     }
-    values.push_back(Value::Number((at + 1) as f64));
+    values.push_back(Value::Number((offset + 1) as f64));
     Ok(values)
 }
 
@@ -183,7 +183,7 @@ fn read_number(format: &Format, kind: Kind, field: &[u8]) -> f64 {
     let mut bytes = [0; LONGEST_INTEGER];
     bytes[..field.len()].copy_from_slice(field);
     format.order(&mut bytes[..field.len()]);
-    let bits = u64::from_le_bytes(std::array::from_fn(|at| bytes[at]));
+    let bits = u64::from_le_bytes(std::array::from_fn(|index| bytes[index]));
     let unused = 64 - 8 * field.len().clamp(1, 8);
     match (kind, field.len()) {
         (Kind::Float, 4) => f32::from_bits(bits as u32).into(),

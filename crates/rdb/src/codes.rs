@@ -93,6 +93,8 @@ pub struct ModuleId(pub u64);
 impl std::fmt::Display for ModuleId {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         const ALPHABET: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
-        (0..9).try_for_each(|at| write!(out, "{}", ALPHABET[(self.0 >> (58 - 6 * at)) as usize % 64] as char))
+        (0..9).try_for_each(|index| {
+            write!(out, "{}", ALPHABET[(self.0 >> (58 - 6 * index)) as usize % 64] as char)
+        })
     }
 }

@@ -31,8 +31,8 @@ impl<'a> Cursor<'a> {
         Ok(sign_extended(self.unsigned(width)?, 8 * width))
     }
 
-    fn check(&self, holds: bool) -> Result<()> {
-        ensure(holds, self.1)
+    fn check(&self, condition: bool) -> Result<()> {
+        ensure(condition, self.1)
     }
 
     fn is_at_end(&self) -> bool {
@@ -117,7 +117,7 @@ pub(crate) fn ziplist(bytes: &[u8], each: Each) -> Result<()> {
             small @ 0xf1..=0xfd => give_integer((small - 0xf1).into(), each),
             _ => Err(Error::Damaged(rest.1)),
         }?;
-        count = count + 1;
+        count += 1;
         last = start;
     }
     rest.check(tail == last && [count, UNCOUNTED].contains(&announced))

@@ -26,6 +26,6 @@ pub enum Error {
     Io(#[from] io::Error),
 }
 
-pub(crate) fn ensure(holds: bool, otherwise: &'static str) -> Result<()> {
-    if holds { Ok(()) } else { Err(Error::Damaged(otherwise)) }
+pub(crate) fn ensure(condition: bool, otherwise: &'static str) -> Result<()> {
+    if condition { Ok(()) } else { Err(Error::Damaged(otherwise)) }
 }

@@ -1,4 +1,4 @@
-//! Lengths and strings. Nothing is allocated for a length that the rest of the input cannot bear out.
+//! Lengths and strings. Nothing is allocated for a length that the rest of the input is too short for.
 
 use std::io::{self, Read};
 
@@ -103,10 +103,11 @@ impl<R: Read> Input<R> {
 
     pub(crate) fn skip(&mut self, len: u64) -> Result<()> {
         self.check_remaining(len)?;
-        let mut scrap = [0; 1024];
-        (0..len)
-            .step_by(scrap.len())
-            .try_for_each(|at| self.fill(&mut scrap[..(len - at).min(1024) as usize]))
+        let mut discarded = [0; 1024];
+        for offset in (0..len).step_by(discarded.len()) {
+            self.fill(&mut discarded[..(len - offset).min(1024) as usize])?;
+        }
+        Ok(())
     }
 
     pub(crate) fn skip_lengths(&mut self, count: usize) -> Result<()> {

@@ -174,7 +174,9 @@ impl<W: Write> Checksummed<W> {
 
 impl<W: Write> Write for Checksummed<W> {
     fn write(&mut self, bytes: &[u8]) -> Result<usize> {
-        self.out.write(bytes).inspect(|&written| self.digest.update(&bytes[..written]))
+        let written = self.out.write(bytes)?;
+        self.digest.update(&bytes[..written]);
+        Ok(written)
     }
 
     fn flush(&mut self) -> Result<()> {

@@ -1,8 +1,8 @@
-//! Floating-point numbers as Redis reads and spells them.
+//! Floating-point numbers as Redis parses and formats them.
 
 use std::io::Write;
 
-/// Whole numbers up to this are spelt in full.
+/// Whole numbers up to this are written in full.
 const LARGEST_WHOLE: u64 = 1 << 62;
 
 /// The fewest digits that read back as a number, in Redis 7.2's choice of notation.
@@ -12,8 +12,8 @@ pub struct Spelling {
     len: usize,
 }
 
-/// The integer that a number is spelt as, if any.
-#[inline(always)]
+/// The integer that a number is written as, if any.
+#[inline]
 pub(crate) fn whole(number: f64) -> Option<i64> {
     let whole = number as i64;
     ((whole as f64).to_bits() == number.to_bits() && whole.unsigned_abs() <= LARGEST_WHOLE).then_some(whole)
@@ -57,7 +57,9 @@ impl Spelling {
             let (integral, fraction) = others.split_at(exponent as usize);
             [first, integral, b".", fraction]
         };
-        parts.into_iter().for_each(|part| self.push(part));
+        for part in parts {
+            self.push(part);
+        }
     }
 
     fn push(&mut self, part: &[u8]) {
@@ -115,8 +117,8 @@ fn parse_hexadecimal(text: &str) -> Option<f64> {
             mantissa = mantissa << 4 | digit;
         } else {
             // A digit that does not fit can still decide a tie in rounding.
-            mantissa = mantissa | digit.min(1);
-            power = power + 4;
+            mantissa |= digit.min(1);
+            power += 4;
         }
     }
     // In two steps, since the whole power may be out of range where the number is not.

@@ -37,7 +37,7 @@ fn unquote<'a>(quote: u8, mut rest: &'a [u8], word: &mut Vec<u8>) -> Option<&'a 
             }
             [b'\\', escaped, after @ ..] if quote == b'"' => {
                 let control = b"nrtba".iter().position(|letter| letter == escaped);
-                (control.map_or(*escaped, |at| b"\n\r\t\x08\x07"[at]), after)
+                (control.map_or(*escaped, |index| b"\n\r\t\x08\x07"[index]), after)
             }
             [byte, after @ ..] => (*byte, after),
         };

@@ -1,6 +1,6 @@
-//! Integers as the protocol spells them.
+//! Integers as the protocol writes them.
 
-/// Accepts only the spelling that printing gives: no plus sign, leading zero, space or `-0`.
+/// Accepts only the form that printing gives: no plus sign, leading zero, space or `-0`.
 #[inline]
 pub fn parse_integer(text: &[u8]) -> Option<i64> {
     match text {

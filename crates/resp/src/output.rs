@@ -5,9 +5,9 @@ use bytes::Bytes;
 use crate::double::{Spelling, whole};
 
 /// A shorter string is cheaper to copy than to write as a piece of its own.
-const LEAST_SHARED: usize = 8 << 10;
+const MIN_SHARED_LEN: usize = 8 << 10;
 /// A larger buffer is handed over with its replies, not kept for the next ones.
-const LARGEST_KEPT: usize = 512 << 10;
+const MAX_KEPT_CAPACITY: usize = 512 << 10;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Protocol {
@@ -20,7 +20,7 @@ pub enum Protocol {
 pub struct Output {
     pub protocol: Protocol,
     buffer: Vec<u8>,
-    /// Long strings, each with the place in `buffer` where it belongs.
+    /// Long strings, each with the offset in `buffer` where it belongs.
     shared: Vec<(usize, Bytes)>,
     shared_len: usize,
     /// Strings that would take `buffer` past this are left out, and counted.
@@ -28,7 +28,7 @@ pub struct Output {
     left_out: usize,
 }
 
-/// A place to which output can be taken back.
+/// A position to which output can be taken back.
 #[derive(Clone, Copy, Default)]
 pub struct Mark {
     buffer: usize,
@@ -43,8 +43,14 @@ pub struct Chunk {
 
 impl Default for Output {
     fn default() -> Self {
-        let (buffer, shared) = Default::default();
-        Self { protocol: Protocol::Resp2, buffer, shared, shared_len: 0, ceiling: usize::MAX, left_out: 0 }
+        Self {
+            protocol: Protocol::Resp2,
+            buffer: Vec::new(),
+            shared: Vec::new(),
+            shared_len: 0,
+            ceiling: usize::MAX,
+            left_out: 0,
+        }
     }
 }
 
@@ -80,13 +86,13 @@ impl Output {
     #[inline]
     pub fn double(&mut self, number: f64) {
         match whole(number) {
-            Some(whole) => self.spelt_double(itoa::Buffer::new().format(whole).as_bytes()),
-            None => self.spelt_double(Spelling::of(number).as_ref()),
+            Some(whole) => self.formatted_double(itoa::Buffer::new().format(whole).as_bytes()),
+            None => self.formatted_double(Spelling::of(number).as_ref()),
         }
     }
 
     #[inline]
-    fn spelt_double(&mut self, text: &[u8]) {
+    fn formatted_double(&mut self, text: &[u8]) {
         // Past the ceiling, `bulk` counts it and writes nothing.
         if self.protocol == Protocol::Resp2 || self.buffer.len() + text.len() > self.ceiling {
             return self.bulk(text);
@@ -132,8 +138,9 @@ impl Output {
         let len = self.buffer.len() - mark.buffer + shared.iter().map(|(_, text)| text.len()).sum::<usize>();
         let mut bytes = Vec::with_capacity(len);
         let mut from = mark.buffer;
-        for (at, text) in shared {
-            bytes.extend_from_slice(&self.buffer[std::mem::replace(&mut from, *at)..*at]);
+        for (offset, text) in shared {
+            bytes.extend_from_slice(&self.buffer[from..*offset]);
+            from = *offset;
             bytes.extend_from_slice(text);
         }
         bytes.extend_from_slice(&self.buffer[from..]);
@@ -182,7 +189,7 @@ impl Output {
 
     /// As [`bulk`](Self::bulk), but a long string is not copied.
     pub fn bulk_shared(&mut self, text: Bytes) {
-        if text.len() < LEAST_SHARED {
+        if text.len() < MIN_SHARED_LEN {
             return self.bulk(text);
         }
         self.header(b'$', text.len());
@@ -226,10 +233,10 @@ impl Output {
         self.buffer.is_empty()
     }
 
-    /// Begins a reply that may copy `most` bytes of strings.
+    /// Begins a reply that may copy `max_bytes` bytes of strings.
     #[inline]
-    pub fn begin_reply(&mut self, most: usize) -> Mark {
-        self.ceiling = self.buffer.len().saturating_add(most);
+    pub fn begin_reply(&mut self, max_bytes: usize) -> Mark {
+        self.ceiling = self.buffer.len().saturating_add(max_bytes);
         self.left_out = 0;
         self.mark()
     }
@@ -264,18 +271,20 @@ impl Output {
     /// Empties the output, passing on all but the first `sent` bytes of [`contiguous`](Self::contiguous).
     #[inline]
     pub fn drain(&mut self, sent: usize, mut take: impl FnMut(Chunk)) {
-        if sent == self.buffer.len() && self.buffer.capacity() <= LARGEST_KEPT {
+        if sent == self.buffer.len() && self.buffer.capacity() <= MAX_KEPT_CAPACITY {
             return self.buffer.clear();
         }
-        let buffer = match self.buffer.capacity() > LARGEST_KEPT {
-            true => Bytes::from(std::mem::take(&mut self.buffer)).slice(sent..),
-            false => Bytes::copy_from_slice(&self.buffer[sent..]),
+        let buffer = if self.buffer.capacity() > MAX_KEPT_CAPACITY {
+            Bytes::from(std::mem::take(&mut self.buffer)).slice(sent..)
+        } else {
+            Bytes::copy_from_slice(&self.buffer[sent..])
         };
         self.buffer.clear();
         self.shared_len = 0;
         let mut from = 0;
-        for (at, text) in std::mem::take(&mut self.shared) {
-            take(Chunk { bytes: buffer.slice(std::mem::replace(&mut from, at)..at), is_shared: false });
+        for (offset, text) in std::mem::take(&mut self.shared) {
+            take(Chunk { bytes: buffer.slice(from..offset), is_shared: false });
+            from = offset;
             take(Chunk { bytes: text, is_shared: true });
         }
         if from < buffer.len() {

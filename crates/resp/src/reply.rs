@@ -15,11 +15,11 @@ pub struct Malformed;
 pub struct Framer {
     /// The values that the current reply still lacks, with the one being read.
     values: u64,
-    place: Place,
+    state: State,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-enum Place {
+enum State {
     #[default]
     Start,
     /// In a value that ends with its line.
@@ -35,44 +35,44 @@ enum Place {
 impl Framer {
     /// If the current reply ends within `input`, where it does. Otherwise all of `input` belongs to it.
     pub fn advance(&mut self, input: &[u8]) -> Result<Option<usize>, Malformed> {
-        let mut at = 0;
-        while let Some(&byte) = input.get(at) {
-            at += 1;
-            self.place = match (self.place, byte) {
-                (Place::Start, _) => {
+        let mut offset = 0;
+        while let Some(&byte) = input.get(offset) {
+            offset += 1;
+            self.state = match (self.state, byte) {
+                (State::Start, _) => {
                     self.values = self.values.max(1);
                     match byte {
-                        b'+' | b'-' | b':' | b'_' | b',' | b'#' | b'(' => Place::Line,
+                        b'+' | b'-' | b':' | b'_' | b',' | b'#' | b'(' => State::Line,
                         b'$' | b'=' | b'!' | b'*' | b'~' | b'>' | b'%' | b'|' => {
-                            Place::Length { kind: byte, len: 0 }
+                            State::Length { kind: byte, len: 0 }
                         }
                         _ => return Err(Malformed),
                     }
                 }
-                (Place::Line, b'\n') => Place::Start,
-                (Place::Line, _) | (Place::Length { .. }, b'\r') => self.place,
-                (Place::Length { len: 0, .. }, b'-') => Place::Line,
-                (Place::Length { kind, len: len @ ..LONGEST }, b'0'..=b'9') => {
-                    Place::Length { kind, len: 10 * len + u64::from(byte - b'0') }
+                (State::Line, b'\n') => State::Start,
+                (State::Line, _) | (State::Length { .. }, b'\r') => self.state,
+                (State::Length { len: 0, .. }, b'-') => State::Line,
+                (State::Length { kind, len: len @ ..LONGEST }, b'0'..=b'9') => {
+                    State::Length { kind, len: 10 * len + u64::from(byte - b'0') }
                 }
-                (Place::Length { kind: b'$' | b'=' | b'!', len }, b'\n') => Place::Text(len + 2),
-                (Place::Length { kind, len }, b'\n') => {
+                (State::Length { kind: b'$' | b'=' | b'!', len }, b'\n') => State::Text(len + 2),
+                (State::Length { kind, len }, b'\n') => {
                     // An attribute is followed by the value that it describes.
                     let more = if let b'%' | b'|' = kind { 2 * len + u64::from(kind == b'|') } else { len };
                     self.values = self.values.checked_add(more).ok_or(Malformed)?;
-                    Place::Start
+                    State::Start
                 }
-                (Place::Length { .. }, _) => return Err(Malformed),
-                (Place::Text(left), _) => {
-                    let passed = (left - 1).min((input.len() - at) as u64);
-                    at += passed as usize;
-                    if passed == left - 1 { Place::Start } else { Place::Text(left - 1 - passed) }
+                (State::Length { .. }, _) => return Err(Malformed),
+                (State::Text(left), _) => {
+                    let passed = (left - 1).min((input.len() - offset) as u64);
+                    offset += passed as usize;
+                    if passed == left - 1 { State::Start } else { State::Text(left - 1 - passed) }
                 }
             };
-            if let Place::Start = self.place {
+            if let State::Start = self.state {
                 self.values -= 1;
                 if self.values == 0 {
-                    return Ok(Some(at));
+                    return Ok(Some(offset));
                 }
             }
         }
@@ -81,7 +81,7 @@ impl Framer {
 
     /// The bytes that the current reply is known to lack.
     pub fn announced(&self) -> usize {
-        if let Place::Text(left) = self.place { usize::try_from(left).unwrap_or(usize::MAX) } else { 0 }
+        if let State::Text(left) = self.state { usize::try_from(left).unwrap_or(usize::MAX) } else { 0 }
     }
 }
 
@@ -124,7 +124,7 @@ impl<'a> Reply<'a> {
         }
     }
 
-    /// The items of an array, a set or a push, or a map's keys and values by turns. Other replies have none.
+    /// The items of an array, a set or a push, or a map's keys and values, alternating. Other replies have none.
     pub fn items(self) -> impl Iterator<Item = Self> + use<'a> {
         match self.parts() {
             Some((b'*' | b'~' | b'>' | b'%', _, rest)) => Self::each_in(rest),

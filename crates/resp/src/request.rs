@@ -4,10 +4,10 @@ use crate::{inline, parse_integer};
 
 /// The longest inline request, and the longest wait for the end of a length.
 const LONGEST_LINE: usize = 64 << 10;
-const MOST_ARGUMENTS: i64 = i32::MAX as i64;
+const MAX_ARGUMENTS: i64 = i32::MAX as i64;
 /// What a client may send before it has authenticated.
-const STRANGER_ARGUMENTS: i64 = 10;
-const STRANGER_BULK: usize = 16 << 10;
+const MAX_UNAUTHENTICATED_ARGUMENTS: i64 = 10;
+const MAX_UNAUTHENTICATED_BULK: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -35,9 +35,9 @@ pub enum ProtocolError {
     #[error("unbalanced quotes in request")]
     OpenQuote,
     #[error("unauthenticated multibulk length")]
-    StrangerArray,
+    UnauthenticatedArray,
     #[error("unauthenticated bulk length")]
-    StrangerBulk,
+    UnauthenticatedBulk,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -73,9 +73,9 @@ pub fn parse<'a>(
     let Some((count, next)) = length(input, 1, ProtocolError::EndlessArrayLength)? else {
         return Ok(Parsed::Partial(Partial::default()));
     };
-    let count = count.filter(|&count| count <= MOST_ARGUMENTS).ok_or(ProtocolError::ArrayLength)?;
-    if count > STRANGER_ARGUMENTS && !limits.authenticated {
-        return Err(ProtocolError::StrangerArray);
+    let count = count.filter(|&count| count <= MAX_ARGUMENTS).ok_or(ProtocolError::ArrayLength)?;
+    if count > MAX_UNAUTHENTICATED_ARGUMENTS && !limits.authenticated {
+        return Err(ProtocolError::UnauthenticatedArray);
     }
     arguments(input, next, count.max(0) as usize, limits, argument)
 }
@@ -117,16 +117,18 @@ pub struct Skip {
 impl Skip {
     /// Gives how much of `input` was passed over, and what is still to pass.
     pub fn advance(mut self, input: &[u8], limits: Limits) -> Result<(usize, Option<Self>), ProtocolError> {
-        let mut at = 0;
+        let mut offset = 0;
         loop {
-            let passed = self.bytes.min(input.len() - at);
-            at = at + passed;
-            self.bytes = self.bytes - passed;
+            let passed = self.bytes.min(input.len() - offset);
+            offset += passed;
+            self.bytes -= passed;
             if self.bytes == 0 && self.arguments_left == 0 {
-                return Ok((at, None));
+                return Ok((offset, None));
             }
-            let Some((len, start)) = bulk_header(input, at, limits)? else { return Ok((at, Some(self))) };
-            self = Self { bytes: start - at + len + 2, arguments_left: self.arguments_left - 1 };
+            let Some((len, start)) = bulk_header(input, offset, limits)? else {
+                return Ok((offset, Some(self)));
+            };
+            self = Self { bytes: start - offset + len + 2, arguments_left: self.arguments_left - 1 };
         }
     }
 }
@@ -154,42 +156,44 @@ fn arguments<'a>(
 
 /// A bulk string's length, and where its bytes start.
 #[inline(always)]
-fn bulk_header(input: &[u8], at: usize, limits: Limits) -> Result<Option<(usize, usize)>, ProtocolError> {
-    match input.get(at) {
+fn bulk_header(input: &[u8], offset: usize, limits: Limits) -> Result<Option<(usize, usize)>, ProtocolError> {
+    match input.get(offset) {
         Some(b'$') => {}
         Some(&other) => return Err(ProtocolError::NotBulk(other)),
         None => return Ok(None),
     }
-    let Some((len, start)) = length(input, at + 1, ProtocolError::EndlessBulkLength)? else {
+    let Some((len, start)) = length(input, offset + 1, ProtocolError::EndlessBulkLength)? else {
         return Ok(None);
     };
     let len = len.and_then(|len| usize::try_from(len).ok()).filter(|&len| len <= limits.longest_bulk);
     match len.ok_or(ProtocolError::BulkLength)? {
-        len if len > STRANGER_BULK && !limits.authenticated => Err(ProtocolError::StrangerBulk),
+        len if len > MAX_UNAUTHENTICATED_BULK && !limits.authenticated => {
+            Err(ProtocolError::UnauthenticatedBulk)
+        }
         len => Ok(Some((len, start))),
     }
 }
 
-/// The number on the line at `at`, if it is one, and where the next line starts.
+/// The number on the line at `offset`, if it is one, and where the next line starts.
 #[inline(always)]
 fn length(
     input: &[u8],
-    at: usize,
-    endless: ProtocolError,
+    offset: usize,
+    too_long: ProtocolError,
 ) -> Result<Option<(Option<i64>, usize)>, ProtocolError> {
     let digit = |byte: u8| i64::from(byte - b'0');
-    let line = &input[at..];
+    let line = &input[offset..];
     match *line {
-        [ones @ b'0'..=b'9', b'\r', b'\n', ..] => Ok(Some((Some(digit(ones)), at + 3))),
+        [ones @ b'0'..=b'9', b'\r', b'\n', ..] => Ok(Some((Some(digit(ones)), offset + 3))),
         [tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n', ..] => {
-            Ok(Some((Some(10 * digit(tens) + digit(ones)), at + 4)))
+            Ok(Some((Some(10 * digit(tens) + digit(ones)), offset + 4)))
         }
         _ => match memchr::memchr(b'\r', &line[..line.len().min(LONGEST_LINE)]) {
             Some(end) => {
                 let number = |&after: &u8| parse_integer(&line[..end]).filter(|_| after == b'\n');
-                Ok(line.get(end + 1).map(|after| (number(after), at + end + 2)))
+                Ok(line.get(end + 1).map(|after| (number(after), offset + end + 2)))
             }
-            None if line.len() >= LONGEST_LINE => Err(endless),
+            None if line.len() >= LONGEST_LINE => Err(too_long),
             None => Ok(None),
         },
     }

@@ -7,7 +7,7 @@ pub const MOST_SHORT_ARGUMENTS: usize = 8;
 #[inline(always)]
 pub fn parse_short<'a>(input: &'a [u8], mut argument: impl FnMut(&'a [u8])) -> Option<&'a [u8]> {
     let (header, mut rest) = input.split_first_chunk()?;
-    let count = lone_digit(b'*', *header).filter(|&count| count <= MOST_SHORT_ARGUMENTS)?;
+    let count = single_digit(b'*', *header).filter(|&count| count <= MOST_SHORT_ARGUMENTS)?;
     for _ in 0..count {
         let (len, body) = bulk_header(rest)?;
         let (bytes, after) = body.split_at_checked(len)?;
@@ -19,7 +19,7 @@ pub fn parse_short<'a>(input: &'a [u8], mut argument: impl FnMut(&'a [u8])) -> O
 
 /// The number in a header such as `$3\r\n`. One subtraction checks all four bytes.
 #[inline(always)]
-fn lone_digit(kind: u8, header: [u8; 4]) -> Option<usize> {
+fn single_digit(kind: u8, header: [u8; 4]) -> Option<usize> {
     let excess = u32::from_le_bytes(header).wrapping_sub(u32::from_le_bytes([kind, b'0', b'\r', b'\n']));
     Some(excess.rotate_right(8) as usize).filter(|&digit| digit < 10)
 }
@@ -28,7 +28,7 @@ fn lone_digit(kind: u8, header: [u8; 4]) -> Option<usize> {
 fn bulk_header(input: &[u8]) -> Option<(usize, &[u8])> {
     // Even an empty string takes six bytes.
     let &[kind, first, second, third, fourth, _] = input.first_chunk()?;
-    if let Some(len) = lone_digit(b'$', [kind, first, second, third]) {
+    if let Some(len) = single_digit(b'$', [kind, first, second, third]) {
         return Some((len, &input[4..]));
     }
     let (b'$', b'1'..=b'9') = (kind, first) else { return None };

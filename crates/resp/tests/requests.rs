@@ -148,8 +148,8 @@ fn malformed_requests_get_their_own_errors() {
 #[test]
 fn strangers_may_send_little() {
     let limits = Limits { authenticated: false, ..LIMITS };
-    assert_eq!(parse(b"*11\r\n", limits, |_| ()), Err(ProtocolError::StrangerArray));
-    assert_eq!(parse(b"*1\r\n$16385\r\n", limits, |_| ()), Err(ProtocolError::StrangerBulk));
+    assert_eq!(parse(b"*11\r\n", limits, |_| ()), Err(ProtocolError::UnauthenticatedArray));
+    assert_eq!(parse(b"*1\r\n$16385\r\n", limits, |_| ()), Err(ProtocolError::UnauthenticatedBulk));
     assert!(matches!(parse(b"*10\r\n$16384\r\n", limits, |_| ()), Ok(Parsed::Partial(_))));
 }
 

@@ -87,7 +87,9 @@ impl Drop for Snapshot {
         lock_rules::assert_no_shard_held("Snapshot::drop");
         for shard in &self.store.shards {
             let mut shard = shard.lock();
-            shard.captured_tables().for_each(Table::end_capture);
+            for table in shard.captured_tables() {
+                table.end_capture();
+            }
             let flushed = std::mem::take(&mut shard.flushed);
             drop(shard);
             drop(flushed);

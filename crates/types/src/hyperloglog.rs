@@ -31,13 +31,13 @@ pub struct Sketch {
 }
 
 /// An item's register, and the rank that it gives it.
-fn place(item: &[u8]) -> (usize, u8) {
+fn register_and_rank(item: &[u8]) -> (usize, u8) {
     let hash = murmur2::murmur64a(item, SEED);
     (hash as usize % REGISTERS, (hash >> INDEX_BITS | 1 << (64 - INDEX_BITS)).trailing_zeros() as u8 + 1)
 }
 
 /// Whether the string is a dense sketch, and its registers.
-fn open(text: &[u8]) -> Result<(bool, &[u8]), Invalid> {
+fn parse_header(text: &[u8]) -> Result<(bool, &[u8]), Invalid> {
     match text.split_at_checked(HEADER) {
         Some(([b'H', b'Y', b'L', b'L', 0, ..], registers)) if text.len() == DENSE_LEN => {
             Ok((true, registers))
@@ -55,9 +55,11 @@ fn dense_rank(registers: &[u8], index: usize) -> u8 {
 
 /// Whether a dense sketch has counted all of `items` already, which is the usual case and needs no unpacking.
 pub fn already_counts(text: &[u8], items: &[&[u8]]) -> bool {
-    let counts =
-        |registers, item| Some(place(item)).is_some_and(|(index, rank)| dense_rank(registers, index) >= rank);
-    matches!(open(text), Ok((true, registers)) if items.iter().all(|item| counts(registers, item)))
+    let Ok((true, registers)) = parse_header(text) else { return false };
+    items.iter().all(|item| {
+        let (index, rank) = register_and_rank(item);
+        dense_rank(registers, index) >= rank
+    })
 }
 
 impl Default for Sketch {
@@ -69,12 +71,14 @@ impl Default for Sketch {
 impl Sketch {
     /// Adds all that a stored sketch has counted.
     pub fn merge(&mut self, text: &[u8]) -> Result<(), Invalid> {
-        let (is_dense, mut registers) = open(text)?;
+        let (is_dense, mut registers) = parse_header(text)?;
         self.is_dense |= is_dense;
         if is_dense {
             for (ranks, &[low, middle, high]) in self.ranks.chunks_mut(4).zip(registers.as_chunks().0) {
                 let bits = u32::from_le_bytes([low, middle, high, 0]);
-                (0..4).for_each(|at| ranks[at] = ranks[at].max((bits >> (6 * at)) as u8 & 63));
+                for (index, rank) in ranks.iter_mut().enumerate() {
+                    *rank = (*rank).max((bits >> (6 * index)) as u8 & 63);
+                }
             }
             return Ok(());
         }
@@ -87,8 +91,10 @@ impl Sketch {
                 _ => ((first >> 2 & 31) + 1, usize::from(first & 3), rest),
             };
             let run = self.ranks.get_mut(index..=index + len).ok_or(Invalid::Corrupt)?;
-            run.iter_mut().for_each(|known| *known = rank.max(*known));
-            index = index + len + 1;
+            for known in run {
+                *known = rank.max(*known);
+            }
+            index += len + 1;
             registers = rest;
         }
         if index == REGISTERS { Ok(()) } else { Err(Invalid::Corrupt) }
@@ -96,14 +102,16 @@ impl Sketch {
 
     /// Says whether that changed the sketch.
     pub fn add(&mut self, item: &[u8]) -> bool {
-        let (index, rank) = place(item);
+        let (index, rank) = register_and_rank(item);
         let known = &mut self.ranks[index];
         std::mem::replace(known, rank.max(*known)) < rank
     }
 
     pub fn count(&self) -> u64 {
         let mut histogram = [0.0; 64];
-        self.ranks.iter().for_each(|&rank| histogram[usize::from(rank)] += 1.0);
+        for &rank in self.ranks.iter() {
+            histogram[usize::from(rank)] += 1.0;
+        }
         let registers = REGISTERS as f64;
         let saturated = registers * tau(1.0 - histogram[HIGHEST_RANK] / registers);
         let sum = histogram[1..HIGHEST_RANK].iter().rev().fold(saturated, |sum, count| (sum + count) / 2.0);

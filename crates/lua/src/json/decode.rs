@@ -10,7 +10,7 @@ pub(super) fn decode(args: &Args, input: &[u8]) -> Result<Value> {
     if input.len() >= 2 && input[..2].contains(&0) {
         return fail("JSON parser does not support UTF-16 or UTF-32");
     }
-    let mut decoder = Decoder { args, input, at: 0, token_at: 0 };
+    let mut decoder = Decoder { args, input, offset: 0, token_start: 0 };
     let first = decoder.token()?;
     let value = decoder.value(first, 0)?;
     match decoder.token()? {
@@ -48,9 +48,9 @@ impl Token {
 struct Decoder<'a> {
     args: &'a Args<'a>,
     input: &'a [u8],
-    at: usize,
+    offset: usize,
     /// Where the last token began, or went wrong.
-    token_at: usize,
+    token_start: usize,
 }
 
 impl Decoder<'_> {
@@ -64,7 +64,10 @@ impl Decoder<'_> {
         let args = self.args;
         let depth = depth + 1;
         if depth > args.run.json.get().decode_depth.min(DEEPEST) {
-            return fail(format!("Found too many nested data structures ({depth}) at character {}", self.at));
+            return fail(format!(
+                "Found too many nested data structures ({depth}) at character {}",
+                self.offset
+            ));
         }
         let table = args.lua.create_table()?;
         args.run.meter.descend(|| fill(self, &table, depth))?;
@@ -113,14 +116,14 @@ impl Decoder<'_> {
     }
 
     fn unexpected<T>(&self, expected: &str, found: &Token) -> Result<T> {
-        fail(format!("Expected {expected} but found {} at character {}", found.name(), self.token_at + 1))
+        fail(format!("Expected {expected} but found {} at character {}", found.name(), self.token_start + 1))
     }
 
     fn token(&mut self) -> Result<Token> {
         self.args.run.meter.step()?;
-        self.at += self.input[self.at..].iter().take_while(|byte| b" \t\r\n".contains(byte)).count();
-        self.token_at = self.at;
-        let (len, token) = match &self.input[self.at..] {
+        self.offset += self.input[self.offset..].iter().take_while(|byte| b" \t\r\n".contains(byte)).count();
+        self.token_start = self.offset;
+        let (len, token) = match &self.input[self.offset..] {
             [] | [0, ..] => (0, Token::End),
             [mark @ (b'{' | b'}' | b'[' | b']' | b':' | b','), ..] => (1, Token::Mark(*mark)),
             [b'"', ..] => return self.string(),
@@ -133,7 +136,7 @@ impl Decoder<'_> {
                 None => (0, Token::Invalid("invalid token")),
             },
         };
-        self.at += len;
+        self.offset += len;
         Ok(token)
     }
 
@@ -141,13 +144,13 @@ impl Decoder<'_> {
         let lua = self.args.lua;
         let input = self.input;
         let mut unescaped = None;
-        self.at += 1;
+        self.offset += 1;
         let why = loop {
-            let rest = &input[self.at..];
+            let rest = &input[self.offset..];
             let (plain, rest) = rest.split_at(memchr::memchr3(b'"', b'\\', 0, rest).unwrap_or(rest.len()));
-            self.at += plain.len();
+            self.offset += plain.len();
             if rest.first() == Some(&b'"') {
-                self.at += 1;
+                self.offset += 1;
                 let string = match unescaped {
                     None => lua.create_string(plain),
                     Some(mut text) => Text::push(&mut text, plain).and_then(|()| text.finish(lua)),
@@ -161,17 +164,17 @@ impl Decoder<'_> {
             let text = unescaped.get_or_insert_with(|| Text::new(lua, &self.args.run.meter));
             text.push(plain)?;
             text.push(character.encode_utf8(&mut [0; 4]))?;
-            self.at += len;
+            self.offset += len;
         };
-        self.token_at = self.at;
+        self.token_start = self.offset;
         Ok(Token::Invalid(why))
     }
 }
 
 /// The length and meaning of the escape that `text` starts with.
 fn escape(text: &[u8]) -> std::result::Result<(usize, char), &'static str> {
-    let unit = |at: usize| {
-        let digits = text.get(at..at + 6)?.strip_prefix(b"\\u")?;
+    let unit = |offset: usize| {
+        let digits = text.get(offset..offset + 6)?.strip_prefix(b"\\u")?;
         digits.iter().try_fold(0, |unit, &digit| Some(unit << 4 | char::from(digit).to_digit(16)? as u16))
     };
     match text {
@@ -192,7 +195,7 @@ fn escape(text: &[u8]) -> std::result::Result<(usize, char), &'static str> {
 
 /// The length and value of the number that `text` starts with. A lenient reading takes what C's does: a plus,
 /// leading zeros, hexadecimal, infinity and NaN.
-fn number(text: &[u8], lenient: bool) -> Option<(usize, f64)> {
+fn number(text: &[u8], is_lenient: bool) -> Option<(usize, f64)> {
     let len = text.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte)).count();
     let word = str::from_utf8(&text[..len]).ok()?;
     let unsigned = word.strip_prefix(['+', '-']).unwrap_or(word);
@@ -201,7 +204,7 @@ fn number(text: &[u8], lenient: bool) -> Option<(usize, f64)> {
         [b'0'..=b'9', ..] => !word.starts_with('+'),
         _ => false,
     };
-    if !(is_strict || lenient) || word.starts_with('.') {
+    if !(is_strict || is_lenient) || word.starts_with('.') {
         return None;
     }
     let number = match unsigned.strip_prefix("0x").or(unsigned.strip_prefix("0X")) {

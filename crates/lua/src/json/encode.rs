@@ -47,10 +47,11 @@ impl Encoder<'_> {
 
     fn string(&mut self, mut rest: &[u8]) -> Result<()> {
         self.text.push("\"")?;
-        while let Some(at) = rest.iter().position(|byte| matches!(byte, ..b' ' | b'"' | b'\\' | b'/' | 0x7f))
+        while let Some(index) =
+            rest.iter().position(|byte| matches!(byte, ..b' ' | b'"' | b'\\' | b'/' | 0x7f))
         {
-            self.text.push(&rest[..at])?;
-            match rest[at] {
+            self.text.push(&rest[..index])?;
+            match rest[index] {
                 0x08 => self.text.push("\\b"),
                 0x0c => self.text.push("\\f"),
                 b'\t' => self.text.push("\\t"),
@@ -59,7 +60,7 @@ impl Encoder<'_> {
                 byte @ (b'"' | b'\\' | b'/') => self.text.push([b'\\', byte]),
                 byte => self.text.push(format!("\\u{byte:04x}")),
             }?;
-            rest = &rest[at + 1..];
+            rest = &rest[index + 1..];
         }
         self.text.push(rest)?;
         self.text.push("\"")
@@ -70,9 +71,9 @@ impl Encoder<'_> {
             return fail(format!("Cannot serialise, excessive nesting ({depth})"));
         }
         let Some(len) = self.array_len(table)? else { return self.object(table, depth) };
-        for at in 1..=len {
-            self.text.push(if at == 1 { "[" } else { "," })?;
-            self.value(&table.raw_get(at)?, depth)?;
+        for index in 1..=len {
+            self.text.push(if index == 1 { "[" } else { "," })?;
+            self.value(&table.raw_get(index)?, depth)?;
         }
         self.text.push("]")
     }
@@ -81,10 +82,13 @@ impl Encoder<'_> {
     fn array_len(&self, table: &Table) -> Result<Option<usize>> {
         let Some((count @ 1.., len)) = indices(table, self.meter)? else { return Ok(None) };
         let Options { converts_sparse, sparse_ratio, sparse_safe, .. } = self.options;
-        match sparse_ratio > 0 && len > count.saturating_mul(sparse_ratio) && len > sparse_safe {
-            false => Ok(Some(len)),
-            true if converts_sparse => Ok(None),
-            true => fail("Cannot serialise table: excessively sparse array"),
+        let is_sparse = sparse_ratio > 0 && len > count.saturating_mul(sparse_ratio) && len > sparse_safe;
+        if !is_sparse {
+            Ok(Some(len))
+        } else if converts_sparse {
+            Ok(None)
+        } else {
+            fail("Cannot serialise table: excessively sparse array")
         }
     }
 

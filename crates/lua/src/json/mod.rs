@@ -63,9 +63,10 @@ pub(crate) fn fill(library: &Library) -> Result<()> {
         if let Some(given) = args.given(0) {
             options.nulls_invalid_numbers = given.as_string().is_some_and(|word| *word == "null");
         }
-        match options.nulls_invalid_numbers {
-            true => args.lua.create_string("null").map(Value::String),
-            false => switch(args, &mut options.encodes_invalid_numbers).map(Value::Boolean),
+        if options.nulls_invalid_numbers {
+            args.lua.create_string("null").map(Value::String)
+        } else {
+            switch(args, &mut options.encodes_invalid_numbers).map(Value::Boolean)
         }
     })?;
     setting(library, "encode_sparse_array", |args, options| {
@@ -87,15 +88,17 @@ fn setting<R: mlua::IntoLuaMulti + 'static>(
 ) -> Result<()> {
     library.add(name, move |args| {
         let mut options = args.run.json.get();
-        change(args, &mut options).inspect(|_| args.run.json.set(options))
+        let result = change(args, &mut options)?;
+        args.run.json.set(options);
+        Ok(result)
     })
 }
 
-fn count(args: &Args, at: usize, least: usize, most: usize, option: &mut usize) -> Result<usize> {
-    let given = usize::try_from(args.integer_or(at, *option as i64)?).ok();
+fn count(args: &Args, position: usize, min: usize, max: usize, option: &mut usize) -> Result<usize> {
+    let given = usize::try_from(args.integer_or(position, *option as i64)?).ok();
     *option = given
-        .filter(|given| (least..=most).contains(given))
-        .ok_or_else(|| args.bad(0, format!("expected integer between {least} and {most}")))?;
+        .filter(|given| (min..=max).contains(given))
+        .ok_or_else(|| args.bad(0, format!("expected integer between {min} and {max}")))?;
     Ok(*option)
 }
 

@@ -102,7 +102,9 @@ mod tests {
         let mut set = vec![[false; BLOCK_BITS]; blocks];
         for _ in 0..blocks * load {
             let block = &mut set[random.usize(..blocks)];
-            (0..bits).for_each(|_| block[random.usize(..BLOCK_BITS)] = true);
+            for _ in 0..bits {
+                block[random.usize(..BLOCK_BITS)] = true;
+            }
         }
         for probes in [bits, 2 * bits] {
             let fills = set.iter().map(|block| block.iter().filter(|&&bit| bit).count() as f64 / 512.0);

@@ -134,7 +134,7 @@ impl<'a> Entry<'a> {
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn view<C: Collection>(&self) -> Result<C::View<'a>, WrongType> {
         match self.object() {
             _ if self.kind() != Some(C::KIND) => Err(WrongType),

@@ -39,13 +39,13 @@ impl Hash {
             let found = find(run, field);
             let most_added = field.len() + value.len() + 2;
             match found {
-                Ok(place) if place.value.len() == value.len() + 1 => {
-                    run[place.value][1..].copy_from_slice(value);
+                Ok(span) if span.value.len() == value.len() + 1 => {
+                    run[span.value][1..].copy_from_slice(value);
                     return false;
                 }
                 _ if run.len() + most_added > MOST_PACKED_BYTES => {}
-                Ok(place) => {
-                    packed::splice(run, place.value, &[value]);
+                Ok(span) => {
+                    packed::splice(run, span.value, &[value]);
                     return false;
                 }
                 Err(fields) if fields >= MOST_PACKED_FIELDS => {}
@@ -57,7 +57,9 @@ impl Hash {
             }
         }
         let mut table = Table::default();
-        pairs(run).for_each(|(field, value)| _ = table.insert(field, value));
+        for (field, value) in pairs(run) {
+            table.insert(field, value);
+        }
         let is_new = table.insert(field, value);
         self.0 = Form::Large(table);
         is_new
@@ -67,10 +69,15 @@ impl Hash {
     pub fn remove(&mut self, field: &[u8]) -> bool {
         match &mut self.0 {
             Form::Packed(run) => {
-                find(run, field).map(|place| run.drain(place.field..place.value.end)).is_ok()
+                let Ok(span) = find(run, field) else { return false };
+                run.drain(span.field..span.value.end);
             }
-            Form::Large(table) => table.position(field).map(|position| table.remove_at(position)).is_some(),
+            Form::Large(table) => {
+                let Some(position) = table.position(field) else { return false };
+                table.remove_at(position);
+            }
         }
+        true
     }
 }
 
@@ -90,8 +97,8 @@ impl<'a> HashView<'a> {
     #[inline]
     pub fn get(self, field: &[u8]) -> Option<&'a [u8]> {
         match self.0 {
-            Form::Packed(run) => pairs(run).find(|pair| is_same(pair.0, field)).map(|pair| pair.1),
-            Form::Large(table) => table.position(field).map(|position| table.at(position).1),
+            Form::Packed(run) => pairs(run).find(|(name, _)| is_same(name, field)).map(|(_, value)| value),
+            Form::Large(table) => table.position(field).map(|position| table.get(position).1),
         }
     }
 
@@ -112,7 +119,7 @@ impl<'a> HashView<'a> {
         };
         move |position| match &form {
             Form::Packed(pairs) => pairs[position],
-            Form::Large(table) => table.at(position),
+            Form::Large(table) => table.get(position),
         }
     }
 
@@ -171,14 +178,14 @@ impl Collection for Hash {
 }
 
 /// Where a pair lies in a run, with the lengths that lead its items.
-struct Place {
+struct Span {
     field: usize,
     value: Range<usize>,
 }
 
-/// A field's place, or else how many fields there are.
+/// A field's span, or else how many fields there are.
 #[inline]
-fn find(run: &[u8], wanted: &[u8]) -> Result<Place, usize> {
+fn find(run: &[u8], wanted: &[u8]) -> Result<Span, usize> {
     let mut items = Items::new(run);
     let mut passed = 0_usize;
     loop {
@@ -187,7 +194,7 @@ fn find(run: &[u8], wanted: &[u8]) -> Result<Place, usize> {
         let value = items.offset();
         items.next().ok_or(passed)?;
         if is_wanted {
-            return Ok(Place { field, value: value..items.offset() });
+            return Ok(Span { field, value: value..items.offset() });
         }
         passed += 1;
     }

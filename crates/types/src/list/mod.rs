@@ -90,19 +90,19 @@ impl List {
 
     /// Puts `item` before the one at `index`, which may be the length.
     pub fn insert(&mut self, index: usize, item: &[u8]) {
-        let (mut at, mut within) = self.locate(index);
-        if self.runs.get(at).is_none_or(|run| !run.has_room_for(item)) {
-            let len = self.runs.get(at).map_or(0, |run| run.len);
-            if within > 0 && within < len {
-                self.split(at, within);
+        let (mut run_index, mut item_index) = self.locate(index);
+        if self.runs.get(run_index).is_none_or(|run| !run.has_room_for(item)) {
+            let len = self.runs.get(run_index).map_or(0, |run| run.len);
+            if item_index > 0 && item_index < len {
+                self.split(run_index, item_index);
             }
-            if within == 0 || !self.runs[at].has_room_for(item) {
-                at = at + usize::from(within > 0);
-                within = 0;
-                self.runs.insert(at, Run::default());
+            if item_index == 0 || !self.runs[run_index].has_room_for(item) {
+                run_index += usize::from(item_index > 0);
+                item_index = 0;
+                self.runs.insert(run_index, Run::default());
             }
         }
-        self.edit_run(at, |run| run.splice(within..within, &[item]));
+        self.edit_run(run_index, |run| run.splice(item_index..item_index, &[item]));
     }
 
     pub fn replace(&mut self, index: usize, item: &[u8]) {
@@ -111,13 +111,14 @@ impl List {
     }
 
     pub fn remove(&mut self, range: Range<usize>) {
-        let (mut at, mut within) = self.locate(range.start);
+        let (mut run_index, mut item_index) = self.locate(range.start);
         let mut left = range.len();
         while left > 0 {
-            let taken = left.min(self.runs[at].len - within);
-            at += usize::from(self.edit_run(at, |run| run.splice(within..within + taken, &[])));
-            within = 0;
-            left = left - taken;
+            let taken = left.min(self.runs[run_index].len - item_index);
+            run_index +=
+                usize::from(self.edit_run(run_index, |run| run.splice(item_index..item_index + taken, &[])));
+            item_index = 0;
+            left -= taken;
         }
     }
 
@@ -126,50 +127,57 @@ impl List {
         let before = self.len;
         let mut passed = 0;
         while passed < self.runs.len() && before - self.len < most {
-            let at = if end == End::Front { passed } else { self.runs.len() - 1 - passed };
+            let run_index = if end == End::Front { passed } else { self.runs.len() - 1 - passed };
             let wanted = most - (before - self.len);
-            passed += usize::from(self.edit_run(at, |run| {
+            passed += usize::from(self.edit_run(run_index, |run| {
                 let equal = Items::new(&run.bytes).enumerate().filter(|(_, known)| *known == item);
                 let equal: SmallVec<[usize; 16]> = equal.map(|(index, _)| index).collect();
                 let spared = equal.len().saturating_sub(wanted);
-                let doomed =
+                let to_remove =
                     if end == End::Front { &equal[..equal.len() - spared] } else { &equal[spared..] };
-                doomed.iter().rev().for_each(|&index| run.splice(index..index + 1, &[]));
+                for &index in to_remove.iter().rev() {
+                    run.splice(index..index + 1, &[]);
+                }
             }));
         }
         before - self.len
     }
 
-    /// The run that holds `index`, and the place in it, found from the nearer end. The length is in the last.
+    /// The run that holds `index`, and the index within it, found from the nearer end. The length is in the last.
     fn locate(&self, index: usize) -> (usize, usize) {
-        let mut runs = self.runs.iter().map(|run| run.len).enumerate();
-        let mut edge = if index < self.len / 2 { 0 } else { self.len };
-        let found = match edge {
-            0 => runs.find_map(|(at, len)| {
-                edge += len;
-                (index < edge).then(|| (at, index + len - edge))
-            }),
-            _ => runs.rev().find_map(|(at, len)| {
-                edge -= len;
-                (index >= edge).then(|| (at, index - edge))
-            }),
-        };
-        found.unwrap_or((0, 0))
+        if index < self.len / 2 {
+            let mut start = 0;
+            for (run_index, run) in self.runs.iter().enumerate() {
+                if index < start + run.len {
+                    return (run_index, index - start);
+                }
+                start += run.len;
+            }
+        } else {
+            let mut start = self.len;
+            for (run_index, run) in self.runs.iter().enumerate().rev() {
+                start -= run.len;
+                if index >= start {
+                    return (run_index, index - start);
+                }
+            }
+        }
+        (0, 0)
     }
 
-    fn split(&mut self, at: usize, within: usize) {
+    fn split(&mut self, run_index: usize, item_index: usize) {
         let mut tail = Run::default();
-        self.edit_run(at, |run| {
-            tail = Run { bytes: run.bytes.split_off(run.offset(within)), len: run.len - within };
-            run.len = within;
+        self.edit_run(run_index, |run| {
+            tail = Run { bytes: run.bytes.split_off(run.offset(item_index)), len: run.len - item_index };
+            run.len = item_index;
         });
-        self.runs.insert(at + 1, Run::default());
-        self.edit_run(at + 1, |run| *run = tail);
+        self.runs.insert(run_index + 1, Run::default());
+        self.edit_run(run_index + 1, |run| *run = tail);
     }
 
     /// Keeps the counts, and says whether the run is still there.
-    fn edit_run(&mut self, at: usize, edit: impl FnOnce(&mut Run)) -> bool {
-        let run = &mut self.runs[at];
+    fn edit_run(&mut self, run_index: usize, edit: impl FnOnce(&mut Run)) -> bool {
+        let run = &mut self.runs[run_index];
         let len = run.len;
         let memory = heap_size(run.bytes.capacity());
         edit(run);
@@ -180,7 +188,7 @@ impl List {
         self.run_memory = self.run_memory - memory + heap_size(run.bytes.capacity());
         let remains = run.len > 0;
         if !remains {
-            self.runs.remove(at);
+            self.runs.remove(run_index);
             self.runs.shrink_to(4 * self.runs.len());
         }
         remains
@@ -241,11 +249,11 @@ impl<'a> ListView<'a> {
 
     /// The items from `index` on.
     pub fn iter_from(self, index: usize) -> impl Iterator<Item = &'a [u8]> {
-        let (first, within) = match self {
+        let (first, item_index) = match self {
             Self::Packed(_) => (0, index),
             Self::Large(list) => list.locate(index.min(list.len)),
         };
-        self.runs_from(first).flat_map(Items::new).skip(within)
+        self.runs_from(first).flat_map(Items::new).skip(item_index)
     }
 
     /// The items, starting from one end.
@@ -287,7 +295,8 @@ mod tests {
                     }
                     1 => {
                         let most = rng.usize(..9);
-                        let mut equal: Vec<_> = (0..model.len()).filter(|&at| model[at] == item).collect();
+                        let mut equal: Vec<_> =
+                            (0..model.len()).filter(|&position| model[position] == item).collect();
                         let spared = equal.len().saturating_sub(most);
                         equal.drain(if end == End::Front {
                             equal.len() - spared..equal.len()
@@ -295,7 +304,9 @@ mod tests {
                             0..spared
                         });
                         assert_eq!(list.remove_equal(&item, end, most), equal.len());
-                        equal.iter().rev().for_each(|&at| drop(model.remove(at)));
+                        for &position in equal.iter().rev() {
+                            model.remove(position);
+                        }
                     }
                     2..6 if index < model.len() => {
                         list.replace(index, &item);

@@ -77,14 +77,14 @@ impl<T> Index<usize> for Chunks<T> {
     type Output = T;
 
     #[inline]
-    fn index(&self, at: usize) -> &T {
-        &self.0[at / CHUNK][at % CHUNK]
+    fn index(&self, index: usize) -> &T {
+        &self.0[index / CHUNK][index % CHUNK]
     }
 }
 
 impl<T> IndexMut<usize> for Chunks<T> {
     #[inline]
-    fn index_mut(&mut self, at: usize) -> &mut T {
-        &mut self.0[at / CHUNK][at % CHUNK]
+    fn index_mut(&mut self, index: usize) -> &mut T {
+        &mut self.0[index / CHUNK][index % CHUNK]
     }
 }

@@ -17,15 +17,15 @@ pub fn growth(len: usize) -> usize {
     table::BYTES_PER_MEMBER + member::Member::memory_for(len)
 }
 
-/// Names often share a prefix, so their last bytes spare most calls to compare them.
+/// Names often share a prefix, so comparing their last bytes first avoids most full comparisons.
 #[inline]
 pub(crate) fn is_same(left: &[u8], right: &[u8]) -> bool {
     left.last() == right.last() && left == right
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Form<Run, Large> {
-    Packed(Run),
+pub(crate) enum Form<Packed, Large> {
+    Packed(Packed),
     Large(Large),
 }
 

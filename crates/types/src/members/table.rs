@@ -1,4 +1,4 @@
-//! A hash table whose members lie side by side, so that they can be counted off and chosen at random.
+//! A hash table whose members lie side by side, so that they can be found by position and chosen at random.
 //!
 //! The index is Litwin's linear hashing with a bucket for each member: an insertion splits one bucket and
 //! a removal merges two, so nothing is ever rehashed at once. A removal fills its gap with the last member,
@@ -44,7 +44,7 @@ impl Table {
     }
 
     #[inline]
-    pub(crate) fn at(&self, position: usize) -> (&[u8], &[u8]) {
+    pub(crate) fn get(&self, position: usize) -> (&[u8], &[u8]) {
         self.slots[position].member.pair()
     }
 
@@ -90,8 +90,8 @@ impl Table {
             std::mem::swap(&mut slot, &mut self.slots[position]);
         }
         self.boxed_memory -= slot.member.memory();
-        let orphans = self.buckets.pop().expect("there is a bucket for each member");
-        self.link_chain(orphans);
+        let chain = self.buckets.pop().expect("there is a bucket for each member");
+        self.link_chain(chain);
     }
 
     #[inline]
@@ -123,7 +123,7 @@ impl Table {
         None
     }
 
-    /// Shares out the bucket that has stood in for the new one.
+    /// Splits the bucket that has held the new one's members until now.
     #[inline]
     fn add_bucket(&mut self) {
         let new = self.buckets.len();

@@ -103,7 +103,7 @@ fn a_position_never_rises_as_a_table_grows_and_shrinks() {
             assert!(table.insert(&step.to_le_bytes(), &[]));
             positions.insert(step, table.len() - 1);
         } else if let Some(position) = rng.choice(0..table.len()) {
-            positions.remove(&usize::from_le_bytes(table.at(position).0.try_into().unwrap()));
+            positions.remove(&usize::from_le_bytes(table.get(position).0.try_into().unwrap()));
             table.remove_at(position);
         }
         for (name, known) in positions.iter_mut().take(if step % 1000 == 0 { usize::MAX } else { 0 }) {

@@ -1,4 +1,4 @@
-//! Integers in ascending order, as text in cells of one width. So they are searched by halves, and listed
+//! Integers in ascending order, as text in cells of one width. So they allow a binary search, and are listed
 //! without being formatted.
 
 use std::cmp::Ordering;
@@ -25,7 +25,7 @@ impl<'a> Integers<'a> {
     }
 
     #[inline]
-    pub(super) fn at(self, position: usize) -> &'a [u8] {
+    pub(super) fn get(self, position: usize) -> &'a [u8] {
         self.cells[position * self.width..][..self.width].trim_ascii_start()
     }
 
@@ -40,7 +40,7 @@ impl<'a> Integers<'a> {
         let mut high = self.len();
         while low < high {
             let middle = low.midpoint(high);
-            match compare(self.at(middle), text) {
+            match compare(self.get(middle), text) {
                 Ordering::Less => low = middle + 1,
                 Ordering::Equal => return Ok(middle),
                 Ordering::Greater => high = middle,

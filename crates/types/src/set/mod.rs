@@ -35,17 +35,22 @@ impl Set {
             Form::Large(table) => return table.insert(member, &[]),
             Form::Packed(bytes) => bytes,
         };
-        small::insert(bytes, member).unwrap_or_else(|| {
-            let mut table = Table::default();
-            self.view().iter().chain([member]).for_each(|member| _ = table.insert(member, &[]));
-            self.0 = Form::Large(table);
-            true
-        })
+        if let Some(is_new) = small::insert(bytes, member) {
+            return is_new;
+        }
+        let mut table = Table::default();
+        for member in self.view().iter().chain([member]) {
+            table.insert(member, &[]);
+        }
+        self.0 = Form::Large(table);
+        true
     }
 
     /// Says whether it had the member.
     pub fn remove(&mut self, member: &[u8]) -> bool {
-        self.view().position(member).map(|position| self.remove_at(position)).is_some()
+        let Some(position) = self.view().position(member) else { return false };
+        self.remove_at(position);
+        true
     }
 
     /// Removes the member at a position of [`SetView::iter`].
@@ -90,8 +95,8 @@ impl<'a> SetView<'a> {
         let texts = if is_run { self.iter().collect() } else { Vec::new() };
         move |position| match self.0 {
             Form::Packed(Small::Texts(_)) => texts[position],
-            Form::Packed(Small::Integers(integers)) => integers.at(position),
-            Form::Large(table) => table.at(position).0,
+            Form::Packed(Small::Integers(integers)) => integers.get(position),
+            Form::Large(table) => table.get(position).0,
         }
     }
 

@@ -46,9 +46,16 @@ impl<'a> Small<'a> {
     pub(super) fn search(self, member: &[u8]) -> Result<usize, usize> {
         match self {
             Self::Integers(integers) => integers.search(member),
-            Self::Texts(run) => Items::new(run)
-                .try_fold(0, |passed, item| if is_same(item, member) { Err(passed) } else { Ok(passed + 1) })
-                .map_or_else(Ok, Err),
+            Self::Texts(run) => {
+                let mut position = 0;
+                for item in Items::new(run) {
+                    if is_same(item, member) {
+                        return Ok(position);
+                    }
+                    position += 1;
+                }
+                Err(position)
+            }
         }
     }
 }
@@ -66,7 +73,9 @@ pub(super) fn insert(bytes: &mut Vec<u8>, member: &[u8]) -> Option<bool> {
             let width = integers.width.max(member.len());
             if width > integers.width || bytes.is_empty() {
                 let mut widened = vec![width as u8];
-                integers.iter().for_each(|integer| integers::push(&mut widened, width, integer));
+                for integer in integers.iter() {
+                    integers::push(&mut widened, width, integer);
+                }
                 *bytes = widened;
             }
             integers::push(bytes, width, member);
@@ -75,7 +84,9 @@ pub(super) fn insert(bytes: &mut Vec<u8>, member: &[u8]) -> Option<bool> {
         _ if member.len() > LONGEST_PACKED_MEMBER => return None,
         Small::Integers(integers) if integers.len() < MOST_PACKED_MEMBERS => {
             let mut texts = vec![TEXTS];
-            integers.iter().chain([member]).for_each(|member| packed::push(&mut texts, member));
+            for member in integers.iter().chain([member]) {
+                packed::push(&mut texts, member);
+            }
             *bytes = texts;
         }
         Small::Texts(_) if position < MOST_PACKED_MEMBERS => packed::push(bytes, member),

@@ -63,15 +63,15 @@ fn shrink_if_sparse<T>(items: &mut Vec<T>) {
 impl<T> Index<u32> for Chunked<T> {
     type Output = T;
 
-    #[inline(always)]
-    fn index(&self, at: u32) -> &T {
-        &self.0[at as usize / CHUNK][at as usize % CHUNK]
+    #[inline]
+    fn index(&self, index: u32) -> &T {
+        &self.0[index as usize / CHUNK][index as usize % CHUNK]
     }
 }
 
 impl<T> IndexMut<u32> for Chunked<T> {
-    #[inline(always)]
-    fn index_mut(&mut self, at: u32) -> &mut T {
-        &mut self.0[at as usize / CHUNK][at as usize % CHUNK]
+    #[inline]
+    fn index_mut(&mut self, index: u32) -> &mut T {
+        &mut self.0[index as usize / CHUNK][index as usize % CHUNK]
     }
 }

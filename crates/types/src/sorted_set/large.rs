@@ -13,7 +13,7 @@ pub(super) struct Large {
 }
 
 /// The test for items that sort before this member with this score.
-#[inline(always)]
+#[inline]
 fn before<'a>(members: &'a Members, name: &'a [u8], score: f64) -> impl Fn(Item) -> bool + 'a {
     move |item| if item.score == score { members.name(item.id) < name } else { item.score < score }
 }
@@ -71,7 +71,9 @@ impl Large {
     }
 
     pub fn remove(&mut self, name: &[u8]) -> bool {
-        self.members.find(name).map(|id| self.remove_numbered(id)).is_ok()
+        let Ok(id) = self.members.find(name) else { return false };
+        self.remove_numbered(id);
+        true
     }
 
     pub fn remove_range(&mut self, ranks: Range<usize>) {
@@ -80,18 +82,18 @@ impl Large {
             return;
         }
         for rank in ranks.rev() {
-            let (leaf, at) = self.order.leaf(rank);
-            self.remove_numbered(leaf[at].id);
+            let (leaf, index) = self.order.leaf(rank);
+            self.remove_numbered(leaf[index].id);
         }
     }
 
     fn remove_numbered(&mut self, id: Id) {
         let Self { members, order } = self;
-        let place_of = |id| before(members, members.name(id), members.score(id));
-        order.remove(place_of(id));
+        let before_member = |id| before(members, members.name(id), members.score(id));
+        order.remove(before_member(id));
         let last = members.len() as Id - 1;
         if id != last {
-            order.renumber(id, place_of(last));
+            order.renumber(id, before_member(last));
         }
         members.swap_remove(id);
     }
@@ -100,7 +102,9 @@ impl Large {
 impl<'a> FromIterator<Scored<'a>> for Large {
     fn from_iter<I: IntoIterator<Item = Scored<'a>>>(members: I) -> Self {
         let mut set = Self::default();
-        members.into_iter().for_each(|(name, score)| _ = set.update(name, |_| Some(score)));
+        for (name, score) in members {
+            set.update(name, |_| Some(score));
+        }
         set
     }
 }
@@ -123,8 +127,8 @@ impl<'a> Iter<'a> {
     pub fn next(&mut self) -> Option<Scored<'a>> {
         let rank = self.ranks.next()?;
         if self.front.is_empty() {
-            let (leaf, at) = self.set.order.leaf(rank);
-            self.front = &leaf[at..];
+            let (leaf, index) = self.set.order.leaf(rank);
+            self.front = &leaf[index..];
         }
         self.front.split_off_first().map(|item| (self.set.members.name(item.id), item.score))
     }
@@ -133,8 +137,8 @@ impl<'a> Iter<'a> {
     pub fn next_back(&mut self) -> Option<Scored<'a>> {
         let rank = self.ranks.next_back()?;
         if self.back.is_empty() {
-            let (leaf, at) = self.set.order.leaf(rank);
-            self.back = &leaf[..=at];
+            let (leaf, index) = self.set.order.leaf(rank);
+            self.back = &leaf[..=index];
         }
         self.back.split_off_last().map(|item| (self.set.members.name(item.id), item.score))
     }

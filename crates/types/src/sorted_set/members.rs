@@ -45,7 +45,7 @@ impl Name {
         Self::Inline(name.len() as u8, inline)
     }
 
-    #[inline(always)]
+    #[inline]
     fn bytes(&self) -> &[u8] {
         match self {
             Self::Inline(len, bytes) => &bytes[..usize::from(*len)],
@@ -64,7 +64,7 @@ impl Members {
         self.slots.len()
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn name(&self, id: Id) -> &[u8] {
         self.slots[id].name.bytes()
     }
@@ -146,7 +146,7 @@ impl Members {
         }
     }
 
-    /// The place that points to a member.
+    /// The link that points to a member.
     fn link_to(&mut self, id: Id) -> &mut Id {
         let bucket = self.bucket(self.slots[id].hash);
         let mut before = self.heads[bucket];

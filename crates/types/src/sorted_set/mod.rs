@@ -15,8 +15,8 @@ use tidewall_store::{Collection, Kind, heap_size};
 
 use self::large::Large;
 use self::packed::Packed;
-use self::view::Form;
 pub use self::view::{Iter, SortedSetView};
+use crate::members::Form;
 
 /// Redis's default `zset-max-listpack-entries`.
 pub const MOST_PACKED_MEMBERS: usize = 128;
@@ -79,8 +79,9 @@ impl SortedSet {
         match &mut self.0 {
             Form::Large(set) => set.remove(member),
             Form::Packed(bytes) => {
-                let found = Packed::new(bytes).rank(member);
-                found.map(|(rank, _)| packed::remove(bytes, rank..rank + 1)).is_some()
+                let Some((rank, _)) = Packed::new(bytes).rank(member) else { return false };
+                packed::remove(bytes, rank..rank + 1);
+                true
             }
         }
     }
@@ -98,7 +99,9 @@ impl SortedSet {
 impl<'a> FromIterator<Scored<'a>> for SortedSet {
     fn from_iter<I: IntoIterator<Item = Scored<'a>>>(members: I) -> Self {
         let mut set = Self::default();
-        members.into_iter().for_each(|(member, score)| _ = set.insert(member, score));
+        for (member, score) in members {
+            set.insert(member, score);
+        }
         set
     }
 }

@@ -19,7 +19,7 @@ fn total(sizes: &[[u8; 2]]) -> usize {
     sizes.iter().map(|&[member, score]| usize::from(member) + usize::from(score)).sum()
 }
 
-#[inline(always)]
+#[inline]
 fn decode(entry: &[u8], member_len: u8) -> Scored<'_> {
     let (member, score) = entry.split_at(member_len.into());
     let bits = score.iter().rfold(0, |bits, &byte| bits >> 8 | u64::from(byte) << 56);
@@ -69,13 +69,13 @@ impl<'a> Packed<'a> {
         std::iter::from_fn(|| self.next()).take_while(|&scored| test(scored)).count()
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn next(&mut self) -> Option<Scored<'a>> {
         let &[member, score] = self.sizes.split_off_first()?;
         Some(decode(self.data.split_off(..usize::from(member) + usize::from(score))?, member))
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn next_back(&mut self) -> Option<Scored<'a>> {
         let &[member, score] = self.sizes.split_off_last()?;
         let start = self.data.len() - usize::from(member) - usize::from(score);
@@ -97,19 +97,19 @@ pub(super) fn insert(bytes: &mut Vec<u8>, member: &[u8], score: f64) {
     let is_before = |(other, other_score): Scored| (other_score, other) < (score, member);
     let rank =
         if { set }.next_back().is_some_and(is_before) { set.len() } else { set.count_while(is_before) };
-    let at = bytes.len() - total(&set.sizes[rank..]);
+    let data_start = bytes.len() - total(&set.sizes[rank..]);
     // Redis too keeps no negative zero in a small set.
     let bits = (score + 0.0).to_bits();
     let score = &bits.to_be_bytes()[..8 - bits.trailing_zeros() as usize / 8];
     let end = bytes.len();
-    let sizes_at = 1 + 2 * rank;
+    let sizes_start = 1 + 2 * rank;
     let added = 2 + member.len() + score.len();
     bytes.resize(end + added, 0);
-    bytes.copy_within(at..end, at + added);
-    bytes.copy_within(sizes_at..at, sizes_at + 2);
-    bytes[sizes_at..][..2].copy_from_slice(&[member.len() as u8, score.len() as u8]);
-    bytes[at + 2..][..member.len()].copy_from_slice(member);
-    bytes[at + 2 + member.len()..][..score.len()].copy_from_slice(score);
+    bytes.copy_within(data_start..end, data_start + added);
+    bytes.copy_within(sizes_start..data_start, sizes_start + 2);
+    bytes[sizes_start..][..2].copy_from_slice(&[member.len() as u8, score.len() as u8]);
+    bytes[data_start + 2..][..member.len()].copy_from_slice(member);
+    bytes[data_start + 2 + member.len()..][..score.len()].copy_from_slice(score);
     bytes[0] += 1;
 }
 

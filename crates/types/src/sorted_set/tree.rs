@@ -1,6 +1,6 @@
 //! The order of a large set: a B-tree whose branches count the items beneath them.
 //!
-//! It does not know how items compare. A place is named by a test that holds for all the items before it.
+//! It does not know how items compare. A position is named by a test that holds for all the items before it.
 
 use tidewall_store::heap_size;
 
@@ -48,7 +48,7 @@ impl Tree {
         self.memory
     }
 
-    /// How many items lie before a place.
+    /// How many items lie before a position.
     #[inline]
     pub fn rank(&self, is_before: impl Fn(Item) -> bool) -> usize {
         let mut node = &self.root;
@@ -57,9 +57,9 @@ impl Tree {
             match node {
                 Node::Leaf(items) => return rank + items.partition_point(|&item| is_before(item)),
                 Node::Branch(children) => {
-                    let at = child_at(children, &is_before);
-                    rank += children[..at].iter().map(|child| child.len as usize).sum::<usize>();
-                    node = &children[at].node;
+                    let index = child_at(children, &is_before);
+                    rank += children[..index].iter().map(|child| child.len as usize).sum::<usize>();
+                    node = &children[index].node;
                 }
             }
         }
@@ -72,12 +72,12 @@ impl Tree {
             match node {
                 Node::Leaf(items) => return (items, rank),
                 Node::Branch(children) => {
-                    let mut at = 0;
-                    while rank >= children[at].len as usize {
-                        rank = rank - children[at].len as usize;
-                        at = at + 1;
+                    let mut index = 0;
+                    while rank >= children[index].len as usize {
+                        rank -= children[index].len as usize;
+                        index += 1;
                     }
-                    node = &children[at].node;
+                    node = &children[index].node;
                 }
             }
         }
@@ -86,11 +86,11 @@ impl Tree {
     pub fn insert(&mut self, item: Item, is_before: impl Fn(Item) -> bool) {
         let Some(right) = self.root.insert(item, &is_before, &mut self.memory) else { return };
         let left = std::mem::replace(&mut self.root, Node::Branch(Vec::new()));
-        self.root = Node::Branch(holding(BRANCH_CHILDREN, [left, right].map(Child::of)));
+        self.root = Node::Branch(node_with(BRANCH_CHILDREN, [left, right].map(Child::of)));
         self.memory += self.root.memory();
     }
 
-    /// Removes the item at a place.
+    /// Removes the item at a position.
     pub fn remove(&mut self, is_before: impl Fn(Item) -> bool) {
         self.root.remove(&is_before, &mut self.memory);
         if let Node::Branch(children) = &mut self.root
@@ -101,7 +101,7 @@ impl Tree {
         }
     }
 
-    /// Gives a new number to the item at a place.
+    /// Gives a new number to the item at a position.
     pub fn renumber(&mut self, id: Id, is_before: impl Fn(Item) -> bool) {
         self.root.renumber(id, &is_before);
     }
@@ -112,14 +112,14 @@ impl Node {
     fn insert(&mut self, item: Item, is_before: &impl Fn(Item) -> bool, memory: &mut usize) -> Option<Self> {
         let right = match self {
             Self::Leaf(items) => {
-                let at = items.partition_point(|&item| is_before(item));
+                let index = items.partition_point(|&item| is_before(item));
                 // Rising scores, such as times, leave full leaves behind them.
-                let kept = if at == LEAF_ITEMS { LEAF_ITEMS - 1 } else { LEAF_ITEMS / 2 };
-                Self::Leaf(insert_or_split(items, LEAF_ITEMS, kept, at, item)?)
+                let kept = if index == LEAF_ITEMS { LEAF_ITEMS - 1 } else { LEAF_ITEMS / 2 };
+                Self::Leaf(insert_or_split(items, LEAF_ITEMS, kept, index, item)?)
             }
             Self::Branch(children) => {
-                let at = child_at(children, is_before);
-                let child = &mut children[at];
+                let index = child_at(children, is_before);
+                let child = &mut children[index];
                 let Some(right) = child.node.insert(item, is_before, memory) else {
                     child.len += 1;
                     if is_before(child.last) {
@@ -129,7 +129,7 @@ impl Node {
                 };
                 child.recount();
                 let kept = BRANCH_CHILDREN / 2;
-                Self::Branch(insert_or_split(children, BRANCH_CHILDREN, kept, at + 1, Child::of(right))?)
+                Self::Branch(insert_or_split(children, BRANCH_CHILDREN, kept, index + 1, Child::of(right))?)
             }
         };
         *memory += right.memory();
@@ -141,12 +141,12 @@ impl Node {
             Self::Leaf(items) => return items.remove(items.partition_point(|&item| is_before(item))),
             Self::Branch(children) => children,
         };
-        let at = child_at(children, is_before);
-        let child = &mut children[at];
+        let index = child_at(children, is_before);
+        let child = &mut children[index];
         let removed = child.node.remove(is_before, memory);
         child.len -= 1;
         if child.node.is_sparse() {
-            *memory -= rebalance(children, at.saturating_sub(1));
+            *memory -= rebalance(children, index.saturating_sub(1));
         } else if child.last.id == removed.id {
             child.last = child.node.last();
         }
@@ -156,13 +156,13 @@ impl Node {
     fn renumber(&mut self, id: Id, is_before: &impl Fn(Item) -> bool) {
         match self {
             Self::Leaf(items) => {
-                let at = items.partition_point(|&item| is_before(item));
-                items[at].id = id;
+                let index = items.partition_point(|&item| is_before(item));
+                items[index].id = id;
             }
             Self::Branch(children) => {
-                let at = child_at(children, is_before);
-                children[at].node.renumber(id, is_before);
-                children[at].last = children[at].node.last();
+                let index = child_at(children, is_before);
+                children[index].node.renumber(id, is_before);
+                children[index].last = children[index].node.last();
             }
         }
     }
@@ -200,8 +200,8 @@ impl Node {
 impl Clone for Node {
     fn clone(&self) -> Self {
         match self {
-            Self::Leaf(items) => Self::Leaf(holding(LEAF_ITEMS, items.iter().copied())),
-            Self::Branch(children) => Self::Branch(holding(BRANCH_CHILDREN, children.iter().cloned())),
+            Self::Leaf(items) => Self::Leaf(node_with(LEAF_ITEMS, items.iter().copied())),
+            Self::Branch(children) => Self::Branch(node_with(BRANCH_CHILDREN, children.iter().cloned())),
         }
     }
 }
@@ -217,13 +217,13 @@ impl Child {
     }
 }
 
-/// The child that holds a place. The place after every item is in the last one.
+/// The child that holds a position. The position after every item is in the last one.
 #[inline]
 fn child_at(children: &[Child], is_before: &impl Fn(Item) -> bool) -> usize {
     children[..children.len() - 1].partition_point(|child| is_before(child.last))
 }
 
-fn holding<T>(capacity: usize, parts: impl IntoIterator<Item = T>) -> Vec<T> {
+fn node_with<T>(capacity: usize, parts: impl IntoIterator<Item = T>) -> Vec<T> {
     let mut node = Vec::with_capacity(capacity);
     node.extend(parts);
     node
@@ -231,22 +231,28 @@ fn holding<T>(capacity: usize, parts: impl IntoIterator<Item = T>) -> Vec<T> {
 
 /// A full node first gives up all that follows its `kept` parts, and that is returned.
 #[inline]
-fn insert_or_split<T>(node: &mut Vec<T>, capacity: usize, kept: usize, at: usize, part: T) -> Option<Vec<T>> {
+fn insert_or_split<T>(
+    node: &mut Vec<T>,
+    capacity: usize,
+    kept: usize,
+    index: usize,
+    part: T,
+) -> Option<Vec<T>> {
     if node.len() < capacity {
-        node.insert(at, part);
+        node.insert(index, part);
         return None;
     }
-    let mut right = holding(capacity, node.drain(kept..));
-    match at.checked_sub(kept) {
-        None => node.insert(at, part),
-        Some(at) => right.insert(at, part),
+    let mut right = node_with(capacity, node.drain(kept..));
+    match index.checked_sub(kept) {
+        None => node.insert(index, part),
+        Some(index) => right.insert(index, part),
     }
     Some(right)
 }
 
 /// Joins a child and the next, or evens them out. Gives the bytes that this frees.
-fn rebalance(children: &mut Vec<Child>, at: usize) -> usize {
-    let [left, right, ..] = &mut children[at..] else { unreachable!("a branch has two children") };
+fn rebalance(children: &mut Vec<Child>, index: usize) -> usize {
+    let [left, right, ..] = &mut children[index..] else { unreachable!("a branch has two children") };
     let is_joined = match (&mut left.node, &mut right.node) {
         (Node::Leaf(left), Node::Leaf(right)) => join_or_share(left, right, LEAF_ITEMS),
         (Node::Branch(left), Node::Branch(right)) => join_or_share(left, right, BRANCH_CHILDREN),
@@ -254,7 +260,7 @@ fn rebalance(children: &mut Vec<Child>, at: usize) -> usize {
     };
     left.recount();
     if is_joined {
-        return children.remove(at + 1).node.memory();
+        return children.remove(index + 1).node.memory();
     }
     right.recount();
     0

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::Scored;
 use super::large::{self, Large};
 use super::packed::Packed;
+use crate::members::Form;
 
 /// Its default is empty.
 #[derive(Clone, Copy)]
@@ -13,12 +14,6 @@ pub struct SortedSetView<'a>(pub(super) Form<Packed<'a>, &'a Large>);
 /// Members with their scores, ascending.
 #[derive(Clone)]
 pub struct Iter<'a>(Form<Packed<'a>, large::Iter<'a>>);
-
-#[derive(Clone, Copy)]
-pub(super) enum Form<P, L> {
-    Packed(P),
-    Large(L),
-}
 
 impl Default for SortedSetView<'_> {
     fn default() -> Self {
