@@ -16,6 +16,8 @@ use crate::state::watches::Watched;
 
 /// What a queued argument or a watched key takes besides its bytes.
 const OVERHEAD: usize = 64;
+/// Transactions that run at once share the room past the memory limit, so a larger one runs alone.
+const LARGEST_CONCURRENT: usize = 64 << 10;
 
 /// A command, with its arguments in one allocation.
 #[derive(Clone)]
@@ -88,7 +90,8 @@ impl Transaction {
     }
 
     pub(crate) fn scope(&self) -> Scope {
-        if self.needs_store { Scope::Store } else { Scope::QueuedKeys }
+        let is_large = self.charge.as_ref().is_some_and(|charge| charge.bytes() > LARGEST_CONCURRENT);
+        if self.needs_store || is_large { Scope::Store } else { Scope::QueuedKeys }
     }
 
     pub(crate) fn open(call: &mut Call) {
