@@ -39,8 +39,8 @@ impl Backend for Shared {
     fn open<'a>(&'a self, address: &'a str) -> BoxFuture<'a, io::Result<Box<dyn Duplex>>> {
         Box::pin(async move {
             let (host, port) = address.rsplit_once(':').ok_or(ErrorKind::InvalidInput)?;
-            let (host, port) =
-                (host.trim_matches(['[', ']']).into(), port.parse().map_err(io::Error::other)?);
+            let host = host.trim_matches(['[', ']']).into();
+            let port = port.parse().map_err(io::Error::other)?;
             Ok(Box::new(self.deployment.open(&Address { host, port }).await?) as Box<dyn Duplex>)
         })
     }
@@ -50,5 +50,5 @@ pub(super) fn attach(server: &Arc<Server>, shared: &SharedConfig) {
     let deployment = shared.deployment.clone();
     let topology = Mutex::new(deployment.watch_topology());
     server.forward_to(Shared { deployment, topology }, &shared.prefix);
-    tokio::spawn(unsent::keep_track(Arc::clone(server)));
+    tokio::spawn(unsent::maintain_marker(Arc::clone(server)));
 }

@@ -69,10 +69,10 @@ impl Current {
         let save_of = |settings: &Settings| (settings.save.clone(), settings.is_save_given);
         let has_save_changed = save_of(&self.config.settings) != save_of(&config.settings);
         let apply = |settings: &mut Settings| -> Result<(), String> {
-            live.iter().try_for_each(|setting| {
+            for setting in &live {
                 let value = setting.get(&config.settings);
-                setting.set(settings, &value).map_err(|why| format!("{}: {why}", setting.name()))
-            })?;
+                setting.set(settings, &value).map_err(|why| format!("{}: {why}", setting.name()))?;
+            }
             settings.origin_descriptors = config.settings.origin_descriptors;
             if has_save_changed {
                 (settings.save, settings.is_save_given) = save_of(&config.settings);

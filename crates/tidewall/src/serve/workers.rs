@@ -67,7 +67,9 @@ impl Workers {
 impl Drop for Workers {
     /// After a failed start it may be dropped within a runtime, where nothing may block.
     fn drop(&mut self) {
-        self.runtimes.get_mut().drain(..).for_each(Runtime::shutdown_background);
+        for runtime in self.runtimes.get_mut().drain(..) {
+            runtime.shutdown_background();
+        }
     }
 }
 

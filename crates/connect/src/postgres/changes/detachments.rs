@@ -54,10 +54,9 @@ mod tests {
     #[test]
     fn only_a_departure_that_no_reading_saw_is_missed() {
         let mut detachments = Detachments::default();
-        let readings: [(i64, &[i64]); 6] =
-            [(7, &[1, 2]), (7, &[1]), (8, &[1]), (9, &[1]), (9, &[1]), (0, &[1])];
+        let polls: [(i64, &[i64]); 6] = [(7, &[1, 2]), (7, &[1]), (8, &[1]), (9, &[1]), (9, &[1]), (0, &[1])];
         let missed =
-            readings.map(|(counted, present)| detachments.update(counted, present.iter().copied().collect()));
+            polls.map(|(counted, present)| detachments.update(counted, present.iter().copied().collect()));
         assert_eq!(missed, [false, false, false, true, false, false]);
     }
 }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::pgoutput::{Event, Lsn, StreamMessage, Timestamp};
 
-/// The flushed log can end within a record, which the sender cannot read yet.
+/// The flushed log can end within a record, which the walsender cannot read yet.
 const UNREADABLE_TAIL: Lsn = 256 << 10;
 
 #[derive(Default)]

@@ -64,25 +64,25 @@ struct Writer {
 /// The result of one poll: the catalog, and for each source its published tables or why it cannot be followed.
 pub(super) struct Poll {
     catalog: Catalog,
-    sources_published: Vec<Result<PublishedSource, String>>,
+    by_source: Vec<Result<PublishedSource, String>>,
 }
 
 impl Poll {
     pub async fn take(control: &ControlConnection<'_>, subscription: &Subscription) -> Result<Self, Fault> {
         let (catalog, publish_errors) = control.read_catalog_and_publish(&subscription.watches).await?;
         let sources = 0..subscription.sources.len();
-        let sources_published =
+        let by_source =
             sources.map(|source| published_source(source, subscription, &catalog, &publish_errors)).collect();
-        Ok(Self { catalog, sources_published })
+        Ok(Self { catalog, by_source })
     }
 
     pub fn has_published_source(&self) -> bool {
-        self.sources_published.iter().any(Result::is_ok)
+        self.by_source.iter().any(Result::is_ok)
     }
 
     /// Reports every source as lost, with its own blocker if it has one and otherwise with `cause`.
     pub fn report_lost(&self, changes: &Changes, cause: &str) {
-        for (source, published) in self.sources_published.iter().enumerate() {
+        for (source, published) in self.by_source.iter().enumerate() {
             changes.source_lost(source, published.as_ref().err().map_or(cause, String::as_str));
         }
     }
@@ -141,7 +141,7 @@ impl CatalogPoller<'_> {
             // update would be missed.
             mapper.lock().reroute(&poll.catalog);
             self.check_missed_partitions(&mut detachments, &poll.catalog).await?;
-            for (source, (state, published)) in states.iter_mut().zip(poll.sources_published).enumerate() {
+            for (source, (state, published)) in states.iter_mut().zip(poll.by_source).enumerate() {
                 *state = self.next_state(source, state, published).await?;
             }
 
@@ -186,17 +186,18 @@ impl CatalogPoller<'_> {
         Ok(())
     }
 
-    fn verify_stream(&self, Poll { catalog, sources_published }: &Poll) -> Result<(), Fault> {
-        let has_joined = |(now, first): (&Result<PublishedSource, _>, &Result<PublishedSource, _>)| {
-            now.as_ref()
-                .is_ok_and(|now| !first.as_ref().is_ok_and(|first| first.membership == now.membership))
-        };
+    fn verify_stream(&self, Poll { catalog, by_source }: &Poll) -> Result<(), Fault> {
+        let is_newly_published =
+            |(now, first): (&Result<PublishedSource, _>, &Result<PublishedSource, _>)| {
+                now.as_ref()
+                    .is_ok_and(|now| !first.as_ref().is_ok_and(|first| first.membership == now.membership))
+            };
         let cause = if !catalog.server.slots.iter().any(|slot| slot == self.slot) {
             "the replication slot is gone"
         } else if catalog.publication.oid != self.first.catalog.publication.oid {
             "the publication was dropped"
         } else if may_overlook_new_tables(&catalog.server)
-            && sources_published.iter().zip(&self.first.sources_published).any(has_joined)
+            && by_source.iter().zip(&self.first.by_source).any(is_newly_published)
         {
             "a table was published, for which this release of PostgreSQL needs a new stream"
         } else {

@@ -10,13 +10,13 @@ use super::connection::{Connection, ConnectionError};
 use super::control::{ControlConnection, with_timeout};
 use crate::sql::Fault;
 
-/// The two timeouts end the sender, and so the slot, when Tidewall is frozen. While it works through a large
-/// transaction, the sender looks for requests after half of `wal_sender_timeout`: which is within the time that the
-/// shield allows a silent feed.
+/// The two timeouts end the walsender, and so the slot, when Tidewall is frozen. During a large transaction, the
+/// walsender answers only every half `wal_sender_timeout`. That must be shorter than the silence after which the
+/// shield gives up on a feed.
 const SENDER_SETTINGS: &str = "
 SET wal_sender_timeout = '4s'; SET idle_session_timeout = '10s'; SET lock_timeout = 0; SET statement_timeout = 0";
 
-/// Without it, a sender that waits for a transaction would not notice that Tidewall is gone.
+/// Without it, a walsender that waits for a transaction would not notice that Tidewall is gone.
 const CHECK_CLIENT_CONNECTION: &str = "SET client_connection_check_interval = '1s'";
 
 const TERMINATE_WALSENDER: &str =

@@ -18,7 +18,7 @@ const TEXT: &str =
     "A Tidewall node may owe invalidations to its fleet. It removes this file once it has sent them.\n";
 
 /// Call it before any client is answered.
-pub fn keep_track(server: Arc<Server>) -> impl Future<Output = ()> {
+pub fn maintain_marker(server: Arc<Server>) -> impl Future<Output = ()> {
     let path = server.settings().dir.clone();
     let path = path.join(format!("tidewall-{}.unsent", server.settings().port));
     let mut is_marked = path.exists();

@@ -64,10 +64,11 @@ fn origins(writer: &mut MetricWriter, shield: &Shield) -> fmt::Result {
     let origins = shield.origins();
     let snapshots: Vec<_> =
         origins.iter().map(|origin| (origin.name(), origin.status(), origin.limits())).collect();
-    OF_ORIGINS.iter().try_for_each(|&(kind, name, help, number)| {
+    for &(kind, name, help, number) in OF_ORIGINS {
         let samples = snapshots.iter().map(|(origin, status, limits)| ([*origin], number(status, limits)));
-        writer.each(kind, name, help, ["origin"], samples)
-    })
+        writer.each(kind, name, help, ["origin"], samples)?;
+    }
+    Ok(())
 }
 
 fn sources(writer: &mut MetricWriter, sources: &[SourceSnapshot]) -> fmt::Result {
@@ -80,9 +81,10 @@ fn sources(writer: &mut MetricWriter, sources: &[SourceSnapshot]) -> fmt::Result
     let times = loaded.map(|source| (source.name.as_str(), &source.status.load_times));
     writer.histograms("load_duration_seconds", "The time that queries took.", "source", times)?;
 
-    OF_SOURCES.iter().try_for_each(|&(kind, name, help, number)| {
+    for &(kind, name, help, number) in OF_SOURCES {
         let samples =
             sources.iter().filter_map(|source| Some(([source.name.as_str()], number(&source.status)?)));
-        writer.each(kind, name, help, ["source"], samples)
-    })
+        writer.each(kind, name, help, ["source"], samples)?;
+    }
+    Ok(())
 }
