@@ -6,7 +6,8 @@ use std::time::Duration;
 use tidewall_resp::{Output, Reply};
 use tidewall_server::{Addresses, Client, Server, Session, Stop};
 use tidewall_settings::Settings;
-use tidewall_shield::{Clock, GateOptions, LeaseOptions, Limits, Shield, SourceOptions};
+use tidewall_shield::internal::Clock;
+use tidewall_shield::{GateOptions, LeaseOptions, Limits, Shield, SourceOptions};
 use tidewall_store::{Store, StoreOptions};
 
 use crate::origin::Rows;

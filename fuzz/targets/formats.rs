@@ -17,15 +17,10 @@ mod fleet {
     mod generation;
     mod message;
 
-    use tidewall_shield::Record;
-
     use self::entry::{Entry, Stamp};
     use self::generation::Token;
     use self::message::Message;
-
-    fn random_token() -> u128 {
-        fastrand::u128(..)
-    }
+    use crate::api::Record;
 
     pub fn check_message(bytes: &[u8]) {
         let Some(message) = Message::parse(bytes.to_vec().into()) else { return };
@@ -49,11 +44,19 @@ mod fleet {
 }
 
 #[allow(dead_code)]
-#[path = "../../crates/shield/src/clock.rs"]
-mod clock;
+#[path = "../../crates/shield/src/runtime/clock.rs"]
+mod runtime;
 
-mod builder {
-    pub const CENTURY: std::time::Duration = std::time::Duration::from_hours(100 * 366 * 24);
+#[allow(dead_code)]
+#[path = "../../crates/shield/src/stream/change.rs"]
+mod stream;
+
+mod api {
+    pub use tidewall_shield::Record;
+
+    pub fn random_token() -> u128 {
+        fastrand::u128(..)
+    }
 }
 
 const MAX_MEMORY: usize = 1 << 20;

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use tidewall_resp::parse_integer;
-use tidewall_shield::Route;
+use tidewall_shield::internal::Route;
 use tidewall_store::{Key, SpaceId, Store};
 
 use crate::format;

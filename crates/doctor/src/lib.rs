@@ -24,7 +24,7 @@ mod statistics;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tidewall_shield::Route;
+use tidewall_shield::internal::Route;
 use tidewall_store::{Key, Store};
 
 pub use self::collector::Collector;

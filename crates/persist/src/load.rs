@@ -5,7 +5,8 @@ use std::io::{self, BufReader, Read};
 use std::time::Instant;
 
 use tidewall_rdb::{Error, Reader, Record};
-use tidewall_shield::{Overlaps, Route, Shield};
+use tidewall_shield::Shield;
+use tidewall_shield::internal::{Overlaps, Route, RouteTable};
 use tidewall_store::{Key, OutOfMemory, Purpose};
 
 use crate::aux_fields::AuxField;
@@ -100,7 +101,7 @@ pub fn load(
     Ok(Some(loaded))
 }
 
-impl<'s> Loader<'s> {
+impl Loader<'_> {
     fn read(&mut self, file: File) -> Result<(), LoadError> {
         let len = file.metadata()?.len();
         let mut reader = Reader::new(BufReader::with_capacity(BUFFER, file), len)?;
@@ -149,9 +150,10 @@ impl<'s> Loader<'s> {
                 self.builder = Some((deadline, FilterBuilder::begin(piece, self.room(), remaining)?));
             }
             (AuxField::SourceKeys { db, names }, None) => {
+                let routes = self.shield.routes();
                 // A name that no source has any more is only forgotten.
                 for name in names {
-                    if let Some(Route::Origin(source)) = self.shield.route(db as usize, name) {
+                    if let Some(source) = routes.source_of(db as usize, name) {
                         source.remember(name);
                     }
                 }
@@ -171,7 +173,8 @@ impl<'s> Loader<'s> {
         if let Decoded::Unsupported(kind) = value {
             return self.leave_out(kind.to_string());
         }
-        let (key, route) = self.locate(*db, name)?;
+        let routes = self.shield.routes();
+        let (key, route) = self.locate(&routes, *db, name)?;
         if let Some(Route::Origin(source)) = route {
             self.overlaps.add(source, name);
             // Where Redis cached the row under this key, it is worth warming.
@@ -191,11 +194,16 @@ impl<'s> Loader<'s> {
             .map_err(|OutOfMemory| LoadError::TooLarge)
     }
 
-    fn locate<'k>(&self, db: u64, name: &'k [u8]) -> Result<(Key<'k>, Option<&'s Route>), LoadError> {
+    fn locate<'r, 'k>(
+        &self,
+        routes: &'r RouteTable,
+        db: u64,
+        name: &'k [u8],
+    ) -> Result<(Key<'k>, Option<&'r Route>), LoadError> {
         let shield = self.shield;
         let number = usize::try_from(db).unwrap_or(usize::MAX);
         let space = shield.store().database(number).ok_or(LoadError::NoSuchDatabase(db))?;
-        let route = shield.route(number, name);
+        let route = routes.route(number, name);
         Ok((shield.store().key(route.map_or(space, Route::space), name), route))
     }
 

@@ -60,7 +60,8 @@ struct App {
 
 impl App {
     fn start(database: Database) -> Result<Self, StartError> {
-        let (for_rows, for_ids) = (database.clone(), database.clone());
+        let for_rows = database.clone();
+        let for_ids = database.clone();
         let users = Cache::builder("user", "user:{id:int}")
             .load_batch(100, move |ids| for_rows.clone().users(ids))
             .keys(move || for_ids.clone().ids())

@@ -1,57 +1,38 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
-mod arrange;
-mod builder;
+// A module imports only from the layers before its own:
+// runtime < intake < api < origin, stream < gate, fleet < source, lease < feed < registry < cache, lock, internal
+
+mod api;
 mod cache;
-mod clock;
-mod error;
 mod feed;
 mod fleet;
-mod flight;
-mod health;
+mod gate;
 mod intake;
+#[doc(hidden)]
+pub mod internal;
 mod lease;
-mod loader;
-mod options;
+mod lock;
 mod origin;
-mod overlap;
-mod pattern;
-mod rehome;
-mod route;
-mod shield;
+mod registry;
+mod runtime;
 mod source;
-mod upkeep;
+mod stream;
 
-pub use builder::Builder;
-pub use cache::*;
-#[doc(hidden)]
-pub use clock::Clock;
-pub use error::{BuildError, ReadError};
-pub use feed::{ChangeFeed, Changes, Continuity};
-pub use fleet::{
-    Invalidation, Owner, Record, SharedOptions, SharedStatus, SharedTier, Slot, Subscription, TierError,
+pub use api::{
+    BuildError, Explanation, GateOptions, GateState, GateStatus, Invalidation, KeySink, KeyState,
+    LeaseOptions, Limits, Listing, LoadError, LoadTimes, Loaded, Loader, OriginStatus, Owner, Pattern,
+    PatternError, Placeholder, PlaceholderKind, ReadError, Reads, Record, Served, SharedOptions,
+    SharedStatus, SharedTier, Slot, SourceKey, SourceOptions, SourceStatus, StreamStatus, Subscription,
+    TierError, WarmStatus,
 };
-#[doc(hidden)]
-pub use intake::BufferCharge;
+pub use cache::*;
+pub use feed::{ChangeFeed, Changes};
 pub use intake::{Allowance, NoRoom};
 pub use lease::LeaseSource;
-#[doc(hidden)]
-pub use lease::shared::{LeaseTransport, LeaseWrite, ReplyKind, SharedLeases, SharedRead, WriteKind};
-#[doc(hidden)]
-pub use lease::{LeaseRead, LeaseWait};
-pub use loader::{KeySink, Listing, LoadError, Loaded, Loader, SourceKey};
-pub use options::{GateOptions, LeaseOptions, Limits, SourceOptions};
-pub use origin::{Origin, OriginStatus};
-#[doc(hidden)]
-pub use overlap::Overlaps;
-pub use pattern::{Pattern, PatternError, Placeholder, PlaceholderKind};
-#[doc(hidden)]
-pub use route::{Route, Router};
-pub use shield::Shield;
-pub use source::{
-    Explanation, GateState, GateStatus, KeyState, LoadTimes, Reads, Served, Source, SourceStatus,
-    StreamStatus, WarmStatus,
-};
-#[doc(hidden)]
-pub use source::{Loads, Miss, Waiter};
+pub use lock::{Lock, LockError, LockGuard, Locker};
+pub use origin::Origin;
+pub use registry::{Builder, Shield};
+pub use source::Source;
+pub use stream::Continuity;

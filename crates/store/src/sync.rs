@@ -85,6 +85,10 @@ mod simulated {
             self.0.read().expect("no thread has panicked")
         }
 
+        pub fn try_read(&self) -> Option<RwLockReadGuard<'_, T>> {
+            self.0.try_read().ok()
+        }
+
         pub fn write(&self) -> RwLockWriteGuard<'_, T> {
             self.0.write().expect("no thread has panicked")
         }

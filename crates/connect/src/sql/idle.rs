@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tidewall_shield::{Allowance, BufferCharge};
+use tidewall_shield::Allowance;
+use tidewall_shield::internal::BufferCharge;
 use tokio::time::{Instant, sleep_until};
 
 use super::{SHORT_ROW, Session};

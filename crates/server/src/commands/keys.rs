@@ -1,6 +1,6 @@
 //! Commands on keys of any type.
 
-use tidewall_shield::Route;
+use tidewall_shield::internal::Route;
 use tidewall_spec::Routing::ByKeys;
 use tidewall_spec::{
     ALL, ANY, Effect, FAST, GROWS, Merge, ONE, PARTIAL, R, READ, RW, Routing, TWO, W, WRITE,
@@ -122,7 +122,7 @@ fn renamenx(call: &mut Call, locked: &mut Locked) -> Done {
 
 /// A key's name in another database, where it must not have an origin.
 fn destination<'k>(call: &Call, key: Key<'k>, db: Database) -> Result<Key<'k>, Fail> {
-    let route = call.server.shield.route(db.number, key.bytes());
+    let route = call.route_table.route(db.number, key.bytes());
     let to = key.in_space(route.map_or(db.space, Route::space));
     match route.and_then(Route::source) {
         Some(source) => Err(refuse_partial_write(call.command, source.name())),

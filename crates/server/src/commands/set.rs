@@ -1,6 +1,6 @@
 //! SET and its variants: replacing whole strings.
 
-use tidewall_shield::Route;
+use tidewall_shield::internal::Route;
 use tidewall_spec::Routing::ByKeys;
 use tidewall_spec::{Args, BRIEF, Effect, FAST, GROWS, Merge, ONE, PAIRS, RW, Rights, Routing, W, WRITE};
 use tidewall_store::Locked;

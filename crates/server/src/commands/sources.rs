@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use tidewall_shield::{GateState, KeyState, LeaseSource, Origin, Pattern, Route, Source, SourceStatus};
+use tidewall_shield::internal::Route;
+use tidewall_shield::{GateState, KeyState, LeaseSource, Origin, Pattern, Source, SourceStatus};
 use tidewall_spec::Routing::Local;
 use tidewall_spec::{ADMIN, FAST, NODE_ONLY, ONE, R, READ, Routing, WRITE};
 
@@ -129,7 +130,7 @@ fn sources(call: &mut Call) -> Done {
 fn explain(call: &mut Call) -> Done {
     let shield = &call.server.shield;
     let key = call.args[1];
-    let Some(route) = shield.route(call.connection.db, key) else {
+    let Some(route) = call.route_table.route(call.connection.db, key) else {
         let key = shield.store().key(call.connection.space, key);
         let deadline = shield.store().lock(&[key], call.now).peek(&key).map(|entry| entry.deadline());
         let figures = figures! {

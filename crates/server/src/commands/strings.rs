@@ -1,6 +1,7 @@
 //! Reading strings, and changing parts of them.
 
-use tidewall_shield::{LeaseRead, LeaseSource};
+use tidewall_shield::LeaseSource;
+use tidewall_shield::internal::LeaseRead;
 use tidewall_spec::Routing::ByKeys;
 use tidewall_spec::{
     ALL, ANY, Effect, FAST, GROWS, LOADS, Merge, ONE, PARTIAL, R, READ, RW, Routing, W, WRITE,

@@ -4,7 +4,7 @@
 //! source keys that will be read are loaded first. Nothing may be evicted or refused halfway either, so memory is
 //! judged once, and the run may then overdraw it.
 
-use tidewall_shield::Route;
+use tidewall_shield::internal::Route;
 use tidewall_spec::{GROWS, WRITE};
 use tidewall_store::{OutOfMemory, Overdraft, Pressure};
 
@@ -99,12 +99,12 @@ pub(crate) fn atomically<'k, 's>(
         Scope::Store => {
             let _exclusive = store.exclusively();
             call.now = shield.now();
-            shield.catch_up(call.now);
+            shield.routes().catch_up(call.now);
             run(call, &store.overdraft(call.now), reads, body)
         }
         Scope::QueuedKeys => {
             // Both of these may lock any shard, so they come first.
-            shield.catch_up(call.now);
+            shield.routes().catch_up(call.now);
             let overdraft = store.overdraft(call.now);
             let mut locked = store.lock(&call.connection.transaction.keys(call), shield.now());
             call.now = locked.now();

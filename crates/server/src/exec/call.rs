@@ -3,7 +3,8 @@
 use arrayvec::ArrayVec;
 use bytes::Bytes;
 use tidewall_resp::{Output, parse_integer};
-use tidewall_shield::{LeaseSource, Route, Source};
+use tidewall_shield::internal::{Route, RouteTable};
+use tidewall_shield::{LeaseSource, Source};
 use tidewall_spec::LOADS;
 use tidewall_store::{Collection, Entry, Key, Kind, Locked};
 
@@ -20,11 +21,11 @@ pub(crate) struct Call<'a, 's> {
     pub args: &'a [&'a [u8]],
     pub keys: &'a [Key<'a>],
     /// For each key, the source whose pattern it matches.
-    pub routes: &'a [Option<&'s Route>],
-    /// The version of the routes that the keys were matched with.
-    pub routes_version: usize,
+    pub routes: &'a [Option<&'a Route>],
+    /// The routes that the keys were matched with. They are known to be current only under a lock.
+    pub route_table: &'a RouteTable,
     /// For each key, the answer that was loaded for this command. Empty if nothing was.
-    pub pins: &'a [Pin<'s>],
+    pub pins: &'a [Pin],
     /// The locks of the transaction or the wake-up that it is part of, if that holds shards.
     pub held: Option<&'a mut Locked<'s>>,
     pub out: &'a mut Output,
@@ -87,17 +88,17 @@ impl<'a> Text<'a> {
 impl<'a, 's> Call<'a, 's> {
     /// The key's pin, unless the key has been invalidated since. The key must be locked.
     #[inline(always)]
-    pub(crate) fn pin(&self, key: usize) -> Option<&'a Pin<'s>> {
+    pub(crate) fn pin(&self, key: usize) -> Option<&'a Pin> {
         self.pins.get(key).filter(|pin| !pin.is_outdated(self.server.shield.store(), &self.keys[key]))
     }
 
     #[inline(always)]
-    pub(crate) fn source(&self, key: usize) -> Option<&'s Source> {
-        self.routes[key]?.source()
+    pub(crate) fn source(&self, key: usize) -> Option<&'a Source> {
+        Some(self.routes[key]?.source()?)
     }
 
     #[inline(always)]
-    pub(crate) fn lease_source(&self, key: usize) -> Option<&'s LeaseSource> {
+    pub(crate) fn lease_source(&self, key: usize) -> Option<&'a LeaseSource> {
         self.routes[key]?.lease_source()
     }
 

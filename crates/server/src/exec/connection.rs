@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tidewall_resp::Protocol;
-use tidewall_shield::Route;
+use tidewall_shield::internal::{Route, RouteTable};
 use tidewall_store::{Key, SpaceId};
 use tidewall_upstream::Relay;
 
@@ -129,8 +129,13 @@ impl<'s> Connection<'s> {
 
     /// Hashes a key of the chosen database, and finds the source whose pattern it matches.
     #[inline]
-    pub(crate) fn locate<'k>(&self, server: &'s Server, name: &'k [u8]) -> (Key<'k>, Option<&'s Route>) {
-        let route = server.shield.route(self.db, name);
+    pub(crate) fn locate<'r, 'k>(
+        &self,
+        server: &Server,
+        routes: &'r RouteTable,
+        name: &'k [u8],
+    ) -> (Key<'k>, Option<&'r Route>) {
+        let route = routes.route(self.db, name);
         (server.shield.store().key(route.map_or(self.space, Route::space), name), route)
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use tidewall_resp::Mark;
-use tidewall_shield::Route;
+use tidewall_shield::internal::Route;
 use tidewall_spec::{LOADS, PARTIAL, READ, RUNS_TRANSACTION, UNQUEUED, WRITE};
 
 use crate::exec::access;

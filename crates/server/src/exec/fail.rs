@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 
 pub(crate) use tidewall_resp::quoted;
-use tidewall_shield::{Miss, ReadError};
+use tidewall_shield::ReadError;
+use tidewall_shield::internal::Miss;
 use tidewall_store::{EditError, OutOfMemory, WrongType};
 
 use crate::exec::wait::Wait;

@@ -38,7 +38,7 @@ impl<'s> Call<'_, 's> {
     fn catch_up(&self, shards: Shards) {
         match shards {
             _ if self.connection.is_atomic() => {}
-            Shards::All => self.server.shield.catch_up(self.now),
+            Shards::All => self.route_table.catch_up(self.now),
             Shards::OfKeys => {
                 for source in self.routes.iter().flatten().filter_map(|route| route.source()) {
                     source.catch_up(self.now);
@@ -57,7 +57,7 @@ impl<'s> Call<'_, 's> {
             Shards::All => shield.store().lock_all(self.now),
         };
         self.now = locked.now();
-        if self.routes_version != shield.routes_version() {
+        if self.route_table.version() != shield.routes_version() {
             return Err(Wait::NewRoutes.into());
         }
         Ok(locked)

@@ -36,12 +36,12 @@ impl<'s> Context<'_, 's> {
         act: impl FnOnce(&mut Call<'_, 's>) -> T,
     ) -> T {
         let Self { server, connection, out, held, now } = self;
-        let routes_version = server.shield.routes_version();
+        let route_table = server.shield.routes();
         let mut keys = SmallVec::<[Key; 4]>::new();
         let mut routes = SmallVec::<[_; 4]>::new();
         if command.accepts(args.len()) {
             for position in command.key_positions(args) {
-                let (key, route) = connection.locate(server, args[position]);
+                let (key, route) = connection.locate(server, &route_table, args[position]);
                 keys.push(key);
                 routes.push(route);
             }
@@ -51,7 +51,7 @@ impl<'s> Context<'_, 's> {
             args,
             keys: &keys,
             routes: &routes,
-            routes_version,
+            route_table: &route_table,
             pins: &[],
             held,
             out,

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 
 use bytes::Bytes;
-use tidewall_shield::{Loads, ReadError, Route};
+use tidewall_shield::ReadError;
+use tidewall_shield::internal::Loads;
 use tidewall_store::{Charge, Key, Purpose, SpaceId, Stamp};
 
 use crate::exec::call::Call;
@@ -20,6 +21,8 @@ type Place = (SpaceId, Vec<u8>);
 pub(crate) struct PreloadedValues {
     /// Each with its key's stamp from before it was read.
     answers: HashMap<Place, (Answer, Stamp)>,
+    /// The version of the routes under which they were read.
+    routes_version: usize,
     load_rounds: u8,
     /// Counts the answers while they wait for the others.
     charge: Option<Charge>,
@@ -63,9 +66,15 @@ pub(crate) fn pin<'k>(
     let shield = &call.server.shield;
     let store = shield.store();
     let mut values = call.connection.preloaded.take().map_or_else(PreloadedValues::default, |values| *values);
+    // The call's own routes may be from before the locks were taken.
+    let routes = shield.routes();
+    // After a reload, the id of a space may be another source's.
+    if std::mem::replace(&mut values.routes_version, routes.version()) != routes.version() {
+        values.clear();
+    }
     let mut missing = Vec::new();
     for (db, name) in reads {
-        let Some(source) = shield.route(db, name).and_then(Route::source) else { continue };
+        let Some(source) = routes.source_of(db, name) else { continue };
         let key = store.key(source.space(), name);
         let stamp = store.stamp(&key);
         let in_memory = match &mut call.held {
@@ -91,10 +100,11 @@ pub(crate) fn pin<'k>(
 fn load(mut values: PreloadedValues, missing: Vec<(usize, Vec<u8>)>) -> Wait {
     Wait::until(move |server, _| {
         let shield = &server.shield;
+        let routes = shield.routes();
         let mut loads = Loads::default();
         let mut waiters = Vec::new();
         for (db, name) in missing {
-            let Some(source) = shield.route(db, &name).and_then(Route::source) else { continue };
+            let Some(source) = routes.source_of(db, &name) else { continue };
             let key = shield.store().key(source.space(), &name);
             let stamp = shield.store().stamp(&key);
             if let Some(waiter) = loads.begin(source, &key) {

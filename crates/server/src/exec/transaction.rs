@@ -131,7 +131,7 @@ impl Transaction {
             if call.is_local(index) && call.connection.transaction.watched_places.insert(place) {
                 let watched = Watched::new(&server.observed, locked, key, call.source(index));
                 call.connection.transaction.watched.push(watched);
-                call.connection.transaction.watched_routes.get_or_insert(call.routes_version);
+                call.connection.transaction.watched_routes.get_or_insert(call.route_table.version());
                 Self::add_charge(call, 3 * (key.bytes().len() + OVERHEAD));
             }
         }
@@ -167,7 +167,7 @@ impl Transaction {
     /// The databases and names of the keys that the queued commands may load.
     pub(crate) fn reads(call: &mut Call) -> Vec<(usize, Vec<u8>)> {
         let mut reads = Vec::new();
-        if !call.server.shield.has_sources() {
+        if !call.server.shield.routes().has_sources() {
             return reads;
         }
         let mut db = call.connection.db;

@@ -6,7 +6,7 @@
 use std::pin::Pin;
 
 use tidewall_resp::Output;
-use tidewall_shield::LeaseWait;
+use tidewall_shield::internal::LeaseWait;
 
 use crate::exec::connection::Connection;
 use crate::exec::preload::PreloadedValues;

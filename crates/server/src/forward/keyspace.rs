@@ -5,7 +5,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use tidewall_resp::{Output, Protocol, Reply, parse_integer};
-use tidewall_shield::Route;
+use tidewall_shield::internal::Route;
 use tidewall_spec::Routing;
 use tidewall_upstream::{PipelineMode, Target, encode_reply};
 
@@ -42,9 +42,7 @@ fn visibility<'s>(call: &Call<'_, 's>) -> impl Fn(&Reply) -> bool + Send + use<'
     let redis = call.redis();
     let db = call.connection.db;
     move |key| {
-        key.text().is_some_and(|key| {
-            !redis.owns(key) && server.shield.route(db, key).and_then(Route::source).is_none()
-        })
+        key.text().is_some_and(|key| !redis.owns(key) && server.shield.routes().source_of(db, key).is_none())
     }
 }
 
@@ -145,7 +143,7 @@ pub(super) fn plan_for_source<'s>(call: &Call<'_, 's>) -> Result<Option<Plan<'s>
         }
         return Ok(None);
     }
-    let source = match shield.route(call.connection.db, subject) {
+    let source = match call.route_table.route(call.connection.db, subject) {
         Some(Route::Origin(_)) => return Ok(None),
         route => route.map(|route| route.name().to_owned()),
     };

@@ -1,11 +1,11 @@
-//! Carrying the commands of [`SharedLeases`](tidewall_shield::SharedLeases), which has the policy of leases.
+//! Carrying the commands of [`SharedLeases`](tidewall_shield::internal::SharedLeases), which has the policy of leases.
 
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 
 use tidewall_resp::{Output, Reply, parse_integer};
-use tidewall_shield::{LeaseTransport, LeaseWrite, ReplyKind, SharedRead, WriteKind};
+use tidewall_shield::internal::{LeaseTransport, LeaseWrite, ReplyKind, SharedRead, WriteKind};
 use tidewall_spec::{PRELOADS, READ, WRITE};
 use tidewall_upstream::{
     BoxFuture, ConnectionState, PipelineMode, ResponseFuture, SharedRedis, Target, UpstreamHandle,

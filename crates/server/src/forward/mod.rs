@@ -15,7 +15,7 @@ mod transaction;
 use std::sync::Arc;
 
 use tidewall_resp::Reply;
-use tidewall_shield::SharedLeases;
+use tidewall_shield::internal::SharedLeases;
 use tidewall_spec::{Routing, SUBSCRIBES, WRITE};
 use tidewall_upstream::{
     Backend, ConnectionState, PipelineMode, Relay, SharedRedis, Target, UpstreamHandle, UpstreamRequest,

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use tidewall_resp::{Protocol, Reply, parse_integer};
-use tidewall_shield::Route;
 use tidewall_spec::{Merge as MergeKind, PARTIAL, PRELOADS, Routing};
 use tidewall_upstream::{LARGE, PipelineMode, Role, Target, UpstreamRequest, encode_reply};
 
@@ -237,7 +236,7 @@ fn check_other_keys(call: &Call) -> Done {
         _ => return Ok(()),
     };
     let db = db.and_then(parse_integer).and_then(|db| usize::try_from(db).ok());
-    match db.and_then(|db| call.server.shield.route(db, key)).and_then(Route::source) {
+    match db.and_then(|db| call.route_table.source_of(db, key)) {
         Some(source) => Err(refuse_partial_write(call.command, source.name())),
         None => Ok(()),
     }

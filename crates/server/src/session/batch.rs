@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 use tidewall_resp::{Limits, Parsed, ProtocolError, is_wide, parse};
-use tidewall_shield::Route;
+use tidewall_shield::internal::{Route, RouteTable};
 use tidewall_spec::BARRIER;
 use tidewall_store::{Charge, Key};
 
@@ -26,25 +26,25 @@ pub(super) struct Request {
     pub len: usize,
 }
 
-pub(super) struct Batch<'a, 's> {
+pub(super) struct Batch<'a> {
     pub requests: SmallVec<[Request; BATCH]>,
     pub args: SmallVec<[&'a [u8]; 5 * BATCH]>,
     pub keys: SmallVec<[Key<'a>; BATCH]>,
-    pub routes: SmallVec<[Option<&'s Route>; BATCH]>,
-    pub routes_version: usize,
+    pub routes: SmallVec<[Option<&'a Route>; BATCH]>,
+    pub route_table: &'a RouteTable,
     /// Counts the lists of a wide request.
     _room: Option<Charge>,
 }
 
-impl<'a, 's> Batch<'a, 's> {
+impl<'a> Batch<'a> {
     #[inline]
-    pub(super) fn new(server: &Server) -> Self {
+    pub(super) fn new(route_table: &'a RouteTable) -> Self {
         Self {
             requests: SmallVec::new(),
             args: SmallVec::new(),
             keys: SmallVec::new(),
             routes: SmallVec::new(),
-            routes_version: server.shield.routes_version(),
+            route_table,
             _room: None,
         }
     }
@@ -61,8 +61,8 @@ impl<'a, 's> Batch<'a, 's> {
     #[inline(never)]
     pub(super) fn read<const IN_FLEET: bool>(
         &mut self,
-        server: &'s Server,
-        connection: &Connection<'s>,
+        server: &Server,
+        connection: &Connection,
         mut input: &'a [u8],
         limits: Limits,
     ) -> Option<Result<Parsed, ProtocolError>> {
@@ -87,8 +87,8 @@ impl<'a, 's> Batch<'a, 's> {
     #[inline]
     pub(super) fn add<const IN_FLEET: bool>(
         &mut self,
-        server: &'s Server,
-        connection: &Connection<'s>,
+        server: &Server,
+        connection: &Connection,
         first: usize,
         len: usize,
     ) -> Option<&'static Command> {
@@ -97,7 +97,7 @@ impl<'a, 's> Batch<'a, 's> {
         let command = if IN_FLEET { table::resolve_in_fleet(args) } else { table::resolve(args) };
         if let Some(command) = command.filter(|command| command.accepts(args.len())) {
             for position in command.key_positions(args) {
-                let (key, route) = connection.locate(server, args[position]);
+                let (key, route) = connection.locate(server, self.route_table, args[position]);
                 self.keys.push(key);
                 self.routes.push(route);
             }

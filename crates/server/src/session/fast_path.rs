@@ -8,7 +8,7 @@ use std::slice;
 
 use arrayvec::ArrayVec;
 use tidewall_resp::{MOST_SHORT_ARGUMENTS, Output, parse_short};
-use tidewall_shield::Route;
+use tidewall_shield::internal::{Route, RouteTable};
 use tidewall_spec::{LOADS, PARTIAL, PROBES};
 use tidewall_store::{Key, Store, Value};
 
@@ -43,11 +43,11 @@ struct Request {
     unread: usize,
 }
 
-struct Run<'a, 's> {
+struct Run<'a> {
     requests: ArrayVec<Request, LONGEST>,
     args: ArrayVec<&'a [u8], { LONGEST * MOST_SHORT_ARGUMENTS }>,
     keys: ArrayVec<Key<'a>, LONGEST>,
-    routes: ArrayVec<Option<&'s Route>, LONGEST>,
+    routes: ArrayVec<Option<&'a Route>, LONGEST>,
     probes_filters: bool,
     /// A command looks at a source's key without reading through, and so would not notice that it is behind.
     peeks_at_sources: bool,
@@ -65,6 +65,7 @@ pub(super) fn run<'s>(
     if !Hooks::active(server, connection).is_empty() {
         return Outcome::default();
     }
+    let route_table = server.shield.routes();
     let mut run = Run {
         requests: ArrayVec::new(),
         args: ArrayVec::new(),
@@ -73,8 +74,7 @@ pub(super) fn run<'s>(
         probes_filters: false,
         peeks_at_sources: false,
     };
-    let routes_version = server.shield.routes_version();
-    run.read(server, connection, input);
+    run.read(server, &route_table, connection, input);
     let Some(&Request { command, .. }) = run.requests.first() else { return Outcome::default() };
     if run.keys.len() > 1 {
         run.prefetch(server);
@@ -93,7 +93,7 @@ pub(super) fn run<'s>(
         args: &[],
         keys: &[],
         routes: &[],
-        routes_version,
+        route_table: &route_table,
         pins: &[],
         held: None,
         out,
@@ -106,10 +106,16 @@ pub(super) fn run<'s>(
     Outcome { len: run.requests[..answered].last().map_or(0, |last| input.len() - last.unread), wait }
 }
 
-impl<'a, 's> Run<'a, 's> {
+impl<'a> Run<'a> {
     #[inline(never)]
-    fn read(&mut self, server: &'s Server, connection: &Connection<'s>, mut input: &'a [u8]) {
-        let router = server.shield.router(connection.db);
+    fn read(
+        &mut self,
+        server: &Server,
+        route_table: &'a RouteTable,
+        connection: &Connection,
+        mut input: &'a [u8],
+    ) {
+        let db = connection.db;
         let store = &**server.shield.store();
         let mut first = 0;
         while !self.requests.is_full()
@@ -117,7 +123,7 @@ impl<'a, 's> Run<'a, 's> {
             && let args @ &[name, key, ..] = &self.args[first..]
             && let Some((command, handler)) = table::find_short(name, args.len())
         {
-            let route = router.route(key);
+            let route = route_table.route(db, key);
             let is_forwarded = connection.relay.is_some() && !is_source_read(command, &[route]);
             if is_forwarded || route.is_some() && command.has(PARTIAL) {
                 break;
@@ -161,7 +167,7 @@ impl<'a, 's> Run<'a, 's> {
 
     /// Gives the number of requests that were answered, and what the next one must wait for.
     #[inline(never)]
-    fn answer<'c>(&'c self, call: &mut Call<'c, 's>, most_output: usize) -> (usize, Option<Wait>) {
+    fn answer<'c>(&'c self, call: &mut Call<'c, '_>, most_output: usize) -> (usize, Option<Wait>) {
         let server = call.server;
         let blocked = &server.observed.blocked;
         call.keys = &self.keys[..1];

@@ -5,7 +5,7 @@
 
 use bytes::Bytes;
 use tidewall_resp::Limits;
-use tidewall_shield::LeaseWait;
+use tidewall_shield::internal::LeaseWait;
 use tidewall_spec::READ;
 
 use crate::commands::table;

@@ -13,7 +13,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tidewall_resp::{Limits, Output, Parsed, Partial, ProtocolError, Skip, is_wide, parse};
-use tidewall_shield::Route;
+use tidewall_shield::internal::Route;
 use tidewall_spec::LOADS;
 use tidewall_store::Key;
 
@@ -56,7 +56,7 @@ pub enum Stop {
 pub struct Session<'s> {
     server: &'s Server,
     connection: Connection<'s>,
-    loads: PendingLoads<'s>,
+    loads: PendingLoads,
     suspended: Option<Suspended<'s>>,
     leasing: Leasing,
     /// The request at the start of the input, if it is known to be unfinished.
@@ -252,7 +252,8 @@ impl<'s> Session<'s> {
         out: &mut Output,
     ) -> Result<Option<Stop>, ProtocolError> {
         let words = &mut Vec::new();
-        let mut batch = Batch::new(self.server);
+        let route_table = self.server.shield.routes();
+        let mut batch = Batch::new(&route_table);
         if is_wide(&input[*done..]) && !self.admit_wide(input, done, &mut batch, out)? {
             return Ok(None);
         }
@@ -300,7 +301,7 @@ impl<'s> Session<'s> {
         });
         let may_pin = self.loads.is_empty()
             && command.is_some_and(|command| command.has(LOADS))
-            && self.server.shield.has_sources();
+            && batch.route_table.has_sources();
         let key_bytes = size_of::<(Key, Option<&Route>)>() + usize::from(may_pin) * size_of::<Pin>();
         let bytes = args * size_of::<&[u8]>() + keys * key_bytes;
         let Ok(room) = self.server.make_buffer_room(&self.connection.client, bytes) else {
@@ -317,7 +318,7 @@ impl<'s> Session<'s> {
     #[inline]
     fn run_batch<const IN_FLEET: bool>(
         &mut self,
-        batch: &Batch<'_, 's>,
+        batch: &Batch,
         input: &[u8],
         done: &mut usize,
         limits: Limits,
@@ -357,7 +358,7 @@ impl<'s> Session<'s> {
     #[inline]
     fn run_request<const IN_FLEET: bool>(
         &mut self,
-        batch: &Batch<'_, 's>,
+        batch: &Batch,
         request: &Request,
         place: Place,
         now: &mut u64,
@@ -370,7 +371,7 @@ impl<'s> Session<'s> {
         let Some(command) = request.command else { return self.refuse_unknown(args, out) };
         let mut pins = CommandPins::new();
         if !self.loads.is_empty() {
-            pins = self.loads.take_ready(batch.routes_version).ok_or(Stop::Loading)?;
+            pins = self.loads.take_ready(batch.route_table.version()).ok_or(Stop::Loading)?;
         } else if self.suspended.is_some()
             && let Some(reply) = self.end_wait(args, place, &mut pins)?
         {
@@ -385,7 +386,7 @@ impl<'s> Session<'s> {
             args,
             keys: &batch.keys[request.keys.clone()],
             routes: &batch.routes[request.keys.clone()],
-            routes_version: batch.routes_version,
+            route_table: batch.route_table,
             pins: &pins,
             held: None,
             out,
@@ -406,7 +407,7 @@ impl<'s> Session<'s> {
     }
 
     /// For the request at the start of `input`, which has been tried with `pins` and must wait.
-    fn begin_wait(&mut self, wait: Wait, input: &[u8], limits: Limits, pins: CommandPins<'s>) -> Stop {
+    fn begin_wait(&mut self, wait: Wait, input: &[u8], limits: Limits, pins: CommandPins) -> Stop {
         if !matches!(wait, Wait::Loads) {
             // What was loaded for later commands would be held for too long.
             self.loads.clear();
@@ -494,7 +495,7 @@ struct Place<'i> {
     limits: Limits,
 }
 
-async fn wait_for_loads(server: &Server, loads: &mut PendingLoads<'_>) {
+async fn wait_for_loads(server: &Server, loads: &mut PendingLoads) {
     let budget = server.budget();
     // How long the values are is not known until they come, and they are held until they are sent.
     while budget.limit().is_some() && loads.are_many() {

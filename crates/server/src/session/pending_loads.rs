@@ -9,7 +9,7 @@ use std::collections::VecDeque;
 
 use smallvec::SmallVec;
 use tidewall_resp::{Limits, is_wide};
-use tidewall_shield::{Loads, Route};
+use tidewall_shield::internal::Loads;
 use tidewall_spec::LOADS;
 
 use crate::commands::table;
@@ -26,19 +26,19 @@ const FEW: usize = 4;
 /// After this many rounds of loads a command takes what it has, so that often-written keys cannot hold it for ever.
 const MOST_ROUNDS: u8 = 3;
 
-pub(super) type CommandPins<'s> = SmallVec<[Pin<'s>; 1]>;
+pub(super) type CommandPins = SmallVec<[Pin; 1]>;
 
 #[derive(Default)]
-pub(super) struct PendingLoads<'s> {
+pub(super) struct PendingLoads {
     /// One item for each of the next commands.
-    commands: VecDeque<CommandPins<'s>>,
+    commands: VecDeque<CommandPins>,
     /// The version of the routes under which the loads began.
     routes_version: usize,
     /// How often the next command has begun loads again.
     rounds: u8,
 }
 
-impl<'s> PendingLoads<'s> {
+impl PendingLoads {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.commands.is_empty()
@@ -51,14 +51,15 @@ impl<'s> PendingLoads<'s> {
     /// Begins the loads of the reads at the start of `input`. The first keeps the answers that it `had`.
     pub(super) fn begin(
         &mut self,
-        server: &'s Server,
+        server: &Server,
         connection: &mut Connection,
         mut input: &[u8],
         limits: Limits,
-        mut had: CommandPins<'s>,
+        mut had: CommandPins,
     ) {
         let shield = &server.shield;
-        let routes_version = shield.routes_version();
+        let routes = shield.routes();
+        let routes_version = routes.version();
         if std::mem::replace(&mut self.routes_version, routes_version) != routes_version {
             self.clear();
             had.clear();
@@ -85,7 +86,7 @@ impl<'s> PendingLoads<'s> {
                 pins.resize_with(positions.len(), Pin::default);
                 let is_final = commands == 0 && (pins.len() == 1 || self.rounds >= MOST_ROUNDS);
                 for (pin, name) in pins.iter_mut().zip(positions.map(|position| args[position])) {
-                    let Some(source) = shield.route(connection.db, name).and_then(Route::source) else {
+                    let Some(source) = routes.source_of(connection.db, name) else {
                         continue;
                     };
                     let key = shield.store().key(source.space(), name);
@@ -113,7 +114,7 @@ impl<'s> PendingLoads<'s> {
 
     /// The next command's answers, once they have all come. There are none if a reload has changed the routes,
     /// since they may be another source's. No lock may be held.
-    pub(super) fn take_ready(&mut self, routes_version: usize) -> Option<CommandPins<'s>> {
+    pub(super) fn take_ready(&mut self, routes_version: usize) -> Option<CommandPins> {
         if routes_version != self.routes_version {
             self.clear();
             return Some(CommandPins::new());
@@ -150,15 +151,15 @@ impl<'s> PendingLoads<'s> {
         self.commands.len() > FEW || self.commands.iter().map(SmallVec::len).sum::<usize>() > FEW
     }
 
-    /// Lets go of loads if more than `most` have landed: those of later commands, which can begin again,
+    /// Lets go of loads if more than `most` are done: those of later commands, which can begin again,
     /// or else the next command's own, which refuses it.
     pub(super) fn shed(&mut self, most: usize) {
-        let landed = |pins: &CommandPins| {
+        let done = |pins: &CommandPins| {
             pins.iter().filter(|pin| matches!(pin, Pin::Waiting(waiter, _) if waiter.is_ready())).count()
         };
-        if self.commands.len() > 1 && self.commands.iter().map(landed).sum::<usize>() > most {
+        if self.commands.len() > 1 && self.commands.iter().map(done).sum::<usize>() > most {
             self.commands.truncate(1);
-        } else if let Some(pins) = self.commands.front_mut().filter(|pins| landed(pins) > most) {
+        } else if let Some(pins) = self.commands.front_mut().filter(|pins| done(pins) > most) {
             pins.fill_with(|| Pin::Refused);
         }
     }

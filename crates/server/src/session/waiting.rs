@@ -1,6 +1,6 @@
 //! The wait that the request at the start of a session's input is in.
 
-use tidewall_shield::LeaseWait;
+use tidewall_shield::internal::LeaseWait;
 
 use crate::exec::wait::{Resume, Waiting};
 

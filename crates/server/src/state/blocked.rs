@@ -12,7 +12,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tidewall_resp::{Output, Protocol};
-use tidewall_shield::Route;
+use tidewall_shield::internal::Route;
 use tidewall_store::{Charge, Interest, Key, Kind, Locked, Purpose};
 use tokio::sync::Notify;
 
@@ -187,14 +187,14 @@ impl Blocked {
         // The client whose other keys must be locked too, once it is known to be next.
         let mut next: Option<Arc<Waiter>> = None;
         loop {
-            let routes_version = shield.routes_version();
-            let locate = |name| store.key(shield.route(*db, name).map_or(database, Route::space), name);
+            let routes = shield.routes();
+            let locate = |name| store.key(routes.route(*db, name).map_or(database, Route::space), name);
             let candidate = next.take();
             let others = candidate.iter().flat_map(|waiter| &waiter.request.keys);
             let keys: SmallVec<[Key; 4]> =
                 std::iter::once(name).chain(others).map(|name| locate(name)).collect();
             let mut locked = store.lock(&keys, shield.now());
-            if routes_version != shield.routes_version() {
+            if routes.version() != shield.routes_version() {
                 continue;
             }
             let Some(kind) = locked.peek(&keys[0]).and_then(|entry| entry.kind()) else { return };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use tidewall_shield::SharedLeases;
+use tidewall_shield::internal::SharedLeases;
 use tidewall_spec::Spec;
 use tidewall_store::Budget;
 use tidewall_upstream::{Address, BoxFuture, Relay, SharedRedis, error_reply};

@@ -6,7 +6,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 use tidewall_persist::{Save, SaveError, SaveMode, SaveOptions, Saver, SnapshotFile, Unsupported};
 use tidewall_settings::Settings;
-use tidewall_shield::Source;
 use tidewall_store::Policy;
 
 use crate::state::server::{Server, tuning_of};
@@ -73,7 +72,9 @@ impl Server {
             );
             self.keep_snapshot();
         }
-        self.shield.sources().iter().for_each(Source::warm_remembered);
+        for source in self.shield.sources() {
+            source.warm_remembered();
+        }
         Ok(true)
     }
 

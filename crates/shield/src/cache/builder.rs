@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::closures::{Batch, Listed, Pages, Single};
-use super::group::{Member, Together};
+use super::group::{CacheDeclaration, GroupSettings};
 use super::{Cache, CacheGroup, CacheKey, CacheValue, StartError};
-use crate::{
-    ChangeFeed, GateOptions, Limits, Loader, Pattern, PatternError, SharedOptions, SharedTier, SourceOptions,
+use crate::api::{
+    GateOptions, Limits, Loader, Pattern, PatternError, SharedOptions, SharedTier, SourceOptions,
 };
+use crate::feed::ChangeFeed;
 
 /// Declares a [`Cache`]. Only a loader is required; the defaults are those of a Tidewall server's sources.
 #[must_use = "nothing happens until it is started"]
@@ -21,14 +22,14 @@ pub struct CacheBuilder<K, V> {
     keys: Option<Pages<K>>,
     warm_keys: Option<Pages<K>>,
     options: SourceOptions,
-    origin: Upstream,
+    origin: OriginChoice,
     /// What a group decides for its members, and a lone cache for itself.
-    pub(super) alone: Together,
+    pub(super) alone: GroupSettings,
     values: PhantomData<fn() -> V>,
 }
 
 /// Whose limits a cache's queries count against.
-pub(super) enum Upstream {
+pub(super) enum OriginChoice {
     Own(Limits),
     Group(String),
 }
@@ -42,8 +43,8 @@ impl<K: CacheKey, V: CacheValue> CacheBuilder<K, V> {
             keys: None,
             warm_keys: None,
             options: SourceOptions::default(),
-            origin: Upstream::Own(Limits::default()),
-            alone: Together::default(),
+            origin: OriginChoice::Own(Limits::default()),
+            alone: GroupSettings::default(),
             values: PhantomData,
         }
     }
@@ -61,7 +62,7 @@ impl<K: CacheKey, V: CacheValue> CacheBuilder<K, V> {
     }
 
     /// As [`load`](Self::load), for up to `most_keys` different keys at a time. Misses that are pending
-    /// together share a call, and a lone miss is not delayed.
+    /// settings share a call, and a lone miss is not delayed.
     ///
     /// It gives the rows that exist, in any order. A row answers only the key that it is given with, byte for
     /// byte, and the other keys are absent.
@@ -211,12 +212,12 @@ impl<K: CacheKey, V: CacheValue> CacheBuilder<K, V> {
 
     /// Limits this cache's queries. The default is 16 at once, and a timeout of two seconds.
     pub fn limits(self, limits: Limits) -> Self {
-        Self { origin: Upstream::Own(limits), ..self }
+        Self { origin: OriginChoice::Own(limits), ..self }
     }
 
     /// In place of limits of its own, shares the limits and breaker of a [group's origin](CacheGroup::origin).
     pub fn origin(self, name: impl Into<String>) -> Self {
-        Self { origin: Upstream::Group(name.into()), ..self }
+        Self { origin: OriginChoice::Group(name.into()), ..self }
     }
 
     /// See [`CacheGroup::max_memory`].
@@ -256,7 +257,7 @@ impl<K: CacheKey, V: CacheValue> CacheBuilder<K, V> {
         CacheGroup::of(std::mem::take(&mut self.alone)).start(self)
     }
 
-    pub(super) fn into_member(self) -> Result<Member, StartError> {
+    pub(super) fn into_declaration(self) -> Result<CacheDeclaration, StartError> {
         let Self { name, pattern, loader, keys, warm_keys, options, origin, alone, .. } = self;
         let pattern = pattern.map_err(|cause| StartError::Pattern { cache: name.clone(), cause })?;
         let placeholders = pattern.placeholders().len();
@@ -268,52 +269,6 @@ impl<K: CacheKey, V: CacheValue> CacheBuilder<K, V> {
             Some(loader) if loader.gives_hashes() => return Err(StartError::Hashes(name)),
             Some(loader) => Arc::new(Listed { loader, pattern: pattern.clone(), all: keys, warm: warm_keys }),
         };
-        Ok(Member { name, pattern, loader, options, origin, alone })
-    }
-}
-
-impl Limits {
-    /// Sets how many queries run at once.
-    ///
-    /// ```
-    /// # use std::time::Duration;
-    /// let limits = tidewall_shield::Limits::default().max_concurrency(4).timeout(Duration::from_millis(500));
-    /// assert_eq!((limits.max_concurrency, limits.max_rate), (4, None));
-    /// ```
-    #[must_use]
-    pub fn max_concurrency(self, max_concurrency: usize) -> Self {
-        Self { max_concurrency, ..self }
-    }
-
-    /// Sets how many queries begin in a second.
-    #[must_use]
-    pub fn max_rate(self, per_second: f64) -> Self {
-        Self { max_rate: Some(per_second), ..self }
-    }
-
-    /// Sets the longest that a caller waits.
-    #[must_use]
-    pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout, ..self }
-    }
-
-    /// Sets how long after an invalidation the origin may still give the old value.
-    #[must_use]
-    pub fn settle(self, settle: Duration) -> Self {
-        Self { settle, ..self }
-    }
-}
-
-impl GateOptions {
-    /// Sets the share of absent keys that may pass.
-    #[must_use]
-    pub fn error_rate(self, error_rate: f64) -> Self {
-        Self { error_rate, ..self }
-    }
-
-    /// Sets how often the keys are listed again.
-    #[must_use]
-    pub fn rebuild_every(self, rebuild_every: Duration) -> Self {
-        Self { rebuild_every, ..self }
+        Ok(CacheDeclaration { name, pattern, loader, options, origin, alone })
     }
 }

@@ -9,9 +9,10 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::key::{self, CacheKey, Spelling};
+use super::key::{self, CacheKey, KeyFormat};
 use super::value::CacheValue;
-use crate::{Allowance, KeySink, Listing, LoadError, Loaded, Loader, Pattern, SourceKey};
+use crate::api::{KeySink, Listing, LoadError, Loaded, Loader, Pattern, SourceKey};
+use crate::intake::Allowance;
 
 type Query<T> = Pin<Box<dyn Future<Output = Result<T, LoadError>> + Send>>;
 type Closure<A, T> = Box<dyn Fn(A) -> Query<T> + Send + Sync>;
@@ -23,7 +24,7 @@ pub(super) struct Single<K, V>(Closure<K, Option<V>>);
 pub(super) struct Batch<K, V> {
     load: Closure<Vec<K>, Vec<(K, V)>>,
     most_keys: usize,
-    spelling: Spelling,
+    format: KeyFormat,
 }
 
 /// Gives the keys that follow a key, until it gives none.
@@ -94,7 +95,7 @@ impl<K: CacheKey, V: CacheValue> Batch<K, V> {
         I: IntoIterator<Item = (K, V)> + 'static,
     {
         let load = Box::new(move |keys| query(load(keys), Vec::from_iter));
-        Self { load, most_keys, spelling: Spelling::new(pattern) }
+        Self { load, most_keys, format: KeyFormat::new(pattern) }
     }
 }
 
@@ -105,7 +106,8 @@ impl<K: CacheKey, V: CacheValue> Loader for Batch<K, V> {
     }
 
     async fn load(&self, keys: &[SourceKey], _: Duration) -> Result<Vec<Loaded>, LoadError> {
-        let (mut answers, mut wanted) = (HashMap::new(), Vec::new());
+        let mut answers = HashMap::new();
+        let mut wanted = Vec::new();
         for key in keys {
             answers.entry(key.bytes.clone()).or_insert_with(|| match key::parse(key) {
                 Some(parsed) => {
@@ -117,8 +119,8 @@ impl<K: CacheKey, V: CacheValue> Loader for Batch<K, V> {
         }
         let rows = if wanted.is_empty() { Vec::new() } else { (self.load)(wanted).await? };
         for (key, value) in rows {
-            let key = self.spelling.written(&key);
-            if let Some(answer) = answers.get_mut(key.text()).filter(|_| key.is_faithful()) {
+            let key = self.format.key_of(&key);
+            if let Some(answer) = answers.get_mut(key.text()).filter(|_| key.round_trips()) {
                 *answer = match answer {
                     Loaded::Absent => found(&value),
                     _ => Loaded::Failed("the loader gave several values for the key".into()),
@@ -185,13 +187,14 @@ impl<K: CacheKey> Loader for Listed<K> {
 
     async fn list(&self, listing: Listing, sink: KeySink<'_>) -> Result<(), LoadError> {
         let Some(Pages(page)) = self.pages(listing) else { return self.loader.list(listing, sink).await };
-        let (spelling, mut after) = (Spelling::new(&self.pattern), None);
+        let format = KeyFormat::new(&self.pattern);
+        let mut after = None;
         loop {
-            let cursor = after.as_ref().map(|key| spelling.written(key).text().to_vec());
+            let cursor = after.as_ref().map(|key| format.key_of(key).text().to_vec());
             let mut keys = page(after).await?;
             for key in &keys {
                 // A key that does not fit the pattern cannot be read either.
-                if let Some(key) = self.pattern.parse(spelling.written(key).text())
+                if let Some(key) = self.pattern.parse(format.key_of(key).text())
                     && let ControlFlow::Break(()) = sink(&Vec::from_iter(key.parts()))
                 {
                     return Ok(());
@@ -199,7 +202,7 @@ impl<K: CacheKey> Loader for Listed<K> {
                 tokio::task::coop::consume_budget().await;
             }
             let Some(last) = keys.pop() else { return Ok(()) };
-            if cursor.as_deref() == Some(spelling.written(&last).text()) {
+            if cursor.as_deref() == Some(format.key_of(&last).text()) {
                 return Err(LoadError::new("a page of keys ended with the key that it was to follow"));
             }
             after = Some(last);

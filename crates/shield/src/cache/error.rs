@@ -3,7 +3,7 @@
 use std::error::Error;
 use std::sync::Arc;
 
-use crate::{BuildError, PatternError, ReadError, TierError};
+use crate::api::{BuildError, PatternError, ReadError, TierError};
 
 /// A cache could not do what was asked. It is never to be taken for a missing row.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -54,6 +54,6 @@ pub enum StartError {
     Build(#[from] BuildError),
 }
 
-pub(super) fn shown(key: &[u8]) -> String {
+pub(super) fn printable(key: &[u8]) -> String {
     String::from_utf8_lossy(&key[..key.len().min(200)]).into_owned()
 }

@@ -5,9 +5,12 @@ use std::time::Duration;
 
 use tidewall_store::{Store, StoreOptions};
 
-use super::builder::Upstream;
+use super::builder::OriginChoice;
 use super::{Cache, CacheBuilder, CacheKey, CacheValue, StartError};
-use crate::{ChangeFeed, Clock, Limits, Loader, Pattern, SharedOptions, SharedTier, Shield, SourceOptions};
+use crate::api::{Limits, Loader, Pattern, SharedOptions, SharedTier, SourceOptions};
+use crate::feed::ChangeFeed;
+use crate::registry::Shield;
+use crate::runtime::Clock;
 
 /// A change can be logged before queries see it.
 const SETTLE_WHEN_FOLLOWING: Duration = Duration::from_millis(100);
@@ -36,26 +39,26 @@ const SETTLE_WHEN_FOLLOWING: Duration = Duration::from_millis(100);
 #[derive(Default)]
 #[must_use = "nothing happens until it is started"]
 pub struct CacheGroup {
-    together: Together,
+    settings: GroupSettings,
     origins: Vec<(String, Limits)>,
     clock: Clock,
 }
 
 #[derive(Default)]
-pub(super) struct Together {
+pub(super) struct GroupSettings {
     pub max_memory: Option<usize>,
     pub shared: Option<(Arc<dyn SharedTier>, SharedOptions)>,
     pub feeds: Vec<Arc<dyn ChangeFeed>>,
 }
 
 /// A cache's declaration, without its types.
-pub struct Member {
+pub struct CacheDeclaration {
     pub(super) name: String,
     pub(super) pattern: Pattern,
     pub(super) loader: Arc<dyn Loader>,
     pub(super) options: SourceOptions,
-    pub(super) origin: Upstream,
-    pub(super) alone: Together,
+    pub(super) origin: OriginChoice,
+    pub(super) alone: GroupSettings,
 }
 
 impl CacheGroup {
@@ -63,8 +66,8 @@ impl CacheGroup {
         Self::default()
     }
 
-    pub(super) fn of(together: Together) -> Self {
-        Self { together, ..Self::default() }
+    pub(super) fn of(settings: GroupSettings) -> Self {
+        Self { settings, ..Self::default() }
     }
 
     #[doc(hidden)]
@@ -76,7 +79,7 @@ impl CacheGroup {
     /// values that promise the fewest hits for their size are evicted. Caches that set none divide between them
     /// half of what the machine, the cgroup and the rlimits allow.
     pub fn max_memory(mut self, bytes: usize) -> Self {
-        self.together.max_memory = Some(bytes);
+        self.settings.max_memory = Some(bytes);
         self
     }
 
@@ -98,13 +101,13 @@ impl CacheGroup {
 
     /// As [`shared`](Self::shared), with another TTL for the locks on loads.
     pub fn shared_with(mut self, tier: Arc<dyn SharedTier>, options: SharedOptions) -> Self {
-        self.together.shared = Some((tier, options));
+        self.settings.shared = Some((tier, options));
         self
     }
 
     /// Keeps the caches that `feed` names fresh. Where their [`Limits::settle`] is zero, it becomes 100 ms.
     pub fn follow(mut self, feed: Arc<dyn ChangeFeed>) -> Self {
-        self.together.feeds.push(feed);
+        self.settings.feeds.push(feed);
         self
     }
 
@@ -118,10 +121,10 @@ impl CacheGroup {
         Ok(B::open(&shield, &mut names.iter()))
     }
 
-    fn start_shield(self, mut members: Vec<Member>) -> Result<Shield, StartError> {
-        let Self { together: Together { max_memory, shared, mut feeds }, mut origins, clock } = self;
+    fn start_shield(self, mut members: Vec<CacheDeclaration>) -> Result<Shield, StartError> {
+        let Self { settings: GroupSettings { max_memory, shared, mut feeds }, mut origins, clock } = self;
         tokio::runtime::Handle::try_current().map_err(|_| StartError::NoRuntime)?;
-        for Member { name, alone, .. } in &mut members {
+        for CacheDeclaration { name, alone, .. } in &mut members {
             if let Some(setting) =
                 alone.max_memory.map(|_| "max_memory").or(alone.shared.as_ref().map(|_| "shared"))
             {
@@ -135,10 +138,10 @@ impl CacheGroup {
 
         let followed = Vec::from_iter(feeds.iter().flat_map(|feed| feed.sources()));
         let mut builder = Shield::builder(Arc::new(Store::new(&store))).clock(clock);
-        for Member { name, pattern, loader, options, origin, .. } in members {
+        for CacheDeclaration { name, pattern, loader, options, origin, .. } in members {
             let origin = match origin {
-                Upstream::Group(origin) => origin,
-                Upstream::Own(limits) => {
+                OriginChoice::Group(origin) => origin,
+                OriginChoice::Own(limits) => {
                     origins.push((name.clone(), limits));
                     name.clone()
                 }
@@ -165,7 +168,7 @@ pub trait CacheBuilders {
     type Caches;
 
     #[doc(hidden)]
-    fn declare(self, members: &mut Vec<Member>) -> Result<(), StartError>;
+    fn declare(self, members: &mut Vec<CacheDeclaration>) -> Result<(), StartError>;
 
     #[doc(hidden)]
     fn open(shield: &Arc<Shield>, names: &mut std::slice::Iter<String>) -> Self::Caches;
@@ -174,8 +177,8 @@ pub trait CacheBuilders {
 impl<K: CacheKey, V: CacheValue> CacheBuilders for CacheBuilder<K, V> {
     type Caches = Cache<K, V>;
 
-    fn declare(self, members: &mut Vec<Member>) -> Result<(), StartError> {
-        members.push(self.into_member()?);
+    fn declare(self, members: &mut Vec<CacheDeclaration>) -> Result<(), StartError> {
+        members.push(self.into_declaration()?);
         Ok(())
     }
 
@@ -186,12 +189,12 @@ impl<K: CacheKey, V: CacheValue> CacheBuilders for CacheBuilder<K, V> {
 }
 
 macro_rules! tuple_of_builders {
-    ($($member:ident $at:tt)*) => {
+    ($($member:ident $index:tt)*) => {
         impl<$($member: CacheBuilders),*> CacheBuilders for ($($member),*) {
             type Caches = ($($member::Caches),*);
 
-            fn declare(self, members: &mut Vec<Member>) -> Result<(), StartError> {
-                $(self.$at.declare(members)?;)*
+            fn declare(self, members: &mut Vec<CacheDeclaration>) -> Result<(), StartError> {
+                $(self.$index.declare(members)?;)*
                 Ok(())
             }
 

@@ -2,10 +2,13 @@
 
 use std::sync::Arc;
 
-use super::error::shown;
-use super::key::Spelling;
+use super::error::printable;
+use super::key::KeyFormat;
 use super::{Answer, CacheError, KeyWriter, Raw};
-use crate::{Loads, Miss, Served, Shield, Source, Waiter};
+use crate::api::Served;
+use crate::fleet::LocalCache;
+use crate::registry::Shield;
+use crate::source::{Loads, Miss, PendingRead, Source};
 
 /// Loads that one call has pending at once. More could fill the origin's queue, and be shed.
 pub(super) const KEYS_AT_ONCE: usize = 1000;
@@ -15,31 +18,27 @@ pub(super) type Read = Result<Answer<Raw>, CacheError>;
 pub(super) struct Handle {
     pub shield: Arc<Shield>,
     pub source: Arc<Source>,
-    pub spelling: Spelling,
-}
-
-enum Begun<'a> {
-    Answered(Read),
-    Loading(Waiter<'a>),
+    pub format: KeyFormat,
 }
 
 impl Handle {
     /// Memory's answer, or `None` if the key needs a load.
     #[inline(always)]
     pub(super) fn read_memory(&self, written: &KeyWriter) -> Option<Read> {
-        if !written.is_faithful() {
-            return Some(Err(self.misfit(written)));
+        if !written.round_trips() {
+            return Some(Err(self.key_error(written)));
         }
         if let Err(stopped) = self.check_health() {
             return Some(Err(stopped));
         }
         let store = self.shield.store();
-        let (now, key) = (self.shield.now(), store.key(self.source.space(), written.text()));
+        let now = self.shield.now();
+        let key = store.key(self.source.space(), written.text());
         let read = self.source.read_served(&mut store.lock(&[key], now), &key, Raw::of);
         match read {
             // Only a key that fits is ever stored, so a hit need not check.
             Ok((value, served @ Served::Hit)) => Some(Ok(Answer { value, served })),
-            _ if !self.source.owns(written.text()) => Some(Err(self.misfit(written))),
+            _ if !self.source.owns(written.text()) => Some(Err(self.key_error(written))),
             Ok((value, served)) => Some(Ok(Answer { value, served })),
             Err(Miss::Failed(error)) => Some(Err(error.into())),
             Err(Miss::NeedsLoad) => None,
@@ -48,48 +47,55 @@ impl Handle {
 
     /// Loads a key that [memory](Self::read_memory) had no answer for.
     pub(super) async fn load(&self, written: &KeyWriter<'_>) -> Read {
-        let begun = self.begin(written, &mut Loads::default());
-        begun.finish(self).await
+        let pending = self.begin(written, &mut Loads::default())?;
+        self.finish(pending).await
     }
 
     /// Begins all of the loads before it waits for any, so that they can share queries.
     pub(super) async fn read_all(&self, keys: &[KeyWriter<'_>]) -> Vec<Read> {
         let mut loads = Loads::default();
-        let begin = |key| self.read_memory(key).map_or_else(|| self.begin(key, &mut loads), Begun::Answered);
-        let begun = Vec::from_iter(keys.iter().map(begin));
+        let mut begun = Vec::with_capacity(keys.len());
+        for key in keys {
+            begun.push(match self.read_memory(key) {
+                Some(read) => read.map(|answer| PendingRead::Answered(Ok((answer.value, answer.served)))),
+                None => self.begin(key, &mut loads),
+            });
+        }
         drop(loads);
         let mut reads = Vec::with_capacity(keys.len());
-        for read in begun {
-            reads.push(read.finish(self).await);
+        for pending in begun {
+            reads.push(match pending {
+                Ok(pending) => self.finish(pending).await,
+                Err(error) => Err(error),
+            });
         }
         reads
     }
 
-    fn begin<'a>(&'a self, written: &KeyWriter, loads: &mut Loads<'a>) -> Begun<'a> {
-        loop {
-            if let Some(waiter) = loads.begin(&self.source, &self.source.key(written.text())) {
-                return Begun::Loading(waiter);
-            }
-            if let Some(read) = self.read_memory(written) {
-                return Begun::Answered(read);
-            }
-        }
+    fn begin(&self, written: &KeyWriter, loads: &mut Loads) -> Result<PendingRead<Raw>, CacheError> {
+        self.check_health()?;
+        Ok(loads.read(&self.source, &self.source.key(written.text()), Raw::of))
+    }
+
+    async fn finish(&self, pending: PendingRead<Raw>) -> Read {
+        let (value, served) = pending.finish(|| self.check_health()).await?;
+        Ok(Answer { value, served })
     }
 
     /// Replaces the key's value. If it does not fit the key is invalidated, since its row has changed anyway.
     pub(super) fn put(&self, written: &KeyWriter, value: &[u8]) -> Result<(), CacheError> {
-        let key = self.source.key(self.fitting(written)?);
-        let mut locked = self.source.lock(&key);
+        let key = self.source.key(self.checked_key(written)?);
+        let mut locked = self.source.lock_key(&key);
         let deadline = self.source.deadline(locked.now());
         self.source.announce(&mut locked, &key);
         locked.put(&key, value, deadline).map_err(|_| {
             locked.remove(&key);
-            CacheError::TooLarge { key: shown(key.bytes()) }
+            CacheError::TooLarge { key: printable(key.bytes()) }
         })
     }
 
     pub(super) fn invalidate(&self, written: &KeyWriter) -> Result<(), CacheError> {
-        self.shield.invalidate(self.source.options().db, self.fitting(written)?);
+        self.shield.invalidate(self.source.options().db, self.checked_key(written)?);
         Ok(())
     }
 
@@ -105,28 +111,14 @@ impl Handle {
         self.shield.fault().map_or(Ok(()), |fault| Err(CacheError::Stopped(fault.into())))
     }
 
-    pub(super) fn fitting<'a>(&self, written: &'a KeyWriter) -> Result<&'a [u8], CacheError> {
+    pub(super) fn checked_key<'a>(&self, written: &'a KeyWriter) -> Result<&'a [u8], CacheError> {
         self.check_health()?;
-        let fits = written.is_faithful() && self.source.owns(written.text());
-        if fits { Ok(written.text()) } else { Err(self.misfit(written)) }
+        let fits = written.round_trips() && self.source.owns(written.text());
+        if fits { Ok(written.text()) } else { Err(self.key_error(written)) }
     }
 
     #[cold]
-    fn misfit(&self, written: &KeyWriter) -> CacheError {
-        CacheError::Key { key: shown(written.text()), pattern: self.source.pattern().to_string() }
-    }
-}
-
-impl Begun<'_> {
-    async fn finish(self, handle: &Handle) -> Read {
-        match self {
-            Self::Answered(read) => read,
-            Self::Loading(waiter) => {
-                waiter.wait().await;
-                handle.check_health()?;
-                let (value, served) = waiter.answer_served()?;
-                Ok(Answer { value: value.map(Raw::from), served })
-            }
-        }
+    fn key_error(&self, written: &KeyWriter) -> CacheError {
+        CacheError::Key { key: printable(written.text()), pattern: self.source.pattern().to_string() }
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
-use crate::{Pattern, Placeholder, PlaceholderKind, SourceKey};
+use crate::api::{Pattern, Placeholder, PlaceholderKind, SourceKey};
 
 /// A key up to this long is spelled without allocating.
 const SHORT_KEY: usize = 96;
@@ -50,7 +50,7 @@ pub struct KeyWriter<'a> {
     /// Those that are still to be filled.
     placeholders: &'a [Placeholder],
     /// Whether the text would be read back as these parts, and not as another key's.
-    is_faithful: bool,
+    round_trips: bool,
     len: usize,
     short: [u8; SHORT_KEY],
     /// All of the text, once it is too long for `short`.
@@ -58,12 +58,12 @@ pub struct KeyWriter<'a> {
 }
 
 /// A pattern, taken apart for writing keys.
-pub(super) struct Spelling {
+pub(super) struct KeyFormat {
     prefix: Vec<u8>,
     placeholders: Vec<Placeholder>,
 }
 
-impl Spelling {
+impl KeyFormat {
     pub(super) fn new(pattern: &Pattern) -> Self {
         let mut prefix = Vec::new();
         pattern.spell(&[], &mut prefix);
@@ -73,13 +73,15 @@ impl Spelling {
     /// The writer is the caller's, so that it is not copied.
     #[inline(always)]
     pub(super) fn write<'a>(&'a self, key: &(impl CacheKey + ?Sized), writer: &mut KeyWriter<'a>) {
-        (writer.placeholders, writer.is_faithful, writer.len) = (&self.placeholders, true, 0);
+        writer.placeholders = &self.placeholders;
+        writer.round_trips = true;
+        writer.len = 0;
         writer.append(&self.prefix);
         key.write(writer);
-        writer.is_faithful &= writer.placeholders.is_empty();
+        writer.round_trips &= writer.placeholders.is_empty();
     }
 
-    pub(super) fn written(&self, key: &(impl CacheKey + ?Sized)) -> KeyWriter<'_> {
+    pub(super) fn key_of(&self, key: &(impl CacheKey + ?Sized)) -> KeyWriter<'_> {
         let mut writer = KeyWriter::new();
         self.write(key, &mut writer);
         writer
@@ -89,14 +91,14 @@ impl Spelling {
 impl KeyWriter<'_> {
     #[inline(always)]
     pub(super) fn new() -> Self {
-        Self { placeholders: &[], is_faithful: false, len: 0, short: [0; SHORT_KEY], long: Vec::new() }
+        Self { placeholders: &[], round_trips: false, len: 0, short: [0; SHORT_KEY], long: Vec::new() }
     }
 
     /// Fills the next placeholder.
     #[inline(always)]
     pub fn part(&mut self, text: &[u8]) {
         let Some((placeholder, rest)) = self.placeholders.split_first() else {
-            return self.is_faithful = false;
+            return self.round_trips = false;
         };
         let suffix = placeholder.suffix();
         let start = self.len;
@@ -105,11 +107,11 @@ impl KeyWriter<'_> {
         if !suffix.is_empty() {
             self.append(suffix);
             if placeholder.kind() == PlaceholderKind::Uuid {
-                return self.is_faithful &= PlaceholderKind::Uuid.accepts(text);
+                return self.round_trips &= PlaceholderKind::Uuid.accepts(text);
             }
             // A pattern ends any other part where its suffix first appears, after at least one byte.
             let end = self.text()[start + 1..].windows(suffix.len()).position(|window| window == suffix);
-            self.is_faithful &= end.is_some_and(|end| end + 1 == text.len());
+            self.round_trips &= end.is_some_and(|end| end + 1 == text.len());
         }
     }
 
@@ -119,8 +121,8 @@ impl KeyWriter<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn is_faithful(&self) -> bool {
-        self.is_faithful
+    pub(super) fn round_trips(&self) -> bool {
+        self.round_trips
     }
 
     #[inline(always)]
@@ -223,13 +225,13 @@ impl CacheKey for () {
 }
 
 macro_rules! tuple_key {
-    ($($member:ident $at:tt)*) => {
+    ($($member:ident $index:tt)*) => {
         impl<$($member: CacheKey),*> CacheKey for ($($member),*) {
             const PARTS: usize = 0 $(+ $member::PARTS)*;
 
             #[inline(always)]
             fn write(&self, key: &mut KeyWriter) {
-                $(self.$at.write(key);)*
+                $(self.$index.write(key);)*
             }
 
             fn parse(mut parts: &[&[u8]]) -> Option<Self> {

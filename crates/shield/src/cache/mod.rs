@@ -1,4 +1,4 @@
-//! A typed cache for Rust programs, over one source of a [`Shield`](crate::Shield), and a distributed lock.
+//! A typed cache for Rust programs, over one source of a [`Shield`](crate::Shield).
 
 mod builder;
 mod closures;
@@ -6,7 +6,6 @@ mod error;
 mod group;
 mod handle;
 mod key;
-mod lock;
 mod typed;
 mod value;
 
@@ -14,6 +13,5 @@ pub use builder::CacheBuilder;
 pub use error::{CacheError, StartError};
 pub use group::{CacheBuilders, CacheGroup};
 pub use key::{CacheKey, KeyWriter, TextKey};
-pub use lock::{Lock, LockError, LockGuard, Locker};
 pub use typed::{Answer, Cache};
 pub use value::{CacheValue, Raw};

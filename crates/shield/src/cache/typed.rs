@@ -7,13 +7,15 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::error::shown;
+use super::error::printable;
 use super::handle::{Handle, KEYS_AT_ONCE, Read};
-use super::key::Spelling;
+use super::key::KeyFormat;
 use super::{CacheBuilder, CacheError, CacheKey, CacheValue, KeyWriter, Raw};
-use crate::{Explanation, OriginStatus, Served, SharedStatus, Shield, Source, SourceStatus};
+use crate::api::{Explanation, OriginStatus, Served, SharedStatus, SourceStatus};
+use crate::registry::Shield;
+use crate::source::Source;
 
-const LOOK_FOR_READINESS_EVERY: Duration = Duration::from_millis(5);
+const POLL_READINESS_EVERY: Duration = Duration::from_millis(5);
 
 /// A read-through cache of `V` by `K`, which protects the origin that it loads from.
 ///
@@ -42,8 +44,8 @@ impl<K: CacheKey, V: CacheValue> Cache<K, V> {
     }
 
     pub(super) fn new(shield: Arc<Shield>, source: Arc<Source>) -> Self {
-        let spelling = Spelling::new(source.pattern());
-        Self { handle: Arc::new(Handle { shield, source, spelling }), types: PhantomData }
+        let format = KeyFormat::new(source.pattern());
+        Self { handle: Arc::new(Handle { shield, source, format }), types: PhantomData }
     }
 
     /// The key's value, loaded if need be, or `None` if the origin has no such row.
@@ -64,7 +66,7 @@ impl<K: CacheKey, V: CacheValue> Cache<K, V> {
         self.read(key, |answer| answer).await
     }
 
-    /// The values of the keys, in order. Misses load together, a thousand at a time. One error fails them all.
+    /// The values of the keys, in order. Misses load settings, a thousand at a time. One error fails them all.
     pub async fn get_many<'k, Q: CacheKey + ?Sized>(
         &self,
         keys: impl IntoIterator<Item = &'k Q>,
@@ -104,7 +106,7 @@ impl<K: CacheKey, V: CacheValue> Cache<K, V> {
     where
         K: Borrow<Q>,
     {
-        let key = self.handle.spelling.written(key);
+        let key = self.handle.format.key_of(key);
         let encoded = catch_unwind(AssertUnwindSafe(|| value.encode())).unwrap_or_else(|panic| {
             // The row has changed all the same.
             let _ = self.handle.invalidate(&key);
@@ -113,7 +115,7 @@ impl<K: CacheKey, V: CacheValue> Cache<K, V> {
         let stored = match encoded {
             Ok(bytes) => self.handle.put(&key, &bytes),
             Err(cause) => {
-                let error = CacheError::Encode { key: shown(key.text()), cause: cause.into() };
+                let error = CacheError::Encode { key: printable(key.text()), cause: cause.into() };
                 self.handle.invalidate(&key).and(Err(error))
             }
         };
@@ -143,7 +145,7 @@ impl<K: CacheKey, V: CacheValue> Cache<K, V> {
     {
         let mut outcome = Ok(());
         for key in keys {
-            outcome = outcome.and(self.handle.invalidate(&self.handle.spelling.written(key)));
+            outcome = outcome.and(self.handle.invalidate(&self.handle.format.key_of(key)));
         }
         outcome.and(self.handle.published().await)
     }
@@ -165,7 +167,7 @@ impl<K: CacheKey, V: CacheValue> Cache<K, V> {
     where
         K: Borrow<Q>,
     {
-        Ok(self.handle.source.explain(self.handle.fitting(&self.handle.spelling.written(key))?))
+        Ok(self.handle.source.explain(self.handle.checked_key(&self.handle.format.key_of(key))?))
     }
 
     #[inline(always)]
@@ -176,7 +178,7 @@ impl<K: CacheKey, V: CacheValue> Cache<K, V> {
     ) -> Result<T, CacheError> {
         {
             let mut written = KeyWriter::new();
-            self.handle.spelling.write(key, &mut written);
+            self.handle.format.write(key, &mut written);
             if let Some(read) = self.handle.read_memory(&written) {
                 return decode(&written, read).map(finish);
             }
@@ -186,12 +188,12 @@ impl<K: CacheKey, V: CacheValue> Cache<K, V> {
     }
 
     async fn load(&self, key: &(impl CacheKey + ?Sized)) -> Result<Answer<V>, CacheError> {
-        let written = self.handle.spelling.written(key);
+        let written = self.handle.format.key_of(key);
         decode(&written, self.handle.load(&written).await)
     }
 
     async fn read_all<Q: CacheKey + ?Sized>(&self, keys: &[&Q]) -> Vec<Result<Answer<V>, CacheError>> {
-        let written = Vec::from_iter(keys.iter().map(|&key| self.handle.spelling.written(key)));
+        let written = Vec::from_iter(keys.iter().map(|&key| self.handle.format.key_of(key)));
         let reads = self.handle.read_all(&written).await;
         written.iter().zip(reads).map(|(key, read)| decode(key, read)).collect()
     }
@@ -211,7 +213,7 @@ impl<K, V> Cache<K, V> {
     /// Waits until it [is ready](Self::is_ready), for as long as that takes, or has [stopped](CacheError::Stopped).
     pub async fn ready(&self) {
         while !self.is_ready() && self.handle.shield.fault().is_none() {
-            tokio::time::sleep(LOOK_FOR_READINESS_EVERY).await;
+            tokio::time::sleep(POLL_READINESS_EVERY).await;
         }
     }
 
@@ -247,7 +249,7 @@ fn decode<V: CacheValue>(key: &KeyWriter, read: Read) -> Result<Answer<V>, Cache
     let Answer { value, served } = read?;
     match value.map(V::decode).transpose() {
         Ok(value) => Ok(Answer { value, served }),
-        Err(cause) => Err(CacheError::Decode { key: shown(key.text()), cause: cause.into() }),
+        Err(cause) => Err(CacheError::Decode { key: printable(key.text()), cause: cause.into() }),
     }
 }
 

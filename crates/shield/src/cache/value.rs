@@ -49,12 +49,12 @@ impl CacheValue for Raw {
 ///
 /// A hit copies a value of up to 112 bytes without allocating, and shares one above 16 KiB without copying.
 #[derive(Clone)]
-pub struct Raw(Place);
+pub struct Raw(Storage);
 
 /// In whole words: a move that straddles what was just written must wait for it.
 #[derive(Clone)]
 #[repr(u64)]
-enum Place {
+enum Storage {
     Inline { len: usize, bytes: [u8; SHORT_VALUE] },
     Heap(Bytes),
 }
@@ -75,8 +75,8 @@ impl Deref for Raw {
     #[inline(always)]
     fn deref(&self) -> &[u8] {
         match &self.0 {
-            Place::Inline { len, bytes } => &bytes[..*len],
-            Place::Heap(bytes) => bytes,
+            Storage::Inline { len, bytes } => &bytes[..*len],
+            Storage::Heap(bytes) => bytes,
         }
     }
 }
@@ -95,7 +95,7 @@ impl From<&[u8]> for Raw {
         }
         let mut bytes = [0; SHORT_VALUE];
         bytes[..value.len()].copy_from_slice(value);
-        Self(Place::Inline { len: value.len(), bytes })
+        Self(Storage::Inline { len: value.len(), bytes })
     }
 }
 
@@ -108,7 +108,7 @@ impl From<&str> for Raw {
 impl From<Bytes> for Raw {
     #[inline(always)]
     fn from(value: Bytes) -> Self {
-        Self(Place::Heap(value))
+        Self(Storage::Heap(value))
     }
 }
 
@@ -127,8 +127,8 @@ impl From<String> for Raw {
 impl From<Raw> for Bytes {
     fn from(value: Raw) -> Self {
         match value.0 {
-            Place::Inline { .. } => Self::copy_from_slice(&value),
-            Place::Heap(bytes) => bytes,
+            Storage::Inline { .. } => Self::copy_from_slice(&value),
+            Storage::Heap(bytes) => bytes,
         }
     }
 }

@@ -6,7 +6,8 @@
 use bytes::Bytes;
 
 use super::entry::{Answer, Entry, Stamp};
-use super::{Fleet, LINK_PATIENCE, Owner, Record, Slot, TierError};
+use super::{Fleet, LINK_TIMEOUT};
+use crate::api::{Owner, Record, Slot, TierError};
 
 /// A key's name in the tier, with what this node holds of it.
 pub(super) struct Deadline {
@@ -24,12 +25,12 @@ impl Fleet {
         let names: Vec<_> = deadlines.iter().map(|deadline| deadline.name.clone()).collect();
         let owner = Owner::random();
         let locking = self.tier.lock(&names, stamp.fingerprint, owner, self.options.lock_ttl);
-        let slots = self.ask(names.len(), LINK_PATIENCE, locking).await?;
+        let slots = self.ask(names.len(), LINK_TIMEOUT, locking).await?;
         let records: Vec<_> =
-            deadlines.iter().zip(&slots).map(|(it, slot)| it.apply_to(slot, stamp)).collect();
+            deadlines.iter().zip(&slots).map(|(deadline, slot)| deadline.apply_to(slot, stamp)).collect();
         let were_alike: Vec<_> = records.iter().map(Option::is_some).collect();
         let locks = names.into_iter().zip(records).collect();
-        let were_held = self.release(locks, stamp.fingerprint, owner, LINK_PATIENCE).await?;
+        let were_held = self.release(locks, stamp.fingerprint, owner, LINK_TIMEOUT).await?;
         Ok(were_alike.into_iter().zip(were_held).map(|(was_alike, was_held)| was_alike && was_held).collect())
     }
 }

@@ -9,14 +9,13 @@ use std::time::Duration;
 use bytes::{Buf, BufMut, Bytes};
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Record;
 use super::generation::Token;
-use crate::builder::CENTURY;
-use crate::clock::millis;
+use crate::api::Record;
+use crate::runtime::{CENTURY, millis};
 
-pub(crate) const VERSION: u8 = 1;
+pub(super) const VERSION: u8 = 1;
 /// A longer value is not shared, since moving it would hold up the link.
-pub(crate) const LONGEST_VALUE: usize = 16 << 20;
+pub(super) const LONGEST_VALUE: usize = 16 << 20;
 const LONGEST_CAUSE: usize = 400;
 /// The bytes before the cause.
 const HEADER: usize = 60;
@@ -32,21 +31,21 @@ const FAILED_ALONE: u8 = 8;
 
 /// An entry is read only by those who have the same stamp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Stamp {
+pub(super) struct Stamp {
     pub fingerprint: u64,
     pub generation: Token,
 }
 
 /// A refresh that fails leaves both an answer and a failure.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Entry {
+pub(super) struct Entry {
     pub answer: Option<Answer>,
     pub failure: Option<Failure>,
 }
 
 /// Times are in milliseconds.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Answer {
+pub(super) struct Answer {
     /// `None` if the key is absent.
     pub value: Option<Bytes>,
     /// `None` is for ever.
@@ -57,7 +56,7 @@ pub(crate) struct Answer {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Failure {
+pub(super) struct Failure {
     pub cause: Arc<str>,
     /// Whether the origin answered for other keys.
     pub is_alone: bool,
@@ -65,25 +64,27 @@ pub(crate) struct Failure {
 }
 
 impl Answer {
-    pub(crate) fn new(value: Option<Bytes>, fresh_for: Option<u64>) -> Self {
+    pub(super) fn new(value: Option<Bytes>, fresh_for: Option<u64>) -> Self {
         Self { value, fresh_for, age: 0, is_provisional: false }
     }
 
-    pub(crate) fn older_by(self, elapsed: u64) -> Self {
+    pub(super) fn older_by(self, elapsed: u64) -> Self {
         let fresh_for = self.fresh_for.map(|left| left.saturating_sub(elapsed));
         Self { fresh_for, age: self.age.saturating_add(elapsed), ..self }
     }
 
-    pub(crate) fn into_record(self, stamp: Stamp) -> Record {
+    pub(super) fn into_record(self, stamp: Stamp) -> Record {
         Entry { answer: Some(self), failure: None }.to_record(stamp)
     }
 }
 
 impl Entry {
-    pub(crate) fn to_record(&self, stamp: Stamp) -> Record {
-        let (answer, failure) = (self.answer.as_ref(), self.failure.as_ref());
+    pub(super) fn to_record(&self, stamp: Stamp) -> Record {
+        let answer = self.answer.as_ref();
+        let failure = self.failure.as_ref();
         let value = answer.and_then(|answer| answer.value.as_deref());
-        let cause = failure.map_or("", |it| &it.cause[..it.cause.floor_char_boundary(LONGEST_CAUSE)]);
+        let cause =
+            failure.map_or("", |Failure { cause, .. }| &cause[..cause.floor_char_boundary(LONGEST_CAUSE)]);
         let fresh_for = answer.map_or(Some(0), |answer| answer.fresh_for);
         let remembered_for = failure.map_or(0, |failure| failure.remembered_for);
         let stay =
@@ -112,7 +113,7 @@ impl Entry {
     }
 
     /// The entry as of when the tier gave it. Another version or stamp, or any damage, gives an empty one.
-    pub(crate) fn read(record: Option<&Record>, stamp: Stamp) -> Self {
+    pub(super) fn read(record: Option<&Record>, stamp: Stamp) -> Self {
         record.and_then(|record| Self::parse(record, stamp)).unwrap_or_default()
     }
 
@@ -121,7 +122,8 @@ impl Entry {
         if rest.len() < HEADER || rest[0] != VERSION || xxh3_64(rest) != u64::from_le_bytes(*checksum) {
             return None;
         }
-        let (_version, flags) = (rest.get_u8(), rest.get_u8());
+        let _version = rest.get_u8();
+        let flags = rest.get_u8();
         if (Stamp { fingerprint: rest.get_u64_le(), generation: Token(rest.get_u128_le()) }) != stamp {
             return None;
         }

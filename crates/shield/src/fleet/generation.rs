@@ -8,25 +8,26 @@ use std::time::Duration;
 
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::{Record, random_token};
+use crate::api::{Record, random_token};
+use crate::stream::Rows;
 
 const VERSION: u8 = 1;
-/// A generation that no node has tended for this long is gone, since nobody took its invalidations either.
+/// A generation that no node has extended for this long is gone, since nobody took its invalidations either.
 pub(super) const LIFE: Duration = Duration::from_secs(60);
 /// More than a large fleet makes when all of its nodes reconnect at once.
 const REMEMBERED: usize = 256;
 
 /// Random, except that the lowest bit says whether rows may be new.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Token(pub u128);
+pub(super) struct Token(pub u128);
 
 impl Token {
-    pub(super) fn random(rows_may_be_new: bool) -> Self {
-        Self(random_token() & !1 | u128::from(rows_may_be_new))
+    pub(super) fn random(rows: Rows) -> Self {
+        Self(random_token() & !1 | u128::from(rows == Rows::MayBeNew))
     }
 
-    pub(crate) fn rows_may_be_new(self) -> bool {
-        self.0 & 1 == 1
+    pub(super) fn rows(self) -> Rows {
+        if self.0 & 1 == 1 { Rows::MayBeNew } else { Rows::Known }
     }
 
     pub(super) fn to_record(self) -> Record {
@@ -41,21 +42,22 @@ impl Token {
 }
 
 #[derive(Default)]
-pub(crate) struct Generation {
+pub(super) struct Generation {
     last_read: Option<Token>,
     /// Whether nothing has suggested a change since that read began.
     is_sure: bool,
+    /// How often something has suggested one.
     doubts: u64,
     /// Tokens that the tier has moved on from. One that comes back shows that it lost a write.
     replaced: VecDeque<Token>,
     /// Tokens for which memory has been emptied.
-    heeded: VecDeque<Token>,
-    /// A new token that this node owes the fleet, and whether rows may be new.
-    owed: Option<bool>,
+    observed: VecDeque<Token>,
+    /// Set while this node has yet to write a new token.
+    renewal: Option<Rows>,
 }
 
 impl Generation {
-    pub(crate) fn current(&self) -> Option<Token> {
+    pub(super) fn current(&self) -> Option<Token> {
         self.last_read.filter(|_| self.is_sure)
     }
 
@@ -64,41 +66,44 @@ impl Generation {
         self.doubts
     }
 
-    pub(crate) fn doubt(&mut self) {
-        (self.is_sure, self.doubts) = (false, self.doubts + 1);
+    pub(super) fn mark_uncertain(&mut self) {
+        self.is_sure = false;
+        self.doubts += 1;
     }
 
-    pub(crate) fn owe(&mut self, rows_may_be_new: bool) {
-        self.owed = Some(rows_may_be_new || self.owed == Some(true));
-        self.doubt();
+    pub(super) fn request_renewal(&mut self, rows: Rows) {
+        self.renewal = self.renewal.max(Some(rows));
+        self.mark_uncertain();
     }
 
-    /// The token to write, if one is owed.
-    pub(crate) fn take_owed(&mut self) -> Option<Token> {
-        let token = Token::random(self.owed.take()?);
-        self.heed(token);
-        self.last_read.take().inspect(|&old| remember(&mut self.replaced, old));
+    /// The token to write, if a renewal was requested.
+    pub(super) fn take_renewal(&mut self) -> Option<Token> {
+        let token = Token::random(self.renewal.take()?);
+        self.observe(token);
+        if let Some(old) = self.last_read.take() {
+            remember(&mut self.replaced, old);
+        }
         Some(token)
     }
 
-    /// Says whether the token is news, for which memory must be emptied.
-    pub(crate) fn heed(&mut self, token: Token) -> bool {
-        let is_news = self.last_read != Some(token) && !self.heeded.contains(&token);
-        if is_news {
-            remember(&mut self.heeded, token);
+    /// Says whether the token is new to this node, so that memory must be emptied.
+    pub(super) fn observe(&mut self, token: Token) -> bool {
+        let is_new = self.last_read != Some(token) && !self.observed.contains(&token);
+        if is_new {
+            remember(&mut self.observed, token);
         }
-        is_news
+        is_new
     }
 
-    /// Takes a token that was read from the tier and has been heeded.
+    /// Takes a token that was read from the tier and has been observed.
     pub(super) fn adopt(&mut self, token: Token, doubts_before_reading: u64) {
         if self.replaced.contains(&token) {
-            return self.owe(true);
+            return self.request_renewal(Rows::MayBeNew);
         }
         if let Some(old) = self.last_read.replace(token).filter(|&old| old != token) {
             remember(&mut self.replaced, old);
         }
-        self.is_sure = self.doubts == doubts_before_reading && self.owed.is_none();
+        self.is_sure = self.doubts == doubts_before_reading && self.renewal.is_none();
     }
 }
 

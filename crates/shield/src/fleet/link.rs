@@ -1,6 +1,6 @@
 //! Keeping a link to the shared tier, one subscription after another.
 //!
-//! A node that has had a gap distrusts only its own memory. The others hear of it as a new generation, which
+//! A node that has had a gap distrusts only its own memory. The others learn of it as a new generation, which
 //! empties their memory but leaves their links alone, so one gap never causes another.
 
 use std::convert::Infallible;
@@ -8,15 +8,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use tidewall_store::panics;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use super::listen::Listener;
-use super::speak::Speaker;
-use super::{Fleet, Link, Tally, TierError, random_token, within};
-use crate::source::failing_on_panic;
+use super::publish::Publisher;
+use super::{Counter, Fleet, LinkState};
+use crate::api::{TierError, bounded, random_token};
 
-const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 /// A link that lasted this long is tried again after the first pause.
@@ -32,10 +33,11 @@ pub(super) struct Session {
 
 impl Fleet {
     pub(crate) async fn keep_linked(self: Arc<Self>) {
-        let (mut pause, mut is_after_gap) = (FIRST_PAUSE, false);
+        let mut pause = FIRST_PAUSE;
+        let mut is_after_gap = false;
         loop {
             let started = Instant::now();
-            let cause = match failing_on_panic(async { Ok(self.run_session(is_after_gap).await) }).await {
+            let cause = match panics::contain(self.run_session(is_after_gap)).await {
                 Ok(Err(cause)) => cause,
                 Err(_) => TierError::new("its driver panicked"),
             };
@@ -50,22 +52,24 @@ impl Fleet {
     }
 
     async fn run_session(&self, is_after_gap: bool) -> Result<Infallible, TierError> {
-        let subscription = within(CONNECT_PATIENCE, self.tier.subscribe()).await?;
+        let subscription = bounded(CONNECT_TIMEOUT, self.tier.subscribe()).await?;
         let session = Session { id: random_token(), began: Instant::now(), echoed: Notify::new() };
         tokio::select! {
             lost = Listener::new(self, &session).run(subscription) => lost,
-            lost = Speaker::new(self, &session).run(is_after_gap) => lost,
+            lost = Publisher::new(self, &session).run(is_after_gap) => lost,
         }
     }
 
     fn lose_link(&self, cause: TierError) {
-        self.counters.add(Tally::Gaps, usize::from(self.is_up()));
+        self.counters.add(Counter::Gaps, usize::from(self.is_up()));
         self.counters.nodes.store(0, Relaxed);
         if self.progress.borrow().failure() != Some(&cause) {
             tracing::warn!("the shared tier is down, so sources load on their own: {cause}");
         }
-        self.progress.send_modify(|progress| progress.link = Link::Down(cause));
-        self.sources().iter().for_each(|source| source.leave_fleet());
+        self.progress.send_modify(|progress| progress.link = LinkState::Down(cause));
+        for member in self.members() {
+            member.on_link_lost();
+        }
         self.outbox.hold_for_replay();
     }
 }

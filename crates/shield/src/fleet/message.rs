@@ -11,7 +11,7 @@ const RENEWED: u8 = 2;
 const RELEASED: u8 = 3;
 const ASKED: u8 = 4;
 const PROMISED: u8 = 5;
-const VOUCHED: u8 = 6;
+const CONFIRMED: u8 = 6;
 
 /// With no notices, it is a heartbeat.
 #[derive(Debug, PartialEq, Eq)]
@@ -26,7 +26,7 @@ pub(super) struct Message {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Notice {
+pub(super) enum Notice {
     /// The key's row may have changed or be new. The tier already knows.
     Changed { db: usize, key: Bytes },
     /// The source was given a new generation.
@@ -35,10 +35,10 @@ pub(crate) enum Notice {
     Released(Vec<u64>),
     /// A node has begun to follow a source's changes, and asks whether another followed them until now.
     Asked { question: u128, fingerprint: u64 },
-    /// One did, and will vouch when its stream has caught up.
+    /// One did, and will confirm when its stream has caught up.
     Promised { question: u128 },
     /// Every change from before the question has been removed from the tier.
-    Vouched { question: u128 },
+    Confirmed { question: u128 },
 }
 
 impl Message {
@@ -62,7 +62,8 @@ impl Message {
             return None;
         }
         let sender = bytes.try_get_u128_le().ok()?;
-        let (number, uptime) = (bytes.try_get_u64_le().ok()?, bytes.try_get_u64_le().ok()?);
+        let number = bytes.try_get_u64_le().ok()?;
+        let uptime = bytes.try_get_u64_le().ok()?;
         let mut notices = Vec::new();
         while let Ok(kind) = bytes.try_get_u8() {
             let len = bytes.try_get_u32_le().ok()? as usize;
@@ -88,7 +89,9 @@ impl Notice {
                 RENEWED
             }
             Self::Released(digests) => {
-                digests.iter().for_each(|&digest| body.put_u64_le(digest));
+                for &digest in digests {
+                    body.put_u64_le(digest);
+                }
                 RELEASED
             }
             Self::Asked { question, fingerprint } => {
@@ -100,9 +103,9 @@ impl Notice {
                 body.put_u128_le(*question);
                 PROMISED
             }
-            Self::Vouched { question } => {
+            Self::Confirmed { question } => {
                 body.put_u128_le(*question);
-                VOUCHED
+                CONFIRMED
             }
         }
     }
@@ -117,7 +120,7 @@ impl Notice {
             RELEASED => Self::Released(std::iter::from_fn(|| body.try_get_u64_le().ok()).collect()),
             ASKED => Self::Asked { question: body.try_get_u128_le()?, fingerprint: body.try_get_u64_le()? },
             PROMISED => Self::Promised { question: body.try_get_u128_le()? },
-            VOUCHED => Self::Vouched { question: body.try_get_u128_le()? },
+            CONFIRMED => Self::Confirmed { question: body.try_get_u128_le()? },
             _ => return Ok(None),
         }))
     }

@@ -1,4 +1,4 @@
-//! What a node has yet to tell the tier and the other nodes.
+//! What a node has yet to send to the tier and the other nodes.
 //!
 //! Items are numbered, and stay until they are acknowledged, so whatever a lost link cut off is sent again.
 
@@ -8,10 +8,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tidewall_store::{Budget, Charge, Purpose, SpaceId};
+use tidewall_store::{Budget, Charge, Purpose};
 use tokio::sync::Notify;
 
+use super::member::Audience;
 use super::message::Notice;
+use crate::origin::LaneId;
 
 /// The bytes that may be queued: a 32nd of the memory limit, within these bounds.
 const BYTES: std::ops::RangeInclusive<usize> = 256 << 10..=32 << 20;
@@ -21,16 +23,16 @@ const MOST_RELEASED: usize = 16 << 10;
 
 /// A key that was invalidated or written on this node.
 #[derive(Clone)]
-pub(crate) struct Change {
+pub(super) struct KeyChange {
     /// The key's name in the tier, which ends with the key.
     pub name: Bytes,
     pub key_len: usize,
     pub db: usize,
-    pub space: SpaceId,
+    /// Names the source.
+    pub lane: LaneId,
     pub settle: Duration,
     pub kind: ChangeKind,
-    /// Whether the other nodes need a message. They do not for what their own change streams report.
-    pub is_news: bool,
+    pub audience: Audience,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,15 +56,15 @@ impl ChangeKind {
     }
 }
 
-impl Change {
-    pub(crate) fn key(&self) -> Bytes {
+impl KeyChange {
+    pub(super) fn key(&self) -> Bytes {
         self.name.slice(self.name.len() - self.key_len..)
     }
 }
 
 #[derive(Clone)]
 pub(super) enum Item {
-    Change(Change),
+    Change(KeyChange),
     Notice(Notice),
     /// Stands for work that the sources hold themselves.
     Mark,
@@ -75,10 +77,10 @@ impl Item {
     }
 }
 
-pub(crate) struct Outbox {
+pub(super) struct Outbox {
     queue: Mutex<Queue>,
     budget: Arc<Budget>,
-    pub(super) stirred: Notify,
+    pub(super) changed: Notify,
 }
 
 struct Queue {
@@ -103,10 +105,10 @@ impl Queue {
         self.items.push_back(item);
     }
 
-    fn untaken(&mut self, name: &[u8]) -> Option<&mut Change> {
-        let at = (self.latest.get(name)? - self.acknowledged - 1) as usize;
-        match &mut self.items[at] {
-            Item::Change(change) if at >= self.taken => Some(change),
+    fn untaken(&mut self, name: &[u8]) -> Option<&mut KeyChange> {
+        let index = (self.latest.get(name)? - self.acknowledged - 1) as usize;
+        match &mut self.items[index] {
+            Item::Change(change) if index >= self.taken => Some(change),
             _ => None,
         }
     }
@@ -114,20 +116,26 @@ impl Queue {
 
 impl Outbox {
     pub(super) fn new(budget: &Arc<Budget>) -> Self {
-        let (items, acknowledged, taken, latest, released) = Default::default();
         let charge = budget.charge(Purpose::Pending, 0);
-        let queue = Mutex::new(Queue { items, acknowledged, taken, latest, released, charge });
-        Self { queue, budget: Arc::clone(budget), stirred: Notify::new() }
+        let queue = Mutex::new(Queue {
+            items: VecDeque::new(),
+            acknowledged: 0,
+            taken: 0,
+            latest: HashMap::new(),
+            released: Vec::new(),
+            charge,
+        });
+        Self { queue, budget: Arc::clone(budget), changed: Notify::new() }
     }
 
     /// Says whether there was room.
     #[must_use]
-    pub(crate) fn push(&self, change: Change) -> bool {
+    pub(super) fn push(&self, change: KeyChange) -> bool {
         let most = self.budget.limit().map_or(usize::MAX, |limit| limit / 32);
         let mut queue = self.queue.lock();
         if let Some(earlier) = queue.untaken(&change.name) {
             let kind = earlier.kind.followed_by(change.kind);
-            *earlier = Change { kind, is_news: earlier.is_news || change.is_news, ..change };
+            *earlier = KeyChange { kind, audience: earlier.audience.max(change.audience), ..change };
             return true;
         }
         if queue.charge.bytes() >= most.clamp(*BYTES.start(), *BYTES.end()) {
@@ -137,24 +145,24 @@ impl Outbox {
         queue.latest.insert(change.name.clone(), number);
         queue.push(Item::Change(change));
         drop(queue);
-        self.stir();
+        self.notify();
         true
     }
 
     /// The notice goes out once the tier has every change that was pushed before it.
-    pub(crate) fn push_notice(&self, notice: Notice) {
+    pub(super) fn push_notice(&self, notice: Notice) {
         self.queue.lock().push(Item::Notice(notice));
-        self.stir();
+        self.notify();
     }
 
     /// Makes sure that [`last`](Self::last) is acknowledged only by a round that begins after this.
-    pub(crate) fn mark(&self) {
+    pub(super) fn mark(&self) {
         let mut queue = self.queue.lock();
         if queue.items.len() == queue.taken {
             queue.push(Item::Mark);
         }
         drop(queue);
-        self.stir();
+        self.notify();
     }
 
     pub(super) fn push_released(&self, digests: Vec<u64>) {
@@ -162,12 +170,12 @@ impl Outbox {
         let room = MOST_RELEASED - queue.released.len();
         queue.released.extend(digests.into_iter().take(room));
         drop(queue);
-        self.stir();
+        self.notify();
     }
 
     /// Asks for a round of the link's work.
-    pub(crate) fn stir(&self) {
-        self.stirred.notify_one();
+    pub(super) fn notify(&self) {
+        self.changed.notify_one();
     }
 
     pub(super) fn last(&self) -> u64 {
@@ -179,13 +187,13 @@ impl Outbox {
     }
 
     /// The item that must be acknowledged before the tier can be believed about these keys, or 0.
-    pub(crate) fn last_about(&self, names: &[Bytes]) -> u64 {
+    pub(super) fn last_about(&self, names: &[Bytes]) -> u64 {
         let queue = self.queue.lock();
         names.iter().filter_map(|name| queue.latest.get(name).copied()).max().unwrap_or(0)
     }
 
     /// Whether a write of the key will reach the tier after all that is there now.
-    pub(crate) fn will_write(&self, name: &[u8]) -> bool {
+    pub(super) fn will_write(&self, name: &[u8]) -> bool {
         self.queue.lock().untaken(name).is_some_and(|change| change.kind == ChangeKind::Write)
     }
 
@@ -216,7 +224,7 @@ impl Outbox {
             items.shrink_to(ITEMS_PER_ROUND);
             latest.shrink_to(ITEMS_PER_ROUND);
         } else {
-            self.stir();
+            self.notify();
         }
         *acknowledged
     }

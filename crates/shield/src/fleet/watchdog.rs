@@ -8,11 +8,11 @@ use tokio::sync::watch;
 use tokio::task::AbortHandle;
 use tokio::time::{Instant, sleep_until, timeout_at};
 
-use super::{Owner, SharedTier};
+use crate::api::{Owner, SharedTier};
 
 /// Locks that one call to [`SharedTier::lock`] took.
 #[derive(Clone)]
-pub(crate) struct Held {
+pub(crate) struct HeldLocks {
     pub tier: Arc<dyn SharedTier>,
     pub keys: Vec<Bytes>,
     pub owner: Owner,
@@ -30,7 +30,7 @@ pub(crate) struct Watchdog {
 
 impl Watchdog {
     /// Renews on the current runtime, until `deadline` if there is one.
-    pub(crate) fn start(held: Held, deadline: Option<Instant>) -> Self {
+    pub(crate) fn start(held: HeldLocks, deadline: Option<Instant>) -> Self {
         let (report, held_until) = watch::channel(Some(held.asked_at + held.ttl));
         let watch = async move {
             let lapses_at = renew(held, deadline, &report).await;
@@ -60,9 +60,14 @@ impl Drop for Watchdog {
 }
 
 /// Gives the time at which the locks are lost.
-async fn renew(held: Held, deadline: Option<Instant>, report: &watch::Sender<Option<Instant>>) -> Instant {
-    let Held { tier, mut keys, owner, ttl, asked_at } = held;
-    let (mut lapses_at, mut due) = (asked_at + ttl, asked_at + ttl / 3);
+async fn renew(
+    held: HeldLocks,
+    deadline: Option<Instant>,
+    report: &watch::Sender<Option<Instant>>,
+) -> Instant {
+    let HeldLocks { tier, mut keys, owner, ttl, asked_at } = held;
+    let mut lapses_at = asked_at + ttl;
+    let mut due = asked_at + ttl / 3;
     while due < lapses_at && deadline.is_none_or(|deadline| due < deadline) {
         sleep_until(due).await;
         let asked_at = Instant::now();

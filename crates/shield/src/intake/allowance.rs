@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tidewall_store::{Budget, Charge, Purpose};
 
-use super::{Kind, Need, Reservation};
-use crate::source::Eviction;
-use crate::{Source, SourceKey};
+use super::{Eviction, Kind, Need, Reservation, Room};
 
 /// Unreserved use is charged in steps, which spares small rows the budget's atomics.
 const CHARGE_STEP: usize = 16 << 10;
@@ -28,9 +27,9 @@ pub struct NoRoom;
 pub type BufferCharge = Charge;
 
 /// What a query is expected to need.
-pub(crate) struct Terms {
+pub(crate) struct Estimate {
     /// Room is made as if for this key's value.
-    pub key: SourceKey,
+    pub key: Bytes,
     pub keys: usize,
     pub wanted: Need,
     /// With less, the query is known to be useless.
@@ -46,8 +45,8 @@ pub(crate) struct Refusal {
 }
 
 struct Account {
-    source: Arc<Source>,
-    terms: Terms,
+    room: Arc<Room>,
+    estimate: Estimate,
     usage: Mutex<Usage>,
 }
 
@@ -79,10 +78,10 @@ impl Allowance {
         self.0.is_none()
     }
 
-    pub(crate) fn new(source: Arc<Source>, reservation: Reservation, terms: Terms) -> Self {
-        let granted_buffers = terms.wanted.buffers;
+    pub(crate) fn new(room: Arc<Room>, reservation: Reservation, estimate: Estimate) -> Self {
+        let granted_buffers = estimate.wanted.buffers;
         let usage = Usage { reservation, granted_buffers, buffers: 0, values: 0, keys: 0, refusal: None };
-        Self(Some(Arc::new(Account { source, terms, usage: Mutex::new(usage) })))
+        Self(Some(Arc::new(Account { room, estimate, usage: Mutex::new(usage) })))
     }
 
     /// What a driver that cannot ask as it reads may fill its buffers with.
@@ -112,10 +111,13 @@ impl Allowance {
     /// Asks that the values so far, which belong to `keys` keys, may take `bytes` in all.
     pub async fn hold_values(&self, bytes: usize, keys: usize) -> Result<(), NoRoom> {
         let Some(account) = &self.0 else { return Ok(()) };
-        let grow = |usage: &mut Usage| (usage.values, usage.keys) = (bytes, keys);
+        let grow = |usage: &mut Usage| {
+            usage.values = bytes;
+            usage.keys = keys;
+        };
         let held = account.hold(grow).await;
         // A batch gives a fair average. A lone value may go on growing.
-        let guess = |need: Need| if account.terms.keys == 1 { need.with_longer_value() } else { need };
+        let guess = |need: Need| if account.estimate.keys == 1 { need.with_longer_value() } else { need };
         held.inspect_err(|_| account.refuse(guess))
     }
 
@@ -126,7 +128,7 @@ impl Allowance {
             return (bytes <= MOST_IDLE_BUFFERS)
                 .then(|| Arc::<Budget>::default().charge(Purpose::Pending, bytes));
         };
-        let intake = &account.source.origin.intake;
+        let intake = &account.room.intake;
         let may_keep = bytes <= MOST_IDLE_BUFFERS.max(intake.limit() / 64);
         may_keep.then(|| intake.budget.charge(Purpose::Pending, bytes))
     }
@@ -135,21 +137,21 @@ impl Allowance {
     /// be too little.
     pub(crate) async fn prepare(&self) -> Result<(), NoRoom> {
         let Some(account) = &self.0 else { return Ok(()) };
-        let Account { source, terms, usage } = &**account;
+        let Account { room, estimate, usage } = &**account;
         if usage.lock().reservation.kind == Kind::Unreserved {
             return Ok(());
         }
-        let intake = &source.origin.intake;
-        let wanted = terms.wanted.bytes_for(terms.keys);
-        let least = terms.least.bytes_for(terms.keys);
-        if account.back(wanted).await.is_ok() {
+        let intake = &room.intake;
+        let wanted = estimate.wanted.bytes_for(estimate.keys);
+        let least = estimate.least.bytes_for(estimate.keys);
+        if account.charge_up_to(wanted).await.is_ok() {
             return Ok(());
         }
-        let available = source.room_available(terms.eviction).clamp(least, wanted.max(least));
-        if available > intake.unreserved_bytes() && account.back(available).await.is_ok() {
-            let for_values = (available / 4).max(terms.least.value);
-            let buffers = (available - for_values).min(terms.wanted.buffers);
-            usage.lock().granted_buffers = buffers.max(terms.least.buffers);
+        let available = room.available(estimate.eviction).clamp(least, wanted.max(least));
+        if available > intake.unreserved_bytes() && account.charge_up_to(available).await.is_ok() {
+            let for_values = (available / 4).max(estimate.least.value);
+            let buffers = (available - for_values).min(estimate.wanted.buffers);
+            usage.lock().granted_buffers = buffers.max(estimate.least.buffers);
             return Ok(());
         }
         if least > intake.unreserved_bytes() {
@@ -157,7 +159,7 @@ impl Allowance {
         }
         let mut usage = usage.lock();
         usage.reservation = intake.unreserved();
-        usage.granted_buffers = intake.usual_buffers().max(terms.least.buffers);
+        usage.granted_buffers = intake.usual_buffers().max(estimate.least.buffers);
         Ok(())
     }
 
@@ -191,7 +193,7 @@ impl Account {
             if bytes <= reservation.charge.bytes() {
                 return Ok(());
             }
-            let is_too_many = self.terms.keys > 1 && usage.values > reservation.intake.most_for_a_batch();
+            let is_too_many = self.estimate.keys > 1 && usage.values > reservation.intake.most_for_a_batch();
             // A little more is taken, so that the next rows need not ask.
             let bytes = bytes + (bytes / 8).min(1 << 20);
             if is_too_many || !reservation.try_grow(bytes) {
@@ -199,14 +201,14 @@ impl Account {
             }
             bytes
         };
-        self.back(bytes).await
+        self.charge_up_to(bytes).await
     }
 
     /// Makes room until the reservation's charge is `bytes`.
-    async fn back(&self, bytes: usize) -> Result<(), NoRoom> {
+    async fn charge_up_to(&self, bytes: usize) -> Result<(), NoRoom> {
         let more = bytes.saturating_sub(self.usage.lock().reservation.charge.bytes());
         // Dropped at once, so that the bytes never count twice.
-        drop(self.source.make_room(&self.terms.key, more, self.terms.eviction).await?);
+        drop(self.room.make(&self.estimate.key, more, self.estimate.eviction).await?);
         self.usage.lock().reservation.charge.set(bytes);
         Ok(())
     }

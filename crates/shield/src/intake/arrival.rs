@@ -15,16 +15,16 @@ const LEAST_SHARED: usize = 8 << 10;
 pub(crate) struct Arrival {
     intake: Arc<Intake>,
     charge: Charge,
-    lent: Option<Arc<Lent>>,
+    shared: Option<Arc<SharedValue>>,
 }
 
-struct Lent {
+struct SharedValue {
     value: Bytes,
     /// Set when the load is over and a slow reader still holds the value.
     left_to_readers: OnceLock<Charge>,
 }
 
-struct Reader(Arc<Lent>);
+struct Reader(Arc<SharedValue>);
 
 impl AsRef<[u8]> for Reader {
     fn as_ref(&self) -> &[u8] {
@@ -37,12 +37,13 @@ impl Arrival {
     pub(crate) fn new(intake: &Arc<Intake>, value: &mut Bytes) -> Self {
         intake.arrived.fetch_add(value.len(), Relaxed);
         let charge = intake.budget.charge(Purpose::Pending, value.len());
-        let lent = (value.len() >= LEAST_SHARED).then(|| {
-            let lent = Arc::new(Lent { value: std::mem::take(value), left_to_readers: OnceLock::new() });
-            *value = Bytes::from_owner(Reader(Arc::clone(&lent)));
-            lent
+        let shared = (value.len() >= LEAST_SHARED).then(|| {
+            let shared =
+                Arc::new(SharedValue { value: std::mem::take(value), left_to_readers: OnceLock::new() });
+            *value = Bytes::from_owner(Reader(Arc::clone(&shared)));
+            shared
         });
-        Self { intake: Arc::clone(intake), charge, lent }
+        Self { intake: Arc::clone(intake), charge, shared }
     }
 }
 
@@ -51,8 +52,8 @@ impl Drop for Arrival {
         let bytes = self.charge.bytes();
         self.intake.arrived.fetch_sub(bytes, Relaxed);
         self.charge.set(0);
-        if let Some(lent) = self.lent.as_ref().filter(|lent| Arc::strong_count(lent) > 1) {
-            lent.left_to_readers.get_or_init(|| self.intake.budget.charge(Purpose::Clients, bytes));
+        if let Some(shared) = self.shared.as_ref().filter(|shared| Arc::strong_count(shared) > 1) {
+            shared.left_to_readers.get_or_init(|| self.intake.budget.charge(Purpose::Clients, bytes));
         }
     }
 }

@@ -10,6 +10,7 @@
 mod allowance;
 mod arrival;
 mod forecast;
+mod room;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -22,13 +23,14 @@ use tidewall_store::{Budget, Charge, Purpose};
 use tokio::time::Instant;
 
 pub use self::allowance::{Allowance, BufferCharge, NoRoom};
-pub(crate) use self::allowance::{Refusal, Terms};
+pub(crate) use self::allowance::{Estimate, Refusal};
 pub(crate) use self::arrival::Arrival;
 pub(crate) use self::forecast::{Forecast, Need};
+pub(crate) use self::room::{Eviction, Room};
 
-/// How soon one who was refused a reservation asks again.
+/// How soon a requester that was refused a reservation asks again.
 pub(crate) const ASK_AGAIN_AFTER: Duration = Duration::from_millis(2);
-/// One who has not asked for this long has left the line.
+/// A requester that has not asked for this long loses its place in the queue.
 const PLACE_KEPT_FOR: Duration = Duration::from_millis(100);
 /// Stands in for the limit where the system does not tell its size.
 const ASSUMED_LIMIT: usize = 2 << 30;
@@ -47,15 +49,15 @@ pub(crate) struct Intake {
 struct Pool {
     shared_bytes: usize,
     has_oversized: bool,
-    /// Those who were refused, in order, with the time at which each last asked.
-    line: VecDeque<(Asker, Instant)>,
+    /// The requesters that were refused, in order, with the time at which each last asked.
+    waiting: VecDeque<(RequesterId, Instant)>,
 }
 
-/// Names one who waits for a reservation.
+/// Identifies whoever waits for a reservation.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Asker(usize);
+pub(crate) struct RequesterId(usize);
 
-impl Asker {
+impl RequesterId {
     pub(crate) fn unique() -> Self {
         static NEXT: AtomicUsize = AtomicUsize::new(0);
         Self(NEXT.fetch_add(1, Relaxed))
@@ -69,7 +71,7 @@ enum Kind {
     Oversized,
 }
 
-/// Leave to hold some bytes, until it is dropped.
+/// The right to hold some bytes, until it is dropped.
 pub(crate) struct Reservation {
     intake: Arc<Intake>,
     kind: Kind,
@@ -134,31 +136,33 @@ impl Intake {
         }
     }
 
-    /// One who is refused keeps a place in the line by asking again.
-    pub(crate) fn try_reserve(self: &Arc<Self>, asker: Asker, bytes: usize) -> Option<Reservation> {
+    /// A requester that is refused keeps its place in the queue by asking again.
+    pub(crate) fn try_reserve(self: &Arc<Self>, requester: RequesterId, bytes: usize) -> Option<Reservation> {
         let mut reservation = self.unreserved();
         if bytes <= reservation.bytes {
             return Some(reservation);
         }
         let now = Instant::now();
         let mut pool = self.pool.lock();
-        pool.line.retain(|(_, asked_at)| now < *asked_at + PLACE_KEPT_FOR);
-        let place = pool.line.iter().position(|(waiting, _)| *waiting == asker);
-        let is_first = pool.line.is_empty() || place == Some(0);
+        pool.waiting.retain(|(_, asked_at)| now < *asked_at + PLACE_KEPT_FOR);
+        let place = pool.waiting.iter().position(|(known, _)| *known == requester);
+        let is_first = pool.waiting.is_empty() || place == Some(0);
         if reservation.grow_in(&mut pool, bytes, is_first) {
-            place.and_then(|place| pool.line.remove(place));
+            if let Some(place) = place {
+                pool.waiting.remove(place);
+            }
             return Some(reservation);
         }
         match place {
-            Some(place) => pool.line[place].1 = now,
-            None => pool.line.push_back((asker, now)),
+            Some(place) => pool.waiting[place].1 = now,
+            None => pool.waiting.push_back((requester, now)),
         }
         None
     }
 }
 
 impl Reservation {
-    /// A running query goes before those in the line, since stopping it would waste its work.
+    /// A running query goes before those in the queue, since stopping it would waste its work.
     fn try_grow(&mut self, bytes: usize) -> bool {
         let intake = Arc::clone(&self.intake);
         bytes <= self.bytes || self.grow_in(&mut intake.pool.lock(), bytes, true)

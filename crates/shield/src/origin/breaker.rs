@@ -70,11 +70,14 @@ impl Breaker {
                     *self = open(FIRST_PAUSE);
                 }
             }
-            // A straggler from before the breaker opened says nothing of the present.
+            // A query that began before the breaker opened says nothing of the present.
             Self::Open { .. } if !was_probe => {}
             Self::Open { pause, .. } if failed => *self = open(LONGEST_PAUSE.min(*pause * 2)),
             Self::Open { successes, .. } if *successes + 1 == SUCCESSES_TO_CLOSE => *self = Self::CLOSED,
-            Self::Open { successes, probing, .. } => (*successes, *probing) = (*successes + 1, false),
+            Self::Open { successes, probing, .. } => {
+                *successes += 1;
+                *probing = false;
+            }
         }
     }
 

@@ -1,8 +1,9 @@
 //! The one task that begins an origin's queries, and so the one place where its limits are kept.
 //!
-//! It never touches the store, which a script may hold for long. Loads that end without a query land in tasks.
+//! It never touches the store, which a script may hold for long. Loads that end without a query complete in tasks.
 
 use std::collections::VecDeque;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
@@ -12,19 +13,19 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::breaker::{Admission, Breaker};
-use super::lane::Lane;
 use super::query::Query;
+use super::queue::LaneQueue;
 use super::rate::Rate;
-use super::{Message, Origin, Permit};
+use super::{LaneId, Message, Origin, Permit, Priority, Work};
 
 const TIDY_EVERY: Duration = Duration::from_millis(100);
 
-pub(crate) struct Dispatcher {
-    pub origin: Arc<Origin>,
+pub(super) struct Dispatcher {
+    origin: Arc<Origin>,
     messages: mpsc::UnboundedReceiver<Message>,
-    lanes: Vec<Lane>,
-    /// Lanes take turns, so that a flood on one source does not starve the others.
-    turn: usize,
+    lanes: Vec<LaneQueue>,
+    /// Lanes are served round-robin from this index, so that a flood on one source does not starve the others.
+    next_lane: usize,
     /// Each with the time at which it stops giving way to callers.
     scans: VecDeque<(Instant, oneshot::Sender<Permit>)>,
     running: usize,
@@ -33,7 +34,7 @@ pub(crate) struct Dispatcher {
     breaker: Breaker,
     /// What callers are told while the breaker is open.
     refusal: Arc<str>,
-    /// Queries and landings.
+    /// Queries, and loads that complete without one.
     tasks: JoinSet<()>,
 }
 
@@ -43,7 +44,7 @@ impl Dispatcher {
             origin,
             messages,
             lanes: Vec::new(),
-            turn: 0,
+            next_lane: 0,
             scans: VecDeque::new(),
             running: 0,
             running_in_background: 0,
@@ -54,27 +55,39 @@ impl Dispatcher {
         }
     }
 
-    pub(crate) async fn run(mut self) {
+    pub(super) async fn run(mut self) {
         self.rate = self.origin.limits().max_rate.map(Rate::new);
         let mut next_tidy = Instant::now();
         loop {
             let now = Instant::now();
             if now >= next_tidy {
-                self.lanes.iter_mut().for_each(|lane| lane.tidy(now));
+                for queue in &mut self.lanes {
+                    queue.tidy(now);
+                }
                 next_tidy = now + TIDY_EVERY;
             }
             let retry_at = self.begin_queries(now);
-            if self.breaker.is_down() {
-                let landings = self.lanes.iter_mut().filter_map(|lane| lane.fail_all(&self.refusal));
-                landings.for_each(|landing| _ = self.tasks.spawn(landing));
-            }
-            let landings = self.lanes.iter_mut().filter_map(Lane::withdraw_deserted);
-            landings.for_each(|landing| _ = self.tasks.spawn(landing));
-            let tidy_at = self.lanes.iter().any(|lane| !lane.is_empty()).then_some(next_tidy);
+            self.end_loads_without_query();
+            let tidy_at = self.lanes.iter().any(|queue| !queue.is_empty()).then_some(next_tidy);
             let mut message = self.next_message(retry_at.into_iter().chain(tidy_at).min()).await;
             while let Some(next) = message {
-                self.take(next);
+                if self.on_message(next).is_break() {
+                    return;
+                }
                 message = self.messages.try_recv().ok();
+            }
+        }
+    }
+
+    fn end_loads_without_query(&mut self) {
+        for queue in &mut self.lanes {
+            if self.breaker.is_down()
+                && let Some(failing) = queue.fail_all(&self.refusal)
+            {
+                self.tasks.spawn(failing);
+            }
+            if let Some(withdrawing) = queue.withdraw_abandoned() {
+                self.tasks.spawn(withdrawing);
             }
         }
     }
@@ -95,45 +108,65 @@ impl Dispatcher {
         }
     }
 
-    fn take(&mut self, message: Message) {
+    fn on_message(&mut self, message: Message) -> ControlFlow<()> {
         match message {
-            Message::NewLane(source) => self.lanes.push(Lane::new(source)),
+            Message::OpenLane(lane, sink) => self.lanes.push(LaneQueue::new(lane, sink)),
+            Message::CloseLane(lane) => {
+                for mut queue in self.lanes.extract_if(.., |queue| queue.lane.id == lane) {
+                    queue.clear();
+                }
+            }
             Message::NewLimits(limits) => self.rate = limits.max_rate.map(Rate::new),
-            Message::Load { lane, flights } => flights.into_iter().for_each(|one| self.lanes[lane].push(one)),
+            Message::Load { lane, flights } => {
+                if let Some(queue) = self.queue_of(lane) {
+                    for flight in flights {
+                        queue.push(flight);
+                    }
+                }
+            }
             Message::PutBack { lane, flights, guess, pause } => {
-                self.lanes[lane].forecast.note_stopped(guess);
-                self.lanes[lane].put_back(flights, Instant::now() + pause);
+                if let Some(queue) = self.queue_of(lane) {
+                    queue.forecast.note_stopped(guess);
+                    queue.put_back(flights, Instant::now() + pause);
+                }
             }
-            Message::Measured { lane, used } => self.lanes[lane].forecast.note_finished(used),
+            Message::Measured { lane, used } => {
+                if let Some(queue) = self.queue_of(lane) {
+                    queue.forecast.note_finished(used);
+                }
+            }
             Message::Scan(grant) => {
-                self.scans.push_back((Instant::now() + self.origin.limits().timeout, grant))
+                self.scans.push_back((Instant::now() + self.origin.limits().timeout, grant));
             }
-            Message::Verdict { was_probe, failure } => self.judge(was_probe, failure),
+            Message::Verdict { was_probe, failure } => self.record_verdict(was_probe, failure),
             Message::Unused { was_probe } => {
-                self.rate.iter_mut().for_each(Rate::refund);
+                if let Some(rate) = &mut self.rate {
+                    rate.refund();
+                }
                 if was_probe {
                     self.breaker.cancel_probe();
                 }
             }
-            Message::Released { lane, background } => {
-                self.running -= 1;
-                self.running_in_background -= usize::from(background);
-                self.origin.running.store(self.running, Relaxed);
-                if let Some(lane) = lane {
-                    self.lanes[lane].running_for_callers -= usize::from(!background);
-                }
-            }
+            Message::Released(work) => self.release(work),
+            Message::Stop => return ControlFlow::Break(()),
         }
+        ControlFlow::Continue(())
     }
 
-    fn judge(&mut self, was_probe: bool, failure: Option<Arc<str>>) {
+    /// `None` once the lane is closed.
+    fn queue_of(&mut self, lane: LaneId) -> Option<&mut LaneQueue> {
+        self.lanes.iter_mut().find(|queue| queue.lane.id == lane)
+    }
+
+    fn record_verdict(&mut self, was_probe: bool, failure: Option<Arc<str>>) {
         self.breaker.record(was_probe, failure.is_some(), Instant::now());
         if let Some(cause) = failure {
             self.origin.failures.fetch_add(1, Relaxed);
             self.refusal =
                 format!("the breaker is open after repeated failures, the last being: {cause}").into();
         }
-        let (origin, is_open) = (&self.origin.name, self.breaker.is_open());
+        let origin = &self.origin.name;
+        let is_open = self.breaker.is_open();
         match (self.origin.breaker_open.swap(is_open, Relaxed), is_open) {
             (false, true) => tracing::warn!("origin '{origin}': {}", self.refusal),
             (true, false) => tracing::info!("origin '{origin}' answers again; the breaker is closed"),
@@ -152,54 +185,96 @@ impl Dispatcher {
             let may_load = matches!(admission, Admission::Free | Admission::Probe);
             // Background work leaves half of the permits to callers.
             let background_has_room = self.running_in_background < (most / 2).max(1);
-            let ready = |background| {
-                let lanes = (0..self.lanes.len()).map(|step| (self.turn + step) % self.lanes.len());
-                // A probe does not wait for company: whatever it leaves in the queue is refused.
-                let at = |lane: usize| {
-                    let lane = &self.lanes[lane];
-                    let gathered = lane.ready_at(background)?;
-                    let gathered = if admission == Admission::Probe { now } else { gathered.max(now) };
-                    Some(gathered.max(lane.rests_until))
-                };
-                let lanes = lanes.filter(|_| may_load && (background_has_room || !background));
-                lanes.filter_map(|lane| Some((at(lane)?, lane))).min_by_key(|&(at, _)| at)
-            };
-            // A flood of absent keys must not hold off for good the scan that would build their gate.
+            // A flood of absent keys must not hold off for ever the scan that would build their gate.
             let scan_is_overdue =
                 background_has_room && self.scans.front().is_some_and(|&(due, _)| due <= now);
-            match (ready(false).filter(|_| !scan_is_overdue), ready(true)) {
-                (Some((at, lane)), _) if at == now => self.begin_load(lane, false, now),
-                (Some((at, _)), _) => return Some(at),
-                _ if background_has_room && let Some((_, grant)) = self.scans.pop_front() => {
-                    // A scan that has stopped waiting drops the permit, which releases it.
-                    let _ = grant.send(self.permit(None, true, now));
+
+            if may_load
+                && !scan_is_overdue
+                && let Some((ready_at, index)) = self.first_ready(Priority::Caller, admission, now)
+            {
+                if ready_at > now {
+                    return Some(ready_at);
                 }
-                (_, Some((at, lane))) if at == now => self.begin_load(lane, true, now),
-                (_, later) => return later.map(|(at, _)| at),
+                self.begin_load(index, Priority::Caller, now);
+            } else if background_has_room && let Some((_, grant)) = self.scans.pop_front() {
+                // A scan that has stopped waiting drops the permit, which releases it.
+                let _ = grant.send(self.permit(Work::Scan, now));
+            } else if may_load && background_has_room {
+                let (ready_at, index) = self.first_ready(Priority::Background, admission, now)?;
+                if ready_at > now {
+                    return Some(ready_at);
+                }
+                self.begin_load(index, Priority::Background, now);
+            } else {
+                break;
             }
         }
         None
     }
 
-    fn begin_load(&mut self, lane: usize, background: bool, now: Instant) {
-        self.turn = lane + 1;
-        if let Some(batch) = self.lanes[lane].take_batch(background, now) {
-            self.lanes[lane].running_for_callers += usize::from(!background);
-            let query = Query::new(Arc::clone(&self.lanes[lane].source), batch, self.breaker.begin());
-            let permit = self.permit(Some(lane), background, now);
-            self.tasks.spawn(query.run(permit));
-        }
+    /// The earliest time, from `now` on, at which a lane is ready for a query, and that lane's index.
+    fn first_ready(
+        &self,
+        priority: Priority,
+        admission: Admission,
+        now: Instant,
+    ) -> Option<(Instant, usize)> {
+        let ready = |step: usize| {
+            let index = (self.next_lane + step) % self.lanes.len();
+            let queue = &self.lanes[index];
+            let gathered = queue.ready_at(priority)?;
+            // A probe is sent at once, without waiting for a batch: whatever stays in the queue is refused.
+            let gathered = if admission == Admission::Probe { now } else { gathered.max(now) };
+            Some((gathered.max(queue.paused_until), index))
+        };
+        (0..self.lanes.len()).filter_map(ready).min_by_key(|&(ready_at, _)| ready_at)
     }
 
-    fn permit(&mut self, lane: Option<usize>, background: bool, now: Instant) -> Permit {
+    fn begin_load(&mut self, index: usize, priority: Priority, now: Instant) {
+        self.next_lane = index + 1;
+        let queue = &mut self.lanes[index];
+        // The sink was dropped, and the message that closes its lane is still on its way.
+        let Some(sink) = queue.sink.upgrade() else { return queue.clear() };
+        let Some(batch) = queue.take_batch(priority, now) else { return };
+        let work = match priority {
+            Priority::Caller => {
+                queue.running_for_callers += 1;
+                Work::CallersLoad(queue.lane.id)
+            }
+            Priority::Background => Work::BackgroundLoad,
+        };
+        let query = Query::new(Arc::clone(&queue.lane), sink, batch, self.breaker.begin());
+        let permit = self.permit(work, now);
+        self.tasks.spawn(query.run(permit));
+    }
+
+    fn permit(&mut self, work: Work, now: Instant) -> Permit {
         if let Some(rate) = &mut self.rate {
             rate.spend(now);
         }
         self.running += 1;
-        self.running_in_background += usize::from(background);
         self.origin.running.store(self.running, Relaxed);
+        if !matches!(work, Work::CallersLoad(_)) {
+            self.running_in_background += 1;
+        }
         // A load counts itself, once it knows that it needs the origin.
-        self.origin.queries.fetch_add(u64::from(lane.is_none()), Relaxed);
-        Permit { inbox: self.origin.inbox.clone(), lane, background }
+        if work == Work::Scan {
+            self.origin.queries.fetch_add(1, Relaxed);
+        }
+        Permit { origin: Arc::clone(&self.origin), work }
+    }
+
+    fn release(&mut self, work: Work) {
+        self.running -= 1;
+        self.origin.running.store(self.running, Relaxed);
+        match work {
+            Work::CallersLoad(lane) => {
+                if let Some(queue) = self.queue_of(lane) {
+                    queue.running_for_callers -= 1;
+                }
+            }
+            Work::BackgroundLoad | Work::Scan => self.running_in_background -= 1,
+        }
     }
 }

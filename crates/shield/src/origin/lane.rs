@@ -1,222 +1,171 @@
-//! One source's loads that are waiting for a query.
+//! One source's access to its origin: its loader, its share of the queue, and what its queries have shown.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
+use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, Weak};
 
-use tidewall_store::Purpose;
-use tokio::time::Instant;
+use parking_lot::{Mutex, RwLock};
 
-use super::query::Batch;
-use crate::flight::{Flight, Outcome};
-use crate::intake::{ASK_AGAIN_AFTER, Allowance, Asker, Forecast, Need, Reservation, Terms};
-use crate::source::{Eviction, Source};
+use super::{Flight, LoadSink, Message, Origin, OriginHandle, Reason};
+use crate::api::{Limits, LoadTimes, Loader};
+use crate::intake::{Intake, Room};
+use crate::runtime::Space;
 
-/// While a callers' query runs, further misses gather for this long before they take a second connection.
-const CALLERS_GATHER: Duration = Duration::from_millis(1);
-const BACKGROUND_GATHERS: Duration = Duration::from_millis(10);
-/// A load that has waited less than this was never really queued, and runs even if its caller left.
-const BRIEF_WAIT: Duration = Duration::from_millis(20);
-/// A batch ends once its keys are this long together. Drivers copy them several times.
-const BATCH_KEY_BYTES: usize = 64 << 10;
+/// The bytes of loads that may be queued: an eighth of the memory limit, within these bounds.
+const QUEUE_BYTES: RangeInclusive<usize> = 2 << 20..=64 << 20;
+/// One source may hold this many times the room that is still free, so its flood never shuts out another.
+const HELD_PER_FREE: usize = 7;
+/// The bytes of values that one query should fetch: a 64th of the memory limit, within these bounds.
+const BATCH_BYTES: RangeInclusive<usize> = 256 << 10..=4 << 20;
 
-pub(super) struct Lane {
-    pub source: Arc<Source>,
-    /// Callers' loads, then background ones.
-    queues: [VecDeque<Arc<Flight>>; 2],
-    pub running_for_callers: usize,
-    /// Claimed loads that all callers have left, until a task withdraws them.
-    deserted: Vec<Arc<Flight>>,
-    pub forecast: Forecast,
-    asker: Asker,
-    /// No query begins before this, for want of memory.
-    pub rests_until: Instant,
+/// Unlike the id of a space, it is never used again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct LaneId(u64);
+
+pub(crate) struct Lane {
+    pub id: LaneId,
+    /// The name of its source.
+    pub name: String,
+    pub room: Arc<Room>,
+    handle: Arc<OriginHandle>,
+    loader: RwLock<Arc<dyn Loader>>,
+    /// Its part of the origin's queue. It changes under that queue's lock.
+    queued_bytes: AtomicUsize,
+    /// A running average of the length of loaded values.
+    typical_len: AtomicUsize,
+    pub load_times: Mutex<LoadTimes>,
 }
 
 impl Lane {
-    pub(super) fn new(source: Arc<Source>) -> Self {
-        Self {
-            source,
-            queues: Default::default(),
-            running_for_callers: 0,
-            deserted: Vec::new(),
-            forecast: Forecast::default(),
-            asker: Asker::unique(),
-            rests_until: Instant::now(),
+    pub(crate) fn new(
+        name: String,
+        handle: Arc<OriginHandle>,
+        loader: Arc<dyn Loader>,
+        space: Space,
+    ) -> Arc<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Arc::new(Self {
+            id: LaneId(NEXT_ID.fetch_add(1, Relaxed)),
+            name,
+            room: Arc::new(Room { space, intake: Arc::clone(&handle.origin.intake) }),
+            handle,
+            loader: RwLock::new(loader),
+            queued_bytes: AtomicUsize::new(0),
+            typical_len: AtomicUsize::new(0),
+            load_times: Mutex::default(),
+        })
+    }
+
+    /// The dispatcher holds `sink` only while it works on one of its loads.
+    pub(crate) fn open(self: &Arc<Self>, sink: Weak<dyn LoadSink>) {
+        self.origin().send(Message::OpenLane(Arc::clone(self), sink));
+    }
+
+    /// Call it when the sink is dropped. Loads that are still queued are dropped too: nobody waits for them.
+    pub(crate) fn close(&self) {
+        self.origin().send(Message::CloseLane(self.id));
+    }
+
+    pub(crate) fn origin(&self) -> &Origin {
+        &self.handle.origin
+    }
+
+    pub(crate) fn limits(&self) -> Limits {
+        self.origin().limits()
+    }
+
+    pub(crate) fn space(&self) -> &Space {
+        &self.room.space
+    }
+
+    pub(crate) fn intake(&self) -> &Arc<Intake> {
+        &self.room.intake
+    }
+
+    pub(crate) fn loader(&self) -> Arc<dyn Loader> {
+        Arc::clone(&self.loader.read())
+    }
+
+    pub(crate) fn set_loader(&self, loader: Arc<dyn Loader>) {
+        *self.loader.write() = loader;
+    }
+
+    pub(crate) fn typical_len(&self) -> usize {
+        self.typical_len.load(Relaxed)
+    }
+
+    pub(crate) fn record_lengths(&self, lengths: impl Iterator<Item = usize>) {
+        let average = |typical, len| if typical == 0 { len } else { (7 * typical + len) / 8 };
+        self.typical_len.store(lengths.fold(self.typical_len(), average), Relaxed);
+    }
+
+    /// How many values make a reasonable amount to hold at once.
+    pub(crate) fn values_at_once(&self) -> usize {
+        let bytes = self.space().budget().limit().map_or(usize::MAX, |limit| limit / 64);
+        let bytes = bytes.clamp(*BATCH_BYTES.start(), *BATCH_BYTES.end());
+        (bytes / self.typical_len().max(1)).max(1)
+    }
+
+    pub(crate) fn batch_size(&self) -> usize {
+        self.loader.read().batch_limit().clamp(1, self.values_at_once())
+    }
+
+    /// Takes a place in the queue, if there is one. Background work leaves half of them to callers.
+    pub(crate) fn take_place(&self, key: &[u8], reason: Reason) -> bool {
+        let most = self.space().budget().source_limit().map_or(usize::MAX, |limit| limit / 8);
+        let most = most.clamp(*QUEUE_BYTES.start(), *QUEUE_BYTES.end());
+        let most = if reason == Reason::Caller { most } else { most / 2 };
+        let weight = Flight::weight(key);
+        let mut queued = self.origin().queued.lock();
+        let all_bytes = queued.charge.bytes() + weight;
+        let own_bytes = self.queued_bytes.load(Relaxed) + weight;
+        let has_place = own_bytes <= most.saturating_sub(all_bytes) * HELD_PER_FREE;
+        if has_place {
+            queued.loads += 1;
+            queued.charge.set(all_bytes);
+            self.queued_bytes.store(own_bytes, Relaxed);
+        }
+        has_place
+    }
+
+    /// Frees the places of claimed flights.
+    pub(crate) fn release_places<'f>(&self, flights: impl IntoIterator<Item = &'f Flight>) {
+        let mut loads = 0;
+        let mut weight = 0;
+        for flight in flights {
+            loads += 1;
+            weight += Flight::weight(flight.key.as_bytes());
+        }
+        let mut queued = self.origin().queued.lock();
+        let all_bytes = queued.charge.bytes() - weight;
+        queued.loads -= loads;
+        queued.charge.set(all_bytes);
+        self.queued_bytes.fetch_sub(weight, Relaxed);
+    }
+
+    /// Gives a claimed flight its place back, even if the queue has filled meanwhile.
+    pub(crate) fn restore_place(&self, flight: &Flight) {
+        let weight = Flight::weight(flight.key.as_bytes());
+        let mut queued = self.origin().queued.lock();
+        let all_bytes = queued.charge.bytes() + weight;
+        queued.loads += 1;
+        queued.charge.set(all_bytes);
+        self.queued_bytes.fetch_add(weight, Relaxed);
+    }
+
+    /// Queues flights that have their places. Sent together, they can share a query.
+    pub(crate) fn submit(&self, flights: Vec<Arc<Flight>>) {
+        if !flights.is_empty() {
+            self.origin().send(Message::Load { lane: self.id, flights });
         }
     }
 
-    pub(super) fn push(&mut self, flight: Arc<Flight>) {
-        self.queues[usize::from(!flight.urgent.load(Relaxed))].push_back(flight);
-    }
-
-    /// Takes back claimed loads, which go first.
-    pub(super) fn put_back(&mut self, flights: Vec<Arc<Flight>>, rest_until: Instant) {
-        self.rests_until = self.rests_until.max(rest_until);
-        for flight in flights.into_iter().rev() {
+    /// As [`submit`](Self::submit), for flights that the caller has claimed.
+    pub(crate) fn submit_claimed(&self, flights: Vec<Arc<Flight>>) {
+        for flight in &flights {
             flight.unclaim();
-            self.queues[usize::from(!flight.urgent.load(Relaxed))].push_front(flight);
         }
+        self.submit(flights);
     }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.queues.iter().all(VecDeque::is_empty)
-    }
-
-    /// When the queue will be worth a query, if it holds anything.
-    pub(super) fn ready_at(&self, background: bool) -> Option<Instant> {
-        let queue = &self.queues[usize::from(background)];
-        let gathering = match background {
-            _ if queue.len() >= self.source.batch_size() => Duration::ZERO,
-            true => BACKGROUND_GATHERS,
-            false if self.running_for_callers > 0 => CALLERS_GATHER,
-            false => Duration::ZERO,
-        };
-        Some(queue.front()?.issued + gathering)
-    }
-
-    /// Claims the loads for one query. There is none if nobody wants them any more, or if they must wait for memory.
-    pub(super) fn take_batch(&mut self, background: bool, now: Instant) -> Option<Batch> {
-        let intake = Arc::clone(&self.source.origin.intake);
-        if intake.is_backed_up() {
-            self.rests_until = now + ASK_AGAIN_AFTER;
-            return None;
-        }
-        let mut wanted = self.forecast.need().max(Need { buffers: intake.usual_buffers(), value: 0 });
-        let most_keys = (intake.most_for_a_batch() / 2 / wanted.value.max(1)).max(1);
-        let mut flights = self.claim(background, most_keys.min(self.source.batch_size()), now);
-        let own_need = flights.first()?.own_need();
-        wanted = wanted.max(own_need.map(|need| need.guess).unwrap_or_default());
-        let reservation = self.reserve(&mut flights, wanted, now)?;
-
-        self.source.origin.discharge(self.source.lane, flights.iter().map(|flight| &**flight));
-        let weight = flights.iter().map(|flight| Flight::weight(flight.key.as_bytes())).sum();
-        let only_warms = flights.iter().all(|flight| flight.only_warms());
-        let terms = Terms {
-            key: flights[0].key.clone(),
-            keys: flights.len(),
-            wanted,
-            least: own_need.map(|need| need.least).unwrap_or_default(),
-            eviction: if only_warms { Eviction::Forbidden } else { Eviction::Allowed },
-        };
-        let allowance = Allowance::new(Arc::clone(&self.source), reservation, terms);
-        Some(Batch { flights, allowance, charge: intake.budget.charge(Purpose::Pending, weight) })
-    }
-
-    fn claim(&mut self, background: bool, mut most_keys: usize, now: Instant) -> Vec<Arc<Flight>> {
-        let queue = &mut self.queues[usize::from(background)];
-        let patience = patience(&self.source);
-        let mut flights = Vec::new();
-        let mut key_bytes = 0;
-        while flights.len() < most_keys
-            && key_bytes < BATCH_KEY_BYTES
-            && let Some(first) = queue.front()
-        {
-            // Under overload the oldest callers would time out before their answer came. Serving the newest
-            // keeps every query useful.
-            let is_overloaded = !background && now > first.last_wanted() + patience;
-            let next = if is_overloaded { queue.len() - 1 } else { 0 };
-            if queue[next].batch_limit() <= flights.len() {
-                break;
-            }
-            let Some(flight) = queue.remove(next).filter(|flight| flight.claim()) else { continue };
-            if is_deserted(&self.source, &flight, now) {
-                self.deserted.push(flight);
-            } else {
-                most_keys = most_keys.min(flight.batch_limit());
-                key_bytes += flight.key.as_bytes().len();
-                flights.push(flight);
-            }
-        }
-        flights
-    }
-
-    /// When other queries hold the memory, small rows go on in a smaller batch, and large ones wait.
-    fn reserve(&mut self, flights: &mut Vec<Arc<Flight>>, wanted: Need, now: Instant) -> Option<Reservation> {
-        let intake = Arc::clone(&self.source.origin.intake);
-        if let Some(reservation) = intake.try_reserve(self.asker, wanted.bytes_for(flights.len())) {
-            return Some(reservation);
-        }
-        let fitting = intake.unreserved_bytes().saturating_sub(wanted.buffers) / wanted.value.max(1);
-        let rest = if fitting == 0 { ASK_AGAIN_AFTER } else { Duration::ZERO };
-        self.put_back(flights.split_off(fitting.min(flights.len())), now + rest);
-        (fitting > 0).then(|| intake.unreserved())
-    }
-
-    /// Frees the places of loads that have begun from the other queue, or that all callers have left.
-    pub(super) fn tidy(&mut self, now: Instant) {
-        for queue in &mut self.queues {
-            queue.retain(|flight| {
-                if is_deserted(&self.source, flight, now) && flight.claim() {
-                    self.deserted.push(Arc::clone(flight));
-                }
-                !flight.is_claimed()
-            });
-            queue.shrink_to(2 * queue.len());
-        }
-        self.advance_hot_keys(now);
-    }
-
-    /// An old load that callers keep joining is neither the newest nor ever deserted, so under overload it
-    /// would wait for good. It goes to the front, where its recent callers get it served.
-    fn advance_hot_keys(&mut self, now: Instant) {
-        let (source, [callers, _]) = (&self.source, &mut self.queues);
-        let (mut advanced, patience) = (0, patience(source));
-        for at in 0..callers.len() {
-            let flight = &callers[at];
-            if now > flight.issued + patience && now <= flight.last_wanted() + patience {
-                callers.swap(advanced, at);
-                advanced += 1;
-            }
-        }
-    }
-
-    /// Empties the queues, and gives the work of telling the callers.
-    pub(super) fn fail_all(&mut self, cause: &Arc<str>) -> Option<impl Future<Output = ()> + use<>> {
-        let queued = self.queues.iter_mut().flat_map(std::mem::take);
-        let flights: Vec<_> = queued.filter(|flight| flight.claim()).collect();
-        flights.iter().for_each(|flight| flight.note_answered());
-        let source = Arc::clone(&self.source);
-        let cause = Arc::clone(cause);
-        (!flights.is_empty()).then_some(async move {
-            for flight in flights {
-                source.until_store_is_free().await;
-                source.origin.discharge(source.lane, [&*flight]);
-                source.land(&flight, Outcome::Failed(Arc::clone(&cause)));
-            }
-        })
-    }
-
-    /// Gives the work of giving up the loads that were found deserted.
-    pub(super) fn withdraw_deserted(&mut self) -> Option<impl Future<Output = ()> + use<>> {
-        if self.deserted.is_empty() {
-            return None;
-        }
-        let flights = std::mem::take(&mut self.deserted);
-        let source = Arc::clone(&self.source);
-        Some(async move {
-            for flight in flights {
-                source.until_store_is_free().await;
-                let leave = || {
-                    source.origin.discharge(source.lane, [&*flight]);
-                    true
-                };
-                if !source.withdraw(&flight, leave) {
-                    // A caller joined it after it was claimed.
-                    flight.unclaim();
-                    source.origin.submit(source.lane, vec![flight]);
-                }
-            }
-        })
-    }
-}
-
-/// A caller who has waited longer than this is unlikely to get an answer in time.
-fn patience(source: &Source) -> Duration {
-    source.origin.limits().timeout / 2
-}
-
-fn is_deserted(source: &Source, flight: &Flight, now: Instant) -> bool {
-    flight.is_deserted() && now > flight.issued + BRIEF_WAIT.min(patience(source))
 }

@@ -1,152 +1,168 @@
-//! A family of keys that load from one origin, and its protections.
+//! A family of keys that load from one origin.
+//!
+//! A source joins its parts: a lane to the origin, a stream of changes, a gate, and its membership of a fleet. They
+//! own their state, and know the source only through a trait. [`read`] answers from memory, [`load`] begins loads
+//! and stores their outcomes, and [`change`] is the one path by which anything is invalidated.
 
-mod catch_up;
-mod gate;
-mod gate_build;
-mod inbox;
-mod land;
-mod list;
-mod load_times;
+mod background;
+mod change;
+#[cfg(all(test, feature = "shuttle"))]
+mod interleavings;
+mod load;
 mod read;
 mod refresh;
-mod renew;
-mod room;
 mod settle;
-mod shared;
 mod status;
-mod stream;
 mod wait;
 mod warm;
 
-use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use parking_lot::{Mutex, RwLock};
-use tidewall_store::{Flushed, Key, Locked, SpaceId, Store};
+use async_trait::async_trait;
+use parking_lot::RwLock;
+use tidewall_store::{Key, SpaceId};
 use tokio::task::JoinSet;
 
-use self::gate::Gate;
-pub(crate) use self::inbox::Link;
-pub(crate) use self::land::Keep;
-pub(crate) use self::list::failing_on_panic;
-pub use self::load_times::LoadTimes;
-pub use self::read::{Miss, Served};
-pub(crate) use self::room::Eviction;
+pub use self::read::Miss;
 use self::settle::Settling;
-pub(crate) use self::shared::Turn;
-use self::shared::{Deed, Shared};
-pub(crate) use self::status::{Count, Counters};
-pub use self::status::{Explanation, GateState, GateStatus, KeyState, Reads, SourceStatus, WarmStatus};
-pub(crate) use self::stream::Stream;
-pub use self::stream::StreamStatus;
+pub(crate) use self::wait::PendingRead;
 pub use self::wait::{Loads, Waiter};
-use self::warm::Warming;
-use crate::clock::{jittered, millis};
-use crate::fleet::Fleet;
-use crate::flight::{Flight, Reason};
-use crate::health::Health;
-use crate::origin::Origin;
-use crate::{Clock, Listing, Loaded, Loader, Pattern, SourceOptions};
+use self::warm::{WarmState, Warmer};
+use crate::api::{Listing, LoadError, Loaded, Loader, Pattern, ReadCounters, SourceKey, SourceOptions};
+use crate::fleet::{Fleet, LocalCache, Member};
+use crate::gate::{Gate, GateBuilder};
+use crate::origin::{Lane, LoadSink, Origin, OriginHandle};
+use crate::runtime::{Health, Space};
+use crate::stream::Stream;
 
 /// A longer key is absent without a query.
 const LONGEST_KEY: usize = 64 << 10;
-/// The bytes of values that one query should fetch: a 64th of the memory limit, within these bounds.
-const BATCH_BYTES: std::ops::RangeInclusive<usize> = 256 << 10..=4 << 20;
 
 /// What a user declares of a source.
 pub(crate) struct Declaration {
     pub name: String,
     pub pattern: Pattern,
+    /// The name of its origin.
+    pub origin: String,
     pub options: SourceOptions,
     pub loader: Arc<dyn Loader>,
     /// The patterns of its database that have more literal text, and so take keys from it.
     pub outranked_by: Vec<Pattern>,
-    pub stream: Option<Stream>,
 }
 
+/// What the shield gives a new source.
+pub(crate) struct Resources {
+    pub origin: Arc<OriginHandle>,
+    pub space: Space,
+    pub stream: Stream,
+    pub fleet: Option<Arc<Fleet>>,
+    pub health: Health,
+}
+
+/// A family of keys that load from one origin.
 pub struct Source {
-    name: String,
     pattern: Pattern,
     options: SourceOptions,
-    space: SpaceId,
-    loader: RwLock<Arc<dyn Loader>>,
     gives_hashes: bool,
-    pub(crate) origin: Arc<Origin>,
-    pub(crate) lane: usize,
-    store: Arc<Store>,
-    clock: Clock,
-    gate: Option<Gate>,
-    settling: Option<Settling>,
-    /// Present if a change feed or a fleet keeps the source fresh.
-    stream: Option<Stream>,
-    /// When the oldest work in the stream's inbox fell due, or a link will have gone silent. Every hit reads it.
-    inbox_due: AtomicU64,
-    shared: Option<Box<Shared>>,
-    pub(crate) health: Health,
-    warming: Warming,
     outranked_by: RwLock<Vec<Pattern>>,
-    counters: Counters,
-    pub(crate) load_times: Mutex<LoadTimes>,
-    /// A running average of the length of loaded values.
-    typical_len: AtomicUsize,
+    space: Space,
+    lane: Arc<Lane>,
+    pub(crate) stream: Arc<Stream>,
+    pub(crate) member: Option<Arc<Member>>,
+    gate: Option<Arc<Gate>>,
+    settling: Option<Settling>,
+    warm: WarmState,
+    pub(crate) counters: ReadCounters,
+    health: Health,
 }
 
 impl Source {
-    pub(crate) fn new(
-        declared: Declaration,
-        (origin, lane): (Arc<Origin>, usize),
-        (store, space): (Arc<Store>, SpaceId),
-        clock: Clock,
-        fleet: Option<Arc<Fleet>>,
-        health: Health,
-    ) -> Self {
-        let shared = fleet.map(|fleet| Box::new(Shared::new(fleet, &declared)));
-        let Declaration { name, pattern, options, loader, outranked_by, stream } = declared;
-        Self {
-            gate: options.gate.clone().map(|options| Gate::new(options, store.budget())),
-            settling: Settling::new(origin.limits().settle, store.budget()),
-            warming: Warming::new(options.warm),
-            counters: Counters::default(),
-            typical_len: AtomicUsize::new(0),
-            name,
-            pattern,
-            load_times: Mutex::default(),
-            outranked_by: RwLock::new(outranked_by),
-            stream,
-            inbox_due: AtomicU64::new(u64::MAX),
-            shared,
-            health,
-            options,
-            space,
-            gives_hashes: loader.gives_hashes(),
-            loader: RwLock::new(loader),
-            origin,
-            lane,
-            store,
-            clock,
+    pub(crate) fn new(declared: Declaration, resources: Resources) -> Arc<Self> {
+        let Declaration { name, pattern, options, loader, outranked_by, .. } = declared;
+        let Resources { origin, space, stream, fleet, health } = resources;
+        let gives_hashes = loader.gives_hashes();
+        let lane = Lane::new(name, origin, loader, space.clone());
+        let stream = Arc::new(stream);
+        let source = Arc::new_cyclic(|this: &Weak<Self>| {
+            let cache: Weak<dyn LocalCache> = this.clone();
+            let join =
+                |fleet| Member::new(fleet, &pattern, &options, Arc::clone(&lane), Arc::clone(&stream), cache);
+            Self {
+                member: fleet.map(join),
+                gate: options.gate.clone().map(|options| Arc::new(Gate::new(options, space.budget()))),
+                settling: Settling::new(lane.limits().settle, space.budget()),
+                warm: WarmState::new(&options),
+                counters: ReadCounters::default(),
+                outranked_by: RwLock::new(outranked_by),
+                pattern,
+                options,
+                gives_hashes,
+                space,
+                lane,
+                stream,
+                health,
+            }
+        });
+        let sink: Weak<dyn LoadSink> = Arc::<Self>::downgrade(&source);
+        source.lane.open(sink);
+        source
+    }
+
+    /// Starts the background work that runs for as long as the source is declared.
+    pub(crate) fn start(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
+        let health = &self.health;
+        if self.stream.has_channels() {
+            let source = Arc::clone(self);
+            let catching_up = async move { source.stream.keep_caught_up(&*source).await };
+            tasks.spawn(health.watch("the task that applies changes", catching_up));
+        }
+        if let Some(gate) = self.gate.clone() {
+            let builder = GateBuilder::new(
+                gate,
+                self.pattern.clone(),
+                Arc::clone(&self.lane),
+                Arc::clone(&self.stream),
+            );
+            tasks.spawn(health.watch("a gate's build", builder.run()));
+        }
+        if self.lane.loader().lists(Listing::Warm) {
+            tasks.spawn(health.watch("a warm-up", Warmer::new(self).warm_on_request()));
+        }
+        tasks.spawn(health.watch("a warm-up", Warmer::new(self).warm_restored_keys()));
+        if let Some(period) = self.options.refresh_every {
+            tasks.spawn(health.watch("a scheduled refresh", refresh::run(Arc::clone(self), period)));
         }
     }
 
-    pub(crate) fn start(self: &Arc<Self>, tasks: &mut JoinSet<()>) {
-        if self.stream.is_some() {
-            tasks
-                .spawn(self.health.watch("the task that applies changes", Arc::clone(self).keep_caught_up()));
+    /// Takes from a reload the new loader, which may have other connections, and the new rivals.
+    pub(crate) fn update(&self, declared: Declaration) {
+        let Declaration { loader, outranked_by, .. } = declared;
+        self.lane.set_loader(loader);
+        let before = std::mem::replace(&mut *self.outranked_by.write(), outranked_by.clone());
+        // The gate was never told of the keys that a removed rival had.
+        if let Some(gate) = &self.gate
+            && before.iter().any(|rival| !outranked_by.contains(rival))
+        {
+            gate.open();
         }
-        if self.gate.is_some() {
-            tasks.spawn(self.health.watch("a gate's build", Arc::clone(self).keep_gate_built()));
+    }
+
+    /// A reload removed the source. No new read comes to it, but those under way may finish.
+    pub(crate) fn close(&self) {
+        if let Some(member) = &self.member {
+            member.deregister();
         }
-        if self.loader().lists(Listing::Warm) {
-            tasks.spawn(self.health.watch("a warm-up", Arc::clone(self).warm_when_asked()));
-        }
-        if let Some(period) = self.options.refresh_every {
-            tasks.spawn(self.health.watch("a scheduled refresh", Arc::clone(self).refresh_every(period)));
-        }
+        self.stream.close();
+    }
+
+    /// Drops the loader and its connections, even if somebody still holds the source.
+    pub(crate) fn drop_loader(&self) {
+        self.lane.set_loader(Arc::new(RemovedLoader));
     }
 
     pub fn name(&self) -> &str {
-        &self.name
+        &self.lane.name
     }
 
     #[inline]
@@ -160,94 +176,16 @@ impl Source {
     }
 
     pub fn origin(&self) -> &Origin {
-        &self.origin
+        self.lane.origin()
     }
 
-    /// Whether what it loads is a packed hash, and not text.
-    #[doc(hidden)]
-    pub fn gives_hashes(&self) -> bool {
-        self.gives_hashes
-    }
-
-    pub(crate) fn loader(&self) -> Arc<dyn Loader> {
-        Arc::clone(&self.loader.read())
-    }
-
-    #[doc(hidden)]
-    #[inline]
-    pub fn space(&self) -> SpaceId {
-        self.space
-    }
-
-    /// The deadline of a value that is stored now, with its jitter.
-    #[doc(hidden)]
-    pub fn deadline(&self, now: u64) -> Option<u64> {
-        self.capped(self.options.ttl.map(|ttl| jittered(now, now + millis(ttl), self.options.jitter)), now)
-    }
-
-    /// Hears that the key's row may have changed or been made. Call it under the lock that replaces the
-    /// key's value, which a fleet then shares.
-    #[doc(hidden)]
-    pub fn announce(&self, locked: &mut Locked, key: &Key) {
-        self.note_change(locked, key);
-        self.tell_fleet(key, Deed::Written);
-    }
-
-    fn note_change(&self, locked: &mut Locked, key: &Key) {
-        self.drop_set_aside(locked, key);
-        if let Some(gate) = &self.gate {
-            gate.tell(key.bytes());
+    /// Begins a warm-up, or queues one behind that under way. Says whether the source can list keys for it.
+    pub fn warm(&self) -> bool {
+        let can_list = self.lane.loader().lists(Listing::Warm);
+        if can_list {
+            self.warm.request();
         }
-        if let Some(settling) = &self.settling {
-            settling.mark(key.hash(), locked.now());
-        }
-    }
-
-    /// Drops all that is known of a key, and says whether it had a fresh value.
-    #[doc(hidden)]
-    pub fn invalidate(&self, locked: &mut Locked, key: &Key) -> bool {
-        self.note_change(locked, key);
-        self.tell_fleet(key, Deed::Deleted);
-        locked.remove(key)
-    }
-
-    /// Drops all that is known, since any row may have changed. `locked` must hold every shard.
-    pub(crate) fn flush(&self, locked: &mut Locked, rows_may_be_new: bool) -> Flushed {
-        self.owe_generation(rows_may_be_new);
-        self.forget_all(locked, rows_may_be_new)
-    }
-
-    /// As [`flush`](Self::flush), but on this node alone.
-    pub(crate) fn forget_all(&self, locked: &mut Locked, rows_may_be_new: bool) -> Flushed {
-        if let Some(settling) = &self.settling {
-            settling.mark_all(locked.now());
-        }
-        if let Some(gate) = self.gate.as_ref().filter(|_| rows_may_be_new) {
-            gate.open();
-        }
-        locked.flush(&self.spaces())
-    }
-
-    /// How many values make a reasonable amount to hold at once.
-    #[doc(hidden)]
-    pub fn values_at_once(&self) -> usize {
-        let bytes = self.store.budget().limit().map_or(usize::MAX, |limit| limit / 64);
-        let bytes = bytes.clamp(*BATCH_BYTES.start(), *BATCH_BYTES.end());
-        (bytes / self.typical_len.load(Relaxed).max(1)).max(1)
-    }
-
-    pub(crate) fn batch_size(&self) -> usize {
-        self.loader.read().batch_limit().clamp(1, self.values_at_once())
-    }
-
-    pub(crate) fn note_sizes(&self, answers: &[Loaded]) {
-        let len = |answer: &Loaded| if let Loaded::Found(value) = answer { Some(value.len()) } else { None };
-        self.note_lengths(answers.iter().filter_map(len));
-    }
-
-    fn note_lengths(&self, lengths: impl Iterator<Item = usize>) {
-        let average = |typical, len| if typical == 0 { len } else { (7 * typical + len) / 8 };
-        self.typical_len.store(lengths.fold(self.typical_len.load(Relaxed), average), Relaxed);
+        can_list
     }
 
     /// Whether a read of `key` would come to this source and could load.
@@ -257,47 +195,56 @@ impl Source {
             && !self.outranked_by.read().iter().any(|rival| rival.matches(key))
     }
 
+    #[inline]
     pub(crate) fn key<'a>(&self, bytes: &'a [u8]) -> Key<'a> {
-        self.store.key(self.space, bytes)
-    }
-
-    /// Locks the key's shard, with the source caught up.
-    pub(crate) fn lock(&self, key: &Key) -> Locked<'_> {
-        loop {
-            let mut now = self.clock.now();
-            if now >= self.inbox_due.load(Relaxed) {
-                self.catch_up(now);
-                now = self.clock.now();
-            }
-            let locked = self.store.lock(&[*key], now);
-            if !self.is_behind(locked.now()) {
-                return locked;
-            }
-        }
-    }
-
-    /// Issues the key's ticket, if the origin's queue has a place. The flight must then be [submitted](Self::submit).
-    fn issue(&self, locked: &mut Locked, key: &Key, reason: Reason) -> Option<Arc<Flight>> {
-        let parsed = self.pattern.parse(key.bytes());
-        let parsed = parsed.filter(|_| self.origin.admit(self.lane, key.bytes(), reason))?;
-        // An audit is a question for the origin, about this node's gate.
-        let flight = Flight::new(parsed, reason, self.shared.is_some() && reason != Reason::Audit);
-        locked.issue(key, flight.clone());
-        Some(flight)
-    }
-
-    /// Sends new flights on their way, and moves up those that have become urgent.
-    fn submit(&self, mut flights: Vec<Arc<Flight>>) {
-        if self.shared.is_some() {
-            self.look_up(flights.extract_if(.., |flight| flight.take_first_lookup()).collect());
-        }
-        if !flights.is_empty() {
-            self.origin.submit(self.lane, flights);
-        }
+        self.space.key(bytes)
     }
 }
 
-/// Pauses between tries of background work that keeps failing.
-pub(crate) fn retry_pause(failures: u32) -> Duration {
-    Duration::from_millis(250 << failures.min(5)).min(Duration::from_secs(5))
+/// For the server: see [`internal`](crate::internal).
+#[doc(hidden)]
+impl Source {
+    /// The id is this source's for as long as the source is held.
+    #[inline]
+    pub fn space(&self) -> SpaceId {
+        self.space.id()
+    }
+
+    /// Whether what it loads is a packed hash, and not text.
+    pub fn gives_hashes(&self) -> bool {
+        self.gives_hashes
+    }
+
+    /// How many values make a reasonable amount to hold at once.
+    pub fn values_at_once(&self) -> usize {
+        self.lane.values_at_once()
+    }
+
+    /// Notes a key for [`warm_remembered`](Self::warm_remembered), unless memory is nearly full.
+    pub fn remember(&self, key: &[u8]) {
+        if self.owns(key) {
+            self.warm.remember(key, self.space.budget());
+        }
+    }
+
+    /// Begins loading the remembered keys. The source is not ready until that is done. It does not queue behind
+    /// a full warm-up, which might leave no room for the keys that were in use.
+    pub fn warm_remembered(&self) {
+        self.warm.request_restored();
+    }
+}
+
+impl Drop for Source {
+    fn drop(&mut self) {
+        self.lane.close();
+    }
+}
+
+struct RemovedLoader;
+
+#[async_trait]
+impl Loader for RemovedLoader {
+    async fn load(&self, keys: &[SourceKey], _timeout: Duration) -> Result<Vec<Loaded>, LoadError> {
+        Ok(vec![Loaded::Failed("the source was removed by a reload".into()); keys.len()])
+    }
 }

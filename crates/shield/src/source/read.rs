@@ -3,11 +3,10 @@
 use bytes::Bytes;
 use tidewall_store::{Entry, Key, Locked, Note};
 
-use super::status::Count;
 use super::{LONGEST_KEY, Source};
-use crate::ReadError;
-use crate::clock::millis;
-use crate::flight::Reason;
+use crate::api::{ReadError, ReadOutcome, Served};
+use crate::origin::Reason;
+use crate::runtime::millis;
 
 /// Why memory has no answer.
 #[derive(Debug)]
@@ -16,26 +15,8 @@ pub enum Miss {
     Failed(ReadError),
 }
 
-/// Where an answer came from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Served {
-    /// A fresh value in memory.
-    Hit,
-    /// A copy past its TTL, while it is refreshed or because the load failed.
-    Stale,
-    /// A remembered absence.
-    Null,
-    /// The gate knows that there is no such key.
-    Gated,
-    /// A load that this read began, whatever was found.
-    Loaded,
-    /// A load that was already under way.
-    Joined,
-}
-
 /// What memory says of a key that has no fresh value.
-pub(super) enum Standing {
+pub(super) enum Fallback {
     /// The stale copy may be served.
     Stale,
     Null,
@@ -44,10 +25,11 @@ pub(super) enum Standing {
     Unknown,
 }
 
+/// For the server: see [`internal`](crate::internal).
+#[doc(hidden)]
 impl Source {
     /// Gives the value to `take`, or finds the key absent. It may begin a load in the background, but never
     /// one that the caller must wait for.
-    #[doc(hidden)]
     #[inline(always)]
     pub fn read<T>(
         &self,
@@ -58,6 +40,41 @@ impl Source {
         self.read_served(locked, key, take).map(|(value, _)| value)
     }
 
+    /// Starts loading what the gate would look at, for a key that seems to have no value.
+    #[inline]
+    pub fn prefetch_gate(&self, key: &[u8]) {
+        if let Some(gate) = &self.gate {
+            gate.prefetch(key);
+        }
+    }
+
+    /// Whether [`read`](Self::read) would ask for a load. It counts nothing and begins nothing.
+    pub fn needs_load(&self, locked: &mut Locked, key: &Key) -> bool {
+        self.stream.is_behind(locked.now())
+            || locked.peek(key).is_none() && matches!(self.fallback(locked, key), Fallback::Unknown)
+    }
+
+    /// What [`read`](Self::read) would answer, unless it would ask for a load. It counts nothing and begins nothing.
+    pub fn peek_answer(&self, locked: &mut Locked, key: &Key) -> Option<Result<Option<Bytes>, ReadError>> {
+        if self.stream.is_behind(locked.now()) {
+            return None;
+        }
+        if let Some(entry) = locked.peek(key) {
+            return bytes_of(entry).map(|value| Ok(Some(value)));
+        }
+        match self.fallback(locked, key) {
+            Fallback::Unknown => None,
+            Fallback::Stale => {
+                let copy = self.copy_for_outage(locked, key).unwrap_or(*key);
+                take_resident(locked, &copy, bytes_of)?.map(|value| Ok(Some(value)))
+            }
+            Fallback::Null | Fallback::Gated => Some(Ok(None)),
+            Fallback::Failed(error) => Some(Err(error)),
+        }
+    }
+}
+
+impl Source {
     #[inline(always)]
     pub(crate) fn read_served<T>(
         &self,
@@ -66,7 +83,7 @@ impl Source {
         take: impl FnOnce(Entry) -> T,
     ) -> Result<(Option<T>, Served), Miss> {
         let now = locked.now();
-        if self.is_behind(now) {
+        if self.stream.is_behind(now) {
             // Beginning the load catches up first, and may then find that memory has an answer.
             return Err(Miss::NeedsLoad);
         }
@@ -79,41 +96,6 @@ impl Source {
         Ok((Some(taken), Served::Hit))
     }
 
-    /// Starts loading what the gate would look at, for a key that seems to have no value.
-    #[doc(hidden)]
-    #[inline]
-    pub fn prefetch_gate(&self, key: &[u8]) {
-        self.gate.as_ref().inspect(|gate| gate.prefetch(key));
-    }
-
-    /// Whether [`read`](Self::read) would ask for a load. It counts nothing and begins nothing.
-    #[doc(hidden)]
-    pub fn needs_load(&self, locked: &mut Locked, key: &Key) -> bool {
-        self.is_behind(locked.now())
-            || locked.peek(key).is_none() && matches!(self.standing(locked, key), Standing::Unknown)
-    }
-
-    /// What [`read`](Self::read) would answer, unless it would ask for a load. It counts nothing and begins nothing.
-    #[doc(hidden)]
-    pub fn peek_answer(&self, locked: &mut Locked, key: &Key) -> Option<Result<Option<Bytes>, ReadError>> {
-        if self.is_behind(locked.now()) {
-            return None;
-        }
-        let bytes = |entry: Entry| entry.shared_text().or_else(|| entry.bytes().map(Bytes::copy_from_slice));
-        if let Some(entry) = locked.peek(key) {
-            return bytes(entry).map(|value| Ok(Some(value)));
-        }
-        match self.standing(locked, key) {
-            Standing::Unknown => None,
-            Standing::Stale => {
-                let copy = self.copy_for_outage(locked, key).unwrap_or(*key);
-                take_resident(locked, &copy, bytes)?.map(|value| Ok(Some(value)))
-            }
-            Standing::Null | Standing::Gated => Some(Ok(None)),
-            Standing::Failed(error) => Some(Err(error)),
-        }
-    }
-
     #[inline(never)]
     fn read_without_value<T>(
         &self,
@@ -121,49 +103,49 @@ impl Source {
         key: &Key,
         take: impl FnOnce(Entry) -> T,
     ) -> Result<(Option<T>, Served), Miss> {
-        let (count, answer) = match self.standing(locked, key) {
-            Standing::Unknown => return Err(Miss::NeedsLoad),
-            Standing::Stale => {
+        let (outcome, answer) = match self.fallback(locked, key) {
+            Fallback::Unknown => return Err(Miss::NeedsLoad),
+            Fallback::Stale => {
                 self.load_in_background(locked, key, Reason::Refresh);
                 let copy = self.copy_for_outage(locked, key).unwrap_or(*key);
-                (Count::Stale, Ok((take_resident(locked, &copy, take), Served::Stale)))
+                (ReadOutcome::Stale, Ok((take_resident(locked, &copy, take), Served::Stale)))
             }
-            Standing::Null => (Count::Null, Ok((None, Served::Null))),
-            Standing::Gated => {
+            Fallback::Null => (ReadOutcome::Null, Ok((None, Served::Null))),
+            Fallback::Gated => {
                 if self.gate.as_ref().is_some_and(|gate| gate.is_audit_due(locked.now())) {
                     self.load_in_background(locked, key, Reason::Audit);
                 }
-                (Count::Gated, Ok((None, Served::Gated)))
+                (ReadOutcome::Gated, Ok((None, Served::Gated)))
             }
-            Standing::Failed(error) => (Count::Failed, Err(Miss::Failed(error))),
+            Fallback::Failed(error) => (ReadOutcome::Failed, Err(Miss::Failed(error))),
         };
-        self.counters.add(count);
+        self.counters.add(outcome);
         answer
     }
 
-    pub(super) fn standing(&self, locked: &mut Locked, key: &Key) -> Standing {
+    pub(super) fn fallback(&self, locked: &mut Locked, key: &Key) -> Fallback {
         if key.bytes().len() > LONGEST_KEY {
-            return Standing::Null;
+            return Fallback::Null;
         }
         let overdue = overdue(locked, key);
-        let is_trusted = self.is_trusted();
+        let is_trusted = self.stream.is_trusted();
         if is_trusted && overdue.is_some_and(|overdue| overdue <= millis(self.options.stale_while_revalidate))
         {
-            return Standing::Stale;
+            return Fallback::Stale;
         }
         let may_be_gated = is_trusted && overdue.is_none();
         let has_note = locked.note(key).is_some();
         let has_copy = has_note && self.copy_for_outage(locked, key).is_some();
         match has_note.then(|| locked.note(key)).flatten() {
-            Some((Note::Null, _)) => Standing::Null,
-            Some((Note::Failure(_), _)) if has_copy => Standing::Stale,
+            Some((Note::Null, _)) => Fallback::Null,
+            Some((Note::Failure(_), _)) if has_copy => Fallback::Stale,
             Some((Note::Failure(cause), _)) => {
-                Standing::Failed(self.origin.down(String::from_utf8_lossy(cause)))
+                Fallback::Failed(self.origin().down(String::from_utf8_lossy(cause)))
             }
             None if may_be_gated && self.gate.as_ref().is_some_and(|gate| gate.rejects(key.bytes())) => {
-                Standing::Gated
+                Fallback::Gated
             }
-            None => Standing::Unknown,
+            None => Fallback::Unknown,
         }
     }
 
@@ -174,6 +156,13 @@ impl Source {
             None => self.set_aside_copy(locked, key)?,
         };
         (overdue <= millis(self.options.stale_if_error)).then_some(copy)
+    }
+
+    /// The key's value from before a channel was lost, and for how many milliseconds it has counted as expired.
+    pub(super) fn set_aside_copy<'k>(&self, locked: &mut Locked, key: &Key<'k>) -> Option<(Key<'k>, u64)> {
+        let (copy, lost_at) = self.stream.aside_key(key)?;
+        let past_deadline = if locked.peek(&copy).is_some() { 1 } else { overdue(locked, &copy)? };
+        Some((copy, past_deadline.max(locked.now().saturating_sub(lost_at))))
     }
 
     /// Does nothing while a load is under way or a failure is remembered.
@@ -188,6 +177,11 @@ impl Source {
     }
 }
 
+/// The bytes of a text or of a packed hash.
+pub(super) fn bytes_of(entry: Entry) -> Option<Bytes> {
+    entry.shared_text().or_else(|| entry.bytes().map(Bytes::copy_from_slice))
+}
+
 /// Gives `take` the key's value, fresh or stale.
 pub(super) fn take_resident<T>(locked: &mut Locked, key: &Key, take: impl FnOnce(Entry) -> T) -> Option<T> {
     match locked.peek(key) {
@@ -197,7 +191,7 @@ pub(super) fn take_resident<T>(locked: &mut Locked, key: &Key, take: impl FnOnce
 }
 
 /// How many milliseconds the key's stale copy is past its deadline. It is never 0.
-pub(super) fn overdue(locked: &mut Locked, key: &Key) -> Option<u64> {
+fn overdue(locked: &mut Locked, key: &Key) -> Option<u64> {
     let now = locked.now();
     Some(now.saturating_sub(locked.stale(key, false)?.deadline()?).max(1))
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use tidewall_store::{Budget, Charge, Purpose};
 
-use crate::clock::millis;
+use crate::runtime::millis;
 
 /// Enough that collisions are rare at some thousands of invalidations a second.
 const SLOTS_PER_MS: u64 = 32;

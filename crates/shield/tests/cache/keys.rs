@@ -17,7 +17,7 @@ async fn assert_arrives<K: CacheKey + Debug>(pattern: &str, key: K) {
     assert_eq!(start(echo::<K>(pattern)).get(&key).await.unwrap(), Some(format!("{key:?}")));
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn every_kind_of_key_reaches_the_loader_as_it_was() {
     assert_arrives("settings", ()).await;
     assert_arrives("n:{n:int}", i128::MIN).await;
@@ -27,7 +27,7 @@ async fn every_kind_of_key_reaches_the_loader_as_it_was() {
     assert_arrives("{a}:{b}:{c}", (1_u8, ("x".to_owned(), TextKey(Ipv4Addr::LOCALHOST)))).await;
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_uuid_placeholder_takes_only_a_uuid_in_lower_case() {
     let uuid = "123e4567-e89b-12d3-a456-426614174000";
     assert_arrives("u:{id:uuid}", uuid.to_owned()).await;
@@ -38,7 +38,7 @@ async fn a_uuid_placeholder_takes_only_a_uuid_in_lower_case() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_key_that_does_not_fit_is_an_error_even_behind_a_gate() {
     let logins = start(echo::<String>("login:{name}").keys(|| async { Ok::<_, Infallible>([]) }).gate());
     logins.ready().await;
@@ -52,7 +52,7 @@ async fn a_key_that_does_not_fit_is_an_error_even_behind_a_gate() {
     assert_eq!(logins.get("bob").await.unwrap().unwrap(), "\"bob\"");
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_key_that_another_cache_of_the_group_takes_is_an_error() {
     let (users, admin) = start((echo::<String>("user:{name}"), echo::<()>("user:admin")));
     assert_eq!(admin.get(&()).await.unwrap().unwrap(), "()");

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
-use tidewall_shield::{Cache, CacheBuilder, CacheBuilders, CacheGroup, Clock, Served};
+use tidewall_shield::internal::Clock;
+use tidewall_shield::{Cache, CacheBuilder, CacheBuilders, CacheGroup, Served};
 use tokio::time::sleep;
 
 pub const QUERY_MS: u64 = 10;

@@ -8,7 +8,7 @@ fn refusal(builders: impl CacheBuilders) -> String {
     CacheGroup::new().start(builders).err().expect("it is refused").to_string()
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_declaration_that_cannot_work_is_refused_by_name() {
     let table = Table::of(0);
     let refusals = [

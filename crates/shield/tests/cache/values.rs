@@ -13,7 +13,7 @@ struct User {
     nickname: Option<String>,
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_typed_value_is_kept_as_plain_json() {
     let load = |id| async move { Ok::<_, Infallible>(Some(User { id, nickname: None })) };
     let users = start(Cache::builder("user", "user:{id}").load(load));
@@ -21,7 +21,7 @@ async fn a_typed_value_is_kept_as_plain_json() {
     assert_eq!(users.raw().get(&7).await.unwrap(), Some(r#"{"id":7,"nickname":null}"#.into()));
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn raw_bytes_of_any_length_come_back_as_they_were() {
     let bytes = |len: usize| Vec::from_iter((0..len).map(|at| at as u8));
     let load = move |len| async move { Ok::<_, Infallible>(Some(Raw::from(bytes(len)))) };
@@ -34,7 +34,7 @@ async fn raw_bytes_of_any_length_come_back_as_they_were() {
     }
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn bytes_of_another_shape_are_an_error_that_names_the_key() {
     let names = start(Table::of(0).single("name"));
     names.raw().insert(&1, &"42".into()).await.unwrap();
@@ -43,7 +43,7 @@ async fn bytes_of_another_shape_are_an_error_that_names_the_key() {
     assert!(error.to_string().starts_with("the value of \"name:1\" cannot be decoded: invalid type"));
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn a_value_that_json_cannot_hold_fails_its_key_and_not_the_origin() {
     let load = |_: u8| async { Ok::<_, Infallible>(Some(HashMap::from([((1_u8, 2_u8), 3_u8)]))) };
     let pairs = start(Cache::builder("pairs", "pairs:{id}").load(load));
@@ -51,7 +51,7 @@ async fn a_value_that_json_cannot_hold_fails_its_key_and_not_the_origin() {
     assert_eq!(pairs.origin_status().failures, 0);
 }
 
-#[tokio::test]
+#[tokio::test(start_paused = true)]
 async fn floats_come_back_to_the_last_bit() {
     let float = |seed| fastrand::Rng::with_seed(seed).f64() * 1e-9;
     let load = move |seed: u64| async move { Ok::<_, Infallible>(Some(float(seed))) };

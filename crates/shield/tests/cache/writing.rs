@@ -87,7 +87,8 @@ impl ChangeFeed for Feed {
 
 #[tokio::test(start_paused = true)]
 async fn a_followed_change_invalidates_even_if_queries_see_it_late() {
-    let (table, feed) = (Table::of(1), Arc::<Feed>::default());
+    let table = Table::of(1);
+    let feed = Arc::<Feed>::default();
     let names = start(table.single("name").follow(feed.clone()));
     names.ready().await;
     look(&names, 0).await;

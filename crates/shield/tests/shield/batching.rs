@@ -50,7 +50,9 @@ async fn a_lone_miss_is_not_delayed() {
 #[tokio::test(start_paused = true)]
 async fn a_lone_miss_is_not_delayed_by_background_queries() {
     let rig = Rig::start(|plan| {
-        (plan.script.batch, plan.script.delay, plan.options.warm) = (100, ms(500), true);
+        plan.script.batch = 100;
+        plan.script.delay = ms(500);
+        plan.options.warm = true;
         plan.script.fill(5);
     });
     pass(100).await;

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use tidewall_shield::internal::Clock;
 use tidewall_shield::{
-    BuildError, Builder, Clock, GateOptions, Limits, LoadError, Loaded, Loader, Shield, SourceKey,
-    SourceOptions,
+    BuildError, Builder, GateOptions, Limits, LoadError, Loaded, Loader, Shield, SourceKey, SourceOptions,
 };
 
 use crate::rig::{Rig, ms, pass, store};
@@ -68,9 +68,9 @@ async fn a_source_lives_in_its_own_database() {
 #[tokio::test(start_paused = true)]
 async fn declarations_that_contradict_each_other_are_refused() {
     let error = |builder: Builder| builder.start().err().unwrap();
-    let with = |origin, arrange: fn(&mut SourceOptions)| {
+    let with = |origin, configure: fn(&mut SourceOptions)| {
         let mut options = SourceOptions::default();
-        arrange(&mut options);
+        configure(&mut options);
         declare(&[]).source("s", "s:{id}".parse().unwrap(), origin, Arc::new(Named("")), options)
     };
     assert_eq!(
@@ -119,7 +119,8 @@ async fn a_setting_out_of_range_is_refused_by_name() {
 #[tokio::test(start_paused = true)]
 async fn dropping_the_shield_stops_its_work() {
     let rig = Rig::start(|plan| {
-        (plan.options.warm, plan.script.delay) = (true, ms(100));
+        plan.options.warm = true;
+        plan.script.delay = ms(100);
         plan.script.fill(1000);
     });
     pass(50).await;

@@ -36,7 +36,9 @@ async fn a_key_can_fail_alone_in_its_batch() {
 #[tokio::test(start_paused = true)]
 async fn a_loader_that_panics_fails_its_batch_and_nothing_else() {
     let rig = Rig::start(|plan| {
-        (plan.limits.max_concurrency, plan.script.batch, plan.script.fault) = (1, 10, Some(Fault::Panic));
+        plan.limits.max_concurrency = 1;
+        plan.script.batch = 10;
+        plan.script.fault = Some(Fault::Panic);
     });
     assert_eq!(rig.get_together(0..3).await, vec![Answer::Down; 3]);
     rig.script().fault = None;

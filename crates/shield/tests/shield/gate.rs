@@ -9,8 +9,10 @@ use crate::script::Fault;
 /// So strict that no test meets a false positive.
 fn gated(plan: &mut Plan) {
     let mut gate = GateOptions::default();
-    (gate.error_rate, gate.rebuild_every) = (1e-9, ms(600_000));
-    (plan.options.gate, plan.script.scan_delay) = (Some(gate), ms(100));
+    gate.error_rate = 1e-9;
+    gate.rebuild_every = ms(600_000);
+    plan.options.gate = Some(gate);
+    plan.script.scan_delay = ms(100);
     plan.script.fill(100);
 }
 
@@ -141,7 +143,8 @@ async fn a_row_found_by_an_audit_is_added_and_brings_the_rebuild_forward() {
 async fn a_gate_too_large_for_memory_stands_open_until_it_fits() {
     let rig = Rig::start(|plan| {
         gated(plan);
-        (plan.memory, plan.script.claimed_count) = (Some(4 << 20), Some(50_000_000));
+        plan.memory = Some(4 << 20);
+        plan.script.claimed_count = Some(50_000_000);
     });
     rig.set("kept", "mine");
     rig.until_ready().await;
@@ -217,7 +220,8 @@ async fn it_is_built_without_a_count() {
 #[tokio::test(start_paused = true)]
 async fn a_flood_that_uses_up_the_limits_does_not_hold_off_the_scan() {
     let rig = Rig::start(|plan| {
-        (plan.limits.max_concurrency, plan.options.gate) = (2, Some(Default::default()));
+        plan.limits.max_concurrency = 2;
+        plan.options.gate = Some(Default::default());
         plan.script.delay = ms(100);
     });
     for id in 0..1000 {

@@ -3,23 +3,24 @@
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use tidewall_shield::{Clock, Loads, Waiter};
+use tidewall_shield::internal::{Clock, Loads, Waiter};
+use tokio::time::Instant;
 
 use crate::rig::{Answer, Plan, Rig, item, ms, pass, value};
 use crate::script::Fault;
 
-fn start(arrange: impl FnOnce(&mut Plan)) -> Rig {
+fn start(configure: impl FnOnce(&mut Plan)) -> Rig {
     Rig::start(|plan| {
         plan.clock = Clock::default();
         plan.limits.timeout = ms(1000);
         plan.script.batch = 1;
         plan.script.fill(40);
-        arrange(plan);
+        configure(plan);
     })
 }
 
 /// The runtime has one thread, so no query begins before the caller next waits.
-fn begin(rig: &Rig, keys: usize) -> Vec<Waiter<'_>> {
+fn begin(rig: &Rig, keys: usize) -> Vec<Waiter> {
     let mut loads = Loads::default();
     let begin =
         |id| loads.begin(&rig.source, &rig.shield.store().key(rig.source.space(), &item(id))).unwrap();
@@ -40,7 +41,7 @@ fn hold_store(rig: &Rig) -> mpsc::Sender<()> {
     release
 }
 
-async fn answers(waiters: Vec<Waiter<'_>>) -> Vec<Answer> {
+async fn answers(waiters: Vec<Waiter>) -> Vec<Answer> {
     let mut answers = Vec::new();
     for waiter in waiters {
         waiter.wait().await;
@@ -54,9 +55,15 @@ async fn queries_go_on_and_their_callers_get_the_values_afterwards() {
     let rig = start(|plan| plan.limits.max_concurrency = 2);
     let waiters = begin(&rig, 40);
     let hold = hold_store(&rig);
-    pass(1200).await;
-    assert_eq!((rig.queries(), rig.origin().running), (40, 0));
-    assert!(!waiters.iter().any(Waiter::is_ready), "they neither timed out nor landed");
+    let gives_up_at = Instant::now() + ms(15_000);
+    while rig.queries() < 40 || rig.origin().running > 0 {
+        assert!(Instant::now() < gives_up_at, "the queries waited for the store");
+        pass(10).await;
+    }
+    // Longer than the callers' timeout.
+    pass(1100).await;
+    assert_eq!(rig.queries(), 40);
+    assert!(!waiters.iter().any(Waiter::is_ready), "they neither timed out nor completed");
     drop(hold);
     assert_eq!(answers(waiters).await, vec![value("v"); 40]);
     assert_eq!((rig.origin().failures, rig.origin().breaker_open), (0, false));
@@ -64,7 +71,7 @@ async fn queries_go_on_and_their_callers_get_the_values_afterwards() {
 }
 
 #[tokio::test]
-async fn the_dispatcher_goes_on_past_deserted_and_refused_loads() {
+async fn the_dispatcher_goes_on_past_abandoned_and_refused_loads() {
     let rig = start(|plan| {
         plan.limits.max_concurrency = 1;
         plan.script.delay = ms(30);

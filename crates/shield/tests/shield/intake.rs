@@ -6,9 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tidewall_shield::{
-    Allowance, Clock, Limits, LoadError, Loaded, Loader, Shield, SourceKey, SourceOptions,
-};
+use tidewall_shield::internal::Clock;
+use tidewall_shield::{Allowance, Limits, LoadError, Loaded, Loader, Shield, SourceKey, SourceOptions};
 use tidewall_store::Purpose;
 use tokio::task::JoinSet;
 

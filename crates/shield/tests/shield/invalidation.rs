@@ -111,7 +111,8 @@ async fn a_stale_copy_is_dropped_even_for_a_caller_that_is_waiting() {
     for invalidate in WAYS {
         let rig = Rig::start(|plan| {
             slow(plan);
-            (plan.options.ttl, plan.options.stale_if_error) = (Some(ms(100)), ms(60_000));
+            plan.options.ttl = Some(ms(100));
+            plan.options.stale_if_error = ms(60_000);
         });
         rig.get(1).await;
         rig.script().fault = Some(Fault::Error);

@@ -4,7 +4,8 @@ mod shared;
 
 use std::sync::Arc;
 
-use tidewall_shield::{Clock, LeaseOptions, LeaseRead, LeaseSource, LeaseWait, Shield};
+use tidewall_shield::internal::{Clock, LeaseRead, LeaseWait};
+use tidewall_shield::{LeaseOptions, LeaseSource, Shield};
 use tidewall_store::{Key, Locked, Purpose};
 
 use crate::rig::{ms, pass, store, timed};
@@ -32,8 +33,9 @@ impl App {
     }
 
     fn with_key<T>(&self, name: &str, act: impl FnOnce(&mut Locked, &Key) -> T) -> T {
-        let (name, store) = (format!("page:{name}"), self.shield.store());
-        let key = store.key(self.shield.route(0, name.as_bytes()).unwrap().space(), name.as_bytes());
+        let name = format!("page:{name}");
+        let store = self.shield.store();
+        let key = store.key(self.shield.routes().route(0, name.as_bytes()).unwrap().space(), name.as_bytes());
         act(&mut store.lock(&[key], self.shield.now()), &key)
     }
 

@@ -83,7 +83,8 @@ async fn nulls_never_displace_values() {
 /// Key 1 has just expired as `old`, and its row now says `new`.
 async fn expired(while_revalidating: u64, if_error: u64) -> Rig {
     let rig = Rig::start(|plan| {
-        (plan.options.ttl, plan.limits.max_concurrency) = (Some(ms(1000)), 1);
+        plan.options.ttl = Some(ms(1000));
+        plan.limits.max_concurrency = 1;
         plan.options.stale_while_revalidate = ms(while_revalidating);
         plan.options.stale_if_error = ms(if_error);
         plan.script.put(1, "old");

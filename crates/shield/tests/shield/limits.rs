@@ -69,9 +69,12 @@ async fn max_rate_counts_queries_and_not_keys() {
 #[tokio::test(start_paused = true)]
 async fn scans_count_against_both_limits() {
     let rig = Rig::start(|plan| {
-        (plan.limits.max_concurrency, plan.limits.max_rate) = (1, Some(1.0));
-        (plan.options.gate, plan.options.warm) = (Some(Default::default()), true);
-        (plan.script.scan_delay, plan.script.delay) = (ms(1500), ms(100));
+        plan.limits.max_concurrency = 1;
+        plan.limits.max_rate = Some(1.0);
+        plan.options.gate = Some(Default::default());
+        plan.options.warm = true;
+        plan.script.scan_delay = ms(1500);
+        plan.script.delay = ms(100);
         plan.script.fill(3);
     });
     rig.until_ready().await;

@@ -15,6 +15,7 @@ mod limits;
 mod overload;
 mod patterns;
 mod refresh;
+mod reloads;
 mod rig;
 mod schedules;
 mod script;

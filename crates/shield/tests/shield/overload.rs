@@ -7,7 +7,9 @@ use crate::rig::{Answer, Plan, Rig, answers, count, ms, pass, timed, value};
 
 /// An origin that can answer 20 queries a second.
 fn narrow(plan: &mut Plan) {
-    (plan.limits.max_concurrency, plan.limits.timeout, plan.script.delay) = (2, ms(1000), ms(100));
+    plan.limits.max_concurrency = 2;
+    plan.limits.timeout = ms(1000);
+    plan.script.delay = ms(100);
 }
 
 /// Asks for 200 new keys a second.
@@ -93,7 +95,9 @@ async fn a_full_queue_sheds_at_once_and_keeps_room_for_other_sources() {
 #[tokio::test(start_paused = true)]
 async fn callers_go_before_background_work() {
     let rig = Rig::start(|plan| {
-        (plan.limits.max_concurrency, plan.script.delay, plan.options.warm) = (1, ms(100), true);
+        plan.limits.max_concurrency = 1;
+        plan.script.delay = ms(100);
+        plan.options.warm = true;
         plan.script.fill(8);
     });
     pass(50).await;
@@ -109,7 +113,9 @@ async fn callers_go_before_background_work() {
 #[tokio::test(start_paused = true)]
 async fn background_work_leaves_half_of_the_permits_free() {
     let rig = Rig::ready(|plan| {
-        (plan.limits.max_concurrency, plan.script.delay, plan.options.warm) = (6, ms(100), true);
+        plan.limits.max_concurrency = 6;
+        plan.script.delay = ms(100);
+        plan.options.warm = true;
         plan.script.fill(50);
     })
     .await;

@@ -98,7 +98,8 @@ fn short_keys() -> Vec<Vec<u8>> {
 /// A valid pattern, and the length of its literal text.
 fn random_pattern(rng: &mut Rng) -> (Pattern, usize) {
     loop {
-        let (mut text, mut literal) = (String::new(), 0);
+        let mut text = String::new();
+        let mut literal = 0;
         for at in 0..rng.usize(1..5) {
             if rng.bool() {
                 text.push(char::from(ALPHABET[rng.usize(..4)]));
@@ -115,14 +116,17 @@ fn random_pattern(rng: &mut Rng) -> (Pattern, usize) {
 
 #[test]
 fn a_matching_key_is_spelled_again_by_its_parts() {
-    let (mut rng, keys, mut matched) = (Rng::with_seed(1), short_keys(), 0);
+    let mut rng = Rng::with_seed(1);
+    let keys = short_keys();
+    let mut matched = 0;
     for _ in 0..100 {
         let (pattern, _) = random_pattern(&mut rng);
         for key in &keys {
             let parsed = pattern.parse(key);
             assert_eq!(parsed.is_some(), pattern.matches(key));
             let Some(parsed) = parsed else { continue };
-            let (parts, mut spelled) = (parsed.parts().collect::<Vec<_>>(), Vec::new());
+            let parts = parsed.parts().collect::<Vec<_>>();
+            let mut spelled = Vec::new();
             pattern.spell(&parts, &mut spelled);
             assert_eq!(&spelled, key, "{pattern}");
             assert!(pattern.placeholders().iter().zip(parts).all(|(at, part)| at.kind().accepts(part)));
@@ -134,9 +138,12 @@ fn a_matching_key_is_spelled_again_by_its_parts() {
 
 #[test]
 fn every_real_tie_is_foreseen() {
-    let (mut rng, keys, mut ties) = (Rng::with_seed(2), short_keys(), 0);
+    let mut rng = Rng::with_seed(2);
+    let keys = short_keys();
+    let mut ties = 0;
     for _ in 0..1000 {
-        let ((left, left_len), (right, right_len)) = (random_pattern(&mut rng), random_pattern(&mut rng));
+        let (left, left_len) = random_pattern(&mut rng);
+        let (right, right_len) = random_pattern(&mut rng);
         assert_eq!(left.could_tie_with(&right), right.could_tie_with(&left));
         if left_len == right_len && keys.iter().any(|key| left.matches(key) && right.matches(key)) {
             assert!(left.could_tie_with(&right), "{left} and {right}");
@@ -148,7 +155,8 @@ fn every_real_tie_is_foreseen() {
 
 #[test]
 fn no_text_makes_the_parser_panic() {
-    let (mut rng, pieces) = (Rng::with_seed(3), ["{", "}", ":", "a", "é", "int", "rest"]);
+    let mut rng = Rng::with_seed(3);
+    let pieces = ["{", "}", ":", "a", "é", "int", "rest"];
     for _ in 0..20_000 {
         let text: String = (0..rng.usize(..8)).map(|_| pieces[rng.usize(..pieces.len())]).collect();
         assert!(text.parse::<Pattern>().ok().is_none_or(|pattern| pattern.to_string() == text));

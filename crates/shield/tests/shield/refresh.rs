@@ -5,7 +5,8 @@ use crate::script::Fault;
 
 async fn with_key_of_one_second(refresh_ahead: bool) -> Rig {
     let rig = Rig::start(|plan| {
-        (plan.options.ttl, plan.options.refresh_ahead) = (Some(ms(1000)), refresh_ahead);
+        plan.options.ttl = Some(ms(1000));
+        plan.options.refresh_ahead = refresh_ahead;
         plan.script.delay = ms(100);
         plan.script.fill(2);
     });
@@ -52,7 +53,8 @@ async fn a_failed_refresh_keeps_the_value_to_its_ttl() {
 /// Returns just before the first pass, with no query on record.
 async fn scheduled(keys: usize, batch: usize, period: u64) -> Rig {
     let rig = Rig::start(|plan| {
-        (plan.options.ttl, plan.options.refresh_every) = (None, Some(ms(period)));
+        plan.options.ttl = None;
+        plan.options.refresh_every = Some(ms(period));
         plan.script.batch = batch;
         plan.script.fill(keys);
     });

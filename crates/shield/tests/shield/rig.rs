@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
+use tidewall_shield::internal::{Clock, Loads};
 use tidewall_shield::{
-    ChangeFeed, Clock, GateStatus, KeyState, Limits, Loads, OriginStatus, ReadError, SharedOptions,
-    SharedTier, Shield, Source, SourceOptions,
+    ChangeFeed, GateStatus, KeyState, Limits, OriginStatus, ReadError, SharedOptions, SharedTier, Shield,
+    Source, SourceOptions,
 };
 use tidewall_store::{Purpose, Store, StoreOptions};
 use tokio::task::JoinHandle;
@@ -66,7 +67,9 @@ pub fn count(answers: &[Answer], wanted: &Answer) -> usize {
 
 pub fn store(memory: Option<usize>) -> Arc<Store> {
     let mut options = StoreOptions::default();
-    (options.threads, options.seed, options.tuning.limit) = (1, Some(1), memory);
+    options.threads = 1;
+    options.seed = Some(1);
+    options.tuning.limit = memory;
     Arc::new(Store::new(&options))
 }
 
@@ -91,9 +94,10 @@ pub struct Rig {
 }
 
 impl Rig {
-    pub fn start(arrange: impl FnOnce(&mut Plan)) -> Self {
+    pub fn start(configure: impl FnOnce(&mut Plan)) -> Self {
         let mut options = SourceOptions::default();
-        (options.jitter, options.refresh_ahead) = (0.0, false);
+        options.jitter = 0.0;
+        options.refresh_ahead = false;
         let mut plan = Plan {
             limits: Limits::default(),
             options,
@@ -103,7 +107,7 @@ impl Rig {
             clock: Clock::following_tokio(),
             fleet: None,
         };
-        arrange(&mut plan);
+        configure(&mut plan);
         let (tier, origin) = plan.fleet.unzip();
         let origin = origin.unwrap_or_else(|| Scripted(Arc::new(Mutex::new(plan.script))));
         let loader = Arc::new(origin.clone());
@@ -119,16 +123,16 @@ impl Rig {
         Self { source: shield.source("item").unwrap(), shield: Arc::new(shield), origin, pending_when_idle }
     }
 
-    pub async fn ready(arrange: impl FnOnce(&mut Plan)) -> Self {
-        let rig = Self::start(arrange);
+    pub async fn ready(configure: impl FnOnce(&mut Plan)) -> Self {
+        let rig = Self::start(configure);
         rig.until_ready().await;
         rig
     }
 
     pub async fn until_ready(&self) {
-        let patience = Instant::now() + Duration::from_secs(60);
+        let deadline = Instant::now() + Duration::from_secs(60);
         while !self.shield.is_ready() {
-            assert!(Instant::now() < patience, "never ready: {:?}", self.source.status());
+            assert!(Instant::now() < deadline, "never ready: {:?}", self.source.status());
             pass(10).await;
         }
     }
@@ -163,13 +167,15 @@ impl Rig {
     }
 
     pub fn ask_for(&self, key: impl Into<Vec<u8>>) -> JoinHandle<Answer> {
-        let (shield, key) = (Arc::clone(&self.shield), key.into());
+        let shield = Arc::clone(&self.shield);
+        let key = key.into();
         tokio::spawn(async move { shield.get(0, &key).await.into() })
     }
 
     /// Loads cold keys as one pipeline does.
     pub async fn get_together(&self, ids: impl IntoIterator<Item = usize>) -> Vec<Answer> {
-        let (mut loads, mut answers) = (Loads::default(), Vec::new());
+        let mut loads = Loads::default();
+        let mut answers = Vec::new();
         let begin = |id| {
             let name = item(id);
             loads.begin(&self.source, &self.shield.store().key(self.source.space(), &name)).unwrap()
@@ -196,7 +202,9 @@ impl Rig {
 
     /// As SET does.
     pub fn set(&self, id: impl Display, text: &str) {
-        let (name, store, now) = (item(id), self.shield.store(), self.shield.now());
+        let name = item(id);
+        let store = self.shield.store();
+        let now = self.shield.now();
         let key = store.key(self.source.space(), &name);
         let mut locked = store.lock(&[key], now);
         self.source.announce(&mut locked, &key);
@@ -205,7 +213,9 @@ impl Rig {
 
     /// As EXPIRE does.
     pub fn expire(&self, id: impl Display, millis: u64) {
-        let (name, store, now) = (item(id), self.shield.store(), self.shield.now());
+        let name = item(id);
+        let store = self.shield.store();
+        let now = self.shield.now();
         let key = store.key(self.source.space(), &name);
         let mut locked = store.lock(&[key], now);
         self.source.announce_deadline(&mut locked, &key, Some(now + millis));

@@ -30,9 +30,9 @@ struct World {
 }
 
 impl World {
-    fn start(seed: u64, arrange: impl FnOnce(&mut Plan)) -> Self {
+    fn start(seed: u64, configure: impl FnOnce(&mut Plan)) -> Self {
         let rows = vec![Row { exists: vec![false], invalidated: 0 }; ROWS];
-        Self { rig: Rig::start(arrange), rows: Arc::new(Mutex::new(rows)), seed }
+        Self { rig: Rig::start(configure), rows: Arc::new(Mutex::new(rows)), seed }
     }
 
     /// Changes the row in the origin alone, and gives its new version.
@@ -65,7 +65,8 @@ impl World {
 
     /// Says whether the read had an answer.
     async fn read(self, id: usize) -> bool {
-        let (oldest, seed) = (self.rows.lock()[id].invalidated, self.seed);
+        let oldest = self.rows.lock()[id].invalidated;
+        let seed = self.seed;
         let answer = self.rig.get(id).await;
         match answer {
             Answer::Value(text) => {
@@ -85,7 +86,8 @@ impl World {
 }
 
 fn random_plan(rng: &mut Rng, plan: &mut Plan) {
-    let (limits, options) = (&mut plan.limits, &mut plan.options);
+    let limits = &mut plan.limits;
+    let options = &mut plan.options;
     limits.max_concurrency = rng.usize(1..5);
     limits.max_rate = rng.bool().then_some(40.0);
     limits.timeout = ms(rng.u64(50..300));
@@ -106,7 +108,9 @@ fn random_plan(rng: &mut Rng, plan: &mut Plan) {
 /// Gives how many reads had an answer, and how many had none.
 async fn run_schedule(seed: u64) -> [usize; 2] {
     fastrand::seed(seed);
-    let (mut rng, mut limits, mut readers) = (Rng::with_seed(seed), Default::default(), Vec::new());
+    let mut rng = Rng::with_seed(seed);
+    let mut limits = Default::default();
+    let mut readers = Vec::new();
     let world = World::start(seed, |plan| {
         random_plan(&mut rng, plan);
         limits = plan.limits.clone();
@@ -155,10 +159,12 @@ async fn run_schedule(seed: u64) -> [usize; 2] {
 
 #[tokio::test(start_paused = true)]
 async fn the_promises_hold_under_random_schedules() {
-    let (mut answered, mut unanswered) = (0, 0);
+    let mut answered = 0;
+    let mut unanswered = 0;
     for seed in 0..SEEDS {
         let tally = run_schedule(seed).await;
-        (answered, unanswered) = (answered + tally[0], unanswered + tally[1]);
+        answered = answered + tally[0];
+        unanswered = unanswered + tally[1];
     }
     assert!(answered > unanswered && unanswered > 0, "{answered} and {unanswered}");
 }
@@ -168,12 +174,17 @@ async fn the_promises_hold_across_threads() {
     let world = World::start(0, |plan| {
         let mut gate = GateOptions::default();
         gate.rebuild_every = ms(5);
-        (plan.limits.max_concurrency, plan.limits.timeout, plan.script.batch) = (3, ms(60_000), 4);
-        (plan.options.ttl, plan.options.stale_while_revalidate) = (Some(ms(4)), ms(4));
-        (plan.options.gate, plan.options.refresh_ahead) = (Some(gate), true);
+        plan.limits.max_concurrency = 3;
+        plan.limits.timeout = ms(60_000);
+        plan.script.batch = 4;
+        plan.options.ttl = Some(ms(4));
+        plan.options.stale_while_revalidate = ms(4);
+        plan.options.gate = Some(gate);
+        plan.options.refresh_ahead = true;
     });
     let client = |seed| {
-        let (world, mut rng) = (world.clone(), Rng::with_seed(seed));
+        let world = world.clone();
+        let mut rng = Rng::with_seed(seed);
         tokio::spawn(async move {
             for _ in 0..3000 {
                 let id = rng.usize(..ROWS);

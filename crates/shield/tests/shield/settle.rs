@@ -7,8 +7,11 @@ use crate::script::Fault;
 
 fn lagging() -> Rig {
     Rig::start(|plan| {
-        (plan.limits.settle, plan.options.ttl, plan.options.refresh_ahead) = (ms(1000), None, true);
-        (plan.options.stale_while_revalidate, plan.options.stale_if_error) = (ms(60_000), ms(60_000));
+        plan.limits.settle = ms(1000);
+        plan.options.ttl = None;
+        plan.options.refresh_ahead = true;
+        plan.options.stale_while_revalidate = ms(60_000);
+        plan.options.stale_if_error = ms(60_000);
         plan.script.put(1, "old");
     })
 }

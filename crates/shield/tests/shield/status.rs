@@ -9,8 +9,11 @@ async fn protected() -> Rig {
     let mut gate = GateOptions::default();
     gate.error_rate = 1e-9;
     Rig::ready(|plan| {
-        (plan.options.ttl, plan.options.stale_if_error) = (Some(ms(1000)), ms(60_000));
-        (plan.options.gate, plan.limits.max_concurrency, plan.script.delay) = (Some(gate), 1, ms(100));
+        plan.options.ttl = Some(ms(1000));
+        plan.options.stale_if_error = ms(60_000);
+        plan.options.gate = Some(gate);
+        plan.limits.max_concurrency = 1;
+        plan.script.delay = ms(100);
         plan.script.fill(10);
     })
     .await

@@ -61,21 +61,23 @@ impl Log {
 }
 
 /// Rows 0 to 9, a gate, and an hour of both kinds of stale copy. The stream is not yet up.
-fn start(arrange: impl FnOnce(&mut Plan)) -> (Rig, Log) {
+fn start(configure: impl FnOnce(&mut Plan)) -> (Rig, Log) {
     let (events, feed) = mpsc::unbounded_channel();
     let rig = Rig::start(|plan| {
         plan.feed = Some(Arc::new(Feed(Mutex::new(feed))));
-        (plan.limits.settle, plan.options.gate) = (ms(100), Some(Default::default()));
-        (plan.options.stale_while_revalidate, plan.options.stale_if_error) = (ms(3_600_000), ms(3_600_000));
+        plan.limits.settle = ms(100);
+        plan.options.gate = Some(Default::default());
+        plan.options.stale_while_revalidate = ms(3_600_000);
+        plan.options.stale_if_error = ms(3_600_000);
         plan.script.fill(10);
-        arrange(plan);
+        configure(plan);
     });
     (rig, Log(events))
 }
 
 /// As `start`, with the stream up and rows 0 to 4 in memory.
-async fn following(arrange: impl FnOnce(&mut Plan)) -> (Rig, Log) {
-    let (rig, log) = start(arrange);
+async fn following(configure: impl FnOnce(&mut Plan)) -> (Rig, Log) {
+    let (rig, log) = start(configure);
     log.send(Event::Up(Continuity::Gap)).await;
     rig.until_ready().await;
     rig.get_together(0..5).await;
@@ -184,7 +186,8 @@ async fn a_resumed_stream_brings_back_all_but_what_changed_meanwhile() {
     log.send(Event::Row(1)).await;
     log.send(Event::Row(50)).await;
     log.reconnect(Continuity::Resumed).await;
-    let (queries, scans) = (rig.queries(), rig.script().scans);
+    let queries = rig.queries();
+    let scans = rig.script().scans;
     assert_eq!((rig.get(3).await, rig.queries(), rig.state(51)), (value("v"), queries, KeyState::Gated));
     assert_eq!(rig.get_together([1, 2, 50]).await, vec![value("new"); 3]);
     assert_eq!((down(&rig), scans), (None, 1));

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use tidewall_shield::{Clock, KeyState, Limits, Shield, SourceOptions};
+use tidewall_shield::internal::Clock;
+use tidewall_shield::{KeyState, Limits, Shield, SourceOptions};
 
 use crate::rig::{Plan, Rig, ms, pass, store, value};
 use crate::script::{Fault, Scripted};
 
 fn warmed(plan: &mut Plan) {
-    (plan.options.warm, plan.script.batch, plan.script.delay) = (true, 100, ms(50));
+    plan.options.warm = true;
+    plan.script.batch = 100;
+    plan.script.delay = ms(50);
     plan.script.fill(2000);
 }
 
@@ -37,7 +40,9 @@ async fn it_stops_when_memory_is_nearly_full_and_evicts_nothing() {
     ];
     for (rows, size) in sizes {
         let rig = Rig::ready(|plan| {
-            (plan.options.warm, plan.script.batch, plan.memory) = (true, 1000, Some(4 << 20));
+            plan.options.warm = true;
+            plan.script.batch = 1000;
+            plan.memory = Some(4 << 20);
             (0..rows).for_each(|id| plan.script.put(format!("{id:06}"), vec![0; size(id)]));
         })
         .await;

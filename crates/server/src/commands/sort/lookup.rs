@@ -2,8 +2,10 @@
 
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
-use tidewall_shield::{Loads, Miss, Route, Shield, Source};
+use tidewall_shield::internal::{Loads, Miss, Route, RouteTable};
+use tidewall_shield::{Shield, Source};
 use tidewall_store::{Collection, Entry, Key, Kind, Locked};
 use tidewall_types::hash::Hash;
 
@@ -43,7 +45,7 @@ impl Lookups {
         let arrow = memchr::memmem::find(rest, b"->").filter(|arrow| arrow + 2 < rest.len());
         let name = [prefix, item, &rest[1..arrow.unwrap_or(rest.len())]].concat();
         let field = arrow.map(|arrow| &rest[arrow + 2..]);
-        let (key, route) = call.connection.locate(call.server, &name);
+        let (key, route) = call.connection.locate(call.server, call.route_table, &name);
         let has_origin = route.and_then(Route::source).is_some();
         if has_origin {
             self.source_keys.borrow_mut().insert(name.clone());
@@ -75,7 +77,8 @@ impl Lookups {
         let shield = &call.server.shield;
         let db = call.connection.db;
         for name in self.unanswered.take() {
-            let (source, key) = locate(shield, db, &name).expect("routes do not change under a lock");
+            let (source, key) =
+                locate(shield, call.route_table, db, &name).expect("routes do not change under a lock");
             let copy = |entry: Entry| StaleCopy {
                 bytes: entry.bytes().unwrap_or_default().to_vec(),
                 kind: entry.kind(),
@@ -97,13 +100,19 @@ impl Lookups {
     }
 }
 
-fn locate<'s, 'k>(shield: &'s Shield, db: usize, name: &'k [u8]) -> Option<(&'s Source, Key<'k>)> {
-    let source = shield.route(db, name)?.source()?;
+fn locate<'r, 'k>(
+    shield: &Shield,
+    routes: &'r RouteTable,
+    db: usize,
+    name: &'k [u8],
+) -> Option<(&'r Arc<Source>, Key<'k>)> {
+    let source = routes.source_of(db, name)?;
     Some((source, shield.store().key(source.space(), name)))
 }
 
 async fn load(shield: &Shield, db: usize, names: HashSet<Vec<u8>>) -> Resume {
-    let keys: Vec<_> = names.iter().filter_map(|name| locate(shield, db, name)).collect();
+    let routes = shield.routes();
+    let keys: Vec<_> = names.iter().filter_map(|name| locate(shield, &routes, db, name)).collect();
     let waiters: Vec<_> = {
         let mut loads = Loads::default();
         keys.iter().filter_map(|(source, key)| loads.begin(source, key)).collect()
@@ -115,7 +124,7 @@ async fn load(shield: &Shield, db: usize, names: HashSet<Vec<u8>>) -> Resume {
         }
     }
     // Loads that push each other out would otherwise go on for ever.
-    let is_lost = |(source, key): &(&Source, Key)| {
+    let is_lost = |(source, key): &(&Arc<Source>, Key)| {
         source.needs_load(&mut shield.store().lock(&[*key], shield.now()), key)
     };
     if keys.iter().any(is_lost) { Resume::error(NOT_KEPT) } else { Resume::Again }

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use tidewall_server::{Server, tuning_of};
 use tidewall_settings::{Setting, Settings};
-use tidewall_shield::{Builder, Clock, Limits, Loader, Shield, SourceOptions};
+use tidewall_shield::internal::Clock;
+use tidewall_shield::{Builder, Limits, Loader, Shield, SourceOptions};
 use tidewall_store::{Store, StoreOptions};
 
 use super::connection::Pipe;

@@ -44,7 +44,8 @@ impl ChangeFeed for Feed {
 
 impl Feed {
     fn catch_up(&self, changes: &Changes) {
-        let (log, mut position) = (self.log.lock(), self.position.lock());
+        let log = self.log.lock();
+        let mut position = self.position.lock();
         let position = position.get_or_insert(log.len());
         for (_, row) in log[*position..].iter().take_while(|(at, _)| at.elapsed() >= *self.lag.lock()) {
             match row {
@@ -76,8 +77,10 @@ impl Fleet {
 
 #[tokio::test(start_paused = true)]
 async fn a_change_removes_the_shared_entry_and_revokes_a_lagging_nodes_lock() {
-    let (fleet, log) = (Fleet::new().await, Log::default());
-    let ((prompt, _), (lagging, feed)) = (fleet.follower(&log).await, fleet.follower(&log).await);
+    let fleet = Fleet::new().await;
+    let log = Log::default();
+    let (prompt, _) = fleet.follower(&log).await;
+    let (lagging, feed) = fleet.follower(&log).await;
     *feed.lag.lock() = ms(5000);
     lagging.get(1).await;
     fleet.script().delay = ms(500);
@@ -96,7 +99,8 @@ async fn a_change_removes_the_shared_entry_and_revokes_a_lagging_nodes_lock() {
 
 #[tokio::test(start_paused = true)]
 async fn a_change_to_the_whole_table_reaches_the_tier() {
-    let (fleet, log) = (Fleet::new().await, Log::default());
+    let fleet = Fleet::new().await;
+    let log = Log::default();
     let nodes = [fleet.follower(&log).await.0, fleet.follower(&log).await.0];
     assert_all_read(&nodes, 1, value("v")).await;
     fleet.script().put(1, "new");
@@ -107,7 +111,8 @@ async fn a_change_to_the_whole_table_reaches_the_tier() {
 
 #[tokio::test(start_paused = true)]
 async fn a_follower_that_joins_another_keeps_the_fleets_entries() {
-    let (fleet, log) = (Fleet::new().await, Log::default());
+    let fleet = Fleet::new().await;
+    let log = Log::default();
     let (first, _) = fleet.follower(&log).await;
     first.get(1).await;
     let (second, _) = fleet.follower(&log).await;
@@ -116,7 +121,8 @@ async fn a_follower_that_joins_another_keeps_the_fleets_entries() {
 
 #[tokio::test(start_paused = true)]
 async fn followers_that_start_together_make_one_generation_between_them() {
-    let (fleet, log) = (Fleet::new().await, Log::default());
+    let fleet = Fleet::new().await;
+    let log = Log::default();
     let mut nodes = Vec::new();
     for _ in 0..4 {
         nodes.push(fleet.start_following(&log).0);
@@ -130,7 +136,8 @@ async fn followers_that_start_together_make_one_generation_between_them() {
 #[tokio::test(start_paused = true)]
 async fn a_change_that_nobody_followed_is_never_served_from_the_tier() {
     for is_first_running in [false, true] {
-        let (fleet, log) = (Fleet::new().await, Log::default());
+        let fleet = Fleet::new().await;
+        let log = Log::default();
         let (first, feed) = fleet.follower(&log).await;
         first.get_together([1, 2]).await;
         *feed.is_cut.lock() = true;
@@ -149,7 +156,8 @@ async fn a_change_that_nobody_followed_is_never_served_from_the_tier() {
 #[tokio::test(start_paused = true)]
 async fn a_lagging_node_vouches_only_when_it_has_caught_up() {
     for (lag, dies, renewals) in [(1500, false, 0), (1500, true, 1), (60_000, false, 1)] {
-        let (fleet, log) = (Fleet::new().await, Log::default());
+        let fleet = Fleet::new().await;
+        let log = Log::default();
         let (first, feed) = fleet.follower(&log).await;
         first.get(1).await;
         *feed.lag.lock() = ms(lag);
@@ -164,7 +172,8 @@ async fn a_lagging_node_vouches_only_when_it_has_caught_up() {
 
 #[tokio::test(start_paused = true)]
 async fn memory_is_trusted_only_while_both_the_feed_and_the_tier_are_up() {
-    let (fleet, log) = (Fleet::new().await, Log::default());
+    let fleet = Fleet::new().await;
+    let log = Log::default();
     let (node, feed) = fleet.follower(&log).await;
     let is_trusted = async || {
         pass(3000).await;
@@ -173,7 +182,8 @@ async fn memory_is_trusted_only_while_both_the_feed_and_the_tier_are_up() {
         assert_eq!(node.shield.is_ready(), node.state(1) == KeyState::Fresh);
         node.shield.is_ready()
     };
-    let (up, cut) = (State::Up, State::Cut);
+    let up = State::Up;
+    let cut = State::Cut;
     for (is_feed_cut, link) in
         [(true, up), (true, cut), (false, cut), (false, up), (true, cut), (true, up), (false, up)]
     {

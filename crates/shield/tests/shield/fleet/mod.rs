@@ -8,7 +8,7 @@ mod invalidation;
 mod loading;
 mod random;
 mod refresh;
-mod tier;
+pub mod tier;
 
 use std::fmt::Display;
 use std::ops::Deref;
@@ -17,7 +17,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::{Mutex, MutexGuard};
-use tidewall_shield::{Clock, SharedStatus};
+use tidewall_shield::SharedStatus;
+use tidewall_shield::internal::Clock;
 
 use self::tier::{Faults, Link, Tier};
 use crate::rig::{Answer, Plan, Rig, pass};
@@ -74,25 +75,25 @@ impl Fleet {
         fleet
     }
 
-    async fn of<const N: usize>(arrange: impl Fn(&mut Plan)) -> (Self, [Node; N]) {
+    async fn of<const N: usize>(configure: impl Fn(&mut Plan)) -> (Self, [Node; N]) {
         let fleet = Self::new().await;
-        let nodes = fleet.join(arrange).await;
+        let nodes = fleet.join(configure).await;
         (fleet, nodes)
     }
 
-    fn start(&self, arrange: impl FnOnce(&mut Plan)) -> Node {
+    fn start(&self, configure: impl FnOnce(&mut Plan)) -> Node {
         let link = Link { tier: Arc::clone(&self.tier), faults: Arc::default() };
         let rig = Rig::start(|plan| {
             plan.clock = self.clocks.lock().pop().unwrap_or(plan.clock);
             plan.fleet = Some((Arc::new(link.clone()), self.origin.clone()));
-            arrange(plan);
+            configure(plan);
         });
         Node { rig, link }
     }
 
     /// Starts nodes together, and waits until they are ready.
-    async fn join<const N: usize>(&self, arrange: impl Fn(&mut Plan)) -> [Node; N] {
-        let nodes = std::array::from_fn(|_| self.start(&arrange));
+    async fn join<const N: usize>(&self, configure: impl Fn(&mut Plan)) -> [Node; N] {
+        let nodes = std::array::from_fn(|_| self.start(&configure));
         for node in &nodes {
             node.until_ready().await;
         }

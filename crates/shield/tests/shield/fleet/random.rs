@@ -54,21 +54,25 @@ async fn a_node_reads_its_own_writes_and_in_the_end_everybodys() {
     for seed in 0..30 {
         println!("seed {seed}");
         let mut rng = Rng::with_seed(seed);
-        let arrange = |plan: &mut Plan| {
+        let configure = |plan: &mut Plan| {
             plan.options.gate = (seed % 2 == 0).then(GateOptions::default);
             plan.options.ttl = (seed % 3 == 0).then_some(ms(3000));
-            (plan.options.refresh_ahead, plan.limits.max_concurrency) = (true, 2);
+            plan.options.refresh_ahead = true;
+            plan.limits.max_concurrency = 2;
             plan.limits.settle = ms(seed % 5 / 4 * 50);
         };
-        let (fleet, nodes) = Fleet::of::<4>(arrange).await;
+        let (fleet, nodes) = Fleet::of::<4>(configure).await;
         fleet.script().batch = 1 + seed as usize % 4;
-        let (mut written, mut readers) = ([[0; KEYS]; 4], Vec::new());
+        let mut written = [[0; KEYS]; 4];
+        let mut readers = Vec::new();
         let mut replica = fleet.tier().kept.clone();
         for step in 1..=STEPS {
-            let (at, id) = (rng.usize(..4), rng.usize(..KEYS));
+            let at = rng.usize(..4);
+            let id = rng.usize(..KEYS);
             match rng.usize(..100) {
                 0..55 => {
-                    let (node, least) = (nodes[at].clone(), written[at][id]);
+                    let node = nodes[at].clone();
+                    let least = written[at][id];
                     readers.push(tokio::spawn(async move {
                         let read = version(&node.get(id).await);
                         assert!(
@@ -107,10 +111,13 @@ async fn a_node_reads_its_own_writes_and_in_the_end_everybodys() {
 async fn followers_that_come_go_and_lag_end_up_agreeing_with_the_origin() {
     for seed in 0..20 {
         println!("seed {seed}");
-        let (mut rng, fleet, log) = (Rng::with_seed(seed), Fleet::new().await, Log::default());
+        let mut rng = Rng::with_seed(seed);
+        let fleet = Fleet::new().await;
+        let log = Log::default();
         let mut members: Vec<_> = (0..1 + seed % 3).map(|_| fleet.start_following(&log)).collect();
         for step in 1..=STEPS {
-            let (at, id) = (rng.usize(..members.len()), rng.usize(..KEYS));
+            let at = rng.usize(..members.len());
+            let id = rng.usize(..KEYS);
             let (node, feed) = &members[at];
             match rng.usize(..100) {
                 0..60 => _ = tokio::time::timeout(ms(5), node.get(id)).await,

@@ -7,10 +7,10 @@ use crate::rig::{Plan, answers, count, item, ms, pass, value};
 use crate::script::Fault;
 
 /// The queries that a key costs when every node reads it all the time for ten of its lives.
-async fn cost_of_a_hot_key<const N: usize>(arrange: impl Fn(&mut Plan)) -> usize {
+async fn cost_of_a_hot_key<const N: usize>(configure: impl Fn(&mut Plan)) -> usize {
     let (fleet, nodes) = Fleet::of::<N>(|plan| {
         plan.options.ttl = Some(ms(2000));
-        arrange(plan);
+        configure(plan);
     })
     .await;
     fleet.script().delay = ms(20);
@@ -35,7 +35,8 @@ async fn a_hot_key_costs_the_same_however_many_nodes_read_it() {
         |plan| (plan.options.ttl, plan.options.refresh_every) = (None, Some(ms(2000))),
     ];
     for (at, way) in ways.into_iter().enumerate() {
-        let (alone, together) = (cost_of_a_hot_key::<1>(way).await, cost_of_a_hot_key::<6>(way).await);
+        let alone = cost_of_a_hot_key::<1>(way).await;
+        let together = cost_of_a_hot_key::<6>(way).await;
         assert!(
             alone >= 10 && alone.abs_diff(together) <= 1,
             "way {at}: {alone} alone and {together} together"
@@ -55,7 +56,8 @@ async fn a_copy_has_what_is_left_of_the_entrys_life() {
 
 #[tokio::test(start_paused = true)]
 async fn schedules_that_are_out_of_step_reload_each_key_once_a_period() {
-    let (fleet, mut nodes) = (Fleet::new().await, Vec::new());
+    let fleet = Fleet::new().await;
+    let mut nodes = Vec::new();
     fleet.script().batch = 100;
     for _ in 0..3 {
         nodes.extend(fleet.join::<1>(|plan| plan.options.refresh_every = Some(ms(3000))).await);

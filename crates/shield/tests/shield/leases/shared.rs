@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::future::{Ready, pending, ready};
 
 use parking_lot::Mutex;
-use tidewall_shield::{LeaseTransport, LeaseWrite, ReplyKind, SharedLeases, SharedRead, WriteKind};
+use tidewall_shield::internal::{LeaseTransport, LeaseWrite, ReplyKind, SharedLeases, SharedRead, WriteKind};
 
 use super::App;
 use crate::rig::{ms, pass, timed};

@@ -1,0 +1,149 @@
+//! What the shield asks of an origin.
+
+use std::ops::{ControlFlow, Range};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use smallvec::SmallVec;
+use tidewall_store::{packed, panics};
+
+use crate::intake::Allowance;
+
+/// Fetches one source's values. The shield applies every limit, so a loader only runs queries.
+#[async_trait]
+pub trait Loader: Send + Sync + 'static {
+    /// The most keys that one query can take.
+    fn batch_limit(&self) -> usize {
+        1
+    }
+
+    /// Whether its values are hashes, each made by [`Loaded::hash`].
+    fn gives_hashes(&self) -> bool {
+        false
+    }
+
+    /// Runs one query and answers each key, in order. A key may appear twice.
+    ///
+    /// At `timeout` the loader should cancel the query, and return once the origin has stopped: the
+    /// query counts against `max_concurrency` until then. After five times `timeout` the future is
+    /// dropped.
+    async fn load(&self, keys: &[SourceKey], timeout: Duration) -> Result<Vec<Loaded>, LoadError>;
+
+    /// As [`load`](Self::load), for a loader that can stop a query whose rows outgrow the memory set aside for
+    /// it. After a refusal it returns any error, and the keys are tried again with more room.
+    async fn load_within(
+        &self,
+        keys: &[SourceKey],
+        timeout: Duration,
+        _allowance: &Allowance,
+    ) -> Result<Vec<Loaded>, LoadError> {
+        self.load(keys, timeout).await
+    }
+
+    /// Stands for whatever shapes its values, where the source's options give no fingerprint.
+    fn fingerprint(&self) -> u64 {
+        0
+    }
+
+    /// Whether [`list`](Self::list) can produce this listing.
+    fn lists(&self, _listing: Listing) -> bool {
+        false
+    }
+
+    /// Streams a listing into `sink`, and stops the query if `sink` breaks or the future is dropped.
+    async fn list(&self, _listing: Listing, _sink: KeySink<'_>) -> Result<(), LoadError> {
+        Err(LoadError::new("this source cannot list its keys"))
+    }
+
+    /// Roughly how many keys [`Listing::All`] holds. It only sizes the first gate.
+    async fn count(&self) -> Result<Option<u64>, LoadError> {
+        Ok(None)
+    }
+}
+
+/// Takes one listed key, as the text of each placeholder in the pattern's order.
+pub type KeySink<'a> = &'a mut (dyn FnMut(&[&[u8]]) -> ControlFlow<()> + Send);
+
+/// A set of keys that a loader can list.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Listing {
+    /// Every key that has a value, or could come to have one unannounced. The gate hides whatever this leaves out.
+    All,
+    /// The keys to load ahead of their readers, the most wanted first.
+    Warm,
+}
+
+/// What the origin said of one key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Loaded {
+    Found(Bytes),
+    Absent,
+    /// This key alone has no answer, for the given cause. The breaker does not count it.
+    Failed(String),
+}
+
+impl Loaded {
+    /// A hash of these fields and values, for a loader that [gives hashes](Loader::gives_hashes). The fields
+    /// must differ. With none, the key is absent.
+    pub fn hash(pairs: impl IntoIterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>) -> Self {
+        let mut run = Vec::new();
+        for (field, value) in pairs {
+            packed::push(&mut run, field.as_ref());
+            packed::push(&mut run, value.as_ref());
+        }
+        if run.is_empty() { Self::Absent } else { Self::Found(run.into()) }
+    }
+}
+
+/// The origin could not answer a query. The breaker counts it.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{cause}")]
+pub struct LoadError {
+    cause: String,
+    is_incomplete_listing: bool,
+}
+
+impl LoadError {
+    /// Clients and logs see `cause`, so it must hold no password.
+    pub fn new(cause: impl ToString) -> Self {
+        Self { cause: cause.to_string(), is_incomplete_listing: false }
+    }
+
+    /// Says that [`Listing::All`] would lack keys that can come to exist unannounced, as by the passing of
+    /// time. The gate then stands open.
+    pub fn incomplete_listing(cause: impl ToString) -> Self {
+        Self { cause: cause.to_string(), is_incomplete_listing: true }
+    }
+
+    pub fn is_incomplete_listing(&self) -> bool {
+        self.is_incomplete_listing
+    }
+}
+
+/// Turns a driver's panic into an error.
+pub(crate) async fn failing_on_panic<T>(
+    work: impl Future<Output = Result<T, LoadError>>,
+) -> Result<T, LoadError> {
+    panics::contain(work).await.unwrap_or_else(|_| Err(LoadError::new("the origin's driver panicked")))
+}
+
+/// A key that matched its source's pattern.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SourceKey {
+    pub(crate) bytes: Bytes,
+    pub(crate) parts: SmallVec<[Range<usize>; 2]>,
+}
+
+impl SourceKey {
+    /// The whole key.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// What each placeholder matched, in the pattern's order. It is the client's, and may be any bytes.
+    pub fn parts(&self) -> impl ExactSizeIterator<Item = &[u8]> {
+        self.parts.iter().map(|range| &self.bytes[range.clone()])
+    }
+}

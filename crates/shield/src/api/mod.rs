@@ -1,0 +1,23 @@
+//! The types that users and drivers see: options, errors, patterns, statuses, and the traits that drivers implement.
+
+mod error;
+mod load_times;
+mod loader;
+mod options;
+mod pattern;
+mod status;
+mod tier;
+
+pub use self::error::{BuildError, ReadError};
+pub use self::load_times::LoadTimes;
+pub(crate) use self::loader::failing_on_panic;
+pub use self::loader::{KeySink, Listing, LoadError, Loaded, Loader, SourceKey};
+pub use self::options::{GateOptions, LeaseOptions, Limits, SourceOptions};
+pub use self::pattern::{Pattern, PatternError, Placeholder, PlaceholderKind};
+pub use self::status::{
+    Explanation, GateState, GateStatus, KeyState, OriginStatus, Reads, Served, SharedStatus, SourceStatus,
+    StreamStatus, WarmStatus,
+};
+pub(crate) use self::status::{ReadCounters, ReadOutcome};
+pub use self::tier::{Invalidation, Owner, Record, SharedOptions, SharedTier, Slot, Subscription, TierError};
+pub(crate) use self::tier::{bounded, random_token};

@@ -1,0 +1,355 @@
+//! One source's part in a fleet: what it publishes, and what it does with the other nodes' messages.
+
+use std::ops::RangeInclusive;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tidewall_store::{Key, Locked};
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::entry::{self, Answer, Stamp};
+use super::generation::{Generation, Token};
+use super::handoff::{FeedHandoff, HandoffStep};
+use super::lookup::SharedLoader;
+use super::lookup_queue::LookupQueue;
+use super::message::Notice;
+use super::outbox::{ChangeKind, KeyChange};
+use super::{Fleet, Progress, names};
+use crate::api::{Pattern, SourceOptions};
+use crate::origin::{Flight, Lane, LoadSink, Sharing};
+use crate::runtime::millis;
+use crate::stream::{Channel, Continuity, Rows, Stream};
+
+/// How long a load waits for one call to the tier: a third of the origin's timeout, within these bounds.
+const CALL_TIMEOUT: RangeInclusive<Duration> = Duration::from_millis(50)..=Duration::from_secs(1);
+
+/// A source, as the fleet knows it.
+pub(crate) trait LocalCache: LoadSink {
+    /// Locks the key's shard, with every change applied that has been received.
+    fn lock_key(&self, key: &Key) -> Locked<'_>;
+}
+
+pub(crate) struct Member {
+    pub(super) fleet: Arc<Fleet>,
+    pub(super) lane: Arc<Lane>,
+    pub(super) stream: Arc<Stream>,
+    cache: Weak<dyn LocalCache>,
+    pattern: Pattern,
+    db: usize,
+    pub(super) ttl: Option<Duration>,
+    gives_hashes: bool,
+    /// Also the variant under which its records are kept.
+    fingerprint: u64,
+    pub(super) generation: Mutex<Generation>,
+    /// Whether every message is being received.
+    has_joined: AtomicBool,
+    /// It is locked before `generation`.
+    pub(super) handoff: Mutex<FeedHandoff>,
+    pub(super) lookups: LookupQueue,
+}
+
+/// Whether a load can use the tier.
+pub(super) enum Access {
+    Open(Stamp),
+    /// It will be able to in a round trip or two.
+    Soon,
+    Closed,
+}
+
+/// Who must learn of a change besides the tier.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Audience {
+    /// Every node's own feed reports it.
+    TierOnly,
+    AllNodes,
+}
+
+impl Member {
+    pub(crate) fn new(
+        fleet: Arc<Fleet>,
+        pattern: &Pattern,
+        options: &SourceOptions,
+        lane: Arc<Lane>,
+        stream: Arc<Stream>,
+        cache: Weak<dyn LocalCache>,
+    ) -> Arc<Self> {
+        let loader = lane.loader();
+        let own = if options.fingerprint == 0 { loader.fingerprint() } else { options.fingerprint };
+        let mut definition = vec![entry::VERSION, u8::from(loader.gives_hashes())];
+        for number in [own, options.ttl.map_or(u64::MAX, millis), millis(options.null_ttl)] {
+            definition.extend(number.to_le_bytes());
+        }
+        definition.extend(format!("{}\0{pattern}", lane.name).bytes());
+        Arc::new(Self {
+            fleet,
+            cache,
+            pattern: pattern.clone(),
+            db: options.db,
+            ttl: options.ttl,
+            gives_hashes: loader.gives_hashes(),
+            fingerprint: xxh3_64(&definition),
+            generation: Mutex::default(),
+            has_joined: AtomicBool::new(false),
+            handoff: Mutex::new(FeedHandoff::new(stream.has_feed())),
+            lookups: LookupQueue::default(),
+            lane,
+            stream,
+        })
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.lane.name
+    }
+
+    /// The key's name in the tier.
+    pub(super) fn name_of(&self, key: &[u8]) -> Bytes {
+        names::value(self.db, key)
+    }
+
+    /// `None` once the source has been dropped.
+    pub(crate) fn loader(self: &Arc<Self>) -> Option<SharedLoader> {
+        Some(SharedLoader { member: Arc::clone(self), cache: self.cache.upgrade()? })
+    }
+
+    /// From now on it gets the fleet's messages.
+    pub(crate) fn register(self: &Arc<Self>) {
+        self.fleet.members.lock().push(Arc::downgrade(self));
+        self.fleet.outbox.notify();
+    }
+
+    /// The source is no longer declared.
+    pub(crate) fn deregister(&self) {
+        self.fleet.members.lock().retain(|known| !std::ptr::eq(known.as_ptr(), self));
+        self.has_joined.store(false, Relaxed);
+        self.lookups.close();
+    }
+
+    /// Begins to trust memory, once the generation is known. The node must be receiving every message.
+    pub(super) fn join(&self) {
+        if !self.has_joined.load(Relaxed) && self.generation.lock().current().is_some() {
+            self.stream.renew(Channel::Fleet, self.fleet.live_until.load(Relaxed));
+            self.stream.mark_up(Channel::Fleet, Continuity::Gap);
+            self.has_joined.store(true, Relaxed);
+        }
+    }
+
+    pub(super) fn on_link_lost(&self) {
+        self.has_joined.store(false, Relaxed);
+        self.generation.lock().mark_uncertain();
+        self.stream.mark_down(Channel::Fleet);
+        self.lookups.wake_all();
+    }
+
+    /// Publishes a client's change. Call it no later than the key is changed in memory, so that any later load of
+    /// it finds it in the outbox.
+    pub(crate) fn publish(&self, key: &[u8], kind: ChangeKind) {
+        self.push_change(key, kind, Audience::AllNodes);
+    }
+
+    /// As [`publish`](Self::publish), for a change that the feed reported.
+    pub(crate) fn remove_from_tier(&self, key: &[u8]) {
+        self.push_change(key, ChangeKind::Removal, Audience::TierOnly);
+    }
+
+    fn push_change(&self, key: &[u8], kind: ChangeKind, audience: Audience) {
+        let name = self.name_of(key);
+        let digest = names::digest(&name);
+        let change = KeyChange {
+            name,
+            key_len: key.len(),
+            db: self.db,
+            lane: self.lane.id,
+            settle: self.lane.limits().settle,
+            kind: if self.has_joined.load(Relaxed) { kind } else { ChangeKind::Removal },
+            audience,
+        };
+        if !self.fleet.outbox.push(change) {
+            self.request_generation(if audience == Audience::AllNodes {
+                Rows::MayBeNew
+            } else {
+                Rows::Known
+            });
+        }
+        self.lookups.wake(&[digest]);
+    }
+
+    /// Stops using the tier until it has a new generation from this node, which empties the other nodes.
+    pub(crate) fn request_generation(&self, rows: Rows) {
+        self.generation.lock().request_renewal(rows);
+        self.fleet.outbox.mark();
+    }
+
+    /// The token to write, if a new generation was requested.
+    pub(super) fn take_requested_generation(&self) -> Option<Token> {
+        let mut handoff = self.handoff.lock();
+        let token = self.generation.lock().take_renewal()?;
+        handoff.on_new_generation();
+        Some(token)
+    }
+
+    /// Whether this node's write of the key will reach the tier after all that is there now.
+    pub(crate) fn will_share_write(&self, key: &[u8]) -> bool {
+        self.fleet.outbox.will_write(&self.name_of(key))
+    }
+
+    /// A value is copied a few times on its way to the tier, so it must be small beside the memory limit.
+    pub(super) fn longest_shared(&self) -> usize {
+        self.lane.space().budget().limit().map_or(usize::MAX, |limit| limit / 32).min(entry::LONGEST_VALUE)
+    }
+
+    /// The key's value, if it can be shared. It locks the store.
+    pub(super) fn local_answer(&self, key: &[u8]) -> Option<(Stamp, Answer)> {
+        let cache = self.cache.upgrade()?;
+        let key = self.lane.space().key(key);
+        let mut locked = cache.lock_key(&key);
+        // Read under the lock, so that the value is not from before a flush that the stamp is from after.
+        let stamp = self.stamp().filter(|_| !self.gives_hashes && self.stream.is_live())?;
+        let now = locked.now();
+        let written = locked.peek(&key)?;
+        let text = written.text().filter(|text| text.len() <= self.longest_shared())?;
+        let value = written.shared_text().unwrap_or_else(|| Bytes::copy_from_slice(text));
+        let fresh_for = written.deadline().map(|deadline| deadline.saturating_sub(now));
+        Some((stamp, Answer::new(Some(value), fresh_for)))
+    }
+
+    pub(super) fn on_notice(&self, notice: &Notice) {
+        let outbox = &self.fleet.outbox;
+        match notice {
+            Notice::Changed { db, key } if *db == self.db && self.pattern.matches(key) => {
+                self.stream.report_key(Channel::Fleet, key);
+                self.lookups.wake(&[names::digest(&self.name_of(key))]);
+            }
+            Notice::Renewed { token, source } if source == self.name() => {
+                self.on_generation(*token);
+                outbox.notify();
+            }
+            Notice::Released(digests) => self.lookups.wake(digests),
+            Notice::Asked { question, fingerprint } if *fingerprint == self.fingerprint => {
+                let is_following = self.stream.is_followed();
+                let mut handoff = self.handoff.lock();
+                // Pushed under the lock, so that the confirmation cannot overtake the promise.
+                if handoff.on_question(*question, is_following) {
+                    outbox.push_notice(Notice::Promised { question: *question });
+                }
+            }
+            Notice::Promised { question } => self.handoff.lock().on_promise(*question),
+            Notice::Confirmed { question } => {
+                let is_complete = self.handoff.lock().on_confirmation(*question);
+                if is_complete {
+                    outbox.notify();
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Empties memory if the token is new to this node.
+    pub(super) fn on_generation(&self, token: Token) {
+        let is_new = self.generation.lock().observe(token);
+        if is_new {
+            self.empty_memory(token.rows());
+        }
+    }
+
+    /// The message may have been any invalidation.
+    pub(super) fn on_unreadable_message(&self) {
+        self.empty_memory(Rows::MayBeNew);
+        self.fleet.outbox.notify();
+    }
+
+    fn empty_memory(&self, rows: Rows) {
+        self.generation.lock().mark_uncertain();
+        self.stream.report_flush(Channel::Fleet, rows);
+    }
+
+    /// Call it before memory is trusted again.
+    pub(crate) fn on_feed_up(&self, continuity: Continuity) {
+        if self.handoff.lock().on_feed_up(continuity) {
+            self.fleet.outbox.notify();
+        }
+    }
+
+    /// The feed has reported every change that is older than `lag`.
+    pub(crate) fn on_feed_progress(&self, lag: Duration) {
+        if self.stream.is_followed() {
+            let mut handoff = self.handoff.lock();
+            for question in handoff.take_confirmable(lag) {
+                self.fleet.outbox.push_notice(Notice::Confirmed { question });
+            }
+        }
+    }
+
+    /// Gives the question to send, or stops waiting for its answer.
+    pub(super) fn advance_handoff(&self) -> Option<Notice> {
+        let step = self.handoff.lock().next_step()?;
+        match step {
+            HandoffStep::Ask { question } => Some(Notice::Asked { question, fingerprint: self.fingerprint }),
+            HandoffStep::RenewGeneration => {
+                self.request_generation(Rows::Known);
+                None
+            }
+        }
+    }
+
+    pub(crate) fn is_handed_off(&self) -> bool {
+        self.handoff.lock().is_complete()
+    }
+
+    pub(crate) async fn until_handed_off(&self) {
+        self.fleet.until(|_| self.is_handed_off().then_some(())).await;
+    }
+
+    /// Queues flights that are claimed, and yet hold a place in the origin's queue, which bounds their memory.
+    pub(crate) fn look_up(&self, flights: Vec<Arc<Flight>>) {
+        if let Err(flights) = self.lookups.push(flights) {
+            self.load_alone(flights);
+        }
+    }
+
+    /// The claimed flights load as on a lone node, taking no lock and sharing nothing.
+    pub(super) fn load_alone(&self, flights: Vec<Arc<Flight>>) {
+        for flight in &flights {
+            flight.set_sharing(Sharing::Alone);
+        }
+        self.lane.submit_claimed(flights);
+    }
+
+    fn stamp(&self) -> Option<Stamp> {
+        let generation = self.generation.lock().current().filter(|_| self.has_joined.load(Relaxed))?;
+        Some(Stamp { fingerprint: self.fingerprint, generation })
+    }
+
+    pub(super) fn access(&self, progress: &Progress) -> Access {
+        if progress.failure().is_some()
+            || self.lookups.is_closed()
+            || !self.is_handed_off()
+            || !self.stream.is_followed()
+        {
+            return Access::Closed;
+        }
+        match self.stamp() {
+            // The generation may have changed in the silence, or the tier may hold what the feed has yet to report.
+            Some(_) if !self.stream.is_live() => Access::Closed,
+            Some(stamp) => Access::Open(stamp),
+            None => Access::Soon,
+        }
+    }
+
+    /// Waits until the tier can be used and has acknowledged an item of the outbox, unless it is closed.
+    pub(super) async fn stamp_after(&self, item: u64) -> Option<Stamp> {
+        let check = |progress: &Progress| match self.access(progress) {
+            Access::Open(stamp) if progress.acknowledged >= item => Some(Some(stamp)),
+            Access::Open(_) | Access::Soon => None,
+            Access::Closed => Some(None),
+        };
+        self.fleet.until(check).await
+    }
+
+    pub(super) fn call_timeout(&self) -> Duration {
+        (self.lane.limits().timeout / 3).clamp(*CALL_TIMEOUT.start(), *CALL_TIMEOUT.end())
+    }
+}

@@ -1,0 +1,53 @@
+//! Asking a loader for its keys, in a way that outlasts a scan which hangs or panics.
+
+use std::ops::ControlFlow;
+use std::pin::pin;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::Lane;
+use crate::api::{Listing, LoadError, Pattern, failing_on_panic};
+
+/// A scan that lists nothing for a whole such period is given up, or a dead connection would hold its
+/// permit for ever. It is long because a database may sort for minutes before its first row.
+const LONGEST_SILENCE: Duration = Duration::from_secs(300);
+const TIMEOUTS_FOR_A_COUNT: u32 = 5;
+
+impl Lane {
+    /// Gives `take` each key of the listing, under one of the origin's permits.
+    pub(crate) async fn list(
+        &self,
+        pattern: &Pattern,
+        listing: Listing,
+        mut take: impl FnMut(&[u8]) -> ControlFlow<()> + Send,
+    ) -> Result<(), LoadError> {
+        let _permit = self.origin().scan_permit().await;
+        let has_listed = AtomicBool::new(false);
+        let mut key = Vec::new();
+        let mut sink = |parts: &[&[u8]]| {
+            has_listed.store(true, Relaxed);
+            key.clear();
+            pattern.spell(parts, &mut key);
+            take(&key)
+        };
+        let loader = self.loader();
+        let mut scan = pin!(failing_on_panic(loader.list(listing, &mut sink)));
+        loop {
+            match timeout(LONGEST_SILENCE, &mut scan).await {
+                Ok(result) => return result,
+                Err(_) if has_listed.swap(false, Relaxed) => {}
+                Err(_) => return Err(LoadError::new(format!("no key came for {LONGEST_SILENCE:?}"))),
+            }
+        }
+    }
+
+    /// Roughly how many keys there are. It is only a hint, so a count that is slow or fails gives none.
+    pub(crate) async fn count(&self) -> Option<u64> {
+        let _permit = self.origin().scan_permit().await;
+        let limit = self.limits().timeout.saturating_mul(TIMEOUTS_FOR_A_COUNT);
+        timeout(limit, failing_on_panic(self.loader().count())).await.ok()?.ok()?
+    }
+}

@@ -1,0 +1,109 @@
+//! The one path by which a change reaches a source's memory, gate, settling times and fleet.
+//!
+//! A client's change comes here directly. Those of the feed and of other nodes come through the stream's inbox.
+
+use std::time::Duration;
+
+use tidewall_store::{Key, Locked};
+
+use super::Source;
+use crate::fleet::{ChangeKind, Member};
+use crate::runtime::{jittered, millis};
+use crate::stream::{Cause, Change, ChangeSink, Channel, Removed, Rows};
+
+impl ChangeSink for Source {
+    fn apply(&self, locked: &mut Locked, change: Change, cause: Cause) -> Removed {
+        // The fleet comes first, so that a load which begins once memory has changed finds the change in the outbox.
+        // For the same reason the feed's changes go to the outbox before they go to the inbox.
+        if let Some(member) = self.member.as_ref().filter(|_| cause == Cause::Client) {
+            publish(member, locked, change);
+        }
+        let mut removed = Removed::default();
+        match change {
+            Change::Invalidate(key) | Change::Write(key) => {
+                self.stream.drop_set_aside(locked, key);
+                if let Some(gate) = &self.gate {
+                    gate.announce(key.bytes());
+                }
+                if let Some(settling) = &self.settling {
+                    settling.mark(key.hash(), locked.now());
+                }
+                // Of two nodes' writes at once, the one that reaches the tier last is the one that every node keeps.
+                let has_later_write = cause == Cause::Received(Channel::Fleet)
+                    && self.member.as_ref().is_some_and(|member| member.will_share_write(key.bytes()));
+                if matches!(change, Change::Invalidate(_)) && !has_later_write {
+                    removed.had_value = locked.remove(key);
+                }
+            }
+            Change::Deadline(..) => {}
+            Change::Flush(rows) => {
+                if let Some(gate) = self.gate.as_ref().filter(|_| rows == Rows::MayBeNew) {
+                    gate.open();
+                }
+                if let Some(settling) = &self.settling {
+                    settling.mark_all(locked.now());
+                }
+                let spaces: Vec<_> = [self.space.id()].into_iter().chain(self.stream.aside_space()).collect();
+                removed.flushed = locked.flush(&spaces);
+            }
+        }
+        removed
+    }
+
+    fn settle(&self) -> Duration {
+        self.lane.limits().settle
+    }
+}
+
+fn publish(member: &Member, locked: &mut Locked, change: Change) {
+    match change {
+        Change::Invalidate(key) => member.publish(key.bytes(), ChangeKind::Removal),
+        Change::Write(key) => member.publish(key.bytes(), ChangeKind::Write),
+        Change::Deadline(key, deadline) => {
+            let kind = match locked.peek(key).map(|entry| entry.deadline().unwrap_or(u64::MAX)) {
+                Some(old) if deadline.is_none_or(|new| new >= old) => ChangeKind::LaterDeadline,
+                Some(_) => ChangeKind::SoonerDeadline,
+                // This node has no value to compare with the tier's, so the other nodes drop theirs.
+                None => ChangeKind::Removal,
+            };
+            member.publish(key.bytes(), kind);
+        }
+        Change::Flush(rows) => member.request_generation(rows),
+    }
+}
+
+/// For the server: see [`internal`](crate::internal).
+#[doc(hidden)]
+impl Source {
+    /// Drops all that is known of a key, and says whether it had a fresh value.
+    pub fn invalidate(&self, locked: &mut Locked, key: &Key) -> bool {
+        self.apply(locked, Change::Invalidate(key), Cause::Client).had_value
+    }
+
+    /// Call it under the lock that replaces the key's value, which a fleet then shares.
+    pub fn announce(&self, locked: &mut Locked, key: &Key) {
+        self.apply(locked, Change::Write(key), Cause::Client);
+    }
+
+    /// Call it under the lock that then gives the key's value this deadline. Says whether there is a fleet to tell.
+    pub fn announce_deadline(&self, locked: &mut Locked, key: &Key, deadline: Option<u64>) -> bool {
+        self.apply(locked, Change::Deadline(key, deadline), Cause::Client);
+        self.member.is_some()
+    }
+
+    /// Applies the changes that were received by `now`. The caller must hold no shard, but may own the store.
+    #[inline(always)]
+    pub fn catch_up(&self, now: u64) {
+        self.stream.catch_up(now, self);
+    }
+
+    /// The deadline of a value that is stored now, with its jitter.
+    pub fn deadline(&self, now: u64) -> Option<u64> {
+        self.capped(self.options.ttl.map(|ttl| jittered(now, now + millis(ttl), self.options.jitter)), now)
+    }
+
+    /// The deadline to use in place of `deadline`, which is sooner while the feed or the fleet is down.
+    pub fn capped(&self, deadline: Option<u64>, now: u64) -> Option<u64> {
+        self.stream.cap_deadline(deadline, now)
+    }
+}
