@@ -90,7 +90,8 @@ impl MemorySampler {
         let mut measured = Vec::new();
         let mut shown = Vec::new();
         for Tracked { space, name, .. } in std::mem::take(&mut self.big) {
-            let (key, Some(db)) = (store.key(space, &name), store.database_of(space)) else { continue };
+            let Some(db) = store.database_of(space) else { continue };
+            let key = store.key(space, &name);
             let locked = store.lock(&[key], now);
             let Some(entry) = locked.entry(&key).filter(|entry| entry.memory() >= MIN_BIG_BYTES) else {
                 continue;

@@ -86,7 +86,8 @@ fn open<'s>(
         }
         let began = Instant::now();
         match redis.backend.open(&address).await {
-            // Its time may have run out while the client's task was held up. A server that is silent fails the connection.
+            // It may have timed out only because the client's task did not run. A server that is really silent
+            // fails the connection through `check_liveness`.
             Err(_) if began.elapsed() > REPLY_TIMEOUT / 2 => redis.backend.open(&address).await,
             opened => opened,
         }

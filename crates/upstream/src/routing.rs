@@ -148,7 +148,7 @@ impl Upstream<'_> {
 
     pub fn leave_slot_queue(&mut self, id: u64) {
         let Some(slot) = self.requests[&id].request.slot() else { return };
-        let queue = self.slot_queues.get_mut(&slot).expect("the errand was sent");
+        let queue = self.slot_queues.get_mut(&slot).expect("the request was sent");
         queue.requests -= 1;
         if queue.requests == 0 {
             self.slot_queues.remove(&slot);

@@ -1,6 +1,7 @@
 //! One client's requests, and the connections that carry them. It moves only while the client's task polls it.
 //!
-//! A request is sent again only after a reply that says it did not run. When a connection fails, so does all that is on it.
+//! A request is sent again only after a reply that says it did not run. When a connection fails, so do all
+//! of its requests.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt::Display;
@@ -213,7 +214,8 @@ impl<'s> Upstream<'s> {
     fn fail(&mut self, index: usize, cause: impl Display) {
         let connection = self.connections.swap_remove(index);
         self.is_lost |= connection.has_subscribed;
-        // While the tier is down each attempt fails anew, and only a connection that was in use can have been relied on.
+        // While the shared Redis is down each new connection fails too. The client is told only once, until it has
+        // read something again.
         if connection.tracking.is_some() && !std::mem::replace(&mut self.has_missed_changes, true) {
             self.invalidate_all();
         }

@@ -163,7 +163,8 @@ fn check_queued(call: &mut Call) -> Done {
 }
 
 fn execute_plan<'s>(call: &mut Call<'_, 's>, plan: Plan<'s>) -> Done {
-    // Whoever sees this command's effect must find the client's earlier invalidations done. Another invalidation need not wait.
+    // Whoever sees this command's effect must find the client's earlier invalidations done. Another invalidation
+    // need not wait.
     let invalidates = call.command.has(WRITE) && !matches!(plan.local_part, LocalPart::Nothing);
     let must_be_first = plan.mode == PipelineMode::Exclusive || call.relay().is_publishing() && !invalidates;
     let order = if must_be_first { Order::AfterEarlierReplies } else { Order::Pipelined };
