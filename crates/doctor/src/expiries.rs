@@ -1,6 +1,6 @@
 //! When keys will expire, and whether many will at once.
 
-use tidewall_store::{Sighting, Store};
+use tidewall_store::{SampledEntry, Store};
 
 use crate::prefixes::{Amount, NO_PREFIX, Sample, Shares};
 use crate::report::Expiries;
@@ -39,7 +39,7 @@ pub(crate) fn sample(store: &Store, now: u64) -> (Expiries, Option<Wave>) {
     let mut expiries = Expiries { from: now, step_ms: STEP_MS, keys: vec![0; STEPS] };
     let mut expiring = Vec::new();
     let mut all_expiring = 0.0;
-    store.sample_expiring(SAMPLES, |Sighting { entry, is_loaded, stands_for, .. }| {
+    store.sample_expiring(SAMPLES, |SampledEntry { entry, is_loaded, stands_for, .. }| {
         let Some(deadline) = entry.deadline().filter(|&deadline| deadline >= now) else { return };
         let keys = stands_for as f32;
         all_expiring += keys;

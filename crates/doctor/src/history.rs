@@ -38,7 +38,7 @@ impl MemoryUsage {
             with_ttl: held(Purpose::Expiring),
             index: held(Purpose::Index),
             loaded: held(Purpose::Loaded),
-            nulls: held(Purpose::Notes),
+            nulls: held(Purpose::NegativeEntries),
             gates: held(Purpose::Gates),
             clients: held(Purpose::Clients),
         }

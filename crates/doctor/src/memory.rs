@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use tidewall_store::{Entry, Kind, Sighting, SpaceId, Store, Value};
+use tidewall_store::{Entry, Kind, SampledEntry, SpaceId, Store, Value};
 
 use crate::format;
 use crate::prefixes::{Amount, Sample, Shares};
@@ -64,7 +64,7 @@ impl MemorySampler {
         let (measured, shown) = self.measure_big(store, now, &mut samples);
         let count = if self.round == 0 { FIRST_SAMPLES } else { SAMPLES };
         let outsized = store.budget().used() / MAX_BIG_KEYS;
-        store.sample_by_memory(count, self.round, |Sighting { entry, space, is_loaded, stands_for }| {
+        store.sample_by_memory(count, self.round, |SampledEntry { entry, space, is_loaded, stands_for }| {
             if entry.memory() >= MIN_BIG_BYTES {
                 if has(&measured, space, entry.key()) {
                     return;

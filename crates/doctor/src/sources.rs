@@ -44,7 +44,7 @@ impl SourceCounters {
             if source.reads[FAILED] == 0.0 && !null_ttl.is_zero() {
                 let lives = point.seconds / null_ttl.as_secs_f32();
                 let nulls = before.map_or(0, |before| before.nulls);
-                let is_full = store.are_notes_full();
+                let is_full = store.are_negative_entries_full();
                 source.found_absent =
                     new_nulls(nulls, status.nulls, lives, is_full).min(source.reads[LOADED]);
             }

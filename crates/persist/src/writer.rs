@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tidewall_rdb::{Checksummed, Writer};
-use tidewall_store::{Budget, Charge, Entry, Home, Purpose, Recorder, Value, packed};
+use tidewall_store::{Budget, Charge, Entry, Placement, Purpose, Recorder, Value, packed};
 
 use crate::{aux_fields, value};
 
@@ -81,16 +81,16 @@ impl SnapshotWriter {
 }
 
 impl Recorder for SnapshotWriter {
-    fn record(&self, home: Home, entry: Entry) {
+    fn record(&self, placement: Placement, entry: Entry) {
         let mut encoder = self.encoder.lock();
         if encoder.failure.is_none() {
-            encoder.failure = encoder.add(home, entry).err();
+            encoder.failure = encoder.add(placement, entry).err();
         }
     }
 }
 
 impl Encoder {
-    fn add(&mut self, Home { db, is_loaded }: Home, entry: Entry) -> io::Result<()> {
+    fn add(&mut self, Placement { db, is_loaded }: Placement, entry: Entry) -> io::Result<()> {
         let name = entry.key();
         let deadline = entry.deadline();
         if is_loaded {

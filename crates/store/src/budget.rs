@@ -26,7 +26,7 @@ pub enum Purpose {
     /// Sources' entries and their index.
     Loaded,
     /// Remembered nulls and failures.
-    Notes,
+    NegativeEntries,
     /// What the adaptive policy remembers of evicted keys.
     History,
     Gates,
@@ -106,7 +106,8 @@ impl Budget {
     }
 
     fn held_by_sources(&self) -> usize {
-        let purposes = [Purpose::Loaded, Purpose::Notes, Purpose::History, Purpose::Gates, Purpose::Pending];
+        let purposes =
+            [Purpose::Loaded, Purpose::NegativeEntries, Purpose::History, Purpose::Gates, Purpose::Pending];
         purposes.into_iter().map(|purpose| self.held(purpose)).sum()
     }
 
@@ -115,7 +116,7 @@ impl Budget {
     }
 
     pub fn used(&self) -> usize {
-        self.committed.load(Relaxed) + self.held(Purpose::Notes)
+        self.committed.load(Relaxed) + self.held(Purpose::NegativeEntries)
     }
 
     pub fn peak(&self) -> usize {
@@ -193,7 +194,7 @@ impl Charge {
         }
         self.bytes = bytes;
         self.budget.held[self.purpose as usize].fetch_add(change, Relaxed);
-        if self.purpose != Purpose::Notes {
+        if self.purpose != Purpose::NegativeEntries {
             self.budget.committed.fetch_add(change, Relaxed);
         }
         let used = self.budget.used();

@@ -38,14 +38,14 @@ pub use collection::{Collection, EditError, Kind, WrongType};
 pub use evict::Usage;
 pub use exclusive::Exclusive;
 pub use key::{Key, SpaceId};
-pub use locked::{Census, Fill, Flushed, Locked, Note, Stats};
+pub use locked::{Census, Fill, Flushed, Locked, NegativeEntry, Stats};
 pub use object::Value;
 pub use overdraft::{Overdraft, Pressure};
 pub use policy::{ExpireMode, Policy, Tuning};
-pub use snapshot::{Home, Recorder, Snapshot};
+pub use snapshot::{Placement, Recorder, Snapshot};
 pub use space::Ticket;
 pub use stamp::Stamp;
 pub use store::{Store, StoreOptions};
 pub use table::Entry;
 #[doc(hidden)]
-pub use table::Sighting;
+pub use table::SampledEntry;

@@ -16,7 +16,7 @@ const SLICE: usize = 32 << 10;
 
 /// Where an entry was at the snapshot's instant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Home {
+pub struct Placement {
     pub db: usize,
     /// Whether the entry is a source's, which its origin can give again. It may then be a stale copy.
     pub is_loaded: bool,
@@ -25,7 +25,7 @@ pub struct Home {
 /// It is called once for each entry, by any thread, under the lock of the entry's shard. It must not use the
 /// store.
 pub trait Recorder: Send + Sync {
-    fn record(&self, home: Home, entry: Entry);
+    fn record(&self, placement: Placement, entry: Entry);
 }
 
 /// A snapshot under way. Dropping it gives it up, and its recorder is not called again.
@@ -53,8 +53,8 @@ impl Store {
         }
         for (id, space) in locked.shards().flat_map(|shard| shard.spaces.iter_mut()) {
             if let Some(db) = self.database_of(id) {
-                let home = Home { db, is_loaded: space.is_loaded() };
-                space.values.begin_capture(&recorder, home, now, &self.budget);
+                let placement = Placement { db, is_loaded: space.is_loaded() };
+                space.values.begin_capture(&recorder, placement, now, &self.budget);
             }
         }
         Some(Snapshot { store: Arc::clone(self), next: 0 })

@@ -56,7 +56,7 @@ impl Space {
         let values = Table::new(budget, hasher, purpose, grace.unwrap_or(0));
         let source = grace.map(|_| SourceState {
             has_origin: matches!(kind, SpaceKind::Loaded { .. }),
-            negative_entries: Table::new(budget, hasher, Some(Purpose::Notes), 0),
+            negative_entries: Table::new(budget, hasher, Some(Purpose::NegativeEntries), 0),
             tickets: HashTable::new(),
         });
         Self { kind, values, hits: 0, misses: 0, source }

@@ -257,7 +257,8 @@ impl Store {
                 held += table.memory();
             }
         }
-        let purposes = [Purpose::Lasting, Purpose::Expiring, Purpose::Index, Purpose::Loaded, Purpose::Notes];
+        let purposes =
+            [Purpose::Lasting, Purpose::Expiring, Purpose::Index, Purpose::Loaded, Purpose::NegativeEntries];
         assert_eq!(purposes.map(|purpose| self.budget.held(purpose)).iter().sum::<usize>(), held);
     }
 }

@@ -45,7 +45,7 @@ impl Store {
     pub fn trim(&self, now: u64) -> bool {
         lock_rules::assert_no_shard_held("trim");
         let mut negatives_remain = false;
-        if self.budget.held(Purpose::Notes) > self.budget.negative_allowance() {
+        if self.budget.held(Purpose::NegativeEntries) > self.budget.negative_allowance() {
             for index in 0..self.shards.len() {
                 let mut shard = self.lock_shard(index);
                 negatives_remain |= (0..256)

@@ -9,7 +9,7 @@ use tidewall_store::sync::atomic::Ordering::SeqCst;
 use tidewall_store::sync::atomic::{AtomicBool, AtomicU8};
 use tidewall_store::sync::{explore, thread};
 use tidewall_store::{
-    Entry, Fill, Home, Key, Locked, Policy, Purpose, Recorder, SpaceId, Store, StoreOptions, Ticket,
+    Entry, Fill, Key, Locked, Placement, Policy, Purpose, Recorder, SpaceId, Store, StoreOptions, Ticket,
 };
 
 const KB: usize = 1 << 10;
@@ -195,7 +195,7 @@ fn eviction_across_shards_does_not_deadlock() {
 struct Count(AtomicU8);
 
 impl Recorder for Count {
-    fn record(&self, _: Home, _: Entry) {
+    fn record(&self, _: Placement, _: Entry) {
         self.0.fetch_add(1, SeqCst);
     }
 }

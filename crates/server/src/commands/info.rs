@@ -154,7 +154,7 @@ fn memory(call: &Call, text: &mut String) {
         "mem_clients_normal" => budget.held(Purpose::Clients),
         "mem_index" => budget.held(Purpose::Index),
         "mem_sources" => budget.held(Purpose::Loaded),
-        "mem_nulls" => budget.held(Purpose::Notes),
+        "mem_nulls" => budget.held(Purpose::NegativeEntries),
         "mem_gates" => budget.held(Purpose::Gates),
         "mem_eviction_history" => budget.held(Purpose::History),
         "mem_pending" => budget.held(Purpose::Pending),

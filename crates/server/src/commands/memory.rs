@@ -86,7 +86,7 @@ fn stats(call: &mut Call) -> Done {
         "clients.normal" => budget.held(Purpose::Clients),
         "index.bytes" => budget.held(Purpose::Index),
         "sources.bytes" => budget.held(Purpose::Loaded),
-        "nulls.bytes" => budget.held(Purpose::Notes),
+        "nulls.bytes" => budget.held(Purpose::NegativeEntries),
         "gates.bytes" => budget.held(Purpose::Gates),
         "eviction-history.bytes" => budget.held(Purpose::History),
         "pending.bytes" => budget.held(Purpose::Pending),

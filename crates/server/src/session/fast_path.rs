@@ -185,7 +185,7 @@ impl<'a> Run<'a> {
             call.args = &self.args[std::mem::replace(&mut first, request.args_end)..request.args_end];
             call.keys = slice::from_ref(key);
             call.routes = slice::from_ref(route);
-            if !locked.go_on_to(key) || blocked.has_ready() {
+            if !locked.next_command(key) || blocked.has_ready() {
                 drop(locked);
                 if blocked.has_ready() {
                     blocked.serve(server);

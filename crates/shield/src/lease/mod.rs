@@ -167,7 +167,7 @@ impl LeaseSource {
                 Some(entry) => (ReadOutcome::Stale, LeaseRead::Found(take(entry))),
                 None => (ReadOutcome::Joined, LeaseRead::Wait(LeaseWait(Arc::clone(&held.0)))),
             },
-            None if locked.note(key).is_some() => (ReadOutcome::Null, LeaseRead::Missing),
+            None if locked.negative_entry(key).is_some() => (ReadOutcome::Null, LeaseRead::Missing),
             None if self.grant(locked, key) => (ReadOutcome::Loaded, LeaseRead::Missing),
             None => (ReadOutcome::Shed, LeaseRead::Missing),
         };
@@ -259,7 +259,7 @@ impl LeaseSource {
         SourceStatus {
             keys: census.keys,
             stale_copies: census.stale,
-            nulls: census.notes,
+            nulls: census.negative_entries,
             loading: census.tickets,
             memory: census.memory,
             reads: self.counters.reads(census.hits),
@@ -280,7 +280,7 @@ impl LeaseSource {
             (KeyState::Fresh, entry.deadline())
         } else if let Some(entry) = locked.stale(&key, false) {
             (KeyState::Stale, entry.deadline())
-        } else if let Some((_, until)) = locked.note(&key) {
+        } else if let Some((_, until)) = locked.negative_entry(&key) {
             (KeyState::Null, Some(until))
         } else {
             (if loading { KeyState::Loading } else { KeyState::Absent }, None)

@@ -1,7 +1,7 @@
 //! Answering a read from memory: a value, a stale copy, a null, the gate, or a remembered failure.
 
 use bytes::Bytes;
-use tidewall_store::{Entry, Key, Locked, Note};
+use tidewall_store::{Entry, Key, Locked, NegativeEntry};
 
 use super::{LONGEST_KEY, Source};
 use crate::api::{ReadError, ReadOutcome, Served};
@@ -134,12 +134,12 @@ impl Source {
             return Fallback::Stale;
         }
         let may_be_gated = is_trusted && overdue.is_none();
-        let has_note = locked.note(key).is_some();
+        let has_note = locked.negative_entry(key).is_some();
         let has_copy = has_note && self.copy_for_outage(locked, key).is_some();
-        match has_note.then(|| locked.note(key)).flatten() {
-            Some((Note::Null, _)) => Fallback::Null,
-            Some((Note::Failure(_), _)) if has_copy => Fallback::Stale,
-            Some((Note::Failure(cause), _)) => {
+        match has_note.then(|| locked.negative_entry(key)).flatten() {
+            Some((NegativeEntry::Null, _)) => Fallback::Null,
+            Some((NegativeEntry::Failure(_), _)) if has_copy => Fallback::Stale,
+            Some((NegativeEntry::Failure(cause), _)) => {
                 Fallback::Failed(self.origin().down(String::from_utf8_lossy(cause)))
             }
             None if may_be_gated && self.gate.as_ref().is_some_and(|gate| gate.rejects(key.bytes())) => {
@@ -169,7 +169,7 @@ impl Source {
     #[inline(never)]
     fn load_in_background(&self, locked: &mut Locked, key: &Key, reason: Reason) {
         if locked.ticket(key).is_none()
-            && locked.note(key).is_none()
+            && locked.negative_entry(key).is_none()
             && let Some(flight) = self.issue(locked, key, reason)
         {
             self.submit(vec![flight]);

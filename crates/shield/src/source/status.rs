@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tidewall_store::{Entry, Note};
+use tidewall_store::{Entry, NegativeEntry};
 
 use super::Source;
 use super::read::{Fallback, take_resident};
@@ -36,7 +36,7 @@ impl Source {
         SourceStatus {
             keys: census.keys,
             stale_copies: census.stale + set_aside.keys + set_aside.stale,
-            nulls: census.notes,
+            nulls: census.negative_entries,
             loading: census.tickets,
             memory: census.memory + set_aside.memory,
             reads: self.counters.reads(census.hits),
@@ -59,9 +59,11 @@ impl Source {
             let (copy, overdue) = self.set_aside_copy(&mut locked, &key)?;
             Some((take_resident(&mut locked, &copy, |entry| entry.stored_at())?, Some(now - overdue)))
         });
-        let (null_until, failure) = match locked.note(&key) {
-            Some((Note::Null, until)) => (Some(until), None),
-            Some((Note::Failure(cause), _)) => (None, Some(String::from_utf8_lossy(cause).into_owned())),
+        let (null_until, failure) = match locked.negative_entry(&key) {
+            Some((NegativeEntry::Null, until)) => (Some(until), None),
+            Some((NegativeEntry::Failure(cause), _)) => {
+                (None, Some(String::from_utf8_lossy(cause).into_owned()))
+            }
             None => (None, None),
         };
         let loading = locked.ticket(&key).is_some();

@@ -23,7 +23,7 @@ pub struct Census {
     pub expiring: usize,
     /// Values past their deadline that are still resident.
     pub stale: usize,
-    pub notes: usize,
+    pub negative_entries: usize,
     pub tickets: usize,
     pub memory: usize,
     pub hits: u64,
@@ -66,7 +66,7 @@ impl Locked<'_> {
             census.keys += space.values.len_of(false) + expiring;
             census.expiring += expiring;
             census.stale += space.values.len_of(true) - expiring;
-            census.notes +=
+            census.negative_entries +=
                 space.source.as_ref().map_or(0, |source| source.negative_entries.fresh_timed_len(self.now));
             census.tickets += space.source.as_ref().map_or(0, |source| source.tickets.len());
             census.memory += space.tables().map(|table| table.memory()).sum::<usize>();

@@ -19,7 +19,7 @@ const LONGEST_CAUSE: usize = 400;
 
 /// A remembered answer that is not a value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Note<'a> {
+pub enum NegativeEntry<'a> {
     Null,
     /// With its cause, which is never empty.
     Failure(&'a [u8]),
@@ -55,12 +55,15 @@ impl Locked<'_> {
 
     /// The key's negative entry, and its deadline.
     #[inline]
-    pub fn note(&mut self, key: &Key) -> Option<(Note<'_>, u64)> {
+    pub fn negative_entry(&mut self, key: &Key) -> Option<(NegativeEntry<'_>, u64)> {
         let now = self.now;
         let (_, entry) =
             self.source(key).negative_entries.find(key).filter(|(_, entry)| entry.is_fresh(now))?;
         let cause = entry.text()?;
-        Some((if cause.is_empty() { Note::Null } else { Note::Failure(cause) }, entry.deadline()?))
+        Some((
+            if cause.is_empty() { NegativeEntry::Null } else { NegativeEntry::Failure(cause) },
+            entry.deadline()?,
+        ))
     }
 
     /// The key's live ticket.

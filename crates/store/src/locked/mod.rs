@@ -12,7 +12,7 @@ use std::time::Instant;
 use smallvec::SmallVec;
 
 pub use self::keyspace::{Census, Flushed, Stats};
-pub use self::loads::{Fill, Note};
+pub use self::loads::{Fill, NegativeEntry};
 use crate::changes::{Cause, Change};
 use crate::key::Key;
 use crate::lock_rules;
@@ -98,7 +98,7 @@ impl<'a> Locked<'a> {
 
     /// Ends one command and says whether the next, on `key`, can run under the same locks.
     #[inline(always)]
-    pub fn go_on_to(&mut self, key: &Key) -> bool {
+    pub fn next_command(&mut self, key: &Key) -> bool {
         self.admitted = false;
         self.holds(key) && self.deleted.is_empty()
     }

@@ -9,12 +9,12 @@ use std::sync::Arc;
 use super::{Handle, Table};
 use crate::budget::{Budget, Charge, Purpose, heap_size};
 use crate::lock_rules::InCallback;
-use crate::snapshot::{Home, Recorder};
+use crate::snapshot::{Placement, Recorder};
 
 pub(super) struct Capture {
     recorder: Arc<dyn Recorder>,
     /// Where the table was at the snapshot's instant. It may have been swapped or flushed since.
-    home: Home,
+    placement: Placement,
     instant: u64,
     /// A power of two.
     regions: usize,
@@ -28,7 +28,7 @@ impl Table {
     pub(crate) fn begin_capture(
         &mut self,
         recorder: &Arc<dyn Recorder>,
-        home: Home,
+        placement: Placement,
         now: u64,
         budget: &Arc<Budget>,
     ) {
@@ -37,8 +37,15 @@ impl Table {
         let recorder = Arc::clone(recorder);
         let recorded = vec![0; regions.div_ceil(64)];
         let _charge = budget.charge(Purpose::Pending, size_of::<Capture>() + heap_size(8 * recorded.len()));
-        self.capture =
-            Some(Box::new(Capture { recorder, home, instant: now, regions, recorded, next: 0, _charge }));
+        self.capture = Some(Box::new(Capture {
+            recorder,
+            placement,
+            instant: now,
+            regions,
+            recorded,
+            next: 0,
+            _charge,
+        }));
     }
 
     pub(crate) fn is_being_captured(&self) -> bool {
@@ -96,7 +103,7 @@ impl Table {
         }
         // After the index has grown a region spans several buckets, and after it has shrunk it shares one.
         let shares_bucket = self.index.buckets() < capture.regions;
-        let grace = if capture.home.is_loaded { self.grace } else { 0 };
+        let grace = if capture.placement.is_loaded { self.grace } else { 0 };
         let mut cursor = region;
         let mut bytes = 0;
         loop {
@@ -106,7 +113,7 @@ impl Table {
                 if is_in_region && !entry.is_dead(capture.instant, grace) {
                     bytes += entry.memory();
                     let _callback = InCallback::enter();
-                    capture.recorder.record(capture.home, entry);
+                    capture.recorder.record(capture.placement, entry);
                 }
             });
             if cursor == 0 || cursor & mask != region {

@@ -18,7 +18,7 @@ pub(crate) use self::expiry::NEVER;
 use self::index::{Index, Rehash};
 pub(crate) use self::slab::Handle;
 use self::slab::Slab;
-pub use self::slab::sampling::Sighting;
+pub use self::slab::sampling::SampledEntry;
 use crate::budget::{Budget, Charge, Purpose};
 use crate::cpu::Line;
 use crate::evict::Usage;

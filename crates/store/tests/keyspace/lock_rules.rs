@@ -4,7 +4,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use tidewall_store::{Change, Entry, Home, Locked, Observer, Purpose, Recorder, SpaceId, Store};
+use tidewall_store::{Change, Entry, Locked, Observer, Placement, Purpose, Recorder, SpaceId, Store};
 
 use crate::rig::Rig;
 
@@ -89,7 +89,7 @@ impl Observer for UsesStore {
 }
 
 impl Recorder for UsesStore {
-    fn record(&self, _: Home, _: Entry) {
+    fn record(&self, _: Placement, _: Entry) {
         self.use_store();
     }
 }

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use fastrand::Rng;
-use tidewall_store::{Entry, Home, Policy, Purpose, Recorder, Store};
+use tidewall_store::{Entry, Placement, Policy, Purpose, Recorder, Store};
 
 use crate::rig::{MB, Rig};
 
@@ -14,13 +14,13 @@ type Line = (usize, bool, Vec<u8>, Vec<u8>, Option<u64>);
 #[derive(Default)]
 struct Lines(Mutex<Vec<Line>>);
 
-fn line(home: Home, entry: Entry) -> Line {
-    (home.db, home.is_loaded, entry.key().into(), entry.text().unwrap().into(), entry.deadline())
+fn line(placement: Placement, entry: Entry) -> Line {
+    (placement.db, placement.is_loaded, entry.key().into(), entry.text().unwrap().into(), entry.deadline())
 }
 
 impl Recorder for Lines {
-    fn record(&self, home: Home, entry: Entry) {
-        self.0.lock().unwrap().push(line(home, entry));
+    fn record(&self, placement: Placement, entry: Entry) {
+        self.0.lock().unwrap().push(line(placement, entry));
     }
 }
 
@@ -29,7 +29,9 @@ fn contents(store: &Store, now: u64) -> Vec<Line> {
     let mut lines = Vec::new();
     for db in 0..2 {
         for (at, space) in store.spaces_of(db).into_iter().enumerate() {
-            lines.extend(locked.entries(&[space]).map(|entry| line(Home { db, is_loaded: at > 0 }, entry)));
+            lines.extend(
+                locked.entries(&[space]).map(|entry| line(Placement { db, is_loaded: at > 0 }, entry)),
+            );
         }
     }
     lines.sort();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tidewall_store::{Fill, Key, Locked, Note, Policy, Purpose};
+use tidewall_store::{Fill, Key, Locked, NegativeEntry, Policy, Purpose};
 
 use crate::rig::{HOUR, KB, Load, MB, Rig, names};
 
@@ -38,11 +38,14 @@ fn a_flood_of_nulls_displaces_only_older_nulls() {
         for name in names("missing", 0..1500) {
             rig.now += 1;
             rig.load(&name, Fill::Null { deadline: Some(rig.now.saturating_add(lifetime)) });
-            assert!(rig.with(&name, |locked, key| matches!(locked.note(key), Some((Note::Null, _)))));
+            assert!(rig.with(&name, |locked, key| matches!(
+                locked.negative_entry(key),
+                Some((NegativeEntry::Null, _))
+            )));
         }
         assert_eq!(rig.census().keys, rows);
-        assert!(rig.census().notes > 100);
-        assert!(rig.store.budget().held(Purpose::Notes) <= MB / 2 / 32 && rig.used() <= MB / 2);
+        assert!(rig.census().negative_entries > 100);
+        assert!(rig.store.budget().held(Purpose::NegativeEntries) <= MB / 2 / 32 && rig.used() <= MB / 2);
     }
 }
 

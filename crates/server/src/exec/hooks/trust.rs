@@ -6,7 +6,7 @@
 use std::time::Duration;
 
 use tidewall_spec::LOADS;
-use tidewall_store::{Locked, Note};
+use tidewall_store::{Locked, NegativeEntry};
 
 use crate::exec::call::Call;
 use crate::exec::pin::Pin;
@@ -47,8 +47,8 @@ pub(super) fn of_answer(call: &Call, locked: &mut Locked, index: usize) -> Trust
     }
     let Some(source) = call.source(index) else { return Trust::Full };
     let needs_load = source.needs_load(locked, key);
-    match locked.note(key) {
-        Some((Note::Null, deadline)) => until(deadline),
+    match locked.negative_entry(key) {
+        Some((NegativeEntry::Null, deadline)) => until(deadline),
         // The gate answers, and may be wrong about a row that it was never told of.
         None if !needs_load && call.command.has(LOADS) => lasting(source.options().null_ttl),
         _ => Trust::None,

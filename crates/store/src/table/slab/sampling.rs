@@ -17,7 +17,7 @@ const NEWEST: usize = 8;
 
 /// An entry of a sample, fresh or not.
 #[doc(hidden)]
-pub struct Sighting<'a> {
+pub struct SampledEntry<'a> {
     pub entry: Entry<'a>,
     pub space: SpaceId,
     /// Whether an origin gave it.
@@ -66,9 +66,9 @@ struct Stratum<'a> {
 }
 
 impl<'a> Stratum<'a> {
-    fn sighting(self, position: usize, stands_for: f64) -> Sighting<'a> {
+    fn sampled_entry(self, position: usize, stands_for: f64) -> SampledEntry<'a> {
         let entry = self.slab.get(self.class.handle(position));
-        Sighting { entry, space: self.space, is_loaded: self.is_loaded, stands_for }
+        SampledEntry { entry, space: self.space, is_loaded: self.is_loaded, stands_for }
     }
 }
 
@@ -84,7 +84,7 @@ impl Store {
     /// Visits about `count` entries, each drawn in proportion to its memory. `round` should rise by one
     /// with each call. The caller must hold no lock, and `visit` runs under a shard's.
     #[doc(hidden)]
-    pub fn sample_by_memory(&self, count: usize, round: usize, mut visit: impl FnMut(Sighting)) {
+    pub fn sample_by_memory(&self, count: usize, round: usize, mut visit: impl FnMut(SampledEntry)) {
         let purposes = [Purpose::Lasting, Purpose::Expiring, Purpose::Index, Purpose::Loaded];
         for index in 0..self.shards.len() {
             let shard = self.lock_shard(index);
@@ -97,7 +97,7 @@ impl Store {
                 let slot = run.slot_size + BYTES_PER_KEY;
                 if spilled.is_empty() {
                     sampler.among(len, slot as f64, |position, represented| {
-                        visit(stratum.sighting(position, represented))
+                        visit(stratum.sampled_entry(position, represented))
                     });
                     continue;
                 }
@@ -107,7 +107,7 @@ impl Store {
                 for (position, share) in this_round.chain((older..len).map(|position| (position, 1.0))) {
                     let weight = (slot + spilled[position].memory()) as f64 * share;
                     sampler.among(1, weight, |_, represented| {
-                        visit(stratum.sighting(position, represented * share))
+                        visit(stratum.sampled_entry(position, represented * share))
                     });
                 }
             }
@@ -116,7 +116,7 @@ impl Store {
 
     /// As [`sample_by_memory`](Self::sample_by_memory), for the entries that have a deadline, all alike.
     #[doc(hidden)]
-    pub fn sample_expiring(&self, count: usize, mut visit: impl FnMut(Sighting)) {
+    pub fn sample_expiring(&self, count: usize, mut visit: impl FnMut(SampledEntry)) {
         for index in 0..self.shards.len() {
             let shard = self.lock_shard(index);
             let timed = || strata(&shard).filter(|stratum| stratum.class.timed);
@@ -124,7 +124,7 @@ impl Store {
             let mut sampler = Sampler::new((len * self.shards.len()) as f64 / count as f64);
             for stratum in timed() {
                 sampler.among(stratum.class.len, 1.0, |position, represented| {
-                    visit(stratum.sighting(position, represented))
+                    visit(stratum.sampled_entry(position, represented))
                 });
             }
         }
@@ -132,7 +132,7 @@ impl Store {
 
     /// Whether remembered nulls have filled their allowance, so that each new one displaces another.
     #[doc(hidden)]
-    pub fn are_notes_full(&self) -> bool {
-        self.budget.held(Purpose::Notes) >= self.budget.negative_allowance() / 4 * 3
+    pub fn are_negative_entries_full(&self) -> bool {
+        self.budget.held(Purpose::NegativeEntries) >= self.budget.negative_allowance() / 4 * 3
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tidewall_store::{Entry, ExpireMode, Note, Policy, Purpose, Stats};
+use tidewall_store::{Entry, ExpireMode, NegativeEntry, Policy, Purpose, Stats};
 
 use super::{Held, Id, Outcome, SOURCE, World};
 use crate::rig::{KB, slack};
@@ -27,7 +27,7 @@ fn assert_same(entry: &Entry, held: &Held) {
 
 impl World<'_> {
     pub fn observe(&self) -> Observed {
-        let notes = self.rig.store.budget().held(Purpose::Notes);
+        let notes = self.rig.store.budget().held(Purpose::NegativeEntries);
         Observed { stats: self.rig.stats(), used_but_for_notes: self.rig.used() - notes }
     }
 
@@ -93,9 +93,12 @@ impl World<'_> {
             let key = self.key(id);
             assert_eq!(locked.ticket(&key).is_some(), self.model.tickets.contains_key(&id));
             let expected = self.model.notes.get(&id).map(|(cause, deadline)| {
-                (if cause.is_empty() { Note::Null } else { Note::Failure(cause) }, *deadline)
+                (
+                    if cause.is_empty() { NegativeEntry::Null } else { NegativeEntry::Failure(cause) },
+                    *deadline,
+                )
             });
-            match locked.note(&key) {
+            match locked.negative_entry(&key) {
                 None if is_limited || key.bytes().len() > LONGEST_NOTED_KEY => {
                     drop(self.model.notes.remove(&id))
                 }
@@ -110,7 +113,10 @@ impl World<'_> {
         let fresh = || self.model.values.values().filter(|held| held.is_fresh(self.rig.now));
         assert_eq!(census.keys, fresh().count());
         assert_eq!(census.expiring, fresh().filter(|held| held.deadline.is_some()).count());
-        assert_eq!((census.notes, census.tickets), (self.model.notes.len(), self.model.tickets.len()));
+        assert_eq!(
+            (census.negative_entries, census.tickets),
+            (self.model.notes.len(), self.model.tickets.len())
+        );
         let budget = self.rig.store.budget();
         let outside =
             [Purpose::History, Purpose::Gates, Purpose::Clients].map(|purpose| budget.held(purpose));
@@ -125,7 +131,7 @@ impl World<'_> {
         let most = (limit + slack(limit)).max(before.used_but_for_notes + KB);
         assert!(after.used_but_for_notes <= most, "{} of {limit}", after.used_but_for_notes);
         if outcome == Outcome::Maintained {
-            assert!(self.rig.store.budget().held(Purpose::Notes) <= limit / 32);
+            assert!(self.rig.store.budget().held(Purpose::NegativeEntries) <= limit / 32);
             let can_evict = self.model.values.iter().any(|(&id, held)| may_evict(tuning.policy, id, held));
             assert!(self.rig.used() <= limit || !can_evict);
         }

@@ -15,7 +15,7 @@ const PURPOSES: [(&str, Purpose); 9] = [
     ("keys_with_ttl", Purpose::Expiring),
     ("index", Purpose::Index),
     ("sources", Purpose::Loaded),
-    ("nulls", Purpose::Notes),
+    ("nulls", Purpose::NegativeEntries),
     ("gates", Purpose::Gates),
     ("eviction_history", Purpose::History),
     ("pending", Purpose::Pending),
