@@ -163,8 +163,8 @@ async fn the_promises_hold_under_random_schedules() {
     let mut unanswered = 0;
     for seed in 0..SEEDS {
         let tally = run_schedule(seed).await;
-        answered = answered + tally[0];
-        unanswered = unanswered + tally[1];
+        answered += tally[0];
+        unanswered += tally[1];
     }
     assert!(answered > unanswered && unanswered > 0, "{answered} and {unanswered}");
 }
