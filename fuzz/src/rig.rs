@@ -86,15 +86,15 @@ impl<'s> Caller<'s> {
     pub async fn run(&mut self) -> Vec<u8> {
         let mut output = Vec::new();
         let mut out = Output::default();
-        while !self.is_closed && (self.has_pending_input() || self.client.has_mail()) {
+        while !self.is_closed && (self.has_pending_input() || self.client.has_pushes()) {
             let (done, stop) = self.session.run(&self.pending_input, &mut out);
             self.pending_input.drain(..done);
             output.extend(out.take_bytes());
             match stop {
                 Stop::Close => self.is_closed = true,
-                Stop::TurnOver => {}
-                Stop::Loading if tokio::time::timeout(BLOCKED_AFTER, self.session.wait()).await.is_ok() => {}
-                Stop::Loading => break,
+                Stop::Yield => {}
+                Stop::Waiting if tokio::time::timeout(BLOCKED_AFTER, self.session.wait()).await.is_ok() => {}
+                Stop::Waiting => break,
                 Stop::NeedsInput => {
                     assert!(self.pending_input.is_empty(), "a whole request was left");
                     break;

@@ -46,9 +46,9 @@ pub enum Stop {
     /// On a node of a fleet, also run again when [`Session::poll_relay`] says so.
     NeedsInput,
     /// There is more to run once the output has been sent.
-    TurnOver,
+    Yield,
     /// Run again after [`Session::wait`].
-    Loading,
+    Waiting,
     /// Send the output, and close.
     Close,
 }
@@ -89,7 +89,7 @@ impl<'s> Session<'s> {
         out.protocol = self.connection.protocol;
         let Some(relay) = &mut self.connection.relay else { return self.run_input::<false>(input, out) };
         let (done, stop) = match (relay.begin_run(out), relay.is_closing()) {
-            (true, _) => (0, Stop::TurnOver),
+            (true, _) => (0, Stop::Yield),
             (false, true) => (0, Stop::Close),
             (false, false) => self.run_input::<true>(input, out),
         };
@@ -219,7 +219,7 @@ impl<'s> Session<'s> {
                 break;
             }
             if *done >= SLICE {
-                return Ok(Stop::TurnOver);
+                return Ok(Stop::Yield);
             }
             let limits = self.limits();
             if self.loads.is_empty() && self.suspended.is_none() {
@@ -371,7 +371,7 @@ impl<'s> Session<'s> {
         let Some(command) = request.command else { return self.refuse_unknown(args, out) };
         let mut pins = CommandPins::new();
         if !self.loads.is_empty() {
-            pins = self.loads.take_ready(batch.route_table.version()).ok_or(Stop::Loading)?;
+            pins = self.loads.take_ready(batch.route_table.version()).ok_or(Stop::Waiting)?;
         } else if self.suspended.is_some()
             && let Some(reply) = self.end_wait(args, place, &mut pins)?
         {
@@ -415,7 +415,7 @@ impl<'s> Session<'s> {
         self.suspended = match wait {
             Wait::Loads => {
                 self.loads.begin(self.server, &mut self.connection, input, limits, pins);
-                return Stop::Loading;
+                return Stop::Waiting;
             }
             // The relay holds the session back until they have come.
             Wait::EarlierReplies => return Stop::NeedsInput,
@@ -427,7 +427,7 @@ impl<'s> Session<'s> {
             Wait::Event(start) => Some(Suspended::Event(start(self.server, &mut self.connection))),
         };
         // The next run finds out how the wait stands.
-        Stop::TurnOver
+        Stop::Yield
     }
 
     /// Gives the request's reply if the wait has made one. Otherwise the request is to run again, with `pins`.
@@ -441,9 +441,9 @@ impl<'s> Session<'s> {
         match &self.suspended {
             Some(Suspended::Lease(lease)) => {
                 let answer = self.leasing.release(lease, args[1], place.input, place.position, place.limits);
-                pins.push(Pin::Released(answer.ok_or(Stop::Loading)?));
+                pins.push(Pin::Released(answer.ok_or(Stop::Waiting)?));
             }
-            Some(Suspended::Blocked(_) | Suspended::Event(_)) => return Err(Stop::Loading),
+            Some(Suspended::Blocked(_) | Suspended::Event(_)) => return Err(Stop::Waiting),
             Some(Suspended::Over(_)) | None => {}
         }
         match self.suspended.take() {
@@ -462,11 +462,7 @@ impl<'s> Session<'s> {
             blocked.serve(self.server);
         }
         self.connection.client.inbox.deliver(out);
-        if self.connection.closing {
-            Some(Stop::Close)
-        } else {
-            (out.len() >= SLICE).then_some(Stop::TurnOver)
-        }
+        if self.connection.closing { Some(Stop::Close) } else { (out.len() >= SLICE).then_some(Stop::Yield) }
     }
 
     #[cold]

@@ -189,15 +189,15 @@ impl Client {
         *held = Some(task);
     }
 
-    /// Gives the waker of that task, which is woken when there is [mail](Self::has_mail).
+    /// Gives the waker of that task, which is woken when there are [pushes](Self::has_pushes).
     pub fn set_waker(&self, waker: std::task::Waker) {
         self.inbox.set_reader(waker);
     }
 
     /// Whether its session has something to send, though no request came.
     #[inline(always)]
-    pub fn has_mail(&self) -> bool {
-        self.inbox.has_mail()
+    pub fn has_pushes(&self) -> bool {
+        self.inbox.has_pushes()
     }
 
     /// Sends a frame, encoded in the client's protocol, between two of its replies. A client that is too far

@@ -15,7 +15,7 @@ const MOST_BYTES: std::ops::RangeInclusive<usize> = 4 << 20..=32 << 20;
 const OVERHEAD: usize = 64;
 
 pub(crate) struct Inbox {
-    has_mail: AtomicBool,
+    has_pushes: AtomicBool,
     held: Mutex<Held>,
     budget: Arc<Budget>,
 }
@@ -29,7 +29,7 @@ struct Held {
 impl Inbox {
     pub(crate) fn new(budget: &Arc<Budget>) -> Self {
         let held = Held { frames: Vec::new(), charge: budget.charge(Purpose::Clients, 0), reader: None };
-        Self { has_mail: AtomicBool::new(false), held: Mutex::new(held), budget: Arc::clone(budget) }
+        Self { has_pushes: AtomicBool::new(false), held: Mutex::new(held), budget: Arc::clone(budget) }
     }
 
     /// Says whether there was room.
@@ -42,7 +42,7 @@ impl Inbox {
         let bytes = held.charge.bytes() + frame.len() + OVERHEAD;
         held.charge.set(bytes);
         held.frames.push(frame);
-        if !self.has_mail.swap(true, Release)
+        if !self.has_pushes.swap(true, Release)
             && let Some(reader) = &held.reader
         {
             reader.wake_by_ref();
@@ -55,8 +55,8 @@ impl Inbox {
     }
 
     #[inline(always)]
-    pub(crate) fn has_mail(&self) -> bool {
-        self.has_mail.load(Acquire)
+    pub(crate) fn has_pushes(&self) -> bool {
+        self.has_pushes.load(Acquire)
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -66,9 +66,9 @@ impl Inbox {
     /// Moves what has come to `out`, which must be between two replies.
     #[inline(always)]
     pub(crate) fn deliver(&self, out: &mut Output) {
-        if self.has_mail() {
+        if self.has_pushes() {
             let mut held = self.held.lock();
-            self.has_mail.store(false, Release);
+            self.has_pushes.store(false, Release);
             held.charge.set(0);
             for frame in &std::mem::take(&mut held.frames) {
                 out.raw(frame);

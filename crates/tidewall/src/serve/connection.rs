@@ -101,9 +101,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
             match poll_fn(|cx| self.poll_requests(cx, session)).await? {
                 Stop::Close => return Ok(()),
                 Stop::NeedsInput if self.is_input_closed => return poll_fn(|cx| self.poll_flush(cx)).await,
-                Stop::NeedsInput | Stop::TurnOver => tokio::task::yield_now().await,
-                Stop::Loading if self.is_input_closed && session.is_blocked() => return Ok(()),
-                Stop::Loading => self.await_loads(session).await?,
+                Stop::NeedsInput | Stop::Yield => tokio::task::yield_now().await,
+                Stop::Waiting if self.is_input_closed && session.is_blocked() => return Ok(()),
+                Stop::Waiting => self.await_loads(session).await?,
             }
         }
     }
@@ -120,7 +120,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
                 let read = self.poll_read(cx, input)?;
                 let new_input = if let Poll::Ready(len) = read { &input[..len] } else { &[] };
                 self.has_work |= session.poll_relay(cx, self.is_input_closed);
-                self.has_work |= !new_input.is_empty() || self.client.has_mail();
+                self.has_work |= !new_input.is_empty() || self.client.has_pushes();
                 if !self.has_work {
                     let is_over = self.is_input_closed && !session.owes_replies();
                     return if is_over { Poll::Ready(Ok(Stop::NeedsInput)) } else { Poll::Pending };
@@ -129,11 +129,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
                     session.forget_loads();
                     self.buffer_input(new_input)?;
                     // Unless input came, there is nothing to do until the socket takes more.
-                    return if new_input.is_empty() {
-                        Poll::Pending
-                    } else {
-                        Poll::Ready(Ok(Stop::TurnOver))
-                    };
+                    return if new_input.is_empty() { Poll::Pending } else { Poll::Ready(Ok(Stop::Yield)) };
                 }
                 let stop = self.run(session, new_input, output);
                 self.send(cx, output)?;
@@ -201,7 +197,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
             }
             let buffer = |cx: &mut Context| {
                 let _ = self.poll_flush(cx)?;
-                if self.client.has_mail() && self.unsent.len() == 0 {
+                if self.client.has_pushes() && self.unsent.len() == 0 {
                     return Poll::Ready(Ok(()));
                 }
                 SCRATCH.with_borrow_mut(|(input, _)| {
@@ -215,7 +211,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
                 buffered = poll_fn(buffer) => buffered?,
             }
             if session.awaits_lease()
-                || self.client.has_mail()
+                || self.client.has_pushes()
                 || self.is_input_closed && session.is_blocked()
             {
                 break;

@@ -109,16 +109,16 @@ impl Connection {
             }
             let is_loading = match stop {
                 Stop::Close => return,
-                Stop::TurnOver => {
+                Stop::Yield => {
                     tokio::task::yield_now().await;
                     continue;
                 }
                 Stop::NeedsInput => false,
-                Stop::Loading => true,
+                Stop::Waiting => true,
             };
             client.note_loading(is_loading);
             loop {
-                let mail = poll_fn(|_| if client.has_mail() { Poll::Ready(()) } else { Poll::Pending });
+                let mail = poll_fn(|_| if client.has_pushes() { Poll::Ready(()) } else { Poll::Pending });
                 tokio::select! {
                     biased;
                     () = session.wait(), if is_loading => break,
