@@ -329,7 +329,7 @@ fn overlap(left: &[Step], right: &[Step]) -> bool {
     // Pairs of positions, one in each pattern.
     let mut open = vec![(0, 0)];
     while let Some((l, r)) = open.pop() {
-        let (Some(&a), Some(&b)) = (left.get(l), right.get(r)) else {
+        let (Some(&left_step), Some(&right_step)) = (left.get(l), right.get(r)) else {
             if l == left.len() && r == right.len() {
                 return true;
             }
@@ -338,14 +338,14 @@ fn overlap(left: &[Step], right: &[Step]) -> bool {
         if !seen.insert((l, r)) {
             continue;
         }
-        if matches!(a, Step::Optional(_)) {
+        if matches!(left_step, Step::Optional(_)) {
             open.push((l + 1, r));
         }
-        if matches!(b, Step::Optional(_)) {
+        if matches!(right_step, Step::Optional(_)) {
             open.push((l, r + 1));
         }
-        if a.class().meets(b.class()) {
-            open.extend(moves(a).flat_map(|dl| moves(b).map(move |dr| (l + dl, r + dr))));
+        if left_step.class().meets(right_step.class()) {
+            open.extend(moves(left_step).flat_map(|dl| moves(right_step).map(move |dr| (l + dl, r + dr))));
         }
     }
     false

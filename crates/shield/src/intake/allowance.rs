@@ -105,7 +105,7 @@ impl Allowance {
     pub async fn hold_buffers(&self, bytes: usize) -> Result<(), NoRoom> {
         let Some(account) = &self.0 else { return Ok(()) };
         let grow = |usage: &mut Usage| usage.buffers = usage.buffers.max(bytes);
-        account.hold(grow).await.inspect_err(|_| account.refuse(Need::with_more_buffers))
+        account.hold(grow).await.map_err(|NoRoom| account.refuse(Need::with_more_buffers))
     }
 
     /// Asks that the values so far, which belong to `keys` keys, may take `bytes` in all.
@@ -118,7 +118,7 @@ impl Allowance {
         let held = account.hold(grow).await;
         // A batch gives a fair average. A lone value may go on growing.
         let guess = |need: Need| if account.estimate.keys == 1 { need.with_longer_value() } else { need };
-        held.inspect_err(|_| account.refuse(guess))
+        held.map_err(|NoRoom| account.refuse(guess))
     }
 
     /// Counts buffers that an idle connection keeps. `None` says that they are too large to keep.
@@ -213,9 +213,10 @@ impl Account {
         Ok(())
     }
 
-    fn refuse(&self, guess: impl FnOnce(Need) -> Need) {
+    fn refuse(&self, guess: impl FnOnce(Need) -> Need) -> NoRoom {
         let mut usage = self.usage.lock();
         let least = usage.need();
         usage.refusal = Some(Refusal { least, guess: guess(least) });
+        NoRoom
     }
 }

@@ -292,7 +292,7 @@ impl LeaseSource {
     }
 }
 
-/// Removes the key, but leaves its lease standing: the holder is still computing, and its waiters waiting.
+/// Removes the key, but keeps its lease: the holder is still computing, and its waiters waiting.
 fn remove_keeping_lease(locked: &mut Locked, key: &Key) -> bool {
     let lease = held(locked, key);
     let had_value = locked.remove(key);

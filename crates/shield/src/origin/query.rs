@@ -76,7 +76,7 @@ impl Query {
         let answered = timeout(limit, &mut load).await;
         self.lane.load_times.lock().add(started.elapsed());
         let Ok(answered) = answered else {
-            // Callers and the breaker hear at once, but the permit waits for the origin.
+            // Callers and the breaker are told at once, but the permit waits for the origin.
             let outcomes = self.fail(format!("the query timed out after {limit:?}"));
             let stopping = async {
                 let _ = timeout(limit.saturating_mul(TIMEOUTS_UNTIL_DROPPED - 1), load).await;

@@ -83,17 +83,22 @@ impl Shield {
         let text = |entry: Entry| {
             entry.text().map(|text| entry.shared_text().unwrap_or_else(|| Bytes::copy_from_slice(text)))
         };
+        let check_health =
+            |source: &Source| self.fault().map_or(Ok(()), |fault| Err(source.origin().down(fault)));
         let routes = self.routes();
         let Some((key, route)) = self.locate(&routes, db, key) else { return Ok(None) };
         let Some(source) = route.and_then(Route::source) else {
             return Ok(self.lock(&key).read(&key).and_then(text));
         };
-        let check_health = || self.fault().map_or(Ok(()), |fault| Err(source.origin().down(fault)));
-        check_health()?;
+        check_health(source)?;
         let pending = Loads::default().read(source, &key, text);
-        let is_loaded_hash = source.gives_hashes() && matches!(pending, PendingRead::Loading(_));
-        let (value, _) = pending.finish(check_health).await?;
-        Ok(value.flatten().filter(|_| !is_loaded_hash))
+        if let PendingRead::Answered(answer) = pending {
+            return answer.map(|(value, _)| value.flatten());
+        }
+        let source = Arc::clone(source);
+        drop(routes);
+        let (value, _) = pending.finish(|| check_health(&source)).await?;
+        Ok(value.flatten().filter(|_| !source.gives_hashes()))
     }
 
     /// Call it after writing or inserting the key's row. Says whether the key had a fresh value.

@@ -39,7 +39,8 @@ struct Row {
     route: Route,
 }
 
-/// Keeps a [`RouteTable`] and its sources alive. Take one for a batch of requests, and do not keep it while idle.
+/// Keeps a [`RouteTable`] and its sources alive. Take one for a batch of requests, and do not keep it across a
+/// wait: a thread has only a few cheap guards at a time.
 pub struct Routes(Option<Guard<Arc<RouteTable>>>);
 
 /// The table of a shield that has never had a source.

@@ -22,7 +22,9 @@ impl Upkeep {
                 flushed.recv_timeout(store.maintain(|| clock.now())),
                 Err(RecvTimeoutError::Disconnected)
             ) {
-                flushed.try_iter().for_each(drop);
+                for entries in flushed.try_iter() {
+                    drop(entries);
+                }
             }
         };
         if clock.is_real() {

@@ -23,7 +23,7 @@ async fn a_typed_value_is_kept_as_plain_json() {
 
 #[tokio::test(start_paused = true)]
 async fn raw_bytes_of_any_length_come_back_as_they_were() {
-    let bytes = |len: usize| Vec::from_iter((0..len).map(|at| at as u8));
+    let bytes = |len: usize| Vec::from_iter((0..len).map(|index| index as u8));
     let load = move |len| async move { Ok::<_, Infallible>(Some(Raw::from(bytes(len)))) };
     let blobs = start(Cache::builder("blob", "blob:{len}").load(load));
     for len in [0, 1, 112, 113, 16_000, 100_000] {

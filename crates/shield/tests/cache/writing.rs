@@ -78,7 +78,9 @@ impl ChangeFeed for Feed {
     async fn follow(&self, changes: &Changes) -> LoadError {
         changes.source_followed(0, Continuity::Gap);
         loop {
-            self.0.lock().drain(..).for_each(|key| changes.key_changed(0, key.as_bytes()));
+            for key in self.0.lock().drain(..) {
+                changes.key_changed(0, key.as_bytes());
+            }
             changes.heard(None);
             pass(1).await;
         }

@@ -14,7 +14,9 @@ async fn a_thousand_callers_on_one_key_make_one_query() {
 #[tokio::test(start_paused = true)]
 async fn keys_asked_together_fill_their_batches_and_answer_in_order() {
     let rig = Rig::start(|plan| plan.script.batch = 100);
-    (0..2000).step_by(2).for_each(|id| rig.script().put(id, id.to_string()));
+    for id in (0..2000).step_by(2) {
+        rig.script().put(id, id.to_string());
+    }
     let expected = |id: usize| match id % 2 {
         0 => Answer::Value(id.to_string().into()),
         _ => Answer::Absent,
@@ -63,7 +65,9 @@ async fn a_lone_miss_is_not_delayed_by_background_queries() {
 #[tokio::test(start_paused = true)]
 async fn batches_shrink_when_values_are_large() {
     let rig = Rig::start(|plan| (plan.script.batch, plan.memory) = (100, Some(16 << 20)));
-    (0..21).for_each(|id| rig.script().put(id, vec![0; 64 << 10]));
+    for id in 0..21 {
+        rig.script().put(id, vec![0; 64 << 10]);
+    }
     rig.get(0).await;
     rig.get_together(1..21).await;
     assert_eq!(rig.script().queries.iter().map(|query| query.keys.len()).max(), Some(4));

@@ -81,9 +81,9 @@ async fn declarations_that_contradict_each_other_are_refused() {
     let tie = BuildError::Tie("a:{x}@0".into(), "{x}:b@0".into());
     assert_eq!(error(declare(&[("a:{x}", 0), ("{x}:b", 0)])), tie);
     assert_eq!(error(with("mall", |_| ())), BuildError::UnknownOrigin("mall".into()));
-    assert_eq!(error(with("shop", |at| at.db = 16)), BuildError::UnknownDatabase("s".into()));
-    assert_eq!(error(with("shop", |at| at.warm = true)), BuildError::CannotList("s".into()));
-    let gated = with("shop", |at| at.gate = Some(GateOptions::default()));
+    assert_eq!(error(with("shop", |options| options.db = 16)), BuildError::UnknownDatabase("s".into()));
+    assert_eq!(error(with("shop", |options| options.warm = true)), BuildError::CannotList("s".into()));
+    let gated = with("shop", |options| options.gate = Some(GateOptions::default()));
     assert_eq!(error(gated), BuildError::CannotList("s".into()));
     assert!(!with("shop", |_| ()).start().unwrap().sources()[0].warm());
 }
@@ -103,7 +103,8 @@ async fn a_setting_out_of_range_is_refused_by_name() {
         ("error_rate", |_, options| options.gate.get_or_insert_default().error_rate = 1.0),
     ];
     for (spoilt, spoil) in cases {
-        let (mut limits, mut options) = Default::default();
+        let mut limits = Limits::default();
+        let mut options = SourceOptions::default();
         spoil(&mut limits, &mut options);
         let loader = Arc::new(Scripted::default());
         let builder =

@@ -108,8 +108,12 @@ async fn a_failed_rebuild_keeps_the_old_gate_and_all_that_it_was_told() {
 #[tokio::test(start_paused = true)]
 async fn it_is_rebuilt_when_it_fills() {
     let rig = Rig::ready(gated).await;
-    (100..5000).for_each(|id| rig.write(id, "v"));
-    (5000..10_000).for_each(|id| _ = rig.del(id));
+    for id in 100..5000 {
+        rig.write(id, "v");
+    }
+    for id in 5000..10_000 {
+        rig.del(id);
+    }
     assert!((0..10_000).all(|id| rig.state(id) == KeyState::Absent));
     pass(2000).await;
     assert_eq!((rig.gate().builds, rig.gate().keys), (2, 5000));

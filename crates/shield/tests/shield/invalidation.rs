@@ -14,7 +14,7 @@ fn slow(plan: &mut Plan) {
     plan.script.put(1, "old");
 }
 
-/// Changes row 1 under the one query that is running, and lets that query land.
+/// Changes row 1 under the one query that is running, and lets that query finish.
 async fn overtake(rig: &Rig, invalidate: fn(&Rig)) {
     assert_eq!(rig.script().running, 1);
     rig.script().put(1, "new");

@@ -71,7 +71,9 @@ async fn a_null_ttl_of_zero_remembers_nothing() {
 #[tokio::test(start_paused = true)]
 async fn nulls_never_displace_values() {
     let rig = Rig::start(|plan| (plan.memory, plan.script.batch) = (Some(4 << 20), 500));
-    (0..2000).for_each(|id| rig.script().put(id, vec![0; 1000]));
+    for id in 0..2000 {
+        rig.script().put(id, vec![0; 1000]);
+    }
     for first in (0..30_000).step_by(500) {
         rig.get_together(first..first + 500).await;
     }

@@ -95,9 +95,9 @@ async fn a_callers_timeout_includes_the_queue_but_a_query_gets_its_own() {
 #[tokio::test(start_paused = true)]
 async fn a_queued_load_is_dropped_once_all_of_its_callers_have_left() {
     let rig = Rig::start(|plan| (plan.limits.max_concurrency, plan.script.delay) = (1, ms(500)));
-    let [running, deserted, leaving, staying] = [0, 1, 2, 2].map(|id| rig.ask(id));
+    let [running, abandoned, leaving, staying] = [0, 1, 2, 2].map(|id| rig.ask(id));
     pass(50).await;
-    deserted.abort();
+    abandoned.abort();
     leaving.abort();
     pass(200).await;
     assert_eq!(rig.origin().queued, 1);

@@ -91,7 +91,7 @@ const ALPHABET: [u8; 4] = *b"a1:-";
 
 /// Every key of up to five such bytes.
 fn short_keys() -> Vec<Vec<u8>> {
-    let spell = |len, code: usize| (0..len).map(|at| ALPHABET[code >> (2 * at) & 3]).collect();
+    let spell = |len, code: usize| (0..len).map(|index| ALPHABET[code >> (2 * index) & 3]).collect();
     (0..=5).flat_map(|len| (0..1 << (2 * len)).map(move |code| spell(len, code))).collect()
 }
 
@@ -129,7 +129,13 @@ fn a_matching_key_is_spelled_again_by_its_parts() {
             let mut spelled = Vec::new();
             pattern.spell(&parts, &mut spelled);
             assert_eq!(&spelled, key, "{pattern}");
-            assert!(pattern.placeholders().iter().zip(parts).all(|(at, part)| at.kind().accepts(part)));
+            assert!(
+                pattern
+                    .placeholders()
+                    .iter()
+                    .zip(parts)
+                    .all(|(placeholder, part)| placeholder.kind().accepts(part))
+            );
             matched += 1;
         }
     }

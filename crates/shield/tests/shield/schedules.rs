@@ -101,7 +101,9 @@ fn random_plan(rng: &mut Rng, plan: &mut Plan) {
     options.refresh_every = rng.bool().then_some(ms(rng.u64(100..900)));
     options.warm = rng.bool();
     options.gate = rng.bool().then(GateOptions::default);
-    options.gate.iter_mut().for_each(|gate| gate.rebuild_every = ms(rng.u64(200..2000)));
+    if let Some(gate) = &mut options.gate {
+        gate.rebuild_every = ms(rng.u64(200..2000));
+    }
     plan.script.batch = rng.usize(1..6);
 }
 

@@ -56,7 +56,9 @@ impl Script {
 
     /// Rows from 0 up, each holding `v`.
     pub fn fill(&mut self, rows: usize) {
-        (0..rows).for_each(|id| self.put(id, "v"));
+        for id in 0..rows {
+            self.put(id, "v");
+        }
     }
 
     pub fn loads_of(&self, key: &str) -> usize {
@@ -65,8 +67,8 @@ impl Script {
 
     /// The most queries that began within any `span`, both ends included.
     pub fn most_starts_within(&self, span: Duration) -> usize {
-        let within = |(at, &first): (usize, &Instant)| {
-            self.starts[at..].iter().take_while(|&&start| start <= first + span).count()
+        let within = |(index, &first): (usize, &Instant)| {
+            self.starts[index..].iter().take_while(|&&start| start <= first + span).count()
         };
         self.starts.iter().enumerate().map(within).max().unwrap_or(0)
     }

@@ -44,8 +44,8 @@ async fn each_read_counts_once() {
 async fn explain_follows_a_value_through_its_life() {
     let rig = protected().await;
     let times = || {
-        let at = rig.source.explain(&item(0));
-        (at.state, at.age, at.expires_in, at.stale_for)
+        let known = rig.source.explain(&item(0));
+        (known.state, known.age, known.expires_in, known.stale_for)
     };
     assert_eq!(times(), (KeyState::Absent, None, None, None));
     rig.ask(0);

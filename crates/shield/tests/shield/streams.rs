@@ -256,7 +256,9 @@ async fn too_many_waiting_changes_become_one_flush() {
     let (rig, log) = following(|plan| plan.memory = Some(8 << 20)).await;
     let meanwhile = async {
         rig.script().put(50, "new");
-        (50..40_000).for_each(|id| assert!(log.0.send(Event::Row(id)).is_ok()));
+        for id in 50..40_000 {
+            assert!(log.0.send(Event::Row(id)).is_ok());
+        }
         pass(10).await;
         assert!(rig.shield.store().budget().used() < 2 << 20);
     };
@@ -265,7 +267,7 @@ async fn too_many_waiting_changes_become_one_flush() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn what_waited_out_a_freeze_does_not_vouch_for_the_present() {
+async fn what_waited_out_a_freeze_says_nothing_of_the_present() {
     let (rig, log) = following(|_| ()).await;
     rig.script().put(1, "new");
     rig.script().put(50, "new");

@@ -109,7 +109,9 @@ async fn it_can_be_asked_for_again() {
 async fn requests_during_a_warm_up_make_one_more() {
     let rig = Rig::start(warmed);
     pass(100).await;
-    (0..5).for_each(|_| assert!(rig.source.warm()));
+    for _ in 0..5 {
+        assert!(rig.source.warm());
+    }
     rig.until_ready().await;
     assert_eq!(rig.script().scans, 2);
 }
@@ -117,7 +119,9 @@ async fn requests_during_a_warm_up_make_one_more() {
 #[tokio::test(start_paused = true)]
 async fn it_skips_rows_whose_keys_would_not_reach_the_source() {
     let origin = Scripted::default();
-    ["1", "me", "a:b"].into_iter().for_each(|id| origin.0.lock().put(id, "v"));
+    for id in ["1", "me", "a:b"] {
+        origin.0.lock().put(id, "v");
+    }
     let mut warm = SourceOptions::default();
     warm.warm = true;
     let shield = Shield::builder(store(None))

@@ -112,7 +112,9 @@ fn locate<'r, 'k>(
 
 async fn load(shield: &Shield, db: usize, names: HashSet<Vec<u8>>) -> Resume {
     let routes = shield.routes();
-    let keys: Vec<_> = names.iter().filter_map(|name| locate(shield, &routes, db, name)).collect();
+    let located = names.iter().filter_map(|name| locate(shield, &routes, db, name));
+    let keys: Vec<_> = located.map(|(source, key)| (Arc::clone(source), key)).collect();
+    drop(routes);
     let waiters: Vec<_> = {
         let mut loads = Loads::default();
         keys.iter().filter_map(|(source, key)| loads.begin(source, key)).collect()
@@ -124,7 +126,7 @@ async fn load(shield: &Shield, db: usize, names: HashSet<Vec<u8>>) -> Resume {
         }
     }
     // Loads that push each other out would otherwise go on for ever.
-    let is_lost = |(source, key): &(&Arc<Source>, Key)| {
+    let is_lost = |(source, key): &(Arc<Source>, Key)| {
         source.needs_load(&mut shield.store().lock(&[*key], shield.now()), key)
     };
     if keys.iter().any(is_lost) { Resume::error(NOT_KEPT) } else { Resume::Again }

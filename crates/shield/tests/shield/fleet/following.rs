@@ -34,7 +34,9 @@ impl ChangeFeed for Feed {
             Some(if self.position.lock().is_some() { Continuity::Resumed } else { Continuity::Gap });
         while !*self.is_cut.lock() {
             self.catch_up(changes);
-            continuity.take().inspect(|&continuity| changes.source_followed(0, continuity));
+            if let Some(continuity) = continuity.take() {
+                changes.source_followed(0, continuity);
+            }
             changes.heard(Some(*self.lag.lock()));
             pass(10).await;
         }
@@ -47,7 +49,9 @@ impl Feed {
         let log = self.log.lock();
         let mut position = self.position.lock();
         let position = position.get_or_insert(log.len());
-        for (_, row) in log[*position..].iter().take_while(|(at, _)| at.elapsed() >= *self.lag.lock()) {
+        for (_, row) in
+            log[*position..].iter().take_while(|(logged_at, _)| logged_at.elapsed() >= *self.lag.lock())
+        {
             match row {
                 Some(id) => changes.key_changed(0, &item(id)),
                 None => changes.source_changed(0),
@@ -154,7 +158,7 @@ async fn a_change_that_nobody_followed_is_never_served_from_the_tier() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_lagging_node_vouches_only_when_it_has_caught_up() {
+async fn a_lagging_node_confirms_only_when_it_has_caught_up() {
     for (lag, dies, renewals) in [(1500, false, 0), (1500, true, 1), (60_000, false, 1)] {
         let fleet = Fleet::new().await;
         let log = Log::default();

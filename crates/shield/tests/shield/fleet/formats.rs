@@ -43,7 +43,8 @@ async fn an_entry_that_is_damaged_or_of_another_version_is_a_miss() {
     let mut later = [&[2], &ENTRY[1..ENTRY.len() - 8]].concat();
     later.extend(xxhash_rust::xxh3::xxh3_64(&later).to_le_bytes());
     let cut = (0..ENTRY.len()).map(|len| ENTRY[..len].to_vec());
-    let flipped = (0..ENTRY.len()).map(|at| [&ENTRY[..at], &[!ENTRY[at]], &ENTRY[at + 1..]].concat());
+    let flipped =
+        (0..ENTRY.len()).map(|index| [&ENTRY[..index], &[!ENTRY[index]], &ENTRY[index + 1..]].concat());
     for (bytes, id) in cut.chain(flipped).chain([later]).zip(100..) {
         fleet.script().put(id, "loaded");
         fleet

@@ -91,7 +91,9 @@ async fn a_node_that_can_send_and_not_hear_stays_down() {
 #[tokio::test(start_paused = true)]
 async fn a_failover_that_loses_a_del_does_not_bring_the_value_back_and_causes_no_storm() {
     let (fleet, nodes) = Fleet::of::<10>(|_| {}).await;
-    nodes.iter().zip(0..).for_each(|(node, at)| node.faults().latency = ms(at * 7 % 20));
+    for (node, index) in nodes.iter().zip(0..) {
+        node.faults().latency = ms(index * 7 % 20);
+    }
     assert_all_read(&nodes, 1, value("v")).await;
     let replica = fleet.tier().kept.clone();
     nodes[0].change(1, "new").await;

@@ -162,7 +162,9 @@ async fn two_definitions_share_invalidations_and_nothing_else() {
 async fn more_dels_than_the_outbox_holds_become_a_new_generation() {
     let (fleet, nodes) = Fleet::of::<2>(|plan| plan.memory = Some(8 << 20)).await;
     assert_all_read(&nodes, 1, value("v")).await;
-    (1000..21_000).for_each(|id| _ = nodes[0].del(id));
+    for id in 1000..21_000 {
+        nodes[0].del(id);
+    }
     assert!(nodes[0].shared().pending < 2000);
     nodes[0].change(1, "new").await;
     pass(1).await;
@@ -183,7 +185,9 @@ fn reload(fleet: &Fleet, node: &Node, names: &[&str]) {
 #[tokio::test(start_paused = true)]
 async fn a_source_that_is_added_later_joins_the_fleet() {
     let (fleet, nodes) = Fleet::of::<2>(|_| {}).await;
-    nodes.iter().for_each(|node| reload(&fleet, node, &["late"]));
+    for node in &nodes {
+        reload(&fleet, node, &["late"]);
+    }
     for node in &nodes {
         assert_eq!(node.ask_for("late:1").await.unwrap(), value("v"));
     }
@@ -200,7 +204,9 @@ async fn a_source_that_is_removed_lets_go_of_its_waiters_and_its_generation() {
     fleet.script().delay = ms(500);
     let callers = [nodes[0].ask(1), nodes[1].ask(1)];
     pass(10).await;
-    nodes.iter().for_each(|node| reload(&fleet, node, &["other"]));
+    for node in &nodes {
+        reload(&fleet, node, &["other"]);
+    }
     assert_eq!(crate::rig::answers(callers).await, [value("v"), value("v")]);
     pass(61_000).await;
     assert!(nodes.iter().all(|node| node.origin().queued == 0));

@@ -11,7 +11,7 @@ use crate::script::Fault;
 async fn a_crowd_on_all_nodes_costs_one_query_that_outlasts_the_lock_ttl() {
     let (fleet, nodes) = Fleet::of::<4>(|plan| plan.limits.timeout = ms(20_000)).await;
     fleet.script().delay = ms(10_100);
-    let (all, took) = timed(answers((0..200).map(|at| nodes[at % 4].ask(1)))).await;
+    let (all, took) = timed(answers((0..200).map(|index| nodes[index % 4].ask(1)))).await;
     assert_eq!((count(&all, &value("v")), fleet.queries()), (200, 1));
     assert!(took <= ms(10_101), "waiters are woken, yet it took {took:?}");
     assert_eq!(nodes.iter().map(|node| node.origin().queries).sum::<u64>(), 1);

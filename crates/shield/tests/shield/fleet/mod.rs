@@ -123,7 +123,7 @@ impl Fleet {
 
 /// Asks the nodes one after another.
 async fn assert_all_read(nodes: &[Node], id: impl Display, wanted: Answer) {
-    for (at, node) in nodes.iter().enumerate() {
-        assert_eq!(node.get(&id).await, wanted, "key {id} on node {at}");
+    for (index, node) in nodes.iter().enumerate() {
+        assert_eq!(node.get(&id).await, wanted, "key {id} on node {index}");
     }
 }

@@ -39,7 +39,9 @@ fn disturb(fleet: &Fleet, node: &Node, rng: &mut Rng) {
 
 async fn assert_all_agree_once_healed(fleet: &Fleet, nodes: &[Node]) {
     fleet.script().fault = None;
-    nodes.iter().for_each(|node| *node.faults() = Faults::default());
+    for node in nodes {
+        *node.faults() = Faults::default();
+    }
     pass(12_000).await;
     assert!(nodes.iter().all(|node| node.shield.is_ready()));
     for id in 0..KEYS {
@@ -67,12 +69,12 @@ async fn a_node_reads_its_own_writes_and_in_the_end_everybodys() {
         let mut readers = Vec::new();
         let mut replica = fleet.tier().kept.clone();
         for step in 1..=STEPS {
-            let at = rng.usize(..4);
+            let index = rng.usize(..4);
             let id = rng.usize(..KEYS);
             match rng.usize(..100) {
                 0..55 => {
-                    let node = nodes[at].clone();
-                    let least = written[at][id];
+                    let node = nodes[index].clone();
+                    let least = written[index][id];
                     readers.push(tokio::spawn(async move {
                         let read = version(&node.get(id).await);
                         assert!(
@@ -82,13 +84,13 @@ async fn a_node_reads_its_own_writes_and_in_the_end_everybodys() {
                     }));
                 }
                 55..82 => {
-                    nodes[at].write(id, step.to_string());
-                    written[at][id] = step;
+                    nodes[index].write(id, step.to_string());
+                    written[index][id] = step;
                 }
                 82..84 => {
                     fleet.script().put(id, step.to_string());
-                    nodes[at].shield.invalidate_source("item");
-                    written[at][id] = step;
+                    nodes[index].shield.invalidate_source("item");
+                    written[index][id] = step;
                 }
                 84 => replica = fleet.tier().kept.clone(),
                 85 => {
@@ -96,7 +98,7 @@ async fn a_node_reads_its_own_writes_and_in_the_end_everybodys() {
                     // A node cannot know of a failover until its subscription has told it.
                     pass(420).await;
                 }
-                _ => disturb(&fleet, &nodes[at], &mut rng),
+                _ => disturb(&fleet, &nodes[index], &mut rng),
             }
             pass(rng.choice([0, 0, 1, 5, 30, 200]).unwrap()).await;
         }
@@ -116,9 +118,9 @@ async fn followers_that_come_go_and_lag_end_up_agreeing_with_the_origin() {
         let log = Log::default();
         let mut members: Vec<_> = (0..1 + seed % 3).map(|_| fleet.start_following(&log)).collect();
         for step in 1..=STEPS {
-            let at = rng.usize(..members.len());
+            let index = rng.usize(..members.len());
             let id = rng.usize(..KEYS);
-            let (node, feed) = &members[at];
+            let (node, feed) = &members[index];
             match rng.usize(..100) {
                 0..60 => _ = tokio::time::timeout(ms(5), node.get(id)).await,
                 60..90 => {
@@ -129,11 +131,13 @@ async fn followers_that_come_go_and_lag_end_up_agreeing_with_the_origin() {
                 }
                 90..94 => *feed.lag.lock() = ms(rng.choice([0, 100, 2000]).unwrap()),
                 94..97 => *feed.is_cut.lock() = rng.usize(..3) == 0,
-                _ => members[at] = fleet.start_following(&log),
+                _ => members[index] = fleet.start_following(&log),
             }
             pass(rng.choice([0, 1, 30, 200]).unwrap()).await;
         }
-        members.iter().for_each(|(_, feed)| *feed.is_cut.lock() = false);
+        for (_, feed) in &members {
+            *feed.is_cut.lock() = false;
+        }
         let nodes: Vec<_> = members.into_iter().map(|(node, _)| node).collect();
         assert_all_agree_once_healed(&fleet, &nodes).await;
     }

@@ -14,7 +14,9 @@ async fn cost_of_a_hot_key<const N: usize>(configure: impl Fn(&mut Plan)) -> usi
     })
     .await;
     fleet.script().delay = ms(20);
-    nodes.iter().zip(1..).for_each(|(node, at)| node.faults().latency = ms(at % 3));
+    for (node, index) in nodes.iter().zip(1..) {
+        node.faults().latency = ms(index % 3);
+    }
     let read = |node: Node| async move {
         let until = tokio::time::Instant::now() + ms(19_900);
         while tokio::time::Instant::now() < until {
@@ -34,12 +36,12 @@ async fn a_hot_key_costs_the_same_however_many_nodes_read_it() {
         |plan| plan.options.stale_while_revalidate = ms(1000),
         |plan| (plan.options.ttl, plan.options.refresh_every) = (None, Some(ms(2000))),
     ];
-    for (at, way) in ways.into_iter().enumerate() {
+    for (index, way) in ways.into_iter().enumerate() {
         let alone = cost_of_a_hot_key::<1>(way).await;
         let together = cost_of_a_hot_key::<6>(way).await;
         assert!(
             alone >= 10 && alone.abs_diff(together) <= 1,
-            "way {at}: {alone} alone and {together} together"
+            "way {index}: {alone} alone and {together} together"
         );
     }
 }

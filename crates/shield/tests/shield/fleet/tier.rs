@@ -204,7 +204,9 @@ impl SharedTier for Link {
             let is_held = kept.is_held_by(owner);
             if is_held {
                 kept.lock = None;
-                record.iter().for_each(|record| kept.put(variant, record));
+                if let Some(record) = record {
+                    kept.put(variant, record);
+                }
             }
             is_held
         };
@@ -221,7 +223,9 @@ impl SharedTier for Link {
                 settles_at: kept.settles_at.max(Some(Instant::now() + change.settle)),
                 ..Kept::default()
             };
-            change.replacement.iter().for_each(|(variant, record)| kept.put(*variant, record));
+            if let Some((variant, record)) = &change.replacement {
+                kept.put(*variant, record);
+            }
         };
         self.call("invalidate", keys, |change| &change.key, invalidate).await.map(drop)
     }
