@@ -74,8 +74,11 @@ fn stats(call: &mut Call) -> Done {
     let store = call.server.shield.store();
     let budget = call.server.budget();
     let databases = call.server.settings().databases;
+    let locked = store.lock_all(call.now);
+    // Listed under the locks, since a reload may give a space's id to another source.
     let spaces: Vec<_> = (0..databases).flat_map(|db| store.spaces_of(db)).collect();
-    let keys = store.lock_all(call.now).census(&spaces).keys;
+    let keys = locked.census(&spaces).keys;
+    drop(locked);
     let used = budget.used();
     let dataset = dataset_bytes(budget);
     let resident = resident_bytes();

@@ -27,9 +27,6 @@ pub enum BuildError {
     Tie(String, String),
     #[error("source '{0}' has a gate or a warm-up, but its loader cannot list keys")]
     CannotList(String),
-    /// It is never returned: sources can be changed any number of times.
-    #[error("the sources have been changed {0} times, which is the limit; restart to change them again")]
-    TooManyChanges(usize),
     /// Clients have stored keys that match the pattern of a source without `take_over`.
     #[error("{0}")]
     HidesKeys(String),
