@@ -2,8 +2,7 @@
 
 use tidewall_spec::Routing::Local;
 use tidewall_spec::{
-    ALL, ANY, BARRIER, BEGINS_TRANSACTION, FAST, Flags, NO_SCRIPT, RUNS_TRANSACTION, Routing, UNQUEUED,
-    WHILE_BUSY,
+    ALL, ANY, BEGINS_TRANSACTION, FAST, Flags, NO_SCRIPT, RUNS_TRANSACTION, Routing, UNQUEUED, WHILE_BUSY,
 };
 use tidewall_store::{Locked, OutOfMemory};
 
@@ -19,7 +18,7 @@ const CONTROL: Flags = UNQUEUED | NO_SCRIPT;
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
     row("multi", 1, CONTROL | FAST | WHILE_BUSY | BEGINS_TRANSACTION, Plain(multi), Local, "Begins a transaction."),
-    row("exec", 1, CONTROL | BARRIER | RUNS_TRANSACTION, Plain(exec), Routing::Exec, "Runs the transaction, unless a watched key has changed."),
+    row("exec", 1, CONTROL | RUNS_TRANSACTION, Plain(exec), Routing::Exec, "Runs the transaction, unless a watched key has changed."),
     row("discard", 1, CONTROL | FAST | WHILE_BUSY, Plain(discard), Local, "Drops the transaction."),
     row("watch", -2, CONTROL | FAST | WHILE_BUSY, Keyed(ALL.needs(ANY), watch), Routing::Watch, "Makes the next transaction depend on keys not changing."),
     row("unwatch", 1, NO_SCRIPT | FAST | WHILE_BUSY, Plain(unwatch), Local, "Forgets the watched keys."),
@@ -64,9 +63,7 @@ fn run_queue(call: &mut Call) -> Done {
     call.out.array(queue.len());
     for queued in queue {
         // What the command stores takes the place of its arguments, so that a long queue is not counted twice.
-        if let Some(charge) = &mut transaction.charge {
-            charge.set(charge.bytes() - queued.memory());
-        }
+        transaction.release(queued.memory());
         call.context().run(queued.command, &queued.args());
     }
     Ok(())

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use smallvec::SmallVec;
 use tidewall_resp::parse_integer;
-use tidewall_spec::{LOADS, NO_MULTI, PRELOADS, READ, SELECTS};
+use tidewall_spec::{BARRIER, LOADS, NO_MULTI, PRELOADS, READ, SELECTS};
 use tidewall_store::{Charge, Interest, Key, Locked, Purpose, SpaceId};
 
 use crate::exec::access;
@@ -16,6 +16,8 @@ use crate::state::watches::Watched;
 
 /// What a queued argument or a watched key takes besides its bytes.
 const OVERHEAD: usize = 64;
+/// This much is left to the connection's own charge, which spares small transactions writes to the shared budget.
+const UNCHARGED: usize = 1 << 10;
 /// Transactions that run at once share the room past the memory limit, so a larger one runs alone.
 const LARGEST_CONCURRENT: usize = 64 << 10;
 
@@ -58,6 +60,8 @@ pub(crate) struct Transaction {
     has_errors: bool,
     /// A queued command may reach keys that it does not name, or takes locks of its own.
     needs_store: bool,
+    /// A queued command changes how later requests are parsed or routed.
+    pub has_barrier: bool,
     /// The most that a queued command may do.
     pub writes: Writes,
     /// How many queued commands may write.
@@ -67,7 +71,10 @@ pub(crate) struct Transaction {
     /// The version of the routes at the first WATCH. Under others, a write may go to a space that is not watched.
     watched_routes: Option<usize>,
     interest: Option<Interest>,
-    pub charge: Option<Charge>,
+    /// What the queue and the watches take.
+    bytes: usize,
+    /// Present once that is more than [`UNCHARGED`].
+    charge: Option<Charge>,
 }
 
 impl Transaction {
@@ -90,8 +97,7 @@ impl Transaction {
     }
 
     pub(crate) fn scope(&self) -> Scope {
-        let is_large = self.charge.as_ref().is_some_and(|charge| charge.bytes() > LARGEST_CONCURRENT);
-        if self.needs_store || is_large { Scope::Store } else { Scope::QueuedKeys }
+        if self.needs_store || self.bytes > LARGEST_CONCURRENT { Scope::Store } else { Scope::QueuedKeys }
     }
 
     pub(crate) fn open(call: &mut Call) {
@@ -114,6 +120,7 @@ impl Transaction {
         let writes = if is_writing_script { Writes::MayGrow } else { Writes::of(call) };
         let transaction = &mut call.connection.transaction;
         transaction.needs_store |= !matches!(call.command.handler, Handler::Keyed(..));
+        transaction.has_barrier |= call.command.has(BARRIER);
         transaction.writes = transaction.writes.max(writes);
         transaction.writers += usize::from(writes != Writes::None);
         transaction.queue.get_or_insert_default().push(Queued::new(call.command, call.args));
@@ -203,17 +210,29 @@ impl Transaction {
     }
 
     fn add_charge(call: &mut Call, bytes: usize) {
-        let budget = call.server.budget();
-        let charge =
-            call.connection.transaction.charge.get_or_insert_with(|| budget.charge(Purpose::Clients, 0));
-        charge.set(charge.bytes() + bytes);
+        let transaction = &mut call.connection.transaction;
+        transaction.bytes += bytes;
+        if transaction.bytes > UNCHARGED {
+            let budget = call.server.budget();
+            transaction
+                .charge
+                .get_or_insert_with(|| budget.charge(Purpose::Clients, 0))
+                .set(transaction.bytes);
+        }
+    }
+
+    pub(crate) fn release(&mut self, bytes: usize) {
+        self.bytes -= bytes;
+        if let Some(charge) = &mut self.charge {
+            charge.set(self.bytes);
+        }
     }
 
     /// For CLIENT LIST.
     fn update_profile(call: &Call) {
         let transaction = &call.connection.transaction;
-        let mut profile = call.connection.client.profile.lock();
-        profile.queued = transaction.queue.as_ref().map(Vec::len);
-        profile.watched = transaction.watched.len();
+        call.connection
+            .client
+            .note_transaction(transaction.queue.as_ref().map(Vec::len), transaction.watched.len());
     }
 }

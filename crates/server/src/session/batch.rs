@@ -5,7 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 use tidewall_resp::{Limits, Parsed, ProtocolError, is_wide, parse};
 use tidewall_shield::internal::{Route, RouteTable};
-use tidewall_spec::BARRIER;
+use tidewall_spec::{BARRIER, RUNS_TRANSACTION};
 use tidewall_store::{Charge, Key};
 
 use crate::commands::table;
@@ -72,7 +72,10 @@ impl<'a> Batch<'a> {
                 Ok(Parsed::Array(len)) => {
                     input = &input[len..];
                     let command = self.add::<IN_FLEET>(server, connection, first, len);
-                    let is_barrier = command.is_some_and(|row| row.has(BARRIER));
+                    // A barrier that is queued ends its batch, so it is known of by the time that EXEC is parsed.
+                    let runs_barrier =
+                        |row: &Command| row.has(RUNS_TRANSACTION) && connection.transaction.has_barrier;
+                    let is_barrier = command.is_some_and(|row| row.has(BARRIER) || runs_barrier(row));
                     if is_barrier || self.args.len() > MOST_ARGUMENTS || is_wide(input) {
                         break;
                     }

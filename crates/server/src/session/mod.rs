@@ -340,13 +340,12 @@ impl<'s> Session<'s> {
             }
             *done += request.len;
             commands_run += u64::from(request.command.is_some());
-            let is_short = request.command.is_some_and(|command| command.is_short(request.args.len()));
-            let may_be_slow = !is_short || server.observed.blocked.has_ready();
+            let serves_blocked = server.observed.blocked.has_ready();
             stop = self.after_commands(out);
             if stop.is_some() {
                 break;
             }
-            if may_be_slow && *done < input.len() {
+            if serves_blocked {
                 now = server.shield.now();
             }
         }

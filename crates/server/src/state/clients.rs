@@ -5,7 +5,7 @@ use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU64, AtomicUsize};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -93,6 +93,9 @@ pub struct Client {
     pub(crate) relayed_bytes: AtomicUsize,
     /// While its command is blocked in the shared Redis: the server, and the connection's number there.
     pub(crate) blocked_at: Mutex<Option<(tidewall_upstream::Address, i64)>>,
+    /// The commands of an open transaction, or -1 if there is none.
+    pub(crate) queued_commands: AtomicIsize,
+    pub(crate) watched_keys: AtomicUsize,
     pub(crate) is_loading: AtomicBool,
     is_closing: AtomicBool,
     task: Mutex<Option<AbortHandle>>,
@@ -118,9 +121,6 @@ pub(crate) struct Profile {
     pub library_version: String,
     pub db: usize,
     pub protocol: Protocol,
-    /// The commands of an open transaction, and the keys that it watches.
-    pub queued: Option<usize>,
-    pub watched: usize,
     /// Channels, patterns and shard channels.
     pub subscriptions: [usize; 3],
     /// Empty for the default user.
@@ -168,6 +168,12 @@ impl Client {
     pub fn note_buffers(&self, input: usize, output: usize) {
         self.input_bytes.store(input, Relaxed);
         self.output_bytes.store(output, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn note_transaction(&self, queued: Option<usize>, watched: usize) {
+        self.queued_commands.store(queued.map_or(-1, |count| count as isize), Relaxed);
+        self.watched_keys.store(watched, Relaxed);
     }
 
     pub fn note_loading(&self, is_loading: bool) {
@@ -293,6 +299,8 @@ impl Clients {
             output_bytes: AtomicUsize::new(0),
             relayed_bytes: AtomicUsize::new(0),
             blocked_at: Mutex::new(None),
+            queued_commands: AtomicIsize::new(-1),
+            watched_keys: AtomicUsize::new(0),
             is_loading: AtomicBool::new(false),
             is_closing: AtomicBool::new(false),
             task: Mutex::new(None),

@@ -63,3 +63,17 @@ fn a_last_reply_that_is_too_large_fails_alone() {
     let replies = client.ask("EXEC");
     assert_eq!((&replies.items()[0], replies.items()[1].error_code()), (&Reply::Int(1), Some("OOM")));
 }
+
+#[test]
+fn requests_behind_a_transaction_use_the_database_that_it_selected() {
+    let node = start("");
+    node.client().check_pipelined(
+        "MULTI => +OK
+        SELECT 1 => +QUEUED
+        SET a 1 => +QUEUED
+        EXEC => [+OK, +OK]
+        GET a => '1'
+        SELECT 0 => +OK
+        GET a => nil",
+    );
+}

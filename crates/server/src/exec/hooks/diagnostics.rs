@@ -12,6 +12,8 @@ use crate::exec::call::Call;
 use crate::state::diagnostics::Invocation;
 
 const TIMED_ONE_IN: u32 = 64;
+/// A whole batch of commands that each take less than this lasts about a millisecond.
+const CLOCK_GOES_STALE: Duration = Duration::from_micros(30);
 
 /// Present for a command that is timed.
 pub(crate) struct Timer {
@@ -56,20 +58,24 @@ pub(crate) fn after_handler(call: &mut Call, hooks: Hooks, timer: Option<Timer>,
 }
 
 #[inline(always)]
-pub(crate) fn stop(call: &Call, timer: Option<Timer>) {
+pub(crate) fn stop(call: &mut Call, timer: Option<Timer>) {
     if let Some(timer) = timer {
         record_time(call, timer.started.elapsed(), timer.weight);
     }
 }
 
 #[inline(never)]
-fn record_time(call: &Call, took: Duration, weight: u32) {
+fn record_time(call: &mut Call, took: Duration, weight: u32) {
     let diagnostics = &call.server.diagnostics;
     diagnostics.tally.count_time(call.command, took * weight);
     diagnostics.latency.note(call.command, call.now, took);
     // A transaction's commands are logged in its place.
     if !call.command.has(RUNS_TRANSACTION) {
         diagnostics.slowlog.note(&invocation(call), call.now, took);
+    }
+    // The requests after it in its batch inherit this time.
+    if took > CLOCK_GOES_STALE && !call.connection.is_atomic() {
+        call.now = call.server.shield.now();
     }
 }
 

@@ -3,12 +3,11 @@
 //! A script that has not written can be stopped at any step. One that has must run to its end, or its work would
 //! be left half done. Only one runs at a time, since it owns the store.
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tidewall_lua::Watchdog;
 use tidewall_store::Store;
 use tokio::sync::Notify;
@@ -18,18 +17,15 @@ pub(crate) const KILLED: &str = "ERR Script killed by user with SCRIPT KILL...";
 /// After this long, the other clients of the script's thread move to another.
 const SLOW: Duration = Duration::from_millis(10);
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum State {
-    #[default]
-    Idle,
-    Reading,
-    Written,
-    Killed,
-}
+/// The states of [`Running`].
+const IDLE: u8 = 0;
+const READING: u8 = 1;
+const WRITTEN: u8 = 2;
+const TOLD_TO_STOP: u8 = 3;
 
 #[derive(Default)]
 pub(crate) struct Running {
-    state: Mutex<State>,
+    state: AtomicU8,
     /// It is past `script-timeout`, and runs on.
     is_busy: AtomicBool,
     became_busy: Notify,
@@ -40,7 +36,7 @@ pub(crate) struct Run<'a>(&'a Running);
 
 impl Drop for Run<'_> {
     fn drop(&mut self) {
-        *self.0.state.lock() = State::Idle;
+        self.0.state.store(IDLE, Relaxed);
         if self.0.is_busy() {
             self.0.is_busy.store(false, SeqCst);
             tracing::warn!("the slow script has ended");
@@ -50,12 +46,12 @@ impl Drop for Run<'_> {
 
 impl Running {
     pub(crate) fn begin(&self) -> Run<'_> {
-        *self.state.lock() = State::Reading;
+        self.state.store(READING, Relaxed);
         Run(self)
     }
 
     pub(crate) fn is_running(&self) -> bool {
-        *self.state.lock() != State::Idle
+        self.state.load(Relaxed) != IDLE
     }
 
     pub(crate) fn is_busy(&self) -> bool {
@@ -71,35 +67,27 @@ impl Running {
     }
 
     pub(crate) fn has_written(&self) -> bool {
-        *self.state.lock() == State::Written
+        self.state.load(Relaxed) == WRITTEN
     }
 
     pub(crate) fn was_killed(&self) -> bool {
-        *self.state.lock() == State::Killed
+        self.state.load(Relaxed) == TOLD_TO_STOP
     }
 
     /// Says whether the script may write. It may not if SCRIPT KILL came first.
     pub(crate) fn begin_writing(&self) -> bool {
-        let mut state = self.state.lock();
-        if *state == State::Reading {
-            *state = State::Written;
-        }
-        *state == State::Written
+        self.has_written() || self.state.compare_exchange(READING, WRITTEN, Relaxed, Relaxed).is_ok()
     }
 
     /// An error is a reply.
     pub(crate) fn kill(&self) -> Result<(), &'static str> {
-        let mut state = self.state.lock();
-        match *state {
-            State::Idle => Err("NOTBUSY No scripts in execution right now."),
-            State::Written => Err(
+        match self.state.compare_exchange(READING, TOLD_TO_STOP, Relaxed, Relaxed) {
+            Err(IDLE) => Err("NOTBUSY No scripts in execution right now."),
+            Err(WRITTEN) => Err(
                 "UNKILLABLE Sorry the script already executed write commands against the dataset. You can either \
                  wait the script termination or kill the server in a hard way using the SHUTDOWN NOSAVE command.",
             ),
-            State::Reading | State::Killed => {
-                *state = State::Killed;
-                Ok(())
-            }
+            _ => Ok(()),
         }
     }
 }
@@ -125,11 +113,11 @@ impl Watchdog for Timer {
             self.is_slow = true;
             store.announce_long_hold();
         }
-        let state = *self.running.state.lock();
-        if state == State::Killed || elapsed < self.timeout {
-            return state == State::Killed;
+        let state = self.running.state.load(Relaxed);
+        if state == TOLD_TO_STOP || elapsed < self.timeout {
+            return state == TOLD_TO_STOP;
         }
-        if state == State::Reading && !self.is_among_writes {
+        if state == READING && !self.is_among_writes {
             return true;
         }
         if !self.running.is_busy() {
