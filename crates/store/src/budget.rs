@@ -78,6 +78,13 @@ impl Budget {
         self.has_room_for(bytes) && !self.sources_would_outgrow_machine(bytes)
     }
 
+    /// Whether `bytes` more are a large part of what the system allows, and would take the process near its end.
+    pub fn would_exhaust_machine(&self, bytes: usize) -> bool {
+        let is_too_much =
+            |allowed| bytes > allowed / 16 && self.used().saturating_add(bytes) > allowed / 4 * 3;
+        self.allowed.is_some_and(is_too_much)
+    }
+
     pub(crate) fn sources_would_outgrow_machine(&self, bytes: usize) -> bool {
         self.automatic_source_limit()
             .is_some_and(|limit| self.held_by_sources().saturating_add(bytes) > limit)

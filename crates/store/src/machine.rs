@@ -19,11 +19,12 @@ const HIERARCHIES: [Hierarchy; 2] = [
     Hierarchy { controller: "memory", mount: "sys/fs/cgroup/memory", limits: &["memory.limit_in_bytes"] },
 ];
 
-/// The least of the machine's memory, the limits of the process's cgroups, and its rlimits. It is read once.
+/// The least of the machine's memory, the limits of the process's cgroups, and half of its rlimits. It is read once.
 pub fn allowed_memory() -> Option<usize> {
     static ALLOWED: LazyLock<Option<usize>> = LazyLock::new(|| {
         let root = Path::new("/");
-        let rlimits = [Resource::Data, Resource::As].map(|resource| getrlimit(resource).current);
+        // These bound mappings, which include stacks and what allocators have reserved or given back.
+        let rlimits = [Resource::Data, Resource::As].map(|resource| Some(getrlimit(resource).current? / 2));
         let others = [physical_memory(root), cgroup_limit(root)];
         rlimits.into_iter().chain(others).flatten().min()?.try_into().ok()
     });

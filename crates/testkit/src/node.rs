@@ -16,6 +16,7 @@ pub struct Node {
     file: Option<&'static str>,
     flags: Vec<String>,
     environment: Vec<(String, String)>,
+    ulimit: Option<String>,
     waits_until_ready: bool,
 }
 
@@ -38,6 +39,12 @@ impl NodeBuilder {
 
     pub fn flags(mut self, flags: impl IntoIterator<Item: AsRef<str>>) -> Self {
         self.0.flags.extend(flags.into_iter().map(|flag| flag.as_ref().to_owned()));
+        self
+    }
+
+    /// Starts it under a limit, given as the arguments of the shell's `ulimit`.
+    pub fn ulimit(mut self, arguments: &str) -> Self {
+        self.0.ulimit = Some(arguments.to_owned());
         self
     }
 
@@ -73,6 +80,7 @@ impl Node {
             file: None,
             flags: Vec::new(),
             environment: Vec::new(),
+            ulimit: None,
             waits_until_ready: true,
         })
     }
@@ -142,7 +150,14 @@ impl Node {
 
     /// Starts a stopped server on the same port and folder.
     pub fn start_again(&self) {
-        let mut command = self.process.command(&self.binary);
+        let mut command = match &self.ulimit {
+            None => self.process.command(&self.binary),
+            Some(limit) => {
+                let mut shell = self.process.command(Path::new("sh"));
+                shell.args(["-c", &format!(r#"ulimit {limit} && exec "$0" "$@""#)]).arg(&self.binary);
+                shell
+            }
+        };
         command.arg("serve").args(self.file).args(&self.flags).args(["--port", &self.port().to_string()]);
         self.process.start(command.envs(self.environment.clone()), || answers_ping(self.port()));
         if self.waits_until_ready {

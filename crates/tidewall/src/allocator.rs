@@ -18,10 +18,14 @@ pub(crate) unsafe fn configure() {
     unsafe { std::env::set_var("MYSQL_ASYNC_BUFFER_SIZE_CAP", "16384") };
 
     // SQLite uses the system's allocator. Unless this is fixed, glibc raises it after a large block is freed, and
-    // then keeps such blocks in each thread's arena.
+    // then keeps such blocks in each thread's arena. An arena also reserves 64 MiB of any limited address space.
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: it takes no pointer, and no other thread is allocating.
     unsafe {
+        use rustix::process::{Resource, getrlimit};
         libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
+        if getrlimit(Resource::As).current.is_some() {
+            libc::mallopt(libc::M_ARENA_MAX, 1);
+        }
     }
 }

@@ -160,6 +160,7 @@ impl<'a, 's> Call<'a, 's> {
         let answer = match (pin, &self.connection.atomic) {
             (Some(Pin::Answered(answer, _)), _) => answer,
             (Some(Pin::Refused), _) => return Err(Fail::fixed(OUT_OF_MEMORY)),
+            (_, Some(run)) if run.values.is_refused() => return Err(Fail::fixed(OUT_OF_MEMORY)),
             (_, Some(run)) if source.needs_load(locked, key) => match run.values.get(key) {
                 Some(answer) => answer,
                 // Changes that have been heard since the run began count as coming after it.

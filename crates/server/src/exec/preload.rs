@@ -24,6 +24,8 @@ pub(crate) struct PreloadedValues {
     /// The version of the routes under which they were read.
     routes_version: usize,
     load_rounds: u8,
+    /// The answers outgrew their share of memory, and were dropped.
+    is_refused: bool,
     /// Counts the answers while they wait for the others.
     charge: Option<Charge>,
 }
@@ -35,6 +37,14 @@ fn place_of(key: &Key) -> Place {
 impl PreloadedValues {
     pub(crate) fn get(&self, key: &Key) -> Option<&Answer> {
         self.answers.get(&place_of(key)).map(|(answer, _)| answer)
+    }
+
+    fn refused() -> Self {
+        Self { is_refused: true, ..Self::default() }
+    }
+
+    pub(crate) fn is_refused(&self) -> bool {
+        self.is_refused
     }
 
     pub(crate) fn forget(&mut self, key: &Key) {
@@ -50,11 +60,14 @@ impl PreloadedValues {
         self.answers.get(&place_of(key)).is_some_and(|(answer, stamp)| answer.is_err() || *stamp == current)
     }
 
-    /// Long values are shared with the store, and counted there.
     fn copied_bytes(&self) -> usize {
-        let values = self.answers.values().filter_map(|(answer, _)| answer.as_ref().ok()?.as_ref());
-        values.filter(|value| value.is_unique()).map(Bytes::len).sum()
+        self.answers.values().map(|(answer, _)| copied_len(answer)).sum()
     }
+}
+
+/// Long values are shared with the store, and counted there.
+fn copied_len(answer: &Answer) -> usize {
+    answer.iter().flatten().filter(|value| value.is_unique()).map(Bytes::len).sum()
 }
 
 /// Gives an answer for each source key among `reads`, which are databases and names, or the wait for the loads that
@@ -66,6 +79,9 @@ pub(crate) fn pin<'k>(
     let shield = &call.server.shield;
     let store = shield.store();
     let mut values = call.connection.preloaded.take().map_or_else(PreloadedValues::default, |values| *values);
+    if values.is_refused {
+        return Ok(values);
+    }
     // The call's own routes may be from before the locks were taken.
     let routes = shield.routes();
     // After a reload, the id of a space may be another source's.
@@ -73,6 +89,7 @@ pub(crate) fn pin<'k>(
         values.clear();
     }
     let mut missing = Vec::new();
+    let mut copied = values.copied_bytes();
     for (db, name) in reads {
         let Some(source) = routes.source_of(db, name) else { continue };
         let key = store.key(source.space(), name);
@@ -82,7 +99,13 @@ pub(crate) fn pin<'k>(
             None => source.peek_answer(&mut store.lock(&[key], call.now), &key),
         };
         if let Some(answer) = in_memory {
-            values.answers.insert(place_of(&key), (answer, stamp));
+            copied += copied_len(&answer);
+            if let Some((replaced, _)) = values.answers.insert(place_of(&key), (answer, stamp)) {
+                copied = copied.saturating_sub(copied_len(&replaced));
+            }
+            if copied > call.server.loads_share() {
+                return Ok(PreloadedValues::refused());
+            }
         } else if !values.has_current(&key, stamp) {
             values.forget(&key);
             missing.push((db, name.to_vec()));
@@ -111,10 +134,20 @@ fn load(mut values: PreloadedValues, missing: Vec<(usize, Vec<u8>)>) -> Wait {
                 waiters.push((place_of(&key), stamp, waiter));
             }
         }
+        let share = server.loads_share();
+        let mut charge = server.budget().charge(Purpose::Pending, 0);
         Box::pin(async move {
+            let mut held = values.copied_bytes();
             for (place, stamp, waiter) in waiters {
+                if held > share {
+                    values = PreloadedValues::refused();
+                    break;
+                }
                 waiter.wait().await;
-                values.answers.insert(place, (waiter.answer(), stamp));
+                let answer = waiter.answer();
+                held += answer.iter().flatten().map(Bytes::len).sum::<usize>();
+                charge.set(charge.bytes() + copied_len(&answer));
+                values.answers.insert(place, (answer, stamp));
             }
             Resume::Preloaded(Box::new(values))
         })

@@ -491,13 +491,12 @@ struct Place<'i> {
 }
 
 async fn wait_for_loads(server: &Server, loads: &mut PendingLoads) {
-    let budget = server.budget();
     // How long the values are is not known until they come, and they are held until they are sent.
-    while budget.limit().is_some() && loads.are_many() {
+    while loads.are_many() {
         if tokio::time::timeout(WATCH_PERIOD, loads.wait()).await.is_ok() {
             break;
         }
-        if server.shield.arrived_bytes() > server.clients_share() {
+        if server.shield.arrived_bytes() > server.loads_share() {
             let most = server.shield.sources().iter().map(|source| source.values_at_once()).min();
             loads.shed(most.unwrap_or(0));
         }

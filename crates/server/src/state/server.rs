@@ -206,6 +206,11 @@ impl Server {
         self.budget().limit().map_or(usize::MAX, |limit| LEAST_FOR_CLIENTS + limit / 3)
     }
 
+    /// The most that the values loaded for one request may hold. It is the clients' share, but has a bound with no limit.
+    pub(crate) fn loads_share(&self) -> usize {
+        self.budget().source_limit().map_or(usize::MAX, |limit| LEAST_FOR_CLIENTS + limit / 3)
+    }
+
     /// Finds room for `bytes` more of a client's buffers: by evicting, or else by closing a greedier client.
     /// No lock may be held.
     pub fn make_buffer_room(&self, client: &Client, bytes: usize) -> Result<Charge, OutOfMemory> {

@@ -1,6 +1,7 @@
 //! `maxmemory` bounds the process, and what cannot fit costs nobody else anything.
 
 mod large_rows;
+mod large_table;
 
 use std::io::Write;
 

@@ -1,0 +1,92 @@
+//! Reading a table that is larger than the process may grow never brings it down.
+
+use tempfile::TempDir;
+use tidewall_testkit::{NodeBuilder, Reply};
+
+use crate::rig::{MB, Talk, builder, resident};
+
+const ROWS: usize = 6000;
+const ROW_LEN: usize = 100_000;
+
+fn site(row_len: usize) -> (NodeBuilder, TempDir) {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("items.db");
+    let table = format!(
+        "CREATE TABLE items (id INTEGER PRIMARY KEY);
+         WITH RECURSIVE ids(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM ids WHERE id < {ROWS})
+         INSERT INTO items SELECT id FROM ids"
+    );
+    rusqlite::Connection::open(&file).unwrap().execute_batch(&table).unwrap();
+    let config = format!(
+        "[origins.db]\nurl = 'sqlite://{}'\ntimeout = '25s'\n\
+         [sources.item]\nkey = 'item:{{id:int}}'\norigin = 'db'\nformat = 'value'\n\
+         query = 'SELECT hex(zeroblob({row_len} / 2)) FROM items WHERE id = {{id}}'",
+        file.display()
+    );
+    (builder().config(config), folder)
+}
+
+fn keys() -> impl Iterator<Item = String> {
+    (1..=ROWS).map(|id| format!("item:{id}"))
+}
+
+fn transaction_of_every_row() -> Vec<Vec<String>> {
+    let reads = keys().map(|key| format!("GET {key}"));
+    let lines = ["MULTI".to_owned()].into_iter().chain(reads).chain(["SET kept 1".into(), "EXEC".into()]);
+    lines.map(|line| line.split(' ').map(str::to_owned).collect()).collect()
+}
+
+#[track_caller]
+fn assert_only_reads_are_refused(exec: &Reply) {
+    let (write, reads) = exec.items().split_last().unwrap();
+    assert_eq!(reads.len(), ROWS);
+    assert!(reads.iter().all(|read| read.error_code() == Some("OOM")));
+    assert_eq!(write.error_code(), None);
+}
+
+#[test]
+fn every_row_is_read_within_a_limited_address_space() {
+    let (builder, _folder) = site(ROW_LEN);
+    let node = builder.ulimit("-v 600000").start();
+    let mut client = node.client();
+    for chunk in keys().collect::<Vec<_>>().chunks(100) {
+        let lengths = client.pipeline(chunk.iter().map(|key| ["STRLEN", key]));
+        assert_eq!(lengths, vec![Reply::Int(ROW_LEN as i64); 100]);
+    }
+    assert!(client.figure("evicted_keys") > 0);
+}
+
+#[test]
+fn one_request_for_every_row_is_refused_without_maxmemory() {
+    let (builder, _folder) = site(ROW_LEN);
+    let node = builder.ulimit("-d 400000").start();
+    let mut client = node.client();
+    assert_eq!(client.call(["MGET".to_owned()].into_iter().chain(keys())).error_code(), Some("OOM"));
+    assert_only_reads_are_refused(client.pipeline(transaction_of_every_row()).last().unwrap());
+    client.check(&format!("EXISTS kept => 1\n STRLEN item:{ROWS} => {ROW_LEN}"));
+}
+
+#[test]
+fn a_transaction_of_every_row_keeps_to_maxmemory() {
+    let (builder, _folder) = site(ROW_LEN);
+    let node = builder.flags(["--maxmemory", "64mb"]).start();
+    let idle = resident(&node, "VmRSS");
+    let mut client = node.client();
+    assert_only_reads_are_refused(client.pipeline(transaction_of_every_row()).last().unwrap());
+    let peak = resident(&node, "VmHWM") - idle;
+    assert!(peak <= 64 * MB * 115 / 100 + 16 * MB, "{} MB", peak / MB);
+    client.check(&format!("EXISTS kept => 1\n STRLEN item:{ROWS} => {ROW_LEN}"));
+}
+
+#[test]
+fn one_request_for_all_that_is_cached_is_refused_without_maxmemory() {
+    // Rows this short are copied into a reply.
+    let (builder, _folder) = site(7000);
+    let node = builder.ulimit("-d 400000").start();
+    let mut client = node.client();
+    client.pipeline(keys().map(|key| ["STRLEN".to_owned(), key]));
+    assert_only_reads_are_refused(client.pipeline(transaction_of_every_row()).last().unwrap());
+    let thrice = keys().chain(keys()).chain(keys());
+    assert_eq!(client.call(["MGET".to_owned()].into_iter().chain(thrice)).error_code(), Some("OOM"));
+    client.check("STRLEN item:1 => 7000");
+}
