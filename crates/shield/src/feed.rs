@@ -23,6 +23,7 @@ const POLL_EVERY: Duration = Duration::from_millis(250);
 const RENEWAL_STEP_MS: u64 = 100;
 /// A stream that lasted this long is tried again at once.
 const STEADY: Duration = Duration::from_secs(1);
+const NO_POSITIONS: &str = "its change feed cannot tell when it has caught up";
 
 /// An origin's log of changes.
 #[async_trait]
@@ -36,6 +37,28 @@ pub trait ChangeFeed: Send + Sync + 'static {
     /// While any source is followed it must call [`Changes::heard`] about twice a second, or the future is
     /// dropped as dead. Until then it must bound its own waits.
     async fn follow(&self, changes: &Changes) -> LoadError;
+
+    /// Returns once every commit that the database had acknowledged before this call is seen by loads, and has
+    /// been reported since it came to be so. `sync` and strict reads wait for it.
+    ///
+    /// It runs beside [`follow`](Self::follow), one call at a time, and is dropped at the origin's timeout.
+    ///
+    /// # Errors
+    /// If the stream is down, or is lost meanwhile. By default, always.
+    async fn barrier(&self) -> Result<(), LoadError> {
+        Err(LoadError::new(NO_POSITIONS))
+    }
+
+    /// Returns once loads see every commit that the database had acknowledged before this call. It must work
+    /// without the stream: strict reads wait for it while that is down, and then load.
+    ///
+    /// It is called as [`barrier`](Self::barrier) is.
+    ///
+    /// # Errors
+    /// If that cannot be told. By default, always.
+    async fn until_visible(&self) -> Result<(), LoadError> {
+        Err(LoadError::new(NO_POSITIONS))
+    }
 }
 
 /// Where a [`ChangeFeed`] reports. No method waits for the store.

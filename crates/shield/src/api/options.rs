@@ -14,6 +14,8 @@ pub struct Limits {
     pub timeout: Duration,
     /// How long after an invalidation the origin may still give the old value, as a replica does.
     pub settle: Duration,
+    /// A change stream that is further behind counts as lost until it has caught up.
+    pub max_lag: Duration,
 }
 
 impl Limits {
@@ -46,11 +48,23 @@ impl Limits {
     pub fn settle(self, settle: Duration) -> Self {
         Self { settle, ..self }
     }
+
+    /// Sets how far behind a change stream may be.
+    #[must_use]
+    pub fn max_lag(self, max_lag: Duration) -> Self {
+        Self { max_lag, ..self }
+    }
 }
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { max_concurrency: 16, max_rate: None, timeout: Duration::from_secs(2), settle: Duration::ZERO }
+        Self {
+            max_concurrency: 16,
+            max_rate: None,
+            timeout: Duration::from_secs(2),
+            settle: Duration::ZERO,
+            max_lag: Duration::from_secs(3),
+        }
     }
 }
 
