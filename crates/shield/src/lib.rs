@@ -21,11 +21,11 @@ mod source;
 mod stream;
 
 pub use api::{
-    BuildError, Explanation, GateOptions, GateState, GateStatus, Invalidation, KeySink, KeyState,
-    LeaseOptions, Limits, Listing, LoadError, LoadTimes, Loaded, Loader, OriginStatus, Owner, Pattern,
-    PatternError, Placeholder, PlaceholderKind, ReadError, Reads, Record, Served, SharedOptions,
-    SharedStatus, SharedTier, Slot, SourceKey, SourceOptions, SourceStatus, StreamStatus, Subscription,
-    TierError, WarmStatus,
+    BuildError, Explanation, Flush, FlushCause, FlushCounts, Fold, GateOptions, GateState, GateStatus,
+    Grouping, Invalidation, KeySink, KeyState, LeaseOptions, Limits, Listing, LoadError, LoadTimes, Loaded,
+    Loader, OriginStatus, Owner, Pattern, PatternError, Placeholder, PlaceholderKind, ReadError, Reads,
+    Record, Served, SharedOptions, SharedStatus, SharedTier, Slot, SourceKey, SourceOptions, SourceStatus,
+    StreamStatus, Subscription, TierError, TracedTable, Tracing, WarmStatus,
 };
 pub use cache::*;
 pub use feed::{ChangeFeed, Changes};

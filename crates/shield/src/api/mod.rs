@@ -1,14 +1,17 @@
 //! The types that users and drivers see: options, errors, patterns, statuses, and the traits that drivers implement.
 
 mod error;
+mod grouping;
 mod load_times;
 mod loader;
 mod options;
 mod pattern;
 mod status;
 mod tier;
+mod traced;
 
 pub use self::error::{BuildError, ReadError};
+pub use self::grouping::{Fold, Grouping};
 pub use self::load_times::LoadTimes;
 pub(crate) use self::loader::failing_on_panic;
 pub use self::loader::{KeySink, Listing, LoadError, Loaded, Loader, SourceKey};
@@ -21,3 +24,4 @@ pub use self::status::{
 pub(crate) use self::status::{ReadCounters, ReadOutcome};
 pub use self::tier::{Invalidation, Owner, Record, SharedOptions, SharedTier, Slot, Subscription, TierError};
 pub(crate) use self::tier::{bounded, random_token};
+pub use self::traced::{Flush, FlushCause, FlushCounts, TracedTable, Tracing};

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::LoadTimes;
+use super::{Flush, FlushCounts, LoadTimes, TracedTable};
 
 /// Where an answer came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -117,7 +117,7 @@ pub struct Explanation {
     pub failure: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StreamStatus {
     /// Why the stream is down; `None` while it is up.
@@ -128,13 +128,31 @@ pub struct StreamStatus {
     pub keys_changed: u64,
     /// Times that the whole source was invalidated, by a change or after a gap.
     pub flushes: u64,
+    pub flushes_by_cause: FlushCounts,
+    pub last_flush: Option<Flush>,
     pub losses: u64,
+    /// Groups that changes invalidated. Their keys that this node held count in `keys_changed`.
+    pub groups_changed: u64,
+    /// Statements that were to find a change's keys.
+    pub lookups: u64,
+    /// Those of them that failed, or could not begin.
+    pub failed_lookups: u64,
+    /// How each of the source's tables is traced, if the feed has said.
+    pub tables: Vec<TracedTable>,
+}
+
+impl StreamStatus {
+    pub(crate) fn count_flush(&mut self, flush: Flush) {
+        self.flushes += 1;
+        self.flushes_by_cause.add(flush.cause);
+        self.last_flush = Some(flush);
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct OriginStatus {
-    /// Queries begun, key scans included.
+    /// Queries begun, key scans and lookups included.
     pub queries: u64,
     /// Queries that the breaker counted as failed.
     pub failures: u64,

@@ -28,8 +28,12 @@ pub(super) struct Dispatcher {
     next_lane: usize,
     /// Each with the time at which it stops giving way to callers.
     scans: VecDeque<(Instant, oneshot::Sender<Permit>)>,
+    lookups: VecDeque<oneshot::Sender<Permit>>,
+    /// Lookups and other queries take turns, so that under a low limit neither starves the other.
+    lookup_went_last: bool,
     running: usize,
     running_in_background: usize,
+    running_lookups: usize,
     rate: Option<Rate>,
     breaker: Breaker,
     /// What callers are told while the breaker is open.
@@ -46,8 +50,11 @@ impl Dispatcher {
             lanes: Vec::new(),
             next_lane: 0,
             scans: VecDeque::new(),
+            lookups: VecDeque::new(),
+            lookup_went_last: false,
             running: 0,
             running_in_background: 0,
+            running_lookups: 0,
             rate: None,
             breaker: Breaker::CLOSED,
             refusal: Arc::default(),
@@ -138,6 +145,15 @@ impl Dispatcher {
             Message::Scan(grant) => {
                 self.scans.push_back((Instant::now() + self.origin.limits().timeout, grant));
             }
+            Message::Lookup(grant) => {
+                self.lookups.retain(|waiting| !waiting.is_closed());
+                self.lookups.push_back(grant);
+            }
+            Message::ReserveForLookups { lane, is_needed } => {
+                if let Some(queue) = self.queue_of(lane) {
+                    queue.needs_lookups = is_needed;
+                }
+            }
             Message::Verdict { was_probe, failure } => self.record_verdict(was_probe, failure),
             Message::Unused { was_probe } => {
                 if let Some(rate) = &mut self.rate {
@@ -181,36 +197,68 @@ impl Dispatcher {
             if let Some(until) = self.rate.as_ref().and_then(|rate| rate.blocked_until(now)) {
                 return Some(until);
             }
-            let admission = self.breaker.admission(now);
-            let may_load = matches!(admission, Admission::Free | Admission::Probe);
-            // Background work leaves half of the permits to callers.
-            let background_has_room = self.running_in_background < (most / 2).max(1);
-            // A flood of absent keys must not hold off for ever the scan that would build their gate.
-            let scan_is_overdue =
-                background_has_room && self.scans.front().is_some_and(|&(due, _)| due <= now);
-
-            if may_load
-                && !scan_is_overdue
-                && let Some((ready_at, index)) = self.first_ready(Priority::Caller, admission, now)
+            if !self.lookup_went_last && self.begin_lookup(most, now) {
+                continue;
+            }
+            if let ControlFlow::Break(retry_at) = self.begin_load_or_scan(most, now)
+                && !self.begin_lookup(most, now)
             {
-                if ready_at > now {
-                    return Some(ready_at);
-                }
-                self.begin_load(index, Priority::Caller, now);
-            } else if background_has_room && let Some((_, grant)) = self.scans.pop_front() {
-                // A scan that has stopped waiting drops the permit, which releases it.
-                let _ = grant.send(self.permit(Work::Scan, now));
-            } else if may_load && background_has_room {
-                let (ready_at, index) = self.first_ready(Priority::Background, admission, now)?;
-                if ready_at > now {
-                    return Some(ready_at);
-                }
-                self.begin_load(index, Priority::Background, now);
-            } else {
-                break;
+                return retry_at;
             }
         }
         None
+    }
+
+    /// Says whether one began. Lookups take a quarter of the permits at most.
+    fn begin_lookup(&mut self, most: usize, now: Instant) -> bool {
+        while self.running_lookups < (most / 4).max(1)
+            && let Some(grant) = self.lookups.pop_front()
+        {
+            if !grant.is_closed() {
+                let _ = grant.send(self.permit(Work::Lookup, now));
+                return true;
+            }
+        }
+        false
+    }
+
+    /// Breaks if none can begin, with the time at which one may.
+    fn begin_load_or_scan(&mut self, most: usize, now: Instant) -> ControlFlow<Option<Instant>> {
+        let reserves =
+            most > 1 && self.running_lookups == 0 && self.lanes.iter().any(|queue| queue.needs_lookups);
+        if reserves && self.running + 1 >= most {
+            return ControlFlow::Break(None);
+        }
+        let admission = self.breaker.admission(now);
+        let may_load = matches!(admission, Admission::Free | Admission::Probe);
+        // Background work leaves half of the permits to callers.
+        let background_has_room = self.running_in_background < (most / 2).max(1);
+        // A flood of absent keys must not hold off for ever the scan that would build their gate.
+        let scan_is_overdue = background_has_room && self.scans.front().is_some_and(|&(due, _)| due <= now);
+
+        if may_load
+            && !scan_is_overdue
+            && let Some((ready_at, index)) = self.first_ready(Priority::Caller, admission, now)
+        {
+            if ready_at > now {
+                return ControlFlow::Break(Some(ready_at));
+            }
+            self.begin_load(index, Priority::Caller, now);
+        } else if background_has_room && let Some((_, grant)) = self.scans.pop_front() {
+            // A scan that has stopped waiting drops the permit, which releases it.
+            let _ = grant.send(self.permit(Work::Scan, now));
+        } else if may_load
+            && background_has_room
+            && let Some((ready_at, index)) = self.first_ready(Priority::Background, admission, now)
+        {
+            if ready_at > now {
+                return ControlFlow::Break(Some(ready_at));
+            }
+            self.begin_load(index, Priority::Background, now);
+        } else {
+            return ControlFlow::Break(None);
+        }
+        ControlFlow::Continue(())
     }
 
     /// The earliest time, from `now` on, at which a lane is ready for a query, and that lane's index.
@@ -255,11 +303,14 @@ impl Dispatcher {
         }
         self.running += 1;
         self.origin.running.store(self.running, Relaxed);
-        if !matches!(work, Work::CallersLoad(_)) {
-            self.running_in_background += 1;
+        self.lookup_went_last = work == Work::Lookup;
+        match work {
+            Work::CallersLoad(_) => {}
+            Work::BackgroundLoad | Work::Scan => self.running_in_background += 1,
+            Work::Lookup => self.running_lookups += 1,
         }
         // A load counts itself, once it knows that it needs the origin.
-        if work == Work::Scan {
+        if matches!(work, Work::Scan | Work::Lookup) {
             self.origin.queries.fetch_add(1, Relaxed);
         }
         Permit { origin: Arc::clone(&self.origin), work }
@@ -275,6 +326,7 @@ impl Dispatcher {
                 }
             }
             Work::BackgroundLoad | Work::Scan => self.running_in_background -= 1,
+            Work::Lookup => self.running_lookups -= 1,
         }
     }
 }

@@ -7,6 +7,7 @@ mod dispatch;
 mod flight;
 mod lane;
 mod listing;
+mod lookup;
 mod query;
 mod queue;
 mod rate;
@@ -74,6 +75,12 @@ enum Message {
     },
     /// A key scan asks for a permit.
     Scan(oneshot::Sender<Permit>),
+    /// A feed's lookup asks for one.
+    Lookup(oneshot::Sender<Permit>),
+    ReserveForLookups {
+        lane: LaneId,
+        is_needed: bool,
+    },
     /// A query succeeded or failed, as the breaker counts it.
     Verdict {
         was_probe: bool,
@@ -93,6 +100,7 @@ enum Work {
     CallersLoad(LaneId),
     BackgroundLoad,
     Scan,
+    Lookup,
 }
 
 /// Counts against `max_concurrency` until it is dropped.

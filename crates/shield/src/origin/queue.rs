@@ -33,6 +33,8 @@ pub(super) struct LaneQueue {
     requester: RequesterId,
     /// No query begins before this, for lack of memory.
     pub paused_until: Instant,
+    /// Whether its source's changes are traced by lookup.
+    pub needs_lookups: bool,
 }
 
 impl LaneQueue {
@@ -46,6 +48,7 @@ impl LaneQueue {
             forecast: Forecast::default(),
             requester: RequesterId::unique(),
             paused_until: Instant::now(),
+            needs_lookups: false,
         }
     }
 

@@ -67,7 +67,7 @@ pub struct Source {
     gives_hashes: bool,
     outranked_by: RwLock<Vec<Pattern>>,
     space: Space,
-    lane: Arc<Lane>,
+    pub(crate) lane: Arc<Lane>,
     pub(crate) stream: Arc<Stream>,
     pub(crate) member: Option<Arc<Member>>,
     gate: Option<Arc<Gate>>,

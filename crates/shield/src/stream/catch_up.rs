@@ -96,7 +96,6 @@ impl Stream {
         let due = inbox.all_shards_due(self.is_trusted());
         if let Some(flush) = inbox.take_flush() {
             flushed += sink.apply(locked, Change::Flush(flush.rows), Cause::Received(flush.channel)).flushed;
-            self.update_feed_status(|status| status.flushes += flush.reported);
             if flush.follows_gap {
                 // A little longer, since the store's clock counts whole milliseconds.
                 let settle = sink.settle() + Duration::from_millis(2);

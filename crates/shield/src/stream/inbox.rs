@@ -23,15 +23,16 @@ pub(super) struct ChangedKey {
 
 /// Work that needs every shard.
 #[derive(Clone, Copy)]
-pub(super) struct Flush {
+pub(super) struct PendingFlush {
     /// The channel that asked for it first.
     pub channel: Channel,
     pub rows: Rows,
     /// A channel came up that may have missed changes.
     pub follows_gap: bool,
-    /// How many of the feed's reports it stands for.
-    pub reported: u64,
 }
+
+/// There was no room for a key, so a flush has taken the place of all that waited.
+pub(super) struct Overflow;
 
 #[derive(Clone, Copy)]
 struct ChannelState {
@@ -43,7 +44,7 @@ struct ChannelState {
 /// Times are on the store's clock, which goes on while a machine is suspended.
 pub(super) struct Inbox {
     keys: VecDeque<ChangedKey>,
-    flush: Option<Flush>,
+    flush: Option<PendingFlush>,
     /// By [`Channel`].
     channels: [ChannelState; 2],
     /// When the oldest flush or change of a channel came that has not been applied.
@@ -73,27 +74,28 @@ impl Inbox {
         }
     }
 
-    pub(super) fn push_key(&mut self, key: &[u8], channel: Channel, now: u64) {
+    pub(super) fn push_key(&mut self, key: &[u8], channel: Channel, now: u64) -> Result<(), Overflow> {
         if self.is_closed {
-            return;
+            return Ok(());
         }
         let most = self.budget.limit().map_or(usize::MAX, |limit| limit / 8);
         let bytes = self.charge.bytes() + weight(key);
         if bytes > most.clamp(*KEY_BYTES.start(), *KEY_BYTES.end()) {
             let oldest = self.keys.front().map_or(now, |oldest| oldest.received_at);
-            let flush = Flush { channel, rows: Rows::MayBeNew, follows_gap: false, reported: 1 };
+            let flush = PendingFlush { channel, rows: Rows::MayBeNew, follows_gap: false };
             self.push_flush(flush, oldest);
-            return self.drop_keys();
+            self.drop_keys();
+            return Err(Overflow);
         }
         self.charge.set(bytes);
         self.keys.push_back(ChangedKey { key: key.into(), channel, received_at: now });
+        Ok(())
     }
 
-    pub(super) fn push_flush(&mut self, new: Flush, received_at: u64) {
-        let flush = self.flush.get_or_insert(Flush { reported: 0, ..new });
+    pub(super) fn push_flush(&mut self, new: PendingFlush, received_at: u64) {
+        let flush = self.flush.get_or_insert(new);
         flush.rows = flush.rows.max(new.rows);
         flush.follows_gap |= new.follows_gap;
-        flush.reported += new.reported;
         self.note_change(received_at);
     }
 
@@ -152,7 +154,7 @@ impl Inbox {
     }
 
     /// Every shard must be locked, and stay so until the flush and the channels' state have been applied.
-    pub(super) fn take_flush(&mut self) -> Option<Flush> {
+    pub(super) fn take_flush(&mut self) -> Option<PendingFlush> {
         self.changed_at = None;
         self.flush.take()
     }

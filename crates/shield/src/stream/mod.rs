@@ -19,8 +19,8 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until};
 
 pub(crate) use self::change::{Cause, Change, ChangeSink, Channel, Removed, Rows};
-use self::inbox::{Flush, Inbox};
-use crate::api::StreamStatus;
+use self::inbox::{Inbox, PendingFlush};
+use crate::api::{Flush, FlushCause, StreamStatus};
 use crate::runtime::{Space, Upkeep};
 
 /// How long an entry lives that is stored while a channel is down.
@@ -61,7 +61,7 @@ impl Stream {
     /// The channels begin as down.
     pub(crate) fn new(space: Space, aside: Option<Space>, channels: &[Channel], upkeep: Upkeep) -> Self {
         let down = Some("it has not connected yet".into());
-        let status = StreamStatus { down, lag: None, keys_changed: 0, flushes: 0, losses: 0 };
+        let status = StreamStatus { down, ..StreamStatus::default() };
         let is_trusted = channels.is_empty();
         Self {
             due: AtomicU64::new(u64::MAX),
@@ -157,13 +157,16 @@ impl Stream {
 
     /// The key's row may have changed or be new.
     pub(crate) fn report_key(&self, channel: Channel, key: &[u8]) {
-        self.update_inbox(|inbox, now| inbox.push_key(key, channel, now));
+        self.update_inbox(|inbox, now| {
+            if inbox.push_key(key, channel, now).is_err() {
+                self.update_feed_status(|status| status.count_flush(Flush::new(FlushCause::TooMany)));
+            }
+        });
     }
 
     /// Any row may have changed.
     pub(crate) fn report_flush(&self, channel: Channel, rows: Rows) {
-        let flush =
-            Flush { channel, rows, follows_gap: false, reported: u64::from(channel == Channel::Feed) };
+        let flush = PendingFlush { channel, rows, follows_gap: false };
         self.update_inbox(|inbox, now| inbox.push_flush(flush, now));
     }
 
@@ -179,8 +182,7 @@ impl Stream {
     pub(crate) fn mark_up(&self, channel: Channel, continuity: Continuity) {
         self.update_inbox(|inbox, now| {
             if continuity == Continuity::Gap {
-                inbox
-                    .push_flush(Flush { channel, rows: Rows::MayBeNew, follows_gap: true, reported: 0 }, now);
+                inbox.push_flush(PendingFlush { channel, rows: Rows::MayBeNew, follows_gap: true }, now);
             }
             inbox.mark_up(channel, now);
         });

@@ -1,5 +1,7 @@
 //! Following an origin's changes, so that no application has to announce them.
 
+mod rules;
+
 use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Arc;
@@ -11,7 +13,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::{Instant, sleep, timeout};
 
-use crate::api::{LoadError, failing_on_panic};
+use crate::api::{Flush, FlushCause, LoadError, failing_on_panic};
 use crate::runtime::{Clock, millis, retry_pause};
 use crate::source::Source;
 use crate::stream::{Channel, Continuity, Rows};
@@ -92,12 +94,19 @@ impl Changes {
 
     /// Any of the source's rows may have changed or be new. It takes constant time.
     pub fn source_changed(&self, source: usize) {
+        self.flush(source, Flush::new(FlushCause::Other));
+    }
+
+    /// As [`source_changed`](Self::source_changed), with the cause, and whether keys may be new.
+    pub fn flush(&self, source: usize, flush: Flush) {
         let source = &self.sources[source];
         if let Some(member) = &source.member {
             // The other nodes open their gates when their own feeds tell them.
             member.request_generation(Rows::Known);
         }
-        source.stream.report_flush(Channel::Feed, Rows::MayBeNew);
+        let rows = if flush.may_add_keys { Rows::MayBeNew } else { Rows::Known };
+        source.stream.report_flush(Channel::Feed, rows);
+        source.stream.update_feed_status(|status| status.count_flush(flush));
     }
 
     /// The stream has caught up, and every later change to the source will be reported.
@@ -113,7 +122,9 @@ impl Changes {
         source.stream.mark_up(Channel::Feed, continuity);
         source.stream.update_feed_status(|status| {
             status.down = None;
-            status.flushes += u64::from(continuity == Continuity::Gap && status.losses > 0);
+            if continuity == Continuity::Gap && status.losses > 0 {
+                status.count_flush(Flush::new(FlushCause::Gap));
+            }
         });
     }
 
