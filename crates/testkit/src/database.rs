@@ -67,6 +67,42 @@ impl Database {
         either!(self, server => server.sql(statements))
     }
 
+    /// Starts a replica, whose own log can be followed once it is promoted. Call it before making any table.
+    pub fn start_replica(&self) -> Self {
+        match self {
+            Self::MariaDb(server) => Self::MariaDb(server.start_replica()),
+            Self::Postgres(server) => Self::Postgres(server.start_replica()),
+        }
+    }
+
+    /// Stops a replica from applying what it receives.
+    pub fn pause_replay(&self) {
+        either!(self, server => server.pause_replay());
+    }
+
+    pub fn resume_replay(&self) {
+        either!(self, server => server.resume_replay());
+    }
+
+    /// Waits until this replica shows all that `primary` has committed.
+    pub fn catch_up_with(&self, primary: &Self) {
+        match (self, primary) {
+            (Self::MariaDb(replica), Self::MariaDb(primary)) => replica.catch_up_with(primary),
+            (Self::Postgres(replica), Self::Postgres(primary)) => replica.catch_up_with(primary),
+            _ => panic!("a replica is of its primary's kind"),
+        }
+    }
+
+    /// Makes a replica a primary. Its old primary stays up.
+    pub fn promote(&self) {
+        either!(self, server => server.promote());
+    }
+
+    /// Ends every client's connection.
+    pub fn cut_connections(&self) {
+        either!(self, server => server.cut_connections());
+    }
+
     pub fn stop(&self) {
         either!(self, server => server.stop());
     }

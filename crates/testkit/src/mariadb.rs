@@ -1,6 +1,7 @@
 //! A real MariaDB, with a database `test` that `root` reaches without a password.
 //!
-//! If `TIDEWALL_TEST_MYSQL` names a folder that holds `bin/mysqld`, that MySQL takes its place.
+//! If `TIDEWALL_TEST_MYSQL` names a folder that holds `bin/mysqld`, that MySQL takes its place. It has GTIDs if
+//! `TIDEWALL_TEST_GTID_MODE` is `ON`, none if that is `OFF`, and otherwise its own default.
 
 use std::env;
 use std::path::PathBuf;
@@ -9,7 +10,7 @@ use std::process::Command;
 use rustix::process::{Signal, geteuid};
 
 use crate::process::{Process, RunAs, program, run};
-use crate::{Certificates, Rows};
+use crate::{Certificates, Rows, eventually};
 
 const MYSQL_FLAGS: &[&str] = &["--loose-mysqlx=OFF", "--sync-binlog=0", "--secure-file-priv="];
 
@@ -51,6 +52,50 @@ impl MariaDb {
         server.start_again();
         run(&mut server.client_command(), "CREATE DATABASE test").expect("the database is created");
         server
+    }
+
+    /// Starts a replica that copies what this server writes from now on, so call it before making any table.
+    /// It has this server's flags, and logs what it applies.
+    pub fn start_replica(&self) -> Self {
+        let id = format!("--server-id={}", fastrand::u32(2..1 << 31));
+        let own = [id.as_str(), "--log-slave-updates", "--relay-log=relay"];
+        let replica =
+            Self::start_with(&Vec::from_iter(self.flags.iter().map(String::as_str).chain(own)), None);
+        let (file, offset) = self.end_of_log();
+        replica.sql(&in_dialect(&format!(
+            "CHANGE MASTER TO MASTER_HOST = '127.0.0.1', MASTER_PORT = {}, MASTER_USER = 'root',
+                 MASTER_LOG_FILE = '{file}', MASTER_LOG_POS = {offset}, MASTER_CONNECT_RETRY = 1{};
+             START SLAVE",
+            self.port(),
+            if Self::is_mysql() { ", MASTER_SSL = 0" } else { "" },
+        )));
+        replica
+    }
+
+    /// Stops a replica from applying what it receives.
+    pub fn pause_replay(&self) {
+        self.sql(&in_dialect("STOP SLAVE SQL_THREAD"));
+    }
+
+    pub fn resume_replay(&self) {
+        self.sql(&in_dialect("START SLAVE SQL_THREAD"));
+    }
+
+    /// Waits until this replica shows all that `primary` has committed.
+    pub fn catch_up_with(&self, primary: &Self) {
+        let (file, offset) = primary.end_of_log();
+        let wait = in_dialect(&format!("SELECT MASTER_POS_WAIT('{file}', {offset}, 1) >= 0"));
+        eventually("the replica catches up", || self.sql(&wait)[0][0] == "1");
+    }
+
+    /// Makes a replica a primary.
+    pub fn promote(&self) {
+        self.sql(&in_dialect("STOP SLAVE; RESET SLAVE ALL"));
+    }
+
+    fn end_of_log(&self) -> (String, String) {
+        let status = self.sql(if Self::is_mysql() { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" });
+        (status[0][0].clone(), status[0][1].clone())
     }
 
     /// Whether MySQL has taken MariaDB's place.
@@ -133,6 +178,9 @@ impl MariaDb {
         command.arg(format!("--socket={}", self.socket())).arg(format!("--port={}", self.port()));
         command.args(["--bind-address=127.0.0.1", "--character-set-server=utf8mb4"]);
         command.args(if Self::is_mysql() { MYSQL_FLAGS } else { &["--debug-no-sync"] });
+        if let Some(mode) = env::var("TIDEWALL_TEST_GTID_MODE").ok().filter(|_| Self::is_mysql()) {
+            command.args([format!("--gtid-mode={mode}"), format!("--enforce-gtid-consistency={mode}")]);
+        }
         command.arg("--innodb-flush-log-at-trx-commit=0").args(&self.flags).args(flags);
         self.process.start(&mut command, || run(&mut self.client_command(), "DO 1").is_ok());
     }
@@ -164,6 +212,15 @@ impl MariaDb {
         ]);
         command
     }
+}
+
+/// MySQL has renamed the words of replication.
+fn in_dialect(statements: &str) -> String {
+    if !MariaDb::is_mysql() {
+        return statements.into();
+    }
+    let statements = statements.replace("CHANGE MASTER", "CHANGE REPLICATION SOURCE");
+    statements.replace("MASTER_", "SOURCE_").replace("SLAVE", "REPLICA")
 }
 
 fn mysql_folder() -> Option<PathBuf> {

@@ -10,7 +10,7 @@ use std::process::Command;
 use rustix::process::Signal;
 
 use crate::process::{Process, RunAs, program, run};
-use crate::{Certificates, Rows};
+use crate::{Certificates, Rows, eventually};
 
 const ACCESS: &str = "
 host all,replication app 127.0.0.1/32 trust
@@ -45,6 +45,41 @@ impl Postgres {
         server.start_again();
         server.sql("CREATE EXTENSION pg_stat_statements");
         server
+    }
+
+    /// Starts a streaming standby with this server's data and settings. Its `application_name` is `walreceiver`.
+    pub fn start_replica(&self) -> Self {
+        let process = Process::new(RunAs::Unprivileged, Signal::QUIT);
+        let mut copy = process.command(&server_program("pg_basebackup"));
+        copy.args(["--dbname", &self.url(), "--pgdata=data", "--write-recovery-conf"]);
+        run(copy.args(["--no-sync", "--checkpoint=fast"]), "").expect("the data folder is copied");
+        let replica = Self { process, settings: self.settings.clone() };
+        replica.start_again();
+        replica
+    }
+
+    /// Stops a standby from applying what it receives.
+    pub fn pause_replay(&self) {
+        self.sql("SELECT pg_wal_replay_pause()");
+        eventually("the standby pauses", || {
+            self.sql("SELECT pg_get_wal_replay_pause_state()")[0][0] == "paused"
+        });
+    }
+
+    pub fn resume_replay(&self) {
+        self.sql("SELECT pg_wal_replay_resume()");
+    }
+
+    /// Waits until this standby shows all that `primary` has committed and flushed.
+    pub fn catch_up_with(&self, primary: &Self) {
+        let end = &primary.sql("SELECT pg_current_wal_flush_lsn()")[0][0];
+        let has_replayed = format!("SELECT pg_last_wal_replay_lsn() >= '{end}'");
+        eventually("the standby catches up", || self.sql(&has_replayed)[0][0] == "t");
+    }
+
+    /// Makes a standby a primary.
+    pub fn promote(&self) {
+        self.sql("SELECT pg_promote()");
     }
 
     pub fn port(&self) -> u16 {

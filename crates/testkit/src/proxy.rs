@@ -3,7 +3,10 @@
 use std::io::{Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpStream};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU16, AtomicU32};
 use std::thread;
+use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
@@ -13,12 +16,16 @@ use crate::listener::{Listener, close};
 struct Pause {
     is_on: Mutex<bool>,
     ended: Condvar,
+    /// For each direction of each connection. 0 is no limit.
+    bytes_per_second: AtomicU32,
 }
 
 /// Forwards its port to another one on loopback.
 pub struct Proxy {
     listener: Listener,
     pause: Arc<Pause>,
+    /// Where new connections go instead, or 0.
+    redirection: Arc<AtomicU16>,
 }
 
 impl Proxy {
@@ -30,8 +37,11 @@ impl Proxy {
     pub fn choosing(target_port: impl Fn() -> u16 + Send + Sync + 'static) -> Self {
         let pause = Arc::<Pause>::default();
         let shared = Arc::clone(&pause);
+        let redirection = Arc::<AtomicU16>::default();
+        let redirected = Arc::clone(&redirection);
         let listener = Listener::start(move |client| {
-            let Ok(server) = TcpStream::connect((Ipv4Addr::LOCALHOST, target_port())) else { return };
+            let port = Some(redirected.load(Relaxed)).filter(|&port| port != 0).unwrap_or_else(&target_port);
+            let Ok(server) = TcpStream::connect((Ipv4Addr::LOCALHOST, port)) else { return };
             server.set_nodelay(true).expect("a TCP socket");
             thread::scope(|scope| {
                 scope.spawn(|| {
@@ -43,7 +53,7 @@ impl Proxy {
                 let _ = server.shutdown(Shutdown::Write);
             });
         });
-        Self { listener, pause }
+        Self { listener, pause, redirection }
     }
 
     pub fn port(&self) -> u16 {
@@ -53,6 +63,16 @@ impl Proxy {
     /// How many connections it has accepted.
     pub fn connections(&self) -> usize {
         self.listener.accepted()
+    }
+
+    /// Sends new connections to another port, as a name does after a switchover. Open ones stay where they are.
+    pub fn redirect(&self, target_port: u16) {
+        self.redirection.store(target_port, Relaxed);
+    }
+
+    /// Slows each connection down. `None` ends that.
+    pub fn limit_rate(&self, bytes_per_second: Option<u32>) {
+        self.pause.bytes_per_second.store(bytes_per_second.unwrap_or(0), Relaxed);
     }
 
     /// Closes every open connection. New ones work.
@@ -85,6 +105,10 @@ fn forward(mut from: &TcpStream, mut to: &TcpStream, pause: &Pause) {
         pause.ended.wait_while(&mut pause.is_on.lock(), |is_on| *is_on);
         if len == 0 || to.write_all(&buffer[..len]).is_err() {
             return;
+        }
+        let rate = pause.bytes_per_second.load(Relaxed);
+        if rate > 0 {
+            thread::sleep(Duration::from_secs(len as u64) / rate);
         }
     }
 }

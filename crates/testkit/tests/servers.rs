@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{env, io};
 
-use tidewall_testkit::{Client, MariaDb, PgBouncer, Postgres, Proxy, Redis, Reply, eventually};
+use tidewall_testkit::{Client, Engine, MariaDb, PgBouncer, Postgres, Proxy, Redis, Reply, eventually};
 
 #[test]
 fn the_client_reads_both_protocols() {
@@ -86,4 +86,23 @@ fn a_server_ends_with_a_killed_test() {
     victim.kill().unwrap();
     victim.wait().unwrap();
     eventually("the server and its folder are gone", || !is_up() && !Path::new(folder).exists());
+}
+
+#[test]
+fn a_replica_pauses_catches_up_and_is_promoted() {
+    for engine in Engine::ALL {
+        let primary = engine.start_with_change_log();
+        let replica = primary.start_replica();
+        let rows = || replica.sql("SELECT count(*) FROM t")[0][0].clone();
+        primary.sql("CREATE TABLE t (id INT PRIMARY KEY)");
+        replica.catch_up_with(&primary);
+        replica.pause_replay();
+        primary.sql("INSERT INTO t VALUES (1)");
+        assert_eq!(rows(), "0", "{engine}");
+        replica.resume_replay();
+        replica.catch_up_with(&primary);
+        replica.promote();
+        replica.sql("INSERT INTO t VALUES (2)");
+        assert_eq!(rows(), "2", "{engine}");
+    }
 }
