@@ -68,12 +68,14 @@ impl Call<'_, '_> {
     /// Judges the first writes of the running transaction or script. Once they are allowed, so are all others.
     pub(crate) fn admit(&mut self, writes: Writes) -> Result<(), OutOfMemory> {
         let run = self.atomic_run();
-        let is_refused = match writes {
+        let lacks_room = match writes {
             Writes::None => return Ok(()),
             Writes::NeverGrow => false,
             Writes::MayGrow => run.pressure >= Pressure::Overdrawn,
             Writes::Grow => run.pressure >= Pressure::Full,
         };
+        // A source read that failed after a write would leave the run half done.
+        let is_refused = lacks_room || run.values.is_refused();
         if is_refused && !run.is_admitted {
             return Err(OutOfMemory);
         }

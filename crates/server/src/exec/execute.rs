@@ -155,15 +155,8 @@ pub(crate) fn handle_here(call: &mut Call) -> Done {
 /// Runs a read again, once its long reply has a place among the clients' buffers.
 #[cold]
 fn handle_with_room(call: &mut Call, bytes: usize) -> Done {
-    if call.server.budget().limit().is_none() && call.server.budget().would_exhaust_machine(bytes) {
-        return Err(Fail::new(format!(
-            "OOM a reply of about {bytes} bytes does not fit in the memory that is left"
-        )));
-    }
     let _room = call.server.make_buffer_room(&call.connection.client, bytes).map_err(|_| {
-        Fail::new(format!(
-            "OOM a reply of about {bytes} bytes does not fit in the clients' share of 'maxmemory'"
-        ))
+        Fail::new(format!("OOM a reply of about {bytes} bytes does not fit in the clients' share of memory"))
     })?;
     call.out.reserve(bytes);
     call.out.begin_reply(bytes);

@@ -1,11 +1,13 @@
 //! Loading the source keys that a transaction or a script will read, before it runs.
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use tidewall_shield::ReadError;
 use tidewall_shield::internal::Loads;
-use tidewall_store::{Charge, Key, Purpose, SpaceId, Stamp};
+use tidewall_store::{Budget, Charge, Key, Purpose, SpaceId, Stamp};
 
 use crate::exec::call::Call;
 use crate::exec::wait::{Resume, Wait};
@@ -19,8 +21,9 @@ type Place = (SpaceId, Vec<u8>);
 /// The pinned answers for source keys, to use if memory has none.
 #[derive(Default)]
 pub(crate) struct PreloadedValues {
-    /// Each with its key's stamp from before it was read.
-    answers: HashMap<Place, (Answer, Stamp)>,
+    answers: HashMap<Place, Pinned>,
+    /// The sum of the answers' `copied_len`.
+    copied_bytes: usize,
     /// The version of the routes under which they were read.
     routes_version: usize,
     load_rounds: u8,
@@ -30,13 +33,21 @@ pub(crate) struct PreloadedValues {
     charge: Option<Charge>,
 }
 
+struct Pinned {
+    answer: Answer,
+    /// The key's stamp from before it was read.
+    stamp: Stamp,
+    /// Long values are shared with the store, and counted there.
+    copied_len: usize,
+}
+
 fn place_of(key: &Key) -> Place {
     (key.space(), key.bytes().to_vec())
 }
 
 impl PreloadedValues {
     pub(crate) fn get(&self, key: &Key) -> Option<&Answer> {
-        self.answers.get(&place_of(key)).map(|(answer, _)| answer)
+        self.answers.get(&place_of(key)).map(|pinned| &pinned.answer)
     }
 
     fn refused() -> Self {
@@ -47,27 +58,32 @@ impl PreloadedValues {
         self.is_refused
     }
 
+    fn insert(&mut self, place: Place, answer: Answer, stamp: Stamp) {
+        let copied_len = answer.iter().flatten().filter(|value| value.is_unique()).map(Bytes::len).sum();
+        let replaced = self.answers.insert(place, Pinned { answer, stamp, copied_len });
+        self.copied_bytes += copied_len;
+        self.copied_bytes -= replaced.map_or(0, |pinned| pinned.copied_len);
+    }
+
     pub(crate) fn forget(&mut self, key: &Key) {
-        self.answers.remove(&place_of(key));
+        self.copied_bytes -= self.answers.remove(&place_of(key)).map_or(0, |pinned| pinned.copied_len);
     }
 
     pub(crate) fn clear(&mut self) {
         self.answers.clear();
+        self.copied_bytes = 0;
     }
 
     /// A failure says nothing of the row, so no invalidation outdates it.
     fn has_current(&self, key: &Key, current: Stamp) -> bool {
-        self.answers.get(&place_of(key)).is_some_and(|(answer, stamp)| answer.is_err() || *stamp == current)
+        self.answers
+            .get(&place_of(key))
+            .is_some_and(|pinned| pinned.answer.is_err() || pinned.stamp == current)
     }
 
-    fn copied_bytes(&self) -> usize {
-        self.answers.values().map(|(answer, _)| copied_len(answer)).sum()
+    fn update_charge(&mut self, budget: &Arc<Budget>) {
+        self.charge.get_or_insert_with(|| budget.charge(Purpose::Pending, 0)).set(self.copied_bytes);
     }
-}
-
-/// Long values are shared with the store, and counted there.
-fn copied_len(answer: &Answer) -> usize {
-    answer.iter().flatten().filter(|value| value.is_unique()).map(Bytes::len).sum()
 }
 
 /// Gives an answer for each source key among `reads`, which are databases and names, or the wait for the loads that
@@ -89,7 +105,9 @@ pub(crate) fn pin<'k>(
         values.clear();
     }
     let mut missing = Vec::new();
-    let mut copied = values.copied_bytes();
+    let server = call.server;
+    // Most runs read no source, and need not touch the budget.
+    let share = LazyCell::new(|| server.loads_share());
     for (db, name) in reads {
         let Some(source) = routes.source_of(db, name) else { continue };
         let key = store.key(source.space(), name);
@@ -99,11 +117,8 @@ pub(crate) fn pin<'k>(
             None => source.peek_answer(&mut store.lock(&[key], call.now), &key),
         };
         if let Some(answer) = in_memory {
-            copied += copied_len(&answer);
-            if let Some((replaced, _)) = values.answers.insert(place_of(&key), (answer, stamp)) {
-                copied = copied.saturating_sub(copied_len(&replaced));
-            }
-            if copied > call.server.loads_share() {
+            values.insert(place_of(&key), answer, stamp);
+            if values.copied_bytes > *share {
                 return Ok(PreloadedValues::refused());
             }
         } else if !values.has_current(&key, stamp) {
@@ -116,7 +131,7 @@ pub(crate) fn pin<'k>(
         return Ok(values);
     }
     values.load_rounds += 1;
-    values.charge = Some(store.budget().charge(Purpose::Clients, values.copied_bytes()));
+    values.update_charge(store.budget());
     Err(load(values, missing))
 }
 
@@ -135,9 +150,9 @@ fn load(mut values: PreloadedValues, missing: Vec<(usize, Vec<u8>)>) -> Wait {
             }
         }
         let share = server.loads_share();
-        let mut charge = server.budget().charge(Purpose::Pending, 0);
+        let budget = Arc::clone(server.budget());
         Box::pin(async move {
-            let mut held = values.copied_bytes();
+            let mut held = values.copied_bytes;
             for (place, stamp, waiter) in waiters {
                 if held > share {
                     values = PreloadedValues::refused();
@@ -146,8 +161,8 @@ fn load(mut values: PreloadedValues, missing: Vec<(usize, Vec<u8>)>) -> Wait {
                 waiter.wait().await;
                 let answer = waiter.answer();
                 held += answer.iter().flatten().map(Bytes::len).sum::<usize>();
-                charge.set(charge.bytes() + copied_len(&answer));
-                values.answers.insert(place, (answer, stamp));
+                values.insert(place, answer, stamp);
+                values.update_charge(&budget);
             }
             Resume::Preloaded(Box::new(values))
         })

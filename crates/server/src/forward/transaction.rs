@@ -17,7 +17,7 @@ use super::leases::{self, PostWriteHook};
 use super::plan::{self, CROSS_SLOT, LocalPart, Merge, Plan, array_of};
 use super::{Order, run_locally};
 use crate::exec::access;
-use crate::exec::atomic::{Scope, atomically};
+use crate::exec::atomic::{Scope, Writes, atomically};
 use crate::exec::call::Call;
 use crate::exec::fail::{Done, Fail};
 use crate::exec::hooks::{Hooks, diagnostics};
@@ -188,6 +188,8 @@ pub(super) fn exec(call: &mut Call) -> Done {
     }
     let upstream = call.upstream().clone();
     if is_watched && has_local_half {
+        // Once Redis has committed its half, it is too late to refuse.
+        with_source_reads(call, admit)?;
         let response = Arc::new(OnceLock::new());
         call.relay().watched_slot = None;
         call.relay().committed = Some(Arc::clone(&response));
@@ -202,8 +204,10 @@ pub(super) fn exec(call: &mut Call) -> Done {
     }
     let (parts, post_write_hooks) = if has_local_half {
         let mut ran = Default::default();
-        let reads = Transaction::reads(call);
-        atomically(call, Scope::Store, reads.iter().map(|(db, name)| (*db, name.as_slice())), |call| {
+        with_source_reads(call, |call| {
+            if committed.is_none() {
+                admit(call)?;
+            }
             ran = run_local_half(call, steps, indexes);
             Ok(())
         })?;
@@ -242,6 +246,18 @@ pub(super) fn exec(call: &mut Call) -> Done {
         call.defer_reply(PipelineMode::Pipelined, send_shared_half());
     }
     Ok(())
+}
+
+/// Runs `body` with the source keys that the transaction reads loaded and pinned.
+fn with_source_reads<'s>(call: &mut Call<'_, 's>, body: impl FnOnce(&mut Call<'_, 's>) -> Done) -> Done {
+    let reads = Transaction::reads(call);
+    atomically(call, Scope::Store, reads.iter().map(|(db, name)| (*db, name.as_slice())), body)
+}
+
+/// Clients' keys are in Redis, so no write grows what this node cannot evict.
+fn admit(call: &mut Call) -> Done {
+    let writes = call.connection.transaction.writes.min(Writes::NeverGrow);
+    call.admit(writes).map_err(|refusal| abort(call, refusal.into()))
 }
 
 fn abort(call: &mut Call, fail: Fail) -> Fail {

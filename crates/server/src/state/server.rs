@@ -203,12 +203,12 @@ impl Server {
 
     /// The most that all clients' buffers may hold together.
     pub fn clients_share(&self) -> usize {
-        self.budget().limit().map_or(usize::MAX, |limit| LEAST_FOR_CLIENTS + limit / 3)
+        share_of(self.budget().limit())
     }
 
     /// The most that the values loaded for one request may hold. It is the clients' share, but has a bound with no limit.
     pub(crate) fn loads_share(&self) -> usize {
-        self.budget().source_limit().map_or(usize::MAX, |limit| LEAST_FOR_CLIENTS + limit / 3)
+        share_of(self.budget().source_limit())
     }
 
     /// Finds room for `bytes` more of a client's buffers: by evicting, or else by closing a greedier client.
@@ -217,7 +217,8 @@ impl Server {
         let budget = self.budget();
         let charged = || Ok(budget.charge(Purpose::Clients, bytes));
         let Some(limit) = budget.limit() else {
-            return if bytes <= LONGEST_REPLY { charged() } else { Err(OutOfMemory) };
+            let fits = bytes <= LONGEST_REPLY && !budget.would_exhaust_machine(bytes);
+            return if fits { charged() } else { Err(OutOfMemory) };
         };
         let total = self.in_buffers().saturating_add(bytes);
         if total <= LEAST_FOR_CLIENTS + limit / 16 {
@@ -297,4 +298,9 @@ impl Server {
         client.close();
         true
     }
+}
+
+/// The part of a limit that clients may hold.
+fn share_of(limit: Option<usize>) -> usize {
+    limit.map_or(usize::MAX, |limit| LEAST_FOR_CLIENTS + limit / 3)
 }

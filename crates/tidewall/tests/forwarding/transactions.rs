@@ -63,3 +63,23 @@ fn a_command_that_cannot_be_forwarded_spoils_its_transaction() {
         ));
     }
 }
+
+#[test]
+fn a_transaction_whose_source_reads_do_not_fit_runs_neither_half() {
+    let (_redis, fleet) = standalone(1);
+    let [mut client] = fleet.clients();
+    fleet.origin.respond(|_| Response::ok("x".repeat(100_000)));
+    client.check("CONFIG SET maxmemory 16mb => +OK");
+    let keys: Vec<_> = (0..300).map(|id| format!("page:{id}")).collect();
+    for first in ["UNWATCH", "WATCH n"] {
+        client.check_pipelined(&format!(
+            "{first} => +OK
+            MULTI => +OK
+            INCR n => +QUEUED
+            MGET {} => +QUEUED
+            EXEC => -EXECABORT...
+            EXISTS n => 0",
+            keys.join(" ")
+        ));
+    }
+}
