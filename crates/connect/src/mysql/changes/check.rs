@@ -41,9 +41,9 @@ pub(super) async fn check(endpoint: &Endpoint, watches: &[Watch]) -> Result<Vec<
 }
 
 fn key_risk(watch: &Watch, id: &TableId, table: &Table, plan: &Plan) -> Option<String> {
-    watch.key.as_ref()?;
+    watch.key()?;
     let mapping = plan.mapping(&id.schema, &id.name)?;
-    if !mapping.key_mappings.iter().any(|key_mapping| Some(&key_mapping.pattern) == watch.key.as_ref()) {
+    if !mapping.key_mappings.iter().any(|key_mapping| Some(&key_mapping.pattern) == watch.key()) {
         return Some(format!(
             "the binlog does not give the key's columns of {id} exactly, so each change will flush the \
              source; key it by stored columns of another type"

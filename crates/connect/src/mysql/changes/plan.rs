@@ -155,7 +155,7 @@ impl Planner<'_> {
                     .map(|key_format| (position, key_format)),
             );
         }
-        let key_mapping = watch.key.clone().zip(parts.into_iter().collect());
+        let key_mapping = watch.key().cloned().zip(parts.into_iter().collect());
         Ok(key_mapping.map(|(pattern, parts)| KeyMapping { source: watch.source, pattern, parts }))
     }
 

@@ -85,7 +85,8 @@ pub(super) struct Catalog {
     /// Tables in Tidewall's own publication, watched or not, that have no usable replica identity. UPDATE and
     /// DELETE on them fail for as long as they are published.
     pub without_identity: Vec<String>,
-    key_kinds: HashMap<Oid, Kind>,
+    /// The types of the watches' columns, if they have key text.
+    pub key_kinds: HashMap<Oid, Kind>,
 }
 
 /// Here and below, names are quoted for SQL. `login` is not.
@@ -137,12 +138,6 @@ pub(super) struct TableColumn {
     type_oid: Oid,
     /// The stream leaves out generated columns, unless they are stored and the publication asks for them.
     pub is_sent: bool,
-}
-
-/// The type of a key column.
-pub(super) struct KeyType {
-    pub oid: Oid,
-    pub kind: Kind,
 }
 
 impl Server {
@@ -202,10 +197,9 @@ impl Catalog {
         Ok(Self { server, publication, trees, without_identity, key_kinds })
     }
 
-    /// `None` if the column's type cannot be part of a key.
-    pub fn key_type(&self, table: &Table, column: &str) -> Option<KeyType> {
-        let oid = table.column(column)?.type_oid;
-        Some(KeyType { oid, kind: self.key_kinds.get(&oid)?.clone() })
+    /// Whether the column's type can be part of a key.
+    pub fn has_key_text(&self, column: &TableColumn) -> bool {
+        self.key_kinds.contains_key(&column.type_oid)
     }
 }
 
@@ -231,6 +225,12 @@ impl TableTree {
     /// The tables that hold rows.
     pub fn leaves(&self) -> impl Iterator<Item = &Table> {
         self.tables.iter().filter(|table| !table.is_partitioned())
+    }
+
+    /// The columns that every leaf logs of its old rows.
+    pub fn common_identity(&self) -> Vec<String> {
+        let columns = self.root().into_iter().flat_map(|root| &root.columns).map(|column| &column.name);
+        columns.filter(|name| self.leaves().all(|leaf| leaf.logs_old(name))).cloned().collect()
     }
 }
 
@@ -269,6 +269,10 @@ impl Table {
 
     /// Whether an update or a delete logs the key that the row had.
     pub fn logs_old_key(&self, watch: &Watch) -> bool {
-        watch.key_columns().all(|name| self.identity.iter().flatten().any(|column| column == name))
+        watch.key_columns().all(|name| self.logs_old(name))
+    }
+
+    fn logs_old(&self, column: &str) -> bool {
+        self.identity.iter().flatten().any(|own| own == column)
     }
 }

@@ -48,7 +48,7 @@ fn flush_warning(
                 "use another in the key",
             );
         }
-        if catalog.key_type(root, name).is_none() {
+        if !catalog.has_key_text(column) {
             return warn(
                 format!("no key can spell the type of the column `{name}`"),
                 "use another in the key",

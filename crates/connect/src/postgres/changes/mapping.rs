@@ -1,166 +1,178 @@
-//! Maps changed rows to their keys.
+//! Gathers what the rows of a transaction invalidate.
 
 use std::collections::HashMap;
+use std::mem;
 
-use tidewall_shield::Changes;
+use tidewall_shield::{Changes, FlushCause};
 use tokio_postgres::types::Oid;
 
-use super::catalog::{Catalog, KeyType};
+use super::catalog::Catalog;
 use super::pgoutput::{Change, Column, Value, Xid};
-use super::reporter::{Parts, Reporter};
-use crate::follow::{MAX_TRACED_ROWS, Watch};
+use super::reporter::Reporter;
+use crate::follow::{Datum, Invalidations, Operation, Route, RowChange, Watch};
+use crate::postgres::types::Kind;
 use crate::sql::Cell;
 
 pub(super) struct RowMapper<'a> {
-    watches: &'a [Watch],
     pub reporter: Reporter<'a>,
+    pub xid: Xid,
     /// From the catalog, so up to a second old. The next poll flushes any source for which they were wrong.
-    routes: HashMap<Oid, Vec<Route>>,
-    /// From the stream's Relation messages, so as they were when the row changed. Only key columns are kept.
+    watches: HashMap<Oid, Vec<TableWatch>>,
+    key_kinds: HashMap<Oid, Kind>,
+    /// From the stream's Relation messages, so as they were when the row changed.
     columns: HashMap<Oid, Vec<Column>>,
-    xid: Xid,
-    /// For each watch, the rows of this transaction so far.
-    row_counts: Vec<usize>,
-    /// For each watch, whether this transaction has invalidated its source.
-    flushed: Vec<bool>,
+    /// Made from the three above when a table's first row comes.
+    mappings: HashMap<Oid, Vec<Mapping>>,
+    invalidations: Invalidations,
 }
 
 /// A watch that a table's changes concern.
-struct Route {
-    watch: usize,
-    key_types: Vec<Option<KeyType>>,
+struct TableWatch {
+    watch: Watch,
     /// A partitioned table's changes are those of its partitions, each logged with its own replica identity. So the
-    /// stream cannot say whether their old rows hold the key, and the catalog does.
-    partitions_log_key: Option<bool>,
+    /// stream cannot say which columns their old rows hold, and the catalog does.
+    identity_of_partitions: Option<Vec<String>>,
 }
 
-/// The row's key cannot be determined.
-struct UnknownKey;
+struct Mapping {
+    route: Route,
+    columns: Vec<MappedColumn>,
+}
 
-/// `None` for a row that has no key, as with a NULL.
-type Key = Option<Parts>;
+struct MappedColumn {
+    /// `None` if its values have no key text.
+    kind: Option<Kind>,
+    is_in_identity: bool,
+}
+
+struct Row<'a> {
+    change: &'a Change<'a>,
+    columns: &'a [MappedColumn],
+}
 
 impl<'a> RowMapper<'a> {
-    pub fn new(watches: &'a [Watch], changes: &'a Changes) -> Self {
-        let row_counts = vec![0; watches.len()];
-        let flushed = vec![false; watches.len()];
-        let reporter = Reporter::new(watches, changes);
+    pub fn new(changes: &'a Changes) -> Self {
         Self {
-            watches,
-            reporter,
-            routes: HashMap::new(),
-            columns: HashMap::new(),
+            reporter: Reporter::new(changes),
             xid: 0,
-            row_counts,
-            flushed,
+            watches: HashMap::new(),
+            key_kinds: HashMap::new(),
+            columns: HashMap::new(),
+            mappings: HashMap::new(),
+            invalidations: Invalidations::default(),
         }
     }
 
-    pub fn reroute(&mut self, catalog: &Catalog) {
-        self.routes.clear();
-        for (index, (watch, tree)) in self.watches.iter().zip(&catalog.trees).enumerate() {
+    pub fn reroute(&mut self, watches: &[Watch], catalog: &Catalog) {
+        self.watches.clear();
+        self.mappings.clear();
+        self.key_kinds.clone_from(&catalog.key_kinds);
+        for (watch, tree) in watches.iter().zip(&catalog.trees) {
             let Some(root) = tree.root() else { continue };
-            let all_log_key = tree.leaves().all(|leaf| leaf.logs_old_key(watch));
             let own = tree.tables.iter().map(|table| (table.oid, table.is_partitioned()));
             for (table, is_partitioned) in own.chain(root.ancestors.iter().map(|&oid| (oid, true))) {
-                self.routes.entry(table).or_default().push(Route {
-                    watch: index,
-                    key_types: watch.key_columns().map(|name| catalog.key_type(root, name)).collect(),
-                    partitions_log_key: is_partitioned.then_some(all_log_key),
-                });
+                let identity_of_partitions = is_partitioned.then(|| tree.common_identity());
+                let watch = TableWatch { watch: watch.clone(), identity_of_partitions };
+                self.watches.entry(table).or_default().push(watch);
             }
         }
     }
 
     pub fn begin(&mut self, xid: Xid) {
         self.xid = xid;
-        self.row_counts.fill(0);
-        self.flushed.fill(false);
     }
 
-    pub fn describe(&mut self, table: Oid, mut columns: Vec<Column>) {
-        let key_columns = || self.watches.iter().flat_map(Watch::key_columns);
-        columns.retain(|column| key_columns().any(|name| name == column.name));
-        columns.shrink_to_fit();
+    pub fn describe(&mut self, table: Oid, columns: Vec<Column>) {
+        self.mappings.remove(&table);
         self.columns.insert(table, columns);
     }
 
     pub fn row(&mut self, table: Oid, change: &Change) {
-        self.report(table, Some(change));
+        let Some(watches) = self.watches.get(&table) else { return };
+        let mappings = self.mappings.entry(table).or_insert_with(|| {
+            let columns = self.columns.get(&table).map_or(&[][..], Vec::as_slice);
+            watches.iter().map(|watch| watch.map(columns, &self.key_kinds)).collect()
+        });
+        for Mapping { route, columns } in mappings {
+            route.trace(&Row { change, columns }, &mut self.invalidations);
+        }
     }
 
     pub fn truncate(&mut self, table: Oid) {
-        self.report(table, None);
+        for TableWatch { watch, .. } in self.watches.get(&table).into_iter().flatten() {
+            self.invalidations.flush(watch.source, watch.flush(FlushCause::Truncate, Operation::Delete));
+        }
     }
 
-    fn report(&mut self, table: Oid, change: Option<&Change>) {
-        for route in self.routes.get(&table).into_iter().flatten() {
-            // The transaction has committed, so one flush covers the rows that are still to come.
-            if self.flushed[route.watch] {
-                continue;
-            }
-            let watch = &self.watches[route.watch];
-            self.row_counts[route.watch] += 1;
-            let is_worth_mapping = watch.key.is_some() && self.row_counts[route.watch] <= MAX_TRACED_ROWS;
-            let keys = match (change, self.columns.get(&table)) {
-                (Some(change), Some(columns)) if is_worth_mapping => route.keys(watch, columns, change),
-                _ => Err(UnknownKey),
-            };
-            match keys {
-                Ok(keys) => {
-                    for parts in keys.into_iter().flatten() {
-                        self.reporter.key(self.xid, route.watch, parts);
-                    }
-                }
-                Err(UnknownKey) => {
-                    self.flushed[route.watch] = true;
-                    self.reporter.source(self.xid, watch.source);
-                }
-            }
+    /// What the rows since the last commit invalidate.
+    pub fn commit(&mut self) -> Invalidations {
+        mem::take(&mut self.invalidations)
+    }
+}
+
+impl TableWatch {
+    fn map(&self, columns: &[Column], key_kinds: &HashMap<Oid, Kind>) -> Mapping {
+        let position = |name: &str| columns.iter().position(|column| column.name == name);
+        let mapped = columns.iter().map(|column| MappedColumn {
+            kind: key_kinds.get(&column.type_oid).cloned(),
+            is_in_identity: match &self.identity_of_partitions {
+                Some(identity) => identity.contains(&column.name),
+                None => column.is_in_identity,
+            },
+        });
+        Mapping { route: Route::new(self.watch.clone(), position), columns: mapped.collect() }
+    }
+}
+
+impl Row<'_> {
+    fn datum(&self, tuple: &[Value], column: usize) -> Datum {
+        match (tuple.get(column), &self.columns[column].kind) {
+            (Some(Value::Null), _) => Datum::Null,
+            (Some(Value::Binary(bytes)), Some(kind)) => match kind.cell(bytes) {
+                Cell::Unreadable(_) => Datum::Unknown,
+                // Only text that is all padding has no key text. It still equals other such text.
+                cell => Datum::Value(cell.key_text().unwrap_or_default()),
+            },
+            _ => Datum::Unknown,
         }
     }
 }
 
-impl Route {
-    /// The old key, and the new one if it differs.
-    fn keys(&self, watch: &Watch, columns: &[Column], change: &Change) -> Result<[Key; 2], UnknownKey> {
-        let find = |(name, key_type): (&str, &'_ Option<KeyType>)| {
-            let type_oid = key_type.as_ref()?.oid;
-            columns.iter().find(|column| column.name == name && column.type_oid == type_oid)
-        };
-        let columns: Vec<_> =
-            watch.key_columns().zip(&self.key_types).map(find).collect::<Option<_>>().ok_or(UnknownKey)?;
-        let logs_old_key =
-            self.partitions_log_key.unwrap_or_else(|| columns.iter().all(|column| column.is_in_identity));
-        let key_of = |row, old_row| self.key_of(&columns, row, old_row);
-        match change {
-            Change::Insert { new } => Ok([None, key_of(new, &[])?]),
-            _ if !logs_old_key => Err(UnknownKey),
-            Change::Delete { old } => Ok([key_of(old, &[])?, None]),
-            Change::Update { old: None, new } => Ok([key_of(new, &[])?, None]),
-            Change::Update { old: Some(old), new } => {
-                let old_key = key_of(old, &[])?;
-                let new_key = key_of(new, old)?;
-                Ok(if old_key == new_key { [old_key, None] } else { [old_key, new_key] })
-            }
+impl RowChange for Row<'_> {
+    fn operation(&self) -> Operation {
+        match self.change {
+            Change::Insert { .. } => Operation::Insert,
+            Change::Update { .. } => Operation::Update,
+            Change::Delete { .. } => Operation::Delete,
         }
     }
 
-    fn key_of(&self, columns: &[&Column], row: &[Value], old_row: &[Value]) -> Result<Key, UnknownKey> {
-        let part = |(column, key_type): (&&Column, &KeyType)| {
-            let value = match row.get(column.position) {
-                Some(Value::Unchanged) => old_row.get(column.position),
-                value => value,
-            };
-            match value {
-                Some(Value::Null) => Ok(None),
-                Some(Value::Binary(bytes)) => match key_type.kind.cell(bytes) {
-                    Cell::Unreadable(_) => Err(UnknownKey),
-                    cell => Ok(cell.key_text()),
-                },
-                Some(Value::Unchanged | Value::Text) | None => Err(UnknownKey),
+    fn before(&self, column: usize) -> Datum {
+        match self.change {
+            Change::Update { old: Some(old), .. } | Change::Delete { old }
+                if self.columns[column].is_in_identity =>
+            {
+                self.datum(old, column)
             }
-        };
-        columns.iter().zip(self.key_types.iter().flatten()).map(part).collect()
+            _ => Datum::Unknown,
+        }
+    }
+
+    fn after(&self, column: usize) -> Datum {
+        match self.change {
+            Change::Insert { new } | Change::Update { new, .. } => self.datum(new, column),
+            Change::Delete { .. } => Datum::Unknown,
+        }
+    }
+
+    fn is_unchanged(&self, column: usize) -> bool {
+        let Change::Update { old, new } = self.change else { return false };
+        match (old, new.get(column)) {
+            (_, Some(Value::Unchanged)) => true,
+            _ if !self.columns[column].is_in_identity => false,
+            (None, _) => true,
+            (Some(old), new @ Some(Value::Null | Value::Binary(_))) => old.get(column) == new,
+            (Some(_), Some(Value::Text) | None) => false,
+        }
     }
 }

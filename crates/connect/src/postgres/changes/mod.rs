@@ -119,7 +119,7 @@ impl Feed {
             with_timeout(log.step_timeout, Stream::start(walsender, &self.slot.name, log.publication_name()))
                 .await?;
 
-        let shared = Shared::new(RowMapper::new(&subscription.watches, changes));
+        let shared = Shared::new(RowMapper::new(changes));
         let poller = CatalogPoller { control, subscription, changes, slot: &self.slot.name, first };
         tokio::select! {
             lost = stream.read(&shared, changes) => Ok(lost?),

@@ -51,7 +51,6 @@ pub(super) enum Event<'a> {
 #[derive(Debug, PartialEq)]
 pub(super) struct Column {
     pub name: String,
-    pub position: usize,
     pub type_oid: Oid,
     pub is_in_identity: bool,
 }
@@ -120,7 +119,7 @@ fn event<'a>(input: &mut Input<'a>) -> Option<Event<'a>> {
             let _schema = string(input)?;
             let _name = string(input)?;
             let _identity = byte(input)?;
-            let columns = (0..count(input)?).map(|position| column(input, position));
+            let columns = (0..count(input)?).map(|_| column(input));
             Event::Relation { table, columns: columns.collect::<Option<_>>()? }
         }
         tag @ (b'I' | b'U' | b'D') => Event::Row { table: input.oid()?, change: change(tag, input)? },
@@ -168,12 +167,12 @@ fn value<'a>(input: &mut Input<'a>) -> Option<Value<'a>> {
     }
 }
 
-fn column(input: &mut Input, position: usize) -> Option<Column> {
+fn column(input: &mut Input) -> Option<Column> {
     let flags = byte(input)?;
     let name = string(input)?;
     let type_oid = input.oid()?;
     let _modifier = input.i32()?;
-    Some(Column { name, position, type_oid, is_in_identity: flags & 1 != 0 })
+    Some(Column { name, type_oid, is_in_identity: flags & 1 != 0 })
 }
 
 fn byte(input: &mut Input) -> Option<u8> {

@@ -139,7 +139,7 @@ impl CatalogPoller<'_> {
             self.check_visibility(mapper, server).await?;
             // Update the routes before any flush below. Otherwise a change that arrives between the flush and the
             // update would be missed.
-            mapper.lock().reroute(&poll.catalog);
+            mapper.lock().reroute(&self.subscription.watches, &poll.catalog);
             self.check_missed_partitions(&mut detachments, &poll.catalog).await?;
             for (source, (state, published)) in states.iter_mut().zip(poll.by_source).enumerate() {
                 *state = self.next_state(source, state, published).await?;

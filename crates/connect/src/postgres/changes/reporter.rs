@@ -11,38 +11,32 @@ use tokio::time::Instant;
 
 use super::control::ControlConnection;
 use super::pgoutput::Xid;
-use crate::follow::Watch;
+use crate::follow::Invalidations;
 use crate::sql::Fault;
 
 /// A transaction's visibility is first checked when it is this old. Twice this is well within the default `settle`.
 pub(super) const VISIBILITY_CHECK_INTERVAL: Duration = Duration::from_millis(25);
 /// A transaction that is first checked later than this may have been invisible for longer than `settle`.
 const LATE_VISIBILITY_CHECK: Duration = VISIBILITY_CHECK_INTERVAL.saturating_mul(3);
-/// Past this many keys, the second report flushes the whole source.
-const MAX_KEPT_KEYS: usize = 10_000;
+/// Past this, the second report flushes the whole source.
+const MAX_KEPT_BYTES: usize = 1 << 20;
 
 const SNAPSHOT: &str = "
 SELECT pg_snapshot_xmax(s)::text::int8, ARRAY(SELECT pg_snapshot_xip(s)::text::int8)
 FROM pg_current_snapshot() AS s";
 
-/// A key, as the text of each placeholder.
-pub(super) type Parts = Vec<Vec<u8>>;
-
 pub(super) struct Reporter<'a> {
-    watches: &'a [Watch],
     changes: &'a Changes,
     /// The transactions that are not yet known to be visible, oldest first.
     pending: Vec<Transaction>,
-    kept_keys: usize,
+    kept_bytes: usize,
 }
 
 struct Transaction {
     xid: Xid,
     received_at: Instant,
     was_invisible: bool,
-    /// Each key with the index of its watch.
-    keys: Vec<(usize, Parts)>,
-    sources: Vec<usize>,
+    invalidations: Invalidations,
 }
 
 /// Which transactions a query sees.
@@ -65,22 +59,25 @@ impl Snapshot {
 }
 
 impl<'a> Reporter<'a> {
-    pub fn new(watches: &'a [Watch], changes: &'a Changes) -> Self {
-        Self { watches, changes, pending: Vec::new(), kept_keys: 0 }
+    pub fn new(changes: &'a Changes) -> Self {
+        Self { changes, pending: Vec::new(), kept_bytes: 0 }
     }
 
-    pub fn key(&mut self, xid: Xid, watch: usize, parts: Parts) {
-        report_key(&self.watches[watch], &parts, self.changes);
-        if self.kept_keys == MAX_KEPT_KEYS {
-            return self.keep_source(xid, self.watches[watch].source);
+    pub fn commit(&mut self, xid: Xid, mut invalidations: Invalidations) {
+        if invalidations.is_empty() {
+            return;
         }
-        self.kept_keys += 1;
-        self.transaction(xid).keys.push((watch, parts));
-    }
-
-    pub fn source(&mut self, xid: Xid, source: usize) {
-        self.changes.source_changed(source);
-        self.keep_source(xid, source);
+        invalidations.report(self.changes);
+        if self.kept_bytes + invalidations.size() > MAX_KEPT_BYTES {
+            invalidations.coarsen();
+        }
+        self.kept_bytes += invalidations.size();
+        self.pending.push(Transaction {
+            xid,
+            received_at: Instant::now(),
+            was_invisible: false,
+            invalidations,
+        });
     }
 
     pub fn needs_snapshot(&self) -> bool {
@@ -97,33 +94,11 @@ impl<'a> Reporter<'a> {
             }
             let is_late = transaction.received_at.elapsed() >= LATE_VISIBILITY_CHECK;
             if transaction.was_invisible || (is_late && commits_wait_for_standby) {
-                for (watch, parts) in &transaction.keys {
-                    report_key(&self.watches[*watch], parts, self.changes);
-                }
-                for &source in &transaction.sources {
-                    self.changes.source_changed(source);
-                }
+                transaction.invalidations.report(self.changes);
             }
-            self.kept_keys -= transaction.keys.len();
+            self.kept_bytes -= transaction.invalidations.size();
             false
         });
-    }
-
-    fn keep_source(&mut self, xid: Xid, source: usize) {
-        let sources = &mut self.transaction(xid).sources;
-        if !sources.contains(&source) {
-            sources.push(source);
-        }
-    }
-
-    fn transaction(&mut self, xid: Xid) -> &mut Transaction {
-        if self.pending.last().is_none_or(|last| last.xid != xid) {
-            let received_at = Instant::now();
-            let keys = Vec::new();
-            let sources = Vec::new();
-            self.pending.push(Transaction { xid, received_at, was_invisible: false, keys, sources });
-        }
-        self.pending.last_mut().expect("it is not empty")
     }
 }
 
@@ -131,10 +106,6 @@ impl Transaction {
     fn is_due(&self) -> bool {
         self.received_at.elapsed() >= VISIBILITY_CHECK_INTERVAL
     }
-}
-
-fn report_key(watch: &Watch, parts: &Parts, changes: &Changes) {
-    watch.report_row(&parts.iter().map(Vec::as_slice).collect::<Vec<_>>(), changes);
 }
 
 #[cfg(test)]

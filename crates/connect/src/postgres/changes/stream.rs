@@ -94,7 +94,12 @@ impl Stream {
                         mapper.lock().truncate(table);
                     }
                 }
-                Event::Keepalive { .. } | Event::Commit | Event::Ignored => {}
+                Event::Commit => {
+                    let mapper = &mut *mapper.lock();
+                    let invalidations = mapper.commit();
+                    mapper.reporter.commit(mapper.xid, invalidations);
+                }
+                Event::Keepalive { .. } | Event::Ignored => {}
             }
             // Yield to other tasks: one read can bring thousands of rows, and loads share this thread.
             consume_budget().await;
