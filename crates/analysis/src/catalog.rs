@@ -77,6 +77,8 @@ pub struct Column {
     /// A generated column whose value the log may lack, such as a virtual one. It leads to no key, and to mention
     /// it is to mention every column of its table.
     pub is_virtual: bool,
+    /// MySQL's INVISIBLE: `*` and NATURAL JOIN leave it out.
+    pub is_invisible: bool,
 }
 
 /// How `=` compares a column's values. Only columns of equal kinds link tables.
