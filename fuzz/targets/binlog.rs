@@ -7,6 +7,15 @@
 mod connect {
     pub mod table_name;
 
+    pub mod follow {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Operation {
+            Insert,
+            Update,
+            Delete,
+        }
+    }
+
     pub mod mysql {
         mod timestamp;
 
@@ -20,11 +29,12 @@ mod connect {
 
             use self::event::Event;
             use self::key_format::KeyFormat;
-            use self::rows::{ColumnType, Field, Operation};
+            use self::rows::{ColumnType, Field};
             use self::statement::Statement;
+            use crate::follow::Operation;
 
-            /// These two modules query a server, so they are replaced by stubs with the same names.
-            mod catalog {
+            /// These two modules need the driver, so they are replaced by stubs with the same names.
+            mod table {
                 pub struct Column {
                     pub declared: Declared,
                     pub is_virtual: bool,
@@ -49,7 +59,9 @@ mod connect {
 
             mod charset {
                 #[derive(Clone)]
-                pub struct Charset;
+                pub enum Charset {
+                    Utf8,
+                }
 
                 impl Charset {
                     pub fn decode(&self, bytes: &[u8]) -> Option<String> {
@@ -64,7 +76,7 @@ mod connect {
                 let Field::Value(bytes) = field else { return };
                 let numbers = [true, false].map(|is_unsigned| Number { is_unsigned });
                 let labelled = [Enum, Set].map(|kind| kind(vec!["a".into(); 3]));
-                let others = [Float, Temporal, Time, Binary, Text(charset::Charset), Uuid, Address];
+                let others = [Float, Temporal, Time, Binary, Text(charset::Charset::Utf8), Uuid, Address];
                 for format in numbers.iter().chain(&labelled).chain(&others) {
                     let _ = format.key_text(column_type, bytes);
                 }
@@ -143,7 +155,7 @@ mod connect {
 }
 
 // The connectors keep their parsers private, so these are compiled here among the few names that they use.
-use connect::{mysql, sql, table_name};
+use connect::{follow, mysql, sql, table_name};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     mysql::changes::check_events(data);

@@ -33,10 +33,7 @@ fn an_update_cascades_only_when_it_changes_what_is_referenced() {
         cache.traces(&format!(
             "{set_up}; UPDATE items SET name = '{image}'; INSERT INTO items VALUES (-{to}, '')"
         ));
-        assert_eq!(
-            cache.flushed_by(&format!("{set_up}; UPDATE items SET id = {to} WHERE id = {from}")),
-            "box"
-        );
+        cache.traces(&format!("{set_up}; UPDATE items SET id = {to} WHERE id = {from}"));
         assert_eq!(cache.read(&keys), "- b1");
     }
 }

@@ -60,8 +60,8 @@ fn what_would_flush_the_source_is_a_warning() {
     let db = Db::alone();
     db.sql(
         "CREATE TABLE users (id INT PRIMARY KEY, login INT UNIQUE, name TEXT);
-         CREATE TABLE boxes (id INT PRIMARY KEY, name TEXT,
-                             FOREIGN KEY (id) REFERENCES items (id) ON DELETE CASCADE);
+         CREATE TABLE boxes (id INT PRIMARY KEY, item INT, name TEXT,
+                             FOREIGN KEY (item) REFERENCES items (id) ON DELETE CASCADE);
          SET GLOBAL binlog_row_image = MINIMAL",
     );
     let warnings = |key, table| check(&db.url(), &source(key, table)).unwrap().join("\n");

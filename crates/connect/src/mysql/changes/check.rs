@@ -1,14 +1,16 @@
 //! Verifies that a source can be followed, and warns of changes that would invalidate all of it.
 
+use std::collections::BTreeMap;
+
 use futures_util::StreamExt;
+use tidewall_shield::FlushCause;
 
 use super::Endpoint;
-use super::cascade::{self, Cause};
-use super::catalog::{Column, Table, TableId, Unsupported};
+use super::cascade::{AnyChange, Trigger};
 use super::plan::Plan;
 use super::server::{self, Account, ControlConnection};
 use crate::Warning;
-use crate::follow::Watch;
+use crate::follow::{Invalidations, Target, Untraced, Watch};
 use crate::sql::Fault;
 
 pub(super) async fn check(endpoint: &Endpoint, watches: &[Watch]) -> Result<Vec<Warning>, Fault> {
@@ -31,58 +33,53 @@ pub(super) async fn check(endpoint: &Endpoint, watches: &[Watch]) -> Result<Vec<
                     so a TRUNCATE from another one is missed; remove them from the server's options";
         warnings.push(Warning::new("follow-changes", risk));
     }
-    for watch in watches {
-        let Some(id) = account.resolve(watch, plan.log.folds_case) else { continue };
-        let Ok(table) = &plan.catalog[&id] else { continue };
-        let risks = key_risk(watch, &id, table, &plan).into_iter().chain(cascade_risks(&id, &plan, account));
-        warnings.extend(risks.map(|risk| Warning::new(watch.setting, risk)));
+    for watch in plan.sources.iter().flat_map(|source| &source.watches) {
+        if let (Target::Source(Untraced { reason, mend }), _) | (_, Some(Untraced { reason, mend })) =
+            (&watch.target, &watch.caveat)
+            && watches.iter().any(|declared| declared.table == watch.table && declared.key().is_some())
+        {
+            let mend = mend.as_ref().map(|sql| format!("; run: {sql}")).unwrap_or_default();
+            warnings.push(Warning::new(
+                watch.setting,
+                format!("{reason}, so each change will flush the source{mend}"),
+            ));
+        }
     }
+    warnings.extend(hidden_parents(&plan, account));
+    warnings.extend(flushing_cascades(&plan));
     Ok(warnings)
 }
 
-fn key_risk(watch: &Watch, id: &TableId, table: &Table, plan: &Plan) -> Option<String> {
-    watch.key()?;
-    let mapping = plan.mapping(&id.schema, &id.name)?;
-    if !mapping.key_mappings.iter().any(|key_mapping| Some(&key_mapping.pattern) == watch.key()) {
-        return Some(format!(
-            "the binlog does not give the key's columns of {id} exactly, so each change will flush the \
-             source; key it by stored columns of another type"
-        ));
-    }
-    let image = plan.log.row_image.as_str();
-    let has_primary_key = table.columns.iter().any(|column| column.is_primary);
-    let is_large =
-        |column: &Column| ["blob", "text"].iter().any(|kind| column.declared.type_name.ends_with(kind));
-    let mut columns = watch.key_columns().filter_map(|name| table.columns.get(table.position(name)?));
-    let omitted = columns.find(|column| {
-        has_primary_key
-            && !column.is_primary
-            && (image == "MINIMAL" || (image == "NOBLOB" && is_large(column)))
-    })?;
-    Some(format!(
-        "binlog_row_image is {image}, which omits `{}` of {id}, so each change will flush the source; run: \
-         SET GLOBAL binlog_row_image = 'FULL'",
-        omitted.name
-    ))
+fn hidden_parents(plan: &Plan, account: &Account) -> impl Iterator<Item = Warning> {
+    plan.sources.iter().flat_map(|source| &source.hidden_parents).map(|parent| {
+        let risk = format!(
+            "{parent} cascades to the source's tables and may not be inspected, so each update or delete in any \
+             table will flush the source; run: GRANT SELECT ON {parent} TO {}",
+            account.name
+        );
+        Warning::new("follow-changes", risk)
+    })
 }
 
-fn cascade_risks(id: &TableId, plan: &Plan, account: &Account) -> Vec<String> {
-    let risks = cascade::causes(id, &plan.catalog).into_iter().filter_map(|(parent, cause)| {
-        match (&plan.catalog[parent], cause) {
-            (Err(Unsupported::Denied), _) => Some(format!(
-                "{parent} cascades to {id} and may not be inspected, so each update or delete in any table \
-                 will flush the source; run: GRANT SELECT ON {parent} TO {}",
-                account.name
-            )),
-            (_, Cause::Delete) => Some(format!(
-                "each delete from {parent} will flush the source, since it cascades to {id}; where that is \
-                 frequent, replace the cascade with the application's own statements"
-            )),
-            // Referenced columns rarely change.
-            (_, Cause::Update(_)) => None,
+/// Only deletes count, since referenced columns rarely change.
+fn flushing_cascades(plan: &Plan) -> impl Iterator<Item = Warning> {
+    let mut flushing = BTreeMap::new();
+    for (root, mapping) in &plan.mappings {
+        for (cascade, route) in
+            mapping.cascades.iter().filter(|(cascade, _)| cascade.trigger == Trigger::Delete)
+        {
+            let mut invalidations = Invalidations::default();
+            route.trace(&cascade.of(&AnyChange), &mut invalidations);
+            if invalidations.flushed().any(|(_, flush)| flush.cause == FlushCause::Cascade) {
+                flushing.insert((root, &cascade.table), route.watch.setting);
+            }
         }
-    });
-    let mut risks: Vec<_> = risks.collect();
-    risks.dedup();
-    risks
+    }
+    flushing.into_iter().map(|((root, table), setting)| {
+        let risk = format!(
+            "each delete from {root} will flush the source, since it cascades to rows of {table} that the binlog \
+             leaves out; where that is frequent, replace the cascade with the application's own statements"
+        );
+        Warning::new(setting, risk)
+    })
 }

@@ -9,7 +9,8 @@ use std::io::Read;
 use flate2::bufread::ZlibDecoder;
 
 use super::cursor::{Cursor, big_endian};
-use super::rows::{Operation, Rows, RowsVersion, TableMap};
+use super::rows::{Rows, RowsVersion, TableMap};
+use crate::follow::Operation;
 use crate::sql::MAX_ROW_LEN;
 
 /// In an event's header: a reader that does not know this kind may skip it.

@@ -1,17 +1,16 @@
 //! Formats a value from the binlog as key text, exactly as the loader formats the same value.
 
-use std::collections::HashMap;
 use std::fmt::Write;
 use std::iter;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use tidewall_shield::PlaceholderKind;
 
-use super::catalog::Column;
 use super::charset::Charset;
 use super::cursor::{Cursor, big_endian, little_endian};
 use super::lexer::{Token, tokens};
 use super::rows::{ColumnType, digits_len};
+use super::table::Column;
 use crate::mysql::timestamp::{ZERO_INSTANT, format_instant};
 use crate::sql::{Cell, Date, KeyType, Time, inet6};
 
@@ -31,11 +30,15 @@ pub(super) enum KeyFormat {
 }
 
 impl KeyFormat {
-    /// `None` if the column's values cannot be formatted reliably.
-    pub fn of(column: &Column, charsets: &HashMap<String, Charset>) -> Option<Self> {
+    pub fn exists_for(column: &Column) -> bool {
+        Self::of(column, Some(&Charset::Utf8)).is_some()
+    }
+
+    /// `None` if the column's values cannot be formatted reliably, or are text and `charset` is not given.
+    pub fn of(column: &Column, charset: Option<&Charset>) -> Option<Self> {
         let type_name = column.declared.type_name.as_str();
         // The log need not hold a virtual column's value.
-        if column.is_virtual || type_name == "year(2)" {
+        if column.is_virtual || type_name == "year(2)" || type_name.ends_with("COMPRESSED*/") {
             return None;
         }
         Some(match column.declared.key_type()? {
@@ -51,7 +54,7 @@ impl KeyFormat {
             KeyType::Address | KeyType::Inet6 => Self::Address,
             _ if type_name.starts_with("enum(") => Self::Enum(labels(column)?),
             _ if type_name.starts_with("set(") => Self::Set(labels(column)?),
-            _ => Self::Text(charsets.get(column.charset()?)?.clone()),
+            _ => Self::Text(charset?.clone()),
         })
     }
 

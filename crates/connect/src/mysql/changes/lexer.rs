@@ -33,26 +33,31 @@ impl Token<'_> {
 /// Double quotes and brackets are taken to hold names, as they do in some SQL modes.
 pub(super) fn tokens(mut sql: &str, backslash_escapes: bool) -> impl Iterator<Item = Token<'_>> {
     iter::from_fn(move || {
-        sql = skip_blanks(sql);
-        let first = sql.chars().next()?;
-        let after = &sql[first.len_utf8()..];
-        let name = |(name, rest)| (Token::QuotedName(name), rest);
-        let (token, rest) = match first {
-            '`' => name(unquote(after, '`', false)),
-            '[' => name(unquote(after, ']', false)),
-            '"' => name(unquote(after, '"', backslash_escapes)),
-            '\'' => {
-                let (text, rest) = unquote(after, '\'', backslash_escapes);
-                (Token::Text(text), rest)
-            }
-            _ if is_in_word(first) => {
-                let (word, rest) = sql.split_at(sql.find(|c| !is_in_word(c)).unwrap_or(sql.len()));
-                (Token::Word(word), rest)
-            }
-            _ => (Token::Symbol(first), after),
-        };
+        let (token, rest) = split_token(sql, backslash_escapes)?;
         sql = rest;
         Some(token)
+    })
+}
+
+/// The first token, and the text after it.
+pub(super) fn split_token(sql: &str, backslash_escapes: bool) -> Option<(Token<'_>, &str)> {
+    let sql = skip_blanks(sql);
+    let first = sql.chars().next()?;
+    let after = &sql[first.len_utf8()..];
+    let name = |(name, rest)| (Token::QuotedName(name), rest);
+    Some(match first {
+        '`' => name(unquote(after, '`', false)),
+        '[' => name(unquote(after, ']', false)),
+        '"' => name(unquote(after, '"', backslash_escapes)),
+        '\'' => {
+            let (text, rest) = unquote(after, '\'', backslash_escapes);
+            (Token::Text(text), rest)
+        }
+        _ if is_in_word(first) => {
+            let (word, rest) = sql.split_at(sql.find(|c| !is_in_word(c)).unwrap_or(sql.len()));
+            (Token::Word(word), rest)
+        }
+        _ => (Token::Symbol(first), after),
     })
 }
 

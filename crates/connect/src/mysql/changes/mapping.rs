@@ -1,106 +1,121 @@
-//! Maps one table's changed rows to keys or, where that fails, to whole sources.
+//! Traces one table's logged rows, and the cascades that they set off.
 
 use std::ops::RangeInclusive;
 
-use tidewall_shield::Pattern;
+use tidewall_shield::{Flush, FlushCause};
 
-use super::catalog::Table;
-use super::invalidations::Invalidations;
+use super::cascade::{Cascade, Trigger};
 use super::key_format::KeyFormat;
-use super::rows::{ColumnType, Field, Operation, Rows};
+use super::rows::{ColumnType, Field, Rows};
+use super::table::Table;
+use crate::follow::{Datum, Invalidations, Operation, Route, RowChange};
 
-/// How to build one source's key from a row.
-pub(super) struct KeyMapping {
-    pub source: usize,
-    pub pattern: Pattern,
-    /// Each placeholder's column.
-    pub parts: Vec<(usize, KeyFormat)>,
-}
-
-/// What a change to one table invalidates. The `on_` fields list the sources that are flushed by that kind of
-/// change.
+/// What a change to one table invalidates.
 pub(super) struct TableMapping {
     /// How many columns a logged row has if the catalog describes it.
     width: RangeInclusive<usize>,
-    pub key_mappings: Vec<KeyMapping>,
-    pub on_any_change: Vec<usize>,
-    pub on_delete: Vec<usize>,
-    pub on_delete_or_update: Vec<usize>,
-    /// A source and a column.
-    pub on_changed_column: Vec<(usize, usize)>,
+    is_versioned: bool,
+    /// One for each column in the catalog. `None` if no watch needs it, or its values cannot be formatted.
+    formats: Vec<Option<KeyFormat>>,
+    pub routes: Vec<Route>,
+    /// Each with a route of the table that it changes.
+    pub cascades: Vec<(Cascade, Route)>,
 }
 
 impl TableMapping {
-    pub fn new(table: Option<&Table>) -> Self {
-        let listed = table.map_or(0, |table| table.columns.len());
-        let max = if table.is_some_and(|table| table.has_hidden_columns) { usize::MAX } else { listed };
+    pub fn new(table: &Table, formats: Vec<Option<KeyFormat>>) -> Self {
+        let listed = table.columns.len();
         Self {
-            width: listed..=max,
-            key_mappings: Vec::new(),
-            on_any_change: Vec::new(),
-            on_delete: Vec::new(),
-            on_delete_or_update: Vec::new(),
-            on_changed_column: Vec::new(),
+            width: listed..=if table.has_hidden_columns { usize::MAX } else { listed },
+            is_versioned: table.is_versioned,
+            formats,
+            routes: Vec::new(),
+            cascades: Vec::new(),
         }
     }
 
     /// `columns` are from the rows' table map, if it could be read.
     pub fn invalidate(&self, rows: &Rows, columns: Option<&[ColumnType]>, invalidations: &mut Invalidations) {
-        invalidations.flush(self.on_any_change.iter().copied());
-        if rows.operation != Operation::Insert {
-            invalidations.flush(self.on_delete_or_update.iter().copied());
-        }
-        if rows.operation == Operation::Delete {
-            invalidations.flush(self.on_delete.iter().copied());
-        }
-
-        let referenced = if rows.operation == Operation::Update { &self.on_changed_column[..] } else { &[] };
-        let mut affected = self
-            .key_mappings
-            .iter()
-            .map(|key_mapping| key_mapping.source)
-            .chain(referenced.iter().map(|&(source, _)| source));
-        if affected.clone().all(|source| invalidations.flushes(source)) {
+        let cascades = self.cascades.iter().filter(|(cascade, _)| self.may_trigger(rows.operation, cascade));
+        let routes = self.routes.iter().chain(cascades.clone().map(|(_, route)| route));
+        if routes.clone().all(|route| invalidations.is_complete(route.watch.source)) {
             return;
         }
         let read = columns.filter(|columns| self.width.contains(&columns.len())).and_then(|columns| {
             rows.for_each(columns, |row, updated| {
-                let changes = |column: usize| updated.is_some_and(|updated| updated[column] != row[column]);
-                invalidations.flush(
-                    referenced.iter().filter(|(_, column)| changes(*column)).map(|&(source, _)| source),
-                );
-                for key_mapping in &self.key_mappings {
-                    invalidations.count_row(key_mapping.source);
-                    key_mapping.invalidate(columns, row, invalidations);
-                    if let Some(updated) =
-                        updated.filter(|_| key_mapping.parts.iter().any(|(column, _)| changes(*column)))
-                    {
-                        key_mapping.invalidate(columns, updated, invalidations);
-                    }
+                let row = LoggedRow {
+                    operation: rows.operation,
+                    before: row,
+                    after: updated.unwrap_or(row),
+                    columns,
+                    formats: &self.formats,
+                };
+                for route in &self.routes {
+                    route.trace(&row, invalidations);
+                }
+                for (cascade, route) in cascades.clone().filter(|(cascade, _)| row.sets_off(cascade)) {
+                    route.trace(&cascade.of(&row), invalidations);
                 }
             })
         });
         if read.is_none() {
-            invalidations.flush(&mut affected);
+            for Route { watch, .. } in routes {
+                invalidations.flush(watch.source, Flush::new(FlushCause::RowImage).of_table(&watch.table));
+            }
+        }
+    }
+
+    fn may_trigger(&self, operation: Operation, cascade: &Cascade) -> bool {
+        match (operation, &cascade.trigger) {
+            (Operation::Delete, Trigger::Delete) | (Operation::Update, Trigger::Update(_)) => true,
+            (Operation::Update, Trigger::Delete) => self.is_versioned,
+            _ => false,
         }
     }
 }
 
-impl KeyMapping {
-    fn invalidate(&self, columns: &[ColumnType], row: &[Field], invalidations: &mut Invalidations) {
-        let has_no_key = self.parts.iter().any(|(column, _)| row[*column] == Field::Null);
-        if has_no_key || invalidations.flushes(self.source) {
-            return;
+struct LoggedRow<'a> {
+    operation: Operation,
+    before: &'a [Field<'a>],
+    after: &'a [Field<'a>],
+    columns: &'a [ColumnType],
+    formats: &'a [Option<KeyFormat>],
+}
+
+impl LoggedRow<'_> {
+    fn sets_off(&self, cascade: &Cascade) -> bool {
+        match &cascade.trigger {
+            Trigger::Delete => true,
+            Trigger::Update(columns) => !columns.iter().all(|&column| self.is_unchanged(column)),
         }
-        let parts = self.parts.iter().map(|(column, key_format)| match row[*column] {
-            Field::Value(bytes) => key_format.key_text(columns[*column], bytes),
-            _ => None,
-        });
-        let Some(parts) = parts.collect::<Option<Vec<_>>>() else {
-            return invalidations.flush([self.source]);
-        };
-        let mut key = Vec::new();
-        self.pattern.spell(&parts.iter().map(Vec::as_slice).collect::<Vec<_>>(), &mut key);
-        invalidations.add_key(self.source, &key);
+    }
+
+    fn datum(&self, image: &[Field], column: usize) -> Datum {
+        match (image[column], &self.formats[column]) {
+            (Field::Null, Some(_)) => Datum::Null,
+            (Field::Value(bytes), Some(format)) => {
+                format.key_text(self.columns[column], bytes).map_or(Datum::Unknown, Datum::Value)
+            }
+            _ => Datum::Unknown,
+        }
+    }
+}
+
+impl RowChange for LoggedRow<'_> {
+    fn operation(&self) -> Operation {
+        self.operation
+    }
+
+    fn before(&self, column: usize) -> Datum {
+        self.datum(self.before, column)
+    }
+
+    fn after(&self, column: usize) -> Datum {
+        self.datum(self.after, column)
+    }
+
+    /// A column that neither image holds was not written, or replicas would miss the write too.
+    fn is_unchanged(&self, column: usize) -> bool {
+        self.before[column] == self.after[column]
     }
 }

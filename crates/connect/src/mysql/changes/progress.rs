@@ -2,11 +2,12 @@
 
 use std::mem;
 
-use tidewall_shield::{Changes, Continuity};
+use tidewall_shield::{Changes, Continuity, Flush, FlushCause};
 
-use super::invalidations::{Invalidations, Prepared};
 use super::plan::Plan;
 use super::position::Position;
+use super::prepared::Prepared;
+use crate::follow::{self, Invalidations};
 
 pub(super) struct Progress {
     pub plan: Plan,
@@ -42,7 +43,7 @@ impl Progress {
                 states: vec![SourceState::Waiting(Continuity::Gap); plan.sources.len()],
                 plan,
             };
-            progress.report_blockers(changes);
+            progress.report_plan(changes);
             return progress;
         };
         for state in progress.states.iter_mut().filter(|state| **state == SourceState::Followed) {
@@ -63,26 +64,24 @@ impl Progress {
         for source in 0..self.states.len() {
             if !self.plan.agrees_with(&earlier, source) {
                 self.prepared = Prepared::default();
-                self.flush(source, changes);
+                self.flush(source, FlushCause::Schema, changes);
             }
         }
-        self.report_blockers(changes);
+        self.report_plan(changes);
     }
 
     pub fn report(&mut self, invalidations: &Invalidations, changes: &Changes) {
-        for source in invalidations.flushed() {
-            self.flush(source, changes);
+        for (source, _) in invalidations.flushed() {
+            self.note_flush(source);
         }
-        for (source, key) in invalidations.keys() {
-            changes.key_changed(source, key);
-        }
+        invalidations.report(changes);
     }
 
     /// A crash can lose the end of the log, and a server that was down may have run without one.
     pub fn report_restart(&mut self, changes: &Changes) {
         self.prepared = Prepared::default();
         for source in 0..self.states.len() {
-            self.flush(source, changes);
+            self.flush(source, FlushCause::Gap, changes);
         }
     }
 
@@ -99,15 +98,20 @@ impl Progress {
         }
     }
 
-    fn flush(&mut self, source: usize, changes: &Changes) {
-        changes.source_changed(source);
+    fn flush(&mut self, source: usize, cause: FlushCause, changes: &Changes) {
+        changes.flush(source, Flush::new(cause));
+        self.note_flush(source);
+    }
+
+    fn note_flush(&mut self, source: usize) {
         if let SourceState::Waiting(continuity) = &mut self.states[source] {
             *continuity = Continuity::Gap;
         }
     }
 
-    fn report_blockers(&mut self, changes: &Changes) {
+    fn report_plan(&mut self, changes: &Changes) {
         for (source, planned) in self.plan.sources.iter().enumerate() {
+            follow::declare(source, &planned.watches, changes);
             if let Some(blocker) = &planned.blocker {
                 changes.source_lost(source, &blocker.to_string());
                 self.states[source] = SourceState::Waiting(Continuity::Gap);

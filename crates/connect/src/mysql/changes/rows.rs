@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use super::cursor::Cursor;
 use super::event::inflate;
+use crate::follow::Operation;
 
 const PARTIAL_JSON: usize = 1;
 
@@ -148,18 +149,13 @@ impl<'a> TableMap<'a> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Operation {
-    Insert,
-    Update,
-    Delete,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Field<'a> {
     /// The writer's `binlog_row_image` left it out.
     Omitted,
     Null,
     Value(&'a [u8]),
+    /// Edits to a JSON document, in place of its new value.
+    Patch,
 }
 
 /// Some changed rows of one table.
@@ -226,22 +222,33 @@ impl<'a> Rows<'a> {
         let mut images = Cursor(&images);
         let mut row = vec![Field::Omitted; self.width];
         let mut updated = row.clone();
+        let is_document = |&column: &usize| matches!(columns[column], ColumnType::Json { .. });
+        let documents: Vec<_> = (0..self.width).filter(is_document).collect();
         while !images.0.is_empty() {
             read_image(&mut images, columns, self.present[0], &mut row)?;
             if self.operation != Operation::Update {
                 visit(&row, None);
                 continue;
             }
-            if self.has_partial_json && images.packed()? & PARTIAL_JSON != 0 {
-                let documents = columns.iter().filter(|column| matches!(column, ColumnType::Json { .. }));
-                let _which_are_diffs = images.take(documents.count().div_ceil(8))?;
-            }
+            let has_patches = self.has_partial_json && images.packed()? & PARTIAL_JSON != 0;
+            let patches = if has_patches { images.take(documents.len().div_ceil(8))? } else { &[] };
             updated.copy_from_slice(&row);
             read_image(&mut images, columns, self.present[1], &mut updated)?;
+            for (nth, &column) in documents.iter().enumerate() {
+                // MySQL logs a document that it left alone as a patch with no edits.
+                if has_patches && is_set(patches, nth) && is_set(self.present[1], column) {
+                    updated[column] =
+                        if updated[column] == Field::Value(&[]) { row[column] } else { Field::Patch };
+                }
+            }
             visit(&row, Some(&updated));
         }
         Some(())
     }
+}
+
+fn is_set(bits: &[u8], index: usize) -> bool {
+    bits[index / 8] >> (index % 8) & 1 == 1
 }
 
 fn read_image<'a>(
@@ -250,7 +257,6 @@ fn read_image<'a>(
     present: &[u8],
     row: &mut [Field<'a>],
 ) -> Option<()> {
-    let is_set = |bits: &[u8], index: usize| bits[index / 8] >> (index % 8) & 1 == 1;
     let logged = (0..columns.len()).filter(|&column| is_set(present, column));
     let count = logged.clone().count();
     if count == 0 {

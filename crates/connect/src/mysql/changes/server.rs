@@ -8,17 +8,19 @@ use futures_util::Stream;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Error, Row};
 
-use super::catalog::{self, TableId, Tables};
+use super::catalog::Catalog;
 use super::charset::Charset;
 use super::log::{self, Item};
 use super::login;
 use super::plan::Plan;
 use super::position::Position;
+use super::table::TableId;
 use crate::DefinitionError;
 use crate::follow::Watch;
 use crate::mysql::plan::text;
 use crate::mysql::{MySql, error};
 use crate::sql::{Driver, Fault};
+use crate::table_name::TableName;
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
 const COM_QUERY: u8 = 0x03;
@@ -42,7 +44,7 @@ const IDENTITY: &[&str] = &["server_id", "server_uuid", "hostname", "port", "dat
 /// The server's binlog status and the watched tables, read at one time.
 pub(super) struct ServerState {
     pub log: BinlogStatus,
-    pub catalog: Tables,
+    pub catalog: Catalog,
 }
 
 pub(super) struct BinlogStatus {
@@ -89,12 +91,8 @@ impl Account {
     }
 
     /// `None` if neither the name nor the URL has a database.
-    pub fn resolve(&self, watch: &Watch, folds_case: bool) -> Option<TableId> {
-        Some(TableId::new(
-            watch.table.schema.as_ref().or(self.schema.as_ref())?,
-            &watch.table.name,
-            folds_case,
-        ))
+    pub fn resolve(&self, table: &TableName, folds_case: bool) -> Option<TableId> {
+        Some(TableId::new(table.schema.as_ref().or(self.schema.as_ref())?, &table.name, folds_case))
     }
 }
 
@@ -124,18 +122,18 @@ impl ControlConnection {
     /// The log's end is read first, so whatever later changes the catalog comes after it in the log.
     pub async fn read_state(&mut self, watches: &[Watch]) -> Result<ServerState, Fault> {
         let log = self.log().await?;
-        let watched = watches.iter().filter_map(|watch| self.account.resolve(watch, log.folds_case));
-        let catalog = catalog::read(&mut self.conn, watched.collect(), log.folds_case).await?;
+        let watched = watches.iter().filter_map(|watch| self.account.resolve(&watch.table, log.folds_case));
+        let mut catalog = Catalog::default();
+        catalog.read(&mut self.conn, watched.collect(), log.folds_case).await?;
         Ok(ServerState { log, catalog })
     }
 
     pub async fn plan(&mut self, watches: &[Watch]) -> Result<Plan, Fault> {
         let state = self.read_state(watches).await?;
         for watch in watches {
-            let table = self.account.resolve(watch, state.log.folds_case);
-            let Some(Ok(table)) = table.and_then(|table| state.catalog.get(&table)) else { continue };
-            for name in watch.key_columns().filter_map(|name| table.columns[table.position(name)?].charset())
-            {
+            let table = self.account.resolve(&watch.table, state.log.folds_case);
+            let Some(table) = table.and_then(|table| state.catalog.table(&table)) else { continue };
+            for name in watch.key_columns().filter_map(|name| table.column(name)?.charset()) {
                 if !self.charsets.contains_key(name) {
                     self.charsets.insert(name.into(), Charset::named(name, &mut self.conn).await?);
                 }

@@ -20,25 +20,23 @@ const MODIFIERS: &[&str] = &[
     "NO_WRITE_TO_BINLOG",
     "LOCAL",
 ];
-/// Things that hold no rows, and the clauses that only they start with.
-const ROWLESS: &[&str] = &[
+/// Things that no query's result depends on.
+const INERT: &[&str] = &[
     "USER",
     "ROLE",
-    "VIEW",
     "TRIGGER",
     "PROCEDURE",
-    "FUNCTION",
-    "AGGREGATE",
     "PACKAGE",
     "EVENT",
     "SERVER",
     "SEQUENCE",
     "TABLESPACE",
     "INSTANCE",
-    "DEFINER",
-    "ALGORITHM",
-    "SQL",
 ];
+/// Things that a query reads tables through.
+const READERS: &[&str] = &["VIEW", "FUNCTION"];
+/// The first words of the clauses that may stand before those two, and before some inert things.
+const CLAUSES: &[&str] = &["AGGREGATE", "DEFINER", "ALGORITHM", "SQL"];
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Statement<'a> {
@@ -48,8 +46,10 @@ pub(super) enum Statement<'a> {
     XaEnd(&'a str),
     XaCommit(&'a str),
     XaRollback(&'a str),
-    /// It redefines, replaces or empties tables, all of which are among these.
-    Tables(Vec<TableName>),
+    /// It redefines or replaces tables, views or functions, all of which are among these.
+    Ddl(Vec<TableName>),
+    /// The table that it empties is among these.
+    Truncate(Vec<TableName>),
     DropSchema(String),
     Harmless,
     /// A write in statement format, which triggers can carry to any table, or something unknown.
@@ -74,7 +74,7 @@ impl<'a> Statement<'a> {
         }
         // Where strings end depends on the writer's SQL mode, so both readings count.
         match (escaped, classify(sql, false)) {
-            (Self::Tables(some), Some(Self::Tables(others))) => Self::Tables([some, others].concat()),
+            (Self::Ddl(some), Some(Self::Ddl(others))) => Self::Ddl([some, others].concat()),
             (one, Some(other)) if one == other => one,
             _ => Self::Opaque,
         }
@@ -103,7 +103,16 @@ fn classify(sql: &str, backslash_escapes: bool) -> Option<Statement<'static>> {
         "ROLLBACK" => Statement::End,
         "ANALYZE" if next_is(&["TABLE", "TABLES"]) => Statement::Harmless,
         "SET" if next_is(&["PASSWORD", "DEFAULT"]) => Statement::Harmless,
-        "CREATE" | "ALTER" | "DROP" | "RENAME" if next_is(ROWLESS) => Statement::Harmless,
+        "CREATE" | "ALTER" | "DROP" | "RENAME" if next_is(INERT) => Statement::Harmless,
+        "DROP" if next_is(READERS) => Statement::Ddl(every_name(&tokens.skip(1).collect::<Vec<_>>())),
+        "CREATE" | "ALTER" if next_is(READERS) || next_is(CLAUSES) => {
+            let is_kind = |token: &Token| token.is_any(READERS) || token.is_any(INERT);
+            let from_kind: Vec<_> = tokens.skip_while(|token| !is_kind(token)).collect();
+            match from_kind.first()?.is_any(READERS) {
+                true => Statement::Ddl(vec![name_after_keyword(&from_kind)?]),
+                false => Statement::Harmless,
+            }
+        }
         "CREATE" | "ALTER" | "DROP" if next_is(&["DATABASE", "SCHEMA"]) => match verb == "DROP" || replaces {
             true => Statement::DropSchema(name_after_keyword(&tokens.collect::<Vec<_>>())?.name),
             false => Statement::Harmless,
@@ -112,12 +121,12 @@ fn classify(sql: &str, backslash_escapes: bool) -> Option<Statement<'static>> {
         "ALTER" if next_is(&["TABLE"]) => classify_alter(&tokens.collect::<Vec<_>>())?,
         "CREATE" | "DROP" if next_is(&["INDEX"]) => {
             let from_on: Vec<_> = tokens.skip_while(|token| !token.is("ON")).collect();
-            Statement::Tables(vec![name_after_keyword(&from_on)?])
+            Statement::Ddl(vec![name_after_keyword(&from_on)?])
         }
         "DROP" | "RENAME" | "REPAIR" if next_is(&["TABLE", "TABLES"]) => {
-            every_name(&tokens.collect::<Vec<_>>())
+            Statement::Ddl(every_name(&tokens.collect::<Vec<_>>()))
         }
-        "TRUNCATE" => every_name(&tokens.collect::<Vec<_>>()),
+        "TRUNCATE" => Statement::Truncate(every_name(&tokens.collect::<Vec<_>>())),
         verb if HARMLESS_VERBS.contains(&verb) => Statement::Harmless,
         _ => return None,
     })
@@ -126,7 +135,7 @@ fn classify(sql: &str, backslash_escapes: bool) -> Option<Statement<'static>> {
 /// A CREATE TABLE with a SELECT was logged as a statement, and may have called functions that write.
 fn classify_create(tokens: &[Token]) -> Option<Statement<'static>> {
     let has_query = tokens.iter().any(|token| token.is("SELECT"));
-    Some(Statement::Tables(vec![name_after_keyword(tokens).filter(|_| !has_query)?]))
+    Some(Statement::Ddl(vec![name_after_keyword(tokens).filter(|_| !has_query)?]))
 }
 
 /// ALTER TABLE can also rename the table, and exchange partitions with another table.
@@ -145,7 +154,7 @@ fn classify_alter(tokens: &[Token]) -> Option<Statement<'static>> {
             _ => None,
         });
     }
-    Some(Statement::Tables(names))
+    Some(Statement::Ddl(names))
 }
 
 /// The name after the keyword that `tokens` start with.
@@ -155,7 +164,7 @@ fn name_after_keyword(tokens: &[Token]) -> Option<TableName> {
     Some(TableName { schema: schema.map(String::from), name: name.into() })
 }
 
-fn every_name(mut tokens: &[Token]) -> Statement<'static> {
+fn every_name(mut tokens: &[Token]) -> Vec<TableName> {
     let mut names = Vec::new();
     while let [first, others @ ..] = tokens {
         tokens = match qualified_name(tokens).filter(|_| !first.is_any(&["TABLE", "IF", "EXISTS", "TO"])) {
@@ -166,7 +175,7 @@ fn every_name(mut tokens: &[Token]) -> Statement<'static> {
             None => others,
         };
     }
-    Statement::Tables(names)
+    names
 }
 
 #[cfg(test)]
@@ -187,8 +196,19 @@ mod tests {
             ("ALTER TABLE a EXCHANGE PARTITION p WITH TABLE b", "a b"),
             ("ALTER TABLE a COMMENT '\\', RENAME b", "a a b"),
             ("SET STATEMENT lock_wait_timeout = 1 FOR ALTER TABLE a ADD b INT", "a"),
+            (
+                "CREATE OR REPLACE ALGORITHM=MERGE DEFINER=`event`@`%` SQL SECURITY INVOKER VIEW s.v AS SELECT 1",
+                "s.v",
+            ),
+            ("ALTER VIEW v (a) AS SELECT 1 FROM t", "v"),
+            ("DROP VIEW IF EXISTS v, s.w", "v s.w"),
+            ("CREATE DEFINER=`a`@`%` FUNCTION IF NOT EXISTS `f`() RETURNS int RETURN 1", "f"),
+            ("DROP FUNCTION s.f", "s.f"),
         ] {
-            let Statement::Tables(names) = Statement::parse(sql.as_bytes()) else { panic!("{sql}") };
+            let (Statement::Ddl(names) | Statement::Truncate(names)) = Statement::parse(sql.as_bytes())
+            else {
+                panic!("{sql}")
+            };
             assert_eq!(
                 names.iter().map(ToString::to_string).collect::<Vec<_>>().join(" "),
                 expected,

@@ -4,12 +4,16 @@ use std::collections::HashMap;
 use std::mem;
 use std::sync::Arc;
 
+use tidewall_shield::{Flush, FlushCause};
+
 use super::event::Event;
-use super::invalidations::{Invalidations, Prepared};
 use super::mapping::TableMapping;
 use super::plan::Plan;
-use super::rows::{ColumnType, Operation, Rows};
+use super::prepared::Prepared;
+use super::rows::{ColumnType, Rows};
 use super::statement::Statement;
+use crate::follow::{Invalidations, NewKeys, Operation};
+use crate::table_name::TableName;
 
 /// The transaction or lone statement that is being read.
 #[derive(Default)]
@@ -57,14 +61,16 @@ impl Transaction {
                 let invalidations = mem::take(&mut self.outcome.invalidations);
                 // Flush now as well: a change that could not be mapped may be to a non-transactional table, and so
                 // be visible already.
-                self.outcome.invalidations.flush(invalidations.flushed());
+                for (source, flush) in invalidations.flushed() {
+                    self.outcome.invalidations.flush(source, flush.clone());
+                }
                 if let Some(id) = self.xa_id.take() {
                     prepared.insert(id, invalidations);
                 }
                 self.is_open = false;
             }
             Event::Harmless => {}
-            Event::Opaque => self.flush_all(plan),
+            Event::Opaque => self.flush_all(plan, FlushCause::Statement),
         }
         (!self.is_open).then(|| mem::take(self).outcome)
     }
@@ -72,7 +78,7 @@ impl Transaction {
     /// For a source whose tables have changed: the keys that the open transaction was mapped to may be wrong.
     pub fn flush_if_open(&mut self, source: usize) {
         if self.is_open {
-            self.outcome.invalidations.flush([source]);
+            self.outcome.invalidations.flush(source, Flush::new(FlushCause::Schema));
         }
     }
 
@@ -83,10 +89,8 @@ impl Transaction {
             Statement::XaEnd(id) => self.xa_id = Some(id.into()),
             Statement::XaCommit(id) => {
                 match prepared.remove(id) {
-                    Some(invalidations) if self.outcome.invalidations.flushed().next().is_none() => {
-                        self.outcome.invalidations = invalidations
-                    }
-                    _ => self.flush_all(plan),
+                    Some(invalidations) => self.outcome.invalidations.merge(invalidations),
+                    None => self.flush_all(plan, FlushCause::Gap),
                 }
                 self.is_open = false;
             }
@@ -94,34 +98,47 @@ impl Transaction {
                 prepared.remove(id);
                 self.is_open = false;
             }
-            Statement::Tables(tables) => {
-                for table in &tables {
-                    self.redefine(
-                        plan.sources_of(table.schema.as_deref().unwrap_or(schema), Some(&table.name)),
-                    );
+            Statement::Ddl(names) => {
+                for name in &names {
+                    let flush = Flush::new(FlushCause::Schema).of_table(name);
+                    self.redefine(sources_of(name, schema, plan), &flush);
                 }
             }
-            Statement::DropSchema(dropped) => self.redefine(plan.sources_of(&dropped, None)),
+            Statement::Truncate(names) => names.iter().for_each(|name| self.truncate(name, schema, plan)),
+            Statement::DropSchema(dropped) => {
+                self.redefine(plan.sources_of(&dropped, None), &Flush::new(FlushCause::Schema));
+            }
             Statement::Harmless => {}
-            Statement::Opaque => self.flush_all(plan),
+            Statement::Opaque => self.flush_all(plan, FlushCause::Statement),
         }
     }
 
     fn read_rows(&mut self, rows: &Rows, plan: &Plan) {
-        let invalidations = &mut self.outcome.invalidations;
         match self.tables.get(&rows.table) {
-            Some(Some(table)) => table.mapping.invalidate(rows, table.columns.as_deref(), invalidations),
+            Some(Some(table)) => {
+                table.mapping.invalidate(rows, table.columns.as_deref(), &mut self.outcome.invalidations);
+            }
             Some(None) => {}
-            None => invalidations.flush(0..plan.sources.len()),
+            None => self.flush(0..plan.sources.len(), &Flush::new(FlushCause::RowImage)),
         }
         if rows.operation != Operation::Insert {
-            invalidations.flush(plan.sources_where(|source| source.has_unknown_cascades));
+            let exposed = plan.sources_where(|source| !source.hidden_parents.is_empty());
+            self.flush(exposed, &Flush::new(FlushCause::Cascade));
         }
     }
 
-    fn redefine(&mut self, sources: impl Iterator<Item = usize>) {
+    fn truncate(&mut self, name: &TableName, schema: &str, plan: &Plan) {
+        for source in sources_of(name, schema, plan) {
+            let flush = Flush::new(FlushCause::Truncate).of_table(name);
+            let may_add_keys =
+                plan.sources[source].watches.iter().any(|watch| watch.new_keys == NewKeys::FromAnyChange);
+            self.flush([source], &if may_add_keys { flush } else { flush.adding_no_keys() });
+        }
+    }
+
+    fn redefine(&mut self, sources: impl Iterator<Item = usize>, flush: &Flush) {
         for source in sources {
-            self.outcome.invalidations.flush([source]);
+            self.flush([source], flush);
             self.outcome.redefines_tables = true;
         }
     }
@@ -129,13 +146,24 @@ impl Transaction {
     /// The log holds only whole transactions, so one that is open here was not understood.
     fn expect_closed(&mut self, plan: &Plan) {
         if mem::take(&mut self.is_open) {
-            self.flush_all(plan);
+            self.flush_all(plan, FlushCause::Other);
         }
     }
 
-    fn flush_all(&mut self, plan: &Plan) {
-        self.outcome.invalidations.flush(0..plan.sources.len());
+    fn flush_all(&mut self, plan: &Plan, cause: FlushCause) {
+        self.flush(0..plan.sources.len(), &Flush::new(cause));
         // Writes are logged inside a transaction, so an event outside one may be DDL.
         self.outcome.redefines_tables |= !self.is_open;
     }
+
+    fn flush(&mut self, sources: impl IntoIterator<Item = usize>, flush: &Flush) {
+        for source in sources {
+            self.outcome.invalidations.flush(source, flush.clone());
+        }
+    }
+}
+
+/// The sources that a statement concerns if it has this name, and `schema` is its session's database.
+fn sources_of<'a>(name: &'a TableName, schema: &'a str, plan: &'a Plan) -> impl Iterator<Item = usize> {
+    plan.sources_of(name.schema.as_deref().unwrap_or(schema), Some(&name.name))
 }
