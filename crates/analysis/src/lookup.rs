@@ -51,14 +51,17 @@ impl Lookup {
             sql += &format!(" JOIN {table} ON {}", equalities.collect::<Vec<_>>().join(" AND "));
         }
         let compared: Vec<_> = self.hops[0].columns.iter().map(|own| column(0, &own.name)).collect();
-        let rows: Vec<_> = batch.iter().map(|values| row(values)).collect();
-        format!("{sql} WHERE {} IN ({}) LIMIT {limit}", row(&compared), rows.join(", "))
-    }
-}
-
-fn row(values: &[String]) -> String {
-    match values {
-        [value] => value.clone(),
-        _ => format!("({})", values.join(", ")),
+        let condition = match &compared[..] {
+            [only] => format!("{only} IN ({})", batch.concat().join(", ")),
+            _ => {
+                let row = |values: &Vec<String>| {
+                    let equalities =
+                        compared.iter().zip(values).map(|(own, value)| format!("{own} = {value}"));
+                    format!("({})", equalities.collect::<Vec<_>>().join(" AND "))
+                };
+                batch.iter().map(row).collect::<Vec<_>>().join(" OR ")
+            }
+        };
+        format!("{sql} WHERE {condition} LIMIT {limit}")
     }
 }

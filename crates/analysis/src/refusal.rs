@@ -20,6 +20,8 @@ pub enum Refusal {
     TooLarge { what: &'static str, limit: usize },
     /// The refusal of a view's own query.
     InView(Name, Box<Refusal>),
+    /// The system's reason why the analysis could not start its thread.
+    NoThread(String),
 }
 
 impl fmt::Display for Refusal {
@@ -31,6 +33,7 @@ impl fmt::Display for Refusal {
             Self::Unavailable(name, why) => write!(f, "`{name}` cannot be inspected: {why}"),
             Self::TooLarge { what, limit } => write!(f, "it has more than {limit} {what}"),
             Self::InView(view, refusal) => write!(f, "in the view `{view}`, {refusal}"),
+            Self::NoThread(why) => write!(f, "the analysis could not start: {why}"),
         }
     }
 }
