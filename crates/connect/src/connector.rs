@@ -6,11 +6,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tidewall_shield::{ChangeFeed, Loader};
 
-use crate::follow::{ChangeLog, Subscription};
 use crate::password::escape_credentials;
 use crate::redact::redact;
 use crate::schema::{ListedTable, Table};
-use crate::{Definition, DefinitionError, OriginOptions, Warning};
+use crate::{Definition, DefinitionError, Inspection, OriginOptions, Warning};
 
 /// One kind of origin.
 #[async_trait]
@@ -26,6 +25,24 @@ pub(crate) trait Origin: Send + Sync {
     async fn describe(&self, _table: &str) -> Result<Table, DefinitionError> {
         Err(no_tables())
     }
+
+    /// The `keys-query` that follows from a source's query.
+    async fn derive_keys_query(&self, _definition: &Definition) -> Result<String, DefinitionError> {
+        Err(no_tables())
+    }
+
+    #[cfg(feature = "sql")]
+    fn database(self: Arc<Self>) -> Option<Arc<dyn crate::sql::Database>> {
+        None
+    }
+}
+
+/// The changes of an origin that has a log.
+#[async_trait]
+pub(crate) trait Follower: Send + Sync {
+    fn feed(&self, sources: &[(&str, &Definition)]) -> Arc<dyn ChangeFeed>;
+
+    async fn check(&self, definition: &Definition) -> Result<Inspection, DefinitionError>;
 }
 
 fn no_tables() -> DefinitionError {
@@ -38,7 +55,7 @@ fn no_tables() -> DefinitionError {
 #[derive(Clone)]
 pub struct Connector {
     origin: Arc<dyn Origin>,
-    log: Option<Arc<dyn ChangeLog>>,
+    follower: Option<Arc<dyn Follower>>,
     options: Arc<OriginOptions>,
     /// Made at first use, since that can take milliseconds.
     #[cfg(feature = "redis")]
@@ -48,9 +65,10 @@ pub struct Connector {
 impl Connector {
     /// Validates the options. It connects to nothing and needs no runtime.
     pub fn new(options: OriginOptions) -> Result<Self, DefinitionError> {
+        let origin = open(&options)?;
         Ok(Self {
-            origin: open(&options)?,
-            log: open_log(&options)?,
+            follower: open_log(&options, &origin)?,
+            origin,
             options: Arc::new(options),
             #[cfg(feature = "redis")]
             identity: Arc::default(),
@@ -79,8 +97,14 @@ impl Connector {
         self.origin.describe(table).await
     }
 
+    #[doc(hidden)]
+    pub async fn derive_keys_query(&self, definition: &Definition) -> Result<String, DefinitionError> {
+        self.origin.derive_keys_query(definition).await
+    }
+
     /// Makes the loader of one source. It connects to nothing and needs no runtime.
     pub fn loader(&self, definition: Definition) -> Result<Arc<dyn Loader>, DefinitionError> {
+        definition.invalidated_by.iter().try_for_each(|rule| rule.verify(&definition.key))?;
         let loader = self.origin.loader(definition.clone())?;
         #[cfg(feature = "redis")]
         let loader = Arc::new(crate::redis::Fingerprinted { loader, origin: self.clone(), definition });
@@ -88,33 +112,49 @@ impl Connector {
     }
 
     /// Makes the one feed for all of the origin's sources, each given with its name. There is none unless
-    /// the origin follows changes and some source names a table. It connects to nothing and needs no runtime.
+    /// the origin follows changes and there is a source. It connects to nothing and needs no runtime.
     pub fn feed<'a>(
         &self,
         sources: impl IntoIterator<Item = (&'a str, &'a Definition)>,
     ) -> Option<Arc<dyn ChangeFeed>> {
-        let subscription = Subscription::new(sources);
-        self.log.as_ref().filter(|_| !subscription.sources.is_empty()).map(|log| log.feed(subscription))
+        let sources: Vec<_> = sources.into_iter().collect();
+        self.follower.as_ref().filter(|_| !sources.is_empty()).map(|follower| follower.feed(&sources))
     }
 
     /// Connects, prepares every query of the source, verifies that its changes can be followed if they are
     /// to be, and reports what is risky but would work.
     pub async fn check(&self, definition: &Definition) -> Result<Vec<Warning>, DefinitionError> {
-        let mut warnings = self.origin.check(definition).await?;
-        let watches = Subscription::new([("", definition)]).watches;
-        if let Some(log) = self.log.as_ref().filter(|_| !watches.is_empty()) {
-            warnings.extend(log.check(&watches).await?);
-        }
-        Ok(warnings)
+        Ok(self.inspect(definition).await?.warnings)
+    }
+
+    /// As [`check`](Self::check), and also says how the changes of each table are traced to keys.
+    pub async fn inspect(&self, definition: &Definition) -> Result<Inspection, DefinitionError> {
+        definition.invalidated_by.iter().try_for_each(|rule| rule.verify(&definition.key))?;
+        let warnings = self.origin.check(definition).await?;
+        let mut inspection = match &self.follower {
+            Some(follower) => follower.check(definition).await?,
+            None => Inspection::default(),
+        };
+        inspection.warnings.splice(..0, warnings);
+        Ok(inspection)
     }
 }
 
 /// A log is opened with the options of the origin, but with the URL that it is followed at.
-fn open_log(options: &OriginOptions) -> Result<Option<Arc<dyn ChangeLog>>, DefinitionError> {
+#[cfg_attr(not(any(feature = "mysql", feature = "postgres")), allow(unused_variables))]
+fn open_log(
+    options: &OriginOptions,
+    origin: &Arc<dyn Origin>,
+) -> Result<Option<Arc<dyn Follower>>, DefinitionError> {
     let Some(follow) = &options.follow else { return Ok(None) };
     let log_options =
         OriginOptions { url: follow.url.as_ref().unwrap_or(&options.url).clone(), ..options.clone() };
     let kind = |url: &'_ str| url.split(':').next().unwrap_or_default().replace("postgresql", "postgres");
+    #[cfg(any(feature = "mysql", feature = "postgres"))]
+    let follower = |log| {
+        let database = Arc::clone(origin).database().expect("the origin is of the log's kind");
+        Arc::new(crate::follow::Following { log, database }) as _
+    };
     let log = match kind(&options.url).as_str() {
         origin @ ("mysql" | "postgres") if origin != kind(&log_options.url) => Err(DefinitionError::new(
             "url",
@@ -125,9 +165,9 @@ fn open_log(options: &OriginOptions) -> Result<Option<Arc<dyn ChangeLog>>, Defin
             Err(DefinitionError::new("publication", "only PostgreSQL has publications", "remove it"))
         }
         #[cfg(feature = "mysql")]
-        "mysql" => crate::mysql::changes::open(&log_options),
+        "mysql" => crate::mysql::changes::open(&log_options).map(follower),
         #[cfg(feature = "postgres")]
-        "postgres" => crate::postgres::changes::open(&log_options, follow.publication.clone()),
+        "postgres" => crate::postgres::changes::open(&log_options, follow.publication.clone()).map(follower),
         _ => Err(DefinitionError::new(
             "follow-changes",
             "only MySQL and PostgreSQL have a change log",

@@ -1,6 +1,6 @@
 //! How a source's values are fetched and rendered, as the user declared it.
 
-use tidewall_shield::Pattern;
+use tidewall_shield::{Pattern, PlaceholderKind, TracedTable};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -10,8 +10,10 @@ pub struct Definition {
     pub format: Format,
     /// SQL listing the keys to warm, in place of every key.
     pub warm_query: Option<String>,
-    /// The tables that a query reads, for an origin that follows changes.
+    /// For an origin that follows changes: rules beside the derived ones, for tables that the SQL does not show.
     pub invalidated_by: Vec<Rule>,
+    /// For an origin that follows changes: tables and stored functions that are left to the source's `ttl`.
+    pub ignore_changes: Vec<String>,
 }
 
 /// A table whose changes invalidate a source.
@@ -27,11 +29,41 @@ impl Rule {
     pub fn new(table: impl Into<String>, key: Option<Pattern>) -> Self {
         Self { table: table.into(), key }
     }
+
+    /// Refuses a `key` that would invalidate none of the source's.
+    pub(crate) fn verify(&self, source_key: &Pattern) -> Result<(), DefinitionError> {
+        let Some(key) = &self.key else { return Ok(()) };
+        let parts = key.placeholders().iter().map(|placeholder| match placeholder.kind() {
+            PlaceholderKind::Uuid => &[0; 16][..],
+            _ => b"1",
+        });
+        let mut sample = Vec::new();
+        key.spell(&parts.collect::<Vec<_>>(), &mut sample);
+        let wildcards = |pattern: &Pattern| pattern.to_string().matches('*').count();
+        let (problem, remedy) = if wildcards(key) > wildcards(source_key) {
+            (
+                format!("`*` is no wildcard in `{key}`"),
+                "remove the rule if the SQL shows its table, and otherwise its `key`",
+            )
+        } else if !source_key.matches(&sample) {
+            (format!("`{key}` spells no key of `{source_key}`"), "give both the same literal text and kinds")
+        } else {
+            return Ok(());
+        };
+        Err(DefinitionError::new("invalidated-by", problem, remedy))
+    }
 }
 
 impl Definition {
     pub fn new(key: Pattern, fetch: Fetch) -> Self {
-        Self { key, fetch, format: Format::default(), warm_query: None, invalidated_by: Vec::new() }
+        Self {
+            key,
+            fetch,
+            format: Format::default(),
+            warm_query: None,
+            invalidated_by: Vec::new(),
+            ignore_changes: Vec::new(),
+        }
     }
 }
 
@@ -81,6 +113,15 @@ impl DefinitionError {
     pub(crate) fn new(setting: &'static str, problem: impl ToString, remedy: impl ToString) -> Self {
         Self { setting, problem: problem.to_string(), remedy: remedy.to_string() }
     }
+}
+
+/// What [`Connector::inspect`](crate::Connector::inspect) finds of a source that would work.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Inspection {
+    pub warnings: Vec<Warning>,
+    /// How the changes of each table reach the source, if its origin follows them.
+    pub tables: Vec<TracedTable>,
 }
 
 /// A setting that works, but at a risk.

@@ -21,6 +21,7 @@
 mod cause;
 mod connector;
 mod definition;
+#[cfg(feature = "sql")]
 mod follow;
 #[cfg(feature = "http")]
 mod http;
@@ -46,7 +47,7 @@ mod table_name;
 mod tls;
 
 pub use connector::Connector;
-pub use definition::{Columns, Definition, DefinitionError, Fetch, Format, Rule, Warning};
+pub use definition::{Columns, Definition, DefinitionError, Fetch, Format, Inspection, Rule, Warning};
 pub use options::{FollowOptions, OriginOptions};
 #[doc(hidden)]
 pub use password::passwords_in;

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use tidewall_shield::{Changes, Flush, FlushCause, Grouping};
 
-use super::watch::{Link, Parts, Target};
+use super::watch::{Link, Target};
+use crate::sql::Parts;
 
 /// Past this many keys, groups and link values of one source, invalidating it is quicker than tracing each.
 pub(crate) const MAX_TRACED_ROWS: usize = 50_000;

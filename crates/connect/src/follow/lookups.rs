@@ -18,7 +18,8 @@ use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::invalidations::{Invalidations, weight};
-use super::watch::{Found, Link, Parts};
+use super::watch::Link;
+use crate::sql::{Found, Parts};
 
 /// The most values in one statement.
 pub(crate) const MAX_BATCH_LEN: usize = 256;

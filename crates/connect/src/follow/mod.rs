@@ -1,12 +1,15 @@
 //! What following a change log means for each source, whichever database writes the log.
 //!
-//! A [`Watch`] says how one table's rows lead to a source's keys. A feed finds its columns in the log with a
-//! [`Route`], which adds each changed row to the transaction's [`Invalidations`]. Those report the keys that the rows
-//! spell, and [`Lookups`] asks the database for the others.
+//! A source's definition and the catalog give a [`Derivation`], with a [`Watch`] for each way in which a table's rows
+//! lead to keys. A feed finds a watch's columns in the log with a [`Route`], which adds each changed row to the
+//! transaction's [`Invalidations`]. Those report the keys that the rows spell, and [`Lookups`] asks the database for
+//! the others.
 
 // The feeds do not use all of this yet.
 #![allow(dead_code, unused_imports)]
 
+mod derivation;
+mod derive;
 mod invalidations;
 mod lookups;
 mod route;
@@ -17,47 +20,91 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tidewall_shield::ChangeFeed;
 
+pub(crate) use self::derivation::Derivation;
 pub(crate) use self::invalidations::{Invalidations, MAX_TRACED_ROWS};
 pub(crate) use self::lookups::Lookups;
 pub(crate) use self::route::{Datum, Operation, Route, RowChange};
-pub(crate) use self::watch::{Finder, Found, Hop, Link, NewKeys, Parts, Target, Untraced, Watch, declare};
+pub(crate) use self::watch::{Hop, Link, NewKeys, Target, Untraced, Watch};
+use crate::connector::Follower;
+pub(crate) use crate::sql::{CatalogReader, Finder, Found, Parts};
+use crate::sql::{Database, Fault};
 use crate::table_name::TableName;
-use crate::{Definition, DefinitionError, Fetch, Warning};
+use crate::{Definition, DefinitionError, Fetch, Inspection};
 
 /// One kind of change log.
 #[async_trait]
 pub(crate) trait ChangeLog: Send + Sync {
     fn feed(&self, subscription: Subscription) -> Arc<dyn ChangeFeed>;
 
-    /// Verifies settings, privileges and tables for one source, changing nothing.
-    async fn check(&self, watches: &[Watch]) -> Result<Vec<Warning>, DefinitionError>;
+    /// Verifies settings, privileges and tables for the one source of `subscription`, changing nothing.
+    async fn check(&self, subscription: &Subscription) -> Result<Inspection, DefinitionError>;
 }
 
 /// The followed sources of one origin.
 pub(crate) struct Subscription {
     pub sources: Vec<String>,
+    definitions: Vec<Definition>,
+    /// The pool behind `url`.
+    pub database: Arc<dyn Database>,
     pub watches: Vec<Watch>,
 }
 
 impl Subscription {
-    /// Leaves out the sources that name no table.
-    pub fn new<'a>(definitions: impl IntoIterator<Item = (&'a str, &'a Definition)>) -> Self {
-        let mut subscription = Self { sources: Vec::new(), watches: Vec::new() };
-        for (name, definition) in definitions {
-            let source = subscription.sources.len();
+    /// Derives a source's rules from its SQL and the catalog. The error is the reader's.
+    ///
+    /// It plans the source's query and its lookups, so it is for the start, for DDL and for a source that is blocked.
+    pub async fn derive(&self, source: usize, reader: &mut dyn CatalogReader) -> Result<Derivation, Fault> {
+        derive::derive(source, &self.definitions[source], &*self.database, reader).await
+    }
+
+    /// Only the sources that name tables, with the watches that their settings spell out.
+    pub fn declared(&self) -> Self {
+        let database = Arc::clone(&self.database);
+        let mut declared =
+            Self { sources: Vec::new(), definitions: Vec::new(), database, watches: Vec::new() };
+        for (name, definition) in self.sources.iter().zip(&self.definitions) {
+            let source = declared.sources.len();
             let watch = |setting, table, key| Watch::declared(source, setting, TableName::parse(table), key);
-            let before = subscription.watches.len();
+            let before = declared.watches.len();
             if let Fetch::Table { table, .. } = &definition.fetch {
-                subscription.watches.push(watch("table", table, Some(&definition.key)));
+                declared.watches.push(watch("table", table, Some(&definition.key)));
             }
             let rules = definition.invalidated_by.iter();
-            subscription
+            declared
                 .watches
                 .extend(rules.map(|rule| watch("invalidated-by", &rule.table, rule.key.as_ref())));
-            if subscription.watches.len() > before {
-                subscription.sources.push(name.into());
+            if declared.watches.len() > before {
+                declared.sources.push(name.clone());
             }
         }
-        subscription
+        declared
+    }
+}
+
+/// An origin's log, and the pool on which its sources are loaded.
+pub(crate) struct Following {
+    pub log: Arc<dyn ChangeLog>,
+    pub database: Arc<dyn Database>,
+}
+
+impl Following {
+    fn subscription(&self, sources: &[(&str, &Definition)]) -> Subscription {
+        Subscription {
+            sources: sources.iter().map(|(name, _)| (*name).into()).collect(),
+            definitions: sources.iter().map(|(_, definition)| (*definition).clone()).collect(),
+            database: Arc::clone(&self.database),
+            watches: Vec::new(),
+        }
+    }
+}
+
+#[async_trait]
+impl Follower for Following {
+    fn feed(&self, sources: &[(&str, &Definition)]) -> Arc<dyn ChangeFeed> {
+        self.log.feed(self.subscription(sources))
+    }
+
+    async fn check(&self, definition: &Definition) -> Result<Inspection, DefinitionError> {
+        self.log.check(&self.subscription(&[("", definition)])).await
     }
 }

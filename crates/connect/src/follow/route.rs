@@ -3,7 +3,8 @@
 use tidewall_shield::{FlushCause, Fold};
 
 use super::invalidations::Invalidations;
-use super::watch::{Parts, Target, Watch, encode};
+use super::watch::{Target, Watch, encode};
+use crate::sql::Parts;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Operation {

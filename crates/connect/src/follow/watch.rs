@@ -1,17 +1,13 @@
 //! How the rows of one table lead to the keys of one source.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use async_trait::async_trait;
 use tidewall_analysis::Encoding;
-use tidewall_shield::{Changes, Flush, FlushCause, Grouping, LoadError, Pattern, TracedTable, Tracing};
+use tidewall_shield::{Flush, FlushCause, Grouping, Pattern, Tracing};
 
 use super::route::Operation;
+use crate::sql::{Finder, Parts};
 use crate::table_name::TableName;
-
-/// The key text of some columns of one row.
-pub(crate) type Parts = Vec<Vec<u8>>;
 
 /// One rule for one table. A table that a query reads twice has a watch for each.
 #[derive(Clone)]
@@ -78,17 +74,6 @@ pub(crate) struct Hop {
     pub columns: Vec<String>,
 }
 
-/// The statement of a link.
-#[async_trait]
-pub(crate) trait Finder: Send + Sync {
-    async fn find(&self, values: &[Parts], timeout: Duration) -> Result<Found, LoadError>;
-}
-
-pub(crate) enum Found {
-    Rows(Vec<Parts>),
-    TooMany,
-}
-
 impl Watch {
     /// A rule that a setting spells out. The placeholders of `key` name the table's columns.
     pub fn declared(source: usize, setting: &'static str, table: TableName, key: Option<&Pattern>) -> Self {
@@ -136,7 +121,7 @@ impl Watch {
         }
     }
 
-    fn grouping(&self) -> Option<&Grouping> {
+    pub(super) fn grouping(&self) -> Option<&Grouping> {
         let target = match &self.target {
             Target::Link(link) => &link.found,
             direct => direct,
@@ -147,7 +132,7 @@ impl Watch {
         }
     }
 
-    fn tracing(&self) -> Tracing {
+    pub(super) fn tracing(&self) -> Tracing {
         match (&self.target, &self.caveat) {
             (Target::Source(Untraced { reason, mend }), _) | (_, Some(Untraced { reason, mend })) => {
                 Tracing::WholeSource { reason: reason.clone(), mend: mend.clone() }
@@ -166,31 +151,4 @@ pub(crate) fn encode(mut parts: Parts, encodings: &[Encoding]) -> Option<Parts> 
         }
     }
     Some(parts)
-}
-
-/// Tells the shield by which groups a source's changes will come, and how each table is traced.
-pub(crate) fn declare(source: usize, watches: &[Watch], changes: &Changes) {
-    let own = || watches.iter().filter(|watch| watch.source == source);
-    let groupings: Vec<_> = own().filter_map(Watch::grouping).cloned().collect();
-    changes.declare_groupings(source, &groupings);
-    changes.declare_tables(source, traced_tables(own()));
-}
-
-/// Each table once, with the coarsest of its watches.
-fn traced_tables<'a>(watches: impl Iterator<Item = &'a Watch>) -> Vec<TracedTable> {
-    let coarseness = |tracing: &Tracing| match tracing {
-        Tracing::ByKey => 0,
-        Tracing::ByLookup => 1,
-        _ => 2,
-    };
-    let mut tables = Vec::<TracedTable>::new();
-    for watch in watches {
-        let traced = TracedTable::new(watch.table.to_string(), watch.tracing());
-        match tables.iter_mut().find(|known| known.table == traced.table) {
-            Some(known) if coarseness(&known.tracing) < coarseness(&traced.tracing) => *known = traced,
-            Some(_) => {}
-            None => tables.push(traced),
-        }
-    }
-    tables
 }

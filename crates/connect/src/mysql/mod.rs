@@ -61,6 +61,7 @@ impl Driver for MySql {
     type Session = MySqlSession;
     type Handle = SessionLock;
 
+    const DIALECT: Option<tidewall_analysis::Dialect> = Some(tidewall_analysis::Dialect::MySql);
     const TABLES: &'static str = "
         SELECT table_schema, table_name, DATABASE() IS NOT NULL FROM information_schema.tables
         WHERE table_type IN ('BASE TABLE', 'SYSTEM VERSIONED')

@@ -6,9 +6,10 @@ use tokio_postgres::Client;
 use tokio_postgres::types::{Oid, Type};
 
 use super::Postgres;
+use super::inspect::Inspector;
 use super::session::PostgresSession;
 use super::types::{Kind, PgType};
-use crate::sql::{Catalog, Driver, Fault, Index, KeyType, Relation, TableName, Template};
+use crate::sql::{Catalog, CatalogReader, Driver, Fault, Index, KeyType, Relation, TableName, Template};
 
 pub(super) const TABLES: &str = "
 SELECT nspname::text, relname::text, pg_table_is_visible(pg_class.oid)::int
@@ -65,6 +66,10 @@ impl Catalog for PostgresSession {
             Some(None) => Relation::Table { volatile_columns: Vec::new() },
             Some(Some(definition)) => Relation::View(definition),
         })
+    }
+
+    fn reader(&mut self) -> Option<Box<dyn CatalogReader + '_>> {
+        Some(Box::new(Inspector::new(&self.client, None)))
     }
 
     async fn volatile_function(&mut self, names: &[String]) -> Result<Option<String>, Fault> {

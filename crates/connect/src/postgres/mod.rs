@@ -6,6 +6,7 @@ mod cancel;
 mod catalog;
 pub(crate) mod changes;
 mod error;
+mod inspect;
 mod parameters;
 mod plan;
 mod record;
@@ -17,6 +18,7 @@ mod types;
 mod untyped;
 mod url;
 
+use tidewall_analysis::Dialect;
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use self::cancel::Canceller;
@@ -40,6 +42,7 @@ impl Driver for Postgres {
     type Handle = Canceller;
 
     const REPORTS_PARAMETER_TYPES: bool = true;
+    const DIALECT: Option<Dialect> = Some(Dialect::Postgres);
     const TABLES: &'static str = catalog::TABLES;
     const SYNTAX: &'static Syntax = &Syntax {
         name_quote: '"',

@@ -38,7 +38,7 @@ pub(crate) type Settings = Vec<(&'static str, String)>;
 /// It must stay the same from release to release, or an upgrade
 /// would load everything again; so a new setting adds to it only where it is used.
 pub fn fingerprint(origin: &Connector, definition: &Definition) -> u64 {
-    let Definition { key, fetch, format, warm_query: _, invalidated_by: _ } = definition;
+    let Definition { key, fetch, format, warm_query: _, invalidated_by: _, ignore_changes: _ } = definition;
     let key = key.to_string();
     let format = match format {
         Format::Json => "json",

@@ -2,12 +2,17 @@
 
 use tidewall_shield::PlaceholderKind;
 
-use super::{Fault, Index, TableName};
+use super::{CatalogReader, Fault, Index, TableName};
 
 pub(crate) trait Catalog {
     fn indexes(&mut self, table: &TableName) -> impl Future<Output = Result<Vec<Index>, Fault>> + Send;
 
     fn relation(&mut self, name: &TableName) -> impl Future<Output = Result<Relation, Fault>> + Send;
+
+    /// The catalog as the analysis needs it, for a database whose SQL is analysed.
+    fn reader(&mut self) -> Option<Box<dyn CatalogReader + '_>> {
+        None
+    }
 
     /// One of these functions whose result may depend on more than its arguments, by the catalog.
     fn volatile_function(

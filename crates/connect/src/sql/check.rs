@@ -11,15 +11,24 @@ use super::source::{Lookup, Source};
 use super::{Driver, Fault, Index, Parameter, Session, TableSource, Template};
 use crate::{DefinitionError, Format, Warning};
 
+/// Which of the keys that reach a row are invalidated with it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Spellings {
+    /// The one that a DEL or a rule of `invalidated-by` spells.
+    One,
+    All,
+}
+
 pub(super) async fn check<D: Driver>(
     pool: &Arc<Pool<D>>,
     source: Source,
+    spellings: Spellings,
     timeout: Duration,
 ) -> Result<Vec<Warning>, DefinitionError> {
     let source = Arc::new(source);
     let outcome = pool.run(Deadline::after(timeout), move |session| {
         let source = Arc::clone(&source);
-        Box::pin(async move { inspect(session, &source).await })
+        Box::pin(async move { inspect(session, &source, spellings).await })
     });
     outcome.await.map_err(explain)
 }
@@ -38,7 +47,11 @@ pub(super) fn explain(fault: Fault) -> DefinitionError {
     }
 }
 
-async fn inspect(session: &mut impl Session, source: &Source) -> Result<Vec<Warning>, Fault> {
+async fn inspect(
+    session: &mut impl Session,
+    source: &Source,
+    spellings: Spellings,
+) -> Result<Vec<Warning>, Fault> {
     let warnings = match &source.lookup {
         Lookup::Table(table) => {
             let scan = source.all_keys.as_ref().expect("a table lists its keys");
@@ -53,7 +66,7 @@ async fn inspect(session: &mut impl Session, source: &Source) -> Result<Vec<Warn
         }
         Lookup::Query(query) => {
             let plan = source.plan(session).await.map_err(attribute_to_setting("query", None))?;
-            ambiguous_key_warnings(source, query, &plan.parameters)
+            ambiguous_key_warnings(source, query, &plan.parameters, spellings)
         }
     };
     for listing in source.all_keys.iter().chain(&source.warm_keys) {
@@ -102,7 +115,12 @@ fn index_warnings(table: &TableSource, format: Format, indexes: &[Index]) -> Vec
     warnings
 }
 
-fn ambiguous_key_warnings(source: &Source, query: &Template, parameters: &[Parameter]) -> Vec<Warning> {
+fn ambiguous_key_warnings(
+    source: &Source,
+    query: &Template,
+    parameters: &[Parameter],
+    spellings: Spellings,
+) -> Vec<Warning> {
     let mut warnings = Vec::new();
     for (part, placeholder) in source.key.placeholders().iter().enumerate() {
         let name = placeholder.name();
@@ -110,7 +128,10 @@ fn ambiguous_key_warnings(source: &Source, query: &Template, parameters: &[Param
         let mut uses = query.slots.iter().zip(parameters).filter(|(slot, _)| slot.part == part);
         if !query.uses(part) {
             warnings.push(Warning::unused_placeholder("query", name));
-        } else if !is_canonical && uses.all(|(_, parameter)| !parameter.is_exact) {
+        } else if spellings == Spellings::One
+            && !is_canonical
+            && uses.all(|(_, parameter)| !parameter.is_exact)
+        {
             let message = format!(
                 "another spelling of {{{name}}} could reach the same row, and its key would miss the row's \
                  invalidation; write {{{name}:int}} or {{{name}:uuid}} in the key if it is one, or use a `table` source"

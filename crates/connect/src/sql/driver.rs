@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tidewall_analysis::Dialect;
 use tidewall_shield::{Allowance, NoRoom};
 
 use super::{Catalog, Cell, Column, KeyType, Param, Syntax, TableSource, Template};
@@ -16,6 +17,8 @@ pub(crate) trait Driver: Send + Sync + 'static {
     /// Identifies a session to `cancel`.
     type Handle: Send + Sync;
     const SYNTAX: &'static Syntax;
+    /// `None` if its SQL is not analysed.
+    const DIALECT: Option<Dialect> = None;
     /// Lists the user's tables: the schema, the name, and 1 if the name alone finds the table.
     const TABLES: &'static str;
     /// Whether a query's result shows that its parameters have changed type.

@@ -9,6 +9,7 @@ use tokio::sync::mpsc;
 use tokio::time::timeout;
 
 use super::completion::{KeyListing, complete};
+use super::keys_query;
 use super::pool::Pool;
 use super::source::{Source, ensure_renderable};
 use super::{Cell, Column, Driver, Fault, RowSink, Session, Template};
@@ -17,6 +18,10 @@ use crate::DefinitionError;
 /// The most keys on their way to the sink. Beyond it the database waits.
 const BACKLOG: usize = 1024;
 
+pub(super) fn is_possible<D: Driver>(source: &Source, listing: Listing) -> bool {
+    source.listing(listing).is_some() || keys_query::may_be_derived::<D>(source)
+}
+
 pub(super) async fn list<D: Driver>(
     pool: &Arc<Pool<D>>,
     source: &Arc<Source>,
@@ -24,7 +29,7 @@ pub(super) async fn list<D: Driver>(
     read_timeout: Duration,
     sink: KeySink<'_>,
 ) -> Result<(), LoadError> {
-    if source.listing(listing).is_none() {
+    if !is_possible::<D>(source, listing) {
         return Err(LoadError::new("this source cannot list its keys; give it a `keys-query`"));
     }
     match stream(pool, Arc::clone(source), listing, read_timeout, sink).await.map_err(LoadError::new)? {
@@ -33,16 +38,22 @@ pub(super) async fn list<D: Driver>(
     }
 }
 
-/// The query for a listing that the source has.
+/// The query for a listing, which is derived if the source has none.
 async fn query_for<D: Driver>(
     session: &mut D::Session,
     source: &Source,
     listing: Listing,
 ) -> Result<KeyListing, Fault> {
-    let query = source.listing(listing).expect("the caller has checked");
+    let query = match source.listing(listing) {
+        Some(query) => query.clone(),
+        None => match keys_query::derive::<D>(session, source).await? {
+            Ok(derived) => derived,
+            Err(error) => return Ok(KeyListing::Impossible(format!("{}; {}", error.problem, error.remedy))),
+        },
+    };
     match listing {
-        Listing::All => complete(session, source, query, D::SYNTAX).await,
-        _ => Ok(KeyListing::Listed(query.clone())),
+        Listing::All => complete(session, source, &query, D::SYNTAX).await,
+        _ => Ok(KeyListing::Listed(query)),
     }
 }
 
@@ -60,7 +71,9 @@ async fn stream<D: Driver>(
                 KeyListing::Listed(query) => query,
                 KeyListing::Impossible(cause) => {
                     // A table that is missing for now looks like a hidden view, but is a failure to try again.
-                    session.plan_query(source.listing(listing).expect("the caller has checked")).await?;
+                    if let Some(query) = source.listing(listing) {
+                        session.plan_query(query).await?;
+                    }
                     return Ok(KeyListing::Impossible(cause));
                 }
             };
@@ -99,7 +112,7 @@ pub(super) async fn count<D: Driver>(
     source: &Arc<Source>,
     limit: Duration,
 ) -> Result<Option<u64>, Fault> {
-    if source.all_keys.is_none() {
+    if !is_possible::<D>(source, Listing::All) {
         return Ok(None);
     }
     let source = Arc::clone(source);

@@ -204,7 +204,7 @@ impl<D: Driver> Loader for SqlLoader<D> {
     }
 
     fn lists(&self, listing: Listing) -> bool {
-        self.source.listing(listing).is_some()
+        listing::is_possible::<D>(&self.source, listing)
     }
 
     async fn list(&self, listing: Listing, sink: KeySink<'_>) -> Result<(), LoadError> {

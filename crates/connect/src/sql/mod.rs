@@ -5,16 +5,20 @@
 //! that its key columns give. Every result is compared with the plan, so a changed schema is noticed by the load
 //! itself, which then plans again.
 
+mod analysis;
 mod batch;
 mod calendar;
 mod catalog;
 mod cell;
 mod check;
 mod completion;
+mod database;
 mod describe;
 mod driver;
+mod finder;
 mod idle;
 mod key;
+mod keys_query;
 mod lexer;
 mod listing;
 mod loader;
@@ -35,10 +39,14 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tidewall_shield::Loader;
 
+pub(crate) use self::analysis::{CatalogReader, SourceSql};
 pub(crate) use self::calendar::{Date, Interval, MICROS_IN_A_DAY, Time};
 pub(crate) use self::catalog::{Catalog, Relation};
 pub(crate) use self::cell::Cell;
+use self::check::Spellings;
+pub(crate) use self::database::Database;
 pub(crate) use self::driver::{Driver, Fault, MAX_ROW_LEN, Parameter, Plan, RowSink, Session};
+pub(crate) use self::finder::{Finder, Found, Parts};
 pub(crate) use self::key::{Calendar, KeyType, Param, inet6};
 pub(crate) use self::lexer::{Syntax, Token};
 use self::loader::SqlLoader;
@@ -64,6 +72,7 @@ pub(crate) fn open<D: Driver>(
     }
     Ok(Arc::new(SqlOrigin {
         pool: Arc::new(Pool::new(driver, options.max_connections)),
+        is_followed: options.follow.is_some(),
         check_timeout: options.check_timeout(),
         read_timeout: (options.timeout * 15).max(Duration::from_secs(10)),
     }))
@@ -71,6 +80,7 @@ pub(crate) fn open<D: Driver>(
 
 struct SqlOrigin<D: Driver> {
     pool: Arc<Pool<D>>,
+    is_followed: bool,
     check_timeout: Duration,
     read_timeout: Duration,
 }
@@ -83,7 +93,22 @@ impl<D: Driver> Origin for SqlOrigin<D> {
     }
 
     async fn check(&self, definition: &Definition) -> Result<Vec<Warning>, DefinitionError> {
-        check::check(&self.pool, Source::new(definition, D::SYNTAX)?, self.check_timeout).await
+        let is_derived = self.is_followed && definition.invalidated_by.iter().all(|rule| rule.key.is_none());
+        let spellings = if is_derived { Spellings::All } else { Spellings::One };
+        check::check(&self.pool, Source::new(definition, D::SYNTAX)?, spellings, self.check_timeout).await
+    }
+
+    async fn derive_keys_query(&self, definition: &Definition) -> Result<String, DefinitionError> {
+        let source = Arc::new(Source::new(definition, D::SYNTAX)?);
+        let derived = self.pool.run(Deadline::after(self.check_timeout), move |session| {
+            let source = Arc::clone(&source);
+            Box::pin(async move { keys_query::derive::<D>(session, &source).await })
+        });
+        Ok(derived.await.map_err(check::explain)??.sql)
+    }
+
+    fn database(self: Arc<Self>) -> Option<Arc<dyn Database>> {
+        Some(self)
     }
 
     async fn tables(&self) -> Result<Vec<ListedTable>, DefinitionError> {

@@ -371,7 +371,7 @@ fn listings_come_from_the_sql_given(kind: Kind) {
     let name = db.items(5000);
     let unlisted =
         query("k:{name}:{id}", &format!("SELECT id FROM {name} WHERE id = {{id}} AND name = {{name}}"));
-    assert!(!db.source(unlisted.clone()).loader.lists(Listing::All));
+    assert!(!db.source(query("k:{id}", "SELECT {id}")).loader.lists(Listing::All));
 
     let mut definition =
         unlisted.listed_by(&format!("SELECT id, 0 AS extra, nullif(name, 'n1') AS name FROM {name}"));

@@ -16,12 +16,12 @@ fn refused(cache: &Cache, options: &OriginOptions, problem: &str) -> String {
 
 #[test]
 fn only_logged_tables_with_an_identity_are_followed() {
-    let db = Db::new("CREATE VIEW items AS SELECT 1 AS id, 'view' AS name");
+    let db = Db::new("CREATE MATERIALIZED VIEW items AS SELECT 1 AS id, 'view' AS name");
     let options = following(&db.url());
     let cache = Cache::start(options.clone(), &[items()]);
-    refused(&cache, &options, "`items` is a view");
+    refused(&cache, &options, "`items` is a materialized view");
     db.run(
-        "DROP VIEW items; CREATE EXTENSION file_fdw; CREATE SERVER files FOREIGN DATA WRAPPER file_fdw;
+        "DROP MATERIALIZED VIEW items; CREATE EXTENSION file_fdw; CREATE SERVER files FOREIGN DATA WRAPPER file_fdw;
          CREATE FOREIGN TABLE items (id int, name text) SERVER files OPTIONS (filename '/dev/null')",
     );
     refused(&cache, &options, "`items` is a foreign table");

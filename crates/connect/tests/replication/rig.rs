@@ -5,8 +5,12 @@ use std::sync::{Arc, LazyLock};
 use std::thread;
 use std::time::Duration;
 
-use tidewall_connect::{Columns, Connector, Definition, Fetch, FollowOptions, Format, OriginOptions};
-use tidewall_shield::{GateOptions, KeyState, Limits, Shield, SourceOptions, StreamStatus};
+use tidewall_connect::{
+    Columns, Connector, Definition, Fetch, FollowOptions, Format, Inspection, OriginOptions,
+};
+use tidewall_shield::{
+    GateOptions, GateState, KeyState, Limits, Shield, SourceOptions, StreamStatus, TracedTable, Tracing,
+};
 use tidewall_store::{Store, StoreOptions};
 use tidewall_testkit::{Certificates, Postgres, eventually};
 use tokio::runtime::Runtime;
@@ -178,8 +182,26 @@ pub fn items() -> Definition {
 
 /// The warnings, or the error.
 pub fn check(options: OriginOptions, definition: &Definition) -> Result<Vec<String>, String> {
-    let warnings = RUNTIME.block_on(Connector::new(options).unwrap().check(definition));
-    Ok(warnings.map_err(|error| error.to_string())?.into_iter().map(|warning| warning.message).collect())
+    Ok(inspect(options, definition)?.warnings.into_iter().map(|warning| warning.message).collect())
+}
+
+pub fn inspect(options: OriginOptions, definition: &Definition) -> Result<Inspection, String> {
+    RUNTIME.block_on(Connector::new(options).unwrap().inspect(definition)).map_err(|error| error.to_string())
+}
+
+/// Each table with how it is traced, sorted.
+pub fn verdicts(tables: &[TracedTable]) -> Vec<String> {
+    let mut verdicts: Vec<_> =
+        tables.iter().map(|traced| format!("{} {}", traced.table, traced.tracing.name())).collect();
+    verdicts.sort();
+    verdicts
+}
+
+pub fn first_mend(tables: &[TracedTable]) -> Option<String> {
+    tables.iter().find_map(|traced| match &traced.tracing {
+        Tracing::WholeSource { mend, .. } => mend.clone(),
+        _ => None,
+    })
 }
 
 /// Nothing in it expires, so only the feed can make it forget. A source is named as its keys begin.
@@ -187,6 +209,14 @@ pub struct Cache(Shield);
 
 impl Cache {
     pub fn start(options: OriginOptions, definitions: &[Definition]) -> Self {
+        Self::start_gated(options, definitions, |definition| matches!(definition.fetch, Fetch::Table { .. }))
+    }
+
+    pub fn start_gated(
+        options: OriginOptions,
+        definitions: &[Definition],
+        is_gated: fn(&Definition) -> bool,
+    ) -> Self {
         let mut limits = Limits::default();
         limits.settle = SETTLE;
         limits.timeout = options.timeout;
@@ -199,7 +229,7 @@ impl Cache {
             let mut options = SourceOptions::default();
             options.ttl = None;
             options.null_ttl = Duration::from_secs(3600);
-            options.gate = matches!(definition.fetch, Fetch::Table { .. }).then(GateOptions::default);
+            options.gate = is_gated(definition).then(GateOptions::default);
             let loader = connector.loader(definition.clone()).unwrap();
             builder = builder.source(name, definition.key.clone(), "db", loader, options);
         }
@@ -242,6 +272,10 @@ impl Cache {
     #[track_caller]
     pub fn becomes(&self, key: &str, value: &str) {
         eventually(&format!("{key} is {value}"), || self.get(key) == value);
+    }
+
+    pub fn gate(&self, source: &str) -> GateState {
+        self.0.source(source).unwrap().status().gate.unwrap().state
     }
 
     pub fn stream(&self, source: &str) -> StreamStatus {

@@ -5,7 +5,8 @@ use std::error::Error;
 use std::io::{self, Write};
 
 use humantime::format_duration;
-use tidewall_connect::Fetch;
+use tidewall_connect::{DefinitionError, Fetch, Inspection};
+use tidewall_shield::{TracedTable, Tracing};
 
 use super::{hidden_keys, risks};
 use crate::config::{Config, ConfigError, LeaseConfig, OriginConfig, SharedConfig, SourceConfig};
@@ -21,13 +22,15 @@ pub fn run(config: &Config) -> Result<(), Box<dyn Error>> {
     for source in &config.sources {
         let origin = &config.origins[source.origin];
         let problem = |setting, message| source.place.or(&origin.place, setting).problem(setting, message);
+        let mut tables = Vec::new();
         let verdict = if failed_origins.contains(&source.origin) {
             "not checked"
         } else {
-            match runtime.block_on(origin.connector.check(&source.definition)) {
+            match runtime.block_on(inspect(source, origin)) {
                 Ok(found) => {
-                    warnings
-                        .extend(found.into_iter().map(|warning| problem(warning.setting, warning.message)));
+                    let risks = found.warnings.into_iter();
+                    warnings.extend(risks.map(|warning| problem(warning.setting, warning.message)));
+                    tables = found.tables;
                     "ok"
                 }
                 Err(error) => {
@@ -40,6 +43,9 @@ pub fn run(config: &Config) -> Result<(), Box<dyn Error>> {
             }
         };
         writeln!(out, "source {}: {verdict}: {}", source.name, describe(source, origin))?;
+        for TracedTable { table, tracing, .. } in &tables {
+            writeln!(out, "  {table}: {}", describe_tracing(tracing))?;
+        }
     }
 
     for LeaseConfig { name, key, options } in &config.lease_sources {
@@ -78,6 +84,26 @@ pub fn run(config: &Config) -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
+async fn inspect(source: &SourceConfig, origin: &OriginConfig) -> Result<Inspection, DefinitionError> {
+    let SourceConfig { definition, options, .. } = source;
+    let inspection = origin.connector.inspect(definition).await?;
+    let needs_every_key = options.gate.is_some() || (options.warm && definition.warm_query.is_none());
+    if needs_every_key && matches!(definition.fetch, Fetch::Query { keys_query: None, .. }) {
+        origin.connector.derive_keys_query(definition).await?;
+    }
+    Ok(inspection)
+}
+
+fn describe_tracing(tracing: &Tracing) -> String {
+    match tracing {
+        Tracing::ByKey => "by key".into(),
+        Tracing::ByLookup => "by lookup".into(),
+        Tracing::WholeSource { reason, mend: Some(sql) } => format!("whole source: {reason}; run `{sql};`"),
+        Tracing::WholeSource { reason, mend: None } => format!("whole source: {reason}"),
+        other => other.name().into(),
+    }
+}
+
 fn describe(source: &SourceConfig, origin: &OriginConfig) -> String {
     let fetch = match &source.definition.fetch {
         Fetch::Table { table, .. } => format!("table {table}"),
@@ -95,6 +121,6 @@ fn describe(source: &SourceConfig, origin: &OriginConfig) -> String {
         options.ttl.map_or("never".into(), |ttl| format_duration(ttl).to_string()),
         if options.gate.is_some() { ", gated" } else { "" },
         if options.warm { ", warmed" } else { "" },
-        if source.is_followed(origin) { ", following changes" } else { "" },
+        if origin.follows_changes { ", following changes" } else { "" },
     )
 }

@@ -50,7 +50,7 @@ fn of_server(Config { settings, .. }: &Config) -> [Risk; 3] {
 fn of_source(source: &SourceConfig, origin: &OriginConfig) -> [Risk; 6] {
     let options = &source.options;
     let definition = &source.definition;
-    let is_followed = source.is_followed(origin);
+    let is_followed = origin.follows_changes;
     let never_expires = options.ttl.is_none();
     let never_stale = "a value that never expires is never stale; remove this, or set a `ttl`";
     [
@@ -70,9 +70,9 @@ fn of_source(source: &SourceConfig, origin: &OriginConfig) -> [Risk; 6] {
             "a change that is not followed by DEL stays unseen for ever; set `refresh-every` to bound that",
         ),
         (
-            "query",
-            origin.follows_changes && !is_followed,
-            "no change invalidates it, though its origin follows changes; list its tables in `invalidated-by`",
+            "ignore-changes",
+            never_expires && options.refresh_every.is_none() && !definition.ignore_changes.is_empty(),
+            "a change that is ignored stays unseen for ever; set a `ttl` or `refresh-every` to bound that",
         ),
         ("stale-while-revalidate", never_expires && !options.stale_while_revalidate.is_zero(), never_stale),
         ("stale-if-error", never_expires && !options.stale_if_error.is_zero(), never_stale),

@@ -1,7 +1,7 @@
 //! How a source fetches its values, and which settings go with each way.
 
 use tidewall_connect::{Columns, Definition, Fetch, Format};
-use tidewall_shield::SourceOptions;
+use tidewall_shield::{Listing, Loader, SourceOptions};
 use toml::de::DeValue;
 
 use super::origin::OriginKind;
@@ -10,8 +10,8 @@ use super::value;
 
 const FETCH_SETTINGS: [&str; 3] = ["table", "query", "path"];
 /// Each setting that needs another, and the one that it needs.
-const DEPENDENT_SETTINGS: [(&str, &str); 4] =
-    [("columns", "table"), ("where", "table"), ("keys-query", "query"), ("invalidated-by", "query")];
+const DEPENDENT_SETTINGS: [(&str, &str); 3] =
+    [("columns", "table"), ("where", "table"), ("keys-query", "query")];
 
 pub(super) fn read(section: &mut Section) -> Option<Fetch> {
     let table = section.get("table", value::text);
@@ -69,15 +69,7 @@ pub(super) fn suits(
     let needs_database = "needs a database, and this origin is HTTP; use `path`";
     match &definition.fetch {
         Fetch::Table { .. } => refuse_if(is_http, "table", needs_database),
-        Fetch::Query { .. } => {
-            refuse_if(is_http, "query", needs_database);
-            let cannot_list = !section.has("keys-query");
-            let warms_all = options.warm && definition.warm_query.is_none();
-            let needs_keys =
-                "needs a list of every key; add a `keys-query` that gives their placeholders as columns";
-            refuse_if(cannot_list && is_gated, "bloom", needs_keys);
-            refuse_if(cannot_list && warms_all, "warm", needs_keys);
-        }
+        Fetch::Query { .. } => refuse_if(is_http, "query", needs_database),
         _ => {
             refuse_if(
                 is_database,
@@ -90,6 +82,23 @@ pub(super) fn suits(
         }
     }
     suits
+}
+
+/// Whether the loader may be able to list the keys that the options need. `check` asks the database.
+pub(super) fn can_list(section: &Section, loader: &dyn Loader, options: &SourceOptions) -> bool {
+    let mut can_list = true;
+    for (name, is_set, listing) in
+        [("bloom", options.gate.is_some(), Listing::All), ("warm", options.warm, Listing::Warm)]
+    {
+        if is_set && !loader.lists(listing) {
+            section.refuse(
+                name,
+                "needs a list of every key; add a `keys-query` that gives their placeholders as columns",
+            );
+            can_list = false;
+        }
+    }
+    can_list
 }
 
 pub(super) fn format(value: &DeValue) -> Result<Format, String> {

@@ -21,6 +21,7 @@ const NEEDS_ORIGIN: &[&str] = &[
     "query",
     "keys-query",
     "invalidated-by",
+    "ignore-changes",
     "path",
     "format",
     "ttl",

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidewall_connect::{Definition, Fetch};
+use tidewall_connect::Definition;
 use tidewall_settings::nearest;
 use tidewall_shield::{GateOptions, Loader, Pattern, SourceOptions};
 use toml::de::DeValue;
@@ -21,14 +21,6 @@ pub struct SourceConfig {
     pub options: SourceOptions,
     pub loader: Arc<dyn Loader>,
     pub place: Place,
-}
-
-impl SourceConfig {
-    /// Whether its origin's change log keeps it fresh.
-    pub fn is_followed(&self, origin: &OriginConfig) -> bool {
-        let Definition { fetch, invalidated_by, .. } = &self.definition;
-        origin.follows_changes && (matches!(fetch, Fetch::Table { .. }) || !invalidated_by.is_empty())
-    }
 }
 
 /// The keys that a source has taken.
@@ -82,7 +74,8 @@ fn read(mut section: Section, key: Option<Pattern>, db: usize, origins: &[Declar
     let format = section.get("format", fetch::format).unwrap_or_default();
     let (mut options, warm_query) = read_options(&mut section);
     options.db = db;
-    let rules = section.get("invalidated-by", |value| rules::read(value, key.as_ref()));
+    let rules = section.get("invalidated-by", rules::read);
+    let ignored = section.get("ignore-changes", rules::read_ignored);
     // This section has no `lease`. Asking for it lets a misspelling of it get a suggestion.
     section.get("lease", value::text);
     section.finish();
@@ -93,26 +86,33 @@ fn read(mut section: Section, key: Option<Pattern>, db: usize, origins: &[Declar
     definition.format = format;
     definition.warm_query = warm_query;
     definition.invalidated_by = rules.unwrap_or_default();
+    definition.ignore_changes = ignored.unwrap_or_default();
     let declared = origin.map(|index| &origins[index]).filter(|declared| declared.config.is_some());
     if !fetch::suits(&section, &definition, &options, declared.map(|declared| declared.kind)) {
         return None;
     }
     let OriginConfig { connector, place, follows_changes, .. } = declared?.config.as_ref()?;
-    if !follows_changes
-        && !definition.invalidated_by.is_empty()
-        && matches!(definition.fetch, Fetch::Query { .. })
-    {
+    let has_rules = [
+        ("invalidated-by", !definition.invalidated_by.is_empty()),
+        ("ignore-changes", !definition.ignore_changes.is_empty()),
+    ];
+    if let Some((name, _)) = has_rules.into_iter().find(|&(_, is_set)| is_set && !follows_changes) {
         let message =
             format!("needs its origin to follow changes; set follow-changes = true in [{}]", place.title);
-        section.refuse("invalidated-by", message);
+        section.refuse(name, message);
+        return None;
     }
     let loader = connector.loader(definition.clone()).map_err(|error| {
         let message = format!("{}; {}", error.problem, error.remedy);
         section.report(section.place.or(place, error.setting).problem(error.setting, message));
     });
+    let loader = loader.ok()?;
+    if !fetch::can_list(&section, &*loader, &options) {
+        return None;
+    }
     let name = section.name.to_owned();
     let place = section.place;
-    Some(SourceConfig { name, origin: origin?, definition, options, loader: loader.ok()?, place })
+    Some(SourceConfig { name, origin: origin?, definition, options, loader, place })
 }
 
 fn find_origin(name: &str, origins: &[Declared]) -> Result<usize, String> {

@@ -136,8 +136,8 @@ fn a_wrong_setting_of_a_source_gets_its_line_and_a_remedy() {
         (QUERY, "invalidated-by = 'users'", "must be a list such as"),
         (QUERY, "invalidated-by = [{ tabel = 'users' }]", "did you mean `table`?"),
         (QUERY, "invalidated-by = [{ key = 'user:{id}' }]", "has no `table`"),
-        (QUERY, "invalidated-by = [{ table = 'a', key = 'users:{id}' }]", "spells no key of `user:{id}`"),
-        (TABLE, "invalidated-by = [{ table = 'a' }]", "goes with `query`"),
+        (TABLE, "ignore-changes = ['a']", "set follow-changes = true in [origins.db]"),
+        (TABLE, "ignore-changes = 'a'", "must be a list"),
         (PATH, "leas = '1s'", "did you mean `lease`?"),
         (TABLE, "keys-query = 'SELECT 1'", "goes with `query`"),
         (TABLE, "format = 'value'", "select one"),
@@ -188,6 +188,15 @@ fn following_changes_brings_a_default_settle_and_rules() {
     assert_eq!(config.origins[0].limits.settle, Duration::from_millis(100));
     let expected = [Rule::new("users", "user:{uid}".parse().ok()), Rule::new("plans", None)];
     assert_eq!(config.sources[0].definition.invalidated_by, expected);
+}
+
+#[test]
+fn a_rule_whose_key_could_never_match_is_refused() {
+    for (key, problem) in [("users:{id}", "spells no key of `user:{id}`"), ("user:*", "no wildcard")] {
+        let text = with_source(&format!("{QUERY}invalidated-by = [{{ table = 'a', key = '{key}' }}]"));
+        let text = text.replace("'sqlite:shop.db'", "'postgres://app@db/shop'\nfollow-changes = true");
+        assert_one_error(&text, "line 10: sources.user.invalidated-by: ", problem);
+    }
 }
 
 #[test]

@@ -72,8 +72,8 @@ pub(super) fn kept(old: &Config, new: &Config, feeds: &Feeds) -> HashSet<String>
             new.sources.iter().filter(|source| source.origin == index).partition(is_unchanged);
         let feed_of = |source: &&SourceConfig| feeds.0.iter().position(|names| names.contains(&source.name));
         let running: BTreeSet<_> = same.iter().filter_map(feed_of).collect();
-        if running.len() >= MAX_FEEDS_PER_ORIGIN && changed.iter().any(|source| source.is_followed(origin)) {
-            same.retain(|source| !source.is_followed(origin));
+        if running.len() >= MAX_FEEDS_PER_ORIGIN && origin.follows_changes && !changed.is_empty() {
+            same.clear();
         }
         kept.extend(same.into_iter().map(|source| source.name.clone()));
     }
@@ -88,9 +88,9 @@ fn is_same(
     new: &SourceConfig,
     new_origin: &OriginConfig,
 ) -> bool {
-    let origin_identity = |source: &SourceConfig, origin: &OriginConfig| {
+    let origin_identity = |origin: &OriginConfig| {
         let options = origin.options.clone();
-        let log = source.is_followed(origin).then_some((options.url, options.follow));
+        let log = origin.follows_changes.then_some((options.url, options.follow));
         (
             origin.name.clone(),
             without_passwords(&origin.options.url),
@@ -100,7 +100,7 @@ fn is_same(
         )
     };
     (&old.name, &old.definition, &old.options) == (&new.name, &new.definition, &new.options)
-        && origin_identity(old, old_origin) == origin_identity(new, new_origin)
+        && origin_identity(old_origin) == origin_identity(new_origin)
 }
 
 /// Options stay, since one can lead to another server, schema or time zone.

@@ -37,9 +37,9 @@ use tokio::time::timeout;
 
 use self::feed::Feed;
 use super::MySql;
-use crate::follow::{ChangeLog, Subscription, Watch};
+use crate::follow::{ChangeLog, Subscription};
 use crate::sql::Fault;
-use crate::{DefinitionError, OriginOptions, Warning};
+use crate::{DefinitionError, Inspection, OriginOptions};
 
 pub(crate) fn open(options: &OriginOptions) -> Result<Arc<dyn ChangeLog>, DefinitionError> {
     let has_own_url = options.follow.as_ref().is_some_and(|follow| follow.url.is_some());
@@ -66,11 +66,12 @@ impl Endpoint {
 #[async_trait]
 impl ChangeLog for Binlog {
     fn feed(&self, subscription: Subscription) -> Arc<dyn ChangeFeed> {
-        Arc::new(Feed::new(Arc::clone(&self.0), subscription))
+        Arc::new(Feed::new(Arc::clone(&self.0), subscription.declared()))
     }
 
-    async fn check(&self, watches: &[Watch]) -> Result<Vec<Warning>, DefinitionError> {
-        check::check(&self.0, watches).await.map_err(|fault| match fault {
+    async fn check(&self, subscription: &Subscription) -> Result<Inspection, DefinitionError> {
+        let warnings = check::check(&self.0, &subscription.declared().watches).await;
+        warnings.map(|warnings| Inspection { warnings, tables: Vec::new() }).map_err(|fault| match fault {
             Fault::Definition(error) => error,
             other => {
                 DefinitionError::new(self.0.url_setting, other, "check its host, port, user and password")

@@ -111,7 +111,7 @@ impl Progress {
 
     fn report_plan(&mut self, changes: &Changes) {
         for (source, planned) in self.plan.sources.iter().enumerate() {
-            follow::declare(source, &planned.watches, changes);
+            follow::Derivation::of(source).declare(&planned.watches, changes);
             if let Some(blocker) = &planned.blocker {
                 changes.source_lost(source, &blocker.to_string());
                 self.states[source] = SourceState::Waiting(Continuity::Gap);

@@ -168,8 +168,8 @@ impl Catalog {
 fn verify_table(table: &Table) -> Result<(), DefinitionError> {
     let name = &table.name;
     let not_logged = |what| format!("`{name}` is {what}, whose changes are not in the log");
-    let use_tables = "write a `query`, and name the tables that it reads in `invalidated-by`";
-    let use_ttl = "give its source an origin that does not follow changes";
+    let use_tables = "name the tables that it reads in its place";
+    let use_ttl = "name it in `ignore-changes`, so that `ttl` bounds how stale its rows get";
     let (problem, remedy) = match table.kind.as_str() {
         "r" if !table.is_logged => {
             (not_logged("an unlogged table"), format!("run `ALTER TABLE {name} SET LOGGED;`"))

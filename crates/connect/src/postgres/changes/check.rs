@@ -3,64 +3,74 @@
 use super::ReplicationLog;
 use super::catalog::{Catalog, TableTree};
 use super::control::{ControlConnection, with_timeout};
-use crate::follow::Watch;
+use super::rules::Rules;
+use crate::follow::{Subscription, Untraced, Watch};
 use crate::sql::Fault;
-use crate::{DefinitionError, Warning};
+use crate::{DefinitionError, Inspection, Warning};
 
-pub(super) async fn check(log: &ReplicationLog, watches: &[Watch]) -> Result<Vec<Warning>, Fault> {
+pub(super) async fn check(log: &ReplicationLog, subscription: &Subscription) -> Result<Inspection, Fault> {
     let control = ControlConnection::connect(log).await?;
-    let catalog = control.read_catalog(watches).await?;
-    let walsender = control.connect_walsender(&catalog.server).await?;
+    let server = control.server().await?;
+    let walsender = control.connect_walsender(&server).await?;
     with_timeout(log.step_timeout, walsender.close()).await?;
-    catalog.server.verify_free_slot()?;
-    let mut warnings = Vec::new();
-    for (watch, tree) in watches.iter().zip(&catalog.trees) {
-        catalog.unpublished(watch, tree)?;
-        warnings.extend(flush_warning(&catalog, watch, tree)?);
+    server.verify_free_slot()?;
+    let rules = Rules::new(subscription).current(&control).await?;
+    let derivation = &rules[0].derivation;
+    if let Some(blocker) = &derivation.blocker {
+        return Err(blocker.clone().into());
     }
-    Ok(warnings)
+    let catalog = control.read_catalog(&derivation.watches).await?;
+    for (watch, tree) in derivation.watches.iter().zip(&catalog.trees) {
+        catalog.unpublished(watch, tree)?;
+        verify_columns(watch, tree)?;
+    }
+    let watches = catalog.with_caveats(&derivation.watches);
+    let mut warnings: Vec<_> = watches.iter().filter_map(flush_warning).collect();
+    warnings.dedup();
+    Ok(derivation.checked(&watches, warnings))
 }
 
-fn flush_warning(
-    catalog: &Catalog,
-    watch: &Watch,
-    tree: &TableTree,
-) -> Result<Option<Warning>, DefinitionError> {
-    let Some(root) = tree.root() else { return Ok(None) };
-    let warn = |reason: String, remedy: &str| {
-        let message = format!("{reason}, so each change will flush the source; {remedy}");
-        Ok(Some(Warning::new(watch.setting, message)))
-    };
-    if let Some(name) = watch.key_columns().find(|name| root.column(name).is_none()) {
-        let names: Vec<_> = root.columns.iter().map(|column| column.name.as_str()).collect();
-        let problem = format!("the table `{}` has no column `{name}`", watch.table);
-        return Err(DefinitionError::new(
-            watch.setting,
-            problem,
-            format!("name one of {}", names.join(", ")),
-        ));
+fn verify_columns(watch: &Watch, tree: &TableTree) -> Result<(), DefinitionError> {
+    let Some(root) = tree.root() else { return Ok(()) };
+    let Some(name) = watch.key_columns().find(|name| root.column(name).is_none()) else { return Ok(()) };
+    let names: Vec<_> = root.columns.iter().map(|column| column.name.as_str()).collect();
+    let problem = format!("the table `{}` has no column `{name}`", root.name);
+    Err(DefinitionError::new(watch.setting, problem, format!("name one of {}", names.join(", "))))
+}
+
+fn flush_warning(watch: &Watch) -> Option<Warning> {
+    let Untraced { reason, mend } = watch.caveat.as_ref()?;
+    let remedy = mend.as_ref().map_or("use another column".into(), |sql| format!("run `{sql};`"));
+    Some(Warning::new(watch.setting, format!("{reason}, so each change will flush the source; {remedy}")))
+}
+
+impl Catalog {
+    /// The watches that it was read for, each with the reason why the stream lacks its columns, if so.
+    pub fn with_caveats(&self, watches: &[Watch]) -> Vec<Watch> {
+        let watches = watches.iter().zip(&self.trees);
+        watches.map(|(watch, tree)| Watch { caveat: self.caveat(watch, tree), ..watch.clone() }).collect()
     }
-    for column in watch.key_columns().filter_map(|name| root.column(name)) {
-        let name = &column.name;
-        if !column.is_sent {
-            return warn(
-                format!("the log leaves out the generated column `{name}`"),
-                "use another in the key",
-            );
+
+    fn caveat(&self, watch: &Watch, tree: &TableTree) -> Option<Untraced> {
+        let root = tree.root()?;
+        let table = &root.name;
+        for name in watch.key_columns() {
+            let reason = match root.column(name) {
+                None => format!("`{table}` has no column `{name}`"),
+                Some(column) if !column.is_sent => {
+                    format!("the log leaves out the generated column `{name}` of `{table}`")
+                }
+                Some(column) if !self.has_key_text(column) => {
+                    format!("no key can spell the type of the column `{name}` of `{table}`")
+                }
+                Some(_) => continue,
+            };
+            return Some(Untraced { reason, mend: None });
         }
-        if !catalog.has_key_text(column) {
-            return warn(
-                format!("no key can spell the type of the column `{name}`"),
-                "use another in the key",
-            );
-        }
+        let lacking = tree.leaves().filter(|leaf| !leaf.logs_old_key(watch));
+        let alters: Vec<_> =
+            lacking.map(|leaf| format!("ALTER TABLE {} REPLICA IDENTITY FULL", leaf.name)).collect();
+        let reason = format!("the replica identity of `{table}` lacks ({})", watch.columns.join(", "));
+        (!alters.is_empty()).then(|| Untraced { reason, mend: Some(alters.join("; ")) })
     }
-    let lacking = tree.leaves().filter(|leaf| !leaf.logs_old_key(watch));
-    let alters: Vec<_> =
-        lacking.map(|leaf| format!("ALTER TABLE {} REPLICA IDENTITY FULL;", leaf.name)).collect();
-    if alters.is_empty() {
-        return Ok(None);
-    }
-    let reason = format!("the replica identity of `{}` lacks the key's columns", root.name);
-    warn(reason, &format!("run `{}`", alters.join(" ")))
 }

@@ -129,7 +129,7 @@ impl<'a> ControlConnection<'a> {
     }
 
     /// Runs DDL. Returns the error message if the server refuses it.
-    async fn alter(&self, statement: &str) -> Result<Option<String>, Fault> {
+    pub async fn alter(&self, statement: &str) -> Result<Option<String>, Fault> {
         match with_timeout(QUERY_TIMEOUT, self.client().batch_execute(&format!("{BEFORE_DDL} {statement}")))
             .await
         {
@@ -139,7 +139,12 @@ impl<'a> ControlConnection<'a> {
         }
     }
 
-    fn client(&self) -> &Client {
+    /// Whether `changes-url` is set, so that its role may not be the one that loads.
+    pub fn has_own_url(&self) -> bool {
+        self.log.url_setting != "url"
+    }
+
+    pub fn client(&self) -> &Client {
         &self.session.client
     }
 }

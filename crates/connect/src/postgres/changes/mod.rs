@@ -17,6 +17,7 @@ mod pgoutput;
 mod poller;
 mod publication;
 mod reporter;
+mod rules;
 mod slot;
 mod stream;
 
@@ -32,12 +33,13 @@ use self::connection::Connection;
 use self::control::{ControlConnection, with_timeout};
 use self::mapping::RowMapper;
 use self::poller::{CatalogPoller, POLL_INTERVAL, Poll};
+use self::rules::Rules;
 use self::slot::Slot;
 use self::stream::{Shared, Stream};
 use super::Postgres;
-use crate::follow::{ChangeLog, Subscription, Watch};
+use crate::follow::{ChangeLog, Subscription};
 use crate::sql::Fault;
-use crate::{DefinitionError, OriginOptions, Warning};
+use crate::{DefinitionError, Inspection, OriginOptions};
 
 const OWN_PUBLICATION: &str = "tidewall";
 
@@ -79,8 +81,8 @@ impl ChangeLog for ReplicationLog {
         Arc::new(Feed { log: self.clone(), subscription, slot: Slot::with_new_name() })
     }
 
-    async fn check(&self, watches: &[Watch]) -> Result<Vec<Warning>, DefinitionError> {
-        check::check(self, watches).await.map_err(|fault| match fault {
+    async fn check(&self, subscription: &Subscription) -> Result<Inspection, DefinitionError> {
+        check::check(self, subscription).await.map_err(|fault| match fault {
             Fault::Definition(error) => error,
             _ => DefinitionError::new(self.url_setting, fault, "check the URL, and that the server is up"),
         })
@@ -108,19 +110,19 @@ impl ChangeFeed for Feed {
 impl Feed {
     async fn follow_until_lost(&self, changes: &Changes) -> Result<Infallible, Fault> {
         let log = &self.log;
-        let subscription = &self.subscription;
+        let rules = &Rules::new(&self.subscription);
         let control = &ControlConnection::connect(log).await?;
         let mut walsender = self.connect_walsender(control).await?;
         // Publish before creating the slot. Each change is decoded with the catalog as it was at that change, and
         // decoding fails if the publication did not exist then.
-        let first = self.publish(control, changes).await?;
-        self.create_slot(&mut walsender, control, changes).await?;
+        let first = self.publish(control, rules, changes).await?;
+        self.create_slot(&mut walsender, control, rules, changes).await?;
         let stream =
             with_timeout(log.step_timeout, Stream::start(walsender, &self.slot.name, log.publication_name()))
                 .await?;
 
         let shared = Shared::new(RowMapper::new(changes));
-        let poller = CatalogPoller { control, subscription, changes, slot: &self.slot.name, first };
+        let poller = CatalogPoller { control, rules, changes, slot: &self.slot.name, first };
         tokio::select! {
             lost = stream.read(&shared, changes) => Ok(lost?),
             lost = poller.run(&shared) => lost,
@@ -139,9 +141,14 @@ impl Feed {
     }
 
     /// Waits until the tables of at least one source are published.
-    async fn publish(&self, control: &ControlConnection<'_>, changes: &Changes) -> Result<Poll, Fault> {
+    async fn publish(
+        &self,
+        control: &ControlConnection<'_>,
+        rules: &Rules<'_>,
+        changes: &Changes,
+    ) -> Result<Poll, Fault> {
         loop {
-            let poll = Poll::take(control, &self.subscription).await?;
+            let poll = Poll::take(control, rules).await?;
             if poll.has_published_source() {
                 return Ok(poll);
             }
@@ -154,11 +161,12 @@ impl Feed {
         &self,
         walsender: &mut Connection,
         control: &ControlConnection<'_>,
+        rules: &Rules<'_>,
         changes: &Changes,
     ) -> Result<(), Fault> {
         self.slot.begin_creating(walsender, self.log.step_timeout).await?;
         while let Some(cause) = self.slot.wait_until_created(walsender, control, POLL_INTERVAL).await? {
-            Poll::take(control, &self.subscription).await?.report_lost(changes, &cause);
+            Poll::take(control, rules).await?.report_lost(changes, &cause);
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -15,8 +16,9 @@ use super::control::{ControlConnection, PublishErrors};
 use super::detachments::Detachments;
 use super::mapping::RowMapper;
 use super::reporter::{Snapshot, VISIBILITY_CHECK_INTERVAL};
+use super::rules::{self, Rules, SourceRules};
 use super::stream::Shared;
-use crate::follow::Subscription;
+use crate::follow::Watch;
 use crate::sql::Fault;
 
 pub(super) const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -63,17 +65,39 @@ struct Writer {
 
 /// The result of one poll: the catalog, and for each source its published tables or why it cannot be followed.
 pub(super) struct Poll {
+    rules: Vec<Arc<SourceRules>>,
+    /// Those of all the rules. The catalog has a tree for each.
+    watches: Vec<Watch>,
     catalog: Catalog,
     by_source: Vec<Result<PublishedSource, String>>,
 }
 
 impl Poll {
-    pub async fn take(control: &ControlConnection<'_>, subscription: &Subscription) -> Result<Self, Fault> {
-        let (catalog, publish_errors) = control.read_catalog_and_publish(&subscription.watches).await?;
-        let sources = 0..subscription.sources.len();
+    pub async fn take(control: &ControlConnection<'_>, rules: &Rules<'_>) -> Result<Self, Fault> {
+        let rules = rules.current(control).await?;
+        let watches = rules::watches(&rules);
+        let (catalog, publish_errors) = control.read_catalog_and_publish(&watches).await?;
+        // A stream needs a publication, even for a source that has no table to put in it.
+        let reads_no_table = |rules: &Arc<SourceRules>| {
+            rules.derivation.blocker.is_none() && rules.derivation.watches.is_empty()
+        };
+        if catalog.publication.is_ours
+            && catalog.publication.oid.is_none()
+            && rules.iter().any(reads_no_table)
+        {
+            control.alter(&catalog.create_publication(None)).await?;
+        }
         let by_source =
-            sources.map(|source| published_source(source, subscription, &catalog, &publish_errors)).collect();
-        Ok(Self { catalog, by_source })
+            rules.iter().map(|rules| published_source(rules, &watches, &catalog, &publish_errors)).collect();
+        Ok(Self { rules, watches, catalog, by_source })
+    }
+
+    /// Tells the shield how each source's changes will be traced.
+    fn declare(&self, changes: &Changes) {
+        let watches = self.catalog.with_caveats(&self.watches);
+        for rules in &self.rules {
+            rules.derivation.declare(&watches, changes);
+        }
     }
 
     pub fn has_published_source(&self) -> bool {
@@ -89,14 +113,17 @@ impl Poll {
 }
 
 fn published_source(
-    source: usize,
-    subscription: &Subscription,
+    rules: &SourceRules,
+    watches: &[Watch],
     catalog: &Catalog,
     publish_errors: &PublishErrors,
 ) -> Result<PublishedSource, String> {
-    let mut published = PublishedSource::default();
-    for (watch, tree) in subscription.watches.iter().zip(&catalog.trees) {
-        if watch.source != source {
+    if let Some(blocker) = &rules.derivation.blocker {
+        return Err(blocker.to_string());
+    }
+    let mut published = PublishedSource { definitions: rules.definitions().collect(), ..Default::default() };
+    for (watch, tree) in watches.iter().zip(&catalog.trees) {
+        if watch.source != rules.derivation.source {
             continue;
         }
         if let Some(table) = catalog.unpublished(watch, tree).map_err(|error| error.to_string())?.first() {
@@ -108,6 +135,11 @@ fn published_source(
         let entries = tree.leaves().flat_map(|leaf| catalog.publication.entries_of(leaf));
         published.membership.entries.extend(entries.map(|entry| entry.oid));
     }
+    // A change of rules may add or drop a watch of a table that stays.
+    for oids in [&mut published.membership.tables, &mut published.membership.entries] {
+        oids.sort_unstable();
+        oids.dedup();
+    }
     let version = catalog.publication.version.clone().ok_or("the publication could not be created")?;
     published.membership.publication_version = Some(version);
     Ok(published)
@@ -115,7 +147,7 @@ fn published_source(
 
 pub(super) struct CatalogPoller<'a> {
     pub control: &'a ControlConnection<'a>,
-    pub subscription: &'a Subscription,
+    pub rules: &'a Rules<'a>,
     pub changes: &'a Changes,
     pub slot: &'a str,
     /// The poll from before the slot was created.
@@ -126,21 +158,22 @@ impl CatalogPoller<'_> {
     /// Reads the catalog once a second, and sooner after a Relation message in the stream.
     pub async fn run(&self, shared: &Shared<'_>) -> Result<Infallible, Fault> {
         let Shared { mapper, lag, saw_relation } = shared;
-        let mut states: Vec<_> = self.subscription.sources.iter().map(|_| SourceState::Lost).collect();
+        let mut states: Vec<_> = self.first.rules.iter().map(|_| SourceState::Lost).collect();
         let mut detachments = Detachments::default();
         let mut backoff = MIN_POLL_INTERVAL;
         loop {
             let started = Instant::now();
             saw_relation.store(false, Relaxed);
-            let poll = Poll::take(self.control, self.subscription).await?;
+            let poll = Poll::take(self.control, self.rules).await?;
             self.verify_stream(&poll)?;
             let server = &poll.catalog.server;
             lag.lock().log_ends_at(server.end_of_log);
             self.check_visibility(mapper, server).await?;
             // Update the routes before any flush below. Otherwise a change that arrives between the flush and the
             // update would be missed.
-            mapper.lock().reroute(&self.subscription.watches, &poll.catalog);
-            self.check_missed_partitions(&mut detachments, &poll.catalog).await?;
+            mapper.lock().reroute(&poll.watches, &poll.catalog);
+            poll.declare(self.changes);
+            self.check_missed_partitions(&mut detachments, &poll).await?;
             for (source, (state, published)) in states.iter_mut().zip(poll.by_source).enumerate() {
                 *state = self.next_state(source, state, published).await?;
             }
@@ -160,12 +193,8 @@ impl CatalogPoller<'_> {
         }
     }
 
-    async fn check_missed_partitions(
-        &self,
-        detachments: &mut Detachments,
-        catalog: &Catalog,
-    ) -> Result<(), Fault> {
-        let trees = self.subscription.watches.iter().zip(&catalog.trees);
+    async fn check_missed_partitions(&self, detachments: &mut Detachments, poll: &Poll) -> Result<(), Fault> {
+        let trees = poll.watches.iter().zip(&poll.catalog.trees);
         let parents = trees.filter(|(_, tree)| tree.root().is_some_and(|root| root.may_have_children));
         let sources: BTreeSet<_> = parents.map(|(watch, _)| watch.source).collect();
         if sources.is_empty() {
@@ -186,7 +215,7 @@ impl CatalogPoller<'_> {
         Ok(())
     }
 
-    fn verify_stream(&self, Poll { catalog, by_source }: &Poll) -> Result<(), Fault> {
+    fn verify_stream(&self, Poll { catalog, by_source, .. }: &Poll) -> Result<(), Fault> {
         let is_newly_published =
             |(now, first): (&Result<PublishedSource, _>, &Result<PublishedSource, _>)| {
                 now.as_ref()

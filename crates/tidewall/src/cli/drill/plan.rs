@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::fmt;
 use std::path::Path;
 
+use tidewall_connect::Fetch;
 use tidewall_settings::{Settings, nearest};
 use tidewall_shield::{Listing, SourceKey};
 
@@ -59,6 +60,11 @@ impl<'a> Plan<'a> {
             config.origins.iter().map(|origin| PlannedOrigin { origin, sources: Vec::new() }).collect();
         for (source, given) in config.sources.iter().zip(given) {
             let listing = [Listing::Warm, Listing::All].into_iter().find(|&kind| source.loader.lists(kind));
+            // A listing that has to be derived may turn out to be impossible.
+            let is_derived = matches!(source.definition.fetch, Fetch::Query { keys_query: None, .. })
+                && source.definition.warm_query.is_none()
+                && !(source.options.warm || source.options.gate.is_some());
+            let listing = listing.filter(|_| !is_derived);
             let keys = if given.is_empty() {
                 listing.map_or(Keys::Guessed, Keys::Listed)
             } else {
