@@ -19,10 +19,8 @@ use tokio::time::Instant;
 
 use super::invalidations::{Invalidations, weight};
 use super::watch::Link;
-use crate::sql::{Found, Parts};
+use crate::sql::{Found, MAX_BATCH_LEN, Parts};
 
-/// The most values in one statement.
-pub(crate) const MAX_BATCH_LEN: usize = 256;
 /// A batch takes no further value once it has this size, so that servers accept its statement.
 const FULL_BATCH_BYTES: usize = 256 << 10;
 /// For all the values of one source.

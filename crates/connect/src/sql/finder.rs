@@ -18,12 +18,18 @@ use super::{Cell, Driver, Fault, Plan, RowSink, Session, Template};
 const MAX_ROWS: usize = 50_000;
 const MAX_BYTES: usize = 8 << 20;
 
+/// The most rows of values in one statement.
+pub(crate) const MAX_BATCH_LEN: usize = 256;
+/// Few sizes mean few plans, so a batch is filled up with repeats. A template refuses IN with one placeholder.
+const BATCH_LENS: [usize; 4] = [2, 16, 64, MAX_BATCH_LEN];
+
 /// The key text of some columns of one row.
 pub(crate) type Parts = Vec<Vec<u8>>;
 
 /// The statement of a link.
 #[async_trait]
 pub(crate) trait Finder: Send + Sync {
+    /// It takes from 1 to [`MAX_BATCH_LEN`] rows of values.
     async fn find(&self, values: &[Parts], timeout: Duration) -> Result<Found, LoadError>;
 }
 
@@ -49,9 +55,9 @@ impl<D: Driver> SqlFinder<D> {
         Self { pool, lookup, statements: Mutex::default() }
     }
 
-    /// Plans the statement for one row, which shows whether the database allows it.
+    /// Plans the smallest statement, which shows whether the database allows it.
     pub async fn prepare(&self, deadline: Deadline) -> Result<(), Fault> {
-        self.statement(1, deadline).await.map(drop)
+        self.statement(BATCH_LENS[0], deadline).await.map(drop)
     }
 
     async fn statement(&self, rows: usize, deadline: Deadline) -> Result<Arc<Statement<D>>, Fault> {
@@ -74,8 +80,7 @@ impl<D: Driver> SqlFinder<D> {
     }
 
     async fn run(&self, values: &[Parts], deadline: Deadline) -> Result<Vec<Parts>, Fault> {
-        // Few sizes mean few plans. A batch is filled up with repeats.
-        let rows = (0..).map(|power| 4_usize.pow(power)).find(|&rows| rows >= values.len()).unwrap_or(1);
+        let rows = BATCH_LENS.into_iter().find(|&rows| rows >= values.len()).expect("no batch is longer");
         let statement = self.statement(rows, deadline).await?;
         let width = self.lookup.link.len();
         let slots = statement.template.slots.iter().zip(&statement.plan.parameters);

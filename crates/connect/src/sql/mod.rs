@@ -46,7 +46,7 @@ pub(crate) use self::cell::Cell;
 use self::check::Spellings;
 pub(crate) use self::database::Database;
 pub(crate) use self::driver::{Driver, Fault, MAX_ROW_LEN, Parameter, Plan, RowSink, Session};
-pub(crate) use self::finder::{Finder, Found, Parts};
+pub(crate) use self::finder::{Finder, Found, MAX_BATCH_LEN, Parts};
 pub(crate) use self::key::{Calendar, KeyType, Param, inet6};
 pub(crate) use self::lexer::{Syntax, Token};
 use self::loader::SqlLoader;
