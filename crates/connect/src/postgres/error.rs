@@ -12,6 +12,12 @@ pub(super) fn cause(error: &Error) -> String {
 
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
+        // The routine's name does not depend on the server's language. A new plan may find a policy that will do.
+        if error.as_db_error().and_then(DbError::routine) == Some("check_enable_rls") {
+            let remedy =
+                "row-level security would make rows look absent; give the role that reads it BYPASSRLS";
+            return Self::Rejected(format!("{}: {remedy}", cause(&error)));
+        }
         error.as_db_error().map_or(Fault::Lost as fn(_) -> _, classify)(cause(&error))
     }
 }

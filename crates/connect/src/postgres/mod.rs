@@ -1,6 +1,6 @@
 //! PostgreSQL, directly or through a transaction pooler.
 //!
-//! Each statement is unnamed, stands alone and changes no setting, so any server connection will do.
+//! Each statement is unnamed, and no setting outlasts its transaction, so any server connection will do.
 
 mod cancel;
 mod catalog;

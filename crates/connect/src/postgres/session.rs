@@ -128,10 +128,18 @@ impl Session for PostgresSession {
         params: Vec<Param>,
         mut sink: S,
     ) -> Result<S, Fault> {
+        // A transaction keeps a pooler on one server connection, and takes the setting with it when it ends.
+        if plan.layout.turns_row_security_off {
+            self.client.batch_execute("BEGIN; SET LOCAL row_security = off").await?;
+        }
         let outcome = self.stream(&plan, &params, &mut sink).await;
         // The driver would read the rest of a result that was left.
         if !matches!(outcome, Err(Fault::Abandoned(_) | Fault::NoRoom(_) | Fault::Stale)) {
             self.throttle.remove_limit();
+            if plan.layout.turns_row_security_off {
+                // After an error this rolls back. If it fails, the connection must not be used again.
+                self.client.batch_execute("COMMIT").await.map_err(|error| Fault::Lost(cause(&error)))?;
+            }
         }
         outcome.map(|()| sink)
     }

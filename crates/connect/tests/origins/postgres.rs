@@ -274,3 +274,54 @@ fn row_security_is_refused_wherever_it_hides_rows() {
     db.sql("ALTER POLICY every ON notes USING (id > 5)");
     sources.iter().for_each(|source| assert!(source.try_get("k:1", PATIENCE).is_err()));
 }
+
+#[test]
+fn row_security_behind_dynamic_sql_fails_the_load_through_a_pooler_too() {
+    let db = Db::private(Kind::Postgres);
+    db.sql(
+        "CREATE ROLE clerk; CREATE TABLE notes (id INT PRIMARY KEY); INSERT INTO notes VALUES (1);
+         CREATE TABLE open (id INT); INSERT INTO open VALUES (1); GRANT SELECT ON notes, open TO clerk;
+         ALTER TABLE open ENABLE ROW LEVEL SECURITY; CREATE POLICY every ON open USING (true);
+         CREATE FUNCTION ids(name TEXT) RETURNS SETOF INT LANGUAGE plpgsql
+           AS $$ BEGIN RETURN QUERY EXECUTE 'SELECT id FROM ' || name; END $$;
+         CREATE FUNCTION note_ids() RETURNS SETOF INT LANGUAGE plpgsql
+           AS $$ BEGIN RETURN QUERY EXECUTE format('SELECT id FROM %I', 'notes'); END $$;
+         CREATE FUNCTION relayed() RETURNS SETOF INT LANGUAGE sql AS $$ SELECT ids('no' || 'tes') $$;
+         CREATE FUNCTION joined() RETURNS SETOF INT LANGUAGE sql STABLE AS 'SELECT id FROM (SELECT) one, notes';
+         CREATE VIEW shown AS SELECT relayed() AS id",
+    );
+    // The pooler has one user, so its sessions take on the role.
+    db.sql("GRANT SELECT ON shown TO clerk; ALTER ROLE app SET role = clerk");
+    let from = |rows: &str| query("k:{id}", &format!("SELECT 1 FROM {rows} WHERE id = {{id}}"));
+    let definitions = [
+        from("ids('notes') id"),
+        from("note_ids() id"),
+        from("relayed() id"),
+        from("joined() id"),
+        table("k:{id}", "shown"),
+    ];
+    let pooler = PgBouncer::start(db.postgres(), 1);
+    let connector = connector(&pooler.url(), 1);
+    let sources = definitions.clone().map(|definition| Source::on(&connector, definition));
+    let assert_all_found =
+        || sources.iter().for_each(|source| assert!(matches!(source.get("k:1"), Loaded::Found(_))));
+    assert_all_found();
+
+    db.sql("SET ROLE NONE; ALTER TABLE notes ENABLE ROW LEVEL SECURITY");
+    for (source, definition) in sources.iter().zip(&definitions) {
+        let cause = match source.try_get("k:1", PATIENCE) {
+            Ok(Loaded::Failed(cause)) => cause,
+            Err(error) => error.to_string(),
+            Ok(answer) => panic!("{definition:?}: {answer:?}"),
+        };
+        assert!(cause.contains("notes") && cause.contains("BYPASSRLS"), "{cause}");
+    }
+    assert!(sources[4].try_list(Listing::All, 9).is_err());
+    assert!(db.check(from("note_ids() id")).unwrap_err().problem.contains("security on `notes`"));
+    assert!(db.check(from("open JOIN relayed() id USING (id)")).unwrap_err().problem.contains("dynamic SQL"));
+    // Neither the transaction nor the setting was left behind.
+    assert!(matches!(Source::on(&connector, table("k:{id}", "open")).get("k:1"), Loaded::Found(_)));
+
+    db.sql("SET ROLE NONE; ALTER ROLE clerk BYPASSRLS");
+    assert_all_found();
+}

@@ -12,6 +12,7 @@ use std::iter;
 use tokio_postgres::types::{Oid, ToSql, Type};
 use tokio_postgres::{Client, Row};
 
+use self::row_security::Guard;
 use super::catalog::{self, Types};
 use super::record;
 use super::types::{Kind, PgType, hex};
@@ -24,6 +25,7 @@ pub(crate) struct Layout {
     pub(super) signature: Signature,
     pub(super) kinds: Vec<Option<Kind>>,
     parameter_kinds: Vec<Option<Kind>>,
+    pub(super) turns_row_security_off: bool,
 }
 
 enum Statement {
@@ -91,13 +93,13 @@ pub(super) async fn plan_table(client: &Client, table: &TableSource) -> Result<P
     }
     let keys = table.quoted_keys();
     let every_row = table.select(&keys, "true");
-    let unchanged = row_security::verify(client, "table", &every_row).await?;
-    let signature = Signature::sql(&every_row, 0, &unchanged);
+    let guard = row_security::verify(client, "table", &every_row).await?;
+    let signature = Signature::sql(&every_row, 0, &guard.unchanged);
     let [one_key, many_keys] =
         filters(&keys, &key_types).map(|filter| rows_then(&table.select(&keys, &filter), &signature));
     let signature = Signature { names, column_types, parameter_types: Vec::new() };
     let parameter_kinds = key_types.into_iter().map(|key_type| key_type.kind).collect();
-    finish(parameters, parameter_kinds, Statement::Table { one_key, many_keys }, signature, &types)
+    finish(parameters, parameter_kinds, Statement::Table { one_key, many_keys }, signature, &guard, &types)
 }
 
 /// The filter for one key, whose parameters are texts, and the one for many, whose are arrays of them.
@@ -148,8 +150,8 @@ fn operand(text: &str, PgType { name, kind }: &PgType) -> String {
 }
 
 pub(super) async fn plan_query(client: &Client, query: &Template) -> Result<Plan<Layout>, Fault> {
-    let unchanged = row_security::verify(client, query.setting, &query.sql).await?;
-    let sql = Signature::sql(&query.sql, query.slots.len(), &unchanged);
+    let guard = row_security::verify(client, query.setting, &query.sql).await?;
+    let sql = Signature::sql(&query.sql, query.slots.len(), &guard.unchanged);
     let nulls = vec![(&Untyped(None) as _, Type::UNKNOWN); query.slots.len()];
     let mut signature = Signature::of(&client.query_typed_one(&sql, &nulls).await?).expect("it has names");
     signature.parameter_types.truncate(query.slots.len());
@@ -174,7 +176,14 @@ pub(super) async fn plan_query(client: &Client, query: &Template) -> Result<Plan
         });
         parameter_kinds.push(kind);
     }
-    finish(parameters, parameter_kinds, Statement::Query(rows_then(&query.sql, &sql)), signature, &types)
+    finish(
+        parameters,
+        parameter_kinds,
+        Statement::Query(rows_then(&query.sql, &sql)),
+        signature,
+        &guard,
+        &types,
+    )
 }
 
 fn finish(
@@ -182,6 +191,7 @@ fn finish(
     parameter_kinds: Vec<Option<Kind>>,
     statement: Statement,
     signature: Signature,
+    guard: &Guard,
     types: &Types,
 ) -> Result<Plan<Layout>, Fault> {
     let mut columns = Vec::new();
@@ -191,7 +201,9 @@ fn finish(
         columns.push(Column { name: name.clone(), unrenderable: kind.is_none().then_some(type_name) });
         kinds.push(kind);
     }
-    Ok(Plan { parameters, columns, layout: Layout { statement, signature, kinds, parameter_kinds } })
+    let turns_row_security_off = guard.turns_row_security_off;
+    let layout = Layout { statement, signature, kinds, parameter_kinds, turns_row_security_off };
+    Ok(Plan { parameters, columns, layout })
 }
 
 type Bound = (Box<dyn ToSql + Send + Sync>, Type);

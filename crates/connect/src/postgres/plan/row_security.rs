@@ -1,4 +1,7 @@
 //! Refuses SQL from which row-level security would keep rows, since those would read as absent.
+//!
+//! The catalog shows what tables and views lead to. A function's text shows only some of what it reads, so a statement
+//! that reaches one also runs with `row_security` off, which makes the server refuse where it would filter.
 
 use tokio_postgres::Client;
 use tokio_postgres::types::Type;
@@ -7,7 +10,8 @@ use crate::DefinitionError;
 use crate::postgres::Postgres;
 use crate::sql::{Driver, Fault, Outline};
 
-/// Each relation that the tables `$1` and the functions `$2` lead to, with the role whose policies apply.
+/// Each relation that the tables `$1` and the functions `$2` lead to, with the role whose policies apply. Then each
+/// function on the way that can run SQL, with whether it can make that SQL up (`is_dynamic`).
 ///
 /// A view reads as its owner, unless it is a `security_invoker`. A function reads as its caller, unless it is
 /// a SECURITY DEFINER. Only a function's text tells which tables it reads, unless it is BEGIN ATOMIC.
@@ -36,35 +40,60 @@ reached(class, oid, reader, caller, name) AS (
             JOIN pg_class c ON relname IN (part[2]::name, lower(part[2])::name)
             JOIN pg_namespace n ON n.oid = relnamespace
             WHERE coalesce(lower(nspname) = lower(part[1]), pg_table_is_visible(c.oid))
+          UNION ALL
+            SELECT 'pg_class'::regclass::oid, c.oid
+            FROM regexp_matches(prosrc, '''(\w+)''', 'g') AS found(part) JOIN pg_class c ON relname = part[1]::name
+            WHERE prosrc ~* '\mexecute\M' AND pg_table_is_visible(c.oid)
+          UNION ALL
+            SELECT 'pg_proc'::regclass::oid, called.oid
+            FROM regexp_matches(prosrc, '(\w+)"?\s*\(', 'g') AS found(part)
+            JOIN pg_proc called ON called.proname IN (part[1]::name, lower(part[1])::name)
         ) AS used
         WHERE class = 'pg_proc'::regclass AND p.oid = reached.oid AND pronamespace <> 'pg_catalog'::regnamespace
     ) AS next
 )
 SELECT c.oid, c.oid::regclass::text AS relation, quote_ident(rolname) AS reader, quote_literal(name) AS literal,
        name IS NOT NULL AND relkind <> 'v' AND NOT relrowsecurity AS is_plain, {VERSION} AS version,
-       relrowsecurity AND NOT rolsuper AND NOT rolbypassrls
-       AND (relforcerowsecurity OR NOT pg_has_role(r.oid, relowner, 'USAGE'))
+       is_subject
        AND NOT (SELECT coalesce(bool_or(polpermissive AND is_open) AND bool_and(polpermissive OR is_open), false)
                 FROM pg_policy, LATERAL (SELECT coalesce(pg_get_expr(polqual, polrelid) = 'true', false)) AS p(is_open)
                 WHERE polrelid = c.oid AND polcmd IN ('r', '*')
                   AND EXISTS (SELECT FROM unnest(polroles) AS role
-                              WHERE CASE role WHEN 0 THEN true ELSE pg_has_role(r.oid, role, 'USAGE') END)) AS hides_rows
-FROM reached JOIN pg_class c ON class = 'pg_class'::regclass AND c.oid = reached.oid JOIN pg_roles r ON r.oid = reader"#;
+                              WHERE CASE role WHEN 0 THEN true ELSE pg_has_role(r.oid, role, 'USAGE') END)) AS hides_rows,
+       is_subject, NULL::bool AS is_dynamic
+FROM reached JOIN pg_class c ON class = 'pg_class'::regclass AND c.oid = reached.oid JOIN pg_roles r ON r.oid = reader,
+LATERAL (SELECT relrowsecurity AND NOT rolsuper AND NOT rolbypassrls
+                AND (relforcerowsecurity OR NOT pg_has_role(r.oid, relowner, 'USAGE'))) AS policies(is_subject)
+UNION ALL
+SELECT p.oid, NULL, NULL, NULL, NULL, p.xmin::text, NULL, NULL,
+       lanname NOT IN ('sql', 'plpgsql') OR prosrc ~* '\mexecute\M'
+FROM reached JOIN pg_proc p ON class = 'pg_proc'::regclass AND p.oid = reached.oid JOIN pg_language l ON l.oid = prolang
+WHERE CASE WHEN pronamespace = 'pg_catalog'::regnamespace THEN proname ~ '_to_xml|^ts_stat$'
+           ELSE lanname NOT IN ('c', 'internal') END"#;
 
 /// Differs once the relation `c`, its policies or its definition have changed. It holds no quote.
 const VERSION: &str = "concat(c.xmin, row_security_active(c.oid), \
                        ARRAY(SELECT xmin FROM pg_policy WHERE polrelid = c.oid ORDER BY oid), \
                        ARRAY(SELECT xmin FROM pg_rewrite WHERE ev_class = c.oid ORDER BY oid))";
 
-/// Fails if row-level security would hide rows. Otherwise returns an SQL condition, for each load to test, that is
-/// true while the relations and their policies are unchanged.
-pub(super) async fn verify(client: &Client, setting: &'static str, sql: &str) -> Result<String, Fault> {
+/// What each load must do so that no policy hides rows from it.
+pub(super) struct Guard {
+    /// An SQL condition that is true while the relations and their policies are unchanged.
+    pub unchanged: String,
+    pub turns_row_security_off: bool,
+}
+
+/// Fails if row-level security would hide rows.
+pub(super) async fn verify(client: &Client, setting: &'static str, sql: &str) -> Result<Guard, Fault> {
     let outline = Outline::parse(sql, Postgres::SYNTAX).expect("a template's SQL has been parsed before");
     let tables: Vec<_> = outline.tables().iter().map(|table| table.name.quoted(Postgres::SYNTAX)).collect();
     let functions = outline.functions();
     let parameters = [(&tables as _, Type::TEXT_ARRAY), (&functions as _, Type::TEXT_ARRAY)];
     let mut unchanged = vec!["true".to_owned()];
-    for row in client.query_typed(&REACHED.replace("{VERSION}", VERSION), &parameters).await? {
+    let reached = client.query_typed(&REACHED.replace("{VERSION}", VERSION), &parameters).await?;
+    let (functions, relations): (Vec<_>, Vec<_>) =
+        reached.iter().partition(|row| row.get::<_, Option<bool>>("is_dynamic").is_some());
+    for row in &relations {
         let text = |column| row.get::<_, &str>(column);
         if row.get("hides_rows") {
             let problem = format!("row-level security on `{}` would make rows look absent", text("relation"));
@@ -82,5 +111,25 @@ pub(super) async fn verify(client: &Client, setting: &'static str, sql: &str) ->
             format!("(SELECT {VERSION} FROM pg_class c WHERE c.oid = '{oid}') = '{}'", text("version"))
         });
     }
-    Ok(unchanged.join(" AND "))
+    // With `row_security` off, the server would also refuse a table whose policy lets every row through.
+    let needs_policy = relations.iter().any(|row| row.get("is_subject"));
+    let is_dynamic = functions.iter().any(|row| row.get("is_dynamic"));
+    for row in functions.iter().filter(|_| needs_policy) {
+        let oid: u32 = row.get("oid");
+        let version: &str = row.get("version");
+        unchanged.push(format!("(SELECT xmin::text FROM pg_proc WHERE oid = '{oid}') = '{version}'"));
+    }
+    if is_dynamic && let Some(row) = relations.iter().find(|row| row.get("is_subject")) {
+        let text = |column| row.get::<_, &str>(column);
+        let problem = format!(
+            "row-level security on `{}` must stay in force, so a function's dynamic SQL could lose rows unnoticed",
+            text("relation")
+        );
+        let remedy = format!("give the role {} BYPASSRLS", text("reader"));
+        return Err(DefinitionError::new(setting, problem, remedy).into());
+    }
+    Ok(Guard {
+        unchanged: unchanged.join(" AND "),
+        turns_row_security_off: !functions.is_empty() && !needs_policy,
+    })
 }
