@@ -9,13 +9,16 @@ use mysql_async::{Conn, Statement, Value};
 use tidewall_shield::Allowance;
 
 use super::kill::SessionLock;
-use super::plan::{self, Decoder, Layout, SET_UP};
+use super::plan::{self, Decoder, HeldRows, Layout, SET_UP};
 use crate::sql::{Fault, Param, Plan, RowLimit, RowSink, Session, TableSource, Template};
 
 /// The server's own limit comes just after ours, for when KILL cannot get a connection.
 const LIMIT_MARGIN: Duration = Duration::from_millis(100);
 /// The driver holds a row in its socket's buffer, as a packet, and as values.
 const ROW_COPIES: usize = 3;
+const MAX_HELD_LEN: usize = 32 << 20;
+const TOO_MANY_HELD: &str = "over 32 MiB of rows follow a TIMESTAMP in an hour that repeats, which MySQL has merged \
+                             with its twin; select it straight from its table, or add timezone=UTC to the URL";
 
 pub(super) fn row_limit(allowance: &Allowance) -> RowLimit {
     RowLimit::within(allowance, ROW_COPIES)
@@ -40,6 +43,7 @@ impl MySqlSession {
     async fn stream(
         &mut self,
         plan: &Plan<Layout>,
+        params: &[Param],
         statement: &Statement,
         values: &[Value],
         sink: &mut impl RowSink,
@@ -47,12 +51,28 @@ impl MySqlSession {
         let allowance = sink.allowance();
         let mut result = self.conn.exec_iter(statement, values.to_vec()).await?;
         let decoder = Decoder::new(plan, result.columns_ref())?;
+        let mut held = HeldRows::default();
+        let mut held_len = 0;
         while let Some(row) = result.next().await? {
             let values = row.unwrap();
             let len = packet_len(&values);
             self.longest_row = self.longest_row.max(len);
-            self.row_limit.reserve_for_row(&allowance, len).await?;
-            sink.take(&decoder.cells(&values)).await?;
+            if held.is_empty() && decoder.first_twins(&values).is_none() {
+                self.row_limit.reserve_for_row(&allowance, len).await?;
+                sink.take(&decoder.cells(&values)).await?;
+                continue;
+            }
+            held_len += len + size_of_val(&*values);
+            if held_len > MAX_HELD_LEN {
+                return Err(Fault::Abandoned(TOO_MANY_HELD.into()));
+            }
+            allowance.hold_buffers((held_len + ROW_COPIES * self.longest_row).next_power_of_two()).await?;
+            held.push(&decoder, values);
+        }
+        if !held.is_empty() {
+            for row in held.resolve(&mut self.conn, &decoder, &plan.layout, params).await? {
+                sink.take(&decoder.cells(&row)).await?;
+            }
         }
         Ok(())
     }
@@ -89,17 +109,18 @@ impl Session for MySqlSession {
         // Text that cannot be converted is never ASCII. With such keys, it is the columns that disagree.
         let is_plain = |param: &Param| !matches!(param, Param::Text(text) if !text.is_ascii());
         let keys_always_convert = matches!(plan.layout, Layout::Table(_)) || params.iter().all(is_plain);
-        let (sql, values) = plan::statement(&plan.layout, params);
+        plan::refuse_twins(&mut self.conn, plan::loosely_compared(&plan.layout, &params)).await?;
+        let (sql, values) = plan::statement(&plan.layout, params.clone());
         // The limit also applies to the packets that are sent.
         self.row_limit.reserve_for_row(&sink.allowance(), sql.len().max(packet_len(&values))).await?;
         let statement = self.conn.prep(&sql).await?;
-        match self.stream(&plan, &statement, &values, &mut sink).await {
+        match self.stream(&plan, &params, &statement, &values, &mut sink).await {
             Err(Fault::InvalidParameter(cause)) if keys_always_convert => return Err(Fault::Rejected(cause)),
             // MySQL converts to the character set that the column had when the statement was prepared.
             Err(Fault::InvalidParameter(_)) => {
                 self.conn.close(statement).await?;
                 let statement = self.conn.prep(&sql).await?;
-                self.stream(&plan, &statement, &values, &mut sink).await?;
+                self.stream(&plan, &params, &statement, &values, &mut sink).await?;
             }
             outcome => outcome?,
         }

@@ -1,5 +1,6 @@
 //! What is particular to MySQL and MariaDB.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use tidewall_connect::Format;
@@ -166,13 +167,37 @@ fn timestamps_are_in_utc_while_the_servers_clocks_go_back() {
         assert_eq!(rows(sql), both, "{sql}");
     }
     // MySQL itself passes these through local time.
+    db.sql("CREATE VIEW v AS SELECT * FROM t; CREATE ALGORITHM = TEMPTABLE VIEW copied AS SELECT * FROM t");
     for sql in [
+        "SELECT seen FROM v WHERE id IN (90, {id}) ORDER BY id DESC",
+        "SELECT /*+ NO_ICP(t) */ seen FROM copied WHERE id IN (90, {id}) ORDER BY id DESC",
+        "SELECT COALESCE(seen, seen) AS seen FROM t WHERE id IN (90, {id}) ORDER BY id DESC",
+        "SELECT (SELECT seen FROM t WHERE id = a.id) AS seen FROM t a WHERE id IN (90, {id}) ORDER BY id DESC",
         "WITH few AS (SELECT * FROM t WHERE id IN (90, {id})) SELECT seen FROM few ORDER BY id DESC",
         "SELECT seen FROM t WHERE id = 90 UNION ALL SELECT seen FROM t WHERE id = {id} ORDER BY seen DESC",
         "SELECT max(seen) AS seen FROM t WHERE id IN (90, {id}) GROUP BY id ORDER BY id DESC",
     ] {
-        assert!(MariaDb::is_mysql() || rows(sql) == both, "{sql}: {:?}", rows(sql));
+        assert_eq!(rows(sql), both, "{sql}");
     }
+    for view in ["v", "copied"] {
+        let by_id = db.source(column("k:{id}", view, "seen")).load(&["k:150", "k:0", "k:90"]);
+        assert_eq!(by_id, [second, "2024-11-03T04:00:00Z", first].map(found), "{view}");
+        let by_time = db.source(column("k:{seen:rest}", view, "id"));
+        assert_eq!([second, first].map(|time| by_time.get(format!("k:{time}"))), ["150", "90"].map(found));
+        assert_eq!(BTreeSet::from_iter(by_time.list(Listing::All)).len(), 5000);
+    }
+    // Where MySQL leaves no way to tell the two apart, the key fails.
+    let is_right_or_refused = |answer: Loaded, right: &str| match answer {
+        Loaded::Failed(cause) if MariaDb::is_mysql() => {
+            assert!(cause.contains("hour that repeats"), "{cause}")
+        }
+        answer => assert_eq!(answer, found(right)),
+    };
+    let with_hour = rows("SELECT seen, HOUR(seen) AS hour FROM v WHERE id = {id}");
+    is_right_or_refused(with_hour, &format!(r#"[{{"seen":"{second}","hour":1}}]"#));
+    let compared = db.source(query("k:{t:rest}", "SELECT id FROM v WHERE seen = {t}").format(Format::Value));
+    is_right_or_refused(compared.get(format!("k:{second}")), "150");
+    assert_eq!(compared.get("k:2024-11-03T07:00:00Z"), found("180"));
     // Each name stands for the other's column.
     let swapped = "SELECT a FROM (SELECT x.seen AS a, y.seen AS seen FROM t x, t y WHERE x.id = {id} + 150 AND y.id = 0) t";
     assert_eq!(rows(swapped), found(r#"[{"a":"2024-11-03T09:00:00Z"}]"#));

@@ -35,9 +35,8 @@ impl Catalog for MySqlSession {
     }
 
     async fn relation(&mut self, name: &TableName) -> Result<Relation, Fault> {
-        let view: Option<Option<String>> = self.conn.exec_first(VIEW, (&name.schema, &name.name)).await?;
-        if let Some(definition) = view {
-            return Ok(definition.filter(|sql| !sql.is_empty()).map_or(Relation::Unknown, Relation::View));
+        if let Some(definition) = view_definition(&mut self.conn, name).await? {
+            return Ok(if definition.is_empty() { Relation::Unknown } else { Relation::View(definition) });
         }
         let columns = match show_columns(&mut self.conn, name).await {
             Ok(columns) => columns,
@@ -72,6 +71,12 @@ impl Catalog for MySqlSession {
             .find(|(name, _)| name == column)
             .and_then(|(_, declared)| declared.placeholder_kind()))
     }
+}
+
+/// `None` unless it is a view.
+pub(super) async fn view_definition(conn: &mut Conn, name: &TableName) -> Result<Option<String>, Fault> {
+    let view: Option<Option<String>> = conn.exec_first(VIEW, (&name.schema, &name.name)).await?;
+    Ok(view.map(Option::unwrap_or_default))
 }
 
 pub(super) async fn columns_of(conn: &mut Conn, table: &TableName) -> Result<Vec<(String, Declared)>, Fault> {

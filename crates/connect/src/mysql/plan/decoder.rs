@@ -3,19 +3,23 @@
 use mysql_async::{Column, Value};
 
 use super::Layout;
+use super::instant::Passage;
 use crate::mysql::timestamp::{ZERO_INSTANT, format_instant};
 use crate::mysql::types::Kind;
 use crate::sql::{Cell, Fault, Plan};
 
-/// The kinds of a result's columns. After the plan's own come extras: first the seconds of each TIMESTAMP, and
-/// then any that only show a type.
+/// The kinds of a result's columns. After the plan's own come extras: first the seconds of each TIMESTAMP, then
+/// the distance to each one's twin if they pass through local time, and then any that only show a type.
 pub(super) struct ResultTypes {
     pub kinds: Vec<Kind>,
     pub extras: Vec<Kind>,
+    pub passage: Passage,
 }
 
 pub(crate) struct Decoder {
     kinds: Vec<Kind>,
+    /// How many of a row's instants come with the distance to a twin: all or none.
+    twins: usize,
 }
 
 impl Decoder {
@@ -33,7 +37,11 @@ impl Decoder {
                 && kinds[..key_width] == result_types.kinds[..key_width]
                 && kinds.iter().map(is_instant).eq(result_types.kinds.iter().map(is_instant))
                 && extras.iter().map(Kind::of).eq(result_types.extras.iter().copied());
-        if is_as_planned { Ok(Self { kinds }) } else { Err(Fault::Stale) }
+        let twins = match result_types.passage {
+            Passage::Direct => 0,
+            Passage::ThroughLocalTime => kinds.iter().filter(|kind| is_instant(kind)).count(),
+        };
+        if is_as_planned { Ok(Self { kinds, twins }) } else { Err(Fault::Stale) }
     }
 
     pub fn cells<'a>(&self, row: &'a [Value]) -> Vec<Cell<'a>> {
@@ -44,6 +52,48 @@ impl Decoder {
         };
         self.kinds.iter().zip(row).map(cell).collect()
     }
+
+    /// The two instants that the row's first value in a repeated hour may be.
+    pub fn first_twins(&self, row: &[Value]) -> Option<[i64; 2]> {
+        (0..self.twins).find_map(|instant| self.twins_of(row, instant))
+    }
+
+    fn twins_of(&self, row: &[Value], instant: usize) -> Option<[i64; 2]> {
+        let extras = &row[self.kinds.len()..];
+        let seconds = integer(&extras[instant])?;
+        let distance = integer(&extras[self.twins + instant]).filter(|&distance| distance != 0)?;
+        Some([seconds, seconds + distance])
+    }
+
+    pub(super) fn seconds(&self, row: &[Value]) -> impl Iterator<Item = i64> {
+        row.iter().skip(self.kinds.len()).take(self.twins).filter_map(integer)
+    }
+
+    /// Gives a row that is in doubt the instants of `exact`, if that is the same row in UTC.
+    pub(super) fn correct(&self, row: &mut [Value], exact: &[Value]) -> bool {
+        let width = self.kinds.len();
+        let has_same_value = |column: usize| match (&self.kinds[column], &row[column], &exact[column]) {
+            (Kind::Instant, Value::Date(.., micros), Value::Date(.., exact_micros)) => micros == exact_micros,
+            (_, value, exact_value) => value == exact_value,
+        };
+        let has_same_seconds = |instant: usize| match self.twins_of(row, instant) {
+            Some(twins) => integer(&exact[width + instant]).is_some_and(|seconds| twins.contains(&seconds)),
+            None => row[width + instant] == exact[width + instant],
+        };
+        let is_same = exact.len() == row.len()
+            && self.first_twins(row).is_some()
+            && self.first_twins(exact).is_none()
+            && (0..width).all(has_same_value)
+            && (0..self.twins).all(has_same_seconds);
+        if is_same {
+            row[width..].clone_from_slice(&exact[width..]);
+        }
+        is_same
+    }
+}
+
+fn integer(value: &Value) -> Option<i64> {
+    if let Value::Int(number) = value { Some(*number) } else { None }
 }
 
 fn instant(local: &Value, seconds: Option<&Value>) -> Cell<'static> {

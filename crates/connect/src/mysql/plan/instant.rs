@@ -16,9 +16,40 @@ const COLUMN: &str = "<column>";
 /// The parameter, in seconds since 1970.
 const SECONDS: &str = "CAST(? AS DECIMAL(20, 6))";
 
-/// What is selected beside a column.
-pub(super) fn seconds_of(column: &str) -> String {
-    format!("CAST(FLOOR(UNIX_TIMESTAMP({column})) AS SIGNED)")
+/// Whether values reach a result or a comparison as their table holds them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Passage {
+    Direct,
+    /// See [`repeated_hour`](super::repeated_hour).
+    ThroughLocalTime,
+}
+
+/// What is selected beside these columns: the seconds of each, and then the distance to each one's twin if needed.
+pub(super) fn extras(columns: &[String], passage: Passage) -> Vec<String> {
+    let seconds_of = |column| format!("CAST(FLOOR(UNIX_TIMESTAMP({column})) AS SIGNED)");
+    let mut extras: Vec<_> = columns.iter().map(seconds_of).collect();
+    if passage == Passage::ThroughLocalTime {
+        extras.extend(columns.iter().map(|column| distance_to_twin(&seconds_of(column))));
+    }
+    extras
+}
+
+/// The seconds from an instant to the other one that has its local time, or 0 if there is none.
+pub(super) fn distance_to_twin(seconds: &str) -> String {
+    let overlap = overlap_around(seconds);
+    format!(
+        "CAST(CASE FROM_UNIXTIME({seconds}) WHEN FROM_UNIXTIME({seconds} + {overlap}) THEN {overlap} \
+         WHEN FROM_UNIXTIME({seconds} - {overlap}) THEN -{overlap} ELSE 0 END AS SIGNED)"
+    )
+}
+
+/// How many seconds the clocks go back around an instant, which is nearly always 0.
+fn overlap_around(seconds: &str) -> String {
+    let span = MAX_OVERLAP_SECONDS;
+    let elapsed = format!(
+        "TIMESTAMPDIFF(SECOND, FROM_UNIXTIME({seconds} - {span}), FROM_UNIXTIME({seconds} + {span}))"
+    );
+    format!("COALESCE(GREATEST(0, 2 * {span} - {elapsed}), 0)")
 }
 
 /// The value for each parameter of an [`Expression`], if the text is a time in UTC. The zero date is NULL.
@@ -33,6 +64,7 @@ pub(super) fn parameter(text: &str) -> Option<Value> {
 }
 
 /// SQL in which one value fills every parameter.
+#[derive(Clone)]
 pub(super) struct Expression {
     pub sql: String,
     pub parameters: usize,
@@ -46,14 +78,37 @@ impl Expression {
 
     /// `column operator instant`.
     pub fn comparison(column: &str, operator: &str) -> Self {
+        Self::indexed(
+            column,
+            operator,
+            &format!("UNIX_TIMESTAMP({COLUMN}) {operator} COALESCE({SECONDS}, 0)"),
+        )
+    }
+
+    /// The column is the instant or its twin.
+    pub fn same_local_time(column: &str) -> Self {
+        Self::indexed(
+            column,
+            "=",
+            &format!("FROM_UNIXTIME(UNIX_TIMESTAMP({COLUMN})) = FROM_UNIXTIME({SECONDS})"),
+        )
+    }
+
+    /// The column is near enough to the instant to be its twin in some zone. Clocks go back by quarters of an hour.
+    pub fn possible_twin(column: &str) -> Self {
         let local = format!("FROM_UNIXTIME({SECONDS})");
-        // How far the clocks go back around this instant, which is nearly always 0.
-        let span = MAX_OVERLAP_SECONDS;
-        let elapsed = format!(
-            "TIMESTAMPDIFF(SECOND, FROM_UNIXTIME({SECONDS} - {span}), FROM_UNIXTIME({SECONDS} + {span}))"
-        );
-        let overlap = format!("INTERVAL COALESCE(GREATEST(0, 2 * {span} - {elapsed}), 0) SECOND");
-        let exactly = format!("UNIX_TIMESTAMP({COLUMN}) {operator} COALESCE({SECONDS}, 0)");
+        let span = format!("INTERVAL {MAX_OVERLAP_SECONDS} SECOND");
+        let is_aligned = format!("MOD(UNIX_TIMESTAMP({COLUMN}) - {SECONDS}, 900) = 0");
+        Self::new(
+            &format!("({COLUMN} BETWEEN {local} - {span} AND {local} + {span} AND {is_aligned})"),
+            column,
+        )
+    }
+
+    /// The condition `exactly`, within bounds that an index can be searched for.
+    fn indexed(column: &str, operator: &str, exactly: &str) -> Self {
+        let local = format!("FROM_UNIXTIME({SECONDS})");
+        let overlap = format!("INTERVAL {} SECOND", overlap_around(SECONDS));
         // An instant outside the type's range has no local time, and then bounds nothing.
         let sql = match operator {
             "=" | "<=>" => format!(

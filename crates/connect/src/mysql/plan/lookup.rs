@@ -6,7 +6,8 @@ use mysql_async::{Conn, Value};
 
 use super::catalog::columns_of;
 use super::decoder::ResultTypes;
-use super::instant::{self, Expression};
+use super::instant::{self, Expression, Passage};
+use super::repeated_hour::{is_view, merges_hours};
 use super::{
     Description, Layout, allow_impossible_dates, converted_parameter, describe, is_impossible_date, value,
 };
@@ -21,6 +22,7 @@ pub(crate) struct Lookup {
     pub(super) result_types: ResultTypes,
 }
 
+#[derive(Clone)]
 struct KeyColumn {
     quoted: String,
     key_type: KeyType,
@@ -60,8 +62,8 @@ impl KeyColumn {
 }
 
 impl Lookup {
-    fn sql(&self, keys: usize) -> String {
-        let filter = match self.keys.as_slice() {
+    fn sql(&self, columns: &[KeyColumn], keys: usize) -> String {
+        let filter = match columns {
             [KeyColumn { quoted, operand, expression: None, .. }] => {
                 format!("{quoted} IN ({})", vec![operand.as_str(); keys].join(", "))
             }
@@ -75,18 +77,31 @@ impl Lookup {
         self.table.select_with(&selected, &self.extras, &filter)
     }
 
-    pub(super) fn statement(&self, mut params: Vec<Param>) -> (String, Vec<Value>) {
+    pub(super) fn statement(&self, params: Vec<Param>) -> (String, Vec<Value>) {
+        self.statement_for(&self.keys, params)
+    }
+
+    /// A statement that finds in UTC every row that the usual one finds in local time.
+    pub(super) fn statement_in_utc(&self, params: Vec<Param>) -> (String, Vec<Value>) {
+        let mut columns = self.keys.clone();
+        for column in columns.iter_mut().filter(|column| column.expression.is_some()) {
+            column.expression = Some(Expression::possible_twin(&column.quoted));
+        }
+        self.statement_for(&columns, params)
+    }
+
+    fn statement_for(&self, columns: &[KeyColumn], mut params: Vec<Param>) -> (String, Vec<Value>) {
         // Repeating a key up to a power of two keeps a table to ten prepared statements.
-        let width = self.keys.len();
+        let width = columns.len();
         let keys = (params.len() / width).next_power_of_two();
         while params.len() < keys * width {
             params.extend_from_within(..width);
         }
-        let mut typed = params.iter().zip(self.keys.iter().cycle());
+        let mut typed = params.iter().zip(columns.iter().cycle());
         let has_impossible_date =
             typed.any(|(param, column)| is_impossible_date(param, Some(column.key_type)));
         let mut values = Vec::with_capacity(params.len());
-        for (param, column) in params.into_iter().zip(self.keys.iter().cycle()) {
+        for (param, column) in params.into_iter().zip(columns.iter().cycle()) {
             match (&column.expression, param) {
                 // A date that does not exist finds the zero date's rows, which do not have this key.
                 (Some(expression), Param::Text(text)) => {
@@ -98,7 +113,7 @@ impl Lookup {
                 (_, param) => values.push(value(param, Some(column.key_type))),
             }
         }
-        let sql = self.sql(keys);
+        let sql = self.sql(columns, keys);
         (if has_impossible_date { allow_impossible_dates(&sql) } else { sql }, values)
     }
 }
@@ -117,10 +132,19 @@ pub(crate) async fn plan_table(conn: &mut Conn, table: &TableSource) -> Result<P
         keys.push(KeyColumn::new(quoted, declared.key_type_for(kind).ok_or_else(unsupported)?, declared));
     }
     let parameters = keys.iter().map(|column| Parameter::exact(column.key_type)).collect();
-    let result_types = ResultTypes { kinds: Vec::new(), extras: Vec::new() };
+    let result_types = ResultTypes { kinds: Vec::new(), extras: Vec::new(), passage: Passage::Direct };
     let mut lookup = Lookup { table: table.clone(), keys, extras: Vec::new(), result_types };
-    let Description { columns, kinds, instants } = describe(conn, &lookup.sql(1)).await?;
-    lookup.extras = instants.iter().map(|column| instant::seconds_of(&column.name)).collect();
-    lookup.result_types = ResultTypes { kinds, extras: vec![Kind::Number; lookup.extras.len()] };
+    let Description { columns, kinds, instants } = describe(conn, &lookup.sql(&lookup.keys, 1)).await?;
+    let mut passage = Passage::Direct;
+    if !instants.is_empty() && merges_hours(conn).await? && is_view(conn, &table.name).await? {
+        passage = Passage::ThroughLocalTime;
+        // Each row is corrected before it is assigned to its key.
+        for key in lookup.keys.iter_mut().filter(|key| key.expression.is_some()) {
+            key.expression = Some(Expression::same_local_time(&key.quoted));
+        }
+    }
+    let names: Vec<_> = instants.into_iter().map(|column| column.name).collect();
+    lookup.extras = instant::extras(&names, passage);
+    lookup.result_types = ResultTypes { kinds, extras: vec![Kind::Number; lookup.extras.len()], passage };
     Ok(Plan { parameters, columns, layout: Layout::Table(lookup) })
 }

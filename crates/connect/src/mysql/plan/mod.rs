@@ -1,4 +1,4 @@
-//! Statements for MySQL. Planning uses SHOW and PREPARE, so it runs no SELECT.
+//! Statements for MySQL. Planning uses SHOW, PREPARE and the catalog, so it reads no row.
 
 mod catalog;
 mod comparison;
@@ -6,6 +6,7 @@ mod decoder;
 mod instant;
 mod lookup;
 mod query;
+mod repeated_hour;
 
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Value};
@@ -17,6 +18,7 @@ use self::lookup::Lookup;
 pub(super) use self::lookup::plan_table;
 use self::query::Query;
 pub(super) use self::query::plan_query;
+pub(super) use self::repeated_hour::{HeldRows, refuse_twins};
 use super::MySql;
 use super::types::Kind;
 use crate::sql::{Column, Date, Driver, Fault, KeyType, Outline, Param};
@@ -35,6 +37,23 @@ pub(super) fn statement(layout: &Layout, params: Vec<Param>) -> (String, Vec<Val
     match layout {
         Layout::Table(lookup) => lookup.statement(params),
         Layout::Query(query) => query.statement(params),
+    }
+}
+
+/// As [`statement`], to tell apart the instants that it has merged.
+fn statement_in_utc(layout: &Layout, params: Vec<Param>) -> (String, Vec<Value>) {
+    let (sql, values) = match layout {
+        Layout::Table(lookup) => lookup.statement_in_utc(params),
+        Layout::Query(query) => query.statement(params),
+    };
+    (with_hint(&sql, "SET_VAR(time_zone = '+00:00')"), values)
+}
+
+/// The instants of a key that are compared with values which have passed through local time.
+pub(super) fn loosely_compared(layout: &Layout, params: &[Param]) -> Vec<Value> {
+    match layout {
+        Layout::Table(_) => Vec::new(),
+        Layout::Query(query) => query.loosely_compared(params),
     }
 }
 
@@ -69,10 +88,20 @@ fn is_impossible_date(param: &Param, column_type: Option<KeyType>) -> bool {
 
 /// MySQL would match no row to such a date. MariaDB does, and ignores the hint.
 fn allow_impossible_dates(sql: &str) -> String {
-    let sql = outline(sql);
-    let select = sql.level(0).find(|&position| sql.is(position, &["SELECT"]));
-    let hinted = "SELECT /*+ SET_VAR(sql_mode = 'ALLOW_INVALID_DATES') */";
-    sql.replace(select.map(|select| (select..select + 1, hinted.into())))
+    with_hint(sql, "SET_VAR(sql_mode = 'ALLOW_INVALID_DATES')")
+}
+
+/// The server reads only the first comment of hints, so one that is there already gains this hint.
+fn with_hint(sql: &str, hint: &str) -> String {
+    let tokens = outline(sql);
+    let Some(select) = tokens.level(0).find(|&position| tokens.is(position, &["SELECT"])) else {
+        return sql.into();
+    };
+    let (before, after) = sql.split_at(tokens.byte_range(select..select + 1).end);
+    match after.trim_start().strip_prefix("/*+") {
+        Some(rest) => format!("{before} /*+ {hint} {rest}"),
+        None => format!("{before} /*+ {hint} */{after}"),
+    }
 }
 
 fn outline(sql: &str) -> Outline<'_> {

@@ -8,7 +8,8 @@ use mysql_async::{Conn, Value};
 use super::catalog::columns_of;
 use super::comparison::{in_utc, markers, without_between};
 use super::decoder::ResultTypes;
-use super::instant::{self, Expression};
+use super::instant::{self, Expression, Passage};
+use super::repeated_hour::{is_view, merges_hours};
 use super::{
     Description, Layout, allow_impossible_dates, converted_parameter, describe, is_impossible_date, outline,
     value,
@@ -20,6 +21,8 @@ use crate::sql::{Driver, Fault, KeyType, Outline, Param, Plan, SET_OPERATORS, Ta
 pub(crate) struct Query {
     sql: String,
     operands: Vec<Operand>,
+    /// How values reach its comparisons.
+    passage: Passage,
     pub(super) result_types: ResultTypes,
 }
 
@@ -48,6 +51,16 @@ impl Operand {
 }
 
 impl Query {
+    pub(super) fn loosely_compared(&self, params: &[Param]) -> Vec<Value> {
+        if self.passage == Passage::Direct {
+            return Vec::new();
+        }
+        iter::zip(&self.operands, params)
+            .filter(|(operand, _)| matches!(operand.column_type, Some(KeyType::Instant(_))))
+            .filter_map(|(operand, param)| Some(operand.rewrite_for(param)?.1))
+            .collect()
+    }
+
     pub(super) fn statement(&self, params: Vec<Param>) -> (String, Vec<Value>) {
         let has_impossible_date = iter::zip(&self.operands, &params)
             .any(|(operand, param)| is_impossible_date(param, operand.column_type));
@@ -92,10 +105,12 @@ pub(crate) async fn plan_query(conn: &mut Conn, query: &Template) -> Result<Plan
         column_types.push(unanimous(declared().map(Declared::key_type)).flatten());
     }
 
-    let (sql, result_types) =
-        add_extras(conn, query, &description, &type_probes(query, &table_columns)).await?;
     let is_instant: Vec<_> =
         column_types.iter().map(|found| matches!(found, Some(KeyType::Instant(_)))).collect();
+    let has_instants = is_instant.contains(&true) || !description.instants.is_empty();
+    let passages = if has_instants { Passages::of(conn, query).await? } else { Passages::DIRECT };
+    let type_probes = type_probes(query, &table_columns);
+    let (sql, result_types) = add_extras(conn, query, &description, &type_probes, passages).await?;
     let sql = without_between(&outline(&sql), &is_instant);
     let tokens = outline(&sql);
     let mut operands = Vec::new();
@@ -112,7 +127,39 @@ pub(crate) async fn plan_query(conn: &mut Conn, query: &Template) -> Result<Plan
     Ok(Plan {
         parameters,
         columns: description.columns,
-        layout: Layout::Query(Query { sql, operands, result_types }),
+        layout: Layout::Query(Query { sql, operands, passage: passages.from_tables, result_types }),
+    })
+}
+
+#[derive(Clone, Copy)]
+struct Passages {
+    /// Of the columns of what a query selects from.
+    from_tables: Passage,
+    /// Of those of the whole query, as a derived table.
+    wrapped: Passage,
+}
+
+impl Passages {
+    const DIRECT: Self = Self { from_tables: Passage::Direct, wrapped: Passage::Direct };
+
+    async fn of(conn: &mut Conn, query: &Template) -> Result<Self, Fault> {
+        if !merges_hours(conn).await? {
+            return Ok(Self::DIRECT);
+        }
+        let mut is_derived = has_derived_table(&outline(&query.sql));
+        for table in &query.tables {
+            is_derived = is_derived || is_view(conn, &table.name).await?;
+        }
+        let from_tables = if is_derived { Passage::ThroughLocalTime } else { Passage::Direct };
+        Ok(Self { from_tables, wrapped: Passage::ThroughLocalTime })
+    }
+}
+
+/// A common table expression counts, and so may a subquery in a list.
+fn has_derived_table(sql: &Outline) -> bool {
+    let openers = ["FROM", "JOIN", "STRAIGHT_JOIN", "LATERAL", "AS", ",", "("];
+    sql.all().any(|position| {
+        sql.is(position, &["("]) && sql.follows(position, &openers) && sql.starts_query(position + 1)
     })
 }
 
@@ -153,40 +200,46 @@ fn type_probes(query: &Template, table_columns: &TableColumns) -> Vec<String> {
     type_probes
 }
 
-/// Adds to the result the seconds of each TIMESTAMP, and then `type_probes`.
+/// Adds to the result what makes each TIMESTAMP exact, and then `type_probes`.
 async fn add_extras(
     conn: &mut Conn,
     query: &Template,
     description: &Description,
     type_probes: &[String],
+    passages: Passages,
 ) -> Result<(String, ResultTypes), Fault> {
     if description.instants.is_empty() && type_probes.is_empty() {
-        return Ok((query.sql.clone(), ResultTypes { kinds: description.kinds.clone(), extras: Vec::new() }));
+        let kinds = description.kinds.clone();
+        return Ok((query.sql.clone(), ResultTypes { kinds, extras: Vec::new(), passage: Passage::Direct }));
     }
-    let extras = |columns: Vec<String>| {
-        let seconds = columns.iter().map(|column| instant::seconds_of(column));
-        seconds.chain(type_probes.iter().cloned()).collect::<Vec<_>>().join(", ")
+    let extras = |columns: Vec<String>, passage| {
+        [&instant::extras(&columns, passage), type_probes].concat().join(", ")
     };
     let width = description.columns.len();
     // MySQL passes a derived table's TIMESTAMP through local time, so the table's own column comes first.
     let origins = description.instants.iter().map(|instant| instant.origin.clone()).collect::<Option<_>>();
-    if let Some(sql) = origins.and_then(|origins| extend_select_list(&outline(&query.sql), &extras(origins)))
-    {
-        match result_types_of(conn, &sql, width).await {
+    let extend = |origins| extend_select_list(&outline(&query.sql), &extras(origins, passages.from_tables));
+    if let Some(sql) = origins.and_then(extend) {
+        match result_types_of(conn, &sql, width, passages.from_tables).await {
             Err(Fault::Rejected(_)) => {}
             result_types => return Ok((sql, result_types?)),
         }
     }
     let names = description.instants.iter().map(|instant| format!("q.{}", instant.name)).collect();
-    let sql = wrap(&outline(&query.sql), &extras(names));
-    let result_types = result_types_of(conn, &sql, width).await?;
+    let sql = wrap(&outline(&query.sql), &extras(names, passages.wrapped));
+    let result_types = result_types_of(conn, &sql, width, passages.wrapped).await?;
     Ok((sql, result_types))
 }
 
-async fn result_types_of(conn: &mut Conn, sql: &str, width: usize) -> Result<ResultTypes, Fault> {
+async fn result_types_of(
+    conn: &mut Conn,
+    sql: &str,
+    width: usize,
+    passage: Passage,
+) -> Result<ResultTypes, Fault> {
     let kinds = describe(conn, sql).await?.kinds;
     let (own, extras) = kinds.split_at_checked(width).ok_or(Fault::Stale)?;
-    Ok(ResultTypes { kinds: own.into(), extras: extras.into() })
+    Ok(ResultTypes { kinds: own.into(), extras: extras.into(), passage })
 }
 
 /// `None` unless the query is one SELECT from some table.
