@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use bytes::Bytes;
-use redis::Cmd;
+use redis::{Cmd, InfoDict};
 use tidewall_shield::{Invalidation, Owner, Record, SharedTier, TierError};
 
-use super::RedisTier;
+use super::{RedisTier, room};
 use crate::{DefinitionError, Warning};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -21,14 +21,15 @@ impl RedisTier {
 
         let mut risks = Vec::new();
         for primary in link.primaries() {
-            let Ok(info) = link.ask(&primary, redis::cmd("INFO")).await else {
-                risks.push(
-                    "the server refuses INFO, so nodes cannot tell when it is nearly full; allow it, as the ACL rule \
-                     +info does",
-                );
-                continue;
+            let cannot_measure = |remedy| {
+                let problem =
+                    "it does not say how much memory it has left, so nodes would store no values there";
+                DefinitionError::new("url", primary.error(problem), remedy)
             };
+            let info = link.ask(&primary, redis::cmd("INFO")).await;
+            let info = info.map_err(|_| cannot_measure("allow INFO, as the ACL rule +info does"))?;
             let info: String = redis::from_redis_value(info).unwrap_or_default();
+            room::free_bytes(&InfoDict::new(&info)).ok_or_else(|| cannot_measure("set its maxmemory"))?;
             let info: HashMap<_, _> = info.lines().filter_map(|line| line.split_once(':')).collect();
             if info.get("cluster_enabled") == Some(&"1") && !self.deployment.is_cluster() {
                 let problem = primary.error("it is part of a cluster");

@@ -20,8 +20,8 @@ const SHARES: usize = 16;
 const READING_LIFE: Duration = Duration::from_millis(500);
 /// How long a server that had no room is left alone.
 const PAUSE_WHEN_FULL: Duration = Duration::from_millis(50);
-/// If the server refuses INFO, it is asked rarely, since it logs each refusal.
-const PAUSE_WHEN_UNKNOWN: Duration = Duration::from_secs(30);
+/// A server that does not say what is free gets no values. It is asked rarely, since it logs each refusal.
+const PAUSE_WHEN_UNKNOWN: Duration = Duration::from_secs(5);
 /// The key, the hash and the deadline that come with a record.
 const RECORD_OVERHEAD: usize = 400;
 
@@ -97,7 +97,7 @@ impl Allowance {
     fn new(free: Option<usize>, wanted: usize) -> Self {
         let now = Instant::now();
         let Some(free) = free else {
-            return Self { bytes: usize::MAX, ends_at: now, paused_until: now + PAUSE_WHEN_UNKNOWN };
+            return Self { bytes: 0, ends_at: now, paused_until: now + PAUSE_WHEN_UNKNOWN };
         };
         // A large batch gets more than a share, but the server holds it twice while it is stored.
         let bytes = (free / SHARES).max(wanted.min(free / 2));
@@ -107,7 +107,7 @@ impl Allowance {
 }
 
 /// With no `maxmemory`, the limit is the machine's.
-fn free_bytes(info: &InfoDict) -> Option<usize> {
+pub(super) fn free_bytes(info: &InfoDict) -> Option<usize> {
     let positive = |field| info.get::<usize>(field).filter(|&bytes| bytes > 0);
     let limit = positive("maxmemory").or_else(|| positive("total_system_memory"))?;
     Some((limit / 100 * MAX_PERCENT).saturating_sub(info.get("used_memory")?))

@@ -31,6 +31,11 @@ async fn passwords_and_users() {
     fails(&with(":hunter3@"), "password is wrong").await;
 
     redis.run("ACL SETUSER app on >hunter4 ~tw:* &tw:* +@all -@dangerous");
+    fails(&with("app:hunter4@"), "+info").await;
+    let blind = tier(&with("app:hunter4@"));
+    store(&blind, "unmeasured", 1, record(&"x".repeat(100), HOUR)).await;
+    assert_eq!(text(&blind, "unmeasured", 1).await, None);
+    redis.run("ACL SETUSER app +info");
     works(&with("app:hunter4@")).await;
     redis.run("ACL SETUSER app resetchannels");
     fails(&with("app:hunter4@"), "&tw:*").await;
