@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
 use tidewall_resp::{Output, Protocol, Reply, parse_integer};
@@ -18,6 +19,11 @@ use crate::state::figures::{figures, reply_with_map};
 /// this node.
 const MAX_SERVERS: u64 = 1024;
 const THIS_NODE: u64 = MAX_SERVERS - 1;
+/// In a cluster, a primary's cursor is first multiplied by this, and a digest of the primaries is added.
+const DIGESTS: u64 = 4096;
+const PRIMARIES_CHANGED: Fail = Fail::fixed(
+    "ERR invalid cursor: the cluster's primaries have changed since it was given; begin again at 0",
+);
 /// INFO must go on answering when the tier does not.
 const INFO_WAIT: Duration = Duration::from_secs(1);
 
@@ -95,8 +101,16 @@ fn scan<'s>(call: &Call<'_, 's>) -> Result<Plan<'s>, Fail> {
         args[1] = cursor.to_string().into();
         args
     };
-    let inner = cursor / MAX_SERVERS;
+    let mut inner = cursor / MAX_SERVERS;
     let server = cursor % MAX_SERVERS;
+    let digest = digest_of_primaries(call);
+    if let Some(digest) = digest.filter(|_| cursor != 0 && server != THIS_NODE) {
+        // A cursor means nothing to another server, which would skip keys.
+        if inner % DIGESTS != digest {
+            return Err(PRIMARIES_CHANGED);
+        }
+        inner /= DIGESTS;
+    }
     let mut primaries = for_every_primary(call, &from(inner));
     let plan = match (primaries.len() as u64).saturating_sub(server) {
         0 => Plan::several(Vec::new()).and(LocalPart::Instead(from(inner))),
@@ -116,12 +130,23 @@ fn scan<'s>(call: &Call<'_, 's>) -> Result<Plan<'s>, Fail> {
             keys.extend(found.items());
             next = (cursor, if cursor == 0 { 0 } else { THIS_NODE });
         }
+        if let Some(digest) = digest.filter(|_| next != (0, 0) && next.1 != THIS_NODE) {
+            next.0 = next.0.wrapping_mul(DIGESTS).wrapping_add(digest);
+        }
         encode_reply(Protocol::Resp2, |out| {
             out.array(2);
             out.bulk(next.0.wrapping_mul(MAX_SERVERS).wrapping_add(next.1).to_string());
             out.raw(&array_of(&keys));
         })
     }))
+}
+
+/// The same on every node that knows the same primaries.
+fn digest_of_primaries(call: &Call) -> Option<u64> {
+    let topology = call.redis().topology();
+    let mut hasher = DefaultHasher::new();
+    topology.addresses().for_each(|address| address.hash(&mut hasher));
+    (call.redis().is_cluster && topology.is_known()).then(|| hasher.finish() % DIGESTS)
 }
 
 /// The cursor and the keys of a reply to SCAN.

@@ -150,3 +150,19 @@ fn a_failover_under_load_is_followed_and_repeats_no_write() {
     assert!(log.is_sorted_by(|earlier, later| earlier < later));
     assert_eq!(log.last(), Some(&sent));
 }
+
+#[test]
+fn a_scan_does_not_go_on_over_other_primaries() {
+    let cluster = Cluster::start_with_replicas();
+    let fleet = Fleet::over(&cluster.url(), 2);
+    let [mut first, mut second] = fleet.clients();
+    first.pipeline((0..300).map(|id| ["SET".to_owned(), format!("key:{id}"), "v".into()]));
+    let next = format!("SCAN {}", first.ask("SCAN 0").items()[0].text());
+    assert_eq!(second.ask(&next).error_code(), None);
+
+    let primary = cluster.primaries()[0];
+    primary.kill();
+    cluster.fail_over(primary);
+    eventually("the cursor is refused", || format!("{:?}", first.ask(&next)).contains("begin again"));
+    eventually("a new scan begins", || first.ask("SCAN 0").error_code().is_none());
+}
