@@ -28,7 +28,7 @@ impl Server {
 pub(crate) async fn published(server: &Server) -> Result<(), Vec<u8>> {
     server.shield.published().await.map_err(|cause| {
         error_reply(&format!(
-            "BACKENDDOWN the change was made on this node, and the others are yet to hear: {cause}"
+            "BACKENDDOWN the change was made on this node, and the others are yet to hear; send it again: {cause}"
         ))
     })
 }
