@@ -4,6 +4,7 @@ mod allocator;
 mod cli;
 mod config;
 mod demo;
+mod hidden_keys;
 mod query_counter;
 mod serve;
 mod web;

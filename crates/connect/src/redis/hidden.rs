@@ -9,8 +9,6 @@ use super::pool::Pool;
 use super::{Address, RedisTier, topology};
 
 const KEYS_PER_STEP: usize = 2000;
-/// For each primary.
-const MAX_SCAN_TIME: Duration = Duration::from_secs(3);
 
 /// How much of a database was looked at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,9 +18,14 @@ pub enum Scanned {
 }
 
 impl RedisTier {
-    /// Calls `visit` with the keys of a database that are not Tidewall's, on every primary, for a bounded time.
+    /// Calls `visit` with the keys of a database that are not Tidewall's, for `time_limit` at most on each primary.
     #[doc(hidden)]
-    pub async fn scan_keys(&self, db: usize, mut visit: impl FnMut(&[u8])) -> io::Result<Scanned> {
+    pub async fn scan_keys(
+        &self,
+        db: usize,
+        time_limit: Duration,
+        mut visit: impl FnMut(&[u8]),
+    ) -> io::Result<Scanned> {
         // Its own connections, since it selects a database.
         let pool = Pool::new(self.deployment.clone());
         let mut primaries: Vec<_> =
@@ -31,7 +34,7 @@ impl RedisTier {
         primaries.dedup();
         let mut scanned = Scanned::Whole;
         for primary in &primaries {
-            if self.scan_primary(&pool, primary, db, &mut visit).await? == Scanned::Part {
+            if self.scan_primary(&pool, primary, db, time_limit, &mut visit).await? == Scanned::Part {
                 scanned = Scanned::Part;
             }
         }
@@ -43,12 +46,13 @@ impl RedisTier {
         pool: &Pool,
         primary: &Address,
         db: usize,
+        time_limit: Duration,
         visit: &mut impl FnMut(&[u8]),
     ) -> io::Result<Scanned> {
         if db != 0 {
             let ((),) = pool.ask(primary, redis::pipe().cmd("SELECT").arg(db)).await?;
         }
-        let deadline = Instant::now() + MAX_SCAN_TIME;
+        let deadline = Instant::now() + time_limit;
         let mut cursor = 0;
         while Instant::now() < deadline {
             let mut step = redis::pipe();

@@ -8,8 +8,9 @@ use humantime::format_duration;
 use tidewall_connect::{DefinitionError, Fetch, Inspection};
 use tidewall_shield::{TracedTable, Tracing};
 
-use super::{hidden_keys, risks};
+use super::risks;
 use crate::config::{Config, ConfigError, LeaseConfig, OriginConfig, SharedConfig, SourceConfig};
+use crate::hidden_keys;
 
 pub fn run(config: &Config) -> Result<(), Box<dyn Error>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -4,7 +4,6 @@ mod check;
 mod doctor;
 mod drill;
 mod flags;
-mod hidden_keys;
 mod init;
 mod keys;
 mod risks;

@@ -15,6 +15,7 @@ use super::value::{self, HOUR};
 /// A watchdog needs time for a round trip in each third of it.
 const MIN_LOCK_TTL: Duration = Duration::from_millis(50);
 
+#[derive(Clone)]
 pub struct SharedConfig {
     pub deployment: Deployment,
     pub lock_ttl: Duration,

@@ -7,11 +7,13 @@ use std::sync::Arc;
 use tidewall_server::Server;
 use tidewall_settings::{Directive, Settings};
 use tidewall_shield::Shield;
+use tokio::runtime::Handle;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Mutex;
 
 use super::plan::{self, Feeds};
-use crate::config::{self, Config, Flag};
+use crate::config::{self, Config, ConfigError, Flag, SharedConfig};
+use crate::hidden_keys;
 
 pub(super) struct Reloader {
     current: Arc<Mutex<Current>>,
@@ -22,6 +24,8 @@ pub(super) struct Reloader {
 struct Current {
     /// As it was last read.
     config: Config,
+    /// As it was at the start, since a reload does not change it.
+    shared: Option<SharedConfig>,
     flags: Vec<Flag>,
     feeds: Feeds,
 }
@@ -29,7 +33,8 @@ struct Current {
 impl Reloader {
     /// Call it within a runtime.
     pub(super) fn new(config: Config, flags: &[Flag], feeds: Feeds) -> io::Result<Self> {
-        let current = Arc::new(Mutex::new(Current { config, flags: flags.to_vec(), feeds }));
+        let shared = config.shared.clone();
+        let current = Arc::new(Mutex::new(Current { config, shared, flags: flags.to_vec(), feeds }));
         Ok(Self { current, sighup: signal(SignalKind::hangup())? })
     }
 
@@ -61,6 +66,7 @@ impl Current {
     fn reload(&mut self, server: &Server) -> Result<(), String> {
         let path = self.config.path.clone().ok_or("the server was started without a file")?;
         let mut config = config::load_with(&path, &self.flags).map_err(|error| error.to_string())?;
+        self.refuse_hiding(&config)?;
         plan::reuse_connections(&self.config, &mut config);
         let kept = plan::kept(&self.config, &config, &self.feeds);
         let mut feeds = self.feeds.clone();
@@ -110,6 +116,14 @@ impl Current {
         self.config = config;
         self.feeds = feeds;
         Ok(())
+    }
+
+    /// In a fleet, clients' keys are in the shared Redis, where the shield does not see them.
+    fn refuse_hiding(&self, new: &Config) -> Result<(), String> {
+        let Some(shared) = &self.shared else { return Ok(()) };
+        let problems = Handle::current().block_on(hidden_keys::find_new(&self.config, new, shared));
+        ConfigError::unless_empty(problems)
+            .map_err(|error| format!("{error}\nto hide such keys, set take-over = true on the source"))
     }
 }
 
