@@ -59,7 +59,7 @@ pub struct Connector {
     options: Arc<OriginOptions>,
     /// Made at first use, since that can take milliseconds.
     #[cfg(feature = "redis")]
-    identity: Arc<std::sync::OnceLock<crate::redis::fingerprint::Settings>>,
+    settings: Arc<std::sync::OnceLock<crate::redis::fingerprint::Settings>>,
 }
 
 impl Connector {
@@ -71,14 +71,20 @@ impl Connector {
             origin,
             options: Arc::new(options),
             #[cfg(feature = "redis")]
-            identity: Arc::default(),
+            settings: Arc::default(),
         })
     }
 
     /// The origin's part in its sources' fingerprints.
     #[cfg(feature = "redis")]
-    pub(crate) fn identity(&self) -> &crate::redis::fingerprint::Settings {
-        self.identity.get_or_init(|| crate::redis::fingerprint::identity(&self.options))
+    pub(crate) fn settings(&self) -> &crate::redis::fingerprint::Settings {
+        self.settings.get_or_init(|| crate::redis::fingerprint::settings_of(&self.options))
+    }
+
+    /// Whether the user has said which data it leads to.
+    #[cfg(feature = "redis")]
+    pub(crate) fn is_named(&self) -> bool {
+        self.options.identity.is_some()
     }
 
     /// The same origin, with a pool of its own and no change log.

@@ -25,6 +25,7 @@ mod definition;
 mod follow;
 #[cfg(feature = "http")]
 mod http;
+mod identity;
 #[cfg(feature = "mysql")]
 mod mysql;
 mod options;

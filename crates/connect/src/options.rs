@@ -23,6 +23,9 @@ pub struct OriginOptions {
     pub timeout: Duration,
     /// The folder that relative paths in `url` start from.
     pub base_dir: PathBuf,
+    /// Names the data that `url` leads to. Nodes of a fleet that give the same name share values without asking the
+    /// origin which it is.
+    pub identity: Option<String>,
     /// Set it to follow a MySQL or PostgreSQL origin's change log.
     pub follow: Option<FollowOptions>,
 }
@@ -53,6 +56,7 @@ impl OriginOptions {
             max_connections: 16,
             timeout: Duration::from_secs(2),
             base_dir: PathBuf::new(),
+            identity: None,
             follow: None,
         }
     }
@@ -85,6 +89,7 @@ impl fmt::Debug for OriginOptions {
             .field("max_connections", &self.max_connections)
             .field("timeout", &self.timeout)
             .field("base_dir", &self.base_dir)
+            .field("identity", &self.identity)
             .field("follow", &self.follow)
             .finish()
     }

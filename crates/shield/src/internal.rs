@@ -7,4 +7,4 @@ pub use crate::lease::shared::{LeaseTransport, LeaseWrite, ReplyKind, SharedLeas
 pub use crate::lease::{LeaseRead, LeaseWait};
 pub use crate::registry::{Overlaps, Route, RouteTable, Routes};
 pub use crate::runtime::Clock;
-pub use crate::source::{Loads, Miss, Waiter};
+pub use crate::source::{Loads, Miss, ValueRef, Waiter};

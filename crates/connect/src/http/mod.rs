@@ -1,6 +1,7 @@
 //! An HTTP service as an origin: one GET for each key.
 
 mod body;
+mod host;
 mod path;
 mod service;
 
@@ -79,6 +80,14 @@ struct PathLoader {
 
 #[async_trait]
 impl Loader for PathLoader {
+    fn origin_identity(&self) -> Option<u64> {
+        self.service.identity.get()
+    }
+
+    async fn identify_origin(&self, timeout: Duration) {
+        self.service.identity.want(self.service.identify(timeout)).await;
+    }
+
     async fn load(&self, keys: &[SourceKey], timeout: Duration) -> Result<Vec<Loaded>, LoadError> {
         self.load_within(keys, timeout, &Allowance::unlimited()).await
     }

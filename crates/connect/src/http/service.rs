@@ -10,8 +10,9 @@ use tidewall_shield::{Allowance, LoadError, Loaded};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use super::body;
+use super::{body, host};
 use crate::cause::root_cause;
+use crate::identity::Identity;
 use crate::{DefinitionError, OriginOptions};
 
 /// Servers commonly stop at 8 KiB, and some answer a longer line by hanging up.
@@ -23,6 +24,7 @@ const UNSENT_HEADERS: [&str; 7] =
 pub(super) struct Service {
     pub base: Url,
     pub options: OriginOptions,
+    pub identity: Identity,
     headers: HeaderMap,
     /// Built on first use, because that reads the system's certificates.
     client: Mutex<Option<Client>>,
@@ -36,11 +38,17 @@ impl Service {
         Ok(Self {
             base: Url::parse(&options.url).map_err(|error| DefinitionError::new("url", error, remedy))?,
             options: options.clone(),
+            identity: Identity::default(),
             headers: headers(&options.headers)?,
             client: Mutex::new(None),
             may_have_idle_connections: AtomicBool::new(false),
             slots: Semaphore::new(options.max_connections),
         })
+    }
+
+    pub async fn identify(&self, timeout: Duration) {
+        let description = tokio::time::timeout(timeout, host::describe(&self.base)).await;
+        self.identity.set(description.ok().flatten().as_deref());
     }
 
     /// A request cannot be cancelled, so this waits past `timeout` for the origin to finish.
@@ -56,6 +64,9 @@ impl Service {
         let exchange = async {
             let _slot = self.slots.acquire().await.expect("it is never closed");
             let response = self.send(self.url(path), timeout).await.map_err(failed)?;
+            if self.identity.is_wanted() && self.identity.get().is_none() {
+                self.identify(timeout).await;
+            }
             let status = response.status();
             if status.is_success() {
                 return body::read_value(response, allowance).await;

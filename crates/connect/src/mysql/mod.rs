@@ -2,6 +2,7 @@
 
 pub(crate) mod changes;
 mod error;
+mod identity;
 mod kill;
 mod plan;
 mod session;

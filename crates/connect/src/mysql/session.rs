@@ -92,6 +92,10 @@ impl Session for MySqlSession {
         Ok(())
     }
 
+    async fn identity(&mut self) -> Result<String, Fault> {
+        super::identity::read(&mut self.conn).await
+    }
+
     async fn plan_table(&mut self, table: &TableSource) -> Result<Plan<Layout>, Fault> {
         plan::plan_table(&mut self.conn, table).await
     }

@@ -6,6 +6,7 @@ mod cancel;
 mod catalog;
 pub(crate) mod changes;
 mod error;
+mod identity;
 mod inspect;
 mod parameters;
 mod plan;

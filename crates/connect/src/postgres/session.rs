@@ -114,6 +114,10 @@ impl Session for PostgresSession {
         Ok(())
     }
 
+    async fn identity(&mut self) -> Result<String, Fault> {
+        super::identity::read(&self.client).await
+    }
+
     async fn plan_table(&mut self, table: &TableSource) -> Result<Plan<Layout>, Fault> {
         plan::plan_table(&self.client, table).await
     }

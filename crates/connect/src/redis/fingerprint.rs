@@ -33,7 +33,7 @@ const ROUNDS: NonZeroU32 = NonZeroU32::new(20_000).unwrap();
 
 pub(crate) type Settings = Vec<(&'static str, String)>;
 
-/// Stands for all that can change a source's answers, and reveals no secret. A database's password is not in it.
+/// Stands for every setting that can change a source's answers, and reveals no secret. A database's password is not in it.
 ///
 /// It must stay the same from release to release, or an upgrade
 /// would load everything again; so a new setting adds to it only where it is used.
@@ -46,7 +46,7 @@ pub fn fingerprint(origin: &Connector, definition: &Definition) -> u64 {
         Format::Value => "value",
         Format::Hash => "hash",
     };
-    let mut settings: Vec<_> = origin.identity().iter().map(|(name, value)| (*name, &**value)).collect();
+    let mut settings: Vec<_> = origin.settings().iter().map(|(name, value)| (*name, &**value)).collect();
     settings.extend([("key", &*key), ("format", format)]);
     match fetch {
         Fetch::Table { table, columns, condition } => {
@@ -64,13 +64,15 @@ pub fn fingerprint(origin: &Connector, definition: &Definition) -> u64 {
     xxh3_64(lines.concat().as_bytes())
 }
 
-/// Which data an origin leads to, and as whom.
-pub(crate) fn identity(options: &OriginOptions) -> Settings {
-    match options.url.split(':').next() {
+/// Where an origin is reached, and as whom.
+pub(crate) fn settings_of(options: &OriginOptions) -> Settings {
+    let mut settings = match options.url.split(':').next() {
         Some("http" | "https") => of_service(options),
         Some("sqlite") => of_file(options),
         _ => of_database(options, |name| std::env::var(name).ok()),
-    }
+    };
+    settings.extend(options.identity.clone().map(|identity| ("identity", identity)));
+    settings
 }
 
 /// A service tells tenants apart by its keys and tokens, so those count.
@@ -138,7 +140,7 @@ mod tests {
     use super::*;
 
     fn of(url: &str) -> Settings {
-        identity(&OriginOptions::new(url))
+        settings_of(&OriginOptions::new(url))
     }
 
     #[test]
@@ -165,7 +167,7 @@ mod tests {
         let with = |name: &str, value: &str| {
             let mut options = OriginOptions::new("https://api.test");
             options.headers.push((name.into(), value.into()));
-            identity(&options)
+            settings_of(&options)
         };
         assert_eq!(with("X-Tenant", "acme"), with("x-tenant", "acme"));
         assert_ne!(with("X-Tenant", "acme"), with("X-Tenant", "globex"));
@@ -175,7 +177,7 @@ mod tests {
     #[test]
     fn a_relative_file_counts_with_its_folder() {
         let within = |folder: &str, url| {
-            identity(&OriginOptions { base_dir: folder.into(), ..OriginOptions::new(url) })
+            settings_of(&OriginOptions { base_dir: folder.into(), ..OriginOptions::new(url) })
         };
         assert_ne!(within("/acme", "sqlite:shop.db"), within("/globex", "sqlite:shop.db"));
         assert_eq!(within("/acme", "sqlite:///shop.db"), within("/globex", "sqlite:///shop.db"));

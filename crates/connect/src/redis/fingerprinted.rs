@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use tidewall_shield::{Allowance, KeySink, Listing, LoadError, Loaded, Loader, SourceKey};
 
 use crate::{Connector, Definition};
@@ -19,6 +20,19 @@ pub(crate) struct Fingerprinted {
 impl Loader for Fingerprinted {
     fn fingerprint(&self) -> u64 {
         super::fingerprint(&self.origin, &self.definition)
+    }
+
+    fn empty_value(&self) -> Option<Bytes> {
+        self.loader.empty_value()
+    }
+
+    fn origin_identity(&self) -> Option<u64> {
+        // A name that the user gave is in the fingerprint already.
+        if self.origin.is_named() { Some(0) } else { self.loader.origin_identity() }
+    }
+
+    async fn identify_origin(&self, timeout: Duration) {
+        self.loader.identify_origin(timeout).await;
     }
 
     fn batch_limit(&self) -> usize {

@@ -49,6 +49,9 @@ pub(crate) trait Session: Catalog + Send + 'static {
     /// Tells a database that can enforce a time limit by itself how long statements may take.
     fn set_timeout(&mut self, timeout: Duration) -> impl Future<Output = Result<(), Fault>> + Send;
 
+    /// Text that differs between databases with different data, and is the same for replicas where that can be told.
+    fn identity(&mut self) -> impl Future<Output = Result<String, Fault>> + Send;
+
     /// Plans a lookup with one parameter for each key column, whose rows start with those columns.
     fn plan_table(
         &mut self,

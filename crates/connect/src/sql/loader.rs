@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use tidewall_shield::{Allowance, KeySink, Listing, LoadError, Loaded, Loader, SourceKey};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
@@ -12,7 +13,7 @@ use tokio::time::{Instant, timeout_at};
 use super::batch::Batch;
 use super::key::MAX_KEY_LEN;
 use super::pool::{Deadline, Pool};
-use super::results::{MemoryUse, Results};
+use super::results::{MemoryUse, NO_ROWS, Results};
 use super::source::{Lookup, Source};
 use super::{Driver, Fault, Plan, Session, listing};
 use crate::Format;
@@ -35,7 +36,8 @@ struct LoadLimits<'a> {
     allowance: &'a Allowance,
 }
 
-struct BoundKeys {
+struct BoundKeys<'k> {
+    keys: &'k [SourceKey],
     batch: Batch,
     /// Each key's position in the batch, or `None` if no row can have that key.
     positions: Vec<Option<usize>>,
@@ -101,19 +103,19 @@ impl<D: Driver> SqlLoader<D> {
         }
     }
 
-    fn bind(&self, plan: &PlanOf<D>, keys: &[SourceKey]) -> BoundKeys {
+    fn bind<'k>(&self, plan: &PlanOf<D>, keys: &'k [SourceKey]) -> BoundKeys<'k> {
         let (batch, positions) = Batch::new(&self.source, &plan.parameters, keys);
-        BoundKeys { batch, positions }
+        BoundKeys { keys, batch, positions }
     }
 
     /// Runs one statement, unless some key breaks it. Then it halves the batch to find that key.
     async fn run_batch(
         &self,
         plan: &PlanOf<D>,
-        bound: BoundKeys,
+        bound: BoundKeys<'_>,
         limits: LoadLimits<'_>,
     ) -> Result<Vec<Loaded>, Fault> {
-        let BoundKeys { batch, positions } = bound;
+        let BoundKeys { keys, batch, positions } = bound;
         let len = batch.len();
         let limit = self.batch_limit();
         let batch = Arc::new(batch);
@@ -121,6 +123,10 @@ impl<D: Driver> SqlLoader<D> {
         let mut groups: Vec<_> = (0..len).step_by(limit).map(|first| first..len.min(first + limit)).collect();
         let mut splits = 0;
         let mut used = MemoryUse::default();
+        let without_fields = |position| {
+            let index = positions.iter().position(|known| *known == Some(position));
+            self.source.hash_of_key(&keys[index.expect("some key has each position")], &plan.columns)
+        };
         while let Some(group) = groups.pop() {
             if batch.bytes_of(group.clone()) > MAX_KEY_LEN {
                 groups.extend(batch.halves(group));
@@ -129,7 +135,7 @@ impl<D: Driver> SqlLoader<D> {
             match self.fetch(plan, &batch, group.clone(), used, limits).await {
                 Ok(found) => {
                     used = found.used();
-                    for (index, result) in group.zip(found.finish()) {
+                    for (index, result) in group.zip(found.finish(without_fields)) {
                         results[index] = result;
                     }
                 }
@@ -187,6 +193,18 @@ impl<D: Driver> Loader for SqlLoader<D> {
 
     fn gives_hashes(&self) -> bool {
         self.source.format == Format::Hash
+    }
+
+    fn empty_value(&self) -> Option<Bytes> {
+        (self.source.format == Format::JsonRows).then_some(NO_ROWS)
+    }
+
+    fn origin_identity(&self) -> Option<u64> {
+        self.pool.identity.get()
+    }
+
+    async fn identify_origin(&self, timeout: Duration) {
+        self.pool.identify(Deadline::after(timeout)).await;
     }
 
     async fn load(&self, keys: &[SourceKey], timeout: Duration) -> Result<Vec<Loaded>, LoadError> {

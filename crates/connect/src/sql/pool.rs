@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use super::idle::{Connection, IdleConnections};
 use super::{Driver, Fault, Session};
+use crate::identity::Identity;
 
 /// A cancel that arrives between two statements is lost, so it is repeated with exponential backoff.
 const FIRST_CANCEL_PAUSE: Duration = Duration::from_millis(100);
@@ -66,11 +67,35 @@ pub(super) struct Pool<D: Driver> {
     driver: D,
     slots: Semaphore,
     idle: Arc<IdleConnections<D::Session>>,
+    pub identity: Identity,
 }
 
 impl<D: Driver> Pool<D> {
     pub fn new(driver: D, max_connections: usize) -> Self {
-        Self { driver, slots: Semaphore::new(max_connections), idle: IdleConnections::new() }
+        Self {
+            driver,
+            slots: Semaphore::new(max_connections),
+            idle: IdleConnections::new(),
+            identity: Identity::default(),
+        }
+    }
+
+    /// Learns the origin's identity if it can, and from then on from each new connection.
+    pub async fn identify(self: &Arc<Self>, deadline: Deadline) {
+        let attempt = async {
+            if let Ok(description) = self.run(deadline, |session| Box::pin(session.identity())).await {
+                self.identity.set(Some(&description));
+            }
+        };
+        self.identity.want(attempt).await;
+    }
+
+    async fn connect(&self, allowance: &Allowance) -> Result<D::Session, Fault> {
+        let mut session = self.driver.connect_within(allowance).await?;
+        if self.identity.is_wanted() {
+            self.identity.set(session.identity().await.ok().as_deref());
+        }
+        Ok(session)
     }
 
     /// Runs `job` on a pooled connection, and again on a new one if that turns out to be dead.
@@ -98,11 +123,10 @@ impl<D: Driver> Pool<D> {
                     outcome => return outcome,
                 }
             }
-            let session =
-                stop.race(pool.driver.connect_within(&allowance)).await.map_err(|fault| match fault {
-                    Fault::TimedOut(_) => Fault::Unreachable(fault.to_string()),
-                    other => other,
-                })?;
+            let session = stop.race(pool.connect(&allowance)).await.map_err(|fault| match fault {
+                Fault::TimedOut(_) => Fault::Unreachable(fault.to_string()),
+                other => other,
+            })?;
             pool.run_on(Connection::new(session), deadline, &allowance, &mut stop, &job).await
         })
         .await

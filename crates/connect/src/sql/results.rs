@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use tidewall_shield::{Allowance, Loaded, NoRoom};
 
 use super::batch::Batch;
@@ -10,6 +11,8 @@ use super::cell::write_string;
 use super::{Cell, Column, Fault, RowSink};
 use crate::{Format, MAX_VALUE_LEN, TOO_LARGE};
 
+/// The `json-rows` of a key that no row answers.
+pub(super) const NO_ROWS: Bytes = Bytes::from_static(b"[]");
 const SEVERAL_ROWS: &str =
     "several rows answer this key; make it select one, or use the format \"json-rows\"";
 /// A few surplus rows are cheaper to read than to cancel.
@@ -20,6 +23,8 @@ const UNRESERVED_BYTES: usize = 16 << 10;
 enum KeyResult {
     NoRow,
     Whole(Loaded),
+    /// For `hash`, a row that has no column but NULLs.
+    NoFields,
     /// For `json-rows`, without the closing bracket.
     Value(Vec<u8>),
     Failed(String),
@@ -93,10 +98,12 @@ impl Results {
         self.used
     }
 
-    pub fn finish(self) -> impl Iterator<Item = Loaded> {
+    /// `without_fields` answers the key at a position of the batch, whose row would make an empty hash.
+    pub fn finish(self, without_fields: impl Fn(usize) -> Loaded) -> impl Iterator<Item = Loaded> {
         let is_array = self.format == Format::JsonRows;
-        self.results.into_iter().map(move |answer| match answer {
-            KeyResult::NoRow if is_array => Loaded::Found("[]".into()),
+        self.results.into_iter().zip(self.first..).map(move |(answer, position)| match answer {
+            KeyResult::NoFields => without_fields(position),
+            KeyResult::NoRow if is_array => Loaded::Found(NO_ROWS),
             KeyResult::NoRow => Loaded::Absent,
             KeyResult::Whole(loaded) => loaded,
             KeyResult::Value(mut value) => {
@@ -155,6 +162,9 @@ impl Results {
             (_, KeyResult::Failed(cause)) => return Err(cause),
             (Format::Value, KeyResult::NoRow) if cells[0] == Cell::Null => {
                 return Ok(KeyResult::Whole(Loaded::Absent));
+            }
+            (Format::Hash, KeyResult::NoRow) if cells.iter().all(|cell| *cell == Cell::Null) => {
+                return Ok(KeyResult::NoFields);
             }
             (Format::Hash, KeyResult::NoRow) => return self.hash(cells).map(KeyResult::Whole),
             (Format::Value, KeyResult::NoRow) => cells[0].raw()?.into_owned(),

@@ -1,6 +1,6 @@
 //! A definition that has passed every test that needs no database.
 
-use tidewall_shield::{Listing, Pattern, PlaceholderKind, SourceKey};
+use tidewall_shield::{Listing, Loaded, Pattern, PlaceholderKind, SourceKey};
 
 use super::key::{MAX_KEY_LEN, UUID_EXAMPLE};
 use super::{Column, Fault, Param, Parameter, Plan, Session, Syntax, TableName, TableSource, Template};
@@ -98,6 +98,20 @@ impl Source {
             params.push(parameter.key_type.bind(key.parts().nth(part)?)?);
         }
         Some(())
+    }
+
+    /// The hash of a row whose columns are all NULL. An empty one would mean that there is no row, so it has the
+    /// key's placeholders, except any that would pass for a column.
+    pub fn hash_of_key(&self, key: &SourceKey, columns: &[Column]) -> Loaded {
+        let is_column = |name: &str| columns[self.key_width()..].iter().any(|column| column.name == name);
+        let names = self.key.placeholders().iter().map(|placeholder| placeholder.name());
+        let fields: Vec<_> = names.zip(key.parts()).filter(|(name, _)| !is_column(name)).collect();
+        if fields.is_empty() {
+            let cause =
+                "the row's columns are all NULL, and a hash cannot be empty; select one that is never NULL";
+            return Loaded::Failed(cause.into());
+        }
+        Loaded::hash(fields)
     }
 
     /// Refuses a pattern that cannot match the keys of the table's rows, which would all read as absent.

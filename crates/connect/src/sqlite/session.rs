@@ -15,6 +15,7 @@ use tokio::runtime::Handle;
 
 use super::plan::{self, Layout};
 use crate::TOO_LARGE;
+use crate::identity::MACHINE;
 use crate::sql::{Cell, Fault, MAX_ROW_LEN, Param, Plan, RowLimit, RowSink, Session, TableSource, Template};
 
 /// SQLite may copy a value once, to end it with a zero or to change its encoding.
@@ -76,6 +77,18 @@ impl Session for SqliteSession {
     async fn set_timeout(&mut self, timeout: Duration) -> Result<(), Fault> {
         let longest = Duration::from_millis(i32::MAX as u64);
         self.file.connection.lock().busy_timeout(timeout.min(longest)).map_err(fault)
+    }
+
+    /// The folder stays the same when another file is renamed over the database.
+    async fn identity(&mut self) -> Result<String, Fault> {
+        let path = self.file.path.clone();
+        blocking(move || {
+            let unreachable = |error: io::Error| Fault::Unreachable(error.to_string());
+            let path = path.canonicalize().map_err(unreachable)?;
+            let folder = fs::metadata(path.parent().unwrap_or(&path)).map_err(unreachable)?;
+            Ok(format!("{} {} {} {}", *MACHINE, folder.dev(), folder.ino(), path.display()))
+        })
+        .await
     }
 
     async fn plan_table(&mut self, table: &TableSource) -> Result<Plan<Layout>, Fault> {

@@ -284,7 +284,14 @@ fn a_hash_has_a_field_for_each_column_that_is_not_null(kind: Kind) {
     let source = db.source(by_query.format(Format::Hash));
     let answers = source.load(&["k:1", "k:2", "k:3", "k:4", "k:5"]);
     assert_eq!(answers[..2], [Loaded::hash([("n", "5"), ("t", "a\"b")]), Loaded::hash([("t", "")])]);
-    assert_eq!(answers[2..4], [Loaded::Absent, Loaded::Absent]);
+    assert_eq!(answers[2..4], [Loaded::hash([("id", "3")]), Loaded::Absent]);
+    let by_table = db.source(column("k:{id}", &name, "n").format(Format::Hash));
+    assert_eq!(
+        by_table.load(&["k:x", "k:3", "k:4", "k:2", "k:3"]),
+        [None, Some("3"), None, Some("2"), Some("3")].map(|id| Loaded::hash(id.map(|id| ("id", id))))
+    );
+    let shadowed = query("k:{n}", &format!("SELECT n FROM {name} WHERE id = {{n}}"));
+    assert_failed(&db.source(shadowed.format(Format::Hash)).get("k:3"), "never NULL");
     assert_failed(&answers[4], "several rows");
     assert_eq!(
         db.source(table("k:{id}", &name).format(Format::Hash)).get("k:3"),

@@ -20,6 +20,7 @@ mod check;
 mod databases;
 mod every_origin;
 mod http;
+mod identity;
 mod mysql;
 mod postgres;
 mod rig;

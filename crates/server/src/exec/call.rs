@@ -3,7 +3,7 @@
 use arrayvec::ArrayVec;
 use bytes::Bytes;
 use tidewall_resp::{Output, parse_integer};
-use tidewall_shield::internal::{Route, RouteTable};
+use tidewall_shield::internal::{Route, RouteTable, ValueRef};
 use tidewall_shield::{LeaseSource, Source};
 use tidewall_spec::LOADS;
 use tidewall_store::{Collection, Entry, Key, Kind, Locked};
@@ -42,6 +42,16 @@ enum Found<'a> {
     Stored(Entry<'a>),
     /// Text, or a packed collection of this kind.
     Loaded(&'a Bytes, Option<Kind>),
+}
+
+impl<'a> From<ValueRef<'a>> for Found<'a> {
+    #[inline(always)]
+    fn from(value: ValueRef<'a>) -> Self {
+        match value {
+            ValueRef::Stored(entry) => Self::Stored(entry),
+            ValueRef::Empty(text) => Self::Loaded(text, None),
+        }
+    }
 }
 
 /// A string that a read found.
@@ -172,7 +182,7 @@ impl<'a, 's> Call<'a, 's> {
                         locked,
                         key,
                         #[inline(always)]
-                        |entry| take(Found::Stored(entry), out),
+                        |value| take(value.into(), out),
                     )?
                     .transpose();
             }

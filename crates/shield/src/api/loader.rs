@@ -23,6 +23,11 @@ pub trait Loader: Send + Sync + 'static {
         false
     }
 
+    /// The value of a key that has no row, if such a key is not absent: an empty list, say. The gate answers with it.
+    fn empty_value(&self) -> Option<Bytes> {
+        None
+    }
+
     /// Runs one query and answers each key, in order. A key may appear twice.
     ///
     /// At `timeout` the loader should cancel the query, and return once the origin has stopped: the
@@ -45,6 +50,16 @@ pub trait Loader: Send + Sync + 'static {
     fn fingerprint(&self) -> u64 {
         0
     }
+
+    /// Stands for the data that the origin's address leads to from this process, and may change at any time. Nodes
+    /// share values only if they agree on it. While it is `None` the source shares none.
+    fn origin_identity(&self) -> Option<u64> {
+        Some(0)
+    }
+
+    /// Called in a fleet while there is no [identity](Self::origin_identity). It should try to learn one at the first
+    /// call only, and after that from its loads, so that an origin that is down gets no further requests.
+    async fn identify_origin(&self, _timeout: Duration) {}
 
     /// Whether [`list`](Self::list) can produce this listing.
     fn lists(&self, _listing: Listing) -> bool {
@@ -69,7 +84,7 @@ pub type KeySink<'a> = &'a mut (dyn FnMut(&[&[u8]]) -> ControlFlow<()> + Send);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Listing {
-    /// Every key that has a value, or could come to have one unannounced. The gate hides whatever this leaves out.
+    /// Every key that has a row, or could come to have one unannounced. The gate hides whatever this leaves out.
     All,
     /// The keys to load ahead of their readers, the most wanted first.
     Warm,

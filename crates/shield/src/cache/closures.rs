@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 
 use super::key::{self, CacheKey, KeyFormat};
 use super::value::CacheValue;
@@ -175,6 +176,18 @@ impl<K: CacheKey> Loader for Listed<K> {
         allowance: &Allowance,
     ) -> Result<Vec<Loaded>, LoadError> {
         self.loader.load_within(keys, timeout, allowance).await
+    }
+
+    fn empty_value(&self) -> Option<Bytes> {
+        self.loader.empty_value()
+    }
+
+    fn origin_identity(&self) -> Option<u64> {
+        self.loader.origin_identity()
+    }
+
+    async fn identify_origin(&self, timeout: Duration) {
+        self.loader.identify_origin(timeout).await;
     }
 
     fn fingerprint(&self) -> u64 {

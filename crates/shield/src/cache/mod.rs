@@ -3,6 +3,7 @@
 mod builder;
 mod closures;
 mod error;
+mod finite;
 mod group;
 mod handle;
 mod key;

@@ -7,7 +7,9 @@ use std::ops::Deref;
 use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tidewall_store::Entry;
+
+use super::finite;
+use crate::source::ValueRef;
 
 /// A longer value is copied to the heap. Every answer is moved a few times, which a larger array would slow.
 const SHORT_VALUE: usize = 112;
@@ -24,7 +26,12 @@ pub trait CacheValue: Sized + Send + 'static {
 
 impl<T: Serialize + DeserializeOwned + Send + 'static> CacheValue for T {
     fn encode(&self) -> Result<Raw, Box<dyn Error + Send + Sync>> {
-        Ok(serde_json::to_vec(self)?.into())
+        let json = serde_json::to_string(self)?;
+        // NaN and the infinities are written as null, which an `Option` would read back as `None`.
+        if json.contains("null") {
+            finite::check(self)?;
+        }
+        Ok(json.into())
     }
 
     #[inline]
@@ -61,7 +68,11 @@ enum Storage {
 
 impl Raw {
     #[inline(always)]
-    pub(super) fn of(entry: Entry) -> Self {
+    pub(super) fn of(value: ValueRef) -> Self {
+        let entry = match value {
+            ValueRef::Stored(entry) => entry,
+            ValueRef::Empty(bytes) => return bytes[..].into(),
+        };
         match entry.shared_text() {
             Some(shared) => shared.into(),
             None => entry.bytes().unwrap_or_default().into(),

@@ -100,6 +100,8 @@ impl KeyLocks for LoadLocks {
     async fn release(self: Box<Self>, outcomes: &[Outcome], retentions: &mut [Retention], now: u64) {
         let Self { member, locks, watchdog, stamp, keys, asked_at } = *self;
         let elapsed = millis(asked_at.elapsed());
+        // The query may have found that the origin's address leads to other data by now.
+        let has_moved = member.fingerprint() != Some(stamp.fingerprint);
         let mut positions = Vec::new();
         let mut records = Vec::new();
         for LockedKey { position, earlier } in keys {
@@ -107,7 +109,7 @@ impl KeyLocks for LoadLocks {
             let earlier = earlier.map(|answer| answer.older_by(elapsed));
             let is_too_long = outcome.value_len().is_some_and(|len| len > member.longest_shared());
             positions.push(position);
-            records.push(if is_too_long {
+            records.push(if is_too_long || has_moved {
                 None
             } else {
                 record(outcome, retentions[position], earlier, stamp, now)

@@ -58,6 +58,10 @@ pub(super) struct Hit {
 impl SharedLoader {
     /// Runs until the source has left the fleet and its last lookup is done.
     pub(crate) async fn run(self) {
+        tokio::join!(self.member.identify(), self.fetch_until_closed());
+    }
+
+    async fn fetch_until_closed(&self) {
         let Member { lane, lookups, fleet, .. } = &*self.member;
         let mut fetches = JoinSet::new();
         loop {
@@ -106,9 +110,12 @@ impl SharedLoader {
         let fleet = &member.fleet;
         let limit = member.call_timeout();
         let names = self.names_of(&flights);
-        // Until the tier has this node's own invalidations, it may still give what they removed.
-        let Ok(Some(stamp)) = timeout(limit, member.stamp_after(fleet.outbox.last_about(&names))).await
-        else {
+        let stamp = async {
+            member.identify().await;
+            // Until the tier has this node's own invalidations, it may still give what they removed.
+            member.stamp_after(fleet.outbox.last_about(&names)).await
+        };
+        let Ok(Some(stamp)) = timeout(limit, stamp).await else {
             member.load_alone(flights);
             return Vec::new();
         };

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use tidewall_store::{Key, Locked};
+use tidewall_store::{Key, Locked, panics};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::entry::{self, Answer, Stamp};
@@ -42,8 +42,12 @@ pub(crate) struct Member {
     db: usize,
     pub(super) ttl: Option<Duration>,
     gives_hashes: bool,
-    /// Also the variant under which its records are kept.
-    fingerprint: u64,
+    /// The part of its fingerprint that never changes.
+    definition: u64,
+    /// Whether the options gave a fingerprint, which then stands for the origin too.
+    is_fingerprint_given: bool,
+    /// Until the first attempt to learn the origin's identity has ended.
+    is_identifying: AtomicBool,
     pub(super) generation: Mutex<Generation>,
     /// Whether every message is being received.
     has_joined: AtomicBool,
@@ -78,7 +82,8 @@ impl Member {
         cache: Weak<dyn LocalCache>,
     ) -> Arc<Self> {
         let loader = lane.loader();
-        let own = if options.fingerprint == 0 { loader.fingerprint() } else { options.fingerprint };
+        let is_fingerprint_given = options.fingerprint != 0;
+        let own = if is_fingerprint_given { options.fingerprint } else { loader.fingerprint() };
         let mut definition = vec![entry::VERSION, u8::from(loader.gives_hashes())];
         for number in [own, options.ttl.map_or(u64::MAX, millis), millis(options.null_ttl)] {
             definition.extend(number.to_le_bytes());
@@ -91,7 +96,9 @@ impl Member {
             db: options.db,
             ttl: options.ttl,
             gives_hashes: loader.gives_hashes(),
-            fingerprint: xxh3_64(&definition),
+            definition: xxh3_64(&definition),
+            is_fingerprint_given,
+            is_identifying: AtomicBool::new(!is_fingerprint_given && loader.origin_identity().is_none()),
             generation: Mutex::default(),
             has_joined: AtomicBool::new(false),
             handoff: Mutex::new(FeedHandoff::new(stream.has_feed())),
@@ -103,6 +110,23 @@ impl Member {
 
     pub(super) fn name(&self) -> &str {
         &self.lane.name
+    }
+
+    /// Also the variant under which its records are kept. There is none while the origin's identity is unknown.
+    pub(super) fn fingerprint(&self) -> Option<u64> {
+        let origin = if self.is_fingerprint_given { 0 } else { self.lane.loader().origin_identity()? };
+        Some(self.definition ^ origin)
+    }
+
+    /// Lets the loader learn the origin's identity, if it has none. It is safe to cancel.
+    pub(super) async fn identify(&self) {
+        if self.fingerprint().is_none() {
+            let _ = panics::contain(self.lane.loader().identify_origin(self.lane.limits().timeout)).await;
+        }
+        if self.is_identifying.swap(false, Relaxed) {
+            self.fleet.outbox.notify();
+            self.fleet.progress.send_modify(|_| {});
+        }
     }
 
     /// The key's name in the tier.
@@ -228,7 +252,7 @@ impl Member {
                 outbox.notify();
             }
             Notice::Released(digests) => self.lookups.wake(digests),
-            Notice::Asked { question, fingerprint } if *fingerprint == self.fingerprint => {
+            Notice::Asked { question, fingerprint } if Some(*fingerprint) == self.fingerprint() => {
                 let is_following = self.stream.is_followed();
                 let mut handoff = self.handoff.lock();
                 // Pushed under the lock, so that the confirmation cannot overtake the promise.
@@ -285,9 +309,15 @@ impl Member {
 
     /// Gives the question to send, or stops waiting for its answer.
     pub(super) fn advance_handoff(&self) -> Option<Notice> {
+        if self.is_identifying.load(Relaxed) {
+            return None;
+        }
         let step = self.handoff.lock().next_step()?;
         match step {
-            HandoffStep::Ask { question } => Some(Notice::Asked { question, fingerprint: self.fingerprint }),
+            HandoffStep::Ask { question } => {
+                // With no fingerprint nobody can answer, and the wait ends in a new generation.
+                Some(Notice::Asked { question, fingerprint: self.fingerprint()? })
+            }
             HandoffStep::RenewGeneration => {
                 self.request_generation(Rows::Known);
                 None
@@ -296,7 +326,7 @@ impl Member {
     }
 
     pub(crate) fn is_handed_off(&self) -> bool {
-        self.handoff.lock().is_complete()
+        !self.is_identifying.load(Relaxed) && self.handoff.lock().is_complete()
     }
 
     pub(crate) async fn until_handed_off(&self) {
@@ -320,13 +350,14 @@ impl Member {
 
     fn stamp(&self) -> Option<Stamp> {
         let generation = self.generation.lock().current().filter(|_| self.has_joined.load(Relaxed))?;
-        Some(Stamp { fingerprint: self.fingerprint, generation })
+        Some(Stamp { fingerprint: self.fingerprint()?, generation })
     }
 
     pub(super) fn access(&self, progress: &Progress) -> Access {
         if progress.failure().is_some()
             || self.lookups.is_closed()
             || !self.is_handed_off()
+            || self.fingerprint().is_none()
             || !self.stream.is_followed()
         {
             return Access::Closed;

@@ -25,7 +25,7 @@ use crate::intake::Intake;
 use crate::lease::LeaseSource;
 use crate::origin::Origin;
 use crate::runtime::{Clock, Health, Spaces, Upkeep};
-use crate::source::{Loads, PendingRead, Source};
+use crate::source::{Loads, PendingRead, Source, ValueRef};
 use crate::stream::Rows;
 
 /// A cache whose misses load through protected origins. Dropping it stops its background work.
@@ -91,7 +91,10 @@ impl Shield {
             return Ok(self.lock(&key).read(&key).and_then(text));
         };
         check_health(source)?;
-        let pending = Loads::default().read(source, &key, text);
+        let pending = Loads::default().read(source, &key, |value| match value {
+            ValueRef::Stored(entry) => text(entry),
+            ValueRef::Empty(empty) => Some(empty.clone()),
+        });
         if let PendingRead::Answered(answer) = pending {
             return answer.map(|(value, _)| value.flatten());
         }

@@ -34,6 +34,10 @@ impl Source {
         self.lane.submit(flights);
     }
 
+    fn has_row(&self, outcome: &Outcome) -> bool {
+        matches!(outcome, Outcome::Found(value) if self.empty_value.as_ref() != Some(value))
+    }
+
     fn fill_for<'a>(
         &self,
         flight: &Flight,
@@ -43,6 +47,8 @@ impl Source {
     ) -> Fill<'a> {
         let Retention::Until { deadline, is_provisional } = retention else { return Fill::Nothing };
         match outcome {
+            // The gate goes on answering for the key.
+            _ if flight.reason == Reason::Audit && !self.has_row(outcome) => Fill::Nothing,
             Outcome::Found(text) if flight.reason == Reason::Warm && !self.admits_warmed(flight, text) => {
                 Fill::Nothing
             }
@@ -52,8 +58,6 @@ impl Source {
                 deadline: self.capped(deadline, now),
                 provisional: is_provisional,
             },
-            // The gate goes on answering for the key.
-            _ if flight.reason == Reason::Audit => Fill::Nothing,
             Outcome::Absent if self.options.null_ttl.is_zero() => Fill::Null { deadline: None },
             Outcome::Absent => Fill::Null { deadline: self.capped(deadline, now) },
             Outcome::Failed(cause) | Outcome::Refused(cause) => {
@@ -112,7 +116,7 @@ impl LoadSink for Source {
         if was_live && matches!(fill, Fill::Value { .. } | Fill::Null { .. }) {
             self.stream.drop_set_aside(&mut locked, &key);
         }
-        let was_hidden = was_live && flight.reason == Reason::Audit && matches!(outcome, Outcome::Found(_));
+        let was_hidden = was_live && flight.reason == Reason::Audit && self.has_row(&outcome);
         if let Some(gate) = self.gate.as_ref().filter(|_| was_hidden) {
             gate.report_hidden_row(key.bytes());
         }

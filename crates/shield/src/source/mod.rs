@@ -20,11 +20,12 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use parking_lot::RwLock;
 use tidewall_store::{Key, SpaceId};
 use tokio::task::JoinSet;
 
-pub use self::read::Miss;
+pub use self::read::{Miss, ValueRef};
 use self::settle::Settling;
 pub(crate) use self::wait::PendingRead;
 pub use self::wait::{Loads, Waiter};
@@ -65,6 +66,7 @@ pub struct Source {
     pattern: Pattern,
     options: SourceOptions,
     gives_hashes: bool,
+    empty_value: Option<Bytes>,
     outranked_by: RwLock<Vec<Pattern>>,
     space: Space,
     pub(crate) lane: Arc<Lane>,
@@ -82,6 +84,7 @@ impl Source {
         let Declaration { name, pattern, options, loader, outranked_by, .. } = declared;
         let Resources { origin, space, stream, fleet, health } = resources;
         let gives_hashes = loader.gives_hashes();
+        let empty_value = loader.empty_value();
         let lane = Lane::new(name, origin, loader, space.clone());
         let stream = Arc::new(stream);
         let source = Arc::new_cyclic(|this: &Weak<Self>| {
@@ -98,6 +101,7 @@ impl Source {
                 pattern,
                 options,
                 gives_hashes,
+                empty_value,
                 space,
                 lane,
                 stream,

@@ -15,6 +15,14 @@ pub enum Miss {
     Failed(ReadError),
 }
 
+/// A value that a read has found without a load.
+#[derive(Clone, Copy)]
+pub enum ValueRef<'a> {
+    Stored(Entry<'a>),
+    /// The loader's [empty value](crate::Loader::empty_value), for a key that the gate rejects.
+    Empty(&'a Bytes),
+}
+
 /// What memory says of a key that has no fresh value.
 pub(super) enum Fallback {
     /// The stale copy may be served.
@@ -35,7 +43,7 @@ impl Source {
         &self,
         locked: &mut Locked,
         key: &Key,
-        take: impl FnOnce(Entry) -> T,
+        take: impl FnOnce(ValueRef) -> T,
     ) -> Result<Option<T>, Miss> {
         self.read_served(locked, key, take).map(|(value, _)| value)
     }
@@ -68,7 +76,8 @@ impl Source {
                 let copy = self.copy_for_outage(locked, key).unwrap_or(*key);
                 take_resident(locked, &copy, bytes_of)?.map(|value| Ok(Some(value)))
             }
-            Fallback::Null | Fallback::Gated => Some(Ok(None)),
+            Fallback::Null => Some(Ok(None)),
+            Fallback::Gated => Some(Ok(self.empty_value.clone())),
             Fallback::Failed(error) => Some(Err(error)),
         }
     }
@@ -80,7 +89,7 @@ impl Source {
         &self,
         locked: &mut Locked,
         key: &Key,
-        take: impl FnOnce(Entry) -> T,
+        take: impl FnOnce(ValueRef) -> T,
     ) -> Result<(Option<T>, Served), Miss> {
         let now = locked.now();
         if self.stream.is_behind(now) {
@@ -89,7 +98,7 @@ impl Source {
         }
         let Some(entry) = locked.read(key) else { return self.read_without_value(locked, key, take) };
         let is_ending = self.options.refresh_ahead && is_in_last_quarter(&entry, now);
-        let taken = take(entry);
+        let taken = take(ValueRef::Stored(entry));
         if is_ending {
             self.load_in_background(locked, key, Reason::Refresh);
         }
@@ -101,21 +110,23 @@ impl Source {
         &self,
         locked: &mut Locked,
         key: &Key,
-        take: impl FnOnce(Entry) -> T,
+        take: impl FnOnce(ValueRef) -> T,
     ) -> Result<(Option<T>, Served), Miss> {
         let (outcome, answer) = match self.fallback(locked, key) {
             Fallback::Unknown => return Err(Miss::NeedsLoad),
             Fallback::Stale => {
                 self.load_in_background(locked, key, Reason::Refresh);
                 let copy = self.copy_for_outage(locked, key).unwrap_or(*key);
-                (ReadOutcome::Stale, Ok((take_resident(locked, &copy, take), Served::Stale)))
+                let value = take_resident(locked, &copy, |entry| take(ValueRef::Stored(entry)));
+                (ReadOutcome::Stale, Ok((value, Served::Stale)))
             }
             Fallback::Null => (ReadOutcome::Null, Ok((None, Served::Null))),
             Fallback::Gated => {
                 if self.gate.as_ref().is_some_and(|gate| gate.is_audit_due(locked.now())) {
                     self.load_in_background(locked, key, Reason::Audit);
                 }
-                (ReadOutcome::Gated, Ok((None, Served::Gated)))
+                let value = self.empty_value.as_ref().map(|value| take(ValueRef::Empty(value)));
+                (ReadOutcome::Gated, Ok((value, Served::Gated)))
             }
             Fallback::Failed(error) => (ReadOutcome::Failed, Err(Miss::Failed(error))),
         };

@@ -8,11 +8,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tidewall_store::{Entry, Key, Locked};
+use tidewall_store::{Key, Locked};
 use tokio::time::{Instant, timeout_at};
 
 use super::read::{bytes_of, take_resident};
-use super::{Miss, Source};
+use super::{Miss, Source, ValueRef};
 use crate::api::{ReadError, ReadOutcome, Served};
 use crate::fleet::LocalCache;
 use crate::origin::{Flight, Outcome, Phase, Reason};
@@ -52,7 +52,7 @@ impl Loads {
         &mut self,
         source: &Arc<Source>,
         key: &Key,
-        take: impl FnOnce(Entry) -> T,
+        take: impl FnOnce(ValueRef) -> T,
     ) -> PendingRead<T> {
         let mut locked = source.lock_key(key);
         match source.read_served(&mut locked, key, take) {

@@ -60,3 +60,15 @@ async fn floats_come_back_to_the_last_bit() {
         assert_eq!(floats.get(&seed).await.unwrap(), Some(float(seed)));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_float_that_json_cannot_hold_is_an_error_and_never_none() {
+    type Readings = HashMap<String, Vec<(u8, Option<f64>)>>;
+    let readings = |reading| Readings::from([("north".into(), vec![(1, None), (2, Some(reading))])]);
+    let load =
+        move |divisor: u8| async move { Ok::<_, Infallible>(Some(readings(1.0 / f64::from(divisor)))) };
+    let cache = start(Cache::builder("readings", "readings:{divisor}").load(load));
+    assert_eq!(cache.get(&2).await.unwrap(), Some(readings(0.5)));
+    assert!(cache.get(&0).await.unwrap_err().to_string().contains("JSON cannot hold inf"));
+    assert!(matches!(cache.insert(&2, &readings(f64::NAN)).await, Err(CacheError::Encode { .. })));
+}

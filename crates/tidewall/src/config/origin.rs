@@ -55,6 +55,7 @@ pub(super) fn read(mut section: Section, base_dir: &Path) -> Declared {
     section.require("url", "add one such as url = \"mysql://app@127.0.0.1/shop\"");
     let url = section.get("url", value::text);
     let headers = section.section("headers").get_all(value::string);
+    let identity = section.get("identity", value::text);
     let follow = read_follow(&mut section);
     let follows_changes = follow.is_some();
     let limits = read_limits(&mut section, follows_changes);
@@ -68,6 +69,7 @@ pub(super) fn read(mut section: Section, base_dir: &Path) -> Declared {
         options.max_connections = limits.max_concurrency;
         options.timeout = limits.timeout;
         options.base_dir = base_dir.into();
+        options.identity = identity;
         options.follow = follow;
         Connector::new(options.clone())
             .map(|connector| (options, connector))

@@ -5,7 +5,6 @@ use std::collections::{BTreeSet, HashSet};
 use tidewall_connect::passwords_in;
 use tidewall_shield::Builder;
 
-use super::shared;
 use crate::config::{Config, OriginConfig, SourceConfig};
 
 /// Each feed is a connection to the database, and on PostgreSQL a replication slot.
@@ -41,8 +40,7 @@ pub(super) fn declare(
     }
     for source @ SourceConfig { name, definition, loader, .. } in &config.sources {
         let origin = &config.origins[source.origin];
-        let mut options = source.options.clone();
-        options.fingerprint = shared::fingerprint(source, origin);
+        let options = source.options.clone();
         shield = shield.source(name, definition.key.clone(), &origin.name, loader.clone(), options);
     }
     shield
@@ -95,6 +93,7 @@ fn is_same(
             origin.name.clone(),
             without_passwords(&origin.options.url),
             options.headers,
+            options.identity,
             origin.limits.settle,
             log,
         )

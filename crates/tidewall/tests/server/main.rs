@@ -10,6 +10,7 @@ mod connection;
 mod costs;
 mod crossing;
 mod differential;
+mod empty_lists;
 mod events;
 mod hashes;
 mod hyperloglog;

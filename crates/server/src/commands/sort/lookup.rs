@@ -4,9 +4,9 @@ use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use tidewall_shield::internal::{Loads, Miss, Route, RouteTable};
+use tidewall_shield::internal::{Loads, Miss, Route, RouteTable, ValueRef};
 use tidewall_shield::{Shield, Source};
-use tidewall_store::{Collection, Entry, Key, Kind, Locked};
+use tidewall_store::{Collection, Key, Kind, Locked};
 use tidewall_types::hash::Hash;
 
 use crate::exec::call::{Call, NOT_LOADED};
@@ -79,9 +79,11 @@ impl Lookups {
         for name in self.unanswered.take() {
             let (source, key) =
                 locate(shield, call.route_table, db, &name).expect("routes do not change under a lock");
-            let copy = |entry: Entry| StaleCopy {
-                bytes: entry.bytes().unwrap_or_default().to_vec(),
-                kind: entry.kind(),
+            let copy = |value: ValueRef| match value {
+                ValueRef::Stored(entry) => {
+                    StaleCopy { bytes: entry.bytes().unwrap_or_default().to_vec(), kind: entry.kind() }
+                }
+                ValueRef::Empty(text) => StaleCopy { bytes: text.to_vec(), kind: None },
             };
             let answer = match source.read(locked, &key, copy) {
                 Ok(answer) => answer,

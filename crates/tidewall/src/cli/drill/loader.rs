@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use tidewall_shield::{KeySink, Listing, LoadError, Loaded, Loader, SourceKey};
 use tokio::sync::SetOnce;
 
@@ -65,6 +66,10 @@ impl CountingLoader {
 impl Loader for CountingLoader {
     fn batch_limit(&self) -> usize {
         self.loader.batch_limit()
+    }
+
+    fn empty_value(&self) -> Option<Bytes> {
+        self.loader.empty_value()
     }
 
     fn gives_hashes(&self) -> bool {

@@ -4,7 +4,7 @@ pub(super) mod unsent;
 
 use tidewall_shield::{Builder, SharedOptions};
 
-use crate::config::{OriginConfig, SharedConfig, SourceConfig};
+use crate::config::SharedConfig;
 
 pub(super) fn attach(shield: Builder, shared: &SharedConfig) -> Builder {
     let mut options = SharedOptions::default();
@@ -12,15 +12,8 @@ pub(super) fn attach(shield: Builder, shared: &SharedConfig) -> Builder {
     shield.shared(shared.tier.clone(), options)
 }
 
-/// Nodes read each other's entries of a source only if they agree on this.
-pub(super) fn fingerprint(source: &SourceConfig, origin: &OriginConfig) -> u64 {
-    tidewall_connect::redis::fingerprint(&origin.connector, &source.definition)
-}
-
 #[cfg(test)]
 mod tests {
-    use super::*;
-
     const FILE: &str = "
         [origins.shop]
         url = 'mysql://app:secret@db/shop'
@@ -33,7 +26,7 @@ mod tests {
 
     fn of(file: &str) -> u64 {
         let config = crate::config::parse(file, None, &[]).unwrap();
-        fingerprint(&config.sources[0], &config.origins[0])
+        config.sources[0].loader.fingerprint()
     }
 
     #[test]
@@ -47,6 +40,7 @@ mod tests {
             ("secret", "rotated", true),
             ("2s", "9s", true),
             ("table =", "bloom = true\ntable =", true),
+            ("timeout =", "identity = 'shop'\ntimeout =", false),
             ("db/shop", "db/other", false),
             ("'users'", "'people'", false),
             ("'id', 'name'", "'name', 'id'", false),
