@@ -6,6 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tidewall_shield::{ChangeFeed, Loader};
 
+use crate::destination::Destination;
 use crate::password::escape_credentials;
 use crate::redact::redact;
 use crate::schema::{ListedTable, Table};
@@ -65,9 +66,10 @@ pub struct Connector {
 impl Connector {
     /// Validates the options. It connects to nothing and needs no runtime.
     pub fn new(options: OriginOptions) -> Result<Self, DefinitionError> {
-        let origin = open(&options)?;
+        let destination = Arc::<Destination>::default();
+        let origin = open(&options, Arc::clone(&destination))?;
         Ok(Self {
-            follower: open_log(&options, &origin)?,
+            follower: open_log(&options, &origin, destination)?,
             origin,
             options: Arc::new(options),
             #[cfg(feature = "redis")]
@@ -151,6 +153,7 @@ impl Connector {
 fn open_log(
     options: &OriginOptions,
     origin: &Arc<dyn Origin>,
+    destination: Arc<Destination>,
 ) -> Result<Option<Arc<dyn Follower>>, DefinitionError> {
     let Some(follow) = &options.follow else { return Ok(None) };
     let log_options =
@@ -171,9 +174,12 @@ fn open_log(
             Err(DefinitionError::new("publication", "only PostgreSQL has publications", "remove it"))
         }
         #[cfg(feature = "mysql")]
-        "mysql" => crate::mysql::changes::open(&log_options).map(follower),
+        "mysql" => crate::mysql::changes::open(options, &log_options, destination).map(follower),
         #[cfg(feature = "postgres")]
-        "postgres" => crate::postgres::changes::open(&log_options, follow.publication.clone()).map(follower),
+        "postgres" => {
+            crate::postgres::changes::open(options, &log_options, destination, follow.publication.clone())
+                .map(follower)
+        }
         _ => Err(DefinitionError::new(
             "follow-changes",
             "only MySQL and PostgreSQL have a change log",
@@ -185,7 +191,7 @@ fn open_log(
     log.map(Some).map_err(|error| DefinitionError { setting: setting(error.setting), ..error })
 }
 
-fn open(options: &OriginOptions) -> Result<Arc<dyn Origin>, DefinitionError> {
+fn open(options: &OriginOptions, destination: Arc<Destination>) -> Result<Arc<dyn Origin>, DefinitionError> {
     if options.max_connections == 0 {
         return Err(DefinitionError::new("max-concurrency", "it is 0", "allow at least 1"));
     }
@@ -196,13 +202,13 @@ fn open(options: &OriginOptions) -> Result<Arc<dyn Origin>, DefinitionError> {
         #[cfg(feature = "http")]
         Some("http" | "https") => crate::http::open(options),
         #[cfg(feature = "mysql")]
-        Some("mysql") => crate::sql::open(crate::mysql::MySql::new(options)?, options),
+        Some("mysql") => crate::sql::open(crate::mysql::MySql::new(options)?, options, destination),
         #[cfg(feature = "postgres")]
         Some("postgres" | "postgresql") => {
-            crate::sql::open(crate::postgres::Postgres::new(options)?, options)
+            crate::sql::open(crate::postgres::Postgres::new(options)?, options, destination)
         }
         #[cfg(feature = "sqlite")]
-        Some("sqlite") => crate::sql::open(crate::sqlite::Sqlite::new(options)?, options),
+        Some("sqlite") => crate::sql::open(crate::sqlite::Sqlite::new(options)?, options, destination),
         _ => Err(DefinitionError::new(
             "url",
             "it names no kind of origin that this build knows",

@@ -21,6 +21,7 @@
 mod cause;
 mod connector;
 mod definition;
+mod destination;
 #[cfg(feature = "sql")]
 mod follow;
 #[cfg(feature = "http")]

@@ -21,6 +21,9 @@ pub struct OriginOptions {
     pub max_connections: usize,
     /// Scales the waits that have no timeout of their own: connecting, checking and silence in a listing.
     pub timeout: Duration,
+    /// The origin's [`Limits::settle`](tidewall_shield::Limits::settle). While it is zero, `check` and the log warn of
+    /// a replica that needs one.
+    pub settle: Duration,
     /// The folder that relative paths in `url` start from.
     pub base_dir: PathBuf,
     /// Names the data that `url` leads to. Nodes of a fleet that give the same name share values without asking the
@@ -55,6 +58,7 @@ impl OriginOptions {
             headers: Vec::new(),
             max_connections: 16,
             timeout: Duration::from_secs(2),
+            settle: Duration::ZERO,
             base_dir: PathBuf::new(),
             identity: None,
             follow: None,
@@ -88,6 +92,7 @@ impl fmt::Debug for OriginOptions {
             .field("headers", &header_names)
             .field("max_connections", &self.max_connections)
             .field("timeout", &self.timeout)
+            .field("settle", &self.settle)
             .field("base_dir", &self.base_dir)
             .field("identity", &self.identity)
             .field("follow", &self.follow)

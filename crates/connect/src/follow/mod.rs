@@ -12,6 +12,8 @@ mod derivation;
 mod derive;
 mod invalidations;
 mod lookups;
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+mod positions;
 mod route;
 mod watch;
 
@@ -23,6 +25,10 @@ use tidewall_shield::ChangeFeed;
 pub(crate) use self::derivation::Derivation;
 pub(crate) use self::invalidations::{Invalidations, MAX_TRACED_ROWS};
 pub(crate) use self::lookups::Lookups;
+#[cfg(any(feature = "mysql", feature = "postgres"))]
+pub(crate) use self::positions::{
+    Layout, Locator, LogEnd, Positions, Relation, Sample, Server, Servers, Tracker, View, Visibility,
+};
 pub(crate) use self::route::{Datum, Operation, Route, RowChange};
 pub(crate) use self::watch::{Hop, Link, NewKeys, Target, Untraced, Watch};
 use crate::connector::Follower;

@@ -5,6 +5,7 @@ mod error;
 mod identity;
 mod kill;
 mod plan;
+mod profile;
 mod session;
 mod timestamp;
 mod types;

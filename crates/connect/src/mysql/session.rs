@@ -10,6 +10,8 @@ use tidewall_shield::Allowance;
 
 use super::kill::SessionLock;
 use super::plan::{self, Decoder, HeldRows, Layout, SET_UP};
+use super::profile::Profile;
+use crate::destination::Instance;
 use crate::sql::{Fault, Param, Plan, RowLimit, RowSink, Session, TableSource, Template};
 
 /// The server's own limit comes just after ours, for when KILL cannot get a connection.
@@ -94,6 +96,15 @@ impl Session for MySqlSession {
 
     async fn identity(&mut self) -> Result<String, Fault> {
         super::identity::read(&mut self.conn).await
+    }
+
+    async fn instance(&mut self) -> Result<Option<Instance>, Fault> {
+        Ok(Some(Profile::read(&mut self.conn).await?.instance()))
+    }
+
+    async fn is_replica(&mut self) -> Result<bool, Fault> {
+        let profile = Profile::read(&mut self.conn).await?;
+        Ok(profile.is_read_only() || profile.replication(&mut self.conn).await?.is_replica())
     }
 
     async fn plan_table(&mut self, table: &TableSource) -> Result<Plan<Layout>, Fault> {

@@ -8,6 +8,7 @@ pub(crate) mod changes;
 mod error;
 mod identity;
 mod inspect;
+mod instance;
 mod parameters;
 mod plan;
 mod record;

@@ -14,11 +14,13 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::cancel::Canceller;
 use super::error::cause;
+use super::instance;
 use super::plan::{self, Layout, Signature};
 use super::record;
 use super::socket;
 use super::throttle::{ReadThrottle, ResultReader, ThrottledSocket};
 use super::url::Endpoint;
+use crate::destination::Instance;
 use crate::socket::Socket;
 use crate::sql::{Fault, Param, Plan, RowSink, Session, TableSource, Template};
 
@@ -116,6 +118,14 @@ impl Session for PostgresSession {
 
     async fn identity(&mut self) -> Result<String, Fault> {
         super::identity::read(&self.client).await
+    }
+
+    async fn instance(&mut self) -> Result<Option<Instance>, Fault> {
+        instance::read(&self.client).await.map(Some)
+    }
+
+    async fn is_replica(&mut self) -> Result<bool, Fault> {
+        instance::is_standby(&self.client).await
     }
 
     async fn plan_table(&mut self, table: &TableSource) -> Result<Plan<Layout>, Fault> {

@@ -26,9 +26,15 @@ pub(super) async fn check<D: Driver>(
     timeout: Duration,
 ) -> Result<Vec<Warning>, DefinitionError> {
     let source = Arc::new(source);
+    let whereabouts = Arc::clone(&pool.whereabouts);
     let outcome = pool.run(Deadline::after(timeout), move |session| {
         let source = Arc::clone(&source);
-        Box::pin(async move { inspect(session, &source, spellings).await })
+        let whereabouts = Arc::clone(&whereabouts);
+        Box::pin(async move {
+            let mut warnings = inspect(session, &source, spellings).await?;
+            warnings.extend(whereabouts.check(session).await?);
+            Ok(warnings)
+        })
     });
     outcome.await.map_err(explain)
 }

@@ -7,6 +7,7 @@ use tidewall_analysis::Dialect;
 use tidewall_shield::{Allowance, NoRoom};
 
 use super::{Catalog, Cell, Column, KeyType, Param, Syntax, TableSource, Template};
+use crate::destination::Instance;
 use crate::{DefinitionError, MAX_VALUE_LEN};
 
 /// The most of one row that a driver buffers: the largest value, its key and the framing.
@@ -51,6 +52,15 @@ pub(crate) trait Session: Catalog + Send + 'static {
 
     /// Text that differs between databases with different data, and is the same for replicas where that can be told.
     fn identity(&mut self) -> impl Future<Output = Result<String, Fault>> + Send;
+
+    /// The server that it has reached, for a database that has servers.
+    fn instance(&mut self) -> impl Future<Output = Result<Option<Instance>, Fault>> + Send {
+        async { Ok(None) }
+    }
+
+    fn is_replica(&mut self) -> impl Future<Output = Result<bool, Fault>> + Send {
+        async { Ok(false) }
+    }
 
     /// Plans a lookup with one parameter for each key column, whose rows start with those columns.
     fn plan_table(

@@ -22,6 +22,7 @@ mod keys_query;
 mod lexer;
 mod listing;
 mod loader;
+mod locate;
 mod misuse;
 mod outline;
 mod pool;
@@ -50,6 +51,7 @@ pub(crate) use self::finder::{Finder, Found, MAX_BATCH_LEN, Parts};
 pub(crate) use self::key::{Calendar, KeyType, Param, inet6};
 pub(crate) use self::lexer::{Syntax, Token};
 use self::loader::SqlLoader;
+use self::locate::Whereabouts;
 pub(crate) use self::outline::{Outline, SET_OPERATORS};
 use self::pool::{Deadline, Pool};
 pub(crate) use self::row_limit::{RowLimit, SHORT_ROW};
@@ -58,6 +60,7 @@ pub(crate) use self::table::{Index, TableSource};
 pub(crate) use self::template::Template;
 pub(crate) use self::usage::Usage;
 use crate::connector::Origin;
+use crate::destination::Destination;
 pub(crate) use crate::schema::Column;
 use crate::schema::{ListedTable, Table};
 pub(crate) use crate::table_name::TableName;
@@ -66,12 +69,13 @@ use crate::{Definition, DefinitionError, OriginOptions, Warning};
 pub(crate) fn open<D: Driver>(
     driver: D,
     options: &OriginOptions,
+    destination: Arc<Destination>,
 ) -> Result<Arc<dyn Origin>, DefinitionError> {
     if !options.headers.is_empty() {
         return Err(DefinitionError::new("headers", "only an HTTP origin takes them", "remove them"));
     }
     Ok(Arc::new(SqlOrigin {
-        pool: Arc::new(Pool::new(driver, options.max_connections)),
+        pool: Arc::new(Pool::new(driver, options.max_connections, Whereabouts::new(options, destination))),
         is_followed: options.follow.is_some(),
         check_timeout: options.check_timeout(),
         read_timeout: (options.timeout * 15).max(Duration::from_secs(10)),

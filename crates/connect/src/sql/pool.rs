@@ -13,6 +13,7 @@ use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::idle::{Connection, IdleConnections};
+use super::locate::Whereabouts;
 use super::{Driver, Fault, Session};
 use crate::identity::Identity;
 
@@ -64,19 +65,23 @@ impl StopSignal {
 }
 
 pub(super) struct Pool<D: Driver> {
-    driver: D,
+    pub driver: D,
+    pub whereabouts: Arc<Whereabouts>,
+    max_connections: usize,
     slots: Semaphore,
     idle: Arc<IdleConnections<D::Session>>,
     pub identity: Identity,
 }
 
 impl<D: Driver> Pool<D> {
-    pub fn new(driver: D, max_connections: usize) -> Self {
+    pub fn new(driver: D, max_connections: usize, whereabouts: Whereabouts) -> Self {
         Self {
             driver,
-            slots: Semaphore::new(max_connections),
-            idle: IdleConnections::new(),
+            idle: IdleConnections::new(Arc::clone(&whereabouts.destination)),
+            whereabouts: Arc::new(whereabouts),
+            max_connections,
             identity: Identity::default(),
+            slots: Semaphore::new(max_connections),
         }
     }
 
@@ -90,12 +95,21 @@ impl<D: Driver> Pool<D> {
         self.identity.want(attempt).await;
     }
 
-    async fn connect(&self, allowance: &Allowance) -> Result<D::Session, Fault> {
+    /// It closes those that are past their time.
+    pub fn has_connections(&self) -> bool {
+        !self.idle.is_empty() || self.slots.available_permits() < self.max_connections
+    }
+
+    async fn connect(self: &Arc<Self>, allowance: &Allowance) -> Result<Connection<D::Session>, Fault> {
         let mut session = self.driver.connect_within(allowance).await?;
         if self.identity.is_wanted() {
             self.identity.set(session.identity().await.ok().as_deref());
         }
-        Ok(session)
+        let sighting = self.whereabouts.sight(&mut session).await?;
+        if sighting.is_some() {
+            self.whereabouts.keep_probing(self);
+        }
+        Ok(Connection::new(session, sighting))
     }
 
     /// Runs `job` on a pooled connection, and again on a new one if that turns out to be dead.
@@ -123,11 +137,11 @@ impl<D: Driver> Pool<D> {
                     outcome => return outcome,
                 }
             }
-            let session = stop.race(pool.connect(&allowance)).await.map_err(|fault| match fault {
+            let connection = stop.race(pool.connect(&allowance)).await.map_err(|fault| match fault {
                 Fault::TimedOut(_) => Fault::Unreachable(fault.to_string()),
                 other => other,
             })?;
-            pool.run_on(Connection::new(session), deadline, &allowance, &mut stop, &job).await
+            pool.run_on(connection, deadline, &allowance, &mut stop, &job).await
         })
         .await
     }
@@ -140,6 +154,7 @@ impl<D: Driver> Pool<D> {
         let pool = Arc::clone(self);
         spawn_job(None, move |mut stop| async move {
             let mut session = stop.race(pool.driver.connect()).await?;
+            stop.race(pool.whereabouts.sight(&mut session)).await?;
             let outcome = pool.run_cancellable(D::handle(&session), &mut stop, job(&mut session)).await;
             if outcome.is_err() {
                 session.abort();

@@ -1,7 +1,5 @@
 //! How the stream is reached, and what it leaves behind when it breaks.
 
-use std::thread;
-
 use tidewall_connect::OriginOptions;
 use tidewall_testkit::{Certificates, PgBouncer, Proxy, eventually};
 
@@ -113,29 +111,6 @@ fn waiting_for_a_slot_is_explained_and_leaves_no_second_one() {
         "UPDATE items SET name = 'new' WHERE id = 2",
         &[("item:1", "early"), ("item:2", "new")],
     );
-}
-
-#[test]
-fn a_change_that_is_heard_before_it_is_visible_is_not_forgotten() {
-    let server = start_server();
-    let db = Db::on(&server, "", ITEMS);
-    let cache = db.follow_items();
-    db.run("ALTER SYSTEM SET synchronous_standby_names = 'absent'");
-    server.stop();
-    server.start_again();
-    let writer = db.session();
-    let db = db.session();
-    cache.hold(&["item:1"]);
-    thread::scope(|scope| {
-        scope.spawn(|| writer.run("UPDATE items SET name = 'new' WHERE id = 1"));
-        eventually("the change is heard", || cache.stream("item").keys_changed > 0);
-        thread::sleep(3 * SETTLE);
-        let early = cache.get("item:1");
-        db.run("SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event = 'SyncRep'");
-        assert_eq!(early, "n1");
-    });
-    cache.becomes("item:1", "new");
-    assert_eq!(cache.stream("item").flushes, 1, "only the restart flushes");
 }
 
 #[test]

@@ -105,3 +105,18 @@ fn check_changes_nothing() {
     assert_eq!(check(following(&db.url()), &items()), Ok(vec![]));
     assert!(db.is("count(*) = 0 FROM pg_publication") && db.slots().is_empty());
 }
+
+/// Citus is not installed, so a table stands in for its catalog, and heap's handler for its columnar one.
+#[test]
+fn tables_whose_rows_an_extension_keeps_are_refused() {
+    let db = Db::new(&format!(
+        "{ITEMS} CREATE TABLE pg_dist_partition (logicalrelid regclass);
+         CREATE ACCESS METHOD columnar TYPE TABLE HANDLER heap_tableam_handler"
+    ));
+    let options = following(&db.url());
+    let cache = db.follow_items();
+    db.run("INSERT INTO pg_dist_partition VALUES ('items')");
+    refused(&cache, &options, "`items` is a table of Citus");
+    db.run("DELETE FROM pg_dist_partition; DROP TABLE items; CREATE TABLE items (id int PRIMARY KEY, name text) USING columnar");
+    refused(&cache, &options, "`items` has the access method columnar");
+}

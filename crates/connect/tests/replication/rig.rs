@@ -2,7 +2,6 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
-use std::thread;
 use std::time::Duration;
 
 use tidewall_connect::{
@@ -15,8 +14,6 @@ use tidewall_store::{Store, StoreOptions};
 use tidewall_testkit::{Certificates, Postgres, eventually};
 use tokio::runtime::Runtime;
 use tokio_postgres::{Client, NoTls, SimpleQueryMessage};
-
-pub const SETTLE: Duration = Duration::from_millis(100);
 
 /// The rows `item:1` to `item:3`, whose values are `n1` to `n3`.
 pub const ITEMS: &str = "
@@ -218,7 +215,6 @@ impl Cache {
         is_gated: fn(&Definition) -> bool,
     ) -> Self {
         let mut limits = Limits::default();
-        limits.settle = SETTLE;
         limits.timeout = options.timeout;
         let connector = Connector::new(options).unwrap();
         let names: Vec<_> =
@@ -259,7 +255,6 @@ impl Cache {
         eventually("the keys stay cached", || {
             let are_followed = keys.iter().all(|key| self.0.source(&source_of(key)).unwrap().is_ready());
             keys.iter().for_each(|key| drop(self.get(key)));
-            thread::sleep(SETTLE + SETTLE / 4);
             are_followed && keys.iter().all(|key| self.is_held(key))
         });
     }

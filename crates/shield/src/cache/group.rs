@@ -1,7 +1,6 @@
 //! Starting caches that share a memory budget, origins' limits and a shared tier.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use tidewall_store::{Store, StoreOptions};
 
@@ -11,9 +10,6 @@ use crate::api::{Limits, Loader, Pattern, SharedOptions, SharedTier, SourceOptio
 use crate::feed::ChangeFeed;
 use crate::registry::Shield;
 use crate::runtime::Clock;
-
-/// A change can be logged before queries see it.
-const SETTLE_WHEN_FOLLOWING: Duration = Duration::from_millis(100);
 
 /// Starts several caches within one memory budget. Those that name the same origin share its limits and breaker.
 ///
@@ -105,7 +101,8 @@ impl CacheGroup {
         self
     }
 
-    /// Keeps the caches that `feed` names fresh. Where their [`Limits::settle`] is zero, it becomes 100 ms.
+    /// Keeps the caches that `feed` names fresh. Where their [`Limits::settle`] is zero, it becomes the
+    /// [feed's own](ChangeFeed::settle).
     pub fn follow(mut self, feed: Arc<dyn ChangeFeed>) -> Self {
         self.settings.feeds.push(feed);
         self
@@ -136,7 +133,6 @@ impl CacheGroup {
         store.tuning.limit = max_memory;
         store.databases = members.iter().map(|member| member.options.db.saturating_add(1)).max().unwrap_or(1);
 
-        let followed = Vec::from_iter(feeds.iter().flat_map(|feed| feed.sources()));
         let mut builder = Shield::builder(Arc::new(Store::new(&store))).clock(clock);
         for CacheDeclaration { name, pattern, loader, options, origin, .. } in members {
             let origin = match origin {
@@ -147,10 +143,10 @@ impl CacheGroup {
                 }
             };
             if let Some((_, limits)) = origins.iter_mut().find(|(known, _)| *known == origin)
-                && followed.contains(&name)
                 && limits.settle.is_zero()
+                && let Some(feed) = feeds.iter().find(|feed| feed.sources().contains(&name))
             {
-                limits.settle = SETTLE_WHEN_FOLLOWING;
+                limits.settle = feed.settle();
             }
             builder = builder.source(name, pattern, origin, loader, options);
         }

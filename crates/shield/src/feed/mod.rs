@@ -1,5 +1,6 @@
 //! Following an origin's changes, so that no application has to announce them.
 
+mod freshness;
 mod rules;
 
 use std::future::poll_fn;
@@ -39,6 +40,12 @@ pub trait ChangeFeed: Send + Sync + 'static {
     /// While any source is followed it must call [`Changes::heard`] about twice a second, or the future is
     /// dropped as dead. Until then it must bound its own waits.
     async fn follow(&self, changes: &Changes) -> LoadError;
+
+    /// How long loads may go on giving a row as it was before a change that it has reported. It is zero for a feed
+    /// that waits until they see the change, and by default 100 ms.
+    fn settle(&self) -> Duration {
+        Duration::from_millis(100)
+    }
 
     /// Returns once every commit that the database had acknowledged before this call is seen by loads, and has
     /// been reported since it came to be so. `sync` and strict reads wait for it.
@@ -149,12 +156,8 @@ impl Changes {
     /// In a fleet whose feeds never know, each node that joins empties the followed sources on all nodes.
     pub fn heard(&self, lag: Option<Duration>) {
         let is_alive = self.record_activity();
-        let Some(lag) = lag.filter(|_| is_alive) else { return };
-        for source in &self.sources {
-            source.stream.update_feed_status(|status| status.lag = Some(lag));
-            if let Some(member) = &source.member {
-                member.on_feed_progress(lag);
-            }
+        if let Some(lag) = lag.filter(|_| is_alive) {
+            self.lag(lag);
         }
     }
 

@@ -10,9 +10,6 @@ use super::section::Section;
 use super::value::{self, HOUR, MILLISECOND};
 use super::{Place, SourceConfig};
 
-/// A change can reach the log before queries see its transaction. This covers that delay.
-const SETTLE_WHEN_FOLLOWING: Duration = Duration::from_millis(100);
-
 pub struct OriginConfig {
     pub name: String,
     pub limits: Limits,
@@ -22,9 +19,9 @@ pub struct OriginConfig {
     pub place: Place,
 }
 
-/// Up to three change streams, each with one connection for the log, one for the catalog and one that is briefly
-/// open.
-const STREAM_DESCRIPTORS: usize = 9;
+/// Up to three change streams. Each has one connection for the log, one for the catalog, two for positions, and up to
+/// four that are briefly open.
+const STREAM_DESCRIPTORS: usize = 24;
 
 impl OriginConfig {
     /// The most file descriptors that it takes with these sources.
@@ -58,7 +55,7 @@ pub(super) fn read(mut section: Section, base_dir: &Path) -> Declared {
     let identity = section.get("identity", value::text);
     let follow = read_follow(&mut section);
     let follows_changes = follow.is_some();
-    let limits = read_limits(&mut section, follows_changes);
+    let limits = read_limits(&mut section);
     section.finish();
 
     let scheme = url.as_deref().and_then(|url| url.split_once(':')).map(|(scheme, _)| scheme.to_lowercase());
@@ -68,6 +65,7 @@ pub(super) fn read(mut section: Section, base_dir: &Path) -> Declared {
         options.headers = if is_http { headers } else { Vec::new() };
         options.max_connections = limits.max_concurrency;
         options.timeout = limits.timeout;
+        options.settle = limits.settle;
         options.base_dir = base_dir.into();
         options.identity = identity;
         options.follow = follow;
@@ -108,11 +106,8 @@ fn read_follow(section: &mut Section) -> Option<FollowOptions> {
     follows?.then_some(follow)
 }
 
-fn read_limits(section: &mut Section, follows_changes: bool) -> Limits {
+fn read_limits(section: &mut Section) -> Limits {
     let mut limits = Limits::default();
-    if follows_changes {
-        limits.settle = SETTLE_WHEN_FOLLOWING;
-    }
     section.update("max-concurrency", &mut limits.max_concurrency, value::whole(1..=10_000));
     limits.max_rate = section.get("max-rate", value::number(0.001..=1e9));
     section.update("timeout", &mut limits.timeout, value::duration(MILLISECOND..=HOUR));

@@ -181,11 +181,11 @@ fn a_lease_takes_the_place_of_an_origin() {
 }
 
 #[test]
-fn following_changes_brings_a_default_settle_and_rules() {
+fn following_changes_brings_rules_and_needs_no_settle() {
     let rules = "invalidated-by = [{ table = 'users', key = 'user:{uid}' }, { table = 'plans' }]";
     let text = with_source(&format!("{QUERY}{rules}"));
     let config = valid(&text.replace("'sqlite:shop.db'", "'postgres://app@db/shop'\nfollow-changes = true"));
-    assert_eq!(config.origins[0].limits.settle, Duration::from_millis(100));
+    assert_eq!(config.origins[0].limits.settle, Duration::ZERO);
     let expected = [Rule::new("users", "user:{uid}".parse().ok()), Rule::new("plans", None)];
     assert_eq!(config.sources[0].definition.invalidated_by, expected);
 }

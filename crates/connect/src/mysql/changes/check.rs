@@ -16,6 +16,7 @@ use crate::sql::Fault;
 pub(super) async fn check(endpoint: &Endpoint, watches: &[Watch]) -> Result<Vec<Warning>, Fault> {
     let mut control = endpoint.with_timeout(ControlConnection::connect(&endpoint.server)).await?;
     let plan = endpoint.with_timeout(control.plan(watches)).await?;
+    endpoint.locator.check().await?;
     let account = &control.account;
     // Privileges can come from roles, so the only reliable test is to request the binlog.
     let first_event = async {

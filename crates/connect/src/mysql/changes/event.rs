@@ -9,6 +9,7 @@ use std::io::Read;
 use flate2::bufread::ZlibDecoder;
 
 use super::cursor::{Cursor, big_endian};
+use super::gtid::Gtid;
 use super::rows::{Rows, RowsVersion, TableMap};
 use crate::follow::Operation;
 use crate::sql::MAX_ROW_LEN;
@@ -72,6 +73,7 @@ pub(super) enum Event<'a> {
     /// A transaction or a lone statement comes next.
     Group {
         is_transaction: bool,
+        gtid: Option<Gtid>,
     },
     /// A compressed transaction. Its events come next.
     Payload,
@@ -113,10 +115,13 @@ impl<'a> Event<'a> {
             }
             ROTATE => Self::Rotate { offset: body.number(8)?, file: str::from_utf8(body.0).ok()? },
             HEARTBEAT | HEARTBEAT_V2 => Self::Heartbeat,
-            GTID | ANONYMOUS_GTID | TAGGED_GTID => Self::Group { is_transaction: false },
+            GTID => Self::Group { is_transaction: false, gtid: Gtid::of_mysql(body) },
+            ANONYMOUS_GTID => Self::Group { is_transaction: false, gtid: Some(Gtid::Anonymous) },
+            TAGGED_GTID => Self::Group { is_transaction: false, gtid: None },
             MARIADB_GTID => {
+                let gtid = Gtid::of_mariadb(Cursor(body.0));
                 let _sequence_and_domain = body.take(12)?;
-                Self::Group { is_transaction: body.byte()? & STANDALONE == 0 }
+                Self::Group { is_transaction: body.byte()? & STANDALONE == 0, gtid }
             }
             TRANSACTION_PAYLOAD => Self::Payload,
             QUERY | QUERY_COMPRESSED => {

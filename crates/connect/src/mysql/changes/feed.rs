@@ -1,6 +1,8 @@
-//! One attempt to follow the binlog: one connection streams it, and another polls the server's state.
+//! One attempt to follow the binlog: one connection streams it, and another polls the server's state. The tracker
+//! has connections of its own.
 
 use std::convert::Infallible;
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,22 +15,25 @@ use tokio::sync::{Mutex, mpsc};
 use tokio::task::coop::consume_budget;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use super::Endpoint;
 use super::event::Event;
+use super::gtid::Gtid;
 use super::log::{Item, RawEvent};
-use super::position::{LagMeter, Position};
+use super::position::Position;
 use super::progress::Progress;
 use super::server::{self, Account, ControlConnection, ServerState};
+use super::servers::MySqlServers;
 use super::transaction::Transaction;
-use crate::follow::{Subscription, Watch};
+use super::view::{Commit, CommitId};
+use super::{Endpoint, Tracker};
+use crate::follow::{Positions, Subscription, Watch};
 use crate::sql::Fault;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
-const LAG_REPORT_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct Feed {
     endpoint: Arc<Endpoint>,
     subscription: Subscription,
+    positions: Positions<MySqlServers>,
     progress: Mutex<Option<Progress>>,
 }
 
@@ -47,11 +52,24 @@ impl ChangeFeed for Feed {
         }
         LoadError::new(fault)
     }
+
+    fn settle(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    async fn barrier(&self) -> Result<(), LoadError> {
+        self.positions.barrier().await
+    }
+
+    async fn until_visible(&self) -> Result<(), LoadError> {
+        self.positions.until_visible().await
+    }
 }
 
 impl Feed {
     pub fn new(endpoint: Arc<Endpoint>, subscription: Subscription) -> Self {
-        Self { endpoint, subscription, progress: Mutex::new(None) }
+        let positions = Positions::new(Arc::clone(&endpoint.locator));
+        Self { endpoint, subscription, positions, progress: Mutex::new(None) }
     }
 
     async fn follow_from(
@@ -63,8 +81,11 @@ impl Feed {
         let watches = &self.subscription.watches;
         let mut control = endpoint.with_timeout(ControlConnection::connect(&endpoint.server)).await?;
         let plan = endpoint.with_timeout(control.plan(watches)).await?;
+        let tracker = &self.positions.track(changes).await?;
+        tracker.expect_log_at(&control.instance())?;
+        tracker.servers().until_log_is_current().await?;
         let earlier = progress.take();
-        let progress = progress.insert(Progress::connect(earlier, plan, changes));
+        let progress = progress.insert(Progress::connect(earlier, plan, tracker));
         let account = control.account.clone();
         let start = progress.position.clone();
         let stream = endpoint.with_timeout(server::stream(&endpoint.server, &account, &start)).await?;
@@ -75,16 +96,17 @@ impl Feed {
             endpoint,
             watches,
             control: &control,
-            changes,
+            tracker,
             progress,
             position: start.clone(),
             has_seen_header: false,
             transaction: Transaction::default(),
-            lag: LagMeter::default(),
+            commit_id: CommitId::Unknown,
         };
         let Err(fault) = select! {
             fault = reader.run(stream, &account, polled_states) => fault,
             fault = self.poll_server(&control, state_sender) => fault,
+            fault = tracker.run() => fault,
         };
         // The file was purged, or what comes next cannot be read. Trying again would get no further.
         if progress.position == start && !progress.has_caught_up() {
@@ -115,13 +137,13 @@ struct Reader<'a> {
     endpoint: &'a Endpoint,
     watches: &'a [Watch],
     control: &'a Mutex<ControlConnection>,
-    changes: &'a Changes,
+    tracker: &'a Tracker<'a>,
     progress: &'a mut Progress,
     /// The position after the last event read, which may be inside a transaction.
     position: Position,
     has_seen_header: bool,
     transaction: Transaction,
-    lag: LagMeter,
+    commit_id: CommitId,
 }
 
 impl Reader<'_> {
@@ -133,8 +155,6 @@ impl Reader<'_> {
     ) -> Result<Infallible, Fault> {
         let timeout = self.endpoint.timeout;
         let mut last_event_at = Instant::now();
-        let mut lag_due = Instant::now();
-        self.lag.record_log_end(self.progress.plan.log.end.clone());
         loop {
             let event = select! {
                 Some(state) = polled_states.recv() => {
@@ -155,12 +175,7 @@ impl Reader<'_> {
             }
 
             last_event_at = Instant::now();
-            let mut lag = None;
-            if last_event_at >= lag_due {
-                lag_due = last_event_at + LAG_REPORT_INTERVAL;
-                lag = Some(self.lag.lag_at(&self.position));
-            }
-            self.changes.heard(lag);
+            self.tracker.changes.heard(None);
             // Yield to other tasks: reading the events of a compressed transaction never blocks.
             consume_budget().await;
         }
@@ -179,6 +194,15 @@ impl Reader<'_> {
             }
             _ => {}
         }
+        if let Event::Group { gtid, .. } = event {
+            self.commit_id = match gtid {
+                Some(Gtid::Anonymous) => {
+                    CommitId::Anonymous(self.tracker.servers().primary.count_anonymous())
+                }
+                Some(gtid) => CommitId::Global(gtid),
+                None => CommitId::Unknown,
+            };
+        }
         if !matches!(event, Event::Rotate { .. } | Event::Heartbeat) {
             self.position.offset = self.position.offset.max(raw.end.into());
         }
@@ -188,13 +212,17 @@ impl Reader<'_> {
     async fn apply(&mut self, event: Event<'_>) -> Result<(), Fault> {
         let Progress { plan, prepared, .. } = &mut *self.progress;
         let Some(outcome) = self.transaction.read(event, plan, prepared) else { return Ok(()) };
-        self.progress.report(&outcome.invalidations, self.changes);
+        if !outcome.invalidations.is_empty() {
+            let commit = Commit { end: self.position.clone(), id: mem::take(&mut self.commit_id) };
+            self.progress.report(commit, outcome.invalidations, self.tracker);
+        }
         self.progress.position.clone_from(&self.position);
         if outcome.redefines_tables {
             self.replan().await?;
         }
+        self.tracker.reach(&self.position);
         if self.progress.has_caught_up() {
-            self.progress.report_followed(self.changes);
+            self.progress.report_followed(self.tracker);
         }
         Ok(())
     }
@@ -204,14 +232,13 @@ impl Reader<'_> {
             return Err(self.replaced_log());
         }
         if follows_restart {
-            self.progress.report_restart(self.changes);
+            self.progress.report_restart(self.tracker);
         }
         self.has_seen_header = true;
         Ok(())
     }
 
     async fn replan_if_changed(&mut self, state: ServerState) -> Result<(), Fault> {
-        self.lag.record_log_end(state.log.end);
         let plan = &self.progress.plan;
         // The poll may have run before the current plan was made. So it only triggers a new plan, and its catalog
         // is not used.
@@ -230,7 +257,7 @@ impl Reader<'_> {
         {
             self.transaction.flush_if_open(source);
         }
-        self.progress.replace_plan(plan, self.changes);
+        self.progress.replace_plan(plan, self.tracker);
         Ok(())
     }
 

@@ -2,16 +2,18 @@
 //!
 //! The [`server`]'s settings and its [`catalog`] give a [`plan`], which says how each table affects the sources.
 //! The [`feed`] then adds each [`event`] of the [`log`] to a [`transaction`], [maps](mapping) its rows to keys, and
-//! reports them when it commits. A change that cannot be mapped to keys flushes the source.
+//! reports them once the [`servers`] show its commit. A change that cannot be mapped to keys flushes the source.
 
 mod cascade;
 mod catalog;
+mod channel;
 mod charset;
 mod check;
 mod connection;
 mod cursor;
 mod event;
 mod feed;
+mod gtid;
 mod key_format;
 mod lexer;
 mod log;
@@ -21,12 +23,17 @@ mod payload;
 mod plan;
 mod position;
 mod prepared;
+mod primary;
 mod progress;
+mod relation;
 mod rows;
 mod server;
+mod servers;
 mod statement;
 mod table;
 mod transaction;
+mod view;
+mod visit;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -36,15 +43,26 @@ use tidewall_shield::ChangeFeed;
 use tokio::time::timeout;
 
 use self::feed::Feed;
+use self::servers::MySqlServers;
 use super::MySql;
-use crate::follow::{ChangeLog, Subscription};
+use crate::destination::Destination;
+use crate::follow::{ChangeLog, Locator, Subscription};
 use crate::sql::Fault;
 use crate::{DefinitionError, Inspection, OriginOptions};
 
-pub(crate) fn open(options: &OriginOptions) -> Result<Arc<dyn ChangeLog>, DefinitionError> {
+type Tracker<'a> = crate::follow::Tracker<'a, MySqlServers>;
+
+/// `options` are those of `loads`, with the URL that the log is followed at.
+pub(crate) fn open(
+    loads: &OriginOptions,
+    options: &OriginOptions,
+    destination: Arc<Destination>,
+) -> Result<Arc<dyn ChangeLog>, DefinitionError> {
     let has_own_url = options.follow.as_ref().is_some_and(|follow| follow.url.is_some());
     let url_setting = if has_own_url { "changes-url" } else { "url" };
-    let endpoint = Endpoint { server: MySql::new(options)?, url_setting, timeout: options.check_timeout() };
+    let locator = Locator::new(loads, options, destination, MySql::new)?;
+    let endpoint =
+        Endpoint { server: MySql::new(options)?, locator, url_setting, timeout: options.check_timeout() };
     Ok(Arc::new(Binlog(Arc::new(endpoint))))
 }
 
@@ -53,6 +71,7 @@ struct Binlog(Arc<Endpoint>);
 /// The server to follow, and how long to wait for each of its replies.
 struct Endpoint {
     server: MySql,
+    locator: Arc<Locator<MySqlServers>>,
     url_setting: &'static str,
     timeout: Duration,
 }

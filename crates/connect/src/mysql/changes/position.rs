@@ -1,40 +1,40 @@
-//! Binlog positions, and the lag of the stream behind the server.
+//! Binlog positions.
 
-use std::collections::VecDeque;
-use std::time::Duration;
+use std::cmp::Ordering;
 
-use tokio::time::Instant;
+use mysql_async::Row;
+
+use crate::mysql::plan::text;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Position {
+pub(crate) struct Position {
     pub file: String,
     pub offset: u64,
 }
 
 impl Position {
-    pub fn has_reached(&self, other: &Self) -> bool {
+    /// From two columns of a SHOW statement's row.
+    pub fn in_row(row: &Row, file: &str, offset: &str) -> Option<Self> {
+        Some(Self { file: text(row, file)?, offset: row.get_opt(offset)?.ok()? })
+    }
+
+    /// Whether the files' names differ only in their numbers.
+    pub fn is_in_log_of(&self, other: &Self) -> bool {
+        let base = |position: &Self| position.file.trim_end_matches(|c: char| c.is_ascii_digit()).len();
+        self.file[..base(self)] == other.file[..base(other)]
+    }
+}
+
+impl Ord for Position {
+    fn cmp(&self, other: &Self) -> Ordering {
         // The number in a file's name grows longer after 999999.
-        (self.file.len(), &self.file, self.offset) >= (other.file.len(), &other.file, other.offset)
+        (self.file.len(), &self.file, self.offset).cmp(&(other.file.len(), &other.file, other.offset))
     }
 }
 
-/// Measures lag as the time since the oldest polled end of the log that the stream has not reached yet. Event
-/// timestamps would not do: they are in whole seconds, give the start of the statement, and use the server's clock.
-#[derive(Default)]
-pub(super) struct LagMeter {
-    log_ends: VecDeque<(Position, Instant)>,
-}
-
-impl LagMeter {
-    pub fn record_log_end(&mut self, end: Position) {
-        if self.log_ends.back().is_none_or(|(last, _)| *last != end) {
-            self.log_ends.push_back((end, Instant::now()));
-        }
-    }
-
-    pub fn lag_at(&mut self, position: &Position) -> Duration {
-        while self.log_ends.pop_front_if(|(end, _)| position.has_reached(end)).is_some() {}
-        self.log_ends.front().map_or(Duration::ZERO, |(_, seen)| seen.elapsed())
+impl PartialOrd for Position {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 
@@ -43,14 +43,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn lag_lasts_until_the_stream_reaches_where_the_log_ended() {
+    fn files_are_ordered_by_their_numbers() {
         let position = |file: &str, offset| Position { file: file.into(), offset };
-        let minute = Duration::from_secs(60);
-        let mut meter = LagMeter::default();
-        meter.record_log_end(position("log.1000000", 500));
-        meter.log_ends[0].1 -= minute;
-        assert!(meter.lag_at(&position("log.999999", 900)) >= minute);
-        assert!(meter.lag_at(&position("log.1000000", 499)) >= minute);
-        assert_eq!(meter.lag_at(&position("log.1000000", 500)), Duration::ZERO);
+        let ordered =
+            [position("log.999999", 900), position("log.1000000", 499), position("log.1000000", 500)];
+        assert!(ordered.is_sorted_by(|earlier, later| earlier < later && earlier.is_in_log_of(later)));
+        assert!(!ordered[0].is_in_log_of(&position("bin.999999", 900)));
     }
 }

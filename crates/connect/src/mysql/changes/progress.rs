@@ -2,16 +2,18 @@
 
 use std::mem;
 
-use tidewall_shield::{Changes, Continuity, Flush, FlushCause};
+use tidewall_shield::{Continuity, Flush, FlushCause};
 
+use super::Tracker;
 use super::plan::Plan;
 use super::position::Position;
 use super::prepared::Prepared;
+use super::view::{Commit, CommitId};
 use crate::follow::{self, Invalidations};
 
 pub(super) struct Progress {
     pub plan: Plan,
-    /// Between two transactions. Everything before it has been reported.
+    /// Between two transactions. Everything before it has gone to the tracker.
     pub position: Position,
     /// The timestamp in the header of the position's file. It distinguishes the file from a later one with the same
     /// name.
@@ -29,11 +31,11 @@ enum SourceState {
 
 impl Progress {
     /// Goes on from `earlier` if the log seems to be the same, and otherwise starts at the log's end.
-    pub fn connect(earlier: Option<Self>, plan: Plan, changes: &Changes) -> Self {
+    pub fn connect(earlier: Option<Self>, plan: Plan, tracker: &Tracker) -> Self {
         let is_same_log = |earlier: &Self| {
             earlier.file_date.is_some()
                 && earlier.plan.log.identity == plan.log.identity
-                && plan.log.end.has_reached(&earlier.position)
+                && plan.log.end >= earlier.position
         };
         let Some(mut progress) = earlier.filter(is_same_log) else {
             let mut progress = Self {
@@ -43,13 +45,13 @@ impl Progress {
                 states: vec![SourceState::Waiting(Continuity::Gap); plan.sources.len()],
                 plan,
             };
-            progress.report_plan(changes);
+            progress.report_plan(tracker);
             return progress;
         };
         for state in progress.states.iter_mut().filter(|state| **state == SourceState::Followed) {
             *state = SourceState::Waiting(Continuity::Resumed);
         }
-        progress.replace_plan(plan, changes);
+        progress.replace_plan(plan, tracker);
         progress
     }
 
@@ -59,48 +61,55 @@ impl Progress {
     }
 
     /// Invalidates the sources whose tables differ, in case the DDL was kept out of the log.
-    pub fn replace_plan(&mut self, plan: Plan, changes: &Changes) {
+    pub fn replace_plan(&mut self, plan: Plan, tracker: &Tracker) {
         let earlier = mem::replace(&mut self.plan, plan);
         for source in 0..self.states.len() {
             if !self.plan.agrees_with(&earlier, source) {
                 self.prepared = Prepared::default();
-                self.flush(source, FlushCause::Schema, changes);
+                self.flush(source, FlushCause::Schema, tracker);
             }
         }
-        self.report_plan(changes);
+        self.report_plan(tracker);
     }
 
-    pub fn report(&mut self, invalidations: &Invalidations, changes: &Changes) {
+    pub fn report(&mut self, commit: Commit, invalidations: Invalidations, tracker: &Tracker) {
         for (source, _) in invalidations.flushed() {
             self.note_flush(source);
         }
-        invalidations.report(changes);
+        tracker.hold(commit, invalidations);
     }
 
     /// A crash can lose the end of the log, and a server that was down may have run without one.
-    pub fn report_restart(&mut self, changes: &Changes) {
+    pub fn report_restart(&mut self, tracker: &Tracker) {
         self.prepared = Prepared::default();
         for source in 0..self.states.len() {
-            self.flush(source, FlushCause::Gap, changes);
+            self.flush(source, FlushCause::Gap, tracker);
         }
     }
 
     pub fn has_caught_up(&self) -> bool {
-        self.position.has_reached(&self.plan.log.end)
+        self.position >= self.plan.log.end
     }
 
-    pub fn report_followed(&mut self, changes: &Changes) {
+    pub fn report_followed(&mut self, tracker: &Tracker) {
         for (source, state) in self.states.iter_mut().enumerate() {
             if let (SourceState::Waiting(continuity), None) = (*state, &self.plan.sources[source].blocker) {
-                changes.source_followed(source, continuity);
+                tracker.follow(
+                    source,
+                    continuity,
+                    Commit { end: self.position.clone(), id: CommitId::Unknown },
+                );
                 *state = SourceState::Followed;
             }
         }
     }
 
-    fn flush(&mut self, source: usize, cause: FlushCause, changes: &Changes) {
-        changes.flush(source, Flush::new(cause));
-        self.note_flush(source);
+    fn flush(&mut self, source: usize, cause: FlushCause, tracker: &Tracker) {
+        let mut invalidations = Invalidations::default();
+        invalidations.flush(source, Flush::new(cause));
+        // The cause is no later than the plan, or than the position if that is further on.
+        let end = (&self.position).max(&self.plan.log.end).clone();
+        self.report(Commit { end, id: CommitId::Seen }, invalidations, tracker);
     }
 
     fn note_flush(&mut self, source: usize) {
@@ -109,11 +118,11 @@ impl Progress {
         }
     }
 
-    fn report_plan(&mut self, changes: &Changes) {
+    fn report_plan(&mut self, tracker: &Tracker) {
         for (source, planned) in self.plan.sources.iter().enumerate() {
-            follow::Derivation::of(source).declare(&planned.watches, changes);
+            follow::Derivation::of(source).declare(&planned.watches, tracker.changes);
             if let Some(blocker) = &planned.blocker {
-                changes.source_lost(source, &blocker.to_string());
+                tracker.lose(source, &blocker.to_string());
                 self.states[source] = SourceState::Waiting(Continuity::Gap);
             }
         }

@@ -15,9 +15,12 @@ use super::login;
 use super::plan::Plan;
 use super::position::Position;
 use super::table::TableId;
+use super::visit::{binlog_off, end_in, log_status_sql};
 use crate::DefinitionError;
+use crate::destination::Instance;
 use crate::follow::Watch;
 use crate::mysql::plan::text;
+use crate::mysql::profile::Profile;
 use crate::mysql::{MySql, error};
 use crate::sql::{Driver, Fault};
 use crate::table_name::TableName;
@@ -27,7 +30,7 @@ const COM_QUERY: u8 = 0x03;
 const COM_BINLOG_DUMP: u8 = 0x12;
 const DENIED: &[u16] = &[1045, 1227];
 /// Makes SHOW print full definitions with quoted names, and limits how long a query waits for a lock.
-const SET_UP: &str = "SET NAMES utf8mb4, sql_mode = '', sql_quote_show_create = 1, autocommit = 1, \
+pub(super) const SET_UP: &str = "SET NAMES utf8mb4, sql_mode = '', sql_quote_show_create = 1, autocommit = 1, \
                       sql_select_limit = 18446744073709551615, lock_wait_timeout = 3";
 const SETTINGS: &[&str] = &[
     "log_bin",
@@ -77,6 +80,15 @@ pub(super) struct Account {
 }
 
 impl Account {
+    pub async fn read(conn: &mut Conn, profile: &Profile) -> Result<Self, Error> {
+        let has_binlog_monitor = profile.is_mariadb() && conn.server_version() >= (10, 5, 2);
+        Ok(Self {
+            name: account_name(conn).await?,
+            schema: conn.opts().db_name().map(String::from),
+            monitor_privilege: if has_binlog_monitor { "BINLOG MONITOR" } else { "REPLICATION CLIENT" },
+        })
+    }
+
     /// Adds the remedy to an error that a missing replication privilege causes.
     pub fn explain(&self, error: Error) -> Fault {
         match &error {
@@ -100,7 +112,7 @@ impl Account {
 pub(super) struct ControlConnection {
     conn: Conn,
     pub account: Account,
-    is_mariadb: bool,
+    profile: Profile,
     charsets: HashMap<String, Charset>,
 }
 
@@ -108,15 +120,13 @@ impl ControlConnection {
     pub async fn connect(server: &MySql) -> Result<Self, Fault> {
         let mut conn = server.open_connection().await?;
         conn.query_drop(SET_UP).await?;
-        let version: Option<(String, String)> = conn.query_first("SHOW VARIABLES LIKE 'version'").await?;
-        let is_mariadb = version.is_some_and(|(_, version)| version.contains("MariaDB"));
-        let has_binlog_monitor = is_mariadb && conn.server_version() >= (10, 5, 2);
-        let account = Account {
-            name: account_name(&mut conn).await?,
-            schema: conn.opts().db_name().map(String::from),
-            monitor_privilege: if has_binlog_monitor { "BINLOG MONITOR" } else { "REPLICATION CLIENT" },
-        };
-        Ok(Self { conn, account, is_mariadb, charsets: HashMap::new() })
+        let profile = Profile::read(&mut conn).await?;
+        let account = Account::read(&mut conn, &profile).await?;
+        Ok(Self { conn, account, profile, charsets: HashMap::new() })
+    }
+
+    pub fn instance(&self) -> Instance {
+        self.profile.instance()
     }
 
     /// The log's end is read first, so whatever later changes the catalog comes after it in the log.
@@ -145,17 +155,12 @@ impl ControlConnection {
     async fn log(&mut self) -> Result<BinlogStatus, Fault> {
         let names = [SETTINGS, IDENTITY].concat().join("', '");
         let mut values = HashMap::<String, String>::new();
-        for (kind, names) in [("VARIABLES", names.as_str()), ("STATUS", "Com_reset', 'Slaves_running")] {
+        for (kind, names) in [("VARIABLES", names.as_str()), ("STATUS", "Com_reset")] {
             let sql = format!("SHOW GLOBAL {kind} WHERE Variable_name IN ('{names}')");
             values.extend(self.conn.query::<(String, String), _>(sql).await?);
         }
         let value = |name| values.get(name).map_or("", String::as_str);
 
-        let binlog_off = || {
-            let remedy =
-                "set log_bin, binlog_format = ROW and a server_id in the server's options, and restart it";
-            config_error("the binlog is off (log_bin)", remedy)
-        };
         if value("log_bin") != "ON" {
             return Err(binlog_off());
         }
@@ -167,8 +172,7 @@ impl ControlConnection {
                 remedy,
             ));
         }
-        let is_renamed = !self.is_mariadb && self.conn.server_version() >= (8, 2, 0);
-        let status = if is_renamed { "SHOW BINARY LOG STATUS" } else { "SHOW MASTER STATUS" };
+        let status = log_status_sql(&self.conn, &self.profile);
         let status: Option<Row> = self.conn.query_first(status).await.map_err(|e| self.account.explain(e))?;
         let status = status.ok_or_else(binlog_off)?;
 
@@ -177,8 +181,9 @@ impl ControlConnection {
         } else {
             "log_slave_updates"
         };
-        let is_applying = value("wsrep_on") == "ON" || !matches!(value("Slaves_running"), "" | "0");
-        if value(setting) != "ON" && (is_applying || self.is_replica().await?) {
+        if value(setting) != "ON"
+            && (value("wsrep_on") == "ON" || self.profile.replication(&mut self.conn).await?.is_replica())
+        {
             let remedy =
                 format!("set {setting} in its options and restart it, or point changes-url at the primary");
             return Err(config_error(
@@ -191,29 +196,12 @@ impl ControlConnection {
         let schemas = |name| field(name).split_terminator(',').map(String::from).collect();
         Ok(BinlogStatus {
             identity: IDENTITY.iter().map(|&name| values.get(name).cloned()).collect(),
-            end: Position {
-                file: field("File"),
-                offset: field("Position").parse().map_err(|_| binlog_off())?,
-            },
+            end: end_in(Some(&status))?,
             row_image: value("binlog_row_image").into(),
             folds_case: value("lower_case_table_names") != "0",
             only_schemas: schemas("Binlog_Do_DB"),
             ignored_schemas: schemas("Binlog_Ignore_DB"),
         })
-    }
-
-    async fn is_replica(&mut self) -> Result<bool, Error> {
-        let sql = match self.is_mariadb {
-            true => "SHOW ALL SLAVES STATUS",
-            false if self.conn.server_version() >= (8, 0, 22) => "SHOW REPLICA STATUS",
-            false => "SHOW SLAVE STATUS",
-        };
-        match self.conn.query_first::<Row, _>(sql).await {
-            // MariaDB needs another privilege for this. Running replication is still detected, through
-            // `Slaves_running`.
-            Err(Error::Server(error)) if DENIED.contains(&error.code) => Ok(false),
-            outcome => Ok(outcome?.is_some()),
-        }
     }
 }
 

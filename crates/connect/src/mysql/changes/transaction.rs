@@ -40,7 +40,7 @@ impl Transaction {
     /// Returns an outcome if no transaction is open after this event.
     pub fn read(&mut self, event: Event, plan: &Plan, prepared: &mut Prepared) -> Option<Outcome> {
         match event {
-            Event::Group { is_transaction } => {
+            Event::Group { is_transaction, .. } => {
                 self.expect_closed(plan);
                 self.is_open = is_transaction;
             }

@@ -10,6 +10,9 @@ use crate::follow::Watch;
 /// The first version whose pgoutput sends binary values, which is the form that the loader reads.
 const OLDEST_VERSION: i32 = 14;
 
+/// The access methods that support logical decoding. Columnar ones do not.
+const LOGGED_METHODS: &[&str] = &["heap", "orioledb", "tde_heap", "tde_heap_basic"];
+
 fn blocker(problem: impl ToString, remedy: impl ToString) -> DefinitionError {
     DefinitionError::new("follow-changes", problem, remedy)
 }
@@ -171,6 +174,17 @@ fn verify_table(table: &Table) -> Result<(), DefinitionError> {
     let use_tables = "name the tables that it reads in its place";
     let use_ttl = "name it in `ignore-changes`, so that `ttl` bounds how stale its rows get";
     let (problem, remedy) = match table.kind.as_str() {
+        _ if table.is_sharded => (not_logged("a table of Citus"), use_ttl.into()),
+        "r" if let Some(method) =
+            table.access_method.as_deref().filter(|method| !LOGGED_METHODS.contains(method)) =>
+        {
+            (
+                format!(
+                    "`{name}` has the access method {method}, whose changes are not known to be in the log"
+                ),
+                use_ttl.into(),
+            )
+        }
         "r" if !table.is_logged => {
             (not_logged("an unlogged table"), format!("run `ALTER TABLE {name} SET LOGGED;`"))
         }

@@ -9,7 +9,6 @@ use std::collections::HashMap;
 use tokio_postgres::types::{Oid, Type};
 use tokio_postgres::{Client, Row};
 
-use super::pgoutput::Lsn;
 use super::publication::Publication;
 use crate::follow::Watch;
 use crate::postgres::catalog::Types;
@@ -25,7 +24,7 @@ SELECT current_setting('server_version_num')::int AS version, current_setting('w
        current_setting('application_name') AS application,
        current_setting('max_wal_senders')::int AS most_senders,
        current_setting('max_replication_slots')::int AS most_slots,
-       CASE WHEN pg_is_in_recovery() THEN 0 ELSE pg_current_wal_flush_lsn() - '0/0' END::int8 AS end_of_log,
+       to_regclass('pg_dist_partition') IS NOT NULL AS has_citus,
        ARRAY(SELECT slot_name::text FROM pg_replication_slots) AS slots";
 
 /// The columns of `c`'s replica identity, or NULL. `$1` is the kinds of generated column that, as part of an
@@ -48,7 +47,7 @@ WITH RECURSIVE tree(watch, oid, link) AS (
     WHERE (SELECT relpersistence FROM pg_class WHERE oid = inhrelid) <> 't'
 )
 SELECT watch, c.oid, c.oid::regclass::text AS name, relkind::text AS kind, relhassubclass,
-       relpersistence = 'p' AS is_logged,
+       relpersistence = 'p' AS is_logged, (SELECT amname::text FROM pg_am WHERE oid = relam) AS access_method,
        pg_has_role(relowner, 'USAGE') AS is_owned, ancestors, identity.columns AS identity, is_unpublishable,
        ARRAY(SELECT relnamespace FROM pg_class WHERE oid = ANY(ancestors || c.oid) ORDER BY oid) AS schemas,
        columns.names, columns.types, columns.generated,
@@ -71,6 +70,9 @@ FROM tree JOIN pg_class c USING (oid),
                      array_agg(xmin ORDER BY attnum) AS versions
               FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) AS columns
 ORDER BY watch, link NULLS FIRST, c.oid";
+
+const CITUS_TABLES: &str =
+    "SELECT ARRAY(SELECT logicalrelid::oid FROM pg_dist_partition WHERE logicalrelid = ANY($1))";
 
 const WITHOUT_IDENTITY: &str = "
 SELECT c.oid::regclass::text FROM pg_publication_rel JOIN pg_class c ON c.oid = prrelid,
@@ -102,7 +104,7 @@ pub(super) struct Server {
     pub application: String,
     pub max_senders: i32,
     pub max_slots: i32,
-    pub end_of_log: Lsn,
+    has_citus: bool,
     pub slots: Vec<String>,
 }
 
@@ -120,6 +122,9 @@ pub(super) struct Table {
     /// Whether it has children, or has had. Its first one changes its definition.
     pub may_have_children: bool,
     pub is_logged: bool,
+    pub access_method: Option<String>,
+    /// Whether Citus keeps its rows in shards.
+    pub is_sharded: bool,
     pub is_owned: bool,
     /// The partitioned tables above it.
     pub ancestors: Vec<Oid>,
@@ -155,7 +160,7 @@ impl Server {
             application: row.get("application"),
             max_senders: row.get("most_senders"),
             max_slots: row.get("most_slots"),
-            end_of_log: row.get::<_, i64>("end_of_log").cast_unsigned(),
+            has_citus: row.get("has_citus"),
             slots: row.get("slots"),
         })
     }
@@ -183,6 +188,10 @@ impl Catalog {
             trees[row.get::<_, i64>("watch") as usize - 1].tables.push(Table::of(&row, &publication));
         }
 
+        if server.has_citus {
+            mark_sharded(client, &mut trees).await?;
+        }
+
         let mut without_identity = Vec::new();
         if publication.is_ours && publication.is_owned {
             let rows = client
@@ -201,6 +210,15 @@ impl Catalog {
     pub fn has_key_text(&self, column: &TableColumn) -> bool {
         self.key_kinds.contains_key(&column.type_oid)
     }
+}
+
+async fn mark_sharded(client: &Client, trees: &mut [TableTree]) -> Result<(), Fault> {
+    let oids: Vec<_> = trees.iter().flat_map(|tree| &tree.tables).map(|table| table.oid).collect();
+    let sharded: Vec<Oid> = client.query_typed_one(CITUS_TABLES, &[(&oids, Type::OID_ARRAY)]).await?.get(0);
+    for table in trees.iter_mut().flat_map(|tree| &mut tree.tables) {
+        table.is_sharded = sharded.contains(&table.oid);
+    }
+    Ok(())
 }
 
 async fn key_kinds(
@@ -249,6 +267,8 @@ impl Table {
             kind: row.get("kind"),
             may_have_children: row.get("relhassubclass"),
             is_logged: row.get("is_logged"),
+            access_method: row.get("access_method"),
+            is_sharded: false,
             is_owned: row.get("is_owned"),
             ancestors: row.get("ancestors"),
             schemas: row.get("schemas"),

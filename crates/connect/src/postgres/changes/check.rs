@@ -11,6 +11,7 @@ use crate::{DefinitionError, Inspection, Warning};
 pub(super) async fn check(log: &ReplicationLog, subscription: &Subscription) -> Result<Inspection, Fault> {
     let control = ControlConnection::connect(log).await?;
     let server = control.server().await?;
+    log.locator.check().await?;
     let walsender = control.connect_walsender(&server).await?;
     with_timeout(log.step_timeout, walsender.close()).await?;
     server.verify_free_slot()?;

@@ -14,7 +14,9 @@ use super::catalog::{Catalog, Server};
 use super::connection::Connection;
 use super::login::log_in;
 use super::publication::Publication;
+use crate::destination::Instance;
 use crate::follow::Watch;
+use crate::postgres::instance;
 use crate::postgres::session::PostgresSession;
 use crate::sql::{Driver, Fault};
 
@@ -63,6 +65,10 @@ impl<'a> ControlConnection<'a> {
         let server = with_timeout(QUERY_TIMEOUT, Server::read(self.client())).await?;
         server.verify()?;
         Ok(server)
+    }
+
+    pub async fn instance(&self) -> Result<Instance, Fault> {
+        with_timeout(QUERY_TIMEOUT, instance::read(self.client())).await
     }
 
     pub async fn query(

@@ -3,19 +3,17 @@
 use std::collections::HashMap;
 use std::mem;
 
-use tidewall_shield::{Changes, FlushCause};
+use tidewall_shield::FlushCause;
 use tokio_postgres::types::Oid;
 
 use super::catalog::Catalog;
-use super::pgoutput::{Change, Column, Value, Xid};
-use super::reporter::Reporter;
+use super::pgoutput::{Change, Column, Value};
 use crate::follow::{Datum, Invalidations, Operation, Route, RowChange, Watch};
 use crate::postgres::types::Kind;
 use crate::sql::Cell;
 
-pub(super) struct RowMapper<'a> {
-    pub reporter: Reporter<'a>,
-    pub xid: Xid,
+#[derive(Default)]
+pub(super) struct RowMapper {
     /// From the catalog, so up to a second old. The next poll flushes any source for which they were wrong.
     watches: HashMap<Oid, Vec<TableWatch>>,
     key_kinds: HashMap<Oid, Kind>,
@@ -50,19 +48,7 @@ struct Row<'a> {
     columns: &'a [MappedColumn],
 }
 
-impl<'a> RowMapper<'a> {
-    pub fn new(changes: &'a Changes) -> Self {
-        Self {
-            reporter: Reporter::new(changes),
-            xid: 0,
-            watches: HashMap::new(),
-            key_kinds: HashMap::new(),
-            columns: HashMap::new(),
-            mappings: HashMap::new(),
-            invalidations: Invalidations::default(),
-        }
-    }
-
+impl RowMapper {
     pub fn reroute(&mut self, watches: &[Watch], catalog: &Catalog) {
         self.watches.clear();
         self.mappings.clear();
@@ -76,10 +62,6 @@ impl<'a> RowMapper<'a> {
                 self.watches.entry(table).or_default().push(watch);
             }
         }
-    }
-
-    pub fn begin(&mut self, xid: Xid) {
-        self.xid = xid;
     }
 
     pub fn describe(&mut self, table: Oid, columns: Vec<Column>) {

@@ -1,25 +1,27 @@
 //! Following PostgreSQL's logical replication.
 //!
-//! A feed holds two connections. On one, a [`stream`] brings committed rows, which are [mapped](mapping) to their
-//! keys. It shows no DDL, and nothing of tables that are not published. So on the other a [`poller`] reads the
-//! catalog, and decides which sources can rely on the stream.
+//! On one connection a [`stream`] brings committed rows, which are [mapped](mapping) to their keys. It shows no DDL,
+//! and nothing of tables that are not published. So on another a [`poller`] reads the catalog, and decides which
+//! sources can rely on the stream. Both report through a tracker, which asks the [`servers`] for their positions.
 
 mod blockers;
 mod catalog;
 mod check;
 mod connection;
 mod control;
+mod ddl;
 mod detachments;
-mod lag;
 mod login;
 mod mapping;
 mod pgoutput;
 mod poller;
 mod publication;
-mod reporter;
 mod rules;
+mod servers;
 mod slot;
 mod stream;
+mod view;
+mod visit;
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -31,20 +33,26 @@ use tokio::time::sleep;
 
 use self::connection::Connection;
 use self::control::{ControlConnection, with_timeout};
-use self::mapping::RowMapper;
 use self::poller::{CatalogPoller, POLL_INTERVAL, Poll};
 use self::rules::Rules;
+use self::servers::PostgresServers;
 use self::slot::Slot;
 use self::stream::{Shared, Stream};
 use super::Postgres;
-use crate::follow::{ChangeLog, Subscription};
+use crate::destination::Destination;
+use crate::follow::{ChangeLog, Locator, Positions, Subscription};
 use crate::sql::Fault;
 use crate::{DefinitionError, Inspection, OriginOptions};
 
 const OWN_PUBLICATION: &str = "tidewall";
 
+type Tracker<'a> = crate::follow::Tracker<'a, PostgresServers>;
+
+/// `options` are those of `loads`, with the URL that the log is followed at.
 pub(crate) fn open(
+    loads: &OriginOptions,
     options: &OriginOptions,
+    destination: Arc<Destination>,
     publication: Option<String>,
 ) -> Result<Arc<dyn ChangeLog>, DefinitionError> {
     if publication.as_ref().is_some_and(|name| name.is_empty() || name.contains('\0')) {
@@ -53,6 +61,7 @@ pub(crate) fn open(
     let has_own_url = options.follow.as_ref().is_some_and(|follow| follow.url.is_some());
     Ok(Arc::new(ReplicationLog {
         postgres: Arc::new(Postgres::new(options)?),
+        locator: Locator::new(loads, options, destination, Postgres::new)?,
         url_setting: if has_own_url { "changes-url" } else { "url" },
         publication,
         step_timeout: options.check_timeout(),
@@ -62,6 +71,7 @@ pub(crate) fn open(
 #[derive(Clone)]
 struct ReplicationLog {
     postgres: Arc<Postgres>,
+    locator: Arc<Locator<PostgresServers>>,
     url_setting: &'static str,
     /// A publication that the user manages. Tidewall never alters it.
     publication: Option<String>,
@@ -78,7 +88,8 @@ impl ReplicationLog {
 #[async_trait]
 impl ChangeLog for ReplicationLog {
     fn feed(&self, subscription: Subscription) -> Arc<dyn ChangeFeed> {
-        Arc::new(Feed { log: self.clone(), subscription, slot: Slot::with_new_name() })
+        let positions = Positions::new(Arc::clone(&self.locator));
+        Arc::new(Feed { log: self.clone(), subscription, positions, slot: Slot::with_new_name() })
     }
 
     async fn check(&self, subscription: &Subscription) -> Result<Inspection, DefinitionError> {
@@ -92,6 +103,7 @@ impl ChangeLog for ReplicationLog {
 struct Feed {
     log: ReplicationLog,
     subscription: Subscription,
+    positions: Positions<PostgresServers>,
     slot: Slot,
 }
 
@@ -105,6 +117,18 @@ impl ChangeFeed for Feed {
         let Err(fault) = self.follow_until_lost(changes).await;
         LoadError::new(fault)
     }
+
+    fn settle(&self) -> Duration {
+        Duration::ZERO
+    }
+
+    async fn barrier(&self) -> Result<(), LoadError> {
+        self.positions.barrier().await
+    }
+
+    async fn until_visible(&self) -> Result<(), LoadError> {
+        self.positions.until_visible().await
+    }
 }
 
 impl Feed {
@@ -113,6 +137,8 @@ impl Feed {
         let rules = &Rules::new(&self.subscription);
         let control = &ControlConnection::connect(log).await?;
         let mut walsender = self.connect_walsender(control).await?;
+        // Before any DDL, which must not go to an unrelated server.
+        log.locator.check_relation().await?;
         // Publish before creating the slot. Each change is decoded with the catalog as it was at that change, and
         // decoding fails if the publication did not exist then.
         let first = self.publish(control, rules, changes).await?;
@@ -121,10 +147,13 @@ impl Feed {
             with_timeout(log.step_timeout, Stream::start(walsender, &self.slot.name, log.publication_name()))
                 .await?;
 
-        let shared = Shared::new(RowMapper::new(changes));
-        let poller = CatalogPoller { control, rules, changes, slot: &self.slot.name, first };
+        let tracker = &self.positions.track(changes).await?;
+        tracker.expect_log_at(&control.instance().await?)?;
+        let shared = Shared::default();
+        let poller = CatalogPoller { control, rules, tracker, slot: &self.slot.name, first };
         tokio::select! {
-            lost = stream.read(&shared, changes) => Ok(lost?),
+            lost = stream.read(&shared, tracker) => Ok(lost?),
+            lost = tracker.run() => lost,
             lost = poller.run(&shared) => lost,
         }
     }

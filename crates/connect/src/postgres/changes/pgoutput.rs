@@ -9,16 +9,13 @@ use tokio_postgres::types::Oid;
 use crate::postgres::record::Input;
 
 /// A position in the log.
-pub(super) type Lsn = u64;
+pub(crate) type Lsn = u64;
 /// A transaction's number, which wraps.
-pub(super) type Xid = u32;
-/// Microseconds since the year 2000, by the server's clock.
-pub(super) type Timestamp = i64;
+pub(crate) type Xid = u32;
 
 #[derive(Debug, PartialEq)]
 pub(super) struct StreamMessage<'a> {
     pub position: Lsn,
-    pub sent_at: Timestamp,
     pub event: Event<'a>,
 }
 
@@ -28,7 +25,6 @@ pub(super) enum Event<'a> {
         wants_reply: bool,
     },
     Begin {
-        committed_at: Timestamp,
         xid: Xid,
     },
     Commit,
@@ -89,15 +85,19 @@ pub(super) fn parse(frame: &[u8]) -> Option<StreamMessage<'_>> {
     let mut input = Input(frame);
     let tag = byte(&mut input)?;
     let position = input.array().map(Lsn::from_be_bytes)?;
-    let (sent_at, event) = match tag {
-        b'k' => (input.i64()?, Event::Keepalive { wants_reply: byte(&mut input)? != 0 }),
+    let event = match tag {
+        b'k' => {
+            let _sent_at = input.i64()?;
+            Event::Keepalive { wants_reply: byte(&mut input)? != 0 }
+        }
         b'w' => {
             let _end_of_log = input.i64()?;
-            (input.i64()?, event(&mut input)?)
+            let _sent_at = input.i64()?;
+            event(&mut input)?
         }
         _ => return None,
     };
-    Some(StreamMessage { position, sent_at, event })
+    Some(StreamMessage { position, event })
 }
 
 /// Tells the server that it may forget all before `position`.
@@ -111,7 +111,8 @@ fn event<'a>(input: &mut Input<'a>) -> Option<Event<'a>> {
     Some(match byte(input)? {
         b'B' => {
             let _commit_position = input.i64()?;
-            Event::Begin { committed_at: input.i64()?, xid: input.array().map(Xid::from_be_bytes)? }
+            let _committed_at = input.i64()?;
+            Event::Begin { xid: input.array().map(Xid::from_be_bytes)? }
         }
         b'C' => Event::Commit,
         b'R' => {

@@ -2,23 +2,21 @@
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use tidewall_shield::{Changes, Continuity};
-use tokio::time::{Instant, sleep};
+use tidewall_shield::{Changes, Continuity, Flush, FlushCause};
+use tokio::time::{Instant, sleep_until};
 use tokio_postgres::types::{Oid, Type};
 
+use super::Tracker;
 use super::catalog::{Catalog, Server};
 use super::control::{ControlConnection, PublishErrors};
 use super::detachments::Detachments;
-use super::mapping::RowMapper;
-use super::reporter::{Snapshot, VISIBILITY_CHECK_INTERVAL};
 use super::rules::{self, Rules, SourceRules};
 use super::stream::Shared;
-use crate::follow::Watch;
+use crate::follow::{Invalidations, Servers, Watch};
 use crate::sql::Fault;
 
 pub(super) const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -148,47 +146,48 @@ fn published_source(
 pub(super) struct CatalogPoller<'a> {
     pub control: &'a ControlConnection<'a>,
     pub rules: &'a Rules<'a>,
-    pub changes: &'a Changes,
+    pub tracker: &'a Tracker<'a>,
     pub slot: &'a str,
     /// The poll from before the slot was created.
     pub first: Poll,
 }
 
 impl CatalogPoller<'_> {
-    /// Reads the catalog once a second, and sooner after a Relation message in the stream.
-    pub async fn run(&self, shared: &Shared<'_>) -> Result<Infallible, Fault> {
-        let Shared { mapper, lag, saw_relation } = shared;
+    /// Reads the catalog once a second, and sooner after a Relation message in the stream or for a barrier.
+    pub async fn run(&self, shared: &Shared) -> Result<Infallible, Fault> {
+        let Shared { mapper, saw_relation } = shared;
+        let ddl = &self.tracker.servers().ddl;
         let mut states: Vec<_> = self.first.rules.iter().map(|_| SourceState::Lost).collect();
         let mut detachments = Detachments::default();
         let mut backoff = MIN_POLL_INTERVAL;
         loop {
             let started = Instant::now();
-            saw_relation.store(false, Relaxed);
+            let _ = pin!(saw_relation.notified()).enable();
             let poll = Poll::take(self.control, self.rules).await?;
             self.verify_stream(&poll)?;
-            let server = &poll.catalog.server;
-            lag.lock().log_ends_at(server.end_of_log);
-            self.check_visibility(mapper, server).await?;
+            ddl.watch(&poll.catalog);
             // Update the routes before any flush below. Otherwise a change that arrives between the flush and the
             // update would be missed.
             mapper.lock().reroute(&poll.watches, &poll.catalog);
-            poll.declare(self.changes);
+            poll.declare(self.tracker.changes);
             self.check_missed_partitions(&mut detachments, &poll).await?;
             for (source, (state, published)) in states.iter_mut().zip(poll.by_source).enumerate() {
                 *state = self.next_state(source, state, published).await?;
             }
+            ddl.finish_poll(started);
 
             let awaits_writers = states.iter().any(|state| matches!(state, SourceState::AwaitingWriters(..)));
             let pause = if awaits_writers { backoff } else { POLL_INTERVAL };
             backoff = if awaits_writers { (pause * 2).min(POLL_INTERVAL) } else { MIN_POLL_INTERVAL };
             let min_pause = (started.elapsed() * INTERVAL_TO_POLL_TIME).clamp(MIN_POLL_INTERVAL, pause);
-            loop {
-                sleep(VISIBILITY_CHECK_INTERVAL).await;
-                self.check_visibility(mapper, server).await?;
-                let interval = if saw_relation.load(Relaxed) { min_pause } else { pause };
-                if started.elapsed() >= interval {
-                    break;
-                }
+            let after_relation = async {
+                saw_relation.notified().await;
+                sleep_until(started + min_pause).await;
+            };
+            tokio::select! {
+                () = sleep_until(started + pause) => {}
+                () = after_relation => {}
+                () = ddl.until_poll_is_wanted() => {}
             }
         }
     }
@@ -201,17 +200,17 @@ impl CatalogPoller<'_> {
             *detachments = Detachments::default();
         } else if detachments.were_missed(self.control).await? {
             for source in sources {
-                self.changes.source_changed(source);
+                self.flush(source).await?;
             }
         }
         Ok(())
     }
 
-    async fn check_visibility(&self, mapper: &Mutex<RowMapper<'_>>, server: &Server) -> Result<(), Fault> {
-        if mapper.lock().reporter.needs_snapshot() {
-            let snapshot = Snapshot::take(self.control).await?;
-            mapper.lock().reporter.check_visibility(&snapshot, !server.synchronous_standbys.is_empty());
-        }
+    /// A standby may not have replayed yet what the poll has seen.
+    async fn flush(&self, source: usize) -> Result<(), Fault> {
+        let mut invalidations = Invalidations::default();
+        invalidations.flush(source, Flush::new(FlushCause::Schema));
+        self.tracker.hold(self.tracker.servers().latest_commit().await?, invalidations);
         Ok(())
     }
 
@@ -244,20 +243,19 @@ impl CatalogPoller<'_> {
         let published = match published {
             Ok(published) => published,
             Err(cause) => {
-                self.changes.source_lost(source, &cause);
+                self.tracker.lose(source, &cause);
                 return Ok(SourceState::Lost);
             }
         };
         let awaited = match state {
             SourceState::Followed(known) if known.membership == published.membership => {
                 if known.definitions != published.definitions {
-                    self.changes.source_changed(source);
+                    self.flush(source).await?;
                 }
                 return Ok(SourceState::Followed(published));
             }
             SourceState::Followed(_) => {
-                self.changes
-                    .source_lost(source, "its tables, or their place in the publication, have changed");
+                self.tracker.lose(source, "its tables, or their place in the publication, have changed");
                 None
             }
             SourceState::AwaitingWriters(known, awaited) => {
@@ -274,13 +272,13 @@ impl CatalogPoller<'_> {
         };
         let writers: Vec<_> = writers.filter(is_awaited).collect();
         let Some(writer) = writers.first() else {
-            self.changes.source_followed(source, Continuity::Gap);
+            self.tracker.follow(source, Continuity::Gap, self.tracker.servers().latest_commit().await?);
             return Ok(SourceState::Followed(published));
         };
         let whose = writer.process.map_or("a prepared one".into(), |process| format!("process {process}"));
         let cause =
             format!("it waits for a transaction that may have written to its table unpublished: {whose}");
-        self.changes.source_lost(source, &cause);
+        self.tracker.lose(source, &cause);
         Ok(SourceState::AwaitingWriters(published.membership, writers))
     }
 }

@@ -1,37 +1,31 @@
 //! Reads the stream of changes, and keeps it alive and acknowledged.
 
 use std::convert::Infallible;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use postgres_protocol::escape::escape_identifier;
 use postgres_protocol::message::frontend::CopyData;
-use tidewall_shield::Changes;
+use tokio::sync::Notify;
 use tokio::task::coop::consume_budget;
 use tokio::time::{MissedTickBehavior, interval};
 
+use super::Tracker;
 use super::connection::{Connection, ConnectionError, Frame};
-use super::lag::LagMeter;
 use super::mapping::RowMapper;
 use super::pgoutput::{self, Event, Lsn};
+use super::view::Commit;
 
 const HEARTBEAT: Duration = Duration::from_millis(500);
 /// The shield gives up sooner, but only watches while some source is followed.
 const MAX_MISSED_HEARTBEATS: u32 = 10;
 
 /// What the stream and the poller both work on.
-pub(super) struct Shared<'a> {
-    pub mapper: Mutex<RowMapper<'a>>,
-    pub lag: Mutex<LagMeter>,
-    /// Set when a Relation message arrives, which is the only sign of DDL in the stream.
-    pub saw_relation: AtomicBool,
-}
-
-impl<'a> Shared<'a> {
-    pub fn new(mapper: RowMapper<'a>) -> Self {
-        Self { mapper: Mutex::new(mapper), lag: Mutex::default(), saw_relation: AtomicBool::new(false) }
-    }
+#[derive(Default)]
+pub(super) struct Shared {
+    pub mapper: Mutex<RowMapper>,
+    /// Notified when a Relation message arrives, which is the only sign of DDL in the stream.
+    pub saw_relation: Notify,
 }
 
 pub(super) struct Stream {
@@ -56,17 +50,18 @@ impl Stream {
 
     pub async fn read(
         mut self,
-        shared: &Shared<'_>,
-        changes: &Changes,
+        shared: &Shared,
+        tracker: &Tracker<'_>,
     ) -> Result<Infallible, ConnectionError> {
-        let Shared { mapper, lag, saw_relation } = shared;
+        let Shared { mapper, saw_relation } = shared;
+        let mut open_xid = None;
         let mut heartbeat = interval(HEARTBEAT);
         heartbeat.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let frame = tokio::select! {
                 biased;
                 _ = heartbeat.tick() => {
-                    self.send_heartbeat(lag, changes).await?;
+                    self.send_heartbeat().await?;
                     continue;
                 }
                 frame = self.connection.receive() => frame?,
@@ -75,18 +70,23 @@ impl Stream {
                 return Err(ConnectionError::other("the server ended the stream"));
             };
             let message = pgoutput::parse(&frame).ok_or_else(ConnectionError::unexpected)?;
-            changes.heard(None);
+            tracker.changes.heard(None);
             self.missed_heartbeats = 0;
             // The slot is never resumed, so whatever the server has passed may be forgotten. Keepalives
             // carry the position past what was written to other tables and databases.
             self.position = self.position.max(message.position);
-            lag.lock().observe(&message);
             match message.event {
-                Event::Keepalive { wants_reply: true } => self.acknowledge(false).await?,
-                Event::Begin { xid, .. } => mapper.lock().begin(xid),
+                Event::Keepalive { wants_reply } => {
+                    // The server sends one whenever it has caught up past our last acknowledgement.
+                    tracker.reach(&message.position);
+                    if wants_reply {
+                        self.acknowledge(false).await?;
+                    }
+                }
+                Event::Begin { xid } => open_xid = Some(xid),
                 Event::Relation { table, columns } => {
                     mapper.lock().describe(table, columns);
-                    saw_relation.store(true, Relaxed);
+                    saw_relation.notify_one();
                 }
                 Event::Row { table, change } => mapper.lock().row(table, &change),
                 Event::Truncate { tables } => {
@@ -95,26 +95,20 @@ impl Stream {
                     }
                 }
                 Event::Commit => {
-                    let mapper = &mut *mapper.lock();
-                    let invalidations = mapper.commit();
-                    mapper.reporter.commit(mapper.xid, invalidations);
+                    let commit = Commit { xid: open_xid.take(), end: message.position };
+                    tracker.hold(commit, mapper.lock().commit());
+                    tracker.reach(&commit.end);
                 }
-                Event::Keepalive { .. } | Event::Ignored => {}
+                Event::Ignored => {}
             }
             // Yield to other tasks: one read can bring thousands of rows, and loads share this thread.
             consume_budget().await;
         }
     }
 
-    async fn send_heartbeat(
-        &mut self,
-        lag: &Mutex<LagMeter>,
-        changes: &Changes,
-    ) -> Result<(), ConnectionError> {
-        match self.missed_heartbeats {
-            0 => changes.heard(Some(lag.lock().take())),
-            MAX_MISSED_HEARTBEATS => return Err(ConnectionError::other("the stream is silent")),
-            _ => {}
+    async fn send_heartbeat(&mut self) -> Result<(), ConnectionError> {
+        if self.missed_heartbeats == MAX_MISSED_HEARTBEATS {
+            return Err(ConnectionError::other("the stream is silent"));
         }
         self.missed_heartbeats += 1;
         self.acknowledge(true).await
