@@ -23,6 +23,8 @@ pub enum Change {
     Removed,
     Expired,
     Evicted,
+    /// Nothing was left of a source's key, and changes to its row may go unreported from now on.
+    Forgotten,
 }
 
 /// Why a key changed. It decides what becomes of a source's ticket, negative entry and stamp.
@@ -43,6 +45,11 @@ pub trait Observer: Send + Sync {
 
     /// Any key of the space may have changed.
     fn space_changed(&self, space: SpaceId);
+
+    /// Whether somebody waits to hear of the key's next change, so that it must not be [forgotten](Change::Forgotten).
+    fn is_watched(&self, _space: SpaceId, _key: &[u8]) -> bool {
+        false
+    }
 }
 
 /// Shared by a store and all of its shards.
@@ -99,8 +106,13 @@ impl Changes {
         }
     }
 
+    pub(crate) fn is_watched(&self, key: &Key) -> bool {
+        let _callback = InCallback::enter();
+        self.observer().is_some_and(|observer| observer.is_watched(key.space, key.bytes))
+    }
+
     #[inline(always)]
-    fn observer(&self) -> Option<&dyn Observer> {
+    pub(crate) fn observer(&self) -> Option<&dyn Observer> {
         if self.interests.load(Relaxed) == 0 { None } else { self.observer.get().map(|observer| &**observer) }
     }
 }

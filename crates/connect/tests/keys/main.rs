@@ -2,6 +2,7 @@
 
 #![cfg(all(feature = "mysql", feature = "postgres", feature = "sqlite"))]
 
+mod folds;
 mod mysql;
 mod postgres;
 mod property;

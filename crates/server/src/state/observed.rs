@@ -45,6 +45,10 @@ impl Observer for Observed {
         }
     }
 
+    fn is_watched(&self, space: SpaceId, key: &[u8]) -> bool {
+        self.watches.is_watched(space, key)
+    }
+
     fn space_changed(&self, space: SpaceId) {
         self.blocked.note_write(|| self.database_of(space), None);
         self.watches.space_changed(space);

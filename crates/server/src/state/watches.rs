@@ -21,6 +21,7 @@ struct Watch {
     space: SpaceId,
     /// Whether the key had a value when the watch began.
     existed: bool,
+    has_origin: bool,
     has_changed: AtomicBool,
 }
 
@@ -29,7 +30,6 @@ pub(crate) struct Watched {
     observed: Arc<Observed>,
     name: Vec<u8>,
     watch: Arc<Watch>,
-    has_origin: bool,
 }
 
 impl Watches {
@@ -45,11 +45,15 @@ impl Watches {
         }
     }
 
-    /// A key that the change brought is found out when the transaction runs.
+    pub(crate) fn is_watched(&self, space: SpaceId, key: &[u8]) -> bool {
+        self.count.load(Relaxed) > 0
+            && self.by_name.lock().get(key).into_iter().flatten().any(|watch| watch.space == space)
+    }
+
+    /// A client's key that the change brought is found out when the transaction runs. A row that it brought is not.
     pub(crate) fn space_changed(&self, space: SpaceId) {
-        for watch in
-            self.by_name.lock().values().flatten().filter(|watch| watch.space == space && watch.existed)
-        {
+        let counts = |watch: &&Arc<Watch>| watch.space == space && (watch.existed || watch.has_origin);
+        for watch in self.by_name.lock().values().flatten().filter(counts) {
             watch.has_changed.store(true, Relaxed);
         }
     }
@@ -64,15 +68,15 @@ impl Watched {
         source: Option<&Source>,
     ) -> Self {
         let existed = locked.peek(key).is_some();
-        let watch = Arc::new(Watch { space: key.space(), existed, has_changed: AtomicBool::new(false) });
+        if let Some(source) = source {
+            source.watch(locked, key);
+        }
+        let has_origin = source.is_some();
+        let watch =
+            Arc::new(Watch { space: key.space(), existed, has_origin, has_changed: AtomicBool::new(false) });
         observed.watches.by_name.lock().entry(key.bytes().to_vec()).or_default().push(Arc::clone(&watch));
         observed.watches.count.fetch_add(1, Relaxed);
-        Self {
-            observed: Arc::clone(observed),
-            name: key.bytes().to_vec(),
-            watch,
-            has_origin: source.is_some(),
-        }
+        Self { observed: Arc::clone(observed), name: key.bytes().to_vec(), watch }
     }
 
     pub(crate) fn key(&self, store: &Store) -> Key<'_> {
@@ -82,7 +86,8 @@ impl Watched {
     /// A source's key that was merely loaded has not changed.
     pub(crate) fn has_changed(&self, locked: &mut Locked, key: &Key) -> bool {
         let exists = locked.peek(key).is_some();
-        self.watch.has_changed.load(Relaxed) || exists != self.watch.existed && !(exists && self.has_origin)
+        self.watch.has_changed.load(Relaxed)
+            || exists != self.watch.existed && !(exists && self.watch.has_origin)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The types that users and drivers see: options, errors, patterns, statuses, and the traits that drivers implement.
 
 mod error;
+mod fold;
 mod grouping;
 mod load_times;
 mod loader;
@@ -11,7 +12,9 @@ mod tier;
 mod traced;
 
 pub use self::error::{BuildError, ReadError};
-pub use self::grouping::{Fold, Grouping};
+pub use self::fold::Fold;
+pub use self::grouping::Grouping;
+pub(crate) use self::grouping::{Group, Groupings, Groups};
 pub use self::load_times::LoadTimes;
 pub(crate) use self::loader::failing_on_panic;
 pub use self::loader::{KeySink, Listing, LoadError, Loaded, Loader, SourceKey};

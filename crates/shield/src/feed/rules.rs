@@ -9,23 +9,39 @@ impl Changes {
     /// Says by which groupings the source's changes will be reported, in place of any declared before.
     ///
     /// Call it before [`source_followed`](Self::source_followed), and again whenever the rules change. A set that
-    /// differs from the last empties this node's copy of the source. Order and repeats do not matter. A grouping
+    /// differs from the last empties the source. Order and repeats do not matter. A grouping
     /// that has every placeholder, each [exact](crate::Fold::Exact), stands for single keys and costs nothing.
     ///
     /// # Panics
     /// If a grouping names a placeholder that the source's pattern does not have.
     pub fn declare_groupings(&self, source: usize, groupings: &[Grouping]) {
-        let placeholders = self.sources[source].pattern().placeholders().len();
-        assert!(groupings.iter().flat_map(Grouping::parts).all(|&(place, _)| place < placeholders));
+        self.sources[source].set_groupings(groupings);
     }
 
     /// A committed change bears on every key of one group, and any of them may be new.
     ///
     /// `values` has the text of each of the grouping's parts, in their order, as some key of the group would spell it.
     /// For a `{name:uuid}` it may be the 16 bytes. A grouping that was not declared invalidates the source.
+    ///
+    /// # Panics
+    /// Unless there is one value for each part.
     pub fn group_changed(&self, source: usize, grouping: &Grouping, values: &[&[u8]]) {
-        assert_eq!(grouping.parts().len(), values.len());
-        self.flush(source, Flush::new(FlushCause::Other));
+        assert_eq!(grouping.parts().len(), values.len(), "each part has one value");
+        let changed = &self.sources[source];
+        if let Some(order) = grouping.key_order(changed.pattern()) {
+            let parts: Vec<_> = order.into_iter().map(|position| values[position]).collect();
+            let mut key = Vec::new();
+            changed.pattern().spell(&parts, &mut key);
+            return self.key_changed(source, &key);
+        }
+        let groupings = changed.stream.membership.groupings();
+        let Some(groups) = groupings.and_then(|groupings| groupings.of_values(grouping, values)) else {
+            return self.flush(source, Flush::new(FlushCause::Other));
+        };
+        for group in groups {
+            changed.apply_to_group(group);
+        }
+        changed.stream.update_feed_status(|status| status.groups_changed += 1);
     }
 
     /// Says how each of the source's tables is traced, for its [status](crate::StreamStatus::tables). While any is
@@ -41,8 +57,7 @@ impl Changes {
     /// Ask only once loads would see the change. It is never true of a source with a gate, with a `settle` period
     /// or in a fleet.
     pub fn holds_nothing(&self, source: usize) -> bool {
-        let _ = &self.sources[source];
-        false
+        self.sources[source].holds_nothing()
     }
 
     /// Runs one statement that finds a change's keys. It counts against the origin's limits, and goes before loads.

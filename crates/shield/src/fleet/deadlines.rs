@@ -12,6 +12,7 @@ use crate::api::{Owner, Record, Slot, TierError};
 /// A key's name in the tier, with what this node holds of it.
 pub(super) struct Deadline {
     pub name: Bytes,
+    pub stamp: Stamp,
     pub held: Answer,
 }
 
@@ -19,26 +20,26 @@ impl Fleet {
     /// Says which of the records took their deadline.
     pub(super) async fn share_deadlines(
         &self,
-        stamp: Stamp,
+        variant: u64,
         deadlines: &[Deadline],
     ) -> Result<Vec<bool>, TierError> {
         let names: Vec<_> = deadlines.iter().map(|deadline| deadline.name.clone()).collect();
         let owner = Owner::random();
-        let locking = self.tier.lock(&names, stamp.fingerprint, owner, self.options.lock_ttl);
+        let locking = self.tier.lock(&names, variant, owner, self.options.lock_ttl);
         let slots = self.ask(names.len(), LINK_TIMEOUT, locking).await?;
         let records: Vec<_> =
-            deadlines.iter().zip(&slots).map(|(deadline, slot)| deadline.apply_to(slot, stamp)).collect();
+            deadlines.iter().zip(&slots).map(|(deadline, slot)| deadline.apply_to(slot)).collect();
         let were_alike: Vec<_> = records.iter().map(Option::is_some).collect();
         let locks = names.into_iter().zip(records).collect();
-        let were_held = self.release(locks, stamp.fingerprint, owner, LINK_TIMEOUT).await?;
+        let were_held = self.release(locks, variant, owner, LINK_TIMEOUT).await?;
         Ok(were_alike.into_iter().zip(were_held).map(|(was_alike, was_held)| was_alike && was_held).collect())
     }
 }
 
 impl Deadline {
-    fn apply_to(&self, slot: &Slot, stamp: Stamp) -> Option<Record> {
-        let shared = Entry::read(slot.record.as_ref(), stamp).answer?;
+    fn apply_to(&self, slot: &Slot) -> Option<Record> {
+        let shared = Entry::read(slot.record.as_ref(), self.stamp).answer?;
         let is_alike = shared.value == self.held.value && !shared.is_provisional;
-        is_alike.then(|| Answer { fresh_for: self.held.fresh_for, ..shared }.into_record(stamp))
+        is_alike.then(|| Answer { fresh_for: self.held.fresh_for, ..shared }.into_record(self.stamp))
     }
 }

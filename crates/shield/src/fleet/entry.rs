@@ -63,6 +63,11 @@ pub(super) struct Failure {
     pub remembered_for: u64,
 }
 
+/// How many milliseconds the tier keeps what is fresh for this many.
+pub(super) fn stay_of(fresh_for: Option<u64>) -> u64 {
+    fresh_for.unwrap_or(ENDLESS_STAY_MS).clamp(LEAST_STAY_MS, millis(CENTURY))
+}
+
 impl Answer {
     pub(super) fn new(value: Option<Bytes>, fresh_for: Option<u64>) -> Self {
         Self { value, fresh_for, age: 0, is_provisional: false }
@@ -87,8 +92,7 @@ impl Entry {
             failure.map_or("", |Failure { cause, .. }| &cause[..cause.floor_char_boundary(LONGEST_CAUSE)]);
         let fresh_for = answer.map_or(Some(0), |answer| answer.fresh_for);
         let remembered_for = failure.map_or(0, |failure| failure.remembered_for);
-        let stay =
-            fresh_for.unwrap_or(ENDLESS_STAY_MS).max(remembered_for).clamp(LEAST_STAY_MS, millis(CENTURY));
+        let stay = stay_of(fresh_for).max(stay_of(Some(remembered_for)));
         let flags = [
             (HAS_VALUE, value.is_some()),
             (IS_ABSENT, answer.is_some() && value.is_none()),

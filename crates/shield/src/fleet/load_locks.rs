@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use tokio::time::Instant;
 
 use super::entry::{Answer, Entry, Failure, Stamp};
+use super::groups::GroupTokens;
 use super::locks::Locks;
 use super::lookup::{LOOKUP, SharedLoader};
 use super::member::Access;
@@ -19,7 +20,6 @@ struct LoadLocks {
     member: Arc<Member>,
     locks: Locks,
     watchdog: Watchdog,
-    stamp: Stamp,
     /// In the order of the locks.
     keys: Vec<LockedKey>,
     asked_at: Instant,
@@ -30,6 +30,8 @@ struct LockedKey {
     position: usize,
     /// The answer that a failure must leave in the tier.
     earlier: Option<Answer>,
+    /// Without one its outcome is not shared.
+    stamp: Option<Stamp>,
 }
 
 impl SharedLoader {
@@ -53,7 +55,9 @@ impl SharedLoader {
         };
         let shared: Vec<_> = flights.iter().filter(|flight| flight.is_shared()).cloned().collect();
         let names = self.names_of(&shared);
+        let mut tokens = GroupTokens::new(member, shared.iter().map(|flight| flight.key.as_bytes()));
         let requests = self.requests(shared, &names).await;
+        tokens.obtain(stamp, member.call_timeout()).await;
         let start = self.start_call();
         let (mut locks, slots) =
             Locks::take(fleet, names, stamp.fingerprint, member.call_timeout()).await.ok()?;
@@ -62,8 +66,8 @@ impl SharedLoader {
         let mut hits = Vec::new();
         let mut keys = Vec::new();
         let mut needed = Vec::new();
-        for (request, slot) in requests.into_iter().zip(slots) {
-            let entry = Entry::read(slot.record.as_ref(), stamp);
+        for (index, (request, slot)) in requests.into_iter().zip(slots).enumerate() {
+            let entry = tokens.entry_in(&slot, index, stamp);
             if let Some(hit) = self.accept(&request, &entry, &start) {
                 hits.push(hit);
             } else if slot.locked_for.is_some() {
@@ -71,10 +75,15 @@ impl SharedLoader {
                 self.wait_for_lock(request, &slot, &start);
             } else {
                 // This node may not have been told yet of the change that the key is settling from.
-                if !slot.settling_for.is_zero() {
-                    request.flight.mark_suspect(lane.space().now() + millis(slot.settling_for));
+                let settling_for = slot.settling_for.max(tokens.settling_for(index));
+                if !settling_for.is_zero() {
+                    request.flight.mark_suspect(lane.space().now() + millis(settling_for));
                 }
-                keys.push(LockedKey { position: flights.len(), earlier: entry.answer });
+                keys.push(LockedKey {
+                    position: flights.len(),
+                    earlier: entry.answer,
+                    stamp: tokens.stamp_of(index, stamp),
+                });
                 needed.push(request.name);
                 flights.push(request.flight);
             }
@@ -91,28 +100,29 @@ impl SharedLoader {
         }
         let watchdog = locks.watch(Some(Instant::now() + lane.limits().timeout));
         let member = Arc::clone(member);
-        Some(Box::new(LoadLocks { member, locks, watchdog, stamp, keys, asked_at: start.instant }))
+        Some(Box::new(LoadLocks { member, locks, watchdog, keys, asked_at: start.instant }))
     }
 }
 
 #[async_trait]
 impl KeyLocks for LoadLocks {
     async fn release(self: Box<Self>, outcomes: &[Outcome], retentions: &mut [Retention], now: u64) {
-        let Self { member, locks, watchdog, stamp, keys, asked_at } = *self;
+        let Self { member, locks, watchdog, keys, asked_at } = *self;
         let elapsed = millis(asked_at.elapsed());
-        // The query may have found that the origin's address leads to other data by now.
-        let has_moved = member.fingerprint() != Some(stamp.fingerprint);
+        let fingerprint = member.fingerprint();
         let mut positions = Vec::new();
         let mut records = Vec::new();
-        for LockedKey { position, earlier } in keys {
+        for LockedKey { position, earlier, stamp } in keys {
             let outcome = &outcomes[position];
             let earlier = earlier.map(|answer| answer.older_by(elapsed));
             let is_too_long = outcome.value_len().is_some_and(|len| len > member.longest_shared());
             positions.push(position);
-            records.push(if is_too_long || has_moved {
+            // The query may have found that the origin's address leads to other data by now.
+            let stamp = stamp.filter(|stamp| Some(stamp.fingerprint) == fingerprint);
+            records.push(if is_too_long {
                 None
             } else {
-                record(outcome, retentions[position], earlier, stamp, now)
+                stamp.and_then(|stamp| record(outcome, retentions[position], earlier, stamp, now))
             });
         }
         // A tier that is full may refuse the records. Memory then keeps them, or the origin would get every read.

@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
 use super::entry::{Answer, Entry};
+use super::groups::{GroupTokens, TOKEN_RECORD_BYTES};
 use super::lookup_queue::WakeCounts;
 use super::{Counter, LocalCache, Member, names};
 use crate::api::Slot;
@@ -109,7 +110,9 @@ impl SharedLoader {
         let member = &self.member;
         let fleet = &member.fleet;
         let limit = member.call_timeout();
-        let names = self.names_of(&flights);
+        let mut tokens = GroupTokens::new(member, flights.iter().map(|flight| flight.key.as_bytes()));
+        let mut names = self.names_of(&flights);
+        names.extend(tokens.names());
         let stamp = async {
             member.identify().await;
             // Until the tier has this node's own invalidations, it may still give what they removed.
@@ -121,19 +124,20 @@ impl SharedLoader {
         };
         let requests = self.requests(flights, &names).await;
         let start = self.start_call();
-        let call = fleet.tier.fetch_up_to(&names, stamp.fingerprint, longest);
-        let Ok(slots) = fleet.ask(names.len(), limit, call).await else {
+        let call = fleet.tier.fetch_up_to(&names, stamp.fingerprint, longest.max(TOKEN_RECORD_BYTES));
+        let Ok(mut slots) = fleet.ask(names.len(), limit, call).await else {
             member.load_alone(requests.into_iter().map(|request| request.flight).collect());
             return Vec::new();
         };
+        tokens.read(&slots.split_off(requests.len()), stamp);
         let mut left_out = Vec::new();
         let mut hits = Vec::new();
         let mut locked_out = Vec::new();
         let mut missing = Vec::new();
-        for (request, slot) in requests.into_iter().zip(slots) {
+        for (position, (request, slot)) in requests.into_iter().zip(slots).enumerate() {
             if let Some(len) = slot.left_out {
                 left_out.push((request.flight, len));
-            } else if let Some(hit) = self.accept(&request, &Entry::read(slot.record.as_ref(), stamp), &start)
+            } else if let Some(hit) = self.accept(&request, &tokens.entry_in(&slot, position, stamp), &start)
             {
                 hits.push(hit);
             } else if slot.locked_for.is_some() {

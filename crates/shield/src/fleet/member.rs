@@ -19,7 +19,7 @@ use super::lookup_queue::LookupQueue;
 use super::message::Notice;
 use super::outbox::{ChangeKind, KeyChange};
 use super::{Fleet, Progress, names};
-use crate::api::{Pattern, SourceOptions};
+use crate::api::{Group, Pattern, SourceOptions};
 use crate::origin::{Flight, Lane, LoadSink, Sharing};
 use crate::runtime::millis;
 use crate::stream::{Channel, Continuity, Rows, Stream};
@@ -171,20 +171,24 @@ impl Member {
     /// Publishes a client's change. Call it no later than the key is changed in memory, so that any later load of
     /// it finds it in the outbox.
     pub(crate) fn publish(&self, key: &[u8], kind: ChangeKind) {
-        self.push_change(key, kind, Audience::AllNodes);
+        self.push_change(self.name_of(key), key.len(), kind, Audience::AllNodes);
     }
 
     /// As [`publish`](Self::publish), for a change that the feed reported.
     pub(crate) fn remove_from_tier(&self, key: &[u8]) {
-        self.push_change(key, ChangeKind::Removal, Audience::TierOnly);
+        self.push_change(self.name_of(key), key.len(), ChangeKind::Removal, Audience::TierOnly);
     }
 
-    fn push_change(&self, key: &[u8], kind: ChangeKind, audience: Audience) {
-        let name = self.name_of(key);
+    /// As [`remove_from_tier`](Self::remove_from_tier), for all of a [group](super::groups)'s keys at once.
+    pub(crate) fn remove_group_from_tier(&self, group: Group) {
+        self.push_change(names::group(self.name(), group), 0, ChangeKind::Removal, Audience::TierOnly);
+    }
+
+    fn push_change(&self, name: Bytes, key_len: usize, kind: ChangeKind, audience: Audience) {
         let digest = names::digest(&name);
         let change = KeyChange {
             name,
-            key_len: key.len(),
+            key_len,
             db: self.db,
             lane: self.lane.id,
             settle: self.lane.limits().settle,
@@ -252,7 +256,7 @@ impl Member {
                 outbox.notify();
             }
             Notice::Released(digests) => self.lookups.wake(digests),
-            Notice::Asked { question, fingerprint } if Some(*fingerprint) == self.fingerprint() => {
+            Notice::Asked { question, fingerprint } if Some(*fingerprint) == self.followed_as() => {
                 let is_following = self.stream.is_followed();
                 let mut handoff = self.handoff.lock();
                 // Pushed under the lock, so that the confirmation cannot overtake the promise.
@@ -307,6 +311,14 @@ impl Member {
         }
     }
 
+    /// The fingerprint in a handoff. A node with other groupings removes other tokens, and so cannot vouch for this one's.
+    fn followed_as(&self) -> Option<u64> {
+        Some(
+            self.fingerprint()?
+                ^ self.stream.membership.groupings().map_or(0, |groupings| groupings.digest()),
+        )
+    }
+
     /// Gives the question to send, or stops waiting for its answer.
     pub(super) fn advance_handoff(&self) -> Option<Notice> {
         if self.is_identifying.load(Relaxed) {
@@ -316,7 +328,7 @@ impl Member {
         match step {
             HandoffStep::Ask { question } => {
                 // With no fingerprint nobody can answer, and the wait ends in a new generation.
-                Some(Notice::Asked { question, fingerprint: self.fingerprint()? })
+                Some(Notice::Asked { question, fingerprint: self.followed_as()? })
             }
             HandoffStep::RenewGeneration => {
                 self.request_generation(Rows::Known);

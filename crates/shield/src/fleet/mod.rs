@@ -5,6 +5,7 @@
 mod deadlines;
 mod entry;
 mod generation;
+mod groups;
 mod handoff;
 mod link;
 mod listen;

@@ -3,6 +3,8 @@
 use bytes::Bytes;
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::api::Group;
+
 /// It does not name the source, so that an invalidation covers every definition of it.
 pub(crate) fn value(db: usize, key: &[u8]) -> Bytes {
     [format!("v{db}:").as_bytes(), key].concat().into()
@@ -10,6 +12,10 @@ pub(crate) fn value(db: usize, key: &[u8]) -> Bytes {
 
 pub(crate) fn generation(source: &str) -> Bytes {
     format!("g:{source}").into()
+}
+
+pub(crate) fn group(source: &str, group: Group) -> Bytes {
+    format!("t:{source}:{:016x}", group.0).into()
 }
 
 pub(crate) fn listing(source: &str) -> Bytes {

@@ -21,10 +21,10 @@ const ITEMS_PER_ROUND: usize = 512;
 /// Past this, waiters are left to try again when the lock would have lapsed.
 const MOST_RELEASED: usize = 16 << 10;
 
-/// A key that was invalidated or written on this node.
+/// A key that was invalidated or written on this node, or a group that was invalidated.
 #[derive(Clone)]
 pub(super) struct KeyChange {
-    /// The key's name in the tier, which ends with the key.
+    /// The key's name in the tier, which ends with the key. A group has no key.
     pub name: Bytes,
     pub key_len: usize,
     pub db: usize,

@@ -11,6 +11,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use super::deadlines::Deadline;
 use super::entry::{Answer, Stamp};
 use super::generation::{self, Token};
+use super::groups::GroupTokens;
 use super::link::Session;
 use super::member::Audience;
 use super::message::{Message, Notice};
@@ -27,6 +28,8 @@ const RETRY: Duration = Duration::from_millis(10);
 const CALL_BYTES: usize = 1 << 20;
 /// How long a round waits for the store, to read values that were written.
 const STORE_TIMEOUT: Duration = Duration::from_millis(250);
+/// How long a round waits for the tokens of written keys' groups.
+const TOKENS_TIMEOUT: Duration = Duration::from_millis(250);
 const EXTENSION_LOCK_TTL: Duration = Duration::from_secs(1);
 /// A generation has one record, whatever the source's definition.
 const SOLE_VARIANT: u64 = 0;
@@ -177,8 +180,12 @@ impl<'a> Publisher<'a> {
         let mut changed = Vec::new();
         let mut unsent = changes.as_slice();
         while !unsent.is_empty() {
-            let held = self.read_memory(unsent, members).await.unwrap_or_else(|| vec![None; unsent.len()]);
+            let mut held =
+                self.read_memory(unsent, members).await.unwrap_or_else(|| vec![None; unsent.len()]);
             let (call, rest) = unsent.split_at(held.len());
+            for member in members {
+                stamp_with_groups(member, call, &mut held).await;
+            }
             changed.extend(self.send_call(call, held).await?);
             unsent = rest;
         }
@@ -208,13 +215,16 @@ impl<'a> Publisher<'a> {
             }
         }
         deadlines.sort_by_key(|(stamp, ..)| stamp.fingerprint);
-        for alike in deadlines.chunk_by(|(first, ..), (second, ..)| first == second) {
-            let deadline = |(_, change, held): &(_, &KeyChange, Answer)| Deadline {
+        for alike in deadlines.chunk_by(|(first, ..), (second, ..)| first.fingerprint == second.fingerprint) {
+            let deadline = |(stamp, change, held): &(Stamp, &KeyChange, Answer)| Deadline {
+                stamp: *stamp,
                 name: change.name.clone(),
                 held: held.clone(),
             };
-            let were_shared =
-                self.fleet.share_deadlines(alike[0].0, &Vec::from_iter(alike.iter().map(deadline))).await?;
+            let were_shared = self
+                .fleet
+                .share_deadlines(alike[0].0.fingerprint, &Vec::from_iter(alike.iter().map(deadline)))
+                .await?;
             for (&(_, change, _), was_shared) in alike.iter().zip(were_shared) {
                 if was_shared {
                     sent.push(change);
@@ -257,6 +267,20 @@ impl<'a> Publisher<'a> {
         let uptime = millis(self.session.began.elapsed());
         let message = Message { sender: self.session.id, number: self.sent, uptime, notices };
         bounded(LINK_TIMEOUT, self.fleet.tier.publish(message.to_bytes())).await
+    }
+}
+
+/// Mixes their groups' tokens into the stamps of a member's answers. One that lacks a token is not shared.
+async fn stamp_with_groups(member: &Member, changes: &[KeyChange], held: &mut [LocalAnswer]) {
+    let is_own =
+        |(change, held): &(&KeyChange, &mut LocalAnswer)| change.lane == member.lane.id && held.is_some();
+    let own: Vec<_> = changes.iter().zip(held).filter(is_own).collect();
+    let Some((_, Some((first_stamp, _)))) = own.first() else { return };
+    let keys: Vec<_> = own.iter().map(|(change, _)| change.key()).collect();
+    let mut tokens = GroupTokens::new(member, keys.iter().map(|key| &key[..]));
+    tokens.obtain(*first_stamp, TOKENS_TIMEOUT).await;
+    for (position, (_, held)) in own.into_iter().enumerate() {
+        *held = held.take().and_then(|(stamp, answer)| Some((tokens.stamp_of(position, stamp)?, answer)));
     }
 }
 

@@ -89,9 +89,18 @@ impl GateBuilder {
 
         let mut listed = 0;
         let mut no_room = None;
-        let add = |key: &[u8]| {
+        // If they change after this, the build is void.
+        let groupings = self.gate.groupings();
+        let add = |key: &[u8], parts: &[&[u8]]| {
             listed += 1;
-            if let Err(error) = scanned.add(key, &reserve) {
+            let added = match groupings.as_ref().and_then(|groupings| groupings.of_spellings_of_parts(parts))
+            {
+                Some(groups) => {
+                    groups.iter().try_for_each(|group| scanned.add(&group.to_bytes(), &reserve).map(drop))
+                }
+                None => scanned.add(key, &reserve).map(drop),
+            };
+            if let Err(error) = added {
                 no_room = Some(error);
                 return ControlFlow::Break(());
             }

@@ -3,6 +3,9 @@
 //! A built gate is two filters: the keys that a scan listed, and the keys that were announced since
 //! before that scan began. Between them they hold every key that the gate was told of. Whenever that
 //! cannot be kept true, both are dropped and the gate stands open.
+//!
+//! Where placeholders are folded, the filters hold each key's spellings as a group. A group that changed is announced
+//! as a whole, and lets all of its keys through.
 
 mod build;
 mod filter;
@@ -21,7 +24,7 @@ use tokio::sync::Notify;
 
 pub(crate) use self::build::GateBuilder;
 use self::filter::{GateFilter, Growth, Reserve};
-use crate::api::{GateOptions, GateState, GateStatus};
+use crate::api::{GateOptions, GateState, GateStatus, Group, Groupings};
 
 const AUDIT_EVERY_MS: u64 = 1000;
 /// The scanned filter's share of the error rate. The announced one has the rest.
@@ -45,6 +48,7 @@ struct Filters {
     built: Option<Built>,
     /// What was announced since the build under way began. Without it that build is void.
     recording: Option<GateFilter>,
+    groupings: Option<Arc<Groupings>>,
 }
 
 struct Built {
@@ -61,7 +65,14 @@ impl Built {
 
 impl Filters {
     fn rejects(&self, key: &[u8]) -> bool {
-        self.built.as_ref().is_some_and(|built| !built.contains(key))
+        let Some(built) = &self.built else { return false };
+        let Some(groupings) = &self.groupings else { return !built.contains(key) };
+        let has = |group: Group| built.contains(&group.to_bytes());
+        let is_listed = match groupings.of_spellings(key) {
+            Some(spellings) => spellings.into_iter().any(has),
+            None => built.contains(key),
+        };
+        !is_listed && !groupings.of_key(key).into_iter().any(has)
     }
 }
 
@@ -91,9 +102,33 @@ impl Gate {
 
     /// Lets `key` through from now on.
     pub(crate) fn announce(&self, key: &[u8]) {
+        let Some(spellings) = self.groupings().and_then(|groupings| groupings.of_spellings(key)) else {
+            return self.add(key);
+        };
+        for group in spellings {
+            self.announce_group(group);
+        }
+    }
+
+    /// Lets the group's keys through from now on.
+    pub(crate) fn announce_group(&self, group: Group) {
+        self.add(&group.to_bytes());
+    }
+
+    /// Stands open until a build by these groupings.
+    pub(crate) fn set_groupings(&self, groupings: Option<Arc<Groupings>>) {
+        *self.filters.write() = Filters { groupings, ..Filters::default() };
+        self.build_wanted.notify_one();
+    }
+
+    fn groupings(&self) -> Option<Arc<Groupings>> {
+        self.filters.read().groupings.clone()
+    }
+
+    fn add(&self, key: &[u8]) {
         let filters = self.filters.read();
         // A build that begins after this check scans after it too, and so lists the key's row.
-        if filters.recording.is_none() && !filters.rejects(key) {
+        if filters.recording.is_none() && filters.built.as_ref().is_none_or(|built| built.contains(key)) {
             return;
         }
         drop(filters);
@@ -128,7 +163,9 @@ impl Gate {
 
     /// Stands open until the next scheduled build.
     fn discard(&self) {
-        *self.filters.write() = Filters::default();
+        let mut filters = self.filters.write();
+        filters.built = None;
+        filters.recording = None;
     }
 
     /// Says yes at most once a second.

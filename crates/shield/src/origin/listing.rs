@@ -17,12 +17,12 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(300);
 const TIMEOUTS_FOR_A_COUNT: u32 = 5;
 
 impl Lane {
-    /// Gives `take` each key of the listing, under one of the origin's permits.
+    /// Gives `take` each key of the listing with its parts, under one of the origin's permits.
     pub(crate) async fn list(
         &self,
         pattern: &Pattern,
         listing: Listing,
-        mut take: impl FnMut(&[u8]) -> ControlFlow<()> + Send,
+        mut take: impl FnMut(&[u8], &[&[u8]]) -> ControlFlow<()> + Send,
     ) -> Result<(), LoadError> {
         let _permit = self.origin().scan_permit().await;
         let has_listed = AtomicBool::new(false);
@@ -31,7 +31,7 @@ impl Lane {
             has_listed.store(true, Relaxed);
             key.clear();
             pattern.spell(parts, &mut key);
-            take(&key)
+            take(&key, parts)
         };
         let loader = self.loader();
         let mut scan = pin!(failing_on_panic(loader.list(listing, &mut sink)));

@@ -1,12 +1,15 @@
 //! The one path by which a change reaches a source's memory, gate, settling times and fleet.
 //!
 //! A client's change comes here directly. Those of the feed and of other nodes come through the stream's inbox.
+//! A changed group goes there as those of its keys that matter on this node.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use tidewall_store::{Key, Locked};
 
 use super::Source;
+use crate::api::{Group, Grouping, Groupings};
 use crate::fleet::{ChangeKind, Member};
 use crate::runtime::{jittered, millis};
 use crate::stream::{Cause, Change, ChangeSink, Channel, Removed, Rows};
@@ -31,7 +34,9 @@ impl ChangeSink for Source {
                 // Of two nodes' writes at once, the one that reaches the tier last is the one that every node keeps.
                 let has_later_write = cause == Cause::Received(Channel::Fleet)
                     && self.member.as_ref().is_some_and(|member| member.will_share_write(key.bytes()));
-                if matches!(change, Change::Invalidate(_)) && !has_later_write {
+                if matches!(change, Change::Write(_)) {
+                    self.stream.membership.enter(key.bytes());
+                } else if !has_later_write {
                     removed.had_value = locked.remove(key);
                 }
             }
@@ -43,8 +48,8 @@ impl ChangeSink for Source {
                 if let Some(settling) = &self.settling {
                     settling.mark_all(locked.now());
                 }
-                let spaces: Vec<_> = [self.space.id()].into_iter().chain(self.stream.aside_space()).collect();
-                removed.flushed = locked.flush(&spaces);
+                self.stream.membership.clear();
+                removed.flushed = locked.flush(&self.stream.spaces());
             }
         }
         removed
@@ -52,6 +57,50 @@ impl ChangeSink for Source {
 
     fn settle(&self) -> Duration {
         self.lane.limits().settle
+    }
+}
+
+impl Source {
+    /// Tells all that knows a group without its keys, and then reports the keys. A key that is entered too late for
+    /// that finds the others told already.
+    pub(crate) fn apply_to_group(&self, group: Group) {
+        if let Some(member) = &self.member {
+            member.remove_group_from_tier(group);
+        }
+        if let Some(gate) = &self.gate {
+            gate.announce_group(group);
+        }
+        if let Some(settling) = &self.settling {
+            settling.mark(group.0, self.space.now());
+        }
+        self.stream.report_group(group);
+    }
+
+    /// Empties the source if the groupings differ from those before.
+    pub(crate) fn set_groupings(&self, groupings: &[Grouping]) {
+        let groupings = Groupings::new(&self.pattern, groupings).map(Arc::new);
+        if groupings == self.stream.membership.groupings() {
+            return;
+        }
+        // The tier may have entries from an earlier time with these groupings, whose tokens nobody removed since.
+        let was_followed =
+            self.stream.is_followed() || self.stream.feed_status().is_some_and(|status| status.losses > 0);
+        if let Some(member) = self.member.as_ref().filter(|_| was_followed) {
+            member.request_generation(Rows::Known);
+        }
+        self.stream.membership.set_groupings(groupings.clone());
+        if let Some(gate) = &self.gate {
+            gate.set_groupings(groupings);
+        }
+        self.stream.report_flush(Channel::Feed, Rows::Known);
+    }
+
+    /// Whether no change to a row could make a difference to anybody.
+    pub(crate) fn holds_nothing(&self) -> bool {
+        self.member.is_none()
+            && self.gate.is_none()
+            && self.settling.is_none()
+            && !self.stream.membership.is_used()
     }
 }
 
@@ -89,6 +138,12 @@ impl Source {
     pub fn announce_deadline(&self, locked: &mut Locked, key: &Key, deadline: Option<u64>) -> bool {
         self.apply(locked, Change::Deadline(key, deadline), Cause::Client);
         self.member.is_some()
+    }
+
+    /// Makes sure that the observer hears of the key's next change, even if memory has nothing of it.
+    pub fn watch(&self, locked: &Locked, key: &Key) {
+        debug_assert!(locked.holds(key));
+        self.stream.membership.enter(key.bytes());
     }
 
     /// Applies the changes that were received by `now`. The caller must hold no shard, but may own the store.

@@ -22,6 +22,7 @@ impl Source {
         // An audit is a question for the origin, about this node's gate.
         let is_shared = self.member.is_some() && reason != Reason::Audit;
         let flight = Flight::new(parsed, reason, if is_shared { Sharing::Shared } else { Sharing::Alone });
+        self.stream.membership.enter(key.bytes());
         locked.issue(key, flight.clone());
         Some(flight)
     }
@@ -83,7 +84,10 @@ impl LoadSink for Source {
     /// A query that begins while its key is settling may read the row as it was before the change.
     fn on_query_start(&self, flight: &Flight) {
         if let Some(settling) = &self.settling {
-            let until = settling.until(self.key(flight.key.as_bytes()).hash());
+            let key = flight.key.as_bytes();
+            let groups = self.stream.membership.groupings().map(|groupings| groupings.of_key(key));
+            let of_groups = groups.into_iter().flatten().map(|group| settling.until(group.0));
+            let until = of_groups.fold(settling.until(self.key(key).hash()), u64::max);
             if self.space.now() <= until {
                 flight.mark_suspect(until);
             }

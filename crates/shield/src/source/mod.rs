@@ -121,6 +121,10 @@ impl Source {
             let catching_up = async move { source.stream.keep_caught_up(&*source).await };
             tasks.spawn(health.watch("the task that applies changes", catching_up));
         }
+        if self.stream.has_feed() {
+            let stream = Arc::clone(&self.stream);
+            tasks.spawn(health.watch("the sweep of groups", async move { stream.keep_swept().await }));
+        }
         if let Some(gate) = self.gate.clone() {
             let builder = GateBuilder::new(
                 gate,

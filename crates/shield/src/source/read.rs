@@ -72,6 +72,7 @@ impl Source {
         }
         match self.fallback(locked, key) {
             Fallback::Unknown => None,
+            Fallback::Gated if !self.enter_gated(key) => None,
             Fallback::Stale => {
                 let copy = self.copy_for_outage(locked, key).unwrap_or(*key);
                 take_resident(locked, &copy, bytes_of)?.map(|value| Ok(Some(value)))
@@ -146,6 +147,7 @@ impl Source {
         }
         let may_be_gated = is_trusted && overdue.is_none();
         let has_note = locked.negative_entry(key).is_some();
+        let is_observed = locked.is_observed();
         let has_copy = has_note && self.copy_for_outage(locked, key).is_some();
         match has_note.then(|| locked.negative_entry(key)).flatten() {
             Some((NegativeEntry::Null, _)) => Fallback::Null,
@@ -153,11 +155,22 @@ impl Source {
             Some((NegativeEntry::Failure(cause), _)) => {
                 Fallback::Failed(self.origin().down(String::from_utf8_lossy(cause)))
             }
-            None if may_be_gated && self.gate.as_ref().is_some_and(|gate| gate.rejects(key.bytes())) => {
+            None if may_be_gated && self.gate_rejects(key) && (!is_observed || self.enter_gated(key)) => {
                 Fallback::Gated
             }
             None => Fallback::Unknown,
         }
+    }
+
+    #[inline]
+    fn gate_rejects(&self, key: &Key) -> bool {
+        self.gate.as_ref().is_some_and(|gate| gate.rejects(key.bytes()))
+    }
+
+    /// Lets a change to the key's group reach those who keep the gate's answer. Says whether that answer stands.
+    fn enter_gated(&self, key: &Key) -> bool {
+        // The group may have changed since the gate was asked, and found the key not yet entered.
+        self.stream.membership.try_enter(key.bytes()) && self.gate_rejects(key)
     }
 
     /// Where the copy is that `stale-if-error` allows to be served.

@@ -1,4 +1,4 @@
-//! Which keys were invalidated so lately that a replica may still have their old rows.
+//! Which keys and groups were invalidated so lately that a replica may still have their old rows.
 //!
 //! Each key marks two of a fixed number of slots with the time at which it will have settled. A collision
 //! only makes a value be loaded once more, and no flood of invalidations can make the record grow.

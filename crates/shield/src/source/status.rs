@@ -38,7 +38,7 @@ impl Source {
             stale_copies: census.stale + set_aside.keys + set_aside.stale,
             nulls: census.negative_entries,
             loading: census.tickets,
-            memory: census.memory + set_aside.memory,
+            memory: census.memory + set_aside.memory + self.stream.membership.memory(),
             reads: self.counters.reads(census.hits),
             load_times: self.lane.load_times.lock().clone(),
             gate: self.gate_status(),

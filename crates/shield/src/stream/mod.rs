@@ -8,6 +8,7 @@
 
 mod catch_up;
 mod change;
+mod groups;
 mod inbox;
 
 use std::sync::atomic::AtomicU64;
@@ -19,8 +20,9 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until};
 
 pub(crate) use self::change::{Cause, Change, ChangeSink, Channel, Removed, Rows};
+use self::groups::Membership;
 use self::inbox::{Inbox, PendingFlush};
-use crate::api::{Flush, FlushCause, StreamStatus};
+use crate::api::{Flush, FlushCause, Group, StreamStatus};
 use crate::runtime::{Space, Upkeep};
 
 /// How long an entry lives that is stored while a channel is down.
@@ -46,6 +48,7 @@ pub(crate) struct Stream {
     trust: watch::Sender<Trust>,
     inbox: Mutex<Inbox>,
     inbox_changed: Notify,
+    pub(crate) membership: Membership,
     upkeep: Upkeep,
     /// Present if there is a feed.
     feed_status: Option<Mutex<StreamStatus>>,
@@ -70,6 +73,7 @@ impl Stream {
             trust: watch::Sender::new(Trust { is_trusted, settles_at: Instant::now() }),
             inbox: Mutex::new(Inbox::new(channels, space.budget())),
             inbox_changed: Notify::new(),
+            membership: Membership::new(space.budget()),
             upkeep,
             feed_status: channels.contains(&Channel::Feed).then(|| Mutex::new(status)),
             space,
@@ -157,8 +161,18 @@ impl Stream {
 
     /// The key's row may have changed or be new.
     pub(crate) fn report_key(&self, channel: Channel, key: &[u8]) {
+        self.report_keys(channel, [key]);
+    }
+
+    /// The rows of all of the group's keys may have changed or be new.
+    pub(crate) fn report_group(&self, group: Group) {
+        // They are taken out under the inbox's lock, so that each is always in one or the other.
+        self.report_keys(Channel::Feed, std::iter::from_fn(|| self.membership.pop(group)));
+    }
+
+    fn report_keys(&self, channel: Channel, keys: impl IntoIterator<Item: AsRef<[u8]>>) {
         self.update_inbox(|inbox, now| {
-            if inbox.push_key(key, channel, now).is_err() {
+            if keys.into_iter().try_for_each(|key| inbox.push_key(key.as_ref(), channel, now)).is_err() {
                 self.update_feed_status(|status| status.count_flush(Flush::new(FlushCause::TooMany)));
             }
         });

@@ -6,6 +6,7 @@ mod building;
 mod failures;
 mod fleet;
 mod gate;
+mod groups;
 mod held_store;
 mod intake;
 mod invalidation;

@@ -75,6 +75,7 @@ pub fn store(memory: Option<usize>) -> Arc<Store> {
 
 /// The defaults, but with no jitter and no refresh ahead.
 pub struct Plan {
+    pub pattern: &'static str,
     pub limits: Limits,
     pub options: SourceOptions,
     pub memory: Option<usize>,
@@ -99,6 +100,7 @@ impl Rig {
         options.jitter = 0.0;
         options.refresh_ahead = false;
         let mut plan = Plan {
+            pattern: "item:{id}",
             limits: Limits::default(),
             options,
             memory: None,
@@ -114,7 +116,7 @@ impl Rig {
         let shield = Shield::builder(store(plan.memory))
             .clock(plan.clock)
             .origin("shop", plan.limits)
-            .source("item", "item:{id}".parse().unwrap(), "shop", loader.clone(), plan.options)
+            .source("item", plan.pattern.parse().unwrap(), "shop", loader.clone(), plan.options)
             .source("other", "other:{id}".parse().unwrap(), "shop", loader, SourceOptions::default());
         let shield =
             tier.into_iter().fold(shield, |shield, tier| shield.shared(tier, SharedOptions::default()));
@@ -170,6 +172,11 @@ impl Rig {
         let shield = Arc::clone(&self.shield);
         let key = key.into();
         tokio::spawn(async move { shield.get(0, &key).await.into() })
+    }
+
+    /// Asks for the keys at once.
+    pub async fn get_all(&self, ids: impl IntoIterator<Item: Display>) -> Vec<Answer> {
+        answers(ids.into_iter().map(|id| self.ask(id))).await
     }
 
     /// Loads cold keys as one pipeline does.

@@ -129,7 +129,8 @@ impl Loader for Scripted {
             (script.rows.keys().cloned().collect::<Vec<_>>(), script.scan_delay, script.scan_fault)
         };
         self.run(delay, fault).await?;
-        let _ = ids.iter().try_for_each(|id| sink(&[id.as_bytes()]));
+        // A pattern with pages gets the first.
+        let _ = ids.iter().try_for_each(|id| sink(&[id.as_bytes(), b"1"]));
         Ok(())
     }
 

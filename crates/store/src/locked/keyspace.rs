@@ -7,7 +7,7 @@ use crate::evict::sample;
 use crate::key::SpaceId;
 use crate::space::Space;
 use crate::store::MAX_SHARDS;
-use crate::table::Entry;
+use crate::table::{Entry, Table};
 
 /// A cursor is `| bucket | position among the spaces | shard |`, and stays below 2^53 for JavaScript's sake.
 const SHARD_BITS: u32 = MAX_SHARDS.ilog2();
@@ -75,6 +75,15 @@ impl Locked<'_> {
         let latest = self.guards.iter().map(|shard| shard.latest_hits);
         census.hits += latest.filter(|(space, _)| spaces.contains(space)).map(|(_, hits)| hits).sum::<u64>();
         census
+    }
+
+    /// How many values, negative entries and tickets the spaces have, with those that expired and are not yet reclaimed.
+    pub fn resident(&self, spaces: &[SpaceId]) -> usize {
+        self.debug_assert_holds_all();
+        let tickets = |space: &Space| space.source.as_ref().map_or(0, |source| source.tickets.len());
+        self.parts_of(spaces)
+            .map(|space| space.tables().map(Table::len).sum::<usize>() + tickets(space))
+            .sum()
     }
 
     pub fn stats(&self) -> Stats {

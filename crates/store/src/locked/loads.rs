@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::Locked;
-use crate::changes::Cause;
+use crate::changes::{Cause, Change};
 use crate::collection::Kind;
 use crate::evict::{Access, Usage};
 use crate::key::Key;
@@ -106,6 +106,31 @@ impl Locked<'_> {
             Fill::Nothing => {}
         }
         true
+    }
+
+    /// Whether a source's key has a value, a stale copy, a negative entry or a ticket.
+    pub fn is_resident(&mut self, key: &Key) -> bool {
+        let now = self.now;
+        self.shard(key).find(key, now).is_some()
+            || self.negative_entry(key).is_some()
+            || self.ticket(key).is_some()
+    }
+
+    /// Invalidates what is kept outside the store of a source's key, unless it is resident or watched. Says whether
+    /// it did.
+    pub fn forget(&mut self, key: &Key) -> bool {
+        let changes = &self.store.changes;
+        if self.is_resident(key) || changes.is_watched(key) {
+            return false;
+        }
+        changes.key_changed(Some(self.source(key)), key, Cause::Invalidation, Some(Change::Forgotten));
+        true
+    }
+
+    /// Whether the observer is being told of changes.
+    #[inline]
+    pub fn is_observed(&self) -> bool {
+        self.store.changes.observer().is_some()
     }
 
     /// Negative entries only ever displace other negative entries.

@@ -187,7 +187,7 @@ impl Warmer {
             None => WarmListing::Wanted(None),
         };
         if let WarmListing::Wanted(lock) = listing {
-            source.lane.list(&source.pattern, Listing::Warm, collect).await?;
+            source.lane.list(&source.pattern, Listing::Warm, |key, _| collect(key)).await?;
             if let Some((member, lock)) = source.member.as_ref().zip(lock) {
                 member.share_listing(lock, backlog.chunks()).await;
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use tidewall_shield::{ChangeFeed, Changes, Continuity, KeyState, LoadError};
+use tidewall_shield::{ChangeFeed, Changes, Continuity, Grouping, KeyState, LoadError};
 use tokio::time::Instant;
 
 use super::tier::State;
@@ -18,6 +18,8 @@ pub type Log = Arc<Mutex<Vec<(Instant, Option<usize>)>>>;
 #[derive(Default)]
 pub struct Feed {
     log: Log,
+    /// With one, a row is reported as a group.
+    grouping: Option<Grouping>,
     pub lag: Mutex<Duration>,
     pub is_cut: Mutex<bool>,
     position: Mutex<Option<usize>>,
@@ -35,6 +37,7 @@ impl ChangeFeed for Feed {
         while !*self.is_cut.lock() {
             self.catch_up(changes);
             if let Some(continuity) = continuity.take() {
+                changes.declare_groupings(0, self.grouping.as_slice());
                 changes.source_followed(0, continuity);
             }
             changes.heard(Some(*self.lag.lock()));
@@ -45,6 +48,10 @@ impl ChangeFeed for Feed {
 }
 
 impl Feed {
+    pub fn new(log: &Log, grouping: Option<Grouping>) -> Self {
+        Self { log: Arc::clone(log), grouping, ..Self::default() }
+    }
+
     fn catch_up(&self, changes: &Changes) {
         let log = self.log.lock();
         let mut position = self.position.lock();
@@ -52,9 +59,12 @@ impl Feed {
         for (_, row) in
             log[*position..].iter().take_while(|(logged_at, _)| logged_at.elapsed() >= *self.lag.lock())
         {
-            match row {
-                Some(id) => changes.key_changed(0, &item(id)),
-                None => changes.source_changed(0),
+            match (row, &self.grouping) {
+                (Some(id), Some(grouping)) => {
+                    changes.group_changed(0, grouping, &[id.to_string().as_bytes()])
+                }
+                (Some(id), None) => changes.key_changed(0, &item(id)),
+                (None, _) => changes.source_changed(0),
             }
             *position += 1;
         }
@@ -63,7 +73,7 @@ impl Feed {
 
 impl Fleet {
     pub(super) fn start_following(&self, log: &Log) -> (Node, Arc<Feed>) {
-        let feed = Arc::new(Feed { log: Arc::clone(log), ..Feed::default() });
+        let feed = Arc::new(Feed::new(log, None));
         (self.start(|plan| plan.feed = Some(feed.clone())), feed)
     }
 
@@ -73,7 +83,7 @@ impl Fleet {
         (node, feed)
     }
 
-    fn commit(&self, log: &Log, id: usize, row: &'static str) {
+    pub(super) fn commit(&self, log: &Log, id: usize, row: &'static str) {
         self.script().put(id, row);
         log.lock().push((Instant::now(), Some(id)));
     }

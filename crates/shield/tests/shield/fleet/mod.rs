@@ -4,6 +4,7 @@ mod deadlines;
 mod following;
 mod formats;
 mod gaps;
+mod groups;
 mod invalidation;
 mod loading;
 mod random;

@@ -37,7 +37,8 @@ fn disturb(fleet: &Fleet, node: &Node, rng: &mut Rng) {
     }
 }
 
-async fn assert_all_agree_once_healed(fleet: &Fleet, nodes: &[Node]) {
+/// `pages` are what follows a row's id in its keys.
+async fn assert_all_agree_once_healed(fleet: &Fleet, nodes: &[Node], pages: &[&str]) {
     fleet.script().fault = None;
     for node in nodes {
         *node.faults() = Faults::default();
@@ -46,7 +47,10 @@ async fn assert_all_agree_once_healed(fleet: &Fleet, nodes: &[Node]) {
     assert!(nodes.iter().all(|node| node.shield.is_ready()));
     for id in 0..KEYS {
         let row = fleet.script().rows.get(&id.to_string()).cloned();
-        assert_all_read(nodes, id, row.map_or(Answer::Absent, Answer::Value)).await;
+        for page in pages {
+            assert_all_read(nodes, format!("{id}{page}"), row.clone().map_or(Answer::Absent, Answer::Value))
+                .await;
+        }
     }
     fleet.assert_nothing_left(nodes).await;
 }
@@ -105,24 +109,31 @@ async fn a_node_reads_its_own_writes_and_in_the_end_everybodys() {
         for reader in readers {
             reader.await.unwrap();
         }
-        assert_all_agree_once_healed(&fleet, &nodes).await;
+        assert_all_agree_once_healed(&fleet, &nodes, &[""]).await;
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn followers_that_come_go_and_lag_end_up_agreeing_with_the_origin() {
-    for seed in 0..20 {
+    for seed in 0..30 {
         println!("seed {seed}");
         let mut rng = Rng::with_seed(seed);
         let fleet = Fleet::new().await;
         let log = Log::default();
-        let mut members: Vec<_> = (0..1 + seed % 3).map(|_| fleet.start_following(&log)).collect();
+        let has_groups = seed >= 20;
+        let pages: &[&str] = if has_groups { &[":1", ":2", ":3"] } else { &[""] };
+        let start =
+            || if has_groups { fleet.start_grouped(&log, |_| {}) } else { fleet.start_following(&log) };
+        let mut members: Vec<_> = (0..1 + seed % 3).map(|_| start()).collect();
         for step in 1..=STEPS {
             let index = rng.usize(..members.len());
             let id = rng.usize(..KEYS);
             let (node, feed) = &members[index];
             match rng.usize(..100) {
-                0..60 => _ = tokio::time::timeout(ms(5), node.get(id)).await,
+                0..60 => {
+                    _ = tokio::time::timeout(ms(5), node.get(format!("{id}{}", pages[step % pages.len()])))
+                        .await
+                }
                 60..90 => {
                     // Late changes would hide an entry that was left stale early on.
                     let id = id.max(step * KEYS / (STEPS + 1));
@@ -131,7 +142,7 @@ async fn followers_that_come_go_and_lag_end_up_agreeing_with_the_origin() {
                 }
                 90..94 => *feed.lag.lock() = ms(rng.choice([0, 100, 2000]).unwrap()),
                 94..97 => *feed.is_cut.lock() = rng.usize(..3) == 0,
-                _ => members[index] = fleet.start_following(&log),
+                _ => members[index] = start(),
             }
             pass(rng.choice([0, 1, 30, 200]).unwrap()).await;
         }
@@ -139,6 +150,6 @@ async fn followers_that_come_go_and_lag_end_up_agreeing_with_the_origin() {
             *feed.is_cut.lock() = false;
         }
         let nodes: Vec<_> = members.into_iter().map(|(node, _)| node).collect();
-        assert_all_agree_once_healed(&fleet, &nodes).await;
+        assert_all_agree_once_healed(&fleet, &nodes, pages).await;
     }
 }
