@@ -7,7 +7,9 @@ mod expiry;
 mod filter_read;
 mod fleet;
 mod freshness;
+mod group_hit;
 mod growth;
+mod joins;
 mod library;
 mod memory;
 mod misses;
@@ -33,10 +35,12 @@ pub const MEASURES: &[Measure] = &[
     memory::MEASURE,
     misses::MEASURE,
     source_hit::MEASURE,
+    group_hit::MEASURE,
     expiry::MEASURE,
     growth::MEASURE,
     bloom::MEASURE,
     freshness::MEASURE,
+    joins::MEASURE,
     consistency::MEASURE,
     types::MEASURE,
     library::MEASURE,

@@ -26,7 +26,7 @@ const ROUNDS: usize = 31;
 /// Each pipeline depth, with the GETs in one of its rounds.
 const DEPTHS: [(usize, usize); 2] = [(1, 25_000), (16, 200_000)];
 
-struct Side {
+pub(super) struct Side {
     name: &'static str,
     server: Server,
     readers: Readers,
@@ -35,7 +35,7 @@ struct Side {
 }
 
 impl Side {
-    fn new(name: &'static str, server: Server) -> Result<Self> {
+    pub(super) fn new(name: &'static str, server: Server) -> Result<Self> {
         Ok(Self { name, readers: Readers::connect(&server)?, server, costs: Vec::new() })
     }
 
@@ -59,12 +59,17 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
         Side::new("plain", filled_plain(lab, &[])?)?,
         Side::new("plain with a TTL", filled_plain(lab, &["EX", "3600"])?)?,
     ];
+    compare(&mut sides, KEYS)
+}
+
+/// Holds the cost of a hit on the first side, a source, to that on each of the others. All have `keys` keys.
+pub(super) fn compare<const N: usize>(sides: &mut [Side; N], keys: u64) -> Result<Vec<Verdict>> {
     let misses_before = sides[0].misses()?;
     let mut random = fastrand::Rng::with_seed(1);
     let mut verdicts = Vec::new();
     println!("Server CPU time for a hit, as the median of {ROUNDS} rounds:");
     for (depth, hits) in DEPTHS {
-        let gets = Gets::of((0..ROUNDS * hits).map(|_| random.u64(..KEYS)));
+        let gets = Gets::of((0..ROUNDS * hits).map(|_| random.u64(..keys)));
         for round in 0..ROUNDS {
             let mut order = sides.each_mut();
             random.shuffle(&mut order);
@@ -76,10 +81,14 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
         for (name, costs) in &costs {
             println!("  pipeline {depth:<2}  {name:<16}  {:>6.0} ns", median(costs.iter().copied()));
         }
-        let [(_, source), plains @ ..] = &costs;
-        for (name, plain) in plains {
+        let (source_name, source) = &costs[0];
+        for (name, plain) in &costs[1..] {
             let ratio = median(source.iter().zip(plain).map(|(source, plain)| source / plain));
-            verdicts.push(Verdict::at_most(MAX_COST, ratio, format!("pipeline {depth}, source / {name}")));
+            verdicts.push(Verdict::at_most(
+                MAX_COST,
+                ratio,
+                format!("pipeline {depth}, {source_name} / {name}"),
+            ));
         }
     }
     ensure!(sides[0].misses()? == misses_before, "some reads of the source were not hits");

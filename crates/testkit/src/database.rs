@@ -48,6 +48,10 @@ macro_rules! either {
 }
 
 impl Database {
+    pub fn pid(&self) -> u32 {
+        either!(self, server => server.pid())
+    }
+
     pub fn port(&self) -> u16 {
         either!(self, server => server.port())
     }

@@ -103,6 +103,10 @@ impl MariaDb {
         mysql_folder().is_some()
     }
 
+    pub fn pid(&self) -> u32 {
+        self.process.pid()
+    }
+
     pub fn port(&self) -> u16 {
         self.process.port()
     }

@@ -82,6 +82,10 @@ impl Postgres {
         self.sql("SELECT pg_promote()");
     }
 
+    pub fn pid(&self) -> u32 {
+        self.process.pid()
+    }
+
     pub fn port(&self) -> u16 {
         self.process.port()
     }

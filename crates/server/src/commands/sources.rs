@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use tidewall_shield::internal::Route;
-use tidewall_shield::{GateState, KeyState, LeaseSource, Origin, Pattern, Source, SourceStatus};
+use tidewall_shield::{
+    FlushCause, GateState, KeyState, LeaseSource, Origin, Pattern, Source, SourceStatus, StreamStatus,
+    TracedTable, Tracing,
+};
 use tidewall_spec::Routing::Local;
 use tidewall_spec::{ADMIN, FAST, NODE_ONLY, ONE, R, READ, Routing, WRITE};
 
@@ -11,7 +14,7 @@ use crate::exec::call::Call;
 use crate::exec::command::Handler::Plain;
 use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, quoted};
-use crate::state::figures::{Figures, figures, reply_with_map};
+use crate::state::figures::{Figure, Figures, figures, reply_with_map};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
@@ -92,11 +95,35 @@ pub(super) fn source_figures(source: &Source, status: &SourceStatus) -> Figures 
         figures.extend(figures! {
             "stream_lag_ms" => millis(stream.lag),
             "stream_keys_changed" => stream.keys_changed,
+            "stream_groups_changed" => stream.groups_changed,
+            "stream_lookups" => stream.lookups,
+            "stream_failed_lookups" => stream.failed_lookups,
             "stream_flushes" => stream.flushes,
             "stream_losses" => stream.losses,
         });
     }
     figures
+}
+
+/// Free text, maps and lists, which have no place in a line of INFO.
+fn stream_details(stream: StreamStatus) -> Figures {
+    let counts =
+        FlushCause::ALL.iter().map(|&cause| (cause.name(), stream.flushes_by_cause.of(cause).into()));
+    figures! {
+        "stream_down_because" => stream.down,
+        "stream_flushes_by_cause" => Figure::Map(counts.collect()),
+        "stream_last_flush_cause" => stream.last_flush.as_ref().map(|flush| flush.cause.name()),
+        "stream_last_flush_table" => stream.last_flush.and_then(|flush| flush.table),
+        "tables" => Figure::List(stream.tables.into_iter().map(table_figure).collect()),
+    }
+}
+
+fn table_figure(traced: TracedTable) -> Figure {
+    let mut figures = figures! { "table" => traced.table, "traced_by" => traced.tracing.name() };
+    if let Tracing::WholeSource { reason, mend } = traced.tracing {
+        figures.extend(figures! { "reason" => reason, "mend" => mend });
+    }
+    Figure::Map(figures)
 }
 
 fn millis(time: Option<Duration>) -> Option<u64> {
@@ -112,10 +139,7 @@ fn sources(call: &mut Call) -> Done {
         let mut figures = named(source.name(), source.pattern(), source.options().db);
         let status = source.status();
         figures.extend(source_figures(&source, &status));
-        // It is free text, and so has no place in a line of INFO.
-        figures.extend(
-            status.stream.into_iter().flat_map(|stream| figures! { "stream_down_because" => stream.down }),
-        );
+        figures.extend(status.stream.into_iter().flat_map(stream_details));
         figures.extend(origin_figures(source.origin()).into_iter().filter(|(name, _)| *name == "breaker"));
         reply_with_map(figures, call.out);
     }

@@ -9,6 +9,9 @@ pub(crate) enum Figure {
     Ratio(f64),
     Text(String),
     Nothing,
+    /// It has no place in a line of INFO, and neither has a list.
+    Map(Figures),
+    List(Vec<Figure>),
 }
 
 /// Builds a `Vec` of names and figures.
@@ -25,11 +28,22 @@ pub(crate) fn reply_with_map(figures: Figures, out: &mut Output) {
     out.map(figures.len());
     for (name, figure) in figures {
         out.bulk(name);
-        match figure {
-            Figure::Count(count) => out.integer(count),
-            Figure::Ratio(ratio) => out.double(ratio),
-            Figure::Text(text) => out.bulk(text),
-            Figure::Nothing => out.null(),
+        reply_with(figure, out);
+    }
+}
+
+fn reply_with(figure: Figure, out: &mut Output) {
+    match figure {
+        Figure::Count(count) => out.integer(count),
+        Figure::Ratio(ratio) => out.double(ratio),
+        Figure::Text(text) => out.bulk(text),
+        Figure::Nothing => out.null(),
+        Figure::Map(figures) => reply_with_map(figures, out),
+        Figure::List(figures) => {
+            out.array(figures.len());
+            for figure in figures {
+                reply_with(figure, out);
+            }
         }
     }
 }
@@ -45,7 +59,7 @@ impl fmt::Display for Figure {
             Self::Count(count) => count.fmt(f),
             Self::Ratio(ratio) => write!(f, "{ratio:.2}"),
             Self::Text(text) => text.fmt(f),
-            Self::Nothing => Ok(()),
+            Self::Nothing | Self::Map(_) | Self::List(_) => Ok(()),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use tidewall_shield::{GateState, Limits, OriginStatus, SharedStatus, Shield, SourceStatus};
+use tidewall_shield::{FlushCause, GateState, Limits, OriginStatus, SharedStatus, Shield, SourceStatus};
 
 use super::writer::Kind::{self, Counter, Gauge};
 use super::writer::{MetricWriter, Number};
@@ -14,7 +14,7 @@ type OfSource = fn(&SourceStatus) -> Option<Number>;
 
 #[rustfmt::skip]
 const OF_ORIGINS: &[(Kind, &str, &str, OfOrigin)] = &[
-    (Counter, "origin_queries", "Queries begun, key scans included.", |status, _| status.queries.into()),
+    (Counter, "origin_queries", "Queries begun, key scans and lookups included.", |status, _| status.queries.into()),
     (Counter, "origin_failures", "Queries that the breaker counted as failed.", |status, _| status.failures.into()),
     (Gauge, "origin_running_queries", "Queries under way.", |status, _| status.running.into()),
     (Gauge, "origin_concurrency_limit", "The setting max-concurrency.", |_, limits| limits.max_concurrency.into()),
@@ -36,6 +36,9 @@ const OF_SOURCES: &[(Kind, &str, &str, OfSource)] = &[
     (Gauge, "stream_up", "Whether changes are being followed.", |status| Some(status.stream.as_ref()?.down.is_none().into())),
     (Gauge, "stream_lag_seconds", "How far behind the stream was last.", |status| Some(status.stream.as_ref()?.lag?.into())),
     (Counter, "stream_changed_keys", "Keys that it invalidated.", |status| Some(status.stream.as_ref()?.keys_changed.into())),
+    (Counter, "stream_changed_groups", "Groups that it invalidated.", |status| Some(status.stream.as_ref()?.groups_changed.into())),
+    (Counter, "stream_lookups", "Statements to find a change's keys.", |status| Some(status.stream.as_ref()?.lookups.into())),
+    (Counter, "stream_failed_lookups", "Those that failed.", |status| Some(status.stream.as_ref()?.failed_lookups.into())),
     (Counter, "stream_flushes", "Times that it invalidated the source.", |status| Some(status.stream.as_ref()?.flushes.into())),
     (Counter, "stream_losses", "Times that it was lost.", |status| Some(status.stream.as_ref()?.losses.into())),
 ];
@@ -44,7 +47,8 @@ pub(super) fn write(writer: &mut MetricWriter, shield: &Shield, snapshots: &[Sou
     writer.one(Gauge, "ready", "Whether gates, warm-ups and streams are all in order.", shield.is_ready())?;
     shield.shared_status().map_or(Ok(()), |status| shared(writer, &status))?;
     origins(writer, shield)?;
-    sources(writer, snapshots)
+    sources(writer, snapshots)?;
+    streams(writer, snapshots)
 }
 
 fn shared(writer: &mut MetricWriter, status: &SharedStatus) -> fmt::Result {
@@ -58,6 +62,27 @@ fn shared(writer: &mut MetricWriter, status: &SharedStatus) -> fmt::Result {
     writer.one(Counter, "shared_gaps", "Lost links and missed messages.", status.gaps)?;
     writer.one(Counter, "shared_renewals", "Sources emptied on every node.", status.renewals)?;
     writer.one(Counter, "shared_errors", "Calls to the tier that failed.", status.errors)
+}
+
+fn streams(writer: &mut MetricWriter, sources: &[SourceSnapshot]) -> fmt::Result {
+    let streams =
+        sources.iter().filter_map(|source| Some((source.name.as_str(), source.status.stream.as_ref()?)));
+    let flushes = streams.clone().flat_map(|(source, stream)| {
+        FlushCause::ALL.iter().map(move |&cause| ([source, cause.name()], stream.flushes_by_cause.of(cause)))
+    });
+    writer.each(
+        Counter,
+        "stream_flushes_by_cause",
+        "Flushes, by their cause.",
+        ["source", "cause"],
+        flushes,
+    )?;
+
+    let tables = streams.flat_map(|(source, stream)| {
+        stream.tables.iter().map(move |traced| ([source, &traced.table, traced.tracing.name()], true))
+    });
+    let labels = ["source", "table", "traced_by"];
+    writer.each(Gauge, "stream_table", "How a table's changes reach a source.", labels, tables)
 }
 
 fn origins(writer: &mut MetricWriter, shield: &Shield) -> fmt::Result {

@@ -32,7 +32,7 @@ impl MetricWriter<'_> {
         kind.write(self.0.encode_descriptor(name, help, None, kind.into())?, number.into())
     }
 
-    /// Each sample has a value for each label. The encoder escapes nothing, so no value may be a client's text.
+    /// Each sample has a value for each label.
     pub(super) fn each<'v, const N: usize>(
         &mut self,
         kind: Kind,
@@ -43,7 +43,7 @@ impl MetricWriter<'_> {
     ) -> fmt::Result {
         let mut family = self.0.encode_descriptor(name, help, None, kind.into())?;
         for (values, number) in samples {
-            let pairs: Vec<_> = labels.into_iter().zip(values).collect();
+            let pairs: Vec<_> = labels.into_iter().zip(values.map(escaped)).collect();
             kind.write(family.encode_family(&pairs)?, number.into())?;
         }
         Ok(())
@@ -72,6 +72,11 @@ impl MetricWriter<'_> {
         }
         Ok(())
     }
+}
+
+/// The encoder escapes nothing.
+fn escaped(label: &str) -> String {
+    label.replace('\\', r"\\").replace('"', r#"\""#).replace('\n', r"\n")
 }
 
 impl Kind {
