@@ -17,7 +17,7 @@ pub mod number;
 mod sandbox;
 mod structs;
 
-pub use bridge::{Host, Scalar, host_function};
+pub use bridge::{Host, PLAIN, Scalar, host_functions};
 pub use meter::{Meter, Watchdog, out_of_memory};
 pub use mlua;
 pub use sandbox::{Bytecode, Failure, Sandbox, compile, load_trusted};

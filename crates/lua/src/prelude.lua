@@ -1,4 +1,4 @@
--- Turns Luau's globals into Lua 5.1's, and returns the function that runs a script.
+-- Turns Luau's globals into Lua 5.1's, and returns the functions that handle a script's error.
 
 local native = ...
 local error, type, tostring, xpcall = error, type, tostring, xpcall
@@ -204,7 +204,7 @@ function string.find(text, pattern, from, plain)
     return find(text, pattern, from, plain)
 end
 
--- Running
+-- The error that ends a script
 
 local source, line
 local function locate(problem)
@@ -212,11 +212,10 @@ local function locate(problem)
     return explain(problem)
 end
 
-return function(script)
+local function report(problem)
+    local place = source and "@" .. source .. ":" .. line
     source, line = nil, nil
-    local ok, result = xpcall(script, locate)
-    if ok then
-        return ok, result
-    end
-    return ok, result, source and "@" .. source .. ":" .. line
+    return problem, place
 end
+
+return locate, report

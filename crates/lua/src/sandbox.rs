@@ -5,7 +5,7 @@ use std::rc::Rc;
 use mlua::chunk::{ChunkMode, Compiler};
 use mlua::{Error, Function, Lua, LuaString, Table, Value, VmState};
 
-use crate::bridge::{self, Host};
+use crate::bridge::{self, ErrorHandlers, Host};
 use crate::dialect::{MOST_FUNCTIONS, TooMany};
 use crate::meter::{Meter, NO_MEMORY, Watchdog};
 use crate::native::{Library, Run};
@@ -75,7 +75,7 @@ pub struct Sandbox {
     lua: Lua,
     run: Rc<Run>,
     globals: Table,
-    runner: Function,
+    handlers: ErrorHandlers,
     /// `KEYS` and `ARGV`.
     input_names: [LuaString; 2],
 }
@@ -89,7 +89,7 @@ impl Sandbox {
             let library = Library::new(&lua, &run)?;
             fill(&library).map(|()| library.table)
         };
-        let runner = load_trusted(&lua, include_str!("prelude.lua"))?.call(library(base::fill)?)?;
+        let (locate, report) = load_trusted(&lua, include_str!("prelude.lua"))?.call(library(base::fill)?)?;
         let globals = lua.globals();
         globals.raw_set("bit", library(bit::fill)?)?;
         globals.raw_set("cjson", library(json::fill)?)?;
@@ -105,7 +105,8 @@ impl Sandbox {
             interrupted.meter.collect_if_due(lua).map(|()| VmState::Continue)
         });
         let input_names = [lua.create_string("KEYS")?, lua.create_string("ARGV")?];
-        Ok((Self { lua, run, globals, runner, input_names }, extension))
+        let handlers = ErrorHandlers { locate, report };
+        Ok((Self { lua, run, globals, handlers, input_names }, extension))
     }
 
     pub fn lua(&self) -> &Lua {
@@ -137,12 +138,13 @@ impl Sandbox {
         host: &mut dyn Host,
     ) -> Result<Value, Failure> {
         let outcome = stacker::maybe_grow(STACK, 2 * STACK, || {
-            bridge::call(&self.lua, [&self.runner, script], inputs, host)
+            bridge::call(&self.lua, &self.handlers, script, inputs, host)
         });
         match outcome.map_err(|error| self.failure(&error))? {
-            (true, result, _) => Ok(result),
-            (_, Value::String(text), _) if text == NO_MEMORY => Err(Failure::OutOfMemory),
-            (_, problem, place) => Err(Failure::Raised(problem, place)),
+            Ok(result) => Ok(result),
+            Err(_) if self.run.meter.is_stopped() => Err(Failure::Stopped),
+            Err((Value::String(text), _)) if text == NO_MEMORY => Err(Failure::OutOfMemory),
+            Err((problem, place)) => Err(Failure::Raised(problem, place)),
         }
     }
 

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use smallvec::SmallVec;
 use tidewall_lua::mlua::{self, Lua, LuaString};
-use tidewall_lua::{Meter, Scalar, host_function, load_trusted, out_of_memory};
+use tidewall_lua::{Meter, PLAIN, Scalar, host_functions, load_trusted, out_of_memory};
 use tidewall_resp::{Output, Protocol, Spelling};
 use tidewall_spec::{ADMIN, NO_SCRIPT, PUBLISHES, WRITE};
 
@@ -26,8 +26,7 @@ const CHECK_ACCESS: u8 = 1;
 const USE_RESP2: u8 = 2;
 const USE_RESP3: u8 = 3;
 
-/// How `redis.lua` is to take an answer.
-const PLAIN: u8 = 0;
+/// How `redis.lua` is to take an answer that is not plain.
 const STATUS: u8 = 1;
 const ERROR: u8 = 2;
 const PENDING: u8 = 3;
@@ -63,8 +62,8 @@ pub(super) fn install(lua: &Lua, meter: &Rc<Meter>) -> mlua::Result<Pending> {
         Ok(())
     })?;
     let library = load_trusted(lua, include_str!("redis.lua"))?;
-    let codes = [CALL, CHECK_ACCESS, USE_RESP2, USE_RESP3, PLAIN, STATUS, ERROR];
-    library.call::<()>((host_function(lua)?, take_reply, REDIS_VERSION, sha1hex, log, codes))?;
+    let codes = [CALL, CHECK_ACCESS, USE_RESP2, USE_RESP3, STATUS, ERROR];
+    library.call::<()>((host_functions(lua)?, take_reply, REDIS_VERSION, sha1hex, log, codes))?;
     Ok(pending)
 }
 
@@ -107,10 +106,43 @@ impl<'a> Argument<'a> {
 }
 
 impl tidewall_lua::Host for Host<'_, '_, '_> {
-    fn serve(&mut self, arguments: &[Scalar]) -> Answer<'_> {
-        match *arguments {
-            [Scalar::Number(request), ref values @ ..] => self.answer(request as u8, values),
-            _ => unreachable!("only the library can ask, and it names a request"),
+    fn serve(&mut self, request: u8, values: &[Scalar]) -> Answer<'_> {
+        if let USE_RESP2 | USE_RESP3 = request {
+            self.protocol = if request == USE_RESP2 { Protocol::Resp2 } else { Protocol::Resp3 };
+            return (Scalar::Nil, PLAIN);
+        }
+        // One string may be passed many times, and a command may copy all of its arguments.
+        let size =
+            |value: &Scalar| BYTES_PER_ARGUMENT + if let Scalar::Text(text) = value { text.len() } else { 0 };
+        if values.iter().map(size).sum::<usize>() > self.meter.ceiling() {
+            self.pending.set(None);
+            return (Scalar::Nil, PENDING);
+        }
+        let mut arguments = SmallVec::<[_; 8]>::new();
+        for value in values {
+            let Some(argument) = Argument::of(value) else {
+                return refusal("ERR Lua redis lib command arguments must be strings or integers");
+            };
+            arguments.push(argument);
+        }
+        let mut args = SmallVec::<[&[u8]; 8]>::new();
+        for argument in &arguments {
+            args.push(argument.bytes());
+        }
+        if args.is_empty() {
+            return refusal("ERR Please specify at least one argument for this redis lib call");
+        }
+        match (request, resolve(&args)) {
+            (CHECK_ACCESS, None) => refusal("ERR Invalid command passed to redis.acl_check_cmd()"),
+            (CHECK_ACCESS, Some(command)) if !command.accepts(args.len()) => {
+                refusal("ERR Wrong number of args for redis.acl_check_cmd()")
+            }
+            (CHECK_ACCESS, Some(command)) => (Scalar::Boolean(self.may_run(command, &args)), PLAIN),
+            (_, None) => refusal("ERR Unknown Redis command called from script"),
+            (_, Some(command)) => match self.objection(command, args.len()) {
+                Some(why) => refusal(why),
+                None => self.run(command, &args),
+            },
         }
     }
 }
@@ -132,43 +164,6 @@ impl Host<'_, '_, '_> {
             connection.client.profile.lock().db = db;
         }
         result
-    }
-
-    fn answer(&mut self, request: u8, values: &[Scalar]) -> Answer<'_> {
-        if let USE_RESP2 | USE_RESP3 = request {
-            self.protocol = if request == USE_RESP2 { Protocol::Resp2 } else { Protocol::Resp3 };
-            return (Scalar::Nil, PLAIN);
-        }
-        // One string may be passed many times, and a command may copy all of its arguments.
-        let size =
-            |value: &Scalar| BYTES_PER_ARGUMENT + if let Scalar::Text(text) = value { text.len() } else { 0 };
-        if values.iter().map(size).sum::<usize>() > self.meter.ceiling() {
-            self.pending.set(None);
-            return (Scalar::Nil, PENDING);
-        }
-        let mut arguments = SmallVec::<[_; 8]>::new();
-        for value in values {
-            let Some(argument) = Argument::of(value) else {
-                return refusal("ERR Lua redis lib command arguments must be strings or integers");
-            };
-            arguments.push(argument);
-        }
-        let args: SmallVec<[&[u8]; 8]> = arguments.iter().map(Argument::bytes).collect();
-        if args.is_empty() {
-            return refusal("ERR Please specify at least one argument for this redis lib call");
-        }
-        match (request, resolve(&args)) {
-            (CHECK_ACCESS, None) => refusal("ERR Invalid command passed to redis.acl_check_cmd()"),
-            (CHECK_ACCESS, Some(command)) if !command.accepts(args.len()) => {
-                refusal("ERR Wrong number of args for redis.acl_check_cmd()")
-            }
-            (CHECK_ACCESS, Some(command)) => (Scalar::Boolean(self.may_run(command, &args)), PLAIN),
-            (_, None) => refusal("ERR Unknown Redis command called from script"),
-            (_, Some(command)) => match self.objection(command, args.len()) {
-                Some(why) => refusal(why),
-                None => self.run(command, &args),
-            },
-        }
     }
 
     fn objection(&self, command: &Command, arguments: usize) -> Option<&'static str> {

@@ -1,7 +1,7 @@
--- The `redis` library. `serve` passes a request to the running command.
+-- The `redis` library. `request` makes a function that passes its arguments to the running command.
 
-local serve, take_reply, version, sha1hex, log, codes = ...
-local CALL, CHECK_ACCESS, USE_RESP2, USE_RESP3, PLAIN, STATUS, ERROR = unpack(codes)
+local request, take_reply, version, sha1hex, log, codes = ...
+local CALL, CHECK_ACCESS, USE_RESP2, USE_RESP3, STATUS, ERROR = unpack(codes)
 local LONGEST_LOGGED = 1024
 -- By its plain name, the compiler would inline Luau's own.
 local tostring = rawget(_G, "tostring")
@@ -19,9 +19,7 @@ local function fail(why)
 end
 
 local function whole(answer, kind)
-    if kind == PLAIN then
-        return answer
-    elseif kind == STATUS then
+    if kind == STATUS then
         return { ok = answer }
     elseif kind == ERROR then
         return { err = answer }
@@ -29,23 +27,18 @@ local function whole(answer, kind)
     return take_reply()
 end
 
-local function raising(request)
-    return function(...)
-        local answer, kind = serve(request, ...)
-        if kind == PLAIN then
-            return answer
-        elseif kind == ERROR then
-            error({ err = answer })
-        end
-        return whole(answer, kind)
+local function raising(answer, kind)
+    if kind == ERROR then
+        error({ err = answer })
     end
+    return kind == STATUS and { ok = answer } or take_reply()
 end
 
-redis.call, redis.acl_check_cmd = raising(CALL), raising(CHECK_ACCESS)
+redis.call = request(CALL, raising)
+redis.pcall = request(CALL, whole)
+redis.acl_check_cmd = request(CHECK_ACCESS, raising)
 
-function redis.pcall(...)
-    return whole(serve(CALL, ...))
-end
+local use_resp = { [2] = request(USE_RESP2, whole), [3] = request(USE_RESP3, whole) }
 
 function redis.setresp(...)
     local resp = tonumber((...))
@@ -54,7 +47,7 @@ function redis.setresp(...)
     elseif resp ~= 2 and resp ~= 3 then
         fail("RESP version must be 2 or 3.")
     end
-    serve(resp == 2 and USE_RESP2 or USE_RESP3)
+    use_resp[resp]()
 end
 
 local function text_of(value)

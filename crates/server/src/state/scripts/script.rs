@@ -1,14 +1,22 @@
 //! A compiled script, with its name and the flags of its first line.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 
 use sha1::{Digest, Sha1};
 use tidewall_lua::Bytecode;
 use tidewall_resp::quoted;
 
 /// A SHA-1 in lower-case hexadecimal.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Sha([u8; 40]);
+
+impl Hash for Sha {
+    /// Sixty bits of a digest are too many for a client to make collide often.
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write(&self.0[..15]);
+    }
+}
 
 impl Sha {
     pub(crate) fn of(text: &[u8]) -> Self {

@@ -75,3 +75,28 @@ fn a_script_has_only_its_users_rights() {
         return {redis.acl_check_cmd('get', 'own:1'), redis.acl_check_cmd('get', 'other')} => [1, nil]",
     );
 }
+
+#[test]
+fn what_a_run_does_to_its_inputs_does_not_reach_the_next() {
+    let node = start("");
+    let client = &mut node.client();
+    let script = "local seen = {getmetatable(ARGV) and 'metatable' or nil}
+        for key, value in pairs(ARGV) do seen[#seen + 1] = key .. '=' .. value end
+        loadstring(KEYS[1])()
+        return table.concat(seen, ' ')";
+    let changes = [
+        "",
+        "ARGV.extra = 1",
+        "ARGV[9] = 1",
+        "ARGV[1] = nil",
+        "table.remove(ARGV)",
+        "table.insert(ARGV, 'c')",
+        "setmetatable(ARGV, {})",
+        "",
+    ];
+    for change in changes {
+        assert_eq!(client.call(["EVAL", script, "1", change, "a", "b"]), Reply::bulk("1=a 2=b"), "{change}");
+    }
+    assert_eq!(client.call(["EVAL", script, "1", "ARGV.extra = 1"]), Reply::bulk(""));
+    assert_eq!(client.call(["EVAL", script, "1", ""]), Reply::bulk(""));
+}
