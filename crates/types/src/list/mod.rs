@@ -258,7 +258,12 @@ impl<'a> ListView<'a> {
 
     /// The items, starting from one end.
     pub fn iter_at(self, end: End) -> impl Iterator<Item = &'a [u8]> {
-        let backwards = |run| Items::new(run).collect::<SmallVec<[_; RUN_ITEMS]>>().into_iter().rev();
+        // On the heap, or every move of the iterator would copy kilobytes.
+        let backwards = |run| {
+            let mut items = Vec::with_capacity(RUN_ITEMS);
+            items.extend(Items::new(run));
+            items.into_iter().rev()
+        };
         let from_back = (end == End::Back).then(|| self.runs_from(0).rev().flat_map(backwards));
         (end == End::Front).then(|| self.iter()).into_iter().flatten().chain(from_back.into_iter().flatten())
     }
