@@ -190,9 +190,11 @@ pub struct SharedStatus {
     pub last_error: Option<String>,
 }
 
-/// Which field of [`Reads`] a read that was not a hit counts in.
+/// Which field of [`Reads`] a read counts in.
 #[derive(Clone, Copy)]
 pub(crate) enum ReadOutcome {
+    /// Of a leased key in the shared Redis.
+    SharedHit,
     Stale,
     Null,
     Gated,
@@ -202,7 +204,7 @@ pub(crate) enum ReadOutcome {
     Failed,
 }
 
-/// Hits are not here: each shard counts its own, under the lock that a hit takes anyway.
+/// Hits in memory are not here: each shard counts its own, under the lock that a hit takes anyway.
 #[derive(Default)]
 #[repr(align(128))]
 pub(crate) struct ReadCounters([AtomicU64; ReadOutcome::Failed as usize + 1]);
@@ -214,8 +216,8 @@ impl ReadCounters {
 
     pub(crate) fn reads(&self, hit: u64) -> Reads {
         let counts = self.0.each_ref().map(|count| count.load(Relaxed));
-        let [stale, null, gated, loaded, joined, shed, failed] = counts;
-        Reads { hit, stale, null, gated, loaded, joined, shed, failed }
+        let [shared_hit, stale, null, gated, loaded, joined, shed, failed] = counts;
+        Reads { hit: hit + shared_hit, stale, null, gated, loaded, joined, shed, failed }
     }
 
     pub(crate) fn reset(&self) {

@@ -47,7 +47,7 @@ pub struct LeaseSource {
     pub(crate) space: Space,
     running: Mutex<Running>,
     granted: Notify,
-    pub(crate) counters: ReadCounters,
+    pub(crate) counters: Arc<ReadCounters>,
 }
 
 struct Running {
@@ -119,15 +119,7 @@ impl LeaseSource {
         let LeaseDeclaration { name, pattern, options } = declared;
         let charge = space.budget().charge(Purpose::Pending, 0);
         let running = Mutex::new(Running { leases: VecDeque::new(), charge });
-        Self {
-            name,
-            pattern,
-            options,
-            space,
-            running,
-            granted: Notify::new(),
-            counters: ReadCounters::default(),
-        }
+        Self { name, pattern, options, space, running, granted: Notify::new(), counters: Arc::default() }
     }
 
     pub fn name(&self) -> &str {

@@ -12,6 +12,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::pin::pin;
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -19,6 +20,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
 use super::{LeaseSource, PASS_THROUGH};
+use crate::api::ReadOutcome;
 
 /// The leases that a node may leave unfilled within the pass-through time. Past this, misses take none.
 const MAX_UNFILLED: i64 = 100_000;
@@ -27,13 +29,15 @@ const RECHECK: Duration = Duration::from_millis(250);
 /// Covers the round trip to Redis, so that a waiter who gives up finds the lease lapsed if it asks again.
 const SLACK: Duration = Duration::from_millis(20);
 const WAKERS: usize = 1024;
+const ARRAY_OF_ONE: &[u8] = b"*1\r\n";
 
-/// Takes the pass-through time, and the lease's whole life or 0 to take none. Gives the value, or how long to wait,
-/// or 0 for a new lease.
+/// Takes the pass-through time, and the lease's whole life or 0 to take none. Gives the value, or the stale copy in
+/// an array, or how long to wait, or 0 for a new lease.
 const READ_SCRIPT: &str = "local value = redis.pcall('get', KEYS[1])
 if value then return value end
 local left = redis.call('pttl', KEYS[2]) - ARGV[1]
-if left > 0 then return redis.call('get', KEYS[3]) or left end
+local stale = left > 0 and redis.call('get', KEYS[3])
+if left > 0 then return stale and {stale} or left end
 if ARGV[2] == '0' then return false end
 local taken = redis.pcall('set', KEYS[2], '1', 'nx', 'px', ARGV[2])
 return taken and taken.ok and 0 or false";
@@ -171,10 +175,24 @@ impl SharedLeases {
         let mut woken = self.waker(&key).subscribe();
         let first = self.run_script(&transport, READ_SCRIPT, &key, &[in_millis(life).as_bytes()]);
         let sent_at = Instant::now();
+        let counters = Arc::clone(&source.counters);
         async move {
             let get = [b"get", &key[..]];
             let reply = first.await;
-            let left = match T::kind_of(&reply) {
+            if let Some(stale) = reply.strip_prefix(ARRAY_OF_ONE) {
+                counters.add(ReadOutcome::Stale);
+                return SharedRead::Reply(stale.into());
+            }
+            let kind = T::kind_of(&reply);
+            counters.add(match kind {
+                ReplyKind::Integer(..=0) => ReadOutcome::Loaded,
+                ReplyKind::Integer(_) => ReadOutcome::Joined,
+                ReplyKind::Null if may_grant => ReadOutcome::Null,
+                ReplyKind::Null | ReplyKind::SlotMoving => ReadOutcome::Shed,
+                ReplyKind::Unavailable => ReadOutcome::Failed,
+                ReplyKind::Other => ReadOutcome::SharedHit,
+            });
+            let left = match kind {
                 ReplyKind::SlotMoving => return SharedRead::Reply(transport.send(&get).await),
                 ReplyKind::Integer(..=0) => {
                     self.add_unfilled(1);

@@ -14,7 +14,6 @@ mod empty_lists;
 mod events;
 mod hashes;
 mod hyperloglog;
-mod leases;
 mod lifecycle;
 mod lists;
 mod oracle;
