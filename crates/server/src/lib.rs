@@ -11,5 +11,6 @@ mod setup;
 mod state;
 
 pub use session::{Session, Stop};
+pub use state::blocked::{SharedSocket, SocketLoan};
 pub use state::clients::{Addresses, Client, Clients, Refusal};
 pub use state::server::{Server, tuning_of};

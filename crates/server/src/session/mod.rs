@@ -26,9 +26,11 @@ use crate::exec::call::Call;
 use crate::exec::connection::Connection;
 use crate::exec::execute::{execute, unknown_command};
 use crate::exec::fail::OUT_OF_MEMORY;
+use crate::exec::hooks::replies::ReplyMode;
 use crate::exec::pin::Pin;
 use crate::exec::wait::{Resume, Wait};
 use crate::forward::FORWARDER;
+use crate::state::blocked::{SharedSocket, SocketLoan};
 use crate::state::clients::Client;
 use crate::state::server::Server;
 
@@ -158,7 +160,15 @@ impl<'s> Session<'s> {
 
     /// Whether it waits in a command such as BLPOP, which must take nothing for a client that has left.
     pub fn is_blocked(&self) -> bool {
-        matches!(self.suspended, Some(Suspended::Blocked(_)))
+        matches!(self.suspended, Some(Suspended::Blocked { .. }))
+    }
+
+    /// Lets the thread that ends such a wait send the reply, if the `unrun` bytes of input hold no later request.
+    /// All earlier replies must have been sent.
+    pub fn lend_socket(&self, socket: Arc<dyn SharedSocket>, unrun: usize) -> Option<SocketLoan> {
+        let Some(Suspended::Blocked { client, request_len }) = &self.suspended else { return None };
+        let is_idle = unrun == *request_len && self.connection.relay.is_none();
+        (is_idle && self.connection.reply_mode == ReplyMode::On).then(|| client.lend(socket))
     }
 
     /// The client is not taking its replies, so nothing more is loaded or held for it until it does.
@@ -421,7 +431,12 @@ impl<'s> Session<'s> {
             Wait::NewRoutes => None,
             Wait::Lease(lease) => Some(Suspended::Lease(lease)),
             Wait::Blocked(client) => {
-                Some(Suspended::Blocked(Box::pin(async move { Resume::Reply(client.reply().await) })))
+                let request_len = match parse(input, limits, |_| ()) {
+                    Ok(Parsed::Array(len) | Parsed::Inline(len, _)) => len,
+                    _ => unreachable!("the request has been parsed before"),
+                };
+                self.suspended = Some(Suspended::Blocked { client, request_len });
+                return Stop::Waiting;
             }
             Wait::Event(start) => Some(Suspended::Event(start(self.server, &mut self.connection))),
         };
@@ -442,7 +457,7 @@ impl<'s> Session<'s> {
                 let answer = self.leasing.release(lease, args[1], place.input, place.position, place.limits);
                 pins.push(Pin::Released(answer.ok_or(Stop::Waiting)?));
             }
-            Some(Suspended::Blocked(_) | Suspended::Event(_)) => return Err(Stop::Waiting),
+            Some(Suspended::Blocked { .. } | Suspended::Event(_)) => return Err(Stop::Waiting),
             Some(Suspended::Over(_)) | None => {}
         }
         match self.suspended.take() {

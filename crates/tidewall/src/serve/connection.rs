@@ -14,9 +14,10 @@ use std::time::Duration;
 use tidewall_resp::Output;
 use tidewall_server::{Client, Server, Session, Stop};
 use tidewall_store::{Charge, Purpose};
-use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::io::{AsyncWriteExt, ReadBuf};
 
 use super::backlog::{InputBuffer, OutputQueue};
+use super::stream::Stream;
 
 const READ_SIZE: usize = 64 << 10;
 /// Commands pause once more output than this is unsent, unless the buffered input is larger still.
@@ -47,7 +48,7 @@ impl Drop for Registration {
 }
 
 /// `opening` gives the stream on the thread that will serve it.
-pub(super) async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
+pub(super) async fn serve<S: Stream>(
     opening: impl Future<Output = io::Result<S>>,
     registration: Registration,
 ) {
@@ -94,7 +95,7 @@ struct Connection<'s, S> {
     is_input_closed: bool,
 }
 
-impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
+impl<S: Stream> Connection<'_, S> {
     async fn run_until_closed(&mut self, session: &mut Session<'_>) -> io::Result<()> {
         self.client.set_waker(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
         loop {
@@ -195,6 +196,9 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
             if self.is_input_closed && tokio::time::timeout(HALF_CLOSE_GRACE, session.wait()).await.is_err() {
                 session.leave_loads();
             }
+            let socket = self.stream.shared().filter(|_| self.unsent.len() == 0);
+            let loan =
+                socket.and_then(|socket| session.lend_socket(socket, self.pending_input.as_slice().len()));
             let buffer = |cx: &mut Context| {
                 let _ = self.poll_flush(cx)?;
                 if self.client.has_pushes() && self.unsent.len() == 0 {
@@ -210,6 +214,7 @@ impl<S: AsyncRead + AsyncWrite + Unpin> Connection<'_, S> {
                 () = session.wait() => break,
                 buffered = poll_fn(buffer) => buffered?,
             }
+            drop(loan);
             if session.awaits_lease()
                 || self.client.has_pushes()
                 || self.is_input_closed && session.is_blocked()

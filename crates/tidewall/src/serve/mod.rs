@@ -9,6 +9,7 @@ mod plan;
 mod progress;
 mod reload;
 mod shared;
+mod stream;
 mod workers;
 
 use std::collections::HashSet;

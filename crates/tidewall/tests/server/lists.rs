@@ -3,7 +3,7 @@
 use tidewall_testkit::{Client, Node, Reply, eventually};
 
 use crate::oracle::{Choices, Oracle};
-use crate::rig::{Talk, start, words};
+use crate::rig::{MB, Talk, show, start, words};
 
 #[rustfmt::skip]
 const TEMPLATES: &[&str] = &[
@@ -78,4 +78,49 @@ fn every_job_goes_to_exactly_one_of_several_workers() {
     });
     done.sort();
     assert!(done.into_iter().eq(0..2000));
+}
+
+#[test]
+fn a_client_that_was_answered_while_it_slept_is_no_longer_counted_and_goes_on() {
+    let node = start("");
+    let mut pusher = node.client();
+    let mut worker = blocked(&node, "BLPOP jobs other 0");
+    pusher.check("RPUSH jobs a => 1");
+    assert_eq!(show(&worker.read()), "['jobs', 'a']");
+    eventually("it is not counted", || pusher.figure("blocked_clients") == 0);
+    assert_eq!(pusher.figure("total_blocking_keys"), 0);
+    pusher.check("RPUSH other kept => 1\n LLEN other => 1");
+    worker.check("PING => +PONG\n BLPOP other 0 => ['other', 'kept']");
+}
+
+#[test]
+fn a_reply_that_the_socket_takes_in_parts_arrives_whole_and_before_later_ones() {
+    let node = start("");
+    let mut worker = blocked(&node, "BLPOP jobs 0");
+    let job: Vec<u8> = (0..32 * MB).map(|position| (position % 251) as u8).collect();
+    assert_eq!(node.client().call([b"RPUSH".as_slice(), b"jobs", &job]), Reply::Int(1));
+    worker.send(["PING"]);
+    assert!(worker.read().items()[1] == Reply::bulk(&job));
+    assert_eq!(worker.read(), Reply::simple("PONG"));
+}
+
+#[test]
+fn requests_that_race_with_a_wake_up_are_answered_in_order() {
+    let node = start("");
+    let mut pusher = node.client();
+    let mut worker = node.client();
+    for round in 0..2000 {
+        let job = round.to_string();
+        worker.send(["BLPOP", "jobs", if round % 3 == 0 { "0" } else { "100" }]);
+        pusher.send(["RPUSH", "jobs", &job]);
+        let has_follower = round % 2 == 0;
+        if has_follower {
+            worker.send(["ECHO", &job]);
+        }
+        assert_eq!(worker.read().items()[1], Reply::bulk(&job));
+        if has_follower {
+            assert_eq!(worker.read(), Reply::bulk(&job));
+        }
+        assert_eq!(pusher.read(), Reply::Int(1));
+    }
 }

@@ -12,12 +12,12 @@ use std::time::Duration;
 use socket2::{Domain, SockAddr, Socket, Type};
 use tidewall_server::{Addresses, Refusal, Server};
 use tidewall_settings::Settings;
-use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
 use tokio_rustls::TlsAcceptor;
 
 use self::unix::UnixSocket;
 use super::connection::{self, Registration};
+use super::stream::Stream;
 use super::workers::Workers;
 use crate::config;
 
@@ -129,13 +129,11 @@ impl Acceptor {
         Ok(Registration { server: Arc::clone(&self.server), client, _charge: charge })
     }
 
-    fn serve<S>(
+    fn serve(
         &self,
-        opening: impl Future<Output = io::Result<S>> + Send + 'static,
+        opening: impl Future<Output = io::Result<impl Stream>> + Send + 'static,
         registration: Registration,
-    ) where
-        S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    {
+    ) {
         let client = Arc::clone(&registration.client);
         client.set_task(self.workers.spawn(connection::serve(opening, registration)));
     }

@@ -14,6 +14,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::Acceptor;
+use crate::serve::stream::PlainTcp;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// What a TLS connection may hold of replies that the socket has not taken.
@@ -93,7 +94,7 @@ fn admit(
     let registration =
         acceptor.admit(Addresses::tcp(peer, stream.local_addr()?), tls.map_or(0, |_| TLS_MEMORY));
     match (registration, tls.cloned()) {
-        (Ok(registration), None) => acceptor.serve(async { TcpStream::from_std(stream) }, registration),
+        (Ok(registration), None) => acceptor.serve(async { PlainTcp::open(stream) }, registration),
         (Ok(registration), Some(tls)) => acceptor.serve(handshake(stream, tls), registration),
         (Err(refusal), None) => stream.write_all(refusal.reply().as_bytes())?,
         (Err(refusal), Some(tls)) => _ = tokio::spawn(refuse_over_tls(stream, tls, refusal)),

@@ -3,50 +3,27 @@
 //! Whoever fills such a key then runs the waiting commands for their clients, oldest first, before its own next
 //! command. Each runs under the locks of its own keys, which is also what keeps two threads from serving one client.
 
+mod waiter;
+
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use smallvec::SmallVec;
-use tidewall_resp::{Output, Protocol};
 use tidewall_shield::internal::Route;
-use tidewall_store::{Charge, Interest, Key, Kind, Locked, Purpose};
-use tokio::sync::Notify;
+use tidewall_store::{Key, Kind, Purpose};
 
-use crate::state::clients::Client;
+use self::waiter::Waiter;
+pub(crate) use self::waiter::{BlockedCommand, Request};
+pub use self::waiter::{SharedSocket, SocketLoan};
 use crate::state::observed::Observed;
 use crate::state::server::Server;
 
 /// A database and a name. The key's space may change in a reload, while a client waits.
 type Place = (usize, Vec<u8>);
-
-pub(crate) trait BlockedCommand: Send + Sync {
-    /// Writes the command's reply. `locked` holds all of its keys.
-    fn run<'s>(&self, server: &'s Server, locked: &mut Locked<'s>, out: &mut Output);
-}
-
-pub(crate) struct Request {
-    pub client: Arc<Client>,
-    pub protocol: Protocol,
-    pub db: usize,
-    /// All that the command names, of which it waits for the first `awaited`.
-    pub keys: Vec<Vec<u8>>,
-    pub awaited: usize,
-    pub kind: Kind,
-    pub timeout: Option<Duration>,
-    pub on_timeout: fn(&mut Output),
-    pub command: Box<dyn BlockedCommand>,
-}
-
-struct Waiter {
-    request: Request,
-    /// The reply, once there is one. It is empty after the client has taken it or left.
-    reply: Mutex<Option<Vec<u8>>>,
-    answered: Notify,
-}
 
 #[derive(Default)]
 pub(crate) struct Blocked {
@@ -66,78 +43,61 @@ struct Queues {
 pub(crate) struct BlockedClient {
     observed: Arc<Observed>,
     waiter: Arc<Waiter>,
-    _interest: Interest,
-    _charge: Charge,
 }
 
 impl BlockedClient {
     /// The caller holds the keys' locks, so no write is missed. `bytes` is what the request takes.
     pub(crate) fn new(server: &Server, request: Request, bytes: usize) -> Self {
-        let waiter = Arc::new(Waiter { request, reply: Mutex::new(None), answered: Notify::new() });
-        let mut queues = server.observed.blocked.queues.lock();
-        queues.by_client.insert(waiter.request.client.id, Arc::clone(&waiter));
-        for place in waiter.places() {
-            queues.by_key.entry(place).or_default().push_back(Arc::clone(&waiter));
-        }
-        Self {
-            observed: Arc::clone(&server.observed),
-            waiter,
-            _interest: server.shield.store().interest(),
-            _charge: server.budget().charge(Purpose::Clients, bytes),
-        }
+        let charge = server.budget().charge(Purpose::Clients, bytes);
+        let waiter = Arc::new(Waiter::new(request, server.shield.store().interest(), charge));
+        server.observed.blocked.queues.lock().join(&waiter);
+        Self { observed: Arc::clone(&server.observed), waiter }
     }
 
-    /// Waits for the command's reply, or that of its timeout.
+    pub(crate) fn lend(&self, socket: Arc<dyn SharedSocket>) -> SocketLoan {
+        self.waiter.lend(socket)
+    }
+
+    /// Waits for the command's reply, or that of its timeout. It is safe to cancel.
     pub(crate) async fn reply(&self) -> Vec<u8> {
-        let waiter = &self.waiter;
-        match waiter.request.timeout {
-            Some(timeout) => _ = tokio::time::timeout(timeout, waiter.answered.notified()).await,
-            None => waiter.answered.notified().await,
-        }
-        waiter.answer(waiter.request.on_timeout);
-        waiter.reply.lock().replace(Vec::new()).unwrap_or_default()
+        self.waiter.reply().await
     }
 }
 
 impl Drop for BlockedClient {
     fn drop(&mut self) {
-        self.waiter.reply.lock().get_or_insert_default();
-        let mut queues = self.observed.blocked.queues.lock();
-        queues.by_client.remove(&self.waiter.request.client.id);
-        for place in self.waiter.places() {
-            queues.leave(&place, &self.waiter);
-        }
+        self.waiter.abandon();
+        self.observed.blocked.queues.lock().leave(&self.waiter);
     }
 }
 
-impl Waiter {
-    fn places(&self) -> impl Iterator<Item = Place> {
-        self.request.keys[..self.request.awaited].iter().map(|name| (self.request.db, name.clone()))
-    }
-
-    /// Gives the reply that `write` makes, unless there is one already.
-    fn answer(&self, write: impl FnOnce(&mut Output)) -> bool {
-        let mut reply = self.reply.lock();
-        if reply.is_some() {
-            return false;
-        }
-        let mut out = Output::default();
-        out.protocol = self.request.protocol;
-        write(&mut out);
-        *reply = Some(out.take_bytes());
-        self.answered.notify_one();
-        true
-    }
+fn places(request: &Request) -> impl Iterator<Item = Place> {
+    request.keys[..request.awaited].iter().map(|name| (request.db, name.clone()))
 }
 
 impl Queues {
-    fn leave(&mut self, place: &Place, waiter: &Arc<Waiter>) {
-        let Some(queue) = self.by_key.get_mut(place) else { return };
-        if let Some(position) = queue.iter().position(|queued| Arc::ptr_eq(queued, waiter)) {
-            queue.remove(position);
+    fn join(&mut self, waiter: &Arc<Waiter>) {
+        self.by_client.insert(waiter.request.client.id, Arc::clone(waiter));
+        for place in places(&waiter.request) {
+            self.by_key.entry(place).or_default().push_back(Arc::clone(waiter));
         }
-        if queue.is_empty() {
-            self.by_key.remove(place);
+    }
+
+    /// Does nothing if it has left already.
+    fn leave(&mut self, waiter: &Arc<Waiter>) {
+        let client = waiter.request.client.id;
+        if !self.by_client.get(&client).is_some_and(|known| Arc::ptr_eq(known, waiter)) {
+            return;
+        }
+        self.by_client.remove(&client);
+        for place in places(&waiter.request) {
+            let Entry::Occupied(mut queue) = self.by_key.entry(place) else { continue };
+            if let Some(position) = queue.get().iter().position(|queued| Arc::ptr_eq(queued, waiter)) {
+                queue.get_mut().remove(position);
+            }
+            if queue.get().is_empty() {
+                queue.remove();
+            }
         }
     }
 }
@@ -204,10 +164,13 @@ impl Blocked {
                 next = Some(waiter);
                 continue;
             }
-            self.queues.lock().leave(place, &waiter);
+            self.queues.lock().leave(&waiter);
             // What was taken for a client that is being closed would be lost.
-            if !waiter.request.client.is_closing() {
-                waiter.answer(|out| waiter.request.command.run(server, &mut locked, out));
+            if !waiter.request.client.is_closing()
+                && waiter.answer(|out| waiter.request.command.run(server, &mut locked, out))
+            {
+                drop(locked);
+                waiter.deliver();
             }
         }
     }
@@ -215,10 +178,15 @@ impl Blocked {
     /// Ends a client's wait as a timeout does, or with an error. Says whether it was waiting.
     pub(crate) fn unblock(&self, client: u64, error: Option<&str>) -> bool {
         let Some(waiter) = self.queues.lock().by_client.get(&client).cloned() else { return false };
-        waiter.answer(|out| match error {
+        let was_waiting = waiter.answer(|out| match error {
             Some(error) => out.error(error),
             None => (waiter.request.on_timeout)(out),
-        })
+        });
+        if was_waiting {
+            self.queues.lock().leave(&waiter);
+            waiter.deliver();
+        }
+        was_waiting
     }
 
     /// How many keys are awaited.
