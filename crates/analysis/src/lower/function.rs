@@ -27,9 +27,11 @@ pub(super) struct Callee {
 impl Lowering<'_> {
     /// Looks a function up, and notes what it depends on.
     pub(super) fn function(&mut self, written: &ObjectName, arguments: usize, env: &Env) -> Result<Callee> {
-        let name = self.catalog_name(written, env)?;
+        let mut name = self.catalog_name(written, env)?;
         let lowered = name.name.to_ascii_lowercase();
         let is_bare = matches!(self.parts(written)?.as_slice(), [only] if only.quote_style.is_none());
+        // It may be a native function. MySQL prints a stored one in a view with quotes.
+        name.schema.take_if(|_| is_bare);
         let known = match self.dialect() {
             _ if !is_bare => None,
             Dialect::MySql => builtins::mysql(&lowered, arguments),

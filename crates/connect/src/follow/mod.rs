@@ -34,8 +34,7 @@ pub(crate) use self::watch::{Hop, Link, NewKeys, Target, Untraced, Watch};
 use crate::connector::Follower;
 pub(crate) use crate::sql::{CatalogReader, Finder, Found, Parts};
 use crate::sql::{Database, Fault};
-use crate::table_name::TableName;
-use crate::{Definition, DefinitionError, Fetch, Inspection};
+use crate::{Definition, DefinitionError, Inspection};
 
 /// One kind of change log.
 #[async_trait]
@@ -52,7 +51,6 @@ pub(crate) struct Subscription {
     definitions: Vec<Definition>,
     /// The pool behind `url`.
     pub database: Arc<dyn Database>,
-    pub watches: Vec<Watch>,
 }
 
 impl Subscription {
@@ -61,29 +59,6 @@ impl Subscription {
     /// It plans the source's query and its lookups, so it is for the start, for DDL and for a source that is blocked.
     pub async fn derive(&self, source: usize, reader: &mut dyn CatalogReader) -> Result<Derivation, Fault> {
         derive::derive(source, &self.definitions[source], &*self.database, reader).await
-    }
-
-    /// Only the sources that name tables, with the watches that their settings spell out.
-    pub fn declared(&self) -> Self {
-        let database = Arc::clone(&self.database);
-        let mut declared =
-            Self { sources: Vec::new(), definitions: Vec::new(), database, watches: Vec::new() };
-        for (name, definition) in self.sources.iter().zip(&self.definitions) {
-            let source = declared.sources.len();
-            let watch = |setting, table, key| Watch::declared(source, setting, TableName::parse(table), key);
-            let before = declared.watches.len();
-            if let Fetch::Table { table, .. } = &definition.fetch {
-                declared.watches.push(watch("table", table, Some(&definition.key)));
-            }
-            let rules = definition.invalidated_by.iter();
-            declared
-                .watches
-                .extend(rules.map(|rule| watch("invalidated-by", &rule.table, rule.key.as_ref())));
-            if declared.watches.len() > before {
-                declared.sources.push(name.clone());
-            }
-        }
-        declared
     }
 }
 
@@ -99,7 +74,6 @@ impl Following {
             sources: sources.iter().map(|(name, _)| (*name).into()).collect(),
             definitions: sources.iter().map(|(_, definition)| (*definition).clone()).collect(),
             database: Arc::clone(&self.database),
-            watches: Vec::new(),
         }
     }
 }

@@ -22,7 +22,8 @@ impl Declared {
         Some(match self.type_name.split(['(', ' ']).next()? {
             "bigint" if self.type_name.contains("unsigned") => KeyType::Unsigned,
             "bit" => KeyType::Unsigned,
-            "tinyint" | "smallint" | "mediumint" | "int" | "bigint" | "year" => KeyType::Signed,
+            "tinyint" | "smallint" | "mediumint" | "int" | "bigint" => KeyType::Signed,
+            "year" => KeyType::Year,
             "decimal" => KeyType::Decimal,
             "binary" | "varbinary" | "tinyblob" | "blob" | "mediumblob" | "longblob" => KeyType::Binary,
             "uuid" => KeyType::Uuid,
@@ -62,9 +63,13 @@ impl Declared {
     /// How a query binds what it compares with this column.
     pub fn parameter(&self, kind: PlaceholderKind) -> Parameter {
         match self.key_type_for(kind) {
-            Some(key_type @ (KeyType::Signed | KeyType::Unsigned | KeyType::Binary | KeyType::UuidBytes)) => {
-                Parameter::exact(key_type)
-            }
+            Some(
+                key_type @ (KeyType::Signed
+                | KeyType::Unsigned
+                | KeyType::Year
+                | KeyType::Binary
+                | KeyType::UuidBytes),
+            ) => Parameter::exact(key_type),
             // Other binary collations still ignore trailing spaces.
             _ if self
                 .collation

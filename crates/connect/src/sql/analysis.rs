@@ -67,6 +67,7 @@ impl SourceSql {
         let parameters = query.slots.iter().zip(&plan.parameters).map(|(slot, parameter)| {
             let binding = match parameter.key_type {
                 KeyType::Signed | KeyType::Unsigned | KeyType::Unsigned32 => Binding::Integer,
+                KeyType::Year => Binding::Typed,
                 KeyType::UuidBytes => Binding::UuidBytes,
                 _ if slot.kind == PlaceholderKind::Uuid => Binding::Uuid,
                 _ => Binding::Text,

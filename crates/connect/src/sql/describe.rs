@@ -54,7 +54,7 @@ pub(super) async fn table<D: Driver>(session: &mut D::Session, name: TableName) 
 
 fn key_part(column: String, key_type: KeyType, declared: Option<PlaceholderKind>) -> KeyPart {
     let by_type = match key_type {
-        KeyType::Signed | KeyType::Unsigned | KeyType::Unsigned32 => PlaceholderKind::Int,
+        KeyType::Signed | KeyType::Unsigned | KeyType::Unsigned32 | KeyType::Year => PlaceholderKind::Int,
         KeyType::Uuid => PlaceholderKind::Uuid,
         KeyType::Address | KeyType::Binary => PlaceholderKind::Rest,
         _ if key_type.example().is_some_and(|example| example.contains(':')) => PlaceholderKind::Rest,

@@ -23,6 +23,8 @@ pub(crate) enum KeyType {
     Signed,
     Unsigned,
     Unsigned32,
+    /// MySQL's, which would read 6 as 2006.
+    Year,
     /// MySQL's.
     Decimal,
     /// PostgreSQL's, which is longer and has NaN.
@@ -88,6 +90,7 @@ impl KeyType {
             Self::Signed => integer()?.parse().ok().map(Param::Signed),
             Self::Unsigned => integer()?.parse().ok().map(Param::Unsigned),
             Self::Unsigned32 => integer()?.parse::<u32>().ok().map(|number| Param::Unsigned(number.into())),
+            Self::Year => integer()?.parse().ok().filter(|year| !(1..100).contains(year)).map(Param::Signed),
             Self::Binary | Self::Any => Some(Param::Binary(part.into())),
             Self::UuidBytes => {
                 let hex = text().filter(|_| PlaceholderKind::Uuid.accepts(part))?.replace('-', "");
@@ -106,6 +109,7 @@ impl KeyType {
     pub fn example(self) -> Option<&'static str> {
         Some(match self {
             Self::Signed | Self::Unsigned | Self::Unsigned32 => "7",
+            Self::Year => "2024",
             Self::Single | Self::Double => "7.5",
             Self::Bool => "true",
             Self::Uuid | Self::UuidBytes => UUID_EXAMPLE,
@@ -231,6 +235,7 @@ mod tests {
         for (key_type, good, bad) in [
             (Signed, "-9223372036854775808", &["-0", "+7", "07", "9223372036854775808"][..]),
             (Unsigned, "18446744073709551615", &["-1", "18446744073709551616"]),
+            (Year, "2006", &["6", "99", "02006"]),
             (Decimal, "-1.50", &["1.", ".5", "1e3", "-", "1.2.3"]),
             (Latin1WithoutNul, "café", &["缓存", "a\0"]),
             (Uuid, uuid, &[&uuid.to_uppercase(), &uuid.replace('-', "")]),

@@ -1,10 +1,11 @@
 //! What `check` says of following, and that its SQL mends what it finds.
 
-use tidewall_connect::Rule;
+use tidewall_connect::{Definition, Rule};
+use tidewall_shield::Tracing;
 
-use crate::rig::{Db, check, dialect, items, source};
+use crate::rig::{Db, check, dialect, items, query, source, traced_tables, verdicts};
 
-fn remedy(message: &str) -> &str {
+pub fn remedy(message: &str) -> &str {
     message.split_once("run: ").unwrap_or_else(|| panic!("no SQL in: {message}")).1
 }
 
@@ -55,18 +56,54 @@ fn tables_that_cannot_be_followed_are_named() {
     }
 }
 
+/// Runs the statement that is given for the one table that flushes the source, and gives the reason.
+#[track_caller]
+fn mend(db: &Db, url: &str, source: &Definition) -> String {
+    let flushing = traced_tables(url, source).into_iter().find_map(|traced| match traced.tracing {
+        Tracing::WholeSource { reason, mend } => Some((reason, mend)),
+        _ => None,
+    });
+    let (reason, mend) = flushing.expect("a table flushes the source");
+    db.sql(&mend.expect(&reason));
+    reason
+}
+
 #[test]
-fn what_would_flush_the_source_is_a_warning() {
+fn a_row_image_that_omits_a_key_is_mended_by_the_sql_given() {
     let db = Db::alone();
+    db.sql("CREATE TABLE users (id INT PRIMARY KEY, login INT UNIQUE, name TEXT); SET GLOBAL binlog_row_image = MINIMAL");
+    let by_login = source("user:{login}", "users");
+    assert_eq!(verdicts(&db.url(), &source("user:{id}", "users")), "users:key");
+    assert!(mend(&db, &db.url(), &by_login).contains("omits `login`"));
+    assert_eq!(verdicts(&db.url(), &by_login), "users:key");
+}
+
+#[test]
+fn a_link_without_an_index_that_the_server_would_use_is_mended_by_the_sql_given() {
+    let db = Db::shared();
+    db.sql(&format!(
+        "CREATE TABLE notes (id INT PRIMARY KEY, item INT, KEY (id, item), KEY unused (item) {})",
+        dialect("IGNORED", "INVISIBLE")
+    ));
+    let page =
+        query("note:{id:int}", "SELECT name FROM notes n JOIN items i ON i.id = n.item WHERE n.id = {id}");
+    assert!(mend(&db, &db.url(), &page).contains("index"));
+    assert_eq!(verdicts(&db.url(), &page), "items:lookup notes:key");
+}
+
+#[test]
+fn a_cascade_that_the_parent_does_not_explain_is_a_warning() {
+    let db = Db::shared();
     db.sql(
-        "CREATE TABLE users (id INT PRIMARY KEY, login INT UNIQUE, name TEXT);
-         CREATE TABLE boxes (id INT PRIMARY KEY, item INT, name TEXT,
-                             FOREIGN KEY (item) REFERENCES items (id) ON DELETE CASCADE);
-         SET GLOBAL binlog_row_image = MINIMAL",
+        "CREATE TABLE boxes (id INT PRIMARY KEY, item INT UNIQUE, name TEXT,
+                             FOREIGN KEY (item) REFERENCES items (id) ON DELETE CASCADE)",
     );
-    let warnings = |key, table| check(&db.url(), &source(key, table)).unwrap().join("\n");
-    assert_eq!(warnings("user:{id}", "users"), "");
-    db.sql(remedy(&warnings("user:{login}", "users")));
-    assert_eq!(warnings("user:{login}", "users"), "");
-    assert!(warnings("box:{id}", "boxes").contains("`items` will flush the source"));
+    let warnings = |key| check(&db.url(), &source(key, "boxes")).unwrap().join("\n");
+    assert!(warnings("box:{id}").contains("`items` will flush the source"));
+    assert_eq!(warnings("box:{item}"), "");
+
+    let url = db.reader(&["boxes"]);
+    db.sql(&format!("GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {}", db.name));
+    assert!(mend(&db, &url, &source("box:{item}", "boxes")).contains("may not be inspected"));
+    assert_eq!(verdicts(&url, &source("box:{item}", "boxes")), "boxes:key");
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use parking_lot::RwLock;
 use tidewall_connect::{Columns, Connector, Definition, Fetch, FollowOptions, Format, OriginOptions};
-use tidewall_shield::{Limits, Shield, SourceOptions, StreamStatus};
+use tidewall_shield::{Limits, Shield, SourceOptions, StreamStatus, TracedTable};
 use tidewall_store::{Store, StoreOptions};
 use tidewall_testkit::{MariaDb, Rows, eventually};
 use tokio::runtime::Runtime;
@@ -211,12 +211,35 @@ pub fn check(url: &str, source: &Definition) -> Result<Vec<String>, String> {
     Ok(warnings.into_iter().map(|warning| warning.message).collect())
 }
 
+/// How each table is traced, as in `items:key notes:lookup`.
+#[track_caller]
+pub fn verdicts(url: &str, source: &Definition) -> String {
+    let verdict = |traced: TracedTable| {
+        format!("{}:{}", traced.table.rsplit('.').next().unwrap(), traced.tracing.name())
+    };
+    let mut verdicts: Vec<_> = traced_tables(url, source).into_iter().map(verdict).collect();
+    verdicts.sort();
+    verdicts.join(" ")
+}
+
+#[track_caller]
+pub fn traced_tables(url: &str, source: &Definition) -> Vec<TracedTable> {
+    RUNTIME.block_on(connector(url).inspect(source)).unwrap().tables
+}
+
 /// A source of the table's column `name`.
 pub fn source(key: &str, table: &str) -> Definition {
     let fetch =
         Fetch::Table { table: table.into(), columns: Columns::Named(vec!["name".into()]), condition: None };
     let mut definition = Definition::new(key.parse().unwrap(), fetch);
     definition.format = Format::Value;
+    definition
+}
+
+pub fn query(key: &str, sql: &str) -> Definition {
+    let mut definition =
+        Definition::new(key.parse().unwrap(), Fetch::Query { query: sql.into(), keys_query: None });
+    definition.format = Format::JsonRows;
     definition
 }
 

@@ -88,11 +88,10 @@ fn a_dropped_database_is_lost_until_it_is_back() {
 }
 
 #[test]
-fn a_view_and_a_missing_table_are_refused_by_name_until_they_are_tables() {
+fn a_missing_table_is_refused_by_name_until_it_exists_and_a_table_may_replace_a_view() {
     let db = Db::shared();
     db.sql("CREATE VIEW seen AS SELECT * FROM items");
     let cache = db.cache_at(&db.url(), &[items(), source("seen:{id}", "seen"), source("late:{id}", "late")]);
-    cache.wait_until_lost("seen", "`seen` is a view");
     cache.wait_until_lost("late", "`late` does not exist");
     eventually("the other source is followed", || cache.stream("item").down.is_none());
 

@@ -17,8 +17,6 @@ const MISSING: &[u16] = &[1049, 1102, 1103, 1146];
 const DENIED: &[u16] = &[1044, 1142, 1143];
 /// Error codes: no right to a view's tables, an invalid view, no right to its function, and a definer that is gone.
 const BROKEN_VIEW: &[u16] = &[1345, 1356, 1370, 1449];
-/// Engines whose rows are stored elsewhere, so that changes are not logged under the table's name.
-const INDIRECT_ENGINES: &[&str] = &["MRG_MyISAM", "FEDERATED", "CONNECT", "SPIDER"];
 /// Their tables show the server's own state.
 const UNLOGGED_SCHEMAS: &[&str] = &["information_schema", "performance_schema"];
 
@@ -40,7 +38,7 @@ pub(super) enum Unavailable {
     HiddenView,
     /// With the server's message.
     BrokenView(String),
-    Engine(String),
+    ServerState,
 }
 
 impl Catalog {
@@ -63,13 +61,9 @@ impl Catalog {
         self.ids().filter_map(|id| Some((id, self.table(id)?)))
     }
 
-    /// Reads those of `wanted` that it lacks, and every table that can cascade to them.
-    pub async fn read(
-        &mut self,
-        conn: &mut Conn,
-        mut wanted: Vec<TableId>,
-        folds_case: bool,
-    ) -> Result<(), Error> {
+    /// Reads a relation and every table that can cascade to it, unless it has them.
+    pub async fn read(&mut self, conn: &mut Conn, id: &TableId, folds_case: bool) -> Result<(), Error> {
+        let mut wanted = vec![id.clone()];
         while let Some(id) = wanted.pop() {
             if self.0.contains_key(&id) {
                 continue;
@@ -107,7 +101,7 @@ impl Unavailable {
             Self::Denied => format!("{account} may not inspect the table {id}"),
             Self::HiddenView => format!("{account} may not read the definition of the view {id}"),
             Self::BrokenView(message) => format!("the view {id} cannot be read: {message}"),
-            Self::Engine(engine) => format!("{id} is a {engine} table, whose rows change elsewhere"),
+            Self::ServerState => format!("{id} shows the server's state, which the binlog does not"),
         }
     }
 
@@ -117,14 +111,14 @@ impl Unavailable {
             Self::Denied => format!("run: GRANT SELECT ON {id} TO {account}"),
             Self::HiddenView => format!("run: GRANT SELECT, SHOW VIEW ON {id} TO {account}"),
             Self::BrokenView(_) => format!("mend the view, or grant {account} SELECT on its tables"),
-            Self::Engine(_) => "list the tables that hold its rows in `invalidated-by`".into(),
+            Self::ServerState => "name it in `ignore-changes`, to leave it to `ttl`".into(),
         }
     }
 }
 
 async fn describe(conn: &mut Conn, id: &TableId, folds_case: bool) -> Result<Entry, Error> {
-    if let Some(schema) = UNLOGGED_SCHEMAS.iter().find(|schema| id.schema.eq_ignore_ascii_case(schema)) {
-        return Ok(Entry::Unavailable(Unavailable::Engine(schema.to_string())));
+    if UNLOGGED_SCHEMAS.iter().any(|schema| id.schema.eq_ignore_ascii_case(schema)) {
+        return Ok(Entry::Unavailable(Unavailable::ServerState));
     }
     let shown: Option<Row> = conn.query_first(format!("SHOW CREATE TABLE {id}")).await?;
     // A literal in the definition need not be UTF-8.
@@ -137,11 +131,7 @@ async fn describe(conn: &mut Conn, id: &TableId, folds_case: bool) -> Result<Ent
         return Ok(view.map_or(Entry::Unavailable(Unavailable::HiddenView), Entry::View));
     };
     let columns: Vec<Row> = conn.query(format!("SHOW FULL COLUMNS FROM {id}")).await?;
-    let table = Table::parse(&definition, columns.iter().map(column).collect(), id, folds_case);
-    Ok(match INDIRECT_ENGINES.contains(&table.engine.as_str()) {
-        true => Entry::Unavailable(Unavailable::Engine(table.engine)),
-        false => Entry::Table(table),
-    })
+    Ok(Entry::Table(Table::parse(&definition, columns.iter().map(column).collect(), id, folds_case)))
 }
 
 fn column(row: &Row) -> Column {
@@ -152,6 +142,7 @@ fn column(row: &Row) -> Column {
         is_nullable: field("Null") != "NO",
         is_primary: field("Key") == "PRI",
         is_virtual: field("Extra").contains("VIRTUAL"),
+        is_invisible: field("Extra").contains("INVISIBLE"),
         inputs: Vec::new(),
     }
 }

@@ -1,4 +1,4 @@
-//! Verifies that a source can be followed, and warns of changes that would invalidate all of it.
+//! Verifies that a source can be followed, and says how each of its tables is traced.
 
 use std::collections::BTreeMap;
 
@@ -8,14 +8,14 @@ use tidewall_shield::FlushCause;
 use super::Endpoint;
 use super::cascade::{AnyChange, Trigger};
 use super::plan::Plan;
-use super::server::{self, Account, ControlConnection};
-use crate::Warning;
-use crate::follow::{Invalidations, Target, Untraced, Watch};
+use super::server::{self, ControlConnection};
+use crate::follow::{Invalidations, Subscription};
 use crate::sql::Fault;
+use crate::{Inspection, Warning};
 
-pub(super) async fn check(endpoint: &Endpoint, watches: &[Watch]) -> Result<Vec<Warning>, Fault> {
+pub(super) async fn check(endpoint: &Endpoint, subscription: &Subscription) -> Result<Inspection, Fault> {
     let mut control = endpoint.with_timeout(ControlConnection::connect(&endpoint.server)).await?;
-    let plan = endpoint.with_timeout(control.plan(watches)).await?;
+    let plan = control.plan(subscription, endpoint.timeout).await?;
     endpoint.locator.check().await?;
     let account = &control.account;
     // Privileges can come from roles, so the only reliable test is to request the binlog.
@@ -24,7 +24,8 @@ pub(super) async fn check(endpoint: &Endpoint, watches: &[Watch]) -> Result<Vec<
         stream.next().await.transpose().map_err(|error| account.explain(error))
     };
     endpoint.with_timeout(first_event).await?;
-    if let Some(blocker) = plan.sources.iter().find_map(|source| source.blocker.clone()) {
+    let source = &plan.sources[0];
+    if let Some(blocker) = source.blocker.clone() {
         return Err(blocker.into());
     }
 
@@ -34,32 +35,8 @@ pub(super) async fn check(endpoint: &Endpoint, watches: &[Watch]) -> Result<Vec<
                     so a TRUNCATE from another one is missed; remove them from the server's options";
         warnings.push(Warning::new("follow-changes", risk));
     }
-    for watch in plan.sources.iter().flat_map(|source| &source.watches) {
-        if let (Target::Source(Untraced { reason, mend }), _) | (_, Some(Untraced { reason, mend })) =
-            (&watch.target, &watch.caveat)
-            && watches.iter().any(|declared| declared.table == watch.table && declared.key().is_some())
-        {
-            let mend = mend.as_ref().map(|sql| format!("; run: {sql}")).unwrap_or_default();
-            warnings.push(Warning::new(
-                watch.setting,
-                format!("{reason}, so each change will flush the source{mend}"),
-            ));
-        }
-    }
-    warnings.extend(hidden_parents(&plan, account));
     warnings.extend(flushing_cascades(&plan));
-    Ok(warnings)
-}
-
-fn hidden_parents(plan: &Plan, account: &Account) -> impl Iterator<Item = Warning> {
-    plan.sources.iter().flat_map(|source| &source.hidden_parents).map(|parent| {
-        let risk = format!(
-            "{parent} cascades to the source's tables and may not be inspected, so each update or delete in any \
-             table will flush the source; run: GRANT SELECT ON {parent} TO {}",
-            account.name
-        );
-        Warning::new("follow-changes", risk)
-    })
+    Ok(source.derivation.checked(&source.watches, warnings))
 }
 
 /// Only deletes count, since referenced columns rarely change.

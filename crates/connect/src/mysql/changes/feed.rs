@@ -25,7 +25,7 @@ use super::servers::MySqlServers;
 use super::transaction::Transaction;
 use super::view::{Commit, CommitId};
 use super::{Endpoint, Tracker};
-use crate::follow::{Positions, Subscription, Watch};
+use crate::follow::{Positions, Subscription};
 use crate::sql::Fault;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
@@ -78,9 +78,9 @@ impl Feed {
         changes: &Changes,
     ) -> Result<Infallible, Fault> {
         let endpoint = &*self.endpoint;
-        let watches = &self.subscription.watches;
+        let subscription = &self.subscription;
         let mut control = endpoint.with_timeout(ControlConnection::connect(&endpoint.server)).await?;
-        let plan = endpoint.with_timeout(control.plan(watches)).await?;
+        let plan = control.plan(subscription, endpoint.timeout).await?;
         let tracker = &self.positions.track(changes).await?;
         tracker.expect_log_at(&control.instance())?;
         tracker.servers().until_log_is_current().await?;
@@ -94,7 +94,7 @@ impl Feed {
         let (state_sender, polled_states) = mpsc::channel(1);
         let mut reader = Reader {
             endpoint,
-            watches,
+            subscription,
             control: &control,
             tracker,
             progress,
@@ -123,10 +123,7 @@ impl Feed {
     ) -> Result<Infallible, Fault> {
         loop {
             sleep(POLL_INTERVAL).await;
-            let state = self
-                .endpoint
-                .with_timeout(control.lock().await.read_state(&self.subscription.watches))
-                .await?;
+            let state = control.lock().await.read_state(&self.subscription, self.endpoint.timeout).await?;
             // If the reader is busy, this result is dropped and it gets a later one.
             let _ = state_sender.try_send(state);
         }
@@ -135,7 +132,7 @@ impl Feed {
 
 struct Reader<'a> {
     endpoint: &'a Endpoint,
-    watches: &'a [Watch],
+    subscription: &'a Subscription,
     control: &'a Mutex<ControlConnection>,
     tracker: &'a Tracker<'a>,
     progress: &'a mut Progress,
@@ -239,17 +236,16 @@ impl Reader<'_> {
     }
 
     async fn replan_if_changed(&mut self, state: ServerState) -> Result<(), Fault> {
-        let plan = &self.progress.plan;
         // The poll may have run before the current plan was made. So it only triggers a new plan, and its catalog
         // is not used.
-        if state.log.identity != plan.log.identity || state.catalog != plan.catalog {
+        if self.progress.plan.is_outdated_by(&state) {
             self.replan().await?;
         }
         Ok(())
     }
 
     async fn replan(&mut self) -> Result<(), Fault> {
-        let plan = self.endpoint.with_timeout(self.control.lock().await.plan(self.watches)).await?;
+        let plan = self.control.lock().await.plan(self.subscription, self.endpoint.timeout).await?;
         if plan.log.identity != self.progress.plan.log.identity {
             return Err(self.replaced_log());
         }

@@ -43,7 +43,7 @@ impl KeyFormat {
         }
         Some(match column.declared.key_type()? {
             KeyType::Decimal if type_name.contains("zerofill") => return None,
-            KeyType::Signed | KeyType::Unsigned | KeyType::Decimal => {
+            KeyType::Signed | KeyType::Unsigned | KeyType::Year | KeyType::Decimal => {
                 Self::Number { is_unsigned: type_name.contains("unsigned") }
             }
             KeyType::Single | KeyType::Double => Self::Float,

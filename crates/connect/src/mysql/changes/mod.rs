@@ -1,19 +1,22 @@
 //! Following the row binlog of MySQL and MariaDB, by file and position.
 //!
-//! The [`server`]'s settings and its [`catalog`] give a [`plan`], which says how each table affects the sources.
+//! The [`server`]'s settings and its [`schema`] give a [`plan`], which says how each table affects the sources.
 //! The [`feed`] then adds each [`event`] of the [`log`] to a [`transaction`], [maps](mapping) its rows to keys, and
 //! reports them once the [`servers`] show its commit. A change that cannot be mapped to keys flushes the source.
 
+mod apart;
 mod cascade;
 mod catalog;
 mod channel;
 mod charset;
 mod check;
+mod comparison;
 mod connection;
 mod cursor;
 mod event;
 mod feed;
 mod gtid;
+mod inspector;
 mod key_format;
 mod lexer;
 mod log;
@@ -27,6 +30,7 @@ mod primary;
 mod progress;
 mod relation;
 mod rows;
+mod schema;
 mod server;
 mod servers;
 mod statement;
@@ -42,6 +46,7 @@ use async_trait::async_trait;
 use tidewall_shield::ChangeFeed;
 use tokio::time::timeout;
 
+pub(super) use self::apart::ReaderApart;
 use self::feed::Feed;
 use self::servers::MySqlServers;
 use super::MySql;
@@ -85,12 +90,11 @@ impl Endpoint {
 #[async_trait]
 impl ChangeLog for Binlog {
     fn feed(&self, subscription: Subscription) -> Arc<dyn ChangeFeed> {
-        Arc::new(Feed::new(Arc::clone(&self.0), subscription.declared()))
+        Arc::new(Feed::new(Arc::clone(&self.0), subscription))
     }
 
     async fn check(&self, subscription: &Subscription) -> Result<Inspection, DefinitionError> {
-        let warnings = check::check(&self.0, &subscription.declared().watches).await;
-        warnings.map(|warnings| Inspection { warnings, tables: Vec::new() }).map_err(|fault| match fault {
+        check::check(&self.0, subscription).await.map_err(|fault| match fault {
             Fault::Definition(error) => error,
             other => {
                 DefinitionError::new(self.0.url_setting, other, "check its host, port, user and password")

@@ -10,58 +10,60 @@ use std::sync::Arc;
 
 use super::cascade::{self, AnyChange, Cascade};
 use super::catalog::{Catalog, Entry, Unavailable};
-use super::charset::Charset;
 use super::key_format::KeyFormat;
 use super::mapping::TableMapping;
+use super::schema::Schema;
 use super::server::{Account, BinlogStatus, ServerState};
 use super::table::{Column, Table, TableId};
 use crate::DefinitionError;
-use crate::follow::{Invalidations, Route, Target, Untraced, Watch};
+use crate::follow::{Derivation, Invalidations, Route, Target, Untraced, Watch};
+use crate::table_name::TableName;
+
+/// Engines whose rows are stored elsewhere, so that changes are not logged under the table's name.
+const INDIRECT_ENGINES: &[&str] = &["MRG_MyISAM", "FEDERATED", "CONNECT", "SPIDER"];
 
 pub(super) struct Plan {
     pub log: BinlogStatus,
-    pub catalog: Catalog,
+    schema: Schema,
     pub sources: Vec<SourcePlan>,
     pub mappings: HashMap<TableId, Arc<TableMapping>>,
 }
 
-#[derive(Clone, Default)]
 pub(super) struct SourcePlan {
+    pub derivation: Arc<Derivation>,
     /// Why it cannot be followed.
     pub blocker: Option<DefinitionError>,
-    /// What it reads, and the tables that cascade to what it reads. DDL on any of them concerns it.
+    /// The tables and views that it reads, and the tables that cascade to them. DDL on any of them concerns it.
     pub dependencies: BTreeSet<TableId>,
+    /// Those of the derivation, as far as the log can serve them.
     pub watches: Vec<Watch>,
-    /// The tables that cascade to it and may not be inspected, so that any other table might too.
-    pub hidden_parents: BTreeSet<TableId>,
+    /// Whether a table that cascades to it may not be inspected, so that any other table might too.
+    pub has_unknown_cascades: bool,
 }
 
 impl Plan {
-    pub fn new(
-        watches: &[Watch],
-        state: ServerState,
-        account: &Account,
-        charsets: &HashMap<String, Charset>,
-    ) -> Self {
-        let ServerState { log, catalog } = state;
-        let count = watches.iter().map(|watch| watch.source + 1).max().unwrap_or(0);
+    pub fn new(state: ServerState, account: &Account) -> Self {
+        let ServerState { log, schema } = state;
+        let catalog = &schema.catalog;
         let mut planner = Planner {
             log: &log,
-            catalog: &catalog,
+            schema: &schema,
+            catalog,
             account,
-            charsets,
-            cascades: catalog.ids().map(|root| (root, cascade::cascades(root, &catalog))).collect(),
-            sources: vec![SourcePlan::default(); count],
+            cascades: catalog.ids().map(|root| (root, cascade::cascades(root, catalog))).collect(),
             mappings: HashMap::new(),
         };
-        for watch in watches {
-            if let Err(blocker) = planner.add(watch, watches) {
-                planner.sources[watch.source].blocker.get_or_insert(blocker);
-            }
-        }
-        let Planner { sources, mappings, .. } = planner;
-        let mappings = mappings.into_iter().map(|(table, mapping)| (table, Arc::new(mapping))).collect();
-        Self { log, catalog, sources, mappings }
+        let sources = schema.rules.iter().map(|rules| planner.plan_source(&rules.derivation)).collect();
+        let mappings =
+            planner.mappings.into_iter().map(|(table, mapping)| (table, Arc::new(mapping))).collect();
+        Self { log, schema, sources, mappings }
+    }
+
+    /// Whether a plan that was made from this state would differ.
+    pub fn is_outdated_by(&self, state: &ServerState) -> bool {
+        state.log.identity != self.log.identity
+            || state.log.row_image != self.log.row_image
+            || !state.schema.agrees_with(&self.schema)
     }
 
     pub fn mapping(&self, schema: &str, name: &str) -> Option<&Arc<TableMapping>> {
@@ -82,32 +84,61 @@ impl Plan {
         })
     }
 
+    /// The sources that call a stored function of this name, in any schema.
+    pub fn callers_of(&self, function: &str) -> impl Iterator<Item = usize> {
+        let function = function.to_lowercase();
+        self.sources_where(move |source| {
+            source.derivation.catalog.functions.keys().any(|called| called.name.to_lowercase() == function)
+        })
+    }
+
     pub fn sources_where(&self, matches: impl Fn(&SourcePlan) -> bool) -> impl Iterator<Item = usize> {
         (0..self.sources.len()).filter(move |&source| matches(&self.sources[source]))
     }
 
-    /// Whether the source's tables and views are the same in both plans.
+    /// Whether the source's tables, views and rules are the same in both plans.
     pub fn agrees_with(&self, other: &Self, source: usize) -> bool {
-        let dependencies = &self.sources[source].dependencies;
-        *dependencies == other.sources[source].dependencies
-            && dependencies.iter().all(|id| self.catalog.get(id) == other.catalog.get(id))
+        let own = &self.sources[source];
+        let theirs = &other.sources[source];
+        own.derivation.agrees_with(&theirs.derivation)
+            && own.dependencies == theirs.dependencies
+            && own.dependencies.iter().all(|id| self.schema.catalog.get(id) == other.schema.catalog.get(id))
     }
 }
 
 struct Planner<'a> {
     log: &'a BinlogStatus,
+    schema: &'a Schema,
     catalog: &'a Catalog,
     account: &'a Account,
-    charsets: &'a HashMap<String, Charset>,
     /// By root.
     cascades: Vec<(&'a TableId, BTreeSet<Cascade>)>,
-    sources: Vec<SourcePlan>,
     mappings: HashMap<TableId, TableMapping>,
 }
 
 impl<'a> Planner<'a> {
-    fn add(&mut self, watch: &Watch, all: &[Watch]) -> Result<(), DefinitionError> {
-        let id = self.account.resolve(&watch.table, self.log.folds_case).ok_or_else(|| {
+    fn plan_source(&mut self, derivation: &Arc<Derivation>) -> SourcePlan {
+        let mut source = SourcePlan {
+            derivation: Arc::clone(derivation),
+            blocker: derivation.blocker.clone(),
+            dependencies: derivation
+                .views
+                .iter()
+                .filter_map(|view| self.resolve(&view.clone().into()))
+                .collect(),
+            watches: Vec::new(),
+            has_unknown_cascades: false,
+        };
+        for watch in &derivation.watches {
+            if let Err(blocker) = self.add(watch, &mut source) {
+                source.blocker.get_or_insert(blocker);
+            }
+        }
+        source
+    }
+
+    fn add(&mut self, watch: &Watch, source: &mut SourcePlan) -> Result<(), DefinitionError> {
+        let id = self.resolve(&watch.table).ok_or_else(|| {
             let problem = format!("the table `{}` is in no known database", watch.table);
             DefinitionError::new(
                 watch.setting,
@@ -115,35 +146,48 @@ impl<'a> Planner<'a> {
                 "name one in url and changes-url, or write DATABASE.TABLE",
             )
         })?;
-        self.add_dependency(watch, &id)?;
+        self.add_dependency(watch, &id, source)?;
         let table = self.table(watch, &id)?;
         let watch = fit_to_log(watch, &id, table)?;
         let route = || Route::new(watch.clone(), |name| table.position(name));
         self.mapping(&id, table).routes.push(route());
+        let mut caveat = self.omission(&watch, &id, table);
 
         let mut found = Vec::new();
         for (root, cascades) in &self.cascades {
-            let arriving = cascades.iter().filter(|cascade| cascade.table == id);
-            let needed = arriving.filter(|cascade| !self.is_left_to_parent(cascade, &watch, all));
-            found.extend(
-                needed.filter(|cascade| bears_on(cascade, &route())).map(|cascade| (*root, cascade.clone())),
-            );
+            for cascade in cascades.iter().filter(|cascade| cascade.table == id) {
+                if bears_on(cascade, &route()) && !self.is_left_to_parent(cascade, &watch, &source.derivation)
+                {
+                    found.push((*root, cascade.clone()));
+                }
+            }
         }
         for (root, cascade) in found {
-            self.add_dependency(&watch, root)?;
+            self.add_dependency(&watch, root, source)?;
             match self.catalog.get(root) {
                 Some(Entry::Table(table)) => self.mapping(root, table).cascades.push((cascade, route())),
                 Some(Entry::Unavailable(Unavailable::Missing)) => {}
-                _ => _ = self.sources[watch.source].hidden_parents.insert(root.clone()),
+                _ => {
+                    source.has_unknown_cascades = true;
+                    caveat = Some(self.hidden_parent(root));
+                }
             }
         }
-        let caveat = self.omission(&watch, &id, table);
-        self.sources[watch.source].watches.push(Watch { caveat, ..watch });
+        source.watches.push(Watch { caveat, ..watch });
         Ok(())
     }
 
-    fn add_dependency(&mut self, watch: &Watch, table: &TableId) -> Result<(), DefinitionError> {
-        self.sources[watch.source].dependencies.insert(table.clone());
+    fn resolve(&self, name: &TableName) -> Option<TableId> {
+        self.account.resolve(name, self.log.folds_case)
+    }
+
+    fn add_dependency(
+        &self,
+        watch: &Watch,
+        table: &TableId,
+        source: &mut SourcePlan,
+    ) -> Result<(), DefinitionError> {
+        source.dependencies.insert(table.clone());
         if self.log.includes_schema(&table.schema) {
             return Ok(());
         }
@@ -158,6 +202,12 @@ impl<'a> Planner<'a> {
     fn table(&self, watch: &Watch, id: &TableId) -> Result<&'a Table, DefinitionError> {
         let account = &self.account.name;
         let reason = match self.catalog.get(id) {
+            Some(Entry::Table(Table { engine, .. })) if INDIRECT_ENGINES.contains(&engine.as_str()) => {
+                let problem = format!("{id} is a {engine} table, whose rows change elsewhere");
+                let remedy =
+                    "name it in `ignore-changes`, and the tables that hold its rows in `invalidated-by`";
+                return Err(DefinitionError::new(watch.setting, problem, remedy));
+            }
             Some(Entry::Table(table)) => return Ok(table),
             Some(Entry::View(_) | Entry::Unavailable(Unavailable::HiddenView)) => {
                 let problem = format!("{id} is a view, which the binlog does not show");
@@ -175,18 +225,25 @@ impl<'a> Planner<'a> {
 
     /// Whether the watch's rows reach keys only through the one parent row that the cascade comes from. That row has
     /// changed too, and its own watch leads to those keys.
-    fn is_left_to_parent(&self, cascade: &Cascade, watch: &Watch, all: &[Watch]) -> bool {
+    fn is_left_to_parent(&self, cascade: &Cascade, watch: &Watch, derivation: &Derivation) -> bool {
         let Target::Link(link) = &watch.target else { return false };
         let key = &cascade.key;
-        let is_parent = |name| self.account.resolve(name, self.log.folds_case).as_ref() == Some(&key.parent);
+        let is_parent = |name| self.resolve(name).as_ref() == Some(&key.parent);
         let linked: Vec<_> = iter::zip(&watch.columns, &link.first_hop.columns).collect();
         is_parent(&link.first_hop.table)
             && iter::zip(&key.columns, &key.parent_columns).all(|pair| linked.contains(&pair))
             && self.catalog.table(&key.parent).is_some_and(|parent| parent.is_unique(&key.parent_columns))
             // The parent's changes may be ignored.
-            && all.iter().any(|other| {
-                other.source == watch.source && other.setting == watch.setting && is_parent(&other.table)
-            })
+            && derivation.watches.iter().any(|other| other.setting == watch.setting && is_parent(&other.table))
+    }
+
+    fn hidden_parent(&self, parent: &TableId) -> Untraced {
+        Untraced {
+            reason: format!(
+                "{parent} cascades to it and may not be inspected, so a change in any table may reach it"
+            ),
+            mend: Some(format!("GRANT SELECT ON {parent} TO {}", self.account.name)),
+        }
     }
 
     /// Whether the server's default row image omits one of the watch's columns. A session may log more.
@@ -206,7 +263,7 @@ impl<'a> Planner<'a> {
 
     fn mapping(&mut self, id: &TableId, table: &Table) -> &mut TableMapping {
         let format = |column: &Column| {
-            KeyFormat::of(column, column.charset().and_then(|name| self.charsets.get(name)))
+            KeyFormat::of(column, column.charset().and_then(|name| self.schema.charsets.get(name)))
         };
         let new = || TableMapping::new(table, table.columns.iter().map(format).collect());
         self.mappings.entry(id.clone()).or_insert_with(new)

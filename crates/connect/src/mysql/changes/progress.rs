@@ -9,7 +9,7 @@ use super::plan::Plan;
 use super::position::Position;
 use super::prepared::Prepared;
 use super::view::{Commit, CommitId};
-use crate::follow::{self, Invalidations};
+use crate::follow::Invalidations;
 
 pub(super) struct Progress {
     pub plan: Plan,
@@ -120,7 +120,7 @@ impl Progress {
 
     fn report_plan(&mut self, tracker: &Tracker) {
         for (source, planned) in self.plan.sources.iter().enumerate() {
-            follow::Derivation::of(source).declare(&planned.watches, tracker.changes);
+            planned.derivation.declare(&planned.watches, tracker.changes);
             if let Some(blocker) = &planned.blocker {
                 tracker.lose(source, &blocker.to_string());
                 self.states[source] = SourceState::Waiting(Continuity::Gap);

@@ -1,7 +1,8 @@
 //! Reads a server's binlog settings, and requests the binlog stream.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::hash::{BuildHasher, RandomState};
+use std::mem;
 use std::time::Duration;
 
 use futures_util::Stream;
@@ -9,16 +10,18 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Error, Row};
 
 use super::catalog::Catalog;
-use super::charset::Charset;
+use super::comparison::Flavor;
+use super::inspector::{Inspector, within};
 use super::log::{self, Item};
 use super::login;
 use super::plan::Plan;
 use super::position::Position;
+use super::schema::Schema;
 use super::table::TableId;
 use super::visit::{binlog_off, end_in, log_status_sql};
 use crate::DefinitionError;
 use crate::destination::Instance;
-use crate::follow::Watch;
+use crate::follow::Subscription;
 use crate::mysql::plan::text;
 use crate::mysql::profile::Profile;
 use crate::mysql::{MySql, error};
@@ -44,10 +47,10 @@ const SETTINGS: &[&str] = &[
 /// While all of these stay the same, it is the same server and its log was not reset.
 const IDENTITY: &[&str] = &["server_id", "server_uuid", "hostname", "port", "datadir", "Com_reset"];
 
-/// The server's binlog status and the watched tables, read at one time.
+/// The server's binlog status and the sources' rules, read at one time.
 pub(super) struct ServerState {
     pub log: BinlogStatus,
-    pub catalog: Catalog,
+    pub schema: Schema,
 }
 
 pub(super) struct BinlogStatus {
@@ -113,16 +116,19 @@ pub(super) struct ControlConnection {
     conn: Conn,
     pub account: Account,
     profile: Profile,
-    charsets: HashMap<String, Charset>,
+    schema: Schema,
 }
 
 impl ControlConnection {
     pub async fn connect(server: &MySql) -> Result<Self, Fault> {
-        let mut conn = server.open_connection().await?;
+        Self::start(server.open_connection().await?).await
+    }
+
+    pub async fn start(mut conn: Conn) -> Result<Self, Fault> {
         conn.query_drop(SET_UP).await?;
         let profile = Profile::read(&mut conn).await?;
         let account = Account::read(&mut conn, &profile).await?;
-        Ok(Self { conn, account, profile, charsets: HashMap::new() })
+        Ok(Self { conn, account, profile, schema: Schema::default() })
     }
 
     pub fn instance(&self) -> Instance {
@@ -130,26 +136,35 @@ impl ControlConnection {
     }
 
     /// The log's end is read first, so whatever later changes the catalog comes after it in the log.
-    pub async fn read_state(&mut self, watches: &[Watch]) -> Result<ServerState, Fault> {
-        let log = self.log().await?;
-        let watched = watches.iter().filter_map(|watch| self.account.resolve(&watch.table, log.folds_case));
-        let mut catalog = Catalog::default();
-        catalog.read(&mut self.conn, watched.collect(), log.folds_case).await?;
-        Ok(ServerState { log, catalog })
+    /// `timeout` is for each step, since deriving the rules of many sources may take longer.
+    pub async fn read_state(
+        &mut self,
+        subscription: &Subscription,
+        timeout: Duration,
+    ) -> Result<ServerState, Fault> {
+        let log = within(timeout, self.log()).await?;
+        let mut schema = mem::take(&mut self.schema);
+        let inspector = Inspector { folds_case: log.folds_case, ..self.inspector(timeout) };
+        schema.refresh(subscription, inspector).await?;
+        self.schema = schema.clone();
+        Ok(ServerState { log, schema })
     }
 
-    pub async fn plan(&mut self, watches: &[Watch]) -> Result<Plan, Fault> {
-        let state = self.read_state(watches).await?;
-        for watch in watches {
-            let table = self.account.resolve(&watch.table, state.log.folds_case);
-            let Some(table) = table.and_then(|table| state.catalog.table(&table)) else { continue };
-            for name in watch.key_columns().filter_map(|name| table.column(name)?.charset()) {
-                if !self.charsets.contains_key(name) {
-                    self.charsets.insert(name.into(), Charset::named(name, &mut self.conn).await?);
-                }
-            }
+    pub async fn plan(&mut self, subscription: &Subscription, timeout: Duration) -> Result<Plan, Fault> {
+        Ok(Plan::new(self.read_state(subscription, timeout).await?, &self.account))
+    }
+
+    /// It knows nothing yet, and keeps names as they are written.
+    pub fn inspector(&mut self, timeout: Duration) -> Inspector<'_> {
+        Inspector {
+            conn: &mut self.conn,
+            account: &self.account,
+            flavor: if self.profile.is_mariadb() { Flavor::MariaDb } else { Flavor::MySql },
+            folds_case: false,
+            timeout,
+            catalog: Catalog::default(),
+            asked: BTreeSet::new(),
         }
-        Ok(Plan::new(watches, state, &self.account, &self.charsets))
     }
 
     async fn log(&mut self) -> Result<BinlogStatus, Fault> {

@@ -50,6 +50,7 @@ pub(super) struct Column {
     pub is_nullable: bool,
     pub is_primary: bool,
     pub is_virtual: bool,
+    pub is_invisible: bool,
     /// The columns that a generated column's expression names.
     pub inputs: Vec<String>,
 }

@@ -101,7 +101,7 @@ impl Transaction {
             Statement::Ddl(names) => {
                 for name in &names {
                     let flush = Flush::new(FlushCause::Schema).of_table(name);
-                    self.redefine(sources_of(name, schema, plan), &flush);
+                    self.redefine(sources_of(name, schema, plan).chain(plan.callers_of(&name.name)), &flush);
                 }
             }
             Statement::Truncate(names) => names.iter().for_each(|name| self.truncate(name, schema, plan)),
@@ -122,7 +122,7 @@ impl Transaction {
             None => self.flush(0..plan.sources.len(), &Flush::new(FlushCause::RowImage)),
         }
         if rows.operation != Operation::Insert {
-            let exposed = plan.sources_where(|source| !source.hidden_parents.is_empty());
+            let exposed = plan.sources_where(|source| source.has_unknown_cascades);
             self.flush(exposed, &Flush::new(FlushCause::Cascade));
         }
     }

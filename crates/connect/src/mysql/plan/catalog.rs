@@ -5,9 +5,10 @@ use mysql_async::{Conn, Row};
 use tidewall_shield::PlaceholderKind;
 
 use crate::mysql::MySql;
+use crate::mysql::changes::ReaderApart;
 use crate::mysql::session::MySqlSession;
 use crate::mysql::types::Declared;
-use crate::sql::{Catalog, Driver, Fault, Index, Relation, TableName};
+use crate::sql::{Catalog, CatalogReader, Driver, Fault, Index, Relation, TableName};
 
 /// The definition is empty for a user without SHOW VIEW.
 const VIEW: &str = "SELECT view_definition FROM information_schema.views
@@ -51,6 +52,10 @@ impl Catalog for MySqlSession {
         let volatile_columns =
             columns.iter().filter(is_volatile).filter_map(|row| text(row, "Field")).collect();
         Ok(Relation::Table { volatile_columns })
+    }
+
+    fn reader(&mut self) -> Option<Box<dyn CatalogReader + '_>> {
+        Some(Box::new(ReaderApart::beside(&self.conn)))
     }
 
     /// Any stored function counts: nothing checks DETERMINISTIC, and a server with a binlog makes authors say it.
