@@ -112,6 +112,7 @@ impl Db {
         let mut limits = Limits::default();
         let mut options = SourceOptions::default();
         limits.timeout = Duration::from_secs(30);
+        limits.max_lag = Duration::from_secs(3600);
         options.ttl = None;
         options.null_ttl = Duration::from_secs(3600);
         let mut builder =

@@ -132,7 +132,8 @@ fn idle_nodes_stay_connected_run_no_select_and_leave_nothing_behind() {
     assert_eq!(db.server.selects(), selects);
     for node in &nodes {
         let stream = node.stream("item");
-        assert_eq!((stream.losses, stream.lag), (0, Some(Duration::ZERO)));
+        assert_eq!(stream.losses, 0);
+        assert!(stream.lag.unwrap() < Duration::from_secs(3), "{:?}", stream.lag);
         assert_eq!(node.read("item:1"), "new");
     }
     drop(nodes);

@@ -1,5 +1,7 @@
 //! Transactions that are undone, split, compressed, huge, or logged as statements.
 
+use tidewall_testkit::eventually;
+
 use crate::rig::{Db, dialect, items, source};
 
 #[test]
@@ -31,6 +33,8 @@ fn an_xa_transaction_is_reported_when_it_commits() {
     let cache = db.cache(&[items()]);
     assert_eq!(cache.read("item:1"), "n1");
     assert_eq!(cache.flushed_by("XA COMMIT 'early'"), "item");
+    // No position of MariaDB's says when an XA commit is visible, so it is reported twice.
+    eventually("the last flush has come", || cache.stream("item").flushes == dialect(2, 1));
 
     for (end, value) in [("ROLLBACK", "a"), ("COMMIT", "b")] {
         cache.traces(&prepare("late", "b"));

@@ -63,6 +63,10 @@ fn each_load_is_one_select(kind: Kind) {
     let name = db.items(600);
     let selects = |text| match &db {
         Db::MySql(server) => server.selects(),
+        // Each new connection asks once which server it has reached.
+        other if str::is_empty(text) => {
+            other.postgres().selects("") - other.postgres().selects("pg_postmaster_start_time")
+        }
         other => other.postgres().selects(text),
     };
     let by_table = db.source(table("k:{id}", &name));

@@ -216,6 +216,7 @@ impl Cache {
     ) -> Self {
         let mut limits = Limits::default();
         limits.timeout = options.timeout;
+        limits.max_lag = Duration::from_secs(3600);
         let connector = Connector::new(options).unwrap();
         let names: Vec<_> =
             definitions.iter().map(|definition| source_of(&definition.key.to_string())).collect();

@@ -205,6 +205,6 @@ fn a_million_rows_are_one_flush_and_do_not_lose_the_stream() {
     eventually_within(Duration::from_secs(300), "the last change arrives", || cache.get("item:1") == "last");
     cache.becomes("bulk:1000000", "1");
     let stream = cache.stream("bulk");
-    assert_eq!((stream.keys_changed, stream.flushes, stream.losses), (0, 1, 0));
+    assert_eq!((stream.keys_changed, stream.flushes, stream.losses), (0, 1, 0), "{:?}", stream.down);
     assert!(cache.is_held("item:2"));
 }
