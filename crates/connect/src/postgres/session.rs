@@ -108,6 +108,11 @@ impl PostgresSession {
     }
 }
 
+/// After an error this rolls back. If it fails, the connection must not be used again.
+pub(super) async fn end_transaction(client: &Client) -> Result<(), Fault> {
+    client.batch_execute("COMMIT").await.map_err(|error| Fault::Lost(cause(&error)))
+}
+
 impl Session for PostgresSession {
     type Layout = Layout;
 
@@ -151,8 +156,7 @@ impl Session for PostgresSession {
         if !matches!(outcome, Err(Fault::Abandoned(_) | Fault::NoRoom(_) | Fault::Stale)) {
             self.throttle.remove_limit();
             if plan.layout.turns_row_security_off {
-                // After an error this rolls back. If it fails, the connection must not be used again.
-                self.client.batch_execute("COMMIT").await.map_err(|error| Fault::Lost(cause(&error)))?;
+                end_transaction(&self.client).await?;
             }
         }
         outcome.map(|()| sink)

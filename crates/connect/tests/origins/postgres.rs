@@ -325,3 +325,14 @@ fn row_security_behind_dynamic_sql_fails_the_load_through_a_pooler_too() {
     db.sql("SET ROLE NONE; ALTER ROLE clerk BYPASSRLS");
     assert_all_found();
 }
+
+#[test]
+fn planning_compiles_no_query() {
+    let db = Db::private(Kind::Postgres);
+    let name = db.items(1);
+    assert!(matches!(db.source(table("k:{id}", &name)).get("k:1"), Loaded::Found(_)));
+    // Before version 15 there is no such column, and so no count.
+    let compiled = "SELECT count(*), sum(coalesce(to_jsonb(s) ->> 'jit_functions', '0')::int)
+                    FROM pg_stat_statements s WHERE query LIKE '%WITH RECURSIVE me%'";
+    assert_eq!(db.postgres().sql(compiled), [["1", "0"]]);
+}

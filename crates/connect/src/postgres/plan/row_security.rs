@@ -8,6 +8,7 @@ use tokio_postgres::types::Type;
 
 use crate::DefinitionError;
 use crate::postgres::Postgres;
+use crate::postgres::session::end_transaction;
 use crate::sql::{Driver, Fault, Outline};
 
 /// Each relation that the tables `$1` and the functions `$2` lead to, with the role whose policies apply. Then each
@@ -90,7 +91,11 @@ pub(super) async fn verify(client: &Client, setting: &'static str, sql: &str) ->
     let functions = outline.functions();
     let parameters = [(&tables as _, Type::TEXT_ARRAY), (&functions as _, Type::TEXT_ARRAY)];
     let mut unchanged = vec!["true".to_owned()];
-    let reached = client.query_typed(&REACHED.replace("{VERSION}", VERSION), &parameters).await?;
+    // The planner takes this query for a costly one, and would spend a second compiling it.
+    client.batch_execute("BEGIN; SET LOCAL jit = off").await?;
+    let reached = client.query_typed(&REACHED.replace("{VERSION}", VERSION), &parameters).await;
+    end_transaction(client).await?;
+    let reached = reached?;
     let (functions, relations): (Vec<_>, Vec<_>) =
         reached.iter().partition(|row| row.get::<_, Option<bool>>("is_dynamic").is_some());
     for row in &relations {
