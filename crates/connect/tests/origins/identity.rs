@@ -1,5 +1,7 @@
 //! What a loader learns of the data that its address leads to.
 
+use tidewall_testkit::MariaDb;
+
 use crate::rig::*;
 
 fn identity(url: &str) -> Option<u64> {
@@ -38,4 +40,24 @@ fn a_path_that_leads_to_another_folder_has_another_identity() {
     });
     assert_ne!(identities[0], identities[1]);
     assert_eq!(identity(&dbs[1].url()), Some(identities[1]));
+}
+
+#[test]
+fn a_replica_has_its_sources_identity_only_where_gtids_name_their_server() {
+    let mut flags = vec!["--log-bin=binlog"];
+    if MariaDb::is_mysql() {
+        flags.extend(["--gtid-mode=ON", "--enforce-gtid-consistency"]);
+    }
+    let source = MariaDb::start_with(&flags, None);
+    let replica = source.start_replica();
+    if MariaDb::is_mysql() {
+        // Setting the replica up was a write of its own. The statement was renamed in 8.4.
+        replica.try_sql("RESET BINARY LOGS AND GTIDS").or_else(|_| replica.try_sql("RESET MASTER")).unwrap();
+    }
+    source.sql("CREATE TABLE t (id INT PRIMARY KEY)");
+    replica.catch_up_with(&source);
+    let of = |server: &MariaDb| identity(&server.url()).unwrap();
+    assert_eq!(of(&replica) == of(&source), MariaDb::is_mysql());
+    replica.sql("INSERT INTO t VALUES (1)");
+    assert_ne!(of(&replica), of(&source));
 }
