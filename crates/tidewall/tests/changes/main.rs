@@ -19,6 +19,7 @@ macro_rules! on_both_databases {
 
 mod check;
 mod consistency;
+mod joins;
 mod reload;
 mod rig;
 mod stream;
