@@ -42,6 +42,8 @@ struct Queue {
     batches: Vec<Batch>,
     next_id: u64,
     greatest_depth: usize,
+    /// The sources whose last lookup failed, so that the log has only the first failure of a run.
+    failing: BTreeSet<usize>,
 }
 
 struct Batch {
@@ -136,6 +138,7 @@ impl Lookups {
     async fn look_up(&self, Job { id, link, values }: Job, changes: &Changes) {
         match changes.look_up(link.source, |timeout| link.finder.find(&values, timeout)).await {
             Ok(Found::Rows(rows)) => {
+                self.queue.lock().failing.remove(&link.source);
                 let mut found = Invalidations::default();
                 for parts in rows {
                     found.add(link.source, &link.found, parts);
@@ -144,7 +147,9 @@ impl Lookups {
             }
             Ok(Found::TooMany) => self.flush(&link, FlushCause::TooMany, changes),
             Err(error) => {
-                tracing::warn!("the lookup for a change to `{}` failed: {error}", link.table);
+                if self.queue.lock().failing.insert(link.source) {
+                    tracing::warn!("the lookup for a change to `{}` failed: {error}", link.table);
+                }
                 self.flush(&link, FlushCause::LookupFailed, changes);
             }
         }

@@ -65,9 +65,12 @@ struct Version {
 }
 
 impl SourceRules {
+    /// Whether to derive them again though no version differs.
     fn is_due(&self) -> bool {
-        self.derivation.blocker.is_some()
-            || (self.derivation.is_provisional() && self.derived_at.elapsed() >= RETRY_INTERVAL)
+        let Derivation { blocker, catalog, .. } = &self.derivation;
+        // The query could not be planned or the catalog not be read, so no version will tell when it can.
+        let failed_early = blocker.is_some() && catalog.relations.is_empty();
+        failed_early || (self.derivation.is_provisional() && self.derived_at.elapsed() >= RETRY_INTERVAL)
     }
 
     /// Differs once the rules, a view or a function has changed.
@@ -88,7 +91,7 @@ impl<'a> Rules<'a> {
         Self { subscription, state: Mutex::default() }
     }
 
-    /// The rules of each source as they are now. One that is blocked is derived each time, until it is mended.
+    /// The rules of each source as they are now.
     pub async fn current(&self, control: &ControlConnection<'_>) -> Result<Vec<Arc<SourceRules>>, Fault> {
         let State { search_path, sources } = &mut *self.state.lock().await;
         let needs: Vec<_> = sources.iter().flat_map(|rules| &rules.versions).map(|(need, _)| need).collect();

@@ -92,6 +92,9 @@ impl Warmer {
         let backlog = loop {
             match self.list(listed_since).await {
                 Ok(backlog) => break backlog,
+                Err(cause) if cause.is_incomplete_listing() => {
+                    return tracing::warn!("source '{}': it is not warmed: {cause}", self.source.name());
+                }
                 Err(cause) if failures == 0 => {
                     let name = self.source.name();
                     tracing::warn!("source '{name}': warm-up cannot list keys, and will try again: {cause}");
