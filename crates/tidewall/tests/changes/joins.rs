@@ -58,14 +58,16 @@ fn holds(client: &mut Client, names: [&str; 3]) {
 fn check(config: &str) -> (Option<i32>, String) {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("tidewall.toml"), config).unwrap();
-    let output = Command::new(TIDEWALL).args(["check", "tidewall.toml"]).current_dir(&folder).output().unwrap();
+    let output =
+        Command::new(TIDEWALL).args(["check", "tidewall.toml"]).current_dir(&folder).output().unwrap();
     (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
 }
 
 fn check_says_how_each_table_is_traced_and_what_would_mend_it(engine: Engine) {
     let database = engine.start_with_change_log();
     database.sql(&SCHEMA.replace("CREATE INDEX by_product ON orders (product_id);", ""));
-    let config = config(&database).replace("SELECT p.name", "SELECT concat(p.name, (SELECT count(*) FROM visits))")
+    let config = config(&database)
+        .replace("SELECT p.name", "SELECT concat(p.name, (SELECT count(*) FROM visits))")
         + "ignore-changes = ['visits']\nbloom = true";
     let (status, printed) = check(&config);
     assert!(status == Some(0) && printed.contains(".products: whole source: "), "{printed}");
@@ -76,7 +78,8 @@ fn check_says_how_each_table_is_traced_and_what_would_mend_it(engine: Engine) {
     for line in [".orders: by key\n", ".products: by lookup\n", ".visits: ignored\n"] {
         assert!(printed.contains(line), "{printed}");
     }
-    let (status, printed) = check(&config.replace("concat(p.name, ", "concat(count(*), ").replace("ORDER BY o.id DESC", ""));
+    let (status, printed) =
+        check(&config.replace("concat(p.name, ", "concat(count(*), ").replace("ORDER BY o.id DESC", ""));
     assert!(status == Some(1) && printed.contains("add a `keys-query`"), "{printed}");
 }
 
@@ -114,7 +117,8 @@ fn a_lookup_reaches_every_node_and_the_shared_tier(engine: Engine) {
     nodes[0].start_again();
     clients[0] = nodes[0].client();
     holds(&mut clients[0], ["A", "A", "b"]);
-    database.sql("UPDATE products SET name = 'B' WHERE id = 2; UPDATE orders SET product_id = 2 WHERE id = 1");
+    database
+        .sql("UPDATE products SET name = 'B' WHERE id = 2; UPDATE orders SET product_id = 2 WHERE id = 1");
     for client in &mut clients {
         holds(client, ["B", "A", "B"]);
     }

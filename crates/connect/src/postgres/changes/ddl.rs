@@ -3,6 +3,7 @@
 //! A poll is too slow for each barrier. So the barrier reads a digest of the catalog rows that the watched tables
 //! rest on, and asks for a poll only if that has changed.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -13,6 +14,7 @@ use tokio_postgres::types::{Oid, Type};
 
 use super::catalog::Catalog;
 use super::control::with_timeout;
+use super::rules::SourceRules;
 use crate::sql::Fault;
 
 /// Any DDL gives a row a new `xmin`, or adds or removes one. A relation's text changes too if its schema is renamed,
@@ -24,6 +26,7 @@ SELECT md5(concat(
     ARRAY(SELECT xmin FROM pg_inherits WHERE inhparent = ANY($1)),
     ARRAY(SELECT xmin FROM pg_policy WHERE polrelid = ANY($1)),
     ARRAY(SELECT xmin FROM pg_rewrite WHERE ev_class = ANY($2)),
+    ARRAY(SELECT xmin FROM pg_proc WHERE oid = ANY($3)),
     ARRAY(SELECT xmin FROM pg_publication_rel WHERE prrelid = ANY($1)),
     ARRAY(SELECT xmin FROM pg_publication),
     ARRAY(SELECT xmin FROM pg_enum)";
@@ -42,7 +45,9 @@ pub(crate) struct DdlCheck {
 #[derive(Clone, Default)]
 struct Relations {
     all: Vec<Oid>,
+    /// Views count too.
     roots: Vec<Oid>,
+    functions: Vec<Oid>,
 }
 
 #[derive(Default)]
@@ -72,8 +77,12 @@ impl DdlCheck {
         if self.noticed.lock().snapshot == snapshot {
             return Ok(());
         }
-        let Relations { all, roots } = self.relations.lock().clone();
-        let parameters = [(&all as _, Type::OID_ARRAY), (&roots as _, Type::OID_ARRAY)];
+        let Relations { all, roots, functions } = self.relations.lock().clone();
+        let parameters = [
+            (&all as _, Type::OID_ARRAY),
+            (&roots as _, Type::OID_ARRAY),
+            (&functions as _, Type::OID_ARRAY),
+        ];
         let digest: String =
             with_timeout(limit, client.query_typed_one(&self.sql, &parameters)).await?.get(0);
         if self.noticed.lock().digest != digest {
@@ -91,14 +100,19 @@ impl DdlCheck {
     }
 
     /// Call it before any source is followed by this catalog.
-    pub(super) fn watch(&self, catalog: &Catalog) {
+    pub(super) fn watch(&self, catalog: &Catalog, rules: &[Arc<SourceRules>]) {
+        let views = || rules.iter().flat_map(|rules| rules.views());
         let roots = || catalog.trees.iter().filter_map(|tree| tree.root());
         let tables = catalog.trees.iter().flat_map(|tree| &tree.tables).map(|table| table.oid);
         let mut relations = Relations {
-            all: tables.chain(roots().flat_map(|root| root.ancestors.iter().copied())).collect(),
-            roots: roots().map(|root| root.oid).collect(),
+            all: tables
+                .chain(roots().flat_map(|root| root.ancestors.iter().copied()))
+                .chain(views())
+                .collect(),
+            roots: roots().map(|root| root.oid).chain(views()).collect(),
+            functions: rules.iter().flat_map(|rules| rules.functions()).collect(),
         };
-        for oids in [&mut relations.all, &mut relations.roots] {
+        for oids in [&mut relations.all, &mut relations.roots, &mut relations.functions] {
             oids.sort_unstable();
             oids.dedup();
         }

@@ -165,7 +165,7 @@ impl CatalogPoller<'_> {
             let _ = pin!(saw_relation.notified()).enable();
             let poll = Poll::take(self.control, self.rules).await?;
             self.verify_stream(&poll)?;
-            ddl.watch(&poll.catalog);
+            ddl.watch(&poll.catalog, &poll.rules);
             // Update the routes before any flush below. Otherwise a change that arrives between the flush and the
             // update would be missed.
             mapper.lock().reroute(&poll.watches, &poll.catalog);

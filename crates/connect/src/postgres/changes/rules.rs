@@ -73,6 +73,14 @@ impl SourceRules {
         failed_early || (self.derivation.is_provisional() && self.derived_at.elapsed() >= RETRY_INTERVAL)
     }
 
+    pub fn views(&self) -> impl Iterator<Item = Oid> {
+        self.versions.iter().filter_map(|(_, version)| version.view)
+    }
+
+    pub fn functions(&self) -> impl Iterator<Item = Oid> {
+        self.versions.iter().flat_map(|(_, version)| version.functions.iter().copied())
+    }
+
     /// Differs once the rules, a view or a function has changed.
     pub fn definitions(&self) -> impl Iterator<Item = String> {
         let versions = self.versions.iter().map(|(_, version)| version);
