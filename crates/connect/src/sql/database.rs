@@ -51,9 +51,7 @@ impl<D: Driver> Database for SqlOrigin<D> {
     async fn texts(&self, sql: &'static str) -> Result<Vec<String>, DefinitionError> {
         let texts = self.pool.run(Deadline::after(self.check_timeout), move |session| {
             Box::pin(async move {
-                let query =
-                    Template { setting: "url", sql: sql.into(), slots: Vec::new(), tables: Vec::new() };
-                let plan = session.plan_query(&query).await?;
+                let plan = session.plan_query(&Template::internal(sql.into())).await?;
                 session.run(Arc::new(plan), Vec::new(), Texts(Vec::new())).await
             })
         });

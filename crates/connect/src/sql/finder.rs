@@ -11,8 +11,9 @@ use parking_lot::Mutex;
 use tidewall_analysis::{Encoding, Lookup};
 use tidewall_shield::{LoadError, Pattern};
 
+use super::loader::PlanOf;
 use super::pool::{Deadline, Pool};
-use super::{Cell, Driver, Fault, Plan, RowSink, Session, Template};
+use super::{Cell, Driver, Fault, RowSink, Session, Template};
 
 /// Past this many keys or groups, invalidating the source is quicker than each.
 const MAX_ROWS: usize = 50_000;
@@ -47,7 +48,7 @@ pub(super) struct SqlFinder<D: Driver> {
 
 struct Statement<D: Driver> {
     template: Template,
-    plan: Arc<Plan<<D::Session as Session>::Layout>>,
+    plan: PlanOf<D>,
 }
 
 impl<D: Driver> SqlFinder<D> {
@@ -55,9 +56,36 @@ impl<D: Driver> SqlFinder<D> {
         Self { pool, lookup, statements: Mutex::default() }
     }
 
-    /// Plans the smallest statement, which shows whether the database allows it.
+    /// Fails if the database would refuse the lookup.
     pub async fn prepare(&self, deadline: Deadline) -> Result<(), Fault> {
+        self.plan(self.columns_read(), deadline).await?;
         self.statement(BATCH_LENS[0], deadline).await.map(drop)
+    }
+
+    /// A query of all that the lookup reads. PostgreSQL checks no privileges in planning one that has a LIMIT.
+    fn columns_read(&self) -> Template {
+        let Lookup { dialect, hops, selected, .. } = &self.lookup;
+        let mut tables = Vec::new();
+        let mut columns = Vec::new();
+        for (nth, hop) in hops.iter().enumerate() {
+            tables.push(format!("{} AS t{nth}", hop.table.quoted(*dialect)));
+            columns.extend(hop.columns.iter().map(|column| (nth, &column.name)));
+            columns.extend(hop.previous.iter().filter(|_| nth > 0).map(|name| (nth - 1, name)));
+        }
+        columns.extend(selected.iter().map(|column| (hops.len() - 1, &column.name)));
+        let columns = columns.iter().enumerate();
+        let columns: Vec<_> = columns
+            .map(|(nth, (table, name))| format!("t{table}.{} AS c{nth}", dialect.quote(name)))
+            .collect();
+        Template::internal(format!("SELECT {} FROM {}", columns.join(", "), tables.join(", ")))
+    }
+
+    async fn plan(&self, template: Template, deadline: Deadline) -> Result<PlanOf<D>, Fault> {
+        let plan = self.pool.run(deadline, move |session| {
+            let template = template.clone();
+            Box::pin(async move { session.plan_query(&template).await })
+        });
+        Ok(Arc::new(plan.await?))
     }
 
     async fn statement(&self, rows: usize, deadline: Deadline) -> Result<Arc<Statement<D>>, Fault> {
@@ -69,12 +97,8 @@ impl<D: Driver> SqlFinder<D> {
         let key: Pattern = placeholders.join(":").parse().expect("the placeholders differ and stand apart");
         let batch: Vec<_> = placeholders.chunks(width).map(<[String]>::to_vec).collect();
         let template = Template::query(&self.lookup.sql(&batch, MAX_ROWS + 1), &key, D::SYNTAX)?;
-        let planned = template.clone();
-        let plan = self.pool.run(deadline, move |session| {
-            let planned = planned.clone();
-            Box::pin(async move { session.plan_query(&planned).await })
-        });
-        let statement = Arc::new(Statement { template, plan: Arc::new(plan.await?) });
+        let plan = self.plan(template.clone(), deadline).await?;
+        let statement = Arc::new(Statement { template, plan });
         self.statements.lock().insert(rows, Arc::clone(&statement));
         Ok(statement)
     }

@@ -27,7 +27,7 @@ const UNCONFIRMED_PLAN_MAX_AGE: Duration = Duration::from_secs(1);
 /// How long parameter types that were read from a query's text are trusted. No result confirms them.
 const INFERRED_PLAN_MAX_AGE: Duration = Duration::from_secs(10);
 
-type PlanOf<D> = Arc<Plan<<<D as Driver>::Session as Session>::Layout>>;
+pub(super) type PlanOf<D> = Arc<Plan<<<D as Driver>::Session as Session>::Layout>>;
 
 /// The time and the memory that one load has, for all of its statements.
 #[derive(Clone, Copy)]

@@ -77,6 +77,11 @@ impl Template {
         Ok(template)
     }
 
+    /// A query of Tidewall's own that has no parameters.
+    pub fn internal(sql: String) -> Self {
+        Self { setting: "url", sql, slots: Vec::new(), tables: Vec::new() }
+    }
+
     pub fn uses(&self, part: usize) -> bool {
         self.slots.iter().any(|slot| slot.part == part)
     }

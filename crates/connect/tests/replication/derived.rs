@@ -37,6 +37,26 @@ fn a_view_is_followed_through_its_tables_and_again_when_it_is_replaced() {
 }
 
 #[test]
+fn a_barrier_waits_for_a_view_or_function_that_was_replaced() {
+    let view =
+        |mark| format!("CREATE OR REPLACE VIEW marked AS SELECT id, mark() || '{mark}' AS name FROM items");
+    let function = |mark| {
+        format!("CREATE OR REPLACE FUNCTION mark() RETURNS text IMMUTABLE LANGUAGE sql RETURN '{mark}'")
+    };
+    let db = Db::new(&format!("{ITEMS} {}; {}", function("a"), view("a")));
+    let cache = db.follow(&[table("item:{id}", "marked")]);
+    for (ddl, value) in [(view("b"), "ab"), (function("b"), "bb"), (view("c"), "bc"), (function("c"), "cc")] {
+        cache.await_barrier();
+        cache.hold(&["item:1"]);
+        let flushes = cache.stream("item").flushes;
+        db.run(&ddl);
+        cache.await_barrier();
+        assert!(cache.stream("item").flushes > flushes, "{ddl}");
+        cache.becomes("item:1", value);
+    }
+}
+
+#[test]
 fn a_subquery_of_where_reaches_keys_and_the_gate() {
     let db =
         Db::new(&format!("{ITEMS} CREATE TABLE bans (item int PRIMARY KEY); INSERT INTO bans VALUES (1)"));

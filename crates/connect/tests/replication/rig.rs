@@ -8,7 +8,8 @@ use tidewall_connect::{
     Columns, Connector, Definition, Fetch, FollowOptions, Format, Inspection, OriginOptions,
 };
 use tidewall_shield::{
-    GateOptions, GateState, KeyState, Limits, Shield, SourceOptions, StreamStatus, TracedTable, Tracing,
+    ChangeFeed, GateOptions, GateState, KeyState, Limits, Shield, SourceOptions, StreamStatus, TracedTable,
+    Tracing,
 };
 use tidewall_store::{Store, StoreOptions};
 use tidewall_testkit::{Certificates, Postgres, eventually};
@@ -202,7 +203,7 @@ pub fn first_mend(tables: &[TracedTable]) -> Option<String> {
 }
 
 /// Nothing in it expires, so only the feed can make it forget. A source is named as its keys begin.
-pub struct Cache(Shield);
+pub struct Cache(Shield, Arc<dyn ChangeFeed>);
 
 impl Cache {
     pub fn start(options: OriginOptions, definitions: &[Definition]) -> Self {
@@ -232,7 +233,7 @@ impl Cache {
         }
         let feed = connector.feed(names.iter().map(String::as_str).zip(definitions)).unwrap();
         let _inside = RUNTIME.enter();
-        Self(builder.follow(feed).start().unwrap())
+        Self(builder.follow(Arc::clone(&feed)).start().unwrap(), feed)
     }
 
     #[track_caller]
@@ -268,6 +269,11 @@ impl Cache {
     #[track_caller]
     pub fn becomes(&self, key: &str, value: &str) {
         eventually(&format!("{key} is {value}"), || self.get(key) == value);
+    }
+
+    /// Returns once the feed has reported all that was committed before.
+    pub fn await_barrier(&self) {
+        RUNTIME.block_on(self.1.barrier()).unwrap();
     }
 
     pub fn gate(&self, source: &str) -> GateState {
