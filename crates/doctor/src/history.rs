@@ -90,6 +90,8 @@ pub(crate) struct SourcePoint {
     pub found_absent: f32,
     pub queries: Queries,
     pub hidden_rows: f32,
+    pub audited: f32,
+    pub audit_stale: f32,
     pub is_warming: bool,
 }
 

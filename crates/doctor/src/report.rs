@@ -122,7 +122,7 @@ pub struct Expiries {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finding {
-    /// `memory-spike`, `slow-source`, `absent-flood`, `expiry-wave`, `hot-key`, `hidden-row`, `stream-lag`,
+    /// `memory-spike`, `slow-source`, `absent-flood`, `expiry-wave`, `hot-key`, `hidden-row`, `stale-value`, `stream-lag`,
     /// `stream-lost` or `breaker-open`.
     pub kind: &'static str,
     /// One sentence.

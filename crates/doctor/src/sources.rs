@@ -118,6 +118,8 @@ fn change(info: &Arc<SourceInfo>, status: &SourceStatus, before: Option<&SourceS
         found_absent: 0.0,
         queries: Queries { count: times.count() as f32, millis: times.total().as_secs_f32() * 1000.0 },
         hidden_rows: increase_of(&|status| status.gate.as_ref().map_or(0, |gate| gate.hidden_rows)),
+        audited: increase_of(&|status| status.audited),
+        audit_stale: increase_of(&|status| status.audit_stale),
         is_warming: status.warm.running || was_warming,
     }
 }
@@ -135,5 +137,5 @@ fn new_nulls(before: usize, now: usize, lives: f32, is_full: bool) -> f32 {
 
 fn activity(source: &SourcePoint) -> f32 {
     let reads: f32 = source.reads.iter().sum();
-    if source.hidden_rows > 0.0 { f32::INFINITY } else { reads + source.queries.count }
+    if source.hidden_rows + source.audit_stale > 0.0 { f32::INFINITY } else { reads + source.queries.count }
 }

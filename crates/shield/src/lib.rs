@@ -2,9 +2,10 @@
 #![forbid(unsafe_code)]
 
 // A module imports only from the layers before its own:
-// runtime < intake < api < origin, stream < gate, fleet < source, lease < feed < registry < cache, lock, internal
+// runtime < intake < api < origin, stream, barrier < gate, fleet < source, lease < feed < registry < cache, lock, internal
 
 mod api;
+mod barrier;
 mod cache;
 mod feed;
 mod fleet;
@@ -21,11 +22,12 @@ mod source;
 mod stream;
 
 pub use api::{
-    BuildError, Explanation, Flush, FlushCause, FlushCounts, Fold, GateOptions, GateState, GateStatus,
-    Grouping, Invalidation, KeySink, KeyState, LeaseOptions, Limits, Listing, LoadError, LoadTimes, Loaded,
-    Loader, OriginStatus, Owner, Pattern, PatternError, Placeholder, PlaceholderKind, ReadError, Reads,
-    Record, Served, SharedOptions, SharedStatus, SharedTier, Slot, SourceKey, SourceOptions, SourceStatus,
-    StreamStatus, Subscription, TierError, TracedTable, Tracing, WarmStatus,
+    BuildError, Consistency, Explanation, Flush, FlushCause, FlushCounts, Fold, GateOptions, GateState,
+    GateStatus, Grouping, Invalidation, KeySink, KeyState, LeaseOptions, Limits, Listing, LoadError,
+    LoadTimes, Loaded, Loader, OriginStatus, Owner, Pattern, PatternError, Placeholder, PlaceholderKind,
+    ReadError, Reads, Record, Served, SharedOptions, SharedStatus, SharedTier, Slot, SourceKey,
+    SourceOptions, SourceStatus, StreamStatus, Subscription, SyncError, TierError, TracedTable, Tracing,
+    WarmStatus,
 };
 pub use cache::*;
 pub use feed::{ChangeFeed, Changes};

@@ -21,6 +21,8 @@ pub(crate) struct Derivation {
     /// The tables and functions that the source reads and `ignore-changes` names.
     pub ignored: Vec<Name>,
     pub warnings: Vec<Warning>,
+    /// Whether its values may differ with no change to a table, as by the time or by chance.
+    pub(super) is_unsteady: bool,
     pub(super) has_refused_lookup: bool,
     /// What the analysis gave, to compare with the next.
     pub(super) traces: Vec<Trace>,
@@ -75,6 +77,9 @@ impl Derivation {
         let groupings: Vec<_> = self.own(watches).filter_map(Watch::grouping).cloned().collect();
         changes.declare_groupings(self.source, &groupings);
         changes.declare_tables(self.source, self.traced_tables(watches));
+        if self.is_unsteady {
+            changes.exempt_from_audit(self.source);
+        }
     }
 
     /// What `check` reports, with the feed's watches and warnings.

@@ -65,7 +65,10 @@ impl Deriver<'_> {
             (Some(own), Fetch::Table { condition: None, .. }) => self.add(own),
             (own, _) => match sql.analyse(&mut self.derived.catalog, self.reader).await? {
                 Ok(analysis) => self.add_analysed(&sql, &analysis, &mut declared).await?,
-                Err(refusal) => self.add_unanalysed(&sql, &refusal, own, &declared).await?,
+                Err(refusal) => {
+                    self.derived.is_unsteady = true;
+                    self.add_unanalysed(&sql, &refusal, own, &declared).await?;
+                }
             },
         }
         self.derived.watches.extend(declared);
@@ -141,6 +144,7 @@ impl Deriver<'_> {
         declared: &mut [Watch],
     ) -> Result<(), Fault> {
         self.derived.views.clone_from(&analysis.views);
+        self.derived.is_unsteady = analysis.is_unsteady || !analysis.opaque_functions.is_empty();
         for function in &analysis.opaque_functions {
             if !self.ignores_function(function) && declared.is_empty() {
                 let problem =

@@ -31,6 +31,7 @@ pub(super) fn apply(points: &[Point], current: &Current) -> Vec<Symptom> {
         symptoms.extend(sources::slow(points, info));
         symptoms.extend(sources::absent_flood(points, info));
         symptoms.extend(sources::hidden_row(points, info));
+        symptoms.extend(sources::stale_value(points, info));
     }
     for origin in &latest.origins {
         symptoms.extend(origins::open_breaker(points, origin));

@@ -159,3 +159,25 @@ pub(super) fn hidden_row(points: &[Point], info: &SourceInfo) -> Option<Symptom>
         config: None,
     })
 }
+
+pub(super) fn stale_value(points: &[Point], info: &SourceInfo) -> Option<Symptom> {
+    points.last()?.source(&info.name).filter(|source| source.audit_stale > 0.0)?;
+    let stale = count(points, info, |source| source.audit_stale);
+    let audited = count(points, info, |source| source.audited);
+    Some(Symptom {
+        kind: "stale-value",
+        subject: subject(info),
+        severity: 0.0,
+        message: format!("Source `{}` held a value whose row had changed unannounced.", info.name),
+        evidence: vec![
+            format!("The audit compared {audited} in the last five minutes, and dropped {stale} as stale."),
+            "It takes only a sample, so there may be more. The log has some of their keys.".into(),
+        ],
+        remedy: format!(
+            "Find the write that was kept out of the change log, as by `sql_log_bin = 0`, or that had no DEL. \
+             `TW.INVALIDATE {}` drops all of the source's values.",
+            info.name
+        ),
+        config: None,
+    })
+}

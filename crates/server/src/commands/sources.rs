@@ -1,4 +1,4 @@
-//! TW.*: inspecting, invalidating and warming sources.
+//! TW.*: inspecting, invalidating and warming sources, and waiting for their changes.
 
 use std::time::Duration;
 
@@ -8,12 +8,13 @@ use tidewall_shield::{
     TracedTable, Tracing,
 };
 use tidewall_spec::Routing::Local;
-use tidewall_spec::{ADMIN, FAST, NODE_ONLY, ONE, R, READ, Routing, WRITE};
+use tidewall_spec::{ADMIN, FAST, NO_MULTI, NO_SCRIPT, NODE_ONLY, ONE, R, READ, Routing, WRITE};
 
 use crate::exec::call::Call;
 use crate::exec::command::Handler::Plain;
 use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, quoted};
+use crate::exec::wait::Wait;
 use crate::state::figures::{Figure, Figures, figures, reply_with_map};
 
 #[rustfmt::skip]
@@ -22,6 +23,7 @@ pub(super) const COMMANDS: &[Command] = &[
     row("tw.explain", 2, READ | FAST | NODE_ONLY, Plain(explain), Routing::Explain, "Says what is known of a key, and loads nothing.").about(ONE.needs(R)),
     row("tw.invalidate", 2, WRITE | FAST | NODE_ONLY, Plain(invalidate), Routing::Invalidate, "Drops all that is known of a source."),
     row("tw.warm", 2, ADMIN | NODE_ONLY, Plain(warm), Local, "Warms a source again, in the background."),
+    row("tw.sync", -1, READ | NO_MULTI | NO_SCRIPT | NODE_ONLY, Plain(sync), Local, "Waits until reads show all that the database has committed."),
 ];
 
 pub(super) fn origin_figures(origin: &Origin) -> Figures {
@@ -89,6 +91,8 @@ pub(super) fn source_figures(source: &Source, status: &SourceStatus) -> Figures 
         "gate_hidden_rows" => gate.map_or(0, |gate| gate.hidden_rows),
         "warm_listed" => status.warm.listed,
         "warm_loaded" => status.warm.loaded,
+        "audited" => status.audited,
+        "audit_stale" => status.audit_stale,
         "stream" => stream_state,
     });
     if let Some(stream) = stream {
@@ -214,4 +218,12 @@ fn warm(call: &mut Call) -> Done {
     }
     call.out.ok();
     Ok(())
+}
+
+fn sync(call: &mut Call) -> Done {
+    match call.args {
+        [_] => Err(Wait::Sync(None).into()),
+        [_, origin] => Err(Wait::Sync(Some(quoted(origin).to_string())).into()),
+        _ => Err(Fail::arity(call.command.name)),
+    }
 }

@@ -12,6 +12,7 @@ use crate::exec::atomic::AtomicRun;
 use crate::exec::call::Call;
 use crate::exec::fail::Done;
 use crate::exec::hooks::replies::ReplyMode;
+use crate::exec::hooks::strict::PassedBarriers;
 use crate::exec::hooks::tracking::ClientTracking;
 use crate::exec::preload::PreloadedValues;
 use crate::exec::transaction::Transaction;
@@ -34,6 +35,7 @@ pub(crate) struct Connection<'s> {
     pub atomic: Option<AtomicRun>,
     /// What was loaded for the transaction or script that is about to run again.
     pub preloaded: Option<Box<PreloadedValues>>,
+    pub barriers: PassedBarriers,
     /// Present if the running command was called by a script.
     pub script: Option<ScriptFlags>,
 
@@ -89,6 +91,7 @@ impl<'s> Connection<'s> {
             transaction: Transaction::default(),
             atomic: None,
             preloaded: None,
+            barriers: PassedBarriers::default(),
             script: None,
             has_changed_source: false,
             relay: None,

@@ -21,7 +21,7 @@ const FREE_REPLY: usize = 1 << 20;
 /// Writes the command's reply or its error, or says what it must wait for.
 #[inline]
 pub(crate) fn execute(call: &mut Call) -> Option<Wait> {
-    let hooks = Hooks::active(call.server, call.connection);
+    let hooks = Hooks::of_call(call);
     let mark = begin_reply(call);
     let is_queued = hooks.contains(Hooks::QUEUE) && !call.command.has(UNQUEUED);
     let mut has_run = false;

@@ -4,9 +4,10 @@
 //! without blocking its thread, and then runs the command again or sends the reply that the wait gave.
 
 use std::pin::Pin;
+use std::sync::Arc;
 
 use tidewall_resp::Output;
-use tidewall_shield::internal::LeaseWait;
+use tidewall_shield::internal::{Barrier, LeaseWait};
 
 use crate::exec::connection::Connection;
 use crate::exec::preload::PreloadedValues;
@@ -20,6 +21,10 @@ type Start = Box<dyn for<'s> FnOnce(&'s Server, &mut Connection<'s>) -> Waiting<
 pub(crate) enum Wait {
     /// Some of its keys must be loaded from their origins.
     Loads,
+    /// It reads strict sources, whose barriers it must pass first.
+    Barriers(Vec<Arc<Barrier>>),
+    /// It is TW.SYNC, for one origin or for all.
+    Sync(Option<String>),
     /// Another client holds the lease on its key.
     Lease(LeaseWait),
     /// It is a command such as BLPOP, and its keys are empty.

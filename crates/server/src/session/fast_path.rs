@@ -75,6 +75,9 @@ pub(super) fn run<'s>(
         peeks_at_sources: false,
     };
     run.read(server, &route_table, connection, input);
+    if route_table.has_strict_sources() {
+        run.end_before_strict_key();
+    }
     let Some(&Request { command, .. }) = run.requests.first() else { return Outcome::default() };
     if run.keys.len() > 1 {
         run.prefetch(server);
@@ -135,6 +138,19 @@ impl<'a> Run<'a> {
             self.requests.push(Request { command, handler, args_end: first, unread: rest.len() });
             self.routes.push(route);
             self.keys.push(store.key(route.map_or(connection.space, Route::space), key));
+        }
+    }
+
+    /// Done apart from reading, so that other keys do not each pay for the check.
+    #[inline(never)]
+    fn end_before_strict_key(&mut self) {
+        let is_strict = |route: &Option<&Route>| {
+            route.and_then(Route::source).is_some_and(|source| source.strict_barrier().is_some())
+        };
+        if let Some(len) = self.routes.iter().position(is_strict) {
+            self.requests.truncate(len);
+            self.keys.truncate(len);
+            self.routes.truncate(len);
         }
     }
 

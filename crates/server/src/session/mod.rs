@@ -237,7 +237,9 @@ impl<'s> Session<'s> {
                 *done += outcome.len;
                 let stop = self.after_commands(out);
                 if let Some(wait) = outcome.wait {
-                    return Ok(self.begin_wait(wait, &input[*done..], limits, CommandPins::new()));
+                    let position = self.position + *done as u64;
+                    let place = Place { input: &input[*done..], position, limits };
+                    return Ok(self.begin_wait(wait, place, CommandPins::new()));
                 }
                 match stop {
                     Some(stop) => return Ok(stop),
@@ -389,6 +391,7 @@ impl<'s> Session<'s> {
             }
             return Ok(());
         }
+        self.connection.barriers.on_request(place.position + request.len as u64);
         let reply = out.mark();
         let mut call = Call {
             command,
@@ -406,7 +409,7 @@ impl<'s> Session<'s> {
         let wait = execute(&mut call);
         *now = call.now;
         if let Some(wait) = wait {
-            return Err(self.begin_wait(wait, place.input, place.limits, pins));
+            return Err(self.begin_wait(wait, place, pins));
         }
         self.loads.finish_command();
         if IN_FLEET && let Some(relay) = &mut self.connection.relay {
@@ -415,23 +418,29 @@ impl<'s> Session<'s> {
         Ok(())
     }
 
-    /// For the request at the start of `input`, which has been tried with `pins` and must wait.
-    fn begin_wait(&mut self, wait: Wait, input: &[u8], limits: Limits, pins: CommandPins) -> Stop {
+    /// For a request that has been tried with `pins` and must wait.
+    fn begin_wait(&mut self, wait: Wait, place: Place, pins: CommandPins) -> Stop {
         if !matches!(wait, Wait::Loads) {
-            // What was loaded for later commands would be held for too long.
+            // What was loaded for later commands would be held for too long, or be from before a barrier.
             self.loads.clear();
         }
         self.suspended = match wait {
             Wait::Loads => {
-                self.loads.begin(self.server, &mut self.connection, input, limits, pins);
+                self.loads.begin(self.server, &mut self.connection, place.input, place.limits, pins);
                 return Stop::Waiting;
             }
             // The relay holds the session back until they have come.
             Wait::EarlierReplies => return Stop::NeedsInput,
             Wait::NewRoutes => None,
+            Wait::Barriers(barriers) => {
+                let suspended = Suspended::at_barriers(&barriers);
+                self.connection.barriers.add(barriers, place.position + place.input.len() as u64);
+                Some(suspended)
+            }
+            Wait::Sync(origin) => Some(Suspended::in_sync(&self.server.shield, origin)),
             Wait::Lease(lease) => Some(Suspended::Lease(lease)),
             Wait::Blocked(client) => {
-                let request_len = match parse(input, limits, |_| ()) {
+                let request_len = match parse(place.input, place.limits, |_| ()) {
                     Ok(Parsed::Array(len) | Parsed::Inline(len, _)) => len,
                     _ => unreachable!("the request has been parsed before"),
                 };

@@ -1,6 +1,9 @@
 //! The wait that the request at the start of a session's input is in.
 
-use tidewall_shield::internal::LeaseWait;
+use std::sync::Arc;
+
+use tidewall_shield::internal::{Barrier, LeaseWait};
+use tidewall_shield::{Shield, SyncError};
 
 use crate::exec::wait::{Resume, Waiting};
 use crate::state::blocked::BlockedClient;
@@ -17,7 +20,28 @@ pub(super) enum Suspended<'s> {
     Over(Resume),
 }
 
-impl Suspended<'_> {
+impl<'s> Suspended<'s> {
+    pub(super) fn at_barriers(barriers: &[Arc<Barrier>]) -> Self {
+        let passes: Vec<_> = barriers.iter().map(|barrier| barrier.pass()).collect();
+        Self::Event(Box::pin(async move {
+            for pass in passes {
+                pass.await;
+            }
+            Resume::Again
+        }))
+    }
+
+    pub(super) fn in_sync(shield: &'s Shield, origin: Option<String>) -> Self {
+        Self::Event(Box::pin(async move {
+            match shield.sync(origin.as_deref()).await {
+                Ok(()) => Resume::ok(),
+                Err(SyncError::Origin(cause)) => Resume::error(&format!("ORIGINDOWN {cause}")),
+                Err(unknown @ SyncError::UnknownOrigin(_)) => Resume::error(&format!("ERR {unknown}")),
+                Err(refusal) => Resume::error(&format!("ERR {refusal}; TW.SYNC needs follow-changes = true")),
+            }
+        }))
+    }
+
     /// It is safe to cancel.
     pub(super) async fn wait(&mut self) {
         match self {

@@ -3,6 +3,7 @@
 //! Tests that need one of those, or a real Redis to compare with, are in `crates/tidewall/tests/server`.
 
 mod access;
+mod barriers;
 mod bitmaps;
 mod bloom;
 mod connection;

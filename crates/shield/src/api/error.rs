@@ -12,6 +12,21 @@ pub enum ReadError {
     Busy { origin: String, cause: String },
 }
 
+/// Later reads may not show what was committed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum SyncError {
+    #[error("no origin is named '{0}'")]
+    UnknownOrigin(String),
+    #[error("origin '{0}' has no source whose changes are followed")]
+    NotFollowed(String),
+    #[error("no origin has a source whose changes are followed")]
+    NothingFollowed,
+    /// The stream, a replica or another node did not catch up within the origin's timeout.
+    #[error(transparent)]
+    Origin(#[from] ReadError),
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum BuildError {
@@ -21,6 +36,8 @@ pub enum BuildError {
     UnknownOrigin(String),
     #[error("a change feed follows '{0}', which is no source with an origin, or has another feed")]
     CannotFollow(String),
+    #[error("source '{0}' is strict, but no change feed follows it")]
+    StrictUnfollowed(String),
     #[error("source '{0}' is in a database that the store does not have")]
     UnknownDatabase(String),
     #[error("a key could match both '{0}' and '{1}', and neither pattern has more literal text")]

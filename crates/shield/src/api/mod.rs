@@ -11,14 +11,14 @@ mod status;
 mod tier;
 mod traced;
 
-pub use self::error::{BuildError, ReadError};
+pub use self::error::{BuildError, ReadError, SyncError};
 pub use self::fold::Fold;
 pub use self::grouping::Grouping;
 pub(crate) use self::grouping::{Group, Groupings, Groups};
 pub use self::load_times::LoadTimes;
 pub(crate) use self::loader::failing_on_panic;
 pub use self::loader::{KeySink, Listing, LoadError, Loaded, Loader, SourceKey};
-pub use self::options::{GateOptions, LeaseOptions, Limits, SourceOptions};
+pub use self::options::{Consistency, GateOptions, LeaseOptions, Limits, SourceOptions};
 pub use self::pattern::{Pattern, PatternError, Placeholder, PlaceholderKind};
 pub use self::status::{
     Explanation, GateState, GateStatus, KeyState, OriginStatus, Reads, Served, SharedStatus, SourceStatus,

@@ -68,6 +68,17 @@ impl Default for Limits {
     }
 }
 
+/// How soon a followed source's reads show a commit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Consistency {
+    /// When it has come through the log.
+    #[default]
+    Eventual,
+    /// At once: each read waits until the log has been applied up to the moment when it arrived. No stale copy is served.
+    Strict,
+}
+
 /// The protections of one source.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -97,6 +108,11 @@ pub struct SourceOptions {
     /// Stands for whatever shapes the values and the shield cannot see, such as the query. Nodes read each other's
     /// shared entries only if they agree on it, and on the source's name, pattern and TTLs.
     pub fingerprint: u64,
+    /// A strict source must be followed.
+    pub consistency: Consistency,
+    /// How many resident keys a second are compared with the origin. `None` is one batch a minute if the source is
+    /// followed, and otherwise none.
+    pub audit: Option<f64>,
 }
 
 impl Default for SourceOptions {
@@ -114,6 +130,8 @@ impl Default for SourceOptions {
             warm: false,
             take_over: false,
             fingerprint: 0,
+            consistency: Consistency::Eventual,
+            audit: None,
         }
     }
 }

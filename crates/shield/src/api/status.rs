@@ -55,6 +55,10 @@ pub struct SourceStatus {
     pub gate: Option<GateStatus>,
     pub warm: WarmStatus,
     pub stream: Option<StreamStatus>,
+    /// Values that the audit has compared with the origin.
+    pub audited: u64,
+    /// Those of them that were stale, and were dropped.
+    pub audit_stale: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

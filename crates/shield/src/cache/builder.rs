@@ -9,7 +9,7 @@ use super::closures::{Batch, Listed, Pages, Single};
 use super::group::{CacheDeclaration, GroupSettings};
 use super::{Cache, CacheGroup, CacheKey, CacheValue, StartError};
 use crate::api::{
-    GateOptions, Limits, Loader, Pattern, PatternError, SharedOptions, SharedTier, SourceOptions,
+    Consistency, GateOptions, Limits, Loader, Pattern, PatternError, SharedOptions, SharedTier, SourceOptions,
 };
 use crate::feed::ChangeFeed;
 
@@ -201,6 +201,20 @@ impl<K: CacheKey, V: CacheValue> CacheBuilder<K, V> {
     /// Reloads the resident keys, spread over each period.
     pub fn refresh_every(mut self, period: Duration) -> Self {
         self.options.refresh_every = Some(period);
+        self
+    }
+
+    /// With [`Consistency::Strict`], each read shows every commit from before it. The cache must
+    /// [follow](Self::follow) a feed.
+    pub fn consistency(mut self, consistency: Consistency) -> Self {
+        self.options.consistency = consistency;
+        self
+    }
+
+    /// Compares this many resident keys a second with the origin, and drops those that are stale. Zero turns that
+    /// off. The default is one batch a minute if the cache follows a feed, and otherwise none.
+    pub fn audit(mut self, keys_per_second: f64) -> Self {
+        self.options.audit = Some(keys_per_second);
         self
     }
 

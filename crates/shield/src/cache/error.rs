@@ -29,6 +29,9 @@ pub enum CacheError {
     /// The change was made in this process, and will reach the others when the shared tier is back.
     #[error("the shared tier has not confirmed the invalidation: {0}")]
     Unpublished(TierError),
+    /// [`sync`](crate::Cache::sync) needs a change feed.
+    #[error("cache '{0}' follows no change feed, so it cannot tell what has been committed")]
+    NotFollowed(String),
     /// Its background work has died, or a panic left its memory half changed. Every call fails from now on.
     #[error("the cache has stopped, and must be started anew: {0}")]
     Stopped(String),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::error::printable;
 use super::key::KeyFormat;
 use super::{Answer, CacheError, KeyWriter, Raw};
-use crate::api::Served;
+use crate::api::{Served, SyncError};
 use crate::fleet::LocalCache;
 use crate::registry::Shield;
 use crate::source::{Loads, Miss, PendingRead, Source};
@@ -22,11 +22,12 @@ pub(super) struct Handle {
 }
 
 impl Handle {
-    /// Memory's answer, or `None` if the key needs a load.
+    /// Memory's answer, or `None` if the key needs a load or a barrier.
     #[inline(always)]
     pub(super) fn read_memory(&self, written: &KeyWriter) -> Option<Read> {
-        if !written.round_trips() {
-            return Some(Err(self.key_error(written)));
+        // One branch for both, since every hit takes it.
+        if !written.round_trips() | self.source.is_strict() {
+            return self.checked_key(written).err().map(Err);
         }
         if let Err(stopped) = self.check_health() {
             return Some(Err(stopped));
@@ -47,12 +48,14 @@ impl Handle {
 
     /// Loads a key that [memory](Self::read_memory) had no answer for.
     pub(super) async fn load(&self, written: &KeyWriter<'_>) -> Read {
+        self.pass_barrier().await;
         let pending = self.begin(written, &mut Loads::default())?;
         self.finish(pending).await
     }
 
     /// Begins all of the loads before it waits for any, so that they can share queries.
     pub(super) async fn read_all(&self, keys: &[KeyWriter<'_>]) -> Vec<Read> {
+        self.pass_barrier().await;
         let mut loads = Loads::default();
         let mut begun = Vec::with_capacity(keys.len());
         for key in keys {
@@ -70,6 +73,24 @@ impl Handle {
             });
         }
         reads
+    }
+
+    async fn pass_barrier(&self) {
+        if let Some(barrier) = self.source.strict_barrier() {
+            barrier.pass().await;
+        }
+    }
+
+    pub(super) async fn sync(&self) -> Result<(), CacheError> {
+        if self.source.barrier.is_none() {
+            return Err(CacheError::NotFollowed(self.source.name().into()));
+        }
+        let outcome = self.shield.sync(Some(self.source.origin().name())).await;
+        self.check_health()?;
+        outcome.map_err(|error| match error {
+            SyncError::Origin(cause) => CacheError::Origin(cause),
+            _ => CacheError::NotFollowed(self.source.name().into()),
+        })
     }
 
     fn begin(&self, written: &KeyWriter, loads: &mut Loads) -> Result<PendingRead<Raw>, CacheError> {

@@ -217,6 +217,15 @@ impl<K, V> Cache<K, V> {
         }
     }
 
+    /// Returns once every commit that the database had acknowledged before this call shows in all later reads: of each
+    /// followed cache of its origin, and in every process that shares the tier. Callers share their questions.
+    ///
+    /// # Errors
+    /// If the cache [follows](CacheBuilder::follow) no feed, or that cannot be had within the origin's timeout.
+    pub async fn sync(&self) -> Result<(), CacheError> {
+        self.handle.sync().await
+    }
+
     /// Warms up again. Says whether the cache has a listing to do it from.
     pub fn warm(&self) -> bool {
         self.handle.source.warm()

@@ -1,5 +1,6 @@
 //! Following an origin's changes, so that no application has to announce them.
 
+mod barriers;
 mod freshness;
 mod rules;
 
@@ -14,6 +15,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::time::{Instant, sleep, timeout};
 
+pub(crate) use self::barriers::Barriers;
 use crate::api::{Flush, FlushCause, LoadError, failing_on_panic};
 use crate::runtime::{Clock, millis, retry_pause};
 use crate::source::Source;
@@ -152,7 +154,7 @@ impl Changes {
         }
     }
 
-    /// Something came from the database, if only a heartbeat. `lag` is how far behind the stream is, if known.
+    /// Something came from the database, if only a heartbeat. A `lag`, if known, goes to [`lag`](Self::lag).
     /// In a fleet whose feeds never know, each node that joins empties the followed sources on all nodes.
     pub fn heard(&self, lag: Option<Duration>) {
         let is_alive = self.record_activity();

@@ -28,6 +28,7 @@ const HAS_VALUE: u8 = 1;
 const IS_ABSENT: u8 = 2;
 const IS_PROVISIONAL: u8 = 4;
 const FAILED_ALONE: u8 = 8;
+const IS_WRITTEN: u8 = 16;
 
 /// An entry is read only by those who have the same stamp.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +54,8 @@ pub(super) struct Answer {
     pub age: u64,
     /// Whether it was loaded while its key was settling.
     pub is_provisional: bool,
+    /// Whether a client gave it, so that it may differ from the origin's.
+    pub is_written: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,7 +73,7 @@ pub(super) fn stay_of(fresh_for: Option<u64>) -> u64 {
 
 impl Answer {
     pub(super) fn new(value: Option<Bytes>, fresh_for: Option<u64>) -> Self {
-        Self { value, fresh_for, age: 0, is_provisional: false }
+        Self { value, fresh_for, age: 0, is_provisional: false, is_written: false }
     }
 
     pub(super) fn older_by(self, elapsed: u64) -> Self {
@@ -98,6 +101,7 @@ impl Entry {
             (IS_ABSENT, answer.is_some() && value.is_none()),
             (IS_PROVISIONAL, answer.is_some_and(|answer| answer.is_provisional)),
             (FAILED_ALONE, failure.is_some_and(|failure| failure.is_alone)),
+            (IS_WRITTEN, answer.is_some_and(|answer| answer.is_written)),
         ];
 
         let mut bytes = Vec::with_capacity(HEADER + cause.len() + value.map_or(0, <[u8]>::len) + 8);
@@ -141,6 +145,7 @@ impl Entry {
             fresh_for: (fresh_for != u64::MAX).then(|| fresh_for.min(millis(CENTURY))),
             age,
             is_provisional: flags & IS_PROVISIONAL != 0,
+            is_written: flags & IS_WRITTEN != 0,
         });
         let failure = (remembered_for > elapsed).then(|| Failure {
             cause: String::from_utf8_lossy(cause).into(),

@@ -66,7 +66,9 @@ impl Fleet {
         if self.progress.borrow().failure() != Some(&cause) {
             tracing::warn!("the shared tier is down, so sources load on their own: {cause}");
         }
+        self.end_sync_session();
         self.progress.send_modify(|progress| progress.link = LinkState::Down(cause));
+        self.fail_questions();
         for member in self.members() {
             member.on_link_lost();
         }

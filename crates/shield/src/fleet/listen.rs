@@ -10,13 +10,14 @@ use tokio::time::{Instant, timeout_at};
 use super::Fleet;
 use super::link::Session;
 use super::message::{Message, Notice};
+use super::sync::SyncListener;
 use crate::api::{Subscription, TierError};
 use crate::runtime::millis;
 use crate::stream::Channel;
 
 /// The link is lost when the last of its own messages that a node has received is this old. That bounds a
 /// backlog as well as a silence.
-const LONGEST_SILENCE: Duration = Duration::from_millis(2500);
+pub(super) const LONGEST_SILENCE: Duration = Duration::from_millis(2500);
 /// Sources are told of the link's life in steps of this many milliseconds, and not for each message.
 const RENEWAL_STEP_MS: u64 = 100;
 /// A sender that comes back after this long has had a gap of its own, and makes up for it.
@@ -34,6 +35,7 @@ pub(super) struct Listener<'a> {
     /// When the silence will be too long, on the store's clock. `Instant` stops while a machine is suspended.
     silent_at: u64,
     has_warned: bool,
+    sync: SyncListener<'a>,
 }
 
 impl<'a> Listener<'a> {
@@ -46,6 +48,7 @@ impl<'a> Listener<'a> {
             received_up_to: session.began,
             silent_at,
             has_warned: false,
+            sync: SyncListener::new(fleet, session),
         }
     }
 
@@ -94,6 +97,11 @@ impl<'a> Listener<'a> {
                     member.on_notice(notice);
                 }
             }
+        }
+        if is_own {
+            self.sync.on_own_message(&message, self.received_up_to);
+        } else {
+            self.sync.on_other_message(&message);
         }
         Ok(())
     }

@@ -146,7 +146,7 @@ fn record(
 ) -> Option<Record> {
     let Retention::Until { deadline, is_provisional } = retention else { return None };
     let fresh_for = deadline.map(|deadline| deadline.saturating_sub(now));
-    let answer = |value| Answer { value, fresh_for, age: 0, is_provisional }.into_record(stamp);
+    let answer = |value| Answer { is_provisional, ..Answer::new(value, fresh_for) }.into_record(stamp);
     match outcome {
         Outcome::Found(value) => Some(answer(Some(value.clone()))),
         Outcome::Absent => Some(answer(None)),

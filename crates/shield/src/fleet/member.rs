@@ -1,8 +1,8 @@
 //! One source's part in a fleet: what it publishes, and what it does with the other nodes' messages.
 
 use std::ops::RangeInclusive;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::entry::{self, Answer, Stamp};
 use super::generation::{Generation, Token};
+use super::groups::GroupTokens;
 use super::handoff::{FeedHandoff, HandoffStep};
 use super::lookup::SharedLoader;
 use super::lookup_queue::LookupQueue;
@@ -20,6 +21,7 @@ use super::message::Notice;
 use super::outbox::{ChangeKind, KeyChange};
 use super::{Fleet, Progress, names};
 use crate::api::{Group, Pattern, SourceOptions};
+use crate::barrier::Barrier;
 use crate::origin::{Flight, Lane, LoadSink, Sharing};
 use crate::runtime::millis;
 use crate::stream::{Channel, Continuity, Rows, Stream};
@@ -31,6 +33,9 @@ const CALL_TIMEOUT: RangeInclusive<Duration> = Duration::from_millis(50)..=Durat
 pub(crate) trait LocalCache: LoadSink {
     /// Locks the key's shard, with every change applied that has been received.
     fn lock_key(&self, key: &Key) -> Locked<'_>;
+
+    /// That of its feed.
+    fn barrier(&self) -> Option<&Arc<Barrier>>;
 }
 
 pub(crate) struct Member {
@@ -48,6 +53,8 @@ pub(crate) struct Member {
     is_fingerprint_given: bool,
     /// Until the first attempt to learn the origin's identity has ended.
     is_identifying: AtomicBool,
+    /// Stands for the server that its loads read, if the feed knows that.
+    server: AtomicU64,
     pub(super) generation: Mutex<Generation>,
     /// Whether every message is being received.
     has_joined: AtomicBool,
@@ -99,6 +106,7 @@ impl Member {
             definition: xxh3_64(&definition),
             is_fingerprint_given,
             is_identifying: AtomicBool::new(!is_fingerprint_given && loader.origin_identity().is_none()),
+            server: AtomicU64::new(0),
             generation: Mutex::default(),
             has_joined: AtomicBool::new(false),
             handoff: Mutex::new(FeedHandoff::new(stream.has_feed())),
@@ -241,7 +249,26 @@ impl Member {
         let text = written.text().filter(|text| text.len() <= self.longest_shared())?;
         let value = written.shared_text().unwrap_or_else(|| Bytes::copy_from_slice(text));
         let fresh_for = written.deadline().map(|deadline| deadline.saturating_sub(now));
-        Some((stamp, Answer::new(Some(value), fresh_for)))
+        Some((stamp, Answer { is_written: true, ..Answer::new(Some(value), fresh_for) }))
+    }
+
+    /// Whether the key's value may be one that a client gave to another node.
+    pub(crate) async fn may_be_written(&self, key: &[u8]) -> bool {
+        let Some(stamp) = self.stamp() else { return true };
+        let mut tokens = GroupTokens::new(self, std::iter::once(key));
+        let names: Vec<_> = std::iter::once(self.name_of(key)).chain(tokens.names()).collect();
+        let call = self.fleet.tier.fetch(&names, stamp.fingerprint);
+        let Ok(slots) = self.fleet.ask(names.len(), self.call_timeout(), call).await else { return true };
+        tokens.read(&slots[1..], stamp);
+        tokens.entry_in(&slots[0], 0, stamp).answer.is_some_and(|answer| answer.is_written)
+    }
+
+    pub(super) fn barrier(&self) -> Option<Arc<Barrier>> {
+        self.cache.upgrade()?.barrier().cloned()
+    }
+
+    pub(crate) fn set_server(&self, server: u64) {
+        self.server.store(server, Relaxed);
     }
 
     pub(super) fn on_notice(&self, notice: &Notice) {
@@ -362,7 +389,7 @@ impl Member {
 
     fn stamp(&self) -> Option<Stamp> {
         let generation = self.generation.lock().current().filter(|_| self.has_joined.load(Relaxed))?;
-        Some(Stamp { fingerprint: self.fingerprint()?, generation })
+        Some(Stamp { fingerprint: self.fingerprint()? ^ self.server.load(Relaxed), generation })
     }
 
     pub(super) fn access(&self, progress: &Progress) -> Access {

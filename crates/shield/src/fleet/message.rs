@@ -12,6 +12,10 @@ const RELEASED: u8 = 3;
 const ASKED: u8 = 4;
 const PROMISED: u8 = 5;
 const CONFIRMED: u8 = 6;
+const SYNC_ASKED: u8 = 7;
+const SYNCED: u8 = 8;
+const ROSTER: u8 = 9;
+const LEFT: u8 = 10;
 
 /// With no notices, it is a heartbeat.
 #[derive(Debug, PartialEq, Eq)]
@@ -39,6 +43,14 @@ pub(super) enum Notice {
     Promised { question: u128 },
     /// Every change from before the question has been removed from the tier.
     Confirmed { question: u128 },
+    /// Every node is to pass a barrier for these sources, and for its others of that origin.
+    SyncAsked { question: u128, origin: String, sources: Vec<String> },
+    /// The sender has, unless it gives a cause.
+    Synced { question: u128, failure: Option<String> },
+    /// For a node that has just subscribed: the others, each with the milliseconds for which it may trust its memory.
+    Roster { to: u128, nodes: Vec<(u128, u32)> },
+    /// The node that sent under this name no longer trusts its memory.
+    Left { node: u128 },
 }
 
 impl Message {
@@ -107,6 +119,32 @@ impl Notice {
                 body.put_u128_le(*question);
                 CONFIRMED
             }
+            Self::SyncAsked { question, origin, sources } => {
+                body.put_u128_le(*question);
+                for name in std::iter::once(origin).chain(sources) {
+                    body.put_u32_le(name.len() as u32);
+                    body.put_slice(name.as_bytes());
+                }
+                SYNC_ASKED
+            }
+            Self::Synced { question, failure } => {
+                body.put_u128_le(*question);
+                body.put_u8(failure.is_some().into());
+                body.put_slice(failure.as_deref().unwrap_or_default().as_bytes());
+                SYNCED
+            }
+            Self::Roster { to, nodes } => {
+                body.put_u128_le(*to);
+                for &(node, trust) in nodes {
+                    body.put_u128_le(node);
+                    body.put_u32_le(trust);
+                }
+                ROSTER
+            }
+            Self::Left { node } => {
+                body.put_u128_le(*node);
+                LEFT
+            }
         }
     }
 
@@ -121,7 +159,37 @@ impl Notice {
             ASKED => Self::Asked { question: body.try_get_u128_le()?, fingerprint: body.try_get_u64_le()? },
             PROMISED => Self::Promised { question: body.try_get_u128_le()? },
             CONFIRMED => Self::Confirmed { question: body.try_get_u128_le()? },
+            SYNC_ASKED => {
+                let question = body.try_get_u128_le()?;
+                let origin = read_name(&mut body)?;
+                let mut sources = Vec::new();
+                while !body.is_empty() {
+                    sources.push(read_name(&mut body)?);
+                }
+                Self::SyncAsked { question, origin, sources }
+            }
+            SYNCED => Self::Synced {
+                question: body.try_get_u128_le()?,
+                failure: (body.try_get_u8()? != 0).then(|| String::from_utf8_lossy(&body).into_owned()),
+            },
+            ROSTER => {
+                let to = body.try_get_u128_le()?;
+                let mut nodes = Vec::new();
+                while !body.is_empty() {
+                    nodes.push((body.try_get_u128_le()?, body.try_get_u32_le()?));
+                }
+                Self::Roster { to, nodes }
+            }
+            LEFT => Self::Left { node: body.try_get_u128_le()? },
             _ => return Ok(None),
         }))
     }
+}
+
+fn read_name(body: &mut Bytes) -> Result<String, bytes::TryGetError> {
+    let len = body.try_get_u32_le()? as usize;
+    if len > body.len() {
+        return Err(bytes::TryGetError { requested: len, available: body.len() });
+    }
+    Ok(String::from_utf8_lossy(&body.split_to(len)).into_owned())
 }

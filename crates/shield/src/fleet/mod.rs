@@ -19,7 +19,9 @@ mod message;
 mod names;
 mod outbox;
 mod publish;
+mod roster;
 mod status;
+mod sync;
 mod watchdog;
 
 use std::sync::atomic::AtomicU64;
@@ -37,6 +39,7 @@ pub(crate) use self::names::digest;
 pub(crate) use self::outbox::ChangeKind;
 use self::outbox::Outbox;
 use self::status::{Counter, Counters};
+use self::sync::Questions;
 pub(crate) use self::watchdog::{HeldLocks, Watchdog};
 use crate::api::{SharedOptions, SharedTier, TierError, bounded};
 use crate::runtime::{Clock, Health};
@@ -57,6 +60,7 @@ pub(crate) struct Fleet {
     progress: watch::Sender<Progress>,
     counters: Counters,
     members: Mutex<Vec<Weak<Member>>>,
+    questions: Questions,
 }
 
 struct Progress {
@@ -98,6 +102,7 @@ impl Fleet {
             progress: watch::Sender::new(Progress { link: LinkState::Connecting, acknowledged: 0 }),
             counters: Counters::default(),
             members: Mutex::default(),
+            questions: Questions::default(),
         })
     }
 

@@ -53,6 +53,7 @@ impl<'a> Publisher<'a> {
         self.publish(Vec::new()).await?;
         self.session.echoed.notified().await;
         if is_after_gap {
+            self.fleet.announce_ended_session();
             for member in self.fleet.members() {
                 member.request_generation(Rows::MayBeNew);
             }

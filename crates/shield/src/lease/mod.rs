@@ -259,6 +259,8 @@ impl LeaseSource {
             gate: None,
             warm: WarmStatus::default(),
             stream: None,
+            audited: 0,
+            audit_stale: 0,
         }
     }
 

@@ -30,6 +30,8 @@ pub(crate) enum Reason {
     Warm,
     /// A check of a key that the gate rejected.
     Audit,
+    /// A check of a resident value. The audit takes its outcome, and nothing is stored.
+    Comparison,
 }
 
 /// Which of its lane's two queues a load belongs in.
@@ -314,6 +316,7 @@ impl Flight {
         let mut state = self.state.lock();
         if let Outcome::Found(value) = outcome
             && state.priority == Priority::Background
+            && self.reason != Reason::Comparison
         {
             *value = Bytes::new();
             state.arrival = None;

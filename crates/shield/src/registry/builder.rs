@@ -1,5 +1,6 @@
 //! Declaring origins and sources, and checking that they make sense together.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,8 @@ use tidewall_store::bloom::Shape;
 
 use super::Shield;
 use crate::api::{
-    BuildError, LeaseOptions, Limits, Listing, Loader, Pattern, SharedOptions, SharedTier, SourceOptions,
+    BuildError, Consistency, LeaseOptions, Limits, Listing, Loader, Pattern, SharedOptions, SharedTier,
+    SourceOptions,
 };
 use crate::feed::ChangeFeed;
 use crate::lease::LeaseDeclaration;
@@ -16,6 +18,7 @@ use crate::runtime::{CENTURY, Clock};
 use crate::source::Declaration;
 
 const PERIOD: &str = "from a millisecond to a century";
+const AUDIT: RangeInclusive<f64> = 0.0..=1e6;
 
 #[must_use]
 pub struct Builder {
@@ -57,8 +60,12 @@ impl Builder {
         pattern: Pattern,
         origin: impl Into<String>,
         loader: Arc<dyn Loader>,
-        options: SourceOptions,
+        mut options: SourceOptions,
     ) -> Self {
+        if options.consistency == Consistency::Strict {
+            options.stale_while_revalidate = Duration::ZERO;
+            options.stale_if_error = Duration::ZERO;
+        }
         let name = name.into();
         let origin = origin.into();
         self.sources.push(Declaration { name, pattern, origin, options, loader, outranked_by: Vec::new() });
@@ -149,6 +156,7 @@ impl Builder {
             require(name, "max_rate", "above 0", limits.max_rate.is_none_or(is_rate))?;
             require(name, "timeout", PERIOD, is_period(limits.timeout))?;
             require(name, "settle", "under a century", limits.settle < CENTURY)?;
+            require(name, "max_lag", PERIOD, is_period(limits.max_lag))?;
         }
         for Declaration { name, options, loader, .. } in &self.sources {
             if options.gate.is_some() && !loader.lists(Listing::All)
@@ -159,6 +167,12 @@ impl Builder {
             let gate = options.gate.clone().unwrap_or_default();
             let shape = Shape { error_rate: gate.error_rate, capacity: 1, expansion: None };
             require_jitter(name, options.jitter)?;
+            require(
+                name,
+                "audit",
+                "from 0 to a million",
+                options.audit.is_none_or(|rate| AUDIT.contains(&rate)),
+            )?;
             require(name, "refresh_every", PERIOD, options.refresh_every.is_none_or(is_period))?;
             require(name, "rebuild_every", PERIOD, is_period(gate.rebuild_every))?;
             require(name, "error_rate", "above 0 and below 1", shape.memory().is_ok())?;

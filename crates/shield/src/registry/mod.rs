@@ -5,6 +5,7 @@ mod migrate;
 mod overlap;
 mod reconfigure;
 mod route;
+mod sync;
 mod tasks;
 
 use std::sync::Arc;
@@ -85,7 +86,18 @@ impl Shield {
         };
         let check_health =
             |source: &Source| self.fault().map_or(Ok(()), |fault| Err(source.origin().down(fault)));
-        let routes = self.routes();
+        let mut routes = self.routes();
+        let mut passed = None;
+        // A reload during the wait may give the key to a source with another barrier.
+        while let Some(barrier) =
+            routes.source_of(db, key).and_then(|source| source.strict_barrier()).cloned()
+            && !passed.as_ref().is_some_and(|passed| Arc::ptr_eq(passed, &barrier))
+        {
+            drop(routes);
+            barrier.pass().await;
+            passed = Some(barrier);
+            routes = self.routes();
+        }
         let Some((key, route)) = self.locate(&routes, db, key) else { return Ok(None) };
         let Some(source) = route.and_then(Route::source) else {
             return Ok(self.lock(&key).read(&key).and_then(text));

@@ -3,6 +3,7 @@
 //! A source that is removed is emptied at once. It is freed when its last holder has gone: a route table that is
 //! still in use, a caller who waits for a load, or a query. Its lane and its spaces go with it.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use tidewall_store::SpaceId;
@@ -10,8 +11,9 @@ use tidewall_store::SpaceId;
 use super::migrate::RouteChange;
 use super::tasks::Tasks;
 use super::{Builder, Route, Shield};
-use crate::api::{BuildError, Pattern, SourceOptions};
-use crate::feed::{ChangeFeed, Changes};
+use crate::api::{BuildError, Consistency, Pattern, SourceOptions};
+use crate::barrier::Barrier;
+use crate::feed::{Barriers, ChangeFeed, Changes};
 use crate::fleet::LOOKUP;
 use crate::lease::{LeaseDeclaration, LeaseSource};
 use crate::origin::OriginHandle;
@@ -29,6 +31,12 @@ pub(super) struct Declared {
 
 /// A source that goes on, with its new declaration.
 type Update = (Arc<Source>, Declaration);
+
+/// A feed that is about to start.
+struct NewFeed {
+    feed: Arc<dyn ChangeFeed>,
+    barrier: Arc<Barrier>,
+}
 
 impl Shield {
     /// Replaces all origins and sources with the builder's. On an error nothing changes.
@@ -76,8 +84,9 @@ impl Shield {
     ) -> Result<(), BuildError> {
         let old = self.declared.lock().clone();
         let mut new = Declared { origins, ..Declared::default() };
-        let feeds = plan.feeds.clone();
-        let made = self.make_sources(plan, &old, &mut new, is_same);
+        let new_feed = |feed| NewFeed { feed, barrier: Arc::default() };
+        let feeds: Vec<_> = plan.feeds.iter().cloned().map(new_feed).collect();
+        let made = self.make_sources(plan, &feeds, &old, &mut new, is_same);
         let added = new.routes_not_in(&old);
         let removed = old.routes_not_in(&new);
         let switched = made.and_then(|updates| {
@@ -119,12 +128,16 @@ impl Shield {
     fn make_sources(
         &self,
         plan: Builder,
+        feeds: &[NewFeed],
         old: &Declared,
         new: &mut Declared,
         is_same: impl Fn(&str) -> bool,
     ) -> Result<Vec<Update>, BuildError> {
         let patterns: Vec<_> = plan.patterns().map(|(_, db, pattern)| (db, pattern.clone())).collect();
-        let followed: Vec<String> = plan.feeds.iter().flat_map(|feed| feed.sources()).collect();
+        let mut barriers = HashMap::new();
+        for NewFeed { feed, barrier } in feeds {
+            barriers.extend(feed.sources().into_iter().map(|name| (name, Arc::clone(barrier))));
+        }
         let mut updates = Vec::new();
         for mut declared in plan.sources {
             declared.outranked_by = rivals_of(&declared, &patterns);
@@ -132,10 +145,8 @@ impl Shield {
                 new.sources.push(Arc::clone(source));
                 updates.push((Arc::clone(source), declared));
             } else {
-                let feed = followed.contains(&declared.name).then_some(Channel::Feed);
-                let fleet = self.fleet.as_ref().map(|_| Channel::Fleet);
-                let channels: Vec<_> = feed.into_iter().chain(fleet).collect();
-                new.sources.push(self.new_source(declared, &new.origins, &channels)?);
+                let barrier = barriers.remove(&declared.name);
+                new.sources.push(self.new_source(declared, &new.origins, barrier)?);
             }
         }
         for declared in plan.lease_sources {
@@ -151,8 +162,14 @@ impl Shield {
         &self,
         declared: Declaration,
         origins: &[Arc<OriginHandle>],
-        channels: &[Channel],
+        barrier: Option<Arc<Barrier>>,
     ) -> Result<Arc<Source>, BuildError> {
+        if declared.options.consistency == Consistency::Strict && barrier.is_none() {
+            return Err(BuildError::StrictUnfollowed(declared.name));
+        }
+        let feed = barrier.as_ref().map(|_| Channel::Feed);
+        let fleet = self.fleet.as_ref().map(|_| Channel::Fleet);
+        let channels: Vec<_> = feed.into_iter().chain(fleet).collect();
         let origin = origins.iter().find(|handle| handle.origin.name() == declared.origin).cloned();
         let origin = origin.ok_or_else(|| BuildError::UnknownOrigin(declared.origin.clone()))?;
         let SourceOptions { db, stale_while_revalidate, stale_if_error, .. } = declared.options;
@@ -164,9 +181,15 @@ impl Shield {
         let space = adopt(self.store.add_source(db, grace))?;
         let aside =
             if channels.is_empty() { None } else { Some(adopt(self.store.add_unlisted_source(grace))?) };
-        let stream = Stream::new(space.clone(), aside, channels, self.upkeep.clone());
-        let resources =
-            Resources { origin, space, stream, fleet: self.fleet.clone(), health: self.health.clone() };
+        let stream = Stream::new(space.clone(), aside, &channels, self.upkeep.clone());
+        let resources = Resources {
+            origin,
+            space,
+            stream,
+            barrier,
+            fleet: self.fleet.clone(),
+            health: self.health.clone(),
+        };
         Ok(Source::new(declared, resources))
     }
 
@@ -177,10 +200,13 @@ impl Shield {
         Ok(Arc::new(LeaseSource::new(declared, self.spaces.adopt(id))))
     }
 
-    fn follow(&self, feed: Arc<dyn ChangeFeed>, sources: &[Arc<Source>], tasks: &mut Tasks) {
+    fn follow(&self, new: NewFeed, sources: &[Arc<Source>], tasks: &mut Tasks) {
+        let NewFeed { feed, barrier } = new;
         let named = |name: &String| sources.iter().find(|source| source.name() == name).cloned();
         let its_sources: Vec<_> = feed.sources().iter().filter_map(named).collect();
-        let spaces = its_sources.iter().map(|source| source.space()).collect();
+        let spaces: Vec<_> = its_sources.iter().map(|source| source.space()).collect();
+        let barriers = Barriers::new(Arc::clone(&feed), barrier, its_sources.clone(), self.fleet.clone());
+        tasks.spawn_for(spaces.clone(), "a change feed's barrier", barriers.run());
         tasks.spawn_for(spaces, "a change feed", Changes::new(its_sources, self.clock).keep_following(feed));
     }
 

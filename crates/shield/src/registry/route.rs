@@ -29,6 +29,7 @@ pub enum Route {
 pub struct RouteTable {
     /// Those with the most literal text come first.
     rows: Vec<Row>,
+    has_strict: bool,
     version: usize,
 }
 
@@ -44,7 +45,7 @@ struct Row {
 pub struct Routes(Option<Guard<Arc<RouteTable>>>);
 
 /// The table of a shield that has never had a source.
-static NO_ROUTES: RouteTable = RouteTable { rows: Vec::new(), version: 0 };
+static NO_ROUTES: RouteTable = RouteTable { rows: Vec::new(), has_strict: false, version: 0 };
 
 #[derive(Default)]
 pub(super) struct CurrentRoutes {
@@ -89,8 +90,9 @@ impl Deref for Routes {
 impl RouteTable {
     pub(super) fn new(mut routes: Vec<Route>, version: usize) -> Self {
         routes.sort_by_key(|route| Reverse(route.pattern().literal_len()));
+        let has_strict = routes.iter().filter_map(Route::source).any(|source| source.is_strict());
         let row = |route: Route| Row { db: route.db(), pattern: route.pattern().clone(), route };
-        Self { rows: routes.into_iter().map(row).collect(), version }
+        Self { rows: routes.into_iter().map(row).collect(), has_strict, version }
     }
 
     /// A key that this table routed is in the right space if, once the key is locked, this is still the
@@ -120,6 +122,15 @@ impl RouteTable {
     /// Whether any source has an origin.
     pub fn has_sources(&self) -> bool {
         self.sources().next().is_some()
+    }
+
+    #[inline(always)]
+    pub fn has_strict_sources(&self) -> bool {
+        self.has_strict
+    }
+
+    pub fn strict_sources(&self) -> impl Iterator<Item = &Arc<Source>> {
+        self.sources().filter(|source| source.is_strict())
     }
 
     /// Applies to every source the changes that it has received by `now`, and any silence of its feed or fleet.

@@ -39,6 +39,11 @@ impl ChangeSink for Source {
                 } else if !has_later_write {
                     removed.had_value = locked.remove(key);
                 }
+                match (&self.audit, change) {
+                    (Some(audit), Change::Write(_)) => audit.note_write(key, locked.now()),
+                    (Some(audit), _) if removed.had_value => audit.note_invalidation(key.bytes()),
+                    _ => {}
+                }
             }
             Change::Deadline(..) => {}
             Change::Flush(rows) => {
@@ -159,6 +164,6 @@ impl Source {
 
     /// The deadline to use in place of `deadline`, which is sooner while the feed or the fleet is down.
     pub fn capped(&self, deadline: Option<u64>, now: u64) -> Option<u64> {
-        self.stream.cap_deadline(deadline, now)
+        if self.keeps_nothing() { Some(now - 1) } else { self.stream.cap_deadline(deadline, now) }
     }
 }

@@ -43,7 +43,7 @@ fn source() -> Arc<Source> {
         outranked_by: Vec::new(),
     };
     let stream = Stream::new(space.clone(), None, &[], upkeep);
-    Source::new(declared, Resources { origin, space, stream, fleet: None, health })
+    Source::new(declared, Resources { origin, space, stream, barrier: None, fleet: None, health })
 }
 
 fn begin(source: &Arc<Source>) -> Option<Waiter> {

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use tidewall_store::{Fill, Key, Kind, Locked};
 
 use super::{Source, warm};
+use crate::barrier::Barrier;
 use crate::fleet::LocalCache;
 use crate::origin::{Flight, KeyLocks, LoadSink, Outcome, Priority, Reason, Retention, Sharing};
 use crate::runtime::millis;
@@ -20,7 +21,7 @@ impl Source {
             return None;
         }
         // An audit is a question for the origin, about this node's gate.
-        let is_shared = self.member.is_some() && reason != Reason::Audit;
+        let is_shared = self.member.is_some() && reason != Reason::Audit && !self.keeps_nothing();
         let flight = Flight::new(parsed, reason, if is_shared { Sharing::Shared } else { Sharing::Alone });
         self.stream.membership.enter(key.bytes());
         locked.issue(key, flight.clone());
@@ -50,6 +51,7 @@ impl Source {
         match outcome {
             // The gate goes on answering for the key.
             _ if flight.reason == Reason::Audit && !self.has_row(outcome) => Fill::Nothing,
+            Outcome::Found(_) | Outcome::Absent if self.keeps_nothing() => Fill::Nothing,
             Outcome::Found(text) if flight.reason == Reason::Warm && !self.admits_warmed(flight, text) => {
                 Fill::Nothing
             }
@@ -72,6 +74,10 @@ impl Source {
 impl LocalCache for Source {
     fn lock_key(&self, key: &Key) -> Locked<'_> {
         self.stream.lock_caught_up(key, self)
+    }
+
+    fn barrier(&self) -> Option<&Arc<Barrier>> {
+        self.barrier.as_ref()
     }
 }
 

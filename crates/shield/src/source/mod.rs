@@ -4,6 +4,7 @@
 //! own their state, and know the source only through a trait. [`read`] answers from memory, [`load`] begins loads
 //! and stores their outcomes, and [`change`] is the one path by which anything is invalidated.
 
+mod audit;
 mod background;
 mod change;
 #[cfg(all(test, feature = "shuttle"))]
@@ -25,12 +26,16 @@ use parking_lot::RwLock;
 use tidewall_store::{Key, SpaceId};
 use tokio::task::JoinSet;
 
+use self::audit::Audit;
 pub use self::read::{Miss, ValueRef};
 use self::settle::Settling;
 pub(crate) use self::wait::PendingRead;
 pub use self::wait::{Loads, Waiter};
 use self::warm::{WarmState, Warmer};
-use crate::api::{Listing, LoadError, Loaded, Loader, Pattern, ReadCounters, SourceKey, SourceOptions};
+use crate::api::{
+    Consistency, Listing, LoadError, Loaded, Loader, Pattern, ReadCounters, SourceKey, SourceOptions,
+};
+use crate::barrier::Barrier;
 use crate::fleet::{Fleet, LocalCache, Member};
 use crate::gate::{Gate, GateBuilder};
 use crate::origin::{Lane, LoadSink, Origin, OriginHandle};
@@ -57,6 +62,8 @@ pub(crate) struct Resources {
     pub origin: Arc<OriginHandle>,
     pub space: Space,
     pub stream: Stream,
+    /// That of its feed.
+    pub barrier: Option<Arc<Barrier>>,
     pub fleet: Option<Arc<Fleet>>,
     pub health: Health,
 }
@@ -72,6 +79,8 @@ pub struct Source {
     pub(crate) lane: Arc<Lane>,
     pub(crate) stream: Arc<Stream>,
     pub(crate) member: Option<Arc<Member>>,
+    pub(crate) barrier: Option<Arc<Barrier>>,
+    pub(crate) audit: Option<Audit>,
     gate: Option<Arc<Gate>>,
     settling: Option<Settling>,
     warm: WarmState,
@@ -82,7 +91,8 @@ pub struct Source {
 impl Source {
     pub(crate) fn new(declared: Declaration, resources: Resources) -> Arc<Self> {
         let Declaration { name, pattern, options, loader, outranked_by, .. } = declared;
-        let Resources { origin, space, stream, fleet, health } = resources;
+        let Resources { origin, space, stream, barrier, fleet, health } = resources;
+        let is_audited = options.audit.map_or(barrier.is_some(), |rate| rate > 0.0);
         let gives_hashes = loader.gives_hashes();
         let empty_value = loader.empty_value();
         let lane = Lane::new(name, origin, loader, space.clone());
@@ -93,6 +103,8 @@ impl Source {
                 |fleet| Member::new(fleet, &pattern, &options, Arc::clone(&lane), Arc::clone(&stream), cache);
             Self {
                 member: fleet.map(join),
+                barrier,
+                audit: is_audited.then(|| Audit::new(space.budget())),
                 gate: options.gate.clone().map(|options| Arc::new(Gate::new(options, space.budget()))),
                 settling: Settling::new(lane.limits().settle, space.budget()),
                 warm: WarmState::new(&options),
@@ -138,6 +150,9 @@ impl Source {
             tasks.spawn(health.watch("a warm-up", Warmer::new(self).warm_on_request()));
         }
         tasks.spawn(health.watch("a warm-up", Warmer::new(self).warm_restored_keys()));
+        if self.audit.is_some() {
+            tasks.spawn(health.watch("an audit", audit::run(Arc::clone(self))));
+        }
         if let Some(period) = self.options.refresh_every {
             tasks.spawn(health.watch("a scheduled refresh", refresh::run(Arc::clone(self), period)));
         }
@@ -196,6 +211,16 @@ impl Source {
         can_list
     }
 
+    #[inline(always)]
+    pub(crate) fn is_strict(&self) -> bool {
+        self.options.consistency == Consistency::Strict
+    }
+
+    /// While a strict source is not trusted, each answer must come from a query that began after its read arrived.
+    fn keeps_nothing(&self) -> bool {
+        self.is_strict() && !self.stream.is_trusted()
+    }
+
     /// Whether a read of `key` would come to this source and could load.
     pub(crate) fn owns(&self, key: &[u8]) -> bool {
         key.len() <= LONGEST_KEY
@@ -216,6 +241,12 @@ impl Source {
     #[inline]
     pub fn space(&self) -> SpaceId {
         self.space.id()
+    }
+
+    /// What each read must pass first, if the source is strict.
+    #[inline]
+    pub fn strict_barrier(&self) -> Option<&Arc<Barrier>> {
+        self.barrier.as_ref().filter(|_| self.is_strict())
     }
 
     /// Whether what it loads is a packed hash, and not text.

@@ -139,6 +139,11 @@ impl Source {
         if key.bytes().len() > LONGEST_KEY {
             return Fallback::Null;
         }
+        if self.keeps_nothing()
+            && let Some(cause) = self.barrier.as_ref().and_then(|barrier| barrier.failure())
+        {
+            return Fallback::Failed(self.origin().down(&*cause));
+        }
         let overdue = overdue(locked, key);
         let is_trusted = self.stream.is_trusted();
         if is_trusted && overdue.is_some_and(|overdue| overdue <= millis(self.options.stale_while_revalidate))

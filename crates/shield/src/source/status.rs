@@ -1,5 +1,6 @@
 //! What a source can say about itself and about one key.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tidewall_store::{Entry, NegativeEntry};
@@ -44,6 +45,8 @@ impl Source {
             gate: self.gate_status(),
             warm: self.warm_status(),
             stream: self.stream.feed_status(),
+            audited: self.audit.as_ref().map_or(0, |audit| audit.audited.load(Relaxed)),
+            audit_stale: self.audit.as_ref().map_or(0, |audit| audit.stale.load(Relaxed)),
         }
     }
 

@@ -72,6 +72,7 @@ impl Loads {
         let arrived = Instant::now();
         let now = locked.now();
         let live = flight_of(locked, key).filter(|flight| flight.is_joinable(now));
+        let live = live.filter(|flight| !source.keeps_nothing() || flight.is_queued());
         let joined = live.is_some();
         let flight = live.or_else(|| source.issue(locked, key, Reason::Caller));
         if let Some(flight) = &flight {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use tidewall_store::{Budget, Charge, Purpose};
 
-use super::{Channel, Rows};
+use super::{Channel, Doubt, Rows};
 
 /// The bytes of keys that may wait: an eighth of the memory limit, within these bounds. More become a flush.
 const KEY_BYTES: std::ops::RangeInclusive<usize> = 1 << 20..=16 << 20;
@@ -47,6 +47,8 @@ pub(super) struct Inbox {
     flush: Option<PendingFlush>,
     /// By [`Channel`].
     channels: [ChannelState; 2],
+    /// By [`Doubt`].
+    doubts: [bool; 2],
     /// When the oldest flush or change of a channel came that has not been applied.
     changed_at: Option<u64>,
     is_closed: bool,
@@ -67,6 +69,7 @@ impl Inbox {
             keys: VecDeque::new(),
             flush: None,
             channels: [state(Channel::Feed), state(Channel::Fleet)],
+            doubts: [false; 2],
             changed_at: None,
             is_closed: false,
             budget: Arc::clone(budget),
@@ -124,13 +127,27 @@ impl Inbox {
         self.drop_keys();
     }
 
+    pub(super) fn is_closed(&self) -> bool {
+        self.is_closed
+    }
+
+    pub(super) fn has_doubt(&self, doubt: Doubt) -> bool {
+        self.doubts[doubt as usize]
+    }
+
+    pub(super) fn set_doubt(&mut self, doubt: Doubt, holds: bool, now: u64) {
+        self.doubts[doubt as usize] = holds;
+        self.note_change(now);
+    }
+
     pub(super) fn is_down(&self, channel: Channel) -> bool {
         self.channels[channel as usize].is_down
     }
 
-    /// Whether every channel is up, and has been heard lately.
+    /// Whether every channel is up and has been heard lately, and there is no doubt.
     pub(super) fn is_live(&self, now: u64) -> bool {
         self.channels.iter().all(|channel| !channel.is_down && now < channel.live_until)
+            && !self.doubts.contains(&true)
     }
 
     /// Whether a flush is waiting that will open the gate.

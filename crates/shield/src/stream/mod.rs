@@ -8,6 +8,7 @@
 
 mod catch_up;
 mod change;
+mod doubt;
 mod groups;
 mod inbox;
 
@@ -20,6 +21,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until};
 
 pub(crate) use self::change::{Cause, Change, ChangeSink, Channel, Removed, Rows};
+pub(crate) use self::doubt::Doubt;
 use self::groups::Membership;
 use self::inbox::{Inbox, PendingFlush};
 use crate::api::{Flush, FlushCause, Group, StreamStatus};
@@ -89,7 +91,11 @@ impl Stream {
     }
 
     pub(crate) fn feed_status(&self) -> Option<StreamStatus> {
-        self.feed_status.as_ref().map(|status| status.lock().clone())
+        let mut status = self.feed_status.as_ref()?.lock().clone();
+        if self.has_doubt(Doubt::Lag) {
+            status.down.get_or_insert_with(|| "the stream is further behind than max-lag".into());
+        }
+        Some(status)
     }
 
     pub(crate) fn update_feed_status(&self, update: impl FnOnce(&mut StreamStatus)) {

@@ -1,5 +1,6 @@
 //! The typed cache, as a program uses it. Time is paused wherever it matters.
 
+mod barriers;
 mod dependencies;
 mod keys;
 mod listings;

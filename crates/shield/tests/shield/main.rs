@@ -1,5 +1,6 @@
 //! The shield against a scripted origin, in paused time wherever time matters.
 
+mod audit;
 mod batching;
 mod breaker;
 mod building;
@@ -13,6 +14,7 @@ mod invalidation;
 mod leases;
 mod lifetimes;
 mod limits;
+mod logged;
 mod overload;
 mod patterns;
 mod refresh;
@@ -23,4 +25,6 @@ mod script;
 mod settle;
 mod status;
 mod streams;
+mod strict;
+mod sync;
 mod warm;

@@ -97,7 +97,9 @@ fn read_follow(section: &mut Section) -> Option<FollowOptions> {
     follow.url = section.get("changes-url", value::text);
     follow.publication = section.get("publication", value::text);
     let is_off = follows == Some(false) || !section.has("follow-changes");
-    for name in ["changes-url", "publication"].into_iter().filter(|name| is_off && section.has(name)) {
+    for name in
+        ["changes-url", "publication", "max-lag"].into_iter().filter(|name| is_off && section.has(name))
+    {
         section.refuse(
             name,
             "does nothing unless changes are followed; set follow-changes = true, or remove it",
@@ -112,5 +114,6 @@ fn read_limits(section: &mut Section) -> Limits {
     limits.max_rate = section.get("max-rate", value::number(0.001..=1e9));
     section.update("timeout", &mut limits.timeout, value::duration(MILLISECOND..=HOUR));
     section.update("settle", &mut limits.settle, value::duration(Duration::ZERO..=HOUR));
+    section.update("max-lag", &mut limits.max_lag, value::duration(MILLISECOND..=HOUR));
     limits
 }

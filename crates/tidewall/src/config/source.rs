@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tidewall_connect::Definition;
 use tidewall_settings::nearest;
-use tidewall_shield::{GateOptions, Loader, Pattern, SourceOptions};
+use tidewall_shield::{Consistency, GateOptions, Loader, Pattern, SourceOptions};
 use toml::de::DeValue;
 
 use super::origin::Declared;
@@ -92,11 +92,12 @@ fn read(mut section: Section, key: Option<Pattern>, db: usize, origins: &[Declar
         return None;
     }
     let OriginConfig { connector, place, follows_changes, .. } = declared?.config.as_ref()?;
-    let has_rules = [
+    let needs_log = [
         ("invalidated-by", !definition.invalidated_by.is_empty()),
         ("ignore-changes", !definition.ignore_changes.is_empty()),
+        ("consistency", options.consistency == Consistency::Strict),
     ];
-    if let Some((name, _)) = has_rules.into_iter().find(|&(_, is_set)| is_set && !follows_changes) {
+    if let Some((name, _)) = needs_log.into_iter().find(|&(_, is_set)| is_set && !follows_changes) {
         let message =
             format!("needs its origin to follow changes; set follow-changes = true in [{}]", place.title);
         section.refuse(name, message);
@@ -148,6 +149,8 @@ fn read_options(section: &mut Section) -> (SourceOptions, Option<String>) {
     section.update("stale-if-error", &mut options.stale_if_error, &window);
     section.update("refresh-ahead", &mut options.refresh_ahead, value::boolean);
     section.update("take-over", &mut options.take_over, value::boolean);
+    section.update("consistency", &mut options.consistency, consistency);
+    options.audit = section.get("audit", value::number(0.0..=1e6));
     options.refresh_every = section.get("refresh-every", period);
     options.gate = read_gate(section);
     let (is_warmed, warm_query) = section.get("warm", warm).unwrap_or_default();
@@ -168,6 +171,14 @@ fn read_gate(section: &mut Section) -> Option<GateOptions> {
     bloom.update("rebuild-every", &mut gate.rebuild_every, period);
     bloom.finish();
     Some(gate)
+}
+
+fn consistency(value: &DeValue) -> Result<Consistency, String> {
+    match value::text(value)?.to_ascii_lowercase().as_str() {
+        "eventual" => Ok(Consistency::Eventual),
+        "strict" => Ok(Consistency::Strict),
+        _ => Err("must be eventual or strict".into()),
+    }
 }
 
 fn period(value: &DeValue) -> Result<Duration, String> {

@@ -137,6 +137,8 @@ fn a_wrong_setting_of_a_source_gets_its_line_and_a_remedy() {
         (QUERY, "invalidated-by = [{ tabel = 'users' }]", "did you mean `table`?"),
         (QUERY, "invalidated-by = [{ key = 'user:{id}' }]", "has no `table`"),
         (TABLE, "ignore-changes = ['a']", "set follow-changes = true in [origins.db]"),
+        (TABLE, "consistency = 'strict'", "set follow-changes = true in [origins.db]"),
+        (TABLE, "consistency = 'strong'", "must be eventual or strict"),
         (TABLE, "ignore-changes = 'a'", "must be a list"),
         (PATH, "leas = '1s'", "did you mean `lease`?"),
         (TABLE, "keys-query = 'SELECT 1'", "goes with `query`"),

@@ -147,6 +147,7 @@ impl Running {
         // The system takes back the memory far sooner than freeing it key by key would.
         std::mem::forget(Arc::clone(self.server.shield.store()));
         self.workers.stop();
+        self.server.shield.leave_fleet();
         let saved = self.server.finish_stopping();
         self.stop();
         Ok(saved?)

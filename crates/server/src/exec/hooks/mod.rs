@@ -1,7 +1,7 @@
 //! Everything that may happen around a command besides its handler.
 //!
 //! A hook runs only if its bit is in the mask of [`Hooks::active`], and the fast path is taken only if that mask is
-//! empty. So the fast path cannot skip a hook.
+//! empty. So the fast path cannot skip a hook. It leaves the keys of strict sources alone, which have one more.
 
 pub(crate) mod busy;
 pub(crate) mod diagnostics;
@@ -10,6 +10,7 @@ mod pause;
 pub(crate) mod replies;
 mod save_failing;
 mod script;
+pub(crate) mod strict;
 pub(crate) mod tracking;
 mod trust;
 
@@ -53,6 +54,8 @@ bitflags! {
         const TIMING = 1 << 12;
         /// Replies from the shared Redis are pending, and this one must follow them.
         const REPLY_ORDER = 1 << 13;
+        /// Some source is strict. It goes by the call's own routes.
+        const STRICT = 1 << 14;
     }
 }
 
@@ -74,6 +77,11 @@ impl Hooks {
             | Self::MONITOR.when(server.diagnostics.monitors.are_listening())
             | Self::TIMING.when(server.diagnostics.times_every_command())
             | Self::REPLY_ORDER.when(connection.relay.as_ref().is_some_and(|relay| relay.has_pending()))
+    }
+
+    #[inline(always)]
+    pub(crate) fn of_call(call: &Call) -> Self {
+        Self::active(call.server, call.connection) | Self::STRICT.when(call.route_table.has_strict_sources())
     }
 
     #[inline(always)]
@@ -110,6 +118,9 @@ impl Hooks {
         }
         if self.contains(Self::PAUSE) && !call.connection.is_atomic() {
             pause::check(call)?;
+        }
+        if self.contains(Self::STRICT) {
+            strict::check(call)?;
         }
         Ok(())
     }

@@ -95,7 +95,7 @@ async fn a_change_removes_the_shared_entry_and_revokes_a_lagging_nodes_lock() {
     let log = Log::default();
     let (prompt, _) = fleet.follower(&log).await;
     let (lagging, feed) = fleet.follower(&log).await;
-    *feed.lag.lock() = ms(5000);
+    *feed.lag.lock() = ms(2500);
     lagging.get(1).await;
     fleet.script().delay = ms(500);
     let early = lagging.ask(2);

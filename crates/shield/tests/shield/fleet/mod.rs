@@ -9,6 +9,7 @@ mod invalidation;
 mod loading;
 mod random;
 mod refresh;
+mod sync;
 pub mod tier;
 
 use std::fmt::Display;

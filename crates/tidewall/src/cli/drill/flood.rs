@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
-use tidewall_shield::{GateState, Loaded, Shield, SourceKey};
+use tidewall_shield::{Consistency, GateState, Loaded, Shield, SourceKey};
 use tidewall_store::{Store, StoreOptions, Tuning};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -98,6 +98,8 @@ impl<'a> Floods<'a> {
         limits.settle = Duration::ZERO;
         options.db = 0;
         options.warm = false;
+        options.consistency = Consistency::Eventual;
+        options.audit = None;
         options.refresh_every = None;
         let start = |options| {
             let pattern = source.definition.key.clone();

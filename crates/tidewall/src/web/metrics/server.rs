@@ -23,13 +23,14 @@ const PURPOSES: [(&str, Purpose); 9] = [
 ];
 
 /// Each is there from the start, so that an alert has a zero to rise from.
-const FINDING_KINDS: [&str; 9] = [
+const FINDING_KINDS: [&str; 10] = [
     "memory-spike",
     "slow-source",
     "absent-flood",
     "expiry-wave",
     "hot-key",
     "hidden-row",
+    "stale-value",
     "stream-lag",
     "stream-lost",
     "breaker-open",

@@ -29,6 +29,8 @@ const OF_SOURCES: &[(Kind, &str, &str, OfSource)] = &[
     (Gauge, "source_nulls", "Remembered nulls and failures.", |status| Some(status.nulls.into())),
     (Gauge, "source_memory_bytes", "Memory for the source's entries.", |status| Some(status.memory.into())),
     (Gauge, "source_warming", "Whether a warm-up is under way.", |status| Some(status.warm.running.into())),
+    (Counter, "source_audited", "Values that the audit compared with the origin.", |status| Some(status.audited.into())),
+    (Counter, "source_audit_stale", "Those of them that were stale.", |status| Some(status.audit_stale.into())),
     (Gauge, "gate_built", "Whether the gate is in use.", |status| Some((status.gate.as_ref()?.state == GateState::Built).into())),
     (Gauge, "gate_keys", "Keys that the gate knows.", |status| Some(status.gate.as_ref()?.keys.into())),
     (Counter, "gate_builds", "Finished builds.", |status| Some(status.gate.as_ref()?.builds.into())),

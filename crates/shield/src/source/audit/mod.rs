@@ -1,0 +1,203 @@
+//! The audit: loading a sample of resident keys again, to measure how many are stale and to repair those.
+//!
+//! Half of a sample are keys that were lately invalidated, where races show. The others are taken in the store's
+//! order, which is that of their hashes, since only they show a change that the log never had. A value that differs
+//! may have a change on its way. So it counts only if that same entry is still there after a barrier.
+
+mod state;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use tidewall_store::{Entry, Key, Locked};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
+use xxhash_rust::xxh3::xxh3_64;
+
+pub(crate) use self::state::Audit;
+use super::Source;
+use crate::api::Tracing;
+use crate::fleet::LocalCache;
+use crate::origin::{Flight, Outcome, Reason, Sharing};
+use crate::runtime::CENTURY;
+
+const DEFAULT_PERIOD: Duration = Duration::from_secs(60);
+const SHORTEST_PERIOD: Duration = Duration::from_millis(100);
+const LARGEST_BATCH: usize = 100;
+/// Where there is no log, an application has this long after a commit to send its DEL.
+const TIME_FOR_DEL: Duration = Duration::from_secs(1);
+
+/// Tells an entry from any later one of its key.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Version {
+    stored_at: u64,
+    digest: u64,
+}
+
+struct Sample {
+    key: Vec<u8>,
+    version: Version,
+}
+
+struct Auditor<'s> {
+    source: &'s Source,
+    audit: &'s Audit,
+    cursor: u64,
+    /// Keys that the scan has given and no sample has taken.
+    scanned: Vec<Vec<u8>>,
+}
+
+pub(super) async fn run(source: Arc<Source>) {
+    let Some(audit) = &source.audit else { return };
+    let batch = source.lane.batch_size().min(LARGEST_BATCH);
+    let (period, keys) = match source.options.audit {
+        None => (DEFAULT_PERIOD, batch),
+        Some(rate) => {
+            let period = Duration::try_from_secs_f64(rate.ceil().min(batch as f64) / rate).unwrap_or(CENTURY);
+            let period = period.clamp(SHORTEST_PERIOD, CENTURY);
+            (period, (rate * period.as_secs_f64()).round() as usize)
+        }
+    };
+    let mut auditor = Auditor { source: &source, audit, cursor: 0, scanned: Vec::new() };
+    let mut ticks = interval_at(Instant::now() + period, period);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        ticks.tick().await;
+        auditor.audit(keys.clamp(1, source.lane.values_at_once())).await;
+    }
+}
+
+impl Auditor<'_> {
+    /// Gives up if nothing can be told at present.
+    async fn audit(&mut self, keys: usize) -> Option<()> {
+        let source = self.source;
+        source.space.until_store_is_free().await;
+        let samples = if self.can_judge() { self.sample(keys) } else { Vec::new() };
+        if samples.is_empty() {
+            return None;
+        }
+        // A feed that has no barrier could show only the values that agree.
+        self.pass_barrier().await?;
+        let (agreeing, differing) = self.compare(samples).await;
+        self.audit.audited.fetch_add(agreeing, Relaxed);
+        if differing.is_empty() {
+            return None;
+        }
+        if source.barrier.is_none() {
+            sleep(TIME_FOR_DEL + source.lane.limits().settle).await;
+        }
+        self.pass_barrier().await?;
+        for sample in differing {
+            if let Some(member) = &source.member
+                && member.may_be_written(&sample.key).await
+            {
+                continue;
+            }
+            source.space.until_store_is_free().await;
+            if self.can_judge() {
+                self.repair(&sample);
+            }
+        }
+        Some(())
+    }
+
+    fn can_judge(&self) -> bool {
+        let stream = &self.source.stream;
+        let tables = stream.feed_status().map(|status| status.tables).unwrap_or_default();
+        let ignores_changes = tables.iter().any(|table| table.tracing == Tracing::Ignored);
+        !self.audit.is_exempt() && !ignores_changes && stream.is_live() && stream.is_trusted()
+    }
+
+    async fn pass_barrier(&self) -> Option<()> {
+        match &self.source.barrier {
+            Some(barrier) => barrier.reported.join().await.ok(),
+            None => Some(()),
+        }
+    }
+
+    fn sample(&mut self, keys: usize) -> Vec<Sample> {
+        let mut samples = Vec::new();
+        // An odd key goes to either half by chance, since a batch may have only one.
+        let recent = (keys + fastrand::usize(..2)) / 2;
+        while samples.len() < recent
+            && let Some(key) = self.audit.take_recent()
+        {
+            self.add(key, &mut samples);
+        }
+        let wanted = keys - samples.len();
+        if self.scanned.len() < wanted {
+            let space = &self.source.space;
+            let keep = |entry: Entry| self.scanned.push(entry.key().to_vec());
+            self.cursor = space.lock_all().scan(&[space.id()], self.cursor, wanted, keep);
+        }
+        for key in self.scanned.split_off(self.scanned.len().saturating_sub(wanted)) {
+            self.add(key, &mut samples);
+        }
+        samples
+    }
+
+    fn add(&self, bytes: Vec<u8>, samples: &mut Vec<Sample>) {
+        let key = self.source.key(&bytes);
+        let version = self.version(&mut self.source.lock_key(&key), &key);
+        if let Some(version) = version.filter(|_| samples.iter().all(|sample| sample.key != bytes)) {
+            samples.push(Sample { key: bytes, version });
+        }
+    }
+
+    /// The version of a fresh value that was loaded. One of this very millisecond could not be told from the next.
+    fn version(&self, locked: &mut Locked, key: &Key) -> Option<Version> {
+        let now = locked.now();
+        let entry = locked.peek(key).filter(|entry| !entry.is_provisional())?;
+        let stored_at =
+            entry.stored_at().filter(|&time| time < now && !self.audit.may_be_written(key, time))?;
+        Some(Version { stored_at, digest: xxh3_64(entry.bytes()?) })
+    }
+
+    /// Gives how many agree with the origin, and those that differ. A key whose load fails is in neither.
+    async fn compare(&self, samples: Vec<Sample>) -> (u64, Vec<Sample>) {
+        let Source { lane, pattern, .. } = self.source;
+        let mut loads = Vec::new();
+        for sample in samples {
+            // It has no ticket, so it stores nothing, and no reader joins it.
+            if let Some(key) = pattern.parse(&sample.key)
+                && lane.take_place(&sample.key, Reason::Comparison)
+            {
+                loads.push((sample, Flight::new(key, Reason::Comparison, Sharing::Alone)));
+            }
+        }
+        lane.submit(loads.iter().map(|(_, flight)| Arc::clone(flight)).collect());
+        let mut agreeing = 0;
+        let mut differing = Vec::new();
+        for (sample, flight) in loads {
+            match flight.outcome().await {
+                Outcome::Found(value) if xxh3_64(&value) == sample.version.digest => agreeing += 1,
+                Outcome::Found(_) | Outcome::Absent => differing.push(sample),
+                Outcome::Failed(_) | Outcome::Refused(_) | Outcome::Shed => {}
+            }
+        }
+        (agreeing, differing)
+    }
+
+    fn repair(&self, sample: &Sample) {
+        let source = self.source;
+        let key = source.key(&sample.key);
+        source.catch_up(source.space.now());
+        let mut locked = source.lock_key(&key);
+        if self.version(&mut locked, &key) != Some(sample.version) {
+            return;
+        }
+        self.audit.audited.fetch_add(1, Relaxed);
+        let earlier = self.audit.stale.fetch_add(1, Relaxed);
+        source.invalidate(&mut locked, &key);
+        drop(locked);
+        // A table that was changed unseen may have any number of them.
+        if (earlier + 1).is_power_of_two() {
+            tracing::warn!(
+                "source '{}': the audit found {:?} stale and dropped it ({} so far); its row changed unannounced",
+                source.name(),
+                String::from_utf8_lossy(&sample.key),
+                earlier + 1,
+            );
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! What the audit notes of a source's changes, and what it has found.
+
+use std::collections::VecDeque;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+use tidewall_store::{Budget, Charge, Key, Purpose};
+
+/// How many of the lately invalidated keys are kept, and how long each may be.
+const RECENT_KEYS: usize = 128;
+const LONGEST_RECENT_KEY: usize = 256;
+const WRITE_SLOTS: usize = 4096;
+
+pub(crate) struct Audit {
+    is_exempt: AtomicBool,
+    recent: Mutex<VecDeque<Vec<u8>>>,
+    /// Made at the first write.
+    writes: OnceLock<Writes>,
+    budget: Arc<Budget>,
+    pub(in crate::source) audited: AtomicU64,
+    pub(in crate::source) stale: AtomicU64,
+}
+
+/// When clients last wrote values. Each key marks two slots, and a collision only keeps a value from the audit.
+struct Writes {
+    slots: Box<[AtomicU64]>,
+    _charge: Charge,
+}
+
+impl Writes {
+    fn slots_of(&self, key: &Key) -> [&AtomicU64; 2] {
+        [key.hash() as u32, (key.hash() >> 32) as u32].map(|half| &self.slots[half as usize % WRITE_SLOTS])
+    }
+}
+
+impl Audit {
+    pub(in crate::source) fn new(budget: &Arc<Budget>) -> Self {
+        Self {
+            is_exempt: AtomicBool::new(false),
+            recent: Mutex::default(),
+            writes: OnceLock::new(),
+            budget: Arc::clone(budget),
+            audited: AtomicU64::new(0),
+            stale: AtomicU64::new(0),
+        }
+    }
+
+    pub(crate) fn exempt(&self) {
+        self.is_exempt.store(true, Relaxed);
+    }
+
+    pub(super) fn is_exempt(&self) -> bool {
+        self.is_exempt.load(Relaxed)
+    }
+
+    /// It is only a sample, so no invalidation waits for it.
+    pub(in crate::source) fn note_invalidation(&self, key: &[u8]) {
+        let Some(mut recent) = self.recent.try_lock().filter(|_| key.len() <= LONGEST_RECENT_KEY) else {
+            return;
+        };
+        let mut copy =
+            if recent.len() == RECENT_KEYS { recent.pop_front() } else { None }.unwrap_or_default();
+        copy.clear();
+        copy.extend_from_slice(key);
+        recent.push_back(copy);
+    }
+
+    /// The oldest, which has had the most time to be loaded again.
+    pub(super) fn take_recent(&self) -> Option<Vec<u8>> {
+        self.recent.lock().pop_front()
+    }
+
+    /// The key's shard must be locked.
+    pub(in crate::source) fn note_write(&self, key: &Key, now: u64) {
+        let writes = self.writes.get_or_init(|| {
+            let slots: Box<[_]> = (0..WRITE_SLOTS).map(|_| AtomicU64::new(0)).collect();
+            Writes { _charge: self.budget.charge(Purpose::Pending, size_of_val(&*slots)), slots }
+        });
+        for slot in writes.slots_of(key) {
+            slot.fetch_max(now, Relaxed);
+        }
+    }
+
+    /// Whether the key's value, stored at that time, may be a client's own.
+    pub(super) fn may_be_written(&self, key: &Key, stored_at: u64) -> bool {
+        let is_marked = |slot: &&AtomicU64| slot.load(Relaxed) >= stored_at;
+        self.writes.get().is_some_and(|writes| writes.slots_of(key).iter().all(is_marked))
+    }
+}
