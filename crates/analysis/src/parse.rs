@@ -126,8 +126,14 @@ fn rewrite(tokens: &[TokenWithSpan], dialect: Dialect) -> Vec<TokenWithSpan> {
                 markers += 1;
                 Some(Edit::one(Token::Placeholder(format!("${markers}"))))
             }
+            // `TRIM(BOTH FROM x)`
+            _ if view.is(position, &[Keyword::BOTH, Keyword::LEADING, Keyword::TRAILING])
+                && view.is(position + 1, &[Keyword::FROM]) =>
+            {
+                Some(Edit::remove(2))
+            }
             (Dialect::MySql, _) => mysql_edit(&view, position),
-            (Dialect::Postgres, _) => postgres_edit(&view, position),
+            (Dialect::Postgres, _) => view.is(position, &[Keyword::VARIADIC]).then(|| Edit::remove(1)),
         };
         let edit = edit.unwrap_or_else(|| Edit::one(token.token.clone()));
         rewritten.extend(edit.inserted.into_iter().map(|new| TokenWithSpan::new(new, token.span)));
@@ -180,7 +186,7 @@ fn mysql_edit(tokens: &Tokens, position: usize) -> Option<Edit> {
     } else if is(INNER) && !tokens.follows(position, &[NATURAL]) {
         // All inner joins are one to MySQL. The parser would nest what follows any but CROSS JOIN without ON.
         tokens.is(position + 1, &[JOIN]).then(|| cross_join(2))
-    } else if is(JOIN) && !tokens.follows(position, &[LEFT, RIGHT, OUTER, NATURAL, CROSS, INNER])
+    } else if is(JOIN) && !tokens.follows(position, &[LEFT, RIGHT, OUTER, NATURAL, CROSS, INNER, FOR])
         || is(STRAIGHT_JOIN) && !tokens.follows(position, &[SELECT, ALL, DISTINCT, HIGH_PRIORITY])
     {
         Some(cross_join(1))
@@ -188,16 +194,30 @@ fn mysql_edit(tokens: &Tokens, position: usize) -> Option<Edit> {
         Some(Edit::remove(2))
     } else if is(CHARACTER) && tokens.is(position + 1, &[SET]) && ends_type(position + 3) {
         Some(Edit::remove(3))
+    } else if is(SEPARATOR)
+        && matches!(next, Token::SingleQuotedString(_))
+        && tokens.is(position + 2, &[LIMIT])
+    {
+        Some(Edit::remove(2))
+    } else if is(LOCK) && tokens.is(position + 1, &[IN]) && tokens.is(position + 2, &[SHARE]) {
+        Some(Edit::remove(4))
+    } else if is_compound_unit(tokens, position) {
+        Some(Edit::one(Token::make_keyword("DAY")))
     } else {
         None
     }
 }
 
-fn postgres_edit(tokens: &Tokens, position: usize) -> Option<Edit> {
-    use Keyword::*;
-    if tokens.is(position, &[BOTH, LEADING, TRAILING]) && tokens.is(position + 1, &[FROM]) {
-        Some(Edit::remove(2))
-    } else {
-        tokens.is(position, &[VARIADIC]).then(|| Edit::remove(1))
-    }
+/// A unit of time such as `HOUR_MINUTE`, where one can stand. Elsewhere it could be a name.
+fn is_compound_unit(tokens: &Tokens, position: usize) -> bool {
+    let is_unit =
+        |unit: &str| ["year", "month", "day", "hour", "minute", "second", "microsecond"].contains(&unit);
+    let Token::Word(word) = tokens.at(position) else { return false };
+    let text = word.value.to_ascii_lowercase();
+    word.quote_style.is_none()
+        && *tokens.before(position) != Token::Period
+        && text.split_once('_').is_some_and(|(first, last)| is_unit(first) && is_unit(last))
+        && tokens.is(position.wrapping_sub(2), &[Keyword::EXTRACT, Keyword::INTERVAL])
+        && (tokens.is(position + 1, &[Keyword::FROM])
+            || matches!(tokens.before(position), Token::SingleQuotedString(_)))
 }

@@ -40,8 +40,7 @@ impl Lowering<'_> {
             }
             Expr::AnyOp { left, compare_op: BinaryOperator::Eq, right, .. } => match bare(right) {
                 Expr::Array(array) => this.among(left, &array.elem, env),
-                // In further parentheses, a subquery gives one array.
-                _ if let Expr::Subquery(query) = &**right => this.semi_join(left, query, env),
+                Expr::Subquery(query) => this.semi_join(left, query, env),
                 _ => this.expression(condition, env).map(|_| Fact::True),
             },
             Expr::Exists { subquery, negated: false } => Ok(this.query(subquery, env)?.holds),
@@ -121,16 +120,18 @@ impl Lowering<'_> {
         let first = self.occurrences.len();
         let rows = self.query(query, env)?;
         let right = self.terms_of_rows(&rows)?;
-        // Grouping may make any column NULL, so only a filter knows that one of its own is not.
-        let own =
-            self.blocks.last().filter(|block| block.is_filtering).map_or(0..0, |block| block.from.clone());
+        // An outer query's grouping may have made any of its columns NULL.
+        let own = self.blocks.last().map_or(0..0, |block| block.from.clone());
         let is_own = |term: &Term| matches!(term, Term::Column(field) if own.contains(&field.var));
         let is_set = |term: &Term| matches!(term, Term::Column(field) if !field.is_nullable);
-        let is_parameter = |term: &Term| matches!(term, Term::Parameter(_));
-        if left.iter().all(|term| is_parameter(term) || is_own(term) && is_set(term))
-            && right.iter().all(is_set)
-        {
-            self.assume_since(first, &self.equal_rows(&left, &right));
+        let is_known = |term: &Term| matches!(term, Term::Parameter(_)) || is_own(term) && is_set(term);
+        if left.iter().all(is_known) && right.iter().all(is_set) {
+            let occurrences = first..self.occurrences.len();
+            let equal = self.equal_rows(&left, &right);
+            match self.blocks.last_mut().filter(|block| !block.is_filtering) {
+                Some(block) => block.unless_total.push((occurrences, equal)),
+                None => self.assume(occurrences, &equal),
+            }
         }
         Ok(())
     }

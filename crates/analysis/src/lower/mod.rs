@@ -65,6 +65,8 @@ struct Block {
     has_set_function: bool,
     /// For each window and DISTINCT ON, the columns that it keeps apart.
     partitions: Vec<Vec<Var>>,
+    /// Additions to contexts that rely on its columns not being NULL, as they may be in a row of totals.
+    unless_total: Vec<(Range<usize>, Fact)>,
 }
 
 /// A common table expression that is being inlined.

@@ -59,6 +59,10 @@ impl Lowering<'_> {
             grouping => grouping,
         };
 
+        if !matches!(grouping, Grouping::Total) {
+            block.unless_total.iter().for_each(|(occurrences, fact)| self.assume(occurrences.clone(), fact));
+        }
+
         let filtered = Fact::all([from.holds, filter]);
         let mut holds = vec![match grouping {
             Grouping::Total => Fact::if_present(from_vars.clone(), filtered),

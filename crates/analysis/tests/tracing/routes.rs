@@ -155,6 +155,11 @@ fn not_in_is_traced_only_where_neither_side_can_be_null() {
                 "users(id) bans(user_id)",
             ),
             ("SELECT {id} IN (SELECT user_id FROM bans)", "bans(user_id)"),
+            ("SELECT id IN (SELECT user_id FROM bans) FROM users WHERE id = {id}", "users(id) bans(user_id)"),
+            (
+                "SELECT id IN (SELECT user_id FROM bans), count(*) FROM users WHERE id = {id}",
+                "users(id) bans:Unanchored",
+            ),
             (
                 "SELECT 1 FROM users WHERE id = {id} AND id NOT IN (SELECT by_id FROM bans)",
                 "users(id) bans:Unanchored",
@@ -399,6 +404,9 @@ fn mysqls_own_grammar_is_read_as_mysql_reads_it() {
             ("SELECT 1 FROM users WHERE id = {id} AND visits XOR name", untraced),
             ("SELECT 1 FROM users WHERE id = {id} AND BINARY name = 'a' OR visits", untraced),
             ("SELECT 1 FROM users WHERE !id = {id}", untraced),
+("SELECT EXTRACT(YEAR_MONTH FROM day), day + INTERVAL '1:1' HOUR_MINUTE, TRIM(LEADING FROM status),
+                 group_concat(id SEPARATOR ',' LIMIT 2) FROM orders USE INDEX FOR JOIN (a)
+                 WHERE id = {id} LOCK IN SHARE MODE", "orders(id)"),
             ("SELECT 1 FROM users WHERE ID = {id} && (visits XOR 1) AND visits MOD 2 DIV 1", "users(id)"),
             (
                 "SELECT 1 FROM orders o JOIN users u LEFT JOIN items ON order_id = o.id WHERE user_id = {id} AND u.id = user_id",
