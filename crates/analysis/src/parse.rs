@@ -4,7 +4,7 @@ use sqlparser::ast::{Expr, Query};
 use sqlparser::dialect::{self, MySqlDialect, PostgreSqlDialect};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer, Word};
 
 use crate::limits;
 use crate::refusal::Refusal;
@@ -13,6 +13,38 @@ use crate::statement::Dialect;
 /// A marker that stands between two ORs in place of MySQL's XOR or `||`, which bind less tightly than AND. Nothing
 /// is concluded from a condition that holds it.
 pub(crate) const UNKNOWN_OPERATOR: &str = "$operator";
+
+/// Keywords of other databases, which the parser would not take as bare aliases.
+const FOREIGN_KEYWORDS: &[Keyword] = {
+    use Keyword::*;
+    &[
+        ANTI,
+        ASOF,
+        CLUSTER,
+        CONNECT,
+        DISTRIBUTE,
+        EXPLAIN,
+        FORMAT,
+        GLOBAL,
+        MATCH_CONDITION,
+        MATCH_RECOGNIZE,
+        MINUS,
+        OPEN,
+        OUTPUT,
+        PIVOT,
+        PREWHERE,
+        QUALIFY,
+        SAMPLE,
+        SEMI,
+        SETTINGS,
+        SORT,
+        START,
+        STRUCT,
+        TOP,
+        UNPIVOT,
+        VIEW,
+    ]
+};
 
 pub(crate) struct Reader {
     dialect: Dialect,
@@ -126,6 +158,9 @@ fn rewrite(tokens: &[TokenWithSpan], dialect: Dialect) -> Vec<TokenWithSpan> {
                 markers += 1;
                 Some(Edit::one(Token::Placeholder(format!("${markers}"))))
             }
+            (_, Token::Word(word)) if FOREIGN_KEYWORDS.contains(&word.keyword) => {
+                Some(Edit::one(Token::Word(Word { keyword: Keyword::NoKeyword, ..word.clone() })))
+            }
             // `TRIM(BOTH FROM x)`
             _ if view.is(position, &[Keyword::BOTH, Keyword::LEADING, Keyword::TRAILING])
                 && view.is(position + 1, &[Keyword::FROM]) =>
@@ -175,6 +210,8 @@ fn mysql_edit(tokens: &Tokens, position: usize) -> Option<Edit> {
         let has_length = *next == Token::LParen && matches!(tokens.at(position + 2), Token::Number(..));
         let is_type = has_length || *next == Token::RParen || tokens.follows(position, &[AS, COLLATE]);
         (!is_type).then(|| Edit::one(Token::Tilde))
+    } else if is(DISTINCTROW) {
+        Some(Edit::one(Token::make_keyword("DISTINCT")))
     } else if is(DIV) {
         Some(Edit::one(Token::Div))
     } else if is(MOD) {
@@ -187,7 +224,8 @@ fn mysql_edit(tokens: &Tokens, position: usize) -> Option<Edit> {
         // All inner joins are one to MySQL. The parser would nest what follows any but CROSS JOIN without ON.
         tokens.is(position + 1, &[JOIN]).then(|| cross_join(2))
     } else if is(JOIN) && !tokens.follows(position, &[LEFT, RIGHT, OUTER, NATURAL, CROSS, INNER, FOR])
-        || is(STRAIGHT_JOIN) && !tokens.follows(position, &[SELECT, ALL, DISTINCT, HIGH_PRIORITY])
+        || is(STRAIGHT_JOIN)
+            && !tokens.follows(position, &[SELECT, ALL, DISTINCT, DISTINCTROW, HIGH_PRIORITY])
     {
         Some(cross_join(1))
     } else if is(CHARSET) && matches!(next, Token::Word(_)) && ends_type(position + 2) {

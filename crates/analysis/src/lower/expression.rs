@@ -49,6 +49,12 @@ impl Lowering<'_> {
 
     fn operation(&mut self, expr: &Expr, env: &Env) -> Result<()> {
         let operands: Vec<&Expr> = match expr {
+            _ if self.may_be_column(expr) => {
+                return Err(unsupported(
+                    "whether a word before a value is a type or a column; quote the column",
+                ));
+            }
+            Expr::Prefixed { prefix, .. } => return self.possible_column(prefix.clone(), env),
             Expr::BinaryOp { .. } => chain(expr)?,
             Expr::IsFalse(expr)
             | Expr::IsNotFalse(expr)
@@ -64,8 +70,7 @@ impl Lowering<'_> {
             | Expr::Extract { expr, .. }
             | Expr::Ceil { expr, .. }
             | Expr::Floor { expr, .. }
-            | Expr::Collate { expr, .. }
-            | Expr::Prefixed { value: expr, .. } => vec![expr],
+            | Expr::Collate { expr, .. } => vec![expr],
             Expr::IsDistinctFrom(left, right)
             | Expr::IsNotDistinctFrom(left, right)
             | Expr::RLike { expr: left, pattern: right, .. }
@@ -129,16 +134,46 @@ impl Lowering<'_> {
                     .ok_or_else(|| unsupported(format!("what fills the parameter `{marker}`")));
             }
             // Under ANSI_QUOTES it is a column's name.
-            Value::DoubleQuotedString(text) => match self.column(&[Ident::with_quote('"', text)], env) {
-                Ok(_) | Err(Stop::Refused(Refusal::UnknownColumn(_))) => {}
-                Err(stop) => return Err(stop),
-            },
+            Value::DoubleQuotedString(text) => self.possible_column(Ident::with_quote('"', text), env)?,
             Value::SingleQuotedString(text) if self.dialect() == Dialect::Postgres => {
                 self.is_unsteady |= builtins::is_relative_time(text);
             }
             _ => {}
         }
         Ok(Term::Unknown)
+    }
+
+    /// Mentions the column of this name, if there is one.
+    fn possible_column(&mut self, name: Ident, env: &Env) -> Result<()> {
+        match self.column(&[name], env) {
+            Ok(_) | Err(Stop::Refused(Refusal::UnknownColumn(_))) => Ok(()),
+            Err(stop) => Err(stop),
+        }
+    }
+
+    /// The parser takes a column that is named like a type for a literal's type, as in `SELECT date "Day"`.
+    fn may_be_column(&self, expr: &Expr) -> bool {
+        let is_mysql = self.dialect() == Dialect::MySql;
+        let is_string = |value: &Value| {
+            matches!(
+                value,
+                Value::SingleQuotedString(_) | Value::EscapedStringLiteral(_) | Value::DollarQuotedString(_)
+            )
+        };
+        match expr {
+            Expr::TypedString(typed) if is_mysql => {
+                !matches!(typed.data_type, DataType::Date | DataType::Time(..) | DataType::Timestamp(..))
+            }
+            Expr::TypedString(typed) => !is_string(&typed.value.value),
+            Expr::Interval(interval) if !is_mysql => {
+                let mut literal = &*interval.value;
+                while let Expr::Cast { expr, .. } = literal {
+                    literal = expr;
+                }
+                !matches!(literal, Expr::Value(value) if is_string(&value.value))
+            }
+            _ => false,
+        }
     }
 
     /// Whether values that are equal after a cast were so before, and are spelled as before.

@@ -65,6 +65,7 @@ fn a_column_is_mentioned_if_the_result_can_depend_on_it() {
     expect_with(
         &schemas(MYSQL),
         &[
+            ("SELECT 1 FROM (SELECT DISTINCTROW * FROM bans) d", "bans(user_id,by_id)"),
             (r#"SELECT "status", "text" FROM orders WHERE id = {id}"#, "orders(id,status)"),
             (
                 "SELECT group_concat(id ORDER BY status), timestampdiff(DAY, 1, 2) FROM orders",

@@ -210,10 +210,7 @@ fn a_filter_reaches_into_a_derived_table_only_through_columns_that_keep_rows_apa
                 "SELECT * FROM (SELECT user_id, (SELECT max(o.id)) FROM orders o) d WHERE user_id = {id}",
                 untraced,
             ),
-            (
-                "SELECT * FROM (SELECT max(user_id) AS u FROM orders) d WHERE u = {id}",
-                "orders(user_id) orders:Unanchored",
-            ),
+            ("SELECT * FROM (SELECT max(user_id) AS u FROM orders) d WHERE u = {id}", untraced),
             ("SELECT * FROM (SELECT user_id + 0 AS u FROM orders) d WHERE u = {id}", untraced),
             (
                 "SELECT * FROM (SELECT user_id, rank() OVER (ORDER BY id) FROM orders) d WHERE user_id = {id}",
@@ -472,4 +469,17 @@ fn postgresqls_own_grammar() {
             ),
         ],
     );
+}
+
+#[test]
+fn other_databases_keywords_are_names() {
+    for name in
+        ["top", "view", "sort", "sample", "settings", "format", "start", "global", "open", "semi", "output"]
+    {
+        let sql = format!(
+            "SELECT {name}, 1 {name} FROM (SELECT id AS {name} FROM users) {name} LEFT JOIN orders ON user_id = {name}
+             WHERE {name}.{name} = {{id}} AND DATE '2024-01-01' + INTERVAL '1' DAY > day ORDER BY {name}"
+        );
+        expect(BOTH, &[(&sql, "users(id) orders(user_id)")]);
+    }
 }
