@@ -1,8 +1,10 @@
 //! Changes that foreign keys make, which the log may leave out.
 
+use tidewall_shield::FlushCause;
 use tidewall_testkit::eventually;
 
-use crate::rig::{Db, items, source};
+use crate::pages::Pages;
+use crate::rig::{Db, items, prefix, query, source};
 
 const TREE: &str = "
     CREATE TABLE boxes (id INT PRIMARY KEY, item INT, name TEXT,
@@ -77,4 +79,127 @@ fn a_parent_that_may_not_be_inspected_could_have_any_parent() {
     db.sql("DELETE FROM items WHERE id = 1");
     eventually("the cascade shows", || cache.read("tag:1") == "-");
     assert!(cache.stream("tag").flushes > flushes);
+}
+
+const ORDERS: &str = "
+    CREATE TABLE orders (id INT PRIMARY KEY, item INT, courier INT, name TEXT,
+                         FOREIGN KEY (item) REFERENCES items (id) ON DELETE CASCADE ON UPDATE CASCADE);
+    CREATE TABLE parts (id INT PRIMARY KEY, of_order INT, name TEXT,
+                        FOREIGN KEY (of_order) REFERENCES orders (id) ON DELETE CASCADE ON UPDATE CASCADE);
+    CREATE TABLE couriers (id INT PRIMARY KEY); INSERT INTO couriers VALUES (1), (2), (3);
+    ALTER TABLE orders ADD FOREIGN KEY (courier) REFERENCES couriers (id) ON DELETE SET NULL;
+    INSERT INTO orders VALUES (10, 1, 1, 'o'), (20, 2, 2, 'o'), (30, 3, 3, 'o');
+    INSERT INTO parts VALUES (1, 10, 'p'), (2, 20, 'p'), (3, 30, 'p')";
+
+#[test]
+fn a_cascade_along_the_joins_of_a_query_reaches_its_own_keys_at_any_depth() {
+    let db = Db::shared();
+    db.sql(ORDERS);
+    let sql = "SELECT o.id, p.name FROM orders o JOIN parts p ON p.of_order = o.id WHERE o.item = {id}";
+    let pages = Pages::numbered(&db, 4, sql);
+    assert_eq!(pages.reloaded_by("DELETE FROM couriers WHERE id = 1"), "");
+    pages.traces_exactly("UPDATE orders SET id = 11 WHERE id = 10");
+    pages.traces_exactly("UPDATE items SET id = 4 WHERE id = 1");
+    pages.traces_exactly("DELETE FROM orders WHERE id = 20");
+    pages.traces_exactly("DELETE FROM items WHERE id = 3");
+    assert_eq!(pages.cache.stream("page").flushes, 0);
+}
+
+#[test]
+fn a_key_that_is_set_to_null_is_traced_and_one_that_the_parent_lacks_is_a_flush() {
+    let db = Db::shared();
+    db.sql(ORDERS);
+    let pages = Pages::numbered(&db, 3, "SELECT id FROM orders WHERE courier = {id}");
+    pages.traces_exactly("DELETE FROM couriers WHERE id = 1");
+    assert_eq!(pages.reloaded_by("DELETE FROM items WHERE id = 2"), "page:1 page:2 page:3");
+    assert_eq!(pages.cache.stream("page").flushes_by_cause.of(FlushCause::Cascade), 1);
+}
+
+#[test]
+fn a_cascade_that_only_deletes_leaves_the_gate_closed() {
+    let db = Db::shared();
+    db.sql(ORDERS);
+    let cache = db.cache(&[source("part:{id}", "parts")]);
+    assert_eq!(cache.flushed_by("DELETE FROM items WHERE id = 1"), "part");
+    assert!(!cache.stream("part").last_flush.unwrap().may_add_keys);
+}
+
+#[test]
+fn a_child_that_spells_its_parent_in_another_case_is_not_missed() {
+    let db = Db::shared();
+    db.sql(
+        "CREATE TABLE logins (login VARCHAR(9) PRIMARY KEY);
+         CREATE TABLE bios (login VARCHAR(9) PRIMARY KEY, name TEXT,
+                            FOREIGN KEY (login) REFERENCES logins (login) ON DELETE CASCADE);
+         INSERT INTO logins VALUES ('bob'), ('eve'); INSERT INTO bios VALUES ('BOB', 'b'), ('eve', 'e')",
+    );
+    let sources =
+        [source("row:{login}", "bios"), query("page:{login}", "SELECT name FROM bios WHERE login = {login}")];
+    let pages = Pages::new(db.cache(&sources), ["row:BOB", "row:eve", "page:Bob", "page:eve"]);
+    assert_eq!(pages.reloaded_by("DELETE FROM logins WHERE login = 'bob'"), "row:BOB row:eve page:Bob");
+}
+
+/// Each write is a transaction of several, so lookups run on rows that cascades have since changed.
+#[test]
+fn no_key_is_stale_under_random_foreign_keys() {
+    const ACTIONS: [&str; 3] = ["CASCADE", "CASCADE", "SET NULL"];
+    const TABLES: usize = 4;
+    const IDS: usize = 8;
+    for seed in 0..3 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let db = Db::shared();
+        let mut schema = "SET foreign_key_checks = 0;".to_owned();
+        let mut sources = Vec::new();
+        for table in 0..TABLES {
+            let parents = [random.usize(..=table), random.usize(..TABLES)];
+            let keys = ["a", "b"].iter().zip(parents).map(|(column, parent)| {
+                let [on_delete, on_update] = [(); 2].map(|()| ACTIONS[random.usize(..ACTIONS.len())]);
+                format!("FOREIGN KEY ({column}) REFERENCES t{parent} (id) ON DELETE {on_delete} ON UPDATE {on_update}")
+            });
+            let keys = keys.collect::<Vec<_>>().join(", ");
+            schema += &format!("CREATE TABLE t{table} (id INT PRIMARY KEY, a INT, b INT, n INT, {keys});");
+            let [a, b] = parents;
+            for (name, from, key) in [
+                ("up", format!("t{table} x JOIN t{a} y ON y.id = x.a"), "x.id"),
+                ("down", format!("t{a} x JOIN t{table} y ON y.a = x.id"), "x.b"),
+                ("across", format!("t{table} x JOIN t{b} y ON y.id = x.b"), "x.a"),
+                (
+                    "over",
+                    format!("t{a} x JOIN t{table} m ON m.a = x.id LEFT JOIN t{b} y ON y.id = m.b"),
+                    "x.b",
+                ),
+            ] {
+                let sql = format!("SELECT x.n, y.n AS m FROM {from} WHERE {key} = {{id}} ORDER BY 1, 2");
+                sources.push(query(&format!("{name}{table}:{{id:int}}"), &sql));
+            }
+        }
+        db.sql(&schema);
+        let keys = sources
+            .iter()
+            .flat_map(|source| (1..=IDS).map(|id| format!("{}:{id}", prefix(&source.key.to_string()))));
+        let pages = Pages::new(db.cache(&sources), keys);
+        for _ in 0..8 {
+            let mut number = || random.usize(1..=IDS);
+            let mut refill = "SET foreign_key_checks = 0;".to_owned();
+            for (table, id) in (0..TABLES).flat_map(|table| (1..=IDS).map(move |id| (table, id))) {
+                let [a, b, n] = [number(), number(), number()];
+                refill += &format!("INSERT IGNORE INTO t{table} VALUES ({id}, {a}, {b}, {n});");
+            }
+            db.sql(&refill);
+            let writes = [(); 2].map(|()| {
+                let table = format!("t{}", number() % TABLES);
+                match number() % 4 {
+                    0 => format!("DELETE IGNORE FROM {table} WHERE id = {}", number()),
+                    1 => format!(
+                        "UPDATE IGNORE {table} SET id = id + 8 * {} WHERE id = {}",
+                        number(),
+                        number()
+                    ),
+                    2 => format!("UPDATE IGNORE {table} SET a = {} WHERE id = {}", number(), number()),
+                    _ => format!("UPDATE {table} SET n = n + 8 WHERE id = {}", number()),
+                }
+            });
+            pages.reloaded_by(&format!("/* seed {seed} */ BEGIN; {}; COMMIT", writes.join("; ")));
+        }
+    }
 }

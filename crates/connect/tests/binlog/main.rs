@@ -4,10 +4,15 @@
 
 mod cascades;
 mod check;
+mod columns;
 mod keys;
+mod library;
+mod pages;
 mod rig;
 mod rows;
 mod schema;
 mod servers;
+mod spellings;
 mod stream;
 mod transactions;
+mod views;

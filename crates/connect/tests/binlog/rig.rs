@@ -5,9 +5,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use parking_lot::RwLock;
 use tidewall_connect::{Columns, Connector, Definition, Fetch, FollowOptions, Format, OriginOptions};
-use tidewall_shield::{Limits, Shield, SourceOptions, StreamStatus, TracedTable};
+use tidewall_shield::{Builder, ChangeFeed, Limits, Shield, SourceOptions, StreamStatus, TracedTable};
 use tidewall_store::{Store, StoreOptions};
 use tidewall_testkit::{MariaDb, Rows, eventually};
 use tokio::runtime::Runtime;
@@ -109,26 +110,40 @@ impl Db {
             .chain([&beacon])
             .map(|source| (prefix(&source.key.to_string()).to_owned(), source))
             .collect();
-        let mut limits = Limits::default();
-        let mut options = SourceOptions::default();
-        limits.timeout = Duration::from_secs(30);
-        limits.max_lag = Duration::from_secs(3600);
-        options.ttl = None;
-        options.null_ttl = Duration::from_secs(3600);
-        let mut builder =
-            Shield::builder(Arc::new(Store::new(&StoreOptions::default()))).origin("db", limits);
-        for (name, source) in &named {
-            let loader = connector.loader((*source).clone()).unwrap();
-            builder = builder.source(name, source.key.clone(), "db", loader, options.clone());
-        }
+        let builder = builder(&connector, named.iter().map(|(_, source)| *source));
         let feed = connector.feed(named.iter().map(|(name, source)| (name.as_str(), *source))).unwrap();
-        Cache { db: self, shield: RUNTIME.block_on(async { builder.follow(feed).start().unwrap() }) }
+        let shield = RUNTIME.block_on(async { builder.follow(Arc::clone(&feed)).start().unwrap() });
+        Cache { db: self, shield, feed, unfollowed: connector.apart(4).unwrap(), sources: sources.into() }
     }
 }
 
+fn builder<'a>(connector: &Connector, sources: impl IntoIterator<Item = &'a Definition>) -> Builder {
+    let mut limits = Limits::default();
+    let mut options = SourceOptions::default();
+    limits.timeout = Duration::from_secs(30);
+    limits.max_lag = Duration::from_secs(3600);
+    options.ttl = None;
+    options.null_ttl = Duration::from_secs(3600);
+    let mut builder = Shield::builder(Arc::new(Store::new(&StoreOptions::default()))).origin("db", limits);
+    for source in sources {
+        let loader = connector.loader(source.clone()).unwrap();
+        builder = builder.source(
+            prefix(&source.key.to_string()),
+            source.key.clone(),
+            "db",
+            loader,
+            options.clone(),
+        );
+    }
+    builder
+}
+
 pub struct Cache<'a> {
-    db: &'a Db,
+    pub db: &'a Db,
     shield: Shield,
+    feed: Arc<dyn ChangeFeed>,
+    unfollowed: Connector,
+    sources: Vec<Definition>,
 }
 
 impl Cache<'_> {
@@ -142,6 +157,22 @@ impl Cache<'_> {
     #[track_caller]
     pub fn read(&self, keys: &str) -> String {
         keys.split(' ').map(|key| self.get(key).unwrap_or("-".into())).collect::<Vec<_>>().join(" ")
+    }
+
+    /// What an empty cache gives for the keys.
+    pub fn load_afresh(&self, keys: &[String]) -> Vec<Option<String>> {
+        RUNTIME.block_on(async {
+            let shield = builder(&self.unfollowed, &self.sources).start().unwrap();
+            let values = join_all(keys.iter().map(|key| shield.get(0, key.as_bytes()))).await;
+            values.into_iter().map(|value| Some(String::from_utf8(value.unwrap()?.into()).unwrap())).collect()
+        })
+    }
+
+    /// Waits until every commit so far shows, lookups included.
+    #[track_caller]
+    pub fn sync(&self) {
+        eventually("the feed catches up", || RUNTIME.block_on(self.feed.barrier()).is_ok());
+        self.wait_for_feed();
     }
 
     pub fn stream(&self, source: &str) -> StreamStatus {
@@ -195,7 +226,7 @@ impl Cache<'_> {
     }
 }
 
-fn prefix(key: &str) -> &str {
+pub fn prefix(key: &str) -> &str {
     key.split(':').next().unwrap()
 }
 
