@@ -22,6 +22,7 @@ mod connect {
         pub mod changes {
             mod cursor;
             mod event;
+            mod gtid;
             mod key_format;
             mod lexer;
             mod rows;

@@ -1,7 +1,7 @@
 //! Changes that foreign keys make, which the log may leave out.
 
 use tidewall_shield::FlushCause;
-use tidewall_testkit::eventually;
+use tidewall_testkit::MariaDb;
 
 use crate::pages::Pages;
 use crate::rig::{Db, items, prefix, query, source};
@@ -35,7 +35,9 @@ fn an_update_cascades_only_when_it_changes_what_is_referenced() {
         cache.traces(&format!(
             "{set_up}; UPDATE items SET name = '{image}'; INSERT INTO items VALUES (-{to}, '')"
         ));
-        cache.traces(&format!("{set_up}; UPDATE items SET id = {to} WHERE id = {from}"));
+        let flushed = cache.flushed_by(&format!("{set_up}; UPDATE items SET id = {to} WHERE id = {from}"));
+        // MySQL 9.6 logs the cascaded row too, and a minimal image of it lacks the key.
+        assert!(flushed.is_empty() || (image == "MINIMAL" && MariaDb::is_mysql()), "{image}");
         assert_eq!(cache.read(&keys), "- b1");
     }
 }
@@ -75,10 +77,8 @@ fn a_parent_that_may_not_be_inspected_could_have_any_parent() {
     let cache = db.cache_at(&url, &[source("tag:{id}", "tags")]);
     cache.wait_until_followed();
     assert_eq!(cache.read("tag:1"), "10");
-    let flushes = cache.stream("tag").flushes;
-    db.sql("DELETE FROM items WHERE id = 1");
-    eventually("the cascade shows", || cache.read("tag:1") == "-");
-    assert!(cache.stream("tag").flushes > flushes);
+    assert_eq!(cache.flushed_by("DELETE FROM items WHERE id = 1"), "tag");
+    assert_eq!(cache.read("tag:1"), "-");
 }
 
 const ORDERS: &str = "
@@ -116,12 +116,27 @@ fn a_key_that_is_set_to_null_is_traced_and_one_that_the_parent_lacks_is_a_flush(
 }
 
 #[test]
-fn a_cascade_that_only_deletes_leaves_the_gate_closed() {
+fn a_cascade_that_can_add_no_key_leaves_the_gate_closed() {
     let db = Db::shared();
-    db.sql(ORDERS);
-    let cache = db.cache(&[source("part:{id}", "parts")]);
-    assert_eq!(cache.flushed_by("DELETE FROM items WHERE id = 1"), "part");
-    assert!(!cache.stream("part").last_flush.unwrap().may_add_keys);
+    db.sql(&format!("{ORDERS}; {TREE}"));
+    let cache = db.cache(&[source("part:{id}", "parts"), source("tag:{id}", "tags")]);
+    assert_eq!(cache.flushed_by("DELETE FROM items WHERE id = 1"), "part tag");
+    for source in ["part", "tag"] {
+        assert!(!cache.stream(source).last_flush.unwrap().may_add_keys, "{source}");
+    }
+}
+
+#[test]
+fn rows_that_follow_their_parent_to_null_cannot_be_looked_up() {
+    let db = Db::shared();
+    db.sql(
+        "ALTER TABLE items ADD code INT UNIQUE; UPDATE items SET code = id;
+         CREATE TABLE labels (id INT PRIMARY KEY, code INT, FOREIGN KEY (code) REFERENCES items (code) ON UPDATE CASCADE);
+         INSERT INTO labels VALUES (1, 1), (2, 2)",
+    );
+    let pages =
+        Pages::numbered(&db, 2, "SELECT name FROM labels l JOIN items USING (code) WHERE l.id = {id}");
+    pages.follows("UPDATE items SET code = NULL WHERE id = 1");
 }
 
 #[test]

@@ -91,8 +91,10 @@ fn each_table_of_a_long_join_leads_to_its_own_keys() {
         "UPDATE town SET centre = POINT(0, 0); UPDATE reader SET photo = 'x', is_active = FALSE;
                        UPDATE book SET fee = fee + 1; UPDATE loan SET returned = NOW()";
     assert_eq!(pages.reloaded_by(unmentioned), "");
+    assert_eq!(pages.reloaded_by("UPDATE town SET town_id = 9 WHERE town_id = 203"), "page:2 page:6 page:10");
+    pages.traces_exactly("UPDATE author SET name = 'old' WHERE author_id = 3; UPDATE author SET author_id = 9 WHERE author_id = 3");
+    pages.traces_exactly("UPDATE reader SET reader_id = 99 WHERE reader_id = 2");
     assert_eq!(pages.cache.stream("page").flushes, 0);
-    pages.follows("UPDATE reader SET reader_id = 99 WHERE reader_id = 2");
     pages.follows(
         "UPDATE book SET book_id = 1 WHERE book_id = 60004; UPDATE book SET title = 'x' WHERE book_id = 1",
     );

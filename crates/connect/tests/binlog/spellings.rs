@@ -80,9 +80,8 @@ fn a_link_of_any_type_finds_the_rows_that_the_join_does() {
         ("VARBINARY(4)", "X'ff00'", "X'ff00'", "X'ff'"),
         ("DECIMAL(30, 2)", "100000000000000000001.5", "100000000000000000001.50", "100000000000000000001.4"),
         ("DATE", "'2024-02-29'", "'2024-02-29'", "'2024-03-01'"),
+        ("DATE", "'0000-00-00'", "'0000-00-00'", "'2024-00-01'"),
         ("DATETIME(3)", "'2024-02-29 01:02:03.5'", "'2024-02-29 01:02:03.5'", "'2024-02-29 01:02:03'"),
-        ("TIMESTAMP NULL", "'2024-02-29 01:02:03'", "'2024-02-29 01:02:03'", "'2024-02-28 19:32:03'"),
-        ("TIME", "'-01:02:03'", "'-01:02:03'", "'01:02:03'"),
         ("YEAR", "2006", "2006", "1906"),
         ("BIT(9)", "257", "257", "1"),
         ("ENUM('2', '1')", "'1'", "'1'", "'2'"),
@@ -101,5 +100,19 @@ fn a_link_of_any_type_finds_the_rows_that_the_join_does() {
         let cache = db.cache(&[join("one", "link"), join("two", "link, n")]);
         let pages = Pages::new(cache, numbered("one", 2).chain(numbered("two", 2)));
         pages.traces_exactly(&format!("UPDATE far SET name = 1 WHERE id = 1 /* {kind} */"));
+    }
+}
+
+#[test]
+fn a_link_that_a_lookup_could_misread_flushes_the_source() {
+    let db = Db::shared();
+    for kind in ["TIME", "TIMESTAMP NULL", "FLOAT(7, 2)"] {
+        db.sql(&format!(
+            "DROP TABLE IF EXISTS near, far;
+             CREATE TABLE near (id INT PRIMARY KEY, link {kind}, KEY (link)); CREATE TABLE far LIKE near"
+        ));
+        let page =
+            query("page:{id:int}", "SELECT far.id FROM near JOIN far USING (link) WHERE near.id = {id}");
+        assert_eq!(verdicts(&db.url(), &page), "far:source near:key", "{kind}");
     }
 }

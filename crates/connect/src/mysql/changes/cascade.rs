@@ -22,7 +22,8 @@ pub(super) struct Cascade {
     pub table: TableId,
     /// The table's foreign key through which it arrives.
     pub key: ForeignKey,
-    deletes: bool,
+    /// What happens to the parent's row.
+    cause: Cause,
     /// One for each of the key's columns. Nothing is known of other columns, except that an update leaves them.
     cells: Vec<Cell>,
 }
@@ -32,6 +33,12 @@ pub(super) enum Trigger {
     Delete,
     /// An update that changes one of these columns of the root.
     Update(Vec<usize>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Cause {
+    Delete,
+    Update,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -60,12 +67,8 @@ pub(super) fn cascades(root: &TableId, catalog: &Catalog) -> BTreeSet<Cascade> {
         let positions = child.key.parent_columns.iter().map(|name| root_table?.position(name));
         let cell = |column| Cell { column, before: Value::Root(column), after: Some(Value::Root(column)) };
         let cells: Vec<_> = positions.clone().map(|position| position.map(cell)).collect();
-        pending.extend(child.cascade(Trigger::Delete, Operation::Delete, &cells));
-        pending.extend(child.cascade(
-            Trigger::Update(positions.flatten().collect()),
-            Operation::Update,
-            &cells,
-        ));
+        pending.extend(child.cascade(Trigger::Delete, Cause::Delete, &cells));
+        pending.extend(child.cascade(Trigger::Update(positions.flatten().collect()), Cause::Update, &cells));
     }
     let mut found = BTreeSet::new();
     while let Some(parent) = pending.pop() {
@@ -76,7 +79,7 @@ pub(super) fn cascades(root: &TableId, catalog: &Catalog) -> BTreeSet<Cascade> {
             let positions = child.key.parent_columns.iter().map(|name| child.parent?.position(name));
             let cells: Vec<_> =
                 positions.map(|position| position.map(|column| parent.cell(column))).collect();
-            pending.extend(child.cascade(parent.trigger.clone(), parent.operation(), &cells));
+            pending.extend(child.cascade(parent.trigger.clone(), parent.effect(), &cells));
         }
         found.insert(parent);
     }
@@ -100,17 +103,12 @@ fn children<'a>(parent: &'a TableId, catalog: &'a Catalog) -> impl Iterator<Item
 
 impl Child<'_> {
     /// `referenced` is what becomes of each of the parent's columns that the key names, if the catalog has it.
-    fn cascade(
-        &self,
-        trigger: Trigger,
-        operation: Operation,
-        referenced: &[Option<Cell>],
-    ) -> Option<Cascade> {
+    fn cascade(&self, trigger: Trigger, cause: Cause, referenced: &[Option<Cell>]) -> Option<Cascade> {
         let stays = |cell: &Option<Cell>| cell.is_some_and(|cell| cell.after.is_none());
-        let action = match operation {
-            Operation::Delete => self.key.on_delete,
-            _ if referenced.iter().all(stays) => return None,
-            _ => self.key.on_update,
+        let action = match cause {
+            Cause::Delete => self.key.on_delete,
+            Cause::Update if referenced.iter().all(stays) => return None,
+            Cause::Update => self.key.on_update,
         };
         let mut cells = Vec::new();
         for (name, parent_cell) in iter::zip(&self.key.columns, referenced) {
@@ -132,8 +130,7 @@ impl Child<'_> {
             };
             cells.push(Cell { column, before, after });
         }
-        let deletes = operation == Operation::Delete && action == Action::Cascade;
-        Some(Cascade { trigger, table: self.id.clone(), key: self.key.clone(), deletes, cells })
+        Some(Cascade { trigger, table: self.id.clone(), key: self.key.clone(), cause, cells })
     }
 }
 
@@ -173,8 +170,22 @@ impl Cascade {
         Cascaded { cascade: self, root }
     }
 
-    fn operation(&self) -> Operation {
-        if self.deletes { Operation::Delete } else { Operation::Update }
+    /// Whether the rows take on their parent's new values.
+    pub fn follows_parent(&self) -> bool {
+        self.cause == Cause::Update && self.key.on_update == Action::Cascade
+    }
+
+    /// Whether an update of the key's columns can change one of these.
+    pub fn changes_any(&self, columns: &[String], table: &Table) -> bool {
+        table.with_inputs(columns.into()).iter().any(|name| self.key.columns.contains(name))
+    }
+
+    /// What happens to the table's rows.
+    fn effect(&self) -> Cause {
+        match (self.cause, self.key.on_delete) {
+            (Cause::Delete, Action::Cascade) => Cause::Delete,
+            _ => Cause::Update,
+        }
     }
 
     fn cell(&self, column: usize) -> Cell {
@@ -190,7 +201,10 @@ struct Cascaded<'a, R> {
 
 impl<R: RowChange> RowChange for Cascaded<'_, R> {
     fn operation(&self) -> Operation {
-        self.cascade.operation()
+        match self.cascade.effect() {
+            Cause::Delete => Operation::Delete,
+            Cause::Update => Operation::Update,
+        }
     }
 
     fn before(&self, column: usize) -> Datum {

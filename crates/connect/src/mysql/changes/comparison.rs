@@ -23,12 +23,18 @@ pub(super) fn comparison(column: &Column, flavor: Flavor) -> Comparison {
         (KeyType::Signed | KeyType::Unsigned, _) => Comparison::Integer,
         (KeyType::Binary, _) => Comparison::Binary,
         (KeyType::Uuid, _) => Comparison::Uuid,
-        (KeyType::Decimal | KeyType::Single | KeyType::Double, _) => Comparison::Inexact(family.into()),
+        (KeyType::Decimal, _) => Comparison::Inexact(family.into()),
+        // A lookup could miss rows. A float may be compared with a tolerance, MySQL misreads a negative time that is
+        // bound, and a list of instants goes through local time.
+        (KeyType::Single | KeyType::Double | KeyType::Time(_) | KeyType::Instant(_), _) => Comparison::Other,
+        // Through an index, MySQL matches `2` to an ENUM's second label, and a SET's labels in any order.
+        (KeyType::Text, Some(collation))
+            if family == "set" || (family == "enum" && flavor == Flavor::MySql) =>
+        {
+            Comparison::Inexact(format!("{type_name} {collation}"))
+        }
         (KeyType::Text, Some(collation)) => {
-            // Through an index, MySQL matches `2` to an ENUM's second label, and a SET's labels in any order.
-            let has_aliases = family == "set" || (family == "enum" && flavor == Flavor::MySql);
-            let fold = if has_aliases { None } else { fold(collation, family) };
-            Comparison::Text { collation: collation.clone(), fold }
+            Comparison::Text { collation: collation.clone(), fold: fold(collation, family) }
         }
         _ => Comparison::Exact(family.into()),
     }

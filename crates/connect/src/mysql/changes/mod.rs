@@ -12,6 +12,7 @@ mod charset;
 mod check;
 mod comparison;
 mod connection;
+mod coverage;
 mod cursor;
 mod event;
 mod feed;

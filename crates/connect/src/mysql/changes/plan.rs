@@ -5,18 +5,18 @@
 //! on a table that a replaced view newly reads, since the source is invalidated as the new plan takes over.
 
 use std::collections::{BTreeSet, HashMap};
-use std::iter;
 use std::sync::Arc;
 
 use super::cascade::{self, AnyChange, Cascade};
 use super::catalog::{Catalog, Entry, Unavailable};
+use super::coverage::is_covered;
 use super::key_format::KeyFormat;
 use super::mapping::TableMapping;
 use super::schema::Schema;
 use super::server::{Account, BinlogStatus, ServerState};
 use super::table::{Column, Table, TableId};
 use crate::DefinitionError;
-use crate::follow::{Derivation, Invalidations, Route, Target, Untraced, Watch};
+use crate::follow::{Derivation, Invalidations, NewKeys, Route, Untraced, Watch};
 use crate::table_name::TableName;
 
 /// Engines whose rows are stored elsewhere, so that changes are not logged under the table's name.
@@ -156,7 +156,8 @@ impl<'a> Planner<'a> {
         let mut found = Vec::new();
         for (root, cascades) in &self.cascades {
             for cascade in cascades.iter().filter(|cascade| cascade.table == id) {
-                if bears_on(cascade, &route()) && !self.is_left_to_parent(cascade, &watch, &source.derivation)
+                if bears_on(cascade, &route())
+                    && !is_covered(cascade, &watch, &source.derivation.watches, self.catalog)
                 {
                     found.push((*root, cascade.clone()));
                 }
@@ -165,7 +166,13 @@ impl<'a> Planner<'a> {
         for (root, cascade) in found {
             self.add_dependency(&watch, root, source)?;
             match self.catalog.get(root) {
-                Some(Entry::Table(table)) => self.mapping(root, table).cascades.push((cascade, route())),
+                Some(Entry::Table(root_table)) => {
+                    let mut route = route();
+                    if keeps_keys(&cascade, &watch, table, &source.derivation) {
+                        route.watch.new_keys = NewKeys::Never;
+                    }
+                    self.mapping(root, root_table).cascades.push((cascade, route));
+                }
                 Some(Entry::Unavailable(Unavailable::Missing)) => {}
                 _ => {
                     source.has_unknown_cascades = true;
@@ -221,20 +228,6 @@ impl<'a> Planner<'a> {
             None => &Unavailable::Missing,
         };
         Err(DefinitionError::new(watch.setting, reason.problem(id, account), reason.remedy(id, account)))
-    }
-
-    /// Whether the watch's rows reach keys only through the one parent row that the cascade comes from. That row has
-    /// changed too, and its own watch leads to those keys.
-    fn is_left_to_parent(&self, cascade: &Cascade, watch: &Watch, derivation: &Derivation) -> bool {
-        let Target::Link(link) = &watch.target else { return false };
-        let key = &cascade.key;
-        let is_parent = |name| self.resolve(name).as_ref() == Some(&key.parent);
-        let linked: Vec<_> = iter::zip(&watch.columns, &link.first_hop.columns).collect();
-        is_parent(&link.first_hop.table)
-            && iter::zip(&key.columns, &key.parent_columns).all(|pair| linked.contains(&pair))
-            && self.catalog.table(&key.parent).is_some_and(|parent| parent.is_unique(&key.parent_columns))
-            // The parent's changes may be ignored.
-            && derivation.watches.iter().any(|other| other.setting == watch.setting && is_parent(&other.table))
     }
 
     fn hidden_parent(&self, parent: &TableId) -> Untraced {
@@ -293,4 +286,10 @@ fn bears_on(cascade: &Cascade, route: &Route) -> bool {
     let mut invalidations = Invalidations::default();
     route.trace(&cascade.of(&AnyChange), &mut invalidations);
     !invalidations.is_empty()
+}
+
+/// Whether the source has one key for each row of the table, and the cascade gives no row another.
+fn keeps_keys(cascade: &Cascade, watch: &Watch, table: &Table, derivation: &Derivation) -> bool {
+    let is_whole_table = watch.setting == "table" && derivation.views.is_empty() && watch.key().is_some();
+    is_whole_table && !cascade.changes_any(&watch.columns, table)
 }
