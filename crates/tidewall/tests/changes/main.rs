@@ -22,4 +22,5 @@ mod consistency;
 mod joins;
 mod reload;
 mod rig;
+mod shop;
 mod stream;
