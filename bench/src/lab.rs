@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 use core_affinity::{CoreId, get_core_ids, set_for_current};
+use tidewall_testkit::{Engine, MariaDb};
 
 use crate::options::Options;
 use crate::server::{Protocol, Server};
@@ -55,6 +56,16 @@ impl Lab {
         // The kit runs a server in a folder of its own, where a relative path would lead nowhere.
         let path = self.tidewall.canonicalize();
         path.with_context(|| format!("cannot find {}; {GET_TIDEWALL}", self.tidewall.display()))
+    }
+
+    /// The databases that `--only` leaves, each with its name.
+    pub fn engines(&self) -> Vec<(Engine, &'static str)> {
+        let first = if MariaDb::is_mysql() { "MySQL" } else { "MariaDB" };
+        let mut engines = vec![(Engine::MariaDb, first), (Engine::Postgres, "PostgreSQL")];
+        if let Some(text) = &self.options.only {
+            engines.retain(|(_, name)| name.to_lowercase().contains(&text.to_lowercase()));
+        }
+        engines
     }
 
     /// Starts Tidewall with this text as its configuration file.

@@ -9,6 +9,7 @@ mod fleet;
 mod freshness;
 mod group_hit;
 mod growth;
+mod history;
 mod joins;
 mod library;
 mod memory;
@@ -17,6 +18,8 @@ mod scale;
 mod soak;
 mod source_hit;
 mod speed;
+mod strict;
+mod sync;
 mod threads;
 mod types;
 mod workloads;
@@ -42,6 +45,9 @@ pub const MEASURES: &[Measure] = &[
     freshness::MEASURE,
     joins::MEASURE,
     consistency::MEASURE,
+    sync::MEASURE,
+    strict::MEASURE,
+    history::MEASURE,
     types::MEASURE,
     library::MEASURE,
     fleet::MEASURE,

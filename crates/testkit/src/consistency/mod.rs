@@ -5,6 +5,7 @@
 //! how the threads interleave.
 
 mod deployment;
+pub mod history;
 mod quiet;
 mod traffic;
 mod transaction;

@@ -17,8 +17,10 @@ macro_rules! on_both_databases {
     };
 }
 
+mod audit;
 mod check;
 mod consistency;
+mod history;
 mod joins;
 mod reload;
 mod rig;

@@ -94,6 +94,17 @@ fn a_gate_reports_the_flood_that_it_stops_and_the_row_that_it_hid() {
 }
 
 #[test]
+fn the_audit_reports_a_value_whose_row_changed_with_no_del() {
+    let (database, node) = shop(10, "audit = 100");
+    let mut client = node.client();
+    get_each(&mut client, (1..=10).map(|id| format!("item:{id}")));
+    database.sql("UPDATE items SET name = 'unannounced' WHERE id = 7");
+    let finding = until_found(&node, "stale-value", &["TW.INVALIDATE item"], || _ = client.call(["PING"]));
+    assert_eq!(finding["source"], "item");
+    assert!(client.call(["GET", "item:7"]).text().contains("unannounced"));
+}
+
+#[test]
 fn a_warm_up_and_an_announced_row_are_healthy() {
     let (database, node) = shop(6000, "warm = true");
     let mut client = node.client();
