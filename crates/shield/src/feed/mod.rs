@@ -115,6 +115,9 @@ impl Changes {
         }
         let rows = if flush.may_add_keys { Rows::MayBeNew } else { Rows::Known };
         source.stream.report_flush(Channel::Feed, rows);
+        if flush.may_add_keys {
+            source.warm_again();
+        }
         source.stream.update_feed_status(|status| status.count_flush(flush));
     }
 
@@ -127,6 +130,9 @@ impl Changes {
         self.record_activity();
         if let Some(member) = &source.member {
             member.on_feed_up(continuity);
+        }
+        if continuity == Continuity::Gap {
+            source.warm_again();
         }
         source.stream.mark_up(Channel::Feed, continuity);
         source.stream.update_feed_status(|status| {

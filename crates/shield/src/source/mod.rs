@@ -221,6 +221,13 @@ impl Source {
         self.is_strict() && !self.stream.is_trusted()
     }
 
+    /// Its feed has emptied it, and may have missed new keys.
+    pub(crate) fn warm_again(&self) {
+        if self.options.warm {
+            self.warm.mark_outdated();
+        }
+    }
+
     /// Whether a read of `key` would come to this source and could load.
     pub(crate) fn owns(&self, key: &[u8]) -> bool {
         key.len() <= LONGEST_KEY

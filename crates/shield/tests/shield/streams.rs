@@ -102,6 +102,27 @@ async fn nothing_is_scanned_warmed_or_ready_until_the_stream_is_up_and_has_settl
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_flush_or_a_gap_warms_the_source_again_after_a_rest() {
+    let (rig, log) = start(|plan| {
+        plan.options.warm = true;
+        plan.options.gate = None;
+        plan.script.scan_delay = ms(1000);
+    });
+    log.send(Event::Up(Continuity::Gap)).await;
+    for _ in 0..60 {
+        pass(1000).await;
+        log.send(Event::Everything).await;
+    }
+    pass(20_000).await;
+    assert_eq!(rig.source.status().keys, 10);
+    assert!((5..=8).contains(&rig.script().scans), "{}", rig.script().scans);
+    log.send(Event::Cut).await;
+    log.reconnect(Continuity::Gap).await;
+    pass(20_000).await;
+    assert_eq!(rig.source.status().keys, 10);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_change_invalidates_its_key_alone_and_tells_the_gate() {
     let (rig, log) = following(|_| ()).await;
     for id in [1, 50] {

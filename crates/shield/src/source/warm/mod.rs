@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidewall_store::{Budget, Key, Locked, heap_size};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, sleep_until};
 
 use self::backlog::Backlog;
 use self::state::RestoredKeys;
@@ -24,6 +24,11 @@ use crate::origin::{Flight, Reason};
 use crate::runtime::retry_pause;
 
 const POLL_EVERY: Duration = Duration::from_millis(10);
+/// Flushes come in bursts, and in a fleet from each node in turn.
+const PAUSE_AFTER_FLUSH: Duration = Duration::from_secs(1);
+/// A flush brings no warm-up until this many times the last one's length has passed, so that frequent flushes cannot
+/// keep the origin busy.
+const REST_IN_WARM_UPS: u32 = 10;
 /// What an entry takes besides its key and value.
 const ENTRY_OVERHEAD: usize = 40;
 /// Keys that fail this often while the breaker is closed get one more try at the end, and are then left to
@@ -45,13 +50,25 @@ impl Warmer {
     pub(super) async fn warm_on_request(self) {
         let state = &self.source.warm;
         let mut is_at_start = self.source.options.warm;
+        let mut rested_at = Instant::now();
         loop {
-            state.next_request().await;
+            let due_again = async {
+                state.until_outdated().await;
+                sleep_until(rested_at.max(Instant::now() + PAUSE_AFTER_FLUSH)).await;
+            };
+            tokio::select! {
+                () = state.next_request() => {}
+                () = due_again => {
+                    state.request();
+                    continue;
+                }
+            }
             let started = Instant::now();
             // Whoever asks for another warm-up wants the keys that there are now.
             let listed_since = if is_at_start { None } else { Some(started) };
             is_at_start = false;
-            self.warm_up(listed_since).await;
+            let took = self.warm_up(listed_since).await;
+            rested_at = Instant::now() + took * REST_IN_WARM_UPS;
             let name = self.source.name();
             let WarmStatus { listed, loaded, stopped_at_limit, .. } = state.status();
             let cut = if stopped_at_limit { ", and memory is nearly full" } else { "" };
@@ -81,12 +98,15 @@ impl Warmer {
         self.source.stream.until_trusted().await;
     }
 
-    async fn warm_up(&self, listed_since: Option<Instant>) {
+    /// Gives the time that it took, without the wait for its turn.
+    async fn warm_up(&self, listed_since: Option<Instant>) -> Duration {
         // Listed keys cannot be evicted, so they might leave no room for the snapshot.
         while self.source.space.store().is_restoring() {
             sleep(POLL_EVERY).await;
         }
         self.until_worth_warming().await;
+        self.source.warm.clear_outdated();
+        let began = Instant::now();
         let started = self.source.space.now();
         let mut failures = 0;
         let backlog = loop {
@@ -105,6 +125,7 @@ impl Warmer {
             failures += 1;
         };
         self.warm_with_retry(backlog, started).await;
+        began.elapsed()
     }
 
     async fn warm_with_retry(&self, backlog: Backlog, started: u64) {

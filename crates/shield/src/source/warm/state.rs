@@ -17,6 +17,8 @@ pub(in crate::source) struct WarmState {
     progress: Mutex<Progress>,
     requested: Notify,
     restored_requested: Notify,
+    /// A flush has come since the last warm-up began.
+    outdated: Notify,
 }
 
 #[derive(Default)]
@@ -76,6 +78,19 @@ impl WarmState {
 
     pub(super) async fn next_request(&self) {
         self.requested.notified().await;
+    }
+
+    pub(in crate::source) fn mark_outdated(&self) {
+        self.outdated.notify_one();
+    }
+
+    pub(super) async fn until_outdated(&self) {
+        self.outdated.notified().await;
+    }
+
+    /// A warm-up that begins now makes up for every flush so far.
+    pub(super) fn clear_outdated(&self) {
+        let _ = pin!(self.outdated.notified()).enable();
     }
 
     pub(super) fn finish_request(&self) {
