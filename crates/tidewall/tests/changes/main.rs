@@ -20,6 +20,7 @@ macro_rules! on_both_databases {
 mod audit;
 mod check;
 mod consistency;
+mod groups;
 mod history;
 mod joins;
 mod reload;
