@@ -1,7 +1,5 @@
 //! The long form of the consistency run, which the test kit holds.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use tidewall_testkit::Engine;
 use tidewall_testkit::consistency::{Fault, Plan};
@@ -20,7 +18,6 @@ pub const MEASURE: Measure = Measure {
 
 const CYCLE: [Option<Fault>; 6] =
     [None, Some(Fault::Cut), None, Some(Fault::Silence), Some(Fault::Restart), None];
-const DEFAULT_SETTLE: Duration = Duration::from_millis(100);
 
 fn run(lab: &Lab) -> Result<Vec<Verdict>> {
     let plan = Plan {
@@ -29,7 +26,6 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
         rounds: CYCLE.repeat(2),
         transactions: 2000,
         reads_per_transaction: 45,
-        settle: DEFAULT_SETTLE,
     };
     let mut verdicts = Vec::new();
     for engine in Engine::ALL {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tidewall_testkit::{Engine, Proxy, eventually};
+use tidewall_testkit::{Engine, Proxy, Session, eventually};
 
 use crate::rig::{Cache, Pair, check, followed, on_both, server, split};
 
@@ -12,7 +12,9 @@ on_both!(a_slow_link_is_lag, a_replica_that_does_not_show_a_change_is_lag);
 
 #[track_caller]
 fn wait_until_behind(cache: &Cache) {
-    eventually("the stream is behind", || cache.stream().lag.is_some_and(|lag| lag > MAX_LAG));
+    eventually("the stream is behind", || {
+        cache.stream().lag.is_some_and(|lag| lag > MAX_LAG) && !cache.is_ready()
+    });
 }
 
 fn a_slow_link_is_lag(engine: Engine) {
@@ -27,8 +29,9 @@ fn a_slow_link_is_lag(engine: Engine) {
         rows.join(",")
     ));
     wait_until_behind(&cache);
+    assert_eq!(cache.read("1"), "new");
     link.limit_rate(None);
-    cache.becomes("1", "new");
+    assert_eq!(cache.ready().read("1"), "new");
 }
 
 fn a_replica_that_does_not_show_a_change_is_lag(engine: Engine) {
@@ -39,7 +42,7 @@ fn a_replica_that_does_not_show_a_change_is_lag(engine: Engine) {
     wait_until_behind(&cache);
     assert_eq!(cache.read("1"), "n1");
     pair.replica.resume_replay();
-    cache.becomes("1", "new");
+    assert_eq!(cache.ready().read("1"), "new");
 }
 
 #[test]
@@ -51,12 +54,18 @@ fn a_log_that_is_a_replicas_lags_with_it() {
         eventually("a barrier passes", || cache.sync().is_ok());
         assert_eq!(cache.read("1"), format!("v{round}"));
     }
-    pair.replica.pause_replay();
+    let mut blocker = Session::connect(&pair.replica.url()).unwrap();
+    blocker.try_sql("BEGIN").unwrap();
+    blocker.try_sql("SELECT * FROM items FOR UPDATE").unwrap();
     pair.primary.sql("UPDATE items SET name = 'new' WHERE id = 1");
     assert!(!cache.passes_soon());
     wait_until_behind(&cache);
-    pair.replica.resume_replay();
-    cache.becomes("1", "new");
+    assert_eq!(cache.read("1"), "new");
+    blocker.try_sql("ROLLBACK").unwrap();
+    cache.wait_until_ready();
+
+    pair.replica.pause_replay();
+    cache.wait_until_lost("a replica that has stopped");
 }
 
 #[test]
@@ -68,6 +77,7 @@ fn a_replica_alone_is_followed_while_it_runs_and_passes_no_barrier() {
     cache.becomes("1", "new");
     assert!(cache.sync().unwrap_err().contains("point changes-url at the primary"));
     assert!(!cache.is_visible_soon());
+    assert!(check(followed(&pair.replica.url())).unwrap()[0].contains("TW.SYNC and strict reads will fail"));
 
     pair.replica.pause_replay();
     cache.wait_until_lost("a replica that has stopped");

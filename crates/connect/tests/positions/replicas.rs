@@ -14,6 +14,7 @@ on_both!(
     what_a_cut_stream_still_held_is_reported_by_the_next,
     a_source_and_its_gate_wait_for_the_replica_at_the_start,
     ddl_is_reported_when_the_replica_has_it,
+    a_lookup_waits_for_the_replica,
     check_refuses_an_unrelated_log_and_warns_of_an_unfollowed_replica,
     a_balancer_over_several_servers_needs_settle,
 );
@@ -68,6 +69,32 @@ fn ddl_is_reported_when_the_replica_has_it(engine: Engine) {
     pair.replica.resume_replay();
     cache.sync().unwrap();
     assert_eq!(cache.read("1"), "new");
+}
+
+fn a_lookup_waits_for_the_replica(engine: Engine) {
+    let pair = Pair::start(engine);
+    pair.primary.sql(
+        "CREATE TABLE boxes (id INT PRIMARY KEY, item INT); CREATE INDEX by_item ON boxes (item);
+         CREATE TABLE labels (id INT PRIMARY KEY, box INT, label VARCHAR(9)); CREATE INDEX by_box ON labels (box)",
+    );
+    if engine == Engine::Postgres {
+        pair.primary.sql("ALTER TABLE boxes REPLICA IDENTITY FULL; ALTER TABLE labels REPLICA IDENTITY FULL");
+    }
+    pair.replica.catch_up_with(&pair.primary);
+    let query = "SELECT max(l.label) FROM boxes b JOIN labels l ON l.box = b.id WHERE b.item = {id}";
+    let cache = Cache::start_with_query(pair.loading_from_replica(), query);
+    pair.primary.sql("INSERT INTO boxes VALUES (7, 1)");
+    cache.sync().unwrap();
+    assert_eq!(cache.read("1"), "-");
+
+    pair.replica.pause_replay();
+    pair.primary.sql("INSERT INTO labels VALUES (1, 7, 'new')");
+    cache.stays("1", "-");
+    assert_eq!(cache.stream().lookups, 0);
+    pair.replica.resume_replay();
+    cache.sync().unwrap();
+    assert_eq!(cache.read("1"), "new");
+    assert_eq!((cache.stream().lookups, cache.stream().flushes), (1, 0));
 }
 
 fn check_refuses_an_unrelated_log_and_warns_of_an_unfollowed_replica(engine: Engine) {

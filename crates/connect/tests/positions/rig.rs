@@ -100,14 +100,25 @@ impl Cache {
     }
 
     pub fn begin(options: OriginOptions, max_lag: Duration) -> Self {
+        Self::of(items(), options, max_lag)
+    }
+
+    /// Its values are those of a query, and it has no gate.
+    #[track_caller]
+    pub fn start_with_query(options: OriginOptions, query: &str) -> Self {
+        let mut definition = items();
+        definition.fetch = Fetch::Query { query: query.into(), keys_query: None };
+        Self::of(definition, options, Duration::from_secs(3600)).ready()
+    }
+
+    fn of(definition: Definition, options: OriginOptions, max_lag: Duration) -> Self {
         let limits = Limits::default().timeout(options.timeout).settle(options.settle).max_lag(max_lag);
         let connector = Connector::new(options).unwrap();
-        let definition = items();
         let feed = connector.feed([("item", &definition)]);
         let mut source = SourceOptions::default();
         source.ttl = None;
         source.null_ttl = Duration::from_secs(3600);
-        source.gate = feed.is_some().then(GateOptions::default);
+        source.gate = (feed.is_some() && definition == items()).then(GateOptions::default);
         let loader = connector.loader(definition.clone()).unwrap();
         let builder = Shield::builder(Arc::new(Store::new(&StoreOptions::default())))
             .origin("db", limits)
@@ -160,13 +171,7 @@ impl Cache {
     }
 
     pub fn sync(&self) -> Result<(), String> {
-        let barrier = async {
-            tokio::time::timeout(Duration::from_secs(10), self.feed.as_ref().unwrap().barrier()).await
-        };
-        RUNTIME.block_on(barrier).map_err(|error| error.to_string())?.map_err(|error| error.to_string())?;
-        // A read applies what was reported before its own millisecond.
-        std::thread::sleep(Duration::from_millis(2));
-        Ok(())
+        RUNTIME.block_on(self.shield.sync(None)).map_err(|error| error.to_string())
     }
 
     /// Whether the feed's barrier passes in a second.
@@ -184,6 +189,10 @@ impl Cache {
             RUNTIME.block_on(async { tokio::time::timeout(Duration::from_secs(1), call).await }),
             Ok(Ok(()))
         )
+    }
+
+    pub fn is_ready(&self) -> bool {
+        self.shield.is_ready()
     }
 
     pub fn stream(&self) -> StreamStatus {

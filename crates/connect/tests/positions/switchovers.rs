@@ -83,3 +83,17 @@ fn no_barrier_passes_on_a_primary_that_was_fenced(engine: Engine) {
     eventually("a barrier passes", || cache.sync().is_ok());
     assert_eq!(cache.read("1 9"), "new in");
 }
+
+#[test]
+fn a_url_with_several_hosts_leaves_a_primary_that_was_demoted() {
+    let pair = Pair::start(Engine::Postgres);
+    let hosts = format!("127.0.0.1:{},127.0.0.1:{}", pair.primary.port(), pair.replica.port());
+    let cache =
+        Cache::start(followed(&format!("postgres://app@{hosts}/postgres?target_session_attrs=read-write")));
+    assert_eq!(cache.read("1 9"), "n1 -");
+    pair.primary.sql("ALTER SYSTEM SET default_transaction_read_only = on; SELECT pg_reload_conf()");
+    pair.replica.promote();
+    pair.replica.sql(WRITE);
+    cache.becomes("1 9", "new in");
+    cache.ready().sync().unwrap();
+}

@@ -31,7 +31,6 @@ pub(super) struct Deployment {
     proxy: Proxy,
     pub database: Database,
     pub zones: Vec<Mutex<Zone>>,
-    settle: Duration,
 }
 
 impl Deployment {
@@ -48,10 +47,10 @@ impl Deployment {
         database.sql(&format!("INSERT INTO accounts VALUES {}", rows.join(", ")));
 
         let proxy = Proxy::start(database.port());
-        let config = config(&database.url(), &database.url_through(proxy.port()), plan.settle);
+        let config = config(&database.url(), &database.url_through(proxy.port()));
         let node = Node::builder(binary).flags(["--threads", "2"]).config(config).start();
         let zones = zones.into_iter().map(Mutex::new).collect();
-        let deployment = Self { node, proxy, database, zones, settle: plan.settle };
+        let deployment = Self { node, proxy, database, zones };
         let mut first_reading = Round::default();
         quiet::compare(&deployment, &mut first_reading);
         assert!(first_reading.violations.is_empty(), "before any write: {first_reading}");
@@ -87,7 +86,7 @@ impl Deployment {
         });
     }
 
-    /// Waits until the server has heard of every commit so far, and has settled.
+    /// Waits until the server has heard of every commit so far.
     ///
     /// It goes by the count of changes to a table of its own, since a read could find a new value
     /// for other reasons.
@@ -100,7 +99,7 @@ impl Deployment {
             self.database.sql("UPDATE marks SET stamp = stamp + 1");
             eventually("the stream catches up", || marks_heard() > before || self.stream_losses() > losses);
             // The server's clock counts whole milliseconds.
-            sleep(self.settle + Duration::from_millis(10));
+            sleep(Duration::from_millis(10));
             self.node.wait_until_ready();
             self.stream_losses() == losses
         });
@@ -119,13 +118,12 @@ impl Deployment {
     }
 }
 
-fn config(url: &str, changes_url: &str, settle: Duration) -> String {
+fn config(url: &str, changes_url: &str) -> String {
     format!(
         "[origins.shop]
         url = '{url}'
         follow-changes = true
         changes-url = '{changes_url}'
-        settle = '{}ms'
         timeout = '20s'
 
         [sources.account] {SOURCE_SETTINGS}
@@ -150,7 +148,6 @@ fn config(url: &str, changes_url: &str, settle: Duration) -> String {
         [sources.mark] {SOURCE_SETTINGS}
         key = 'mark:{{id}}'
         table = 'marks'
-        columns = ['stamp']",
-        settle.as_millis()
+        columns = ['stamp']"
     )
 }

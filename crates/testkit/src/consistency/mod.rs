@@ -13,7 +13,6 @@ mod zone;
 
 use std::fmt;
 use std::path::Path;
-use std::time::Duration;
 
 use self::deployment::Deployment;
 use crate::Engine;
@@ -41,7 +40,6 @@ pub struct Plan {
     pub transactions: u64,
     /// Writers wait for readers, so that the two overlap on a machine of any speed.
     pub reads_per_transaction: u64,
-    pub settle: Duration,
 }
 
 /// What one round did and found.

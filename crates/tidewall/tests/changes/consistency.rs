@@ -1,7 +1,6 @@
 //! The short form of the consistency run. `bench/run consistency` is the long one.
 
 use std::path::Path;
-use std::time::Duration;
 
 use tidewall_testkit::Engine;
 use tidewall_testkit::consistency::{Fault, Plan};
@@ -15,8 +14,6 @@ fn every_key_equals_its_row(engine: Engine) {
         rounds: vec![None, Some(Fault::Cut), None, Some(Fault::Silence), Some(Fault::Restart), None],
         transactions: 240,
         reads_per_transaction: 30,
-        // On a busy machine the database can stall between logging a commit and showing it.
-        settle: Duration::from_millis(400),
     };
     for round in plan.run(engine, Path::new(TIDEWALL)) {
         assert!(round.violations.is_empty(), "{round}");

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::servers::{Relation, Server, Servers, View, Visibility};
 use crate::destination::{Destination, Instance, PROBE_INTERVAL};
 use crate::sql::Fault;
-use crate::{DefinitionError, OriginOptions};
+use crate::{DefinitionError, OriginOptions, Warning};
 
 const VIEW_PAUSE: Duration = Duration::from_millis(2);
 /// Bounds the connections that strict reads open, where each needs a new one.
@@ -69,10 +69,16 @@ impl<S: Servers> Locator<S> {
     }
 
     /// Verifies that loads and the log belong together.
-    pub async fn check(&self) -> Result<(), Fault> {
-        match &self.locate().await?.servers.layout().relation {
+    pub async fn check(&self) -> Result<Option<Warning>, Fault> {
+        let located = self.locate().await?;
+        let layout = located.servers.layout();
+        match &layout.relation {
             Relation::Unknown(error) if self.settle.is_zero() => Err(error.clone().into()),
-            _ => Ok(()),
+            _ if layout.has_primary => Ok(None),
+            _ => Ok(Some(Warning::new(
+                "follow-changes",
+                format!("TW.SYNC and strict reads will fail: {NO_PRIMARY}"),
+            ))),
         }
     }
 

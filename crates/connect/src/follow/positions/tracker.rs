@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::mem;
 use std::pin::pin;
 use std::time::Duration;
@@ -140,6 +141,13 @@ impl<'a, S: Servers> Tracker<'a, S> {
         drop(leftover);
 
         let timer = (unknown || is_balanced).then_some(settle);
+        // The log counts too: after a switchover, a node that is still on the old one removes nothing from the tier.
+        let mut hasher = DefaultHasher::new();
+        located.log.0.hash(&mut hasher);
+        if timer.is_none() {
+            located.loads.0.hash(&mut hasher);
+        }
+        changes.loads_from(hasher.finish());
         let state = State { held: Held::new(), position: None, samples: Samples::new(), submissions: 0 };
         Ok(Self {
             positions,

@@ -16,7 +16,7 @@ use crate::{Inspection, Warning};
 pub(super) async fn check(endpoint: &Endpoint, subscription: &Subscription) -> Result<Inspection, Fault> {
     let mut control = endpoint.with_timeout(ControlConnection::connect(&endpoint.server)).await?;
     let plan = control.plan(subscription, endpoint.timeout).await?;
-    endpoint.locator.check().await?;
+    let layout_warning = endpoint.locator.check().await?;
     let account = &control.account;
     // Privileges can come from roles, so the only reliable test is to request the binlog.
     let first_event = async {
@@ -29,7 +29,7 @@ pub(super) async fn check(endpoint: &Endpoint, subscription: &Subscription) -> R
         return Err(blocker.into());
     }
 
-    let mut warnings = Vec::new();
+    let mut warnings = Vec::from_iter(layout_warning);
     if !(plan.log.only_schemas.is_empty() && plan.log.ignored_schemas.is_empty()) {
         let risk = "binlog_do_db and binlog_ignore_db judge a statement by its session's default database, \
                     so a TRUNCATE from another one is missed; remove them from the server's options";

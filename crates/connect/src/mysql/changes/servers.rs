@@ -59,6 +59,9 @@ impl Servers for MySqlServers {
         if !servers.layout.has_primary {
             lag_of(servers.first().known_channels())?;
         }
+        if let Relation::LogFromReplica = servers.layout.relation {
+            channel_of(servers.log.known_channels(), servers.first())?.lag().ok_or_else(stopped)?;
+        }
         Ok(servers)
     }
 

@@ -11,7 +11,7 @@ use crate::{DefinitionError, Inspection, Warning};
 pub(super) async fn check(log: &ReplicationLog, subscription: &Subscription) -> Result<Inspection, Fault> {
     let control = ControlConnection::connect(log).await?;
     let server = control.server().await?;
-    log.locator.check().await?;
+    let layout_warning = log.locator.check().await?;
     let walsender = control.connect_walsender(&server).await?;
     with_timeout(log.step_timeout, walsender.close()).await?;
     server.verify_free_slot()?;
@@ -26,7 +26,7 @@ pub(super) async fn check(log: &ReplicationLog, subscription: &Subscription) -> 
         verify_columns(watch, tree)?;
     }
     let watches = catalog.with_caveats(&derivation.watches);
-    let mut warnings: Vec<_> = watches.iter().filter_map(flush_warning).collect();
+    let mut warnings: Vec<_> = watches.iter().filter_map(flush_warning).chain(layout_warning).collect();
     warnings.dedup();
     Ok(derivation.checked(&watches, warnings))
 }
