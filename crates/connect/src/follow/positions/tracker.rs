@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::mem;
 use std::pin::pin;
 use std::time::Duration;
@@ -12,6 +11,7 @@ use tidewall_shield::{Changes, Continuity};
 use tokio::select;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::Positions;
 use super::held::{Held, News, Outlet};
@@ -142,12 +142,8 @@ impl<'a, S: Servers> Tracker<'a, S> {
 
         let timer = (unknown || is_balanced).then_some(settle);
         // The log counts too: after a switchover, a node that is still on the old one removes nothing from the tier.
-        let mut hasher = DefaultHasher::new();
-        located.log.0.hash(&mut hasher);
-        if timer.is_none() {
-            located.loads.0.hash(&mut hasher);
-        }
-        changes.loads_from(hasher.finish());
+        let loads = if timer.is_none() { located.loads.0.as_str() } else { "" };
+        changes.loads_from(xxh3_64(format!("{}\0{loads}", located.log.0).as_bytes()));
         let state = State { held: Held::new(), position: None, samples: Samples::new(), submissions: 0 };
         Ok(Self {
             positions,

@@ -113,7 +113,8 @@ impl Warmer {
             match self.list(listed_since).await {
                 Ok(backlog) => break backlog,
                 Err(cause) if cause.is_incomplete_listing() => {
-                    return tracing::warn!("source '{}': it is not warmed: {cause}", self.source.name());
+                    tracing::warn!("source '{}': it is not warmed: {cause}", self.source.name());
+                    return began.elapsed();
                 }
                 Err(cause) if failures == 0 => {
                     let name = self.source.name();
