@@ -4,7 +4,6 @@ use tidewall_analysis::{Catalog, Name, Relation, Trace};
 use tidewall_shield::{Changes, TracedTable, Tracing};
 
 use super::watch::Watch;
-use crate::sql::{CatalogReader, Fault};
 use crate::{DefinitionError, Inspection, Warning};
 
 #[derive(Default)]
@@ -41,21 +40,6 @@ impl Derivation {
     /// Whether it may get better with no change to the catalog, as by a GRANT.
     pub fn is_provisional(&self) -> bool {
         self.blocker.is_some() || self.has_refused_lookup
-    }
-
-    /// Whether all that was read of the catalog is still the same.
-    pub async fn is_current(&self, reader: &mut dyn CatalogReader) -> Result<bool, Fault> {
-        for (name, relation) in &self.catalog.relations {
-            if reader.relation(name).await? != *relation {
-                return Ok(false);
-            }
-        }
-        for (name, function) in &self.catalog.functions {
-            if reader.function(name).await? != *function {
-                return Ok(false);
-            }
-        }
-        Ok(true)
     }
 
     /// Whether values that were kept by the rules of `earlier` are right under these. If not, flush the source.

@@ -9,7 +9,7 @@ use super::watch::{Link, Target};
 use crate::sql::Parts;
 
 /// Past this many keys, groups and link values of one source, invalidating it is quicker than tracing each.
-pub(crate) const MAX_TRACED_ROWS: usize = 50_000;
+const MAX_ITEMS: usize = 50_000;
 /// For one source.
 const MAX_BYTES: usize = 8 << 20;
 /// The bytes counted for each allocation, in addition to its text.
@@ -64,13 +64,9 @@ impl Invalidations {
         }
     }
 
-    pub fn flushes(&self, source: usize) -> bool {
-        self.flush_of(source).is_some()
-    }
-
     /// Whether the source is flushed and its gate opened, so that no further change to it matters.
     pub fn is_complete(&self, source: usize) -> bool {
-        self.flush_of(source).is_some_and(|flush| flush.may_add_keys)
+        self.by_source.get(&source).and_then(|own| own.flush.as_ref()).is_some_and(|flush| flush.may_add_keys)
     }
 
     pub fn flushed(&self) -> impl Iterator<Item = (usize, &Flush)> {
@@ -79,11 +75,6 @@ impl Invalidations {
 
     pub fn is_empty(&self) -> bool {
         self.by_source.is_empty()
-    }
-
-    /// The sources that are concerned.
-    pub fn sources(&self) -> impl Iterator<Item = usize> {
-        self.by_source.keys().copied()
     }
 
     pub fn has_links(&self) -> bool {
@@ -140,10 +131,6 @@ impl Invalidations {
         self.by_source.values().flat_map(|own| &own.links)
     }
 
-    fn flush_of(&self, source: usize) -> Option<&Flush> {
-        self.by_source.get(&source)?.flush.as_ref()
-    }
-
     fn add_group(&mut self, source: usize, grouping: Arc<Grouping>, parts: Parts) {
         self.insert(source, weight(&parts), |own| own.groups.insert((grouping, parts)));
     }
@@ -169,7 +156,7 @@ impl Invalidations {
             own.count += 1;
             own.bytes += bytes;
         }
-        if own.count > MAX_TRACED_ROWS || own.bytes > MAX_BYTES {
+        if own.count > MAX_ITEMS || own.bytes > MAX_BYTES {
             *own = OfSource::too_many();
         }
     }

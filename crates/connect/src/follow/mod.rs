@@ -5,9 +5,6 @@
 //! transaction's [`Invalidations`]. Those report the keys that the rows spell, and [`Lookups`] asks the database for
 //! the others.
 
-// The feeds do not use all of this yet.
-#![allow(dead_code, unused_imports)]
-
 mod derivation;
 mod derive;
 mod invalidations;
@@ -23,16 +20,16 @@ use async_trait::async_trait;
 use tidewall_shield::ChangeFeed;
 
 pub(crate) use self::derivation::Derivation;
-pub(crate) use self::invalidations::{Invalidations, MAX_TRACED_ROWS};
+pub(crate) use self::invalidations::Invalidations;
 pub(crate) use self::lookups::Lookups;
 #[cfg(any(feature = "mysql", feature = "postgres"))]
 pub(crate) use self::positions::{
     Layout, Locator, LogEnd, Positions, Relation, Sample, Server, Servers, Tracker, View, Visibility,
 };
 pub(crate) use self::route::{Datum, Operation, Route, RowChange};
-pub(crate) use self::watch::{Hop, Link, NewKeys, Target, Untraced, Watch};
+pub(crate) use self::watch::{NewKeys, Target, Untraced, Watch};
 use crate::connector::Follower;
-pub(crate) use crate::sql::{CatalogReader, Finder, Found, Parts};
+pub(crate) use crate::sql::CatalogReader;
 use crate::sql::{Database, Fault};
 use crate::{Definition, DefinitionError, Inspection};
 
