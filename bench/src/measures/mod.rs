@@ -14,6 +14,7 @@ mod joins;
 mod library;
 mod memory;
 mod misses;
+mod queries;
 mod scale;
 mod soak;
 mod source_hit;
@@ -48,6 +49,7 @@ pub const MEASURES: &[Measure] = &[
     sync::MEASURE,
     strict::MEASURE,
     history::MEASURE,
+    queries::MEASURE,
     types::MEASURE,
     library::MEASURE,
     fleet::MEASURE,

@@ -16,6 +16,7 @@ mod port;
 mod postgres;
 mod process;
 mod proxy;
+pub mod queries;
 mod redis;
 mod sentinel;
 mod session;
