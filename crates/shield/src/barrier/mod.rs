@@ -12,6 +12,8 @@ pub(crate) use self::rounds::{Passage, Round, Rounds, STOPPED};
 
 #[derive(Default)]
 pub struct Barrier {
+    /// The feed can pass it.
+    pub(crate) is_supported: bool,
     /// The feed has reported every commit. All the others build on it, so the database gets one question at a time.
     pub(crate) reported: Rounds,
     /// Strict sources can be read.
@@ -25,6 +27,10 @@ pub struct Barrier {
 }
 
 impl Barrier {
+    pub(crate) fn new(is_supported: bool) -> Self {
+        Self { is_supported, ..Self::default() }
+    }
+
     /// Returns when a strict source of this feed gives nothing older than what was committed before this call. It has
     /// no outcome of its own: if the barrier fails, so do those sources' reads.
     pub fn pass(&self) -> impl Future<Output = ()> + Send + use<> {

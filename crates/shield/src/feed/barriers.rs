@@ -5,7 +5,8 @@
 //! the shared tier has the same removals. So a read that follows needs no check of its own.
 //!
 //! A strict round that cannot have that sets the source's values aside, and asks only that loads see the commits. A
-//! strict source keeps nothing in that state, and leaves it only by a later round that passes.
+//! strict source keeps nothing in that state, and leaves it only by a later round that passes. A node that
+//! has lost the shared tier is beyond other nodes' barriers, so all of its reads wait for strict rounds.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -72,7 +73,7 @@ impl Barriers {
     }
 
     fn strict_sources(&self) -> impl Iterator<Item = &Arc<Source>> {
-        self.sources().filter(|source| source.is_strict())
+        self.sources().filter(|source| source.is_strict() || source.is_out_of_reach())
     }
 
     fn timeout(&self) -> Duration {
@@ -167,8 +168,12 @@ impl Barriers {
 
     async fn next_strict_round(&self) -> Round {
         let rounds = &self.barrier.strict;
-        let in_doubt = || self.strict_sources().filter(|source| source.stream.has_doubt(Doubt::Barrier));
+        let in_doubt = || self.sources().filter(|source| source.stream.has_doubt(Doubt::Barrier));
         while in_doubt().next().is_some() {
+            // Once other nodes can reach it again, a source that is not strict needs no round of its own.
+            for source in in_doubt().filter(|source| !source.is_strict() && !source.is_out_of_reach()) {
+                source.stream.clear_doubt(Doubt::Barrier);
+            }
             if let Ok(round) = timeout(RECOVERY_INTERVAL, rounds.begin()).await {
                 return round;
             }

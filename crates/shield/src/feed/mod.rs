@@ -49,6 +49,12 @@ pub trait ChangeFeed: Send + Sync + 'static {
         Duration::from_millis(100)
     }
 
+    /// Whether it implements [`barrier`](Self::barrier). In a fleet, a node that has lost the shared tier then passes
+    /// barriers for its own reads, since no other node's `sync` can reach it.
+    fn has_barrier(&self) -> bool {
+        false
+    }
+
     /// Returns once every commit that the database had acknowledged before this call is seen by loads, and has
     /// been reported since it came to be so. `sync` and strict reads wait for it.
     ///

@@ -84,7 +84,8 @@ impl Shield {
     ) -> Result<(), BuildError> {
         let old = self.declared.lock().clone();
         let mut new = Declared { origins, ..Declared::default() };
-        let new_feed = |feed| NewFeed { feed, barrier: Arc::default() };
+        let new_feed =
+            |feed: Arc<dyn ChangeFeed>| NewFeed { barrier: Arc::new(Barrier::new(feed.has_barrier())), feed };
         let feeds: Vec<_> = plan.feeds.iter().cloned().map(new_feed).collect();
         let made = self.make_sources(plan, &feeds, &old, &mut new, is_same);
         let added = new.routes_not_in(&old);

@@ -90,7 +90,7 @@ impl Deref for Routes {
 impl RouteTable {
     pub(super) fn new(mut routes: Vec<Route>, version: usize) -> Self {
         routes.sort_by_key(|route| Reverse(route.pattern().literal_len()));
-        let has_strict = routes.iter().filter_map(Route::source).any(|source| source.is_strict());
+        let has_strict = routes.iter().filter_map(Route::source).any(|source| source.may_need_barriers());
         let row = |route: Route| Row { db: route.db(), pattern: route.pattern().clone(), route };
         Self { rows: routes.into_iter().map(row).collect(), has_strict, version }
     }
@@ -124,13 +124,15 @@ impl RouteTable {
         self.sources().next().is_some()
     }
 
+    /// Whether any source is strict, or would be without the shared tier.
     #[inline(always)]
     pub fn has_strict_sources(&self) -> bool {
         self.has_strict
     }
 
+    /// Those whose reads must now pass a barrier.
     pub fn strict_sources(&self) -> impl Iterator<Item = &Arc<Source>> {
-        self.sources().filter(|source| source.is_strict())
+        self.sources().filter(|source| source.strict_barrier().is_some())
     }
 
     /// Applies to every source the changes that it has received by `now`, and any silence of its feed or fleet.

@@ -60,6 +60,10 @@ impl ChangeSink for Source {
         removed
     }
 
+    fn has_barrier(&self) -> bool {
+        self.barrier.as_ref().is_some_and(|barrier| barrier.is_supported)
+    }
+
     fn settle(&self) -> Duration {
         self.lane.limits().settle
     }

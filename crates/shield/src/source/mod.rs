@@ -40,7 +40,7 @@ use crate::fleet::{Fleet, LocalCache, Member};
 use crate::gate::{Gate, GateBuilder};
 use crate::origin::{Lane, LoadSink, Origin, OriginHandle};
 use crate::runtime::{Health, Space};
-use crate::stream::Stream;
+use crate::stream::{ChangeSink, FleetLink, Stream};
 
 /// A longer key is absent without a query.
 const LONGEST_KEY: usize = 64 << 10;
@@ -216,9 +216,22 @@ impl Source {
         self.options.consistency == Consistency::Strict
     }
 
-    /// While a strict source is not trusted, each answer must come from a query that began after its read arrived.
+    /// Whether its reads may have to pass a barrier, now or later.
+    pub(crate) fn may_need_barriers(&self) -> bool {
+        self.is_strict() || self.member.is_some() && self.has_barrier()
+    }
+
+    /// Whether another node's `sync` may pass without this one, whose reads must then do as strict ones do.
+    pub(crate) fn is_out_of_reach(&self) -> bool {
+        self.has_barrier() && self.stream.fleet_link() != FleetLink::Up
+    }
+
+    /// While nothing vouches for memory, each answer must come from a query that began after its read arrived.
     fn keeps_nothing(&self) -> bool {
-        self.is_strict() && !self.stream.is_trusted()
+        if self.is_strict() {
+            return !self.stream.is_trusted();
+        }
+        self.has_barrier() && self.stream.fleet_link() == FleetLink::LostWithFeed
     }
 
     /// Its feed has emptied it, and may have missed new keys.
@@ -250,10 +263,11 @@ impl Source {
         self.space.id()
     }
 
-    /// What each read must pass first, if the source is strict.
+    /// What each read must pass first, if the source is strict or its node has lost the shared tier.
     #[inline]
     pub fn strict_barrier(&self) -> Option<&Arc<Barrier>> {
-        self.barrier.as_ref().filter(|_| self.is_strict())
+        let is_needed = self.is_strict() || self.stream.fleet_link() == FleetLink::Lost && self.has_barrier();
+        self.barrier.as_ref().filter(|_| is_needed)
     }
 
     /// Whether what it loads is a packed hash, and not text.

@@ -139,7 +139,8 @@ impl Source {
         if key.bytes().len() > LONGEST_KEY {
             return Fallback::Null;
         }
-        if self.keeps_nothing()
+        if self.is_strict()
+            && self.keeps_nothing()
             && let Some(cause) = self.barrier.as_ref().and_then(|barrier| barrier.failure())
         {
             return Fallback::Failed(self.origin().down(&*cause));

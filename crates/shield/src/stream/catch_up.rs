@@ -8,7 +8,7 @@ use tokio::task::coop::consume_budget;
 use tokio::time::Instant;
 
 use super::inbox::ChangedKey;
-use super::{Cause, Change, ChangeSink, Channel, Stream};
+use super::{Cause, Change, ChangeSink, Channel, FleetLink, Stream};
 
 impl Stream {
     /// Whether memory may hold what a read at `now` must not see: a change that was received earlier has not been
@@ -113,6 +113,12 @@ impl Stream {
                 self.set_lost_at(None);
                 flushed += locked.flush(&[own]);
                 locked.swap_values(own, aside);
+            }
+            // Neither another node nor the feed can now tell of changes to what was stored meanwhile.
+            (Some(_), false, false)
+                if sink.has_barrier() && inbox.fleet_link(now) == FleetLink::LostWithFeed =>
+            {
+                flushed += locked.flush(&[own]);
             }
             _ => {}
         }

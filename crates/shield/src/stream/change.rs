@@ -57,4 +57,7 @@ pub(crate) trait ChangeSink {
 
     /// How long the origin may go on giving a row as it was before a change.
     fn settle(&self) -> Duration;
+
+    /// Whether its feed can pass barriers.
+    fn has_barrier(&self) -> bool;
 }

@@ -11,7 +11,23 @@ pub(crate) enum Doubt {
     Barrier,
 }
 
+/// Whether other nodes' barriers can reach this one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum FleetLink {
+    /// They can, or there is no fleet.
+    Up,
+    /// They cannot, but the node can pass its own.
+    Lost,
+    /// They cannot, and the feed is lost or in doubt too.
+    LostWithFeed,
+}
+
 impl Stream {
+    #[inline]
+    pub(crate) fn fleet_link(&self) -> FleetLink {
+        if self.is_trusted() { FleetLink::Up } else { self.inbox.lock().fleet_link(self.space.now()) }
+    }
+
     pub(crate) fn has_doubt(&self, doubt: Doubt) -> bool {
         self.inbox.lock().has_doubt(doubt)
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use tidewall_store::{Budget, Charge, Purpose};
 
-use super::{Channel, Doubt, Rows};
+use super::{Channel, Doubt, FleetLink, Rows};
 
 /// The bytes of keys that may wait: an eighth of the memory limit, within these bounds. More become a flush.
 const KEY_BYTES: std::ops::RangeInclusive<usize> = 1 << 20..=16 << 20;
@@ -146,8 +146,26 @@ impl Inbox {
 
     /// Whether every channel is up and has been heard lately, and there is no doubt.
     pub(super) fn is_live(&self, now: u64) -> bool {
-        self.channels.iter().all(|channel| !channel.is_down && now < channel.live_until)
-            && !self.doubts.contains(&true)
+        self.is_heard(Channel::Fleet, now) && self.is_feed_live(now)
+    }
+
+    pub(super) fn fleet_link(&self, now: u64) -> FleetLink {
+        if self.is_heard(Channel::Fleet, now) {
+            FleetLink::Up
+        } else if self.is_feed_live(now) {
+            FleetLink::Lost
+        } else {
+            FleetLink::LostWithFeed
+        }
+    }
+
+    fn is_feed_live(&self, now: u64) -> bool {
+        self.is_heard(Channel::Feed, now) && !self.doubts.contains(&true)
+    }
+
+    fn is_heard(&self, channel: Channel, now: u64) -> bool {
+        let state = self.channels[channel as usize];
+        !state.is_down && now < state.live_until
     }
 
     /// Whether a flush is waiting that will open the gate.

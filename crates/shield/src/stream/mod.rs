@@ -21,7 +21,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep_until};
 
 pub(crate) use self::change::{Cause, Change, ChangeSink, Channel, Removed, Rows};
-pub(crate) use self::doubt::Doubt;
+pub(crate) use self::doubt::{Doubt, FleetLink};
 use self::groups::Membership;
 use self::inbox::{Inbox, PendingFlush};
 use crate::api::{Flush, FlushCause, Group, StreamStatus};

@@ -90,6 +90,10 @@ impl ChangeFeed for Feed {
         LoadError::new("the stream was cut")
     }
 
+    fn has_barrier(&self) -> bool {
+        true
+    }
+
     async fn barrier(&self) -> Result<(), LoadError> {
         let end = self.log.0.lock().len();
         self.state().questions += 1;

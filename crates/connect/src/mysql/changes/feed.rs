@@ -57,6 +57,10 @@ impl ChangeFeed for Feed {
         Duration::ZERO
     }
 
+    fn has_barrier(&self) -> bool {
+        true
+    }
+
     async fn barrier(&self) -> Result<(), LoadError> {
         self.positions.barrier().await
     }

@@ -5,8 +5,8 @@
 
 use std::sync::Arc;
 
-use tidewall_shield::Source;
 use tidewall_shield::internal::Barrier;
+use tidewall_shield::{Consistency, Source};
 use tidewall_spec::{BLOCKS, RUNS_TRANSACTION, Routing, UNQUEUED, W};
 
 use crate::exec::call::Call;
@@ -61,7 +61,10 @@ pub(super) fn check(call: &mut Call) -> Done {
     }
     let mut needed = Vec::new();
     for source in call.route_table.strict_sources() {
+        // The shared tier may be lost during a transaction, which can no longer wait.
+        let is_too_late = is_atomic && source.options().consistency != Consistency::Strict;
         if let Some(barrier) = source.strict_barrier()
+            && !is_too_late
             && !includes(&call.connection.barriers.barriers, barrier)
             && !includes(&needed, barrier)
             && reads(call, source)

@@ -1,7 +1,5 @@
 //! Reading every key in one pipeline, and holding each answer to what was acknowledged before.
 
-use std::sync::atomic::Ordering::SeqCst;
-
 use fastrand::Rng;
 
 use super::testbed::Testbed;
@@ -52,14 +50,10 @@ impl<'t> Reader<'t> {
             _ => Promise::Nothing,
         };
         if promise == Promise::AfterSync {
-            let rejoins = self.testbed.rejoins.load(SeqCst);
             if !self.sync(node) {
                 return;
             }
-            // A node that has lost its link is out of another's reach.
-            if rejoins.is_multiple_of(2) && rejoins == self.testbed.rejoins.load(SeqCst) {
-                node = self.random.usize(..2);
-            }
+            node = self.random.usize(..2);
         }
         let pipeline = self.send(node, promise, floors);
         self.check(pipeline);

@@ -1,8 +1,6 @@
 //! A primary and its replica, two nodes that share a Redis, and the faults that a run injects.
 
 use std::path::Path;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::SeqCst;
 use std::thread::sleep;
 
 use fastrand::Rng;
@@ -36,8 +34,6 @@ pub(super) struct Testbed {
     pub written_url: RwLock<String>,
     pub acknowledged: [Mutex<Zone>; WRITERS],
     pub tally: Mutex<Tally>,
-    /// It is odd from when a frozen node is thawed until that node has its link again.
-    pub rejoins: AtomicU64,
 }
 
 impl Testbed {
@@ -69,7 +65,6 @@ impl Testbed {
             replica,
             acknowledged: std::array::from_fn(|number| Mutex::new(Zone::new(number))),
             tally: Mutex::default(),
-            rejoins: AtomicU64::new(0),
         }
     }
 
@@ -103,18 +98,12 @@ impl Testbed {
                     && client.info("shield", "shield_ready").as_deref() == Some("1")
             })
         });
-        if fault == Fault::Freeze {
-            self.rejoins.fetch_add(1, SeqCst);
-        }
     }
 
     fn freeze(&self, chosen: usize, random: &mut Rng) {
         let mut reader = Reader::new(self, random.fork());
         self.nodes[chosen].pause();
-        reader.read_from_frozen(chosen, || {
-            self.rejoins.fetch_add(1, SeqCst);
-            self.nodes[chosen].resume();
-        });
+        reader.read_from_frozen(chosen, || self.nodes[chosen].resume());
     }
 
     /// The old primary stays up, and so do the nodes' connections to it.
