@@ -68,6 +68,29 @@ async fn a_silent_node_is_waited_for_until_it_distrusts_its_memory_also_by_one_t
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_node_without_the_tier_passes_its_own_barriers_and_still_has_hits() {
+    let (fleet, log, [writer, reader], feed) = pair().await;
+    reader.faults().state = State::Cut;
+    pass(3000).await;
+    reader.get(1).await;
+    let queries = fleet.queries();
+    reader.get(1).await;
+    assert_eq!(fleet.queries(), queries);
+
+    feed.state().delay = ms(300);
+    log.commit(&writer, 1, "new");
+    writer.shield.sync(None).await.unwrap();
+    assert_eq!(reader.get(1).await, value("new"));
+
+    feed.state().is_cut = true;
+    for row in ["newer", "newest"] {
+        log.commit(&writer, 1, row);
+        writer.shield.sync(None).await.unwrap();
+        assert_eq!(reader.get(1).await, value(row));
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_node_that_joins_leaves_or_reconnects_holds_nobody_up() {
     let (fleet, log, [writer, reader], _) = pair().await;
     let assert_quick = async |node: &Node| {
@@ -162,10 +185,8 @@ async fn no_read_is_older_than_its_barrier_whatever_happens_to_streams_and_links
             log.commit(node, id, row.clone());
             let wanted = Answer::Value(row);
             assert_eq!(nodes[2].0.get(id).await, wanted, "strict, seed {seed}, round {round}");
-            // A node with no link is out of the barrier's reach.
-            let linked: Vec<_> = nodes.iter().filter(|(node, _)| node.shared().down.is_none()).collect();
             if node.shield.sync(None).await.is_ok() {
-                for (node, _) in linked.into_iter().filter(|(node, _)| node.shared().down.is_none()) {
+                for (node, _) in &nodes {
                     assert_eq!(node.get(id).await, wanted, "seed {seed}, round {round}");
                     checked += 1;
                 }
