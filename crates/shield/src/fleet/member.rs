@@ -123,7 +123,7 @@ impl Member {
     /// Also the variant under which its records are kept. There is none while the origin's identity is unknown.
     pub(super) fn fingerprint(&self) -> Option<u64> {
         let origin = if self.is_fingerprint_given { 0 } else { self.lane.loader().origin_identity()? };
-        Some(self.definition ^ origin)
+        Some(self.definition ^ origin ^ self.server.load(Relaxed))
     }
 
     /// Lets the loader learn the origin's identity, if it has none. It is safe to cancel.
@@ -389,7 +389,7 @@ impl Member {
 
     fn stamp(&self) -> Option<Stamp> {
         let generation = self.generation.lock().current().filter(|_| self.has_joined.load(Relaxed))?;
-        Some(Stamp { fingerprint: self.fingerprint()? ^ self.server.load(Relaxed), generation })
+        Some(Stamp { fingerprint: self.fingerprint()?, generation })
     }
 
     pub(super) fn access(&self, progress: &Progress) -> Access {

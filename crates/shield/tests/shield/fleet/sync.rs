@@ -142,14 +142,20 @@ async fn it_fails_without_the_tier_and_beside_a_node_that_follows_nothing_or_doe
 }
 
 #[tokio::test(start_paused = true)]
-async fn nodes_that_load_from_different_servers_share_nothing() {
+async fn nodes_share_entries_only_if_they_load_from_one_server() {
     let (fleet, log, _nodes, _) = pair().await;
-    let feed = log.feed();
-    feed.state().server = 7;
-    let [other] = fleet.join(|plan| plan.feed = Some(feed.clone())).await;
+    let mut others = Vec::new();
+    for _ in 0..2 {
+        let feed = log.feed();
+        feed.state().server = 7;
+        others.extend(fleet.join::<1>(|plan| plan.feed = Some(feed.clone())).await);
+    }
     let queries = fleet.queries();
-    other.get(1).await;
-    assert_eq!(fleet.queries(), queries + 1);
+    for other in &others {
+        other.get(1).await;
+        pass(100).await;
+        assert_eq!(fleet.queries(), queries + 1);
+    }
 }
 
 #[tokio::test(start_paused = true)]
