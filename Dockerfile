@@ -5,7 +5,7 @@ RUN cargo install --locked --path crates/tidewall --root /built
 
 FROM debian:bookworm-slim
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends ca-certificates libstdc++6 \
+    && apt-get install --yes --no-install-recommends ca-certificates libssl3 libstdc++6 \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --system --uid 999 --user-group --create-home --home-dir /data tidewall
 COPY --from=build /built/bin/tidewall /usr/local/bin/

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tidewall_shield::{ChangeFeed, Loader};
 
-use crate::destination::Destination;
 use crate::password::escape_credentials;
 use crate::redact::redact;
 use crate::schema::{ListedTable, Table};
+use crate::scheme::Kind;
 use crate::{Definition, DefinitionError, Inspection, OriginOptions, Warning};
 
 /// One kind of origin.
@@ -46,6 +46,18 @@ pub(crate) trait Follower: Send + Sync {
     async fn check(&self, definition: &Definition) -> Result<Inspection, DefinitionError>;
 }
 
+/// The passwords that an origin's new connections log in with.
+pub(crate) trait Passwords: Send + Sync {
+    fn replace(&self, options: &OriginOptions);
+}
+
+/// What a [`Connector`] is made of.
+pub(crate) struct Parts {
+    pub origin: Arc<dyn Origin>,
+    pub follower: Option<Arc<dyn Follower>>,
+    pub passwords: Option<Arc<dyn Passwords>>,
+}
+
 fn no_tables() -> DefinitionError {
     DefinitionError::new("url", "an HTTP origin has no tables", "write a source with a `path` for it by hand")
 }
@@ -57,6 +69,7 @@ fn no_tables() -> DefinitionError {
 pub struct Connector {
     origin: Arc<dyn Origin>,
     follower: Option<Arc<dyn Follower>>,
+    passwords: Option<Arc<dyn Passwords>>,
     options: Arc<OriginOptions>,
     /// Made at first use, since that can take milliseconds.
     #[cfg(feature = "redis")]
@@ -66,15 +79,23 @@ pub struct Connector {
 impl Connector {
     /// Validates the options. It connects to nothing and needs no runtime.
     pub fn new(options: OriginOptions) -> Result<Self, DefinitionError> {
-        let destination = Arc::<Destination>::default();
-        let origin = open(&options, Arc::clone(&destination))?;
+        let Parts { origin, follower, passwords } = open(&options)?;
         Ok(Self {
-            follower: open_log(&options, &origin, destination)?,
             origin,
+            follower,
+            passwords,
             options: Arc::new(options),
             #[cfg(feature = "redis")]
             settings: Arc::default(),
         })
+    }
+
+    /// From now on, its loaders and feeds log in with the passwords of `options`. Open connections stay.
+    #[doc(hidden)]
+    pub fn replace_passwords(&self, options: &OriginOptions) {
+        if let Some(passwords) = &self.passwords {
+            passwords.replace(options);
+        }
     }
 
     /// The origin's part in its sources' fingerprints.
@@ -148,73 +169,43 @@ impl Connector {
     }
 }
 
-/// A log is opened with the options of the origin, but with the URL that it is followed at.
-#[cfg_attr(not(any(feature = "mysql", feature = "postgres")), allow(unused_variables))]
-fn open_log(
-    options: &OriginOptions,
-    origin: &Arc<dyn Origin>,
-    destination: Arc<Destination>,
-) -> Result<Option<Arc<dyn Follower>>, DefinitionError> {
-    let Some(follow) = &options.follow else { return Ok(None) };
-    let log_options =
-        OriginOptions { url: follow.url.as_ref().unwrap_or(&options.url).clone(), ..options.clone() };
-    let kind = |url: &'_ str| url.split(':').next().unwrap_or_default().replace("postgresql", "postgres");
-    #[cfg(any(feature = "mysql", feature = "postgres"))]
-    let follower = |log| {
-        let database = Arc::clone(origin).database().expect("the origin is of the log's kind");
-        Arc::new(crate::follow::Following { log, database }) as _
-    };
-    let log = match kind(&options.url).as_str() {
-        origin @ ("mysql" | "postgres") if origin != kind(&log_options.url) => Err(DefinitionError::new(
-            "url",
-            "it is not of the same kind as url",
-            format!("start it with {origin}://"),
-        )),
-        "mysql" if follow.publication.is_some() => {
-            Err(DefinitionError::new("publication", "only PostgreSQL has publications", "remove it"))
-        }
-        #[cfg(feature = "mysql")]
-        "mysql" => crate::mysql::changes::open(options, &log_options, destination).map(follower),
-        #[cfg(feature = "postgres")]
-        "postgres" => {
-            crate::postgres::changes::open(options, &log_options, destination, follow.publication.clone())
-                .map(follower)
-        }
-        _ => Err(DefinitionError::new(
-            "follow-changes",
-            "only MySQL and PostgreSQL have a change log",
-            "remove it",
-        )),
-    };
-    // The origin's own URL has been accepted by now.
-    let setting = |setting| if setting == "url" { "changes-url" } else { setting };
-    log.map(Some).map_err(|error| DefinitionError { setting: setting(error.setting), ..error })
-}
-
-fn open(options: &OriginOptions, destination: Arc<Destination>) -> Result<Arc<dyn Origin>, DefinitionError> {
+fn open(options: &OriginOptions) -> Result<Parts, DefinitionError> {
     if options.max_connections == 0 {
         return Err(DefinitionError::new("max-concurrency", "it is 0", "allow at least 1"));
     }
     if options.timeout.is_zero() {
         return Err(DefinitionError::new("timeout", "it is 0", "give a time such as \"2s\""));
     }
-    match options.url.split(':').next() {
+    match Kind::of(&options.url) {
         #[cfg(feature = "http")]
-        Some("http" | "https") => crate::http::open(options),
+        Some(Kind::Http) => without_login(crate::http::open(options)?, options),
         #[cfg(feature = "mysql")]
-        Some("mysql") => crate::sql::open(crate::mysql::MySql::new(options)?, options, destination),
+        Some(Kind::MySql) => crate::remote::open::<crate::mysql::MySql>(options),
         #[cfg(feature = "postgres")]
-        Some("postgres" | "postgresql") => {
-            crate::sql::open(crate::postgres::Postgres::new(options)?, options, destination)
-        }
+        Some(Kind::Postgres) => crate::remote::open::<crate::postgres::Postgres>(options),
         #[cfg(feature = "sqlite")]
-        Some("sqlite") => crate::sql::open(crate::sqlite::Sqlite::new(options)?, options, destination),
+        Some(Kind::Sqlite) => {
+            let origin = crate::sql::open(crate::sqlite::Sqlite::new(options)?, options, Arc::default())?;
+            without_login(origin, options)
+        }
         _ => Err(DefinitionError::new(
             "url",
             "it names no kind of origin that this build knows",
             "start it with mysql:// (also for MariaDB), postgres://, sqlite:, http:// or https://",
         )),
     }
+}
+
+fn without_login(origin: Arc<dyn Origin>, options: &OriginOptions) -> Result<Parts, DefinitionError> {
+    if let Some(password) = &options.password {
+        let remedy = "remove it; an HTTP origin takes an Authorization in `headers`";
+        return Err(DefinitionError::new(password.setting(), "only MySQL and PostgreSQL take it", remedy));
+    }
+    if options.follow.is_some() {
+        let problem = "only MySQL and PostgreSQL have a change log";
+        return Err(DefinitionError::new("follow-changes", problem, "remove it"));
+    }
+    Ok(Parts { origin, follower: None, passwords: None })
 }
 
 impl fmt::Display for Connector {

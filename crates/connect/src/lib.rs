@@ -36,23 +36,26 @@ mod postgres;
 mod redact;
 #[cfg(feature = "redis")]
 pub mod redis;
+#[cfg(feature = "remote-sql")]
+mod remote;
 #[doc(hidden)]
 pub mod schema;
-#[cfg(any(feature = "mysql", feature = "postgres"))]
+mod scheme;
+#[cfg(feature = "remote-sql")]
 mod socket;
 #[cfg(feature = "sql")]
 mod sql;
 #[cfg(feature = "sqlite")]
 mod sqlite;
 mod table_name;
-#[cfg(any(feature = "http", feature = "mysql", feature = "postgres", feature = "redis"))]
+#[cfg(any(feature = "http", feature = "redis"))]
 mod tls;
 
 pub use connector::Connector;
 pub use definition::{Columns, Definition, DefinitionError, Fetch, Format, Inspection, Rule, Warning};
-pub use options::{FollowOptions, OriginOptions};
+pub use options::{FollowOptions, OriginOptions, Password};
 #[doc(hidden)]
-pub use password::passwords_in;
+pub use password::{key_passwords_in, passwords_in, without_password};
 
 const MAX_VALUE_LEN: usize = 16 << 20;
 const TOO_LARGE: &str = "the value is larger than 16 MiB";

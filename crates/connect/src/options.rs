@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use percent_encoding::percent_decode_str;
 
-use crate::password::escape_credentials;
+use crate::password::{escape_credentials, without_password};
 use crate::redact::redact;
 
 /// Where an origin is, and how much of it a [`Connector`](crate::Connector) may use.
@@ -15,6 +15,8 @@ use crate::redact::redact;
 pub struct OriginOptions {
     /// `mysql://`, `postgres://`, `sqlite:`, `http://` or `https://`.
     pub url: String,
+    /// For MySQL and PostgreSQL. It replaces the one in `url`.
+    pub password: Option<Password>,
     /// Sent with every request to an HTTP origin.
     pub headers: Vec<(String, String)>,
     /// The most connections that loads use at once. Listings and cancellations open their own.
@@ -31,6 +33,34 @@ pub struct OriginOptions {
     pub identity: Option<String>,
     /// Set it to follow a MySQL or PostgreSQL origin's change log.
     pub follow: Option<FollowOptions>,
+}
+
+/// A password, which is taken literally.
+#[derive(Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Password {
+    Text(String),
+    /// A file of one line, which is read again for each new connection. A relative path starts from `base_dir`.
+    File(PathBuf),
+}
+
+impl Password {
+    /// Its name in the configuration file.
+    pub(crate) fn setting(&self) -> &'static str {
+        match self {
+            Self::Text(_) => "password",
+            Self::File(_) => "password-file",
+        }
+    }
+}
+
+impl fmt::Debug for Password {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text(_) => f.debug_tuple("Text").finish_non_exhaustive(),
+            Self::File(path) => f.debug_tuple("File").field(path).finish(),
+        }
+    }
 }
 
 /// How to follow an origin's changes.
@@ -55,6 +85,7 @@ impl OriginOptions {
     pub fn new(url: impl Into<String>) -> Self {
         Self {
             url: url.into(),
+            password: None,
             headers: Vec::new(),
             max_connections: 16,
             timeout: Duration::from_secs(2),
@@ -63,6 +94,16 @@ impl OriginOptions {
             identity: None,
             follow: None,
         }
+    }
+
+    /// What is left when a database's passwords are taken out, wherever they are given.
+    #[doc(hidden)]
+    pub fn without_passwords(&self) -> Self {
+        let mut options = Self { url: without_password(&self.url), password: None, ..self.clone() };
+        if let Some(url) = options.follow.as_mut().and_then(|follow| follow.url.as_mut()) {
+            *url = without_password(url);
+        }
+        options
     }
 
     /// How long `check` waits for each answer.
@@ -89,6 +130,7 @@ impl fmt::Debug for OriginOptions {
         let header_names: Vec<_> = self.headers.iter().map(|(name, _)| name).collect();
         f.debug_struct("OriginOptions")
             .field("url", &redact(&self.url))
+            .field("password", &self.password)
             .field("headers", &header_names)
             .field("max_connections", &self.max_connections)
             .field("timeout", &self.timeout)

@@ -2,11 +2,12 @@
 
 use std::fs;
 use std::path::PathBuf;
+use std::process::Command;
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
 
-use crate::process::Process;
+use crate::process::{Process, program, run};
 
 /// An authority, a server certificate for `localhost` (but not 127.0.0.1), and a client's for the user `app`.
 pub struct Certificates {
@@ -40,6 +41,26 @@ impl Certificates {
         Self { folder }
     }
 
+    /// Runs `openssl` with each line as its arguments. They must make `server.pem` and `server.key`. Unless they make
+    /// `authority.pem`, the server's certificate is its own authority.
+    pub fn by_recipe(lines: &[&str]) -> Self {
+        let certificates = Self { folder: tempfile::tempdir().expect("a temporary folder") };
+        for line in lines {
+            certificates.openssl(line);
+        }
+        if !certificates.authority().exists() {
+            fs::copy(certificates.file("server.pem"), certificates.authority()).expect("it was made");
+        }
+        certificates
+    }
+
+    /// Runs `openssl` in the folder of these files.
+    pub fn openssl(&self, arguments: &str) {
+        let mut command = Command::new(program("openssl", "openssl"));
+        run(command.args(arguments.split_whitespace()).current_dir(&self.folder), "")
+            .expect("openssl succeeds");
+    }
+
     pub fn authority(&self) -> PathBuf {
         self.file("authority.pem")
     }
@@ -52,7 +73,7 @@ impl Certificates {
         self.file("client.key")
     }
 
-    pub(crate) fn file(&self, name: &str) -> PathBuf {
+    pub fn file(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 

@@ -211,6 +211,7 @@ impl MariaDb {
         command.args(["--no-defaults", "--protocol=socket", "--user=root", "--batch", "--skip-column-names"]);
         command.args([
             "--comments",
+            "--skip-ssl",
             "--default-character-set=utf8mb4",
             &format!("--socket={}", self.socket()),
         ]);

@@ -58,6 +58,13 @@ impl Postgres {
         replica
     }
 
+    /// Restarts with these lines at the top of `pg_hba.conf`.
+    pub fn restart_with_access(&self, rules: &str) {
+        self.stop();
+        self.process.write("data/pg_hba.conf", format!("{rules}{ACCESS}"));
+        self.start_again();
+    }
+
     /// Stops a standby from applying what it receives.
     pub fn pause_replay(&self) {
         self.sql("SELECT pg_wal_replay_pause()");

@@ -1,6 +1,7 @@
 //! MySQL and MariaDB, over prepared statements.
 
-pub(crate) mod changes;
+mod changes;
+mod dial;
 mod error;
 mod identity;
 mod kill;
@@ -11,57 +12,52 @@ mod timestamp;
 mod types;
 mod url;
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Arc;
 
-use mysql_async::{Conn, DriverError, Error, Opts, OptsBuilder};
+use mysql_async::Conn;
 use tidewall_shield::Allowance;
 
+use self::dial::Dialer;
 use self::kill::SessionLock;
 use self::session::MySqlSession;
-use self::url::Target;
+use crate::destination::Destination;
+use crate::follow::ChangeLog;
+use crate::remote::{CurrentPassword, Drivers, Endpoint, RemoteDriver};
 use crate::sql::{Driver, Fault, MAX_ROW_LEN, Syntax};
 use crate::{DefinitionError, OriginOptions};
 
-pub(crate) struct MySql {
-    target: Target,
-    /// Set once the server has offered no TLS. It avoids a failed handshake for each connection, which the server
-    /// would count against this host.
-    lacks_tls: AtomicBool,
-}
+#[derive(Clone)]
+pub(crate) struct MySql(Arc<Dialer>);
 
 impl MySql {
-    pub fn new(options: &OriginOptions) -> Result<Self, DefinitionError> {
-        crate::tls::provider();
-        Ok(Self { target: Target::parse(options)?, lacks_tls: AtomicBool::new(false) })
-    }
-
     async fn open_connection(&self) -> Result<Conn, Fault> {
-        self.open_with_max_packet(MAX_ROW_LEN).await
+        self.0.connect(MAX_ROW_LEN).await
+    }
+}
+
+impl RemoteDriver for MySql {
+    const SCHEME: &'static str = "mysql://";
+
+    fn new(options: &OriginOptions) -> Result<Self, DefinitionError> {
+        Ok(Self(Arc::new(Dialer::new(options)?)))
     }
 
-    async fn open_with_max_packet(&self, max_packet_len: usize) -> Result<Conn, Fault> {
-        let connect = |opts: &Opts| {
-            Conn::new(OptsBuilder::from_opts(opts.clone()).max_allowed_packet(Some(max_packet_len)))
-        };
-        let unreachable = |error| Fault::Unreachable(error::cause(&error));
-        if let Some(plain) = &self.target.without_tls {
-            if !self.lacks_tls.load(Ordering::Relaxed) {
-                match connect(&self.target.preferred).await {
-                    Err(Error::Driver(DriverError::NoClientSslFlagFromServer)) => {}
-                    outcome => return outcome.map_err(unreachable),
-                }
-            }
-            let outcome = connect(plain).await;
-            self.lacks_tls.store(outcome.is_ok(), Ordering::Relaxed);
-            return outcome.map_err(unreachable);
-        }
-        connect(&self.target.preferred).await.map_err(unreachable)
+    fn password(&self) -> &CurrentPassword {
+        &self.0.password
+    }
+
+    fn open_log(
+        drivers: Drivers<Self>,
+        options: &OriginOptions,
+        destination: Arc<Destination>,
+    ) -> Result<Arc<dyn ChangeLog>, DefinitionError> {
+        changes::open(drivers, options, destination)
     }
 }
 
 impl Driver for MySql {
     type Session = MySqlSession;
-    type Handle = SessionLock;
+    type Handle = (Endpoint, SessionLock);
 
     const DIALECT: Option<tidewall_analysis::Dialect> = Some(tidewall_analysis::Dialect::MySql);
     const TABLES: &'static str = "
@@ -86,14 +82,14 @@ impl Driver for MySql {
 
     async fn connect_within(&self, allowance: &Allowance) -> Result<MySqlSession, Fault> {
         let row_limit = session::row_limit(allowance);
-        MySqlSession::start(self.open_with_max_packet(row_limit.len).await?, row_limit).await
+        MySqlSession::start(self.0.connect(row_limit.len).await?, row_limit).await
     }
 
-    fn handle(session: &MySqlSession) -> SessionLock {
-        session.session_lock
+    fn handle(session: &MySqlSession) -> Self::Handle {
+        (dial::endpoint_of(session.conn.opts()), session.session_lock)
     }
 
-    async fn cancel(&self, session_lock: &SessionLock) -> Result<(), Fault> {
-        session_lock.kill_query(&mut self.open_connection().await?).await
+    async fn cancel(&self, (endpoint, session_lock): &Self::Handle) -> Result<(), Fault> {
+        session_lock.kill_query(&mut self.0.connect_to(endpoint, MAX_ROW_LEN).await?).await
     }
 }

@@ -4,38 +4,56 @@
 
 mod cancel;
 mod catalog;
-pub(crate) mod changes;
+mod changes;
+mod dial;
 mod error;
+mod handover;
 mod identity;
 mod inspect;
 mod instance;
-mod parameters;
+mod passfile;
 mod plan;
 mod record;
 mod session;
 mod socket;
 mod throttle;
-mod tls;
 mod types;
 mod untyped;
 mod url;
 
+use std::sync::Arc;
+
 use tidewall_analysis::Dialect;
-use tokio_postgres_rustls::MakeRustlsConnect;
 
 use self::cancel::Canceller;
+use self::dial::Dialer;
 use self::session::PostgresSession;
-use self::url::Target;
+use crate::destination::Destination;
+use crate::follow::ChangeLog;
+use crate::remote::{CurrentPassword, Drivers, RemoteDriver};
 use crate::sql::{Driver, Fault, Syntax};
 use crate::{DefinitionError, OriginOptions};
 
-pub(crate) struct Postgres {
-    target: Target,
-}
+#[derive(Clone)]
+pub(crate) struct Postgres(Arc<Dialer>);
 
-impl Postgres {
-    pub fn new(options: &OriginOptions) -> Result<Self, DefinitionError> {
-        Ok(Self { target: Target::parse(options)? })
+impl RemoteDriver for Postgres {
+    const SCHEME: &'static str = "postgres://";
+
+    fn new(options: &OriginOptions) -> Result<Self, DefinitionError> {
+        Ok(Self(Arc::new(Dialer::new(options)?)))
+    }
+
+    fn password(&self) -> &CurrentPassword {
+        &self.0.password
+    }
+
+    fn open_log(
+        drivers: Drivers<Self>,
+        options: &OriginOptions,
+        destination: Arc<Destination>,
+    ) -> Result<Arc<dyn ChangeLog>, DefinitionError> {
+        changes::open(drivers, options, destination)
     }
 }
 
@@ -58,27 +76,7 @@ impl Driver for Postgres {
     };
 
     async fn connect(&self) -> Result<PostgresSession, Fault> {
-        // Certificates are read for each connection, so that renewed ones take effect.
-        let tls = MakeRustlsConnect::new(self.target.tls.load().map_err(Fault::Unreachable)?);
-        let mut cause = String::new();
-        for host in &self.target.hosts {
-            let endpoints = match host.resolve().await {
-                Ok(endpoints) => endpoints,
-                Err(error) => {
-                    cause = error.to_string();
-                    continue;
-                }
-            };
-            for endpoint in endpoints {
-                match PostgresSession::connect(&self.target.config_for(&endpoint), endpoint, tls.clone())
-                    .await
-                {
-                    Ok(session) => return Ok(session),
-                    Err(error) => cause = error,
-                }
-            }
-        }
-        Err(Fault::Unreachable(cause))
+        self.0.connect().await
     }
 
     fn handle(session: &PostgresSession) -> Canceller {

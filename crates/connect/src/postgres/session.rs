@@ -7,21 +7,17 @@ use std::time::Duration;
 use futures_util::TryStreamExt;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
-use tokio_postgres::config::TargetSessionAttrs;
-use tokio_postgres::tls::MakeTlsConnect;
-use tokio_postgres::{Client, Config};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio_postgres::{Client, Error};
 
 use super::cancel::Canceller;
 use super::error::cause;
+use super::handover::{Closing, Handover, erased};
 use super::instance;
 use super::plan::{self, Layout, Signature};
 use super::record;
-use super::socket;
+use super::socket::{Route, Stream};
 use super::throttle::{ReadThrottle, ResultReader, ThrottledSocket};
-use super::url::Endpoint;
 use crate::destination::Instance;
-use crate::socket::Socket;
 use crate::sql::{Fault, Param, Plan, RowSink, Session, TableSource, Template};
 
 /// How long a dropped session has to send its Terminate message.
@@ -36,19 +32,11 @@ pub(crate) struct PostgresSession {
 }
 
 impl PostgresSession {
-    /// The error is a message for the user.
-    pub(super) async fn connect(
-        config: &Config,
-        endpoint: Endpoint,
-        mut tls: MakeRustlsConnect,
-    ) -> Result<Self, String> {
-        let (socket, name) = socket::open(&endpoint, config).await.map_err(|error| error.to_string())?;
+    pub(super) async fn start(route: Route, stream: Stream) -> Result<Self, Error> {
         let throttle = Arc::<ReadThrottle>::default();
-        let socket = ThrottledSocket::new(socket, Arc::clone(&throttle));
-        let Ok(connector) =
-            MakeTlsConnect::<ThrottledSocket<Box<dyn Socket>>>::make_tls_connect(&mut tls, name);
-        let (client, connection) =
-            socket::erased(config.connect_raw(socket, connector)).await.map_err(|error| cause(&error))?;
+        let socket = ThrottledSocket::new(stream.socket, Arc::clone(&throttle));
+        let handover = Handover(stream.certificate_hash, Closing::AtOnce);
+        let (client, connection) = erased(route.config.connect_raw(socket, handover)).await?;
         let (open, closed) = oneshot::channel();
         let task_throttle = Arc::clone(&throttle);
         tokio::spawn(async move {
@@ -66,21 +54,8 @@ impl PostgresSession {
                 () = given_up => {}
             }
         });
-        let canceller = Canceller { token: client.cancel_token(), endpoint, tls };
-        let session = Self { client, canceller, throttle, longest_row: 0, _open: open };
-        session.check_session_attrs(config.get_target_session_attrs()).await?;
-        Ok(session)
-    }
-
-    async fn check_session_attrs(&self, wanted: TargetSessionAttrs) -> Result<(), String> {
-        let (expected, problem) = match wanted {
-            TargetSessionAttrs::ReadWrite => ("off", "the database does not allow writes"),
-            TargetSessionAttrs::ReadOnly => ("on", "the database is not read-only"),
-            _ => return Ok(()),
-        };
-        let shown = self.client.query_typed_one("SHOW transaction_read_only", &[]).await;
-        let row = shown.map_err(|error| cause(&error))?;
-        if row.try_get(0).ok() == Some(expected) { Ok(()) } else { Err(problem.into()) }
+        let canceller = Canceller { token: client.cancel_token(), route: Arc::new(route) };
+        Ok(Self { client, canceller, throttle, longest_row: 0, _open: open })
     }
 
     async fn stream(

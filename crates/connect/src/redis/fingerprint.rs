@@ -5,8 +5,9 @@ use std::num::NonZeroU32;
 use ring::pbkdf2;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::password::{escape_credentials, passwords_in};
+use crate::password::{escape_credentials, without_password};
 use crate::redact::redact;
+use crate::scheme::{Kind, Scheme};
 use crate::{Columns, Connector, Definition, Fetch, Format, OriginOptions};
 
 /// URL options that only decide whether a connection is made, in lower case and without `-` or `_`.
@@ -18,16 +19,14 @@ const NEUTRAL_OPTIONS: &[&str] = &[
     "keepalivesidle",
     "keepalivesinterval",
     "passfile",
-    "password",
     "sslca",
     "sslmode",
-    "sslpassword",
     "sslrootcert",
     "tcpusertimeout",
 ];
 /// What a PostgreSQL URL leaves unsaid comes from these.
 const POSTGRES_VARIABLES: &[&str] =
-    &["PGDATABASE", "PGHOST", "PGHOSTADDR", "PGOPTIONS", "PGPORT", "PGTZ", "PGUSER"];
+    &["PGDATABASE", "PGHOST", "PGHOSTADDR", "PGOPTIONS", "PGPORT", "PGSERVICE", "PGTZ", "PGUSER"];
 /// Whoever can read Redis sees fingerprints, so each guess at a weak secret must be dear.
 const ROUNDS: NonZeroU32 = NonZeroU32::new(20_000).unwrap();
 
@@ -66,9 +65,9 @@ pub fn fingerprint(origin: &Connector, definition: &Definition) -> u64 {
 
 /// Where an origin is reached, and as whom.
 pub(crate) fn settings_of(options: &OriginOptions) -> Settings {
-    let mut settings = match options.url.split(':').next() {
-        Some("http" | "https") => of_service(options),
-        Some("sqlite") => of_file(options),
+    let mut settings = match Kind::of(&options.url) {
+        Some(Kind::Http) => of_service(options),
+        Some(Kind::Sqlite) => of_file(options),
         _ => of_database(options, |name| std::env::var(name).ok()),
     };
     settings.extend(options.identity.clone().map(|identity| ("identity", identity)));
@@ -101,7 +100,7 @@ fn of_service(options: &OriginOptions) -> Settings {
 
 fn of_file(options: &OriginOptions) -> Settings {
     let url = options.url.split('?').next().unwrap_or_default();
-    let rest = url.trim_start_matches("sqlite:");
+    let rest = Scheme::of(url).map_or(url, |scheme| scheme.rest);
     let mut settings = vec![("url", url.into())];
     if !rest.strip_prefix("//").unwrap_or(rest).starts_with('/') {
         let folder = std::path::absolute(options.base_dir.join(".")).unwrap_or_default();
@@ -111,22 +110,20 @@ fn of_file(options: &OriginOptions) -> Settings {
 }
 
 fn of_database(options: &OriginOptions, variable: impl Fn(&str) -> Option<String>) -> Settings {
-    let mut url = escape_credentials(&options.url);
-    for password in passwords_in(&url).into_iter().rev() {
-        url.replace_range(password, "");
-    }
+    let url = without_password(&escape_credentials(&options.url));
     let (place, query) = url.split_once('?').unwrap_or((&url, ""));
     let name_of = |option: &&str| {
         option.split('=').next().unwrap_or_default().replace(['-', '_'], "").to_ascii_lowercase()
     };
     let mut chosen: Vec<_> = query.split('&').filter(|option| !option.is_empty()).collect();
-    chosen.retain(|option| !NEUTRAL_OPTIONS.contains(&&*name_of(option)));
+    let is_neutral = |name: &str| NEUTRAL_OPTIONS.contains(&name) || name.ends_with("password");
+    chosen.retain(|option| !is_neutral(&name_of(option)));
     // The sort is stable, since of two options with one name the last wins.
     chosen.sort_by_key(name_of);
 
-    let mut settings = vec![("url", place.replacen(":@", "@", 1))];
+    let mut settings = vec![("url", place.into())];
     settings.extend(chosen.iter().map(|&option| ("option", option.into())));
-    if url.starts_with("postgres") {
+    if Kind::of(&url) == Some(Kind::Postgres) {
         let names_user = place.contains('@') || chosen.iter().any(|option| name_of(option) == "user");
         let login = (!names_user).then_some(&"USER");
         let names = POSTGRES_VARIABLES.iter().chain(login);

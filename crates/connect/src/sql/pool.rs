@@ -3,12 +3,13 @@
 //! Dropping a future does not stop a query. So each job runs in a task of its own, which holds the
 //! connection and its slot, and cancels in the database when time is up or the caller has gone.
 
+use std::future;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{future, panic};
 
 use tidewall_shield::Allowance;
+use tidewall_store::panics;
 use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -243,9 +244,9 @@ where
     Task: Future<Output = Result<T, Fault>> + Send + 'static,
 {
     let (caller, _waiting) = oneshot::channel();
-    match tokio::spawn(task(StopSignal { deadline, caller })).await {
-        Ok(outcome) => outcome,
-        Err(error) if error.is_panic() => panic::resume_unwind(error.into_panic()),
+    match tokio::spawn(panics::contain(task(StopSignal { deadline, caller }))).await {
+        Ok(Ok(outcome)) => outcome,
+        Ok(Err(_panicked)) => Err(Fault::Origin("the origin's driver panicked".into())),
         Err(_) => Err(Fault::Origin("the runtime is shutting down".into())),
     }
 }

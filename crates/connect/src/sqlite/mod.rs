@@ -11,8 +11,13 @@ use percent_encoding::percent_decode_str;
 use rusqlite::InterruptHandle;
 
 use self::session::SqliteSession;
+use crate::scheme::{Scheme, Style};
 use crate::sql::{Driver, Fault, Syntax};
 use crate::{DefinitionError, OriginOptions};
+
+/// Options of SQLite itself, Prisma and SQLAlchemy that have no bearing on a reader.
+const IGNORED_OPTIONS: &[&str] =
+    &["cache", "check_same_thread", "connection_limit", "socket_timeout", "timeout", "uri"];
 
 pub(crate) struct Sqlite {
     path: PathBuf,
@@ -23,8 +28,13 @@ impl Sqlite {
         let refuse = |problem| {
             Err(DefinitionError::new("url", problem, "write sqlite:///absolute/path or sqlite:relative/path"))
         };
-        let url = options.url_without(|name, value| name == "mode" && value == "ro" || name == "cache");
-        let rest = url.split_once(':').map_or("", |(_, rest)| rest);
+        let url = options
+            .url_without(|name, value| name == "mode" && value == "ro" || IGNORED_OPTIONS.contains(&name));
+        let rest = match Scheme::of(&url) {
+            // To SQLAlchemy, the path begins after three slashes.
+            Some(Scheme { style: Style::SqlAlchemy, rest, .. }) => rest.strip_prefix("///").unwrap_or(rest),
+            scheme => scheme.map_or("", |scheme| scheme.rest),
+        };
         // SQLite's own URIs start with `file:`, and may name this machine.
         let rest = rest.strip_prefix("file:").unwrap_or(rest);
         let local = rest.strip_prefix("//localhost").filter(|path| path.starts_with('/'));

@@ -16,13 +16,17 @@ macro_rules! suite {
 }
 
 mod balancer;
+mod certificates;
 mod check;
 mod databases;
 mod every_origin;
+mod hosts;
 mod http;
 mod identity;
+mod logins;
 mod mysql;
 mod postgres;
+mod reach;
 mod rig;
 mod servers;
 mod sqlite;

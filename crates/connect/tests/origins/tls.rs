@@ -6,6 +6,7 @@ use std::process::Command;
 use tidewall_connect::Format;
 use tidewall_testkit::{Certificates, HttpOrigin, MariaDb, Postgres, Response, free_port};
 
+use crate::reach::mysql_is_encrypted;
 use crate::rig::*;
 
 /// The one value of a query, or the error.
@@ -21,8 +22,7 @@ fn mysql_follows_ssl_mode() {
     let theirs = Certificates::generate();
     let server = MariaDb::start_with(&[], Some(&ours));
     server.sql("CREATE USER app@localhost REQUIRE X509; GRANT SELECT ON test.* TO app@localhost");
-    let is_encrypted = "SELECT variable_value <> '' AS v FROM information_schema.session_status
-                        WHERE variable_name = 'SSL_CIPHER'";
+    let is_encrypted = &mysql_is_encrypted();
     let ask = |who: &str, options: &str| {
         ask(&format!("mysql://{who}:{}/test?{options}", server.port()), is_encrypted).ok()
     };
@@ -39,6 +39,8 @@ fn mysql_follows_ssl_mode() {
         ("root@localhost", &format!("ssl-mode=VERIFY_IDENTITY&{good}"), Some("1")),
         ("root@127.0.0.1", &format!("ssl-mode=VERIFY_IDENTITY&{good}"), None),
         ("root@localhost", &format!("ssl-mode=VERIFY_CA&{good}"), Some("1")),
+        ("root@127.0.0.1", &format!("ssl-mode=VERIFY_CA&{good}"), Some("1")),
+        ("root@localhost", "ssl-mode=VERIFY_CA", None),
         ("root@localhost", &format!("ssl-mode=VERIFY_CA&{bad}"), None),
         ("root@localhost", &bad, None),
         ("app@localhost", &good, None),
@@ -68,6 +70,8 @@ fn postgres_follows_sslmode() {
         ("127.0.0.1", "", anonymous),
         ("127.0.0.1", "sslmode=disable", plain),
         ("127.0.0.1", "sslmode=require", anonymous),
+        ("127.0.0.1", "sslmode=allow", plain),
+        ("127.0.0.1", &bad, None),
         ("127.0.0.1", &format!("sslmode=require&{bad}"), None),
         ("127.0.0.1", &format!("sslmode=verify-ca&{good}"), anonymous),
         ("127.0.0.1", &format!("sslmode=verify-full&{good}"), None),

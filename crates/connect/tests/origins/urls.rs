@@ -66,6 +66,8 @@ fn a_mysql_url_sets_the_time_zone() {
         ("time-zone=UTC", "+00:00"),
         ("init-command=SET%20time_zone%3D'-03:00'", "-03:00"),
         ("connectionTimeZone=%2B02:00&forceConnectionTimeZoneToSession=true", "+02:00"),
+        ("connectionTimeZone=GMT%2B8&forceConnectionTimeZoneToSession=true", "+08:00"),
+        ("sessionVariables=sql_mode='';time_zone='-01:00'", "-01:00"),
         ("serverTimezone=UTC", "+05:30"),
     ] {
         assert_eq!(ask(&format!("{}?{options}", db.url()), "@@time_zone"), zone, "{options}");
@@ -73,13 +75,64 @@ fn a_mysql_url_sets_the_time_zone() {
 }
 
 #[test]
+fn a_mysql_url_may_be_pasted_from_an_application() {
+    let at = format!("127.0.0.1:{}/test", Db::shared(Kind::MySql).mariadb().port());
+    for url in [
+        format!(
+            "jdbc:mysql://{at}?user=root&useUnicode=true&characterEncoding=GBK&useSSL=true&connectTimeout=30000"
+        ),
+        format!("jdbc:mariadb://{at}?user=root&amp;rewriteBatchedStatements=true&amp;useSsl=false"),
+        format!("mysql://root@{at}?connection_limit=5&pool_timeout=2&socket_timeout=3"),
+        format!("mysql+pymysql://root@{at}?charset=utf8mb4"),
+        format!("mariadb+mariadbconnector://root@{at}"),
+    ] {
+        assert_eq!(ask(&url, "DATABASE()"), "test", "{url}");
+    }
+}
+
+#[test]
+fn a_postgres_url_may_be_pasted_from_an_application() {
+    let db = Db::shared(Kind::Postgres);
+    db.sql(r#"CREATE SCHEMA pasted; CREATE SCHEMA "Pasted In""#);
+    let at = format!("127.0.0.1:{}/postgres", db.postgres().port());
+    for (url, schema) in [
+        (format!("postgresql://app@{at}?schema=Pasted%20In&connection_limit=1"), "Pasted In"),
+        (format!("jdbc:postgresql://{at}?user=app&currentSchema=Pasted,public&prepareThreshold=0"), "pasted"),
+        (format!("postgresql+psycopg://app@{at}?options=-c+search_path%3Dpasted"), "pasted"),
+        (
+            format!("postgres://app@{at}?client_encoding=auto&gssencmode=disable&sslsni=1&sslcompression=0"),
+            "public",
+        ),
+    ] {
+        assert_eq!(ask(&url, "current_schema()::text"), schema, "{url}");
+    }
+}
+
+#[test]
+fn a_schema_is_never_lost_behind_a_pooler() {
+    let db = Db::shared(Kind::Pooled);
+    let url = |schema| format!("{}?schema={schema}&pgbouncer=true", db.url());
+    assert_eq!(ask(&url("public"), "current_schema()::text"), "public");
+    let error = Source::new(&url("other"), query("k", "SELECT 1")).try_get("k", PATIENCE).unwrap_err();
+    assert!(error.to_string().contains("ALTER ROLE"), "{error}");
+}
+
+#[test]
 fn sqlite_takes_the_spellings_of_its_own_uris() {
     let db = Db::shared(Kind::Sqlite);
     let items = db.items(1);
     let file = db.file().display().to_string();
-    for start in
-        ["sqlite:", "sqlite://", "sqlite:///", "sqlite://localhost", "sqlite:file:", "sqlite:file://"]
-    {
+    for start in [
+        "sqlite:",
+        "sqlite://",
+        "sqlite:///",
+        "sqlite://localhost",
+        "sqlite:file:",
+        "sqlite:file://",
+        "jdbc:sqlite:",
+        "sqlite+pysqlite:///",
+        "file:",
+    ] {
         let source = Source::new(&format!("{start}{file}?mode=ro&cache=shared"), table("k:{id:int}", &items));
         assert_eq!(source.json("k:1")["id"], 1, "{start}");
     }

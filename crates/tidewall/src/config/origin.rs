@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
-use tidewall_connect::{Connector, FollowOptions, OriginOptions};
+use tidewall_connect::{Connector, FollowOptions, OriginOptions, Password};
 use tidewall_shield::Limits;
 
 use super::section::Section;
@@ -51,6 +51,7 @@ pub(super) enum OriginKind {
 pub(super) fn read(mut section: Section, base_dir: &Path) -> Declared {
     section.require("url", "add one such as url = \"mysql://app@127.0.0.1/shop\"");
     let url = section.get("url", value::text);
+    let password = read_password(&mut section);
     let headers = section.section("headers").get_all(value::string);
     let identity = section.get("identity", value::text);
     let follow = read_follow(&mut section);
@@ -62,6 +63,7 @@ pub(super) fn read(mut section: Section, base_dir: &Path) -> Declared {
     let is_http = matches!(scheme.as_deref(), Some("http" | "https"));
     let connector = url.and_then(|url| {
         let mut options = OriginOptions::new(url);
+        options.password = password;
         options.headers = if is_http { headers } else { Vec::new() };
         options.max_connections = limits.max_concurrency;
         options.timeout = limits.timeout;
@@ -89,6 +91,15 @@ pub(super) fn read(mut section: Section, base_dir: &Path) -> Declared {
     });
     let kind = if is_http { OriginKind::Http } else { OriginKind::Database };
     Declared { name, config, kind }
+}
+
+fn read_password(section: &mut Section) -> Option<Password> {
+    let text = section.get("password", value::string).map(Password::Text);
+    let file = section.get("password-file", value::text).map(|path| Password::File(path.into()));
+    if section.has("password") && section.has("password-file") {
+        section.refuse("password-file", "`password` is set too; remove one of them");
+    }
+    text.or(file)
 }
 
 fn read_follow(section: &mut Section) -> Option<FollowOptions> {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use tidewall_connect::passwords_in;
+use tidewall_connect::Connector;
 use tidewall_shield::Builder;
 
 use crate::config::{Config, OriginConfig, SourceConfig};
@@ -10,9 +10,18 @@ use crate::config::{Config, OriginConfig, SourceConfig};
 /// Each feed is a connection to the database, and on PostgreSQL a replication slot.
 const MAX_FEEDS_PER_ORIGIN: usize = 3;
 
-/// The names of the sources that each running feed keeps fresh.
+/// The feeds that are running.
 #[derive(Clone, Default)]
-pub(super) struct Feeds(Vec<HashSet<String>>);
+pub(super) struct Feeds(Vec<Feed>);
+
+#[derive(Clone)]
+struct Feed {
+    origin: String,
+    /// The one that made the feed. The origin may have another by now.
+    connector: Connector,
+    /// The names of the sources that it keeps fresh.
+    sources: HashSet<String>,
+}
 
 /// Declares every origin and source. A running feed cannot take on more sources, so those that are not
 /// `kept` get a new one.
@@ -22,16 +31,17 @@ pub(super) fn declare(
     kept: &HashSet<String>,
     feeds: &mut Feeds,
 ) -> Builder {
-    for names in &mut feeds.0 {
-        names.retain(|name| kept.contains(name));
+    for feed in &mut feeds.0 {
+        feed.sources.retain(|name| kept.contains(name));
     }
-    feeds.0.retain(|names| !names.is_empty());
+    feeds.0.retain(|feed| !feed.sources.is_empty());
     for (index, origin) in config.origins.iter().enumerate() {
         shield = shield.origin(&origin.name, origin.limits.clone());
         let new =
             config.sources.iter().filter(|source| source.origin == index && !kept.contains(&source.name));
         if let Some(feed) = origin.connector.feed(new.map(|source| (&*source.name, &source.definition))) {
-            feeds.0.push(feed.sources().into_iter().collect());
+            let sources = feed.sources().into_iter().collect();
+            feeds.0.push(Feed { origin: origin.name.clone(), connector: origin.connector.clone(), sources });
             shield = shield.follow(feed);
         }
     }
@@ -46,15 +56,27 @@ pub(super) fn declare(
     shield
 }
 
-/// Makes each origin whose connection options have not changed keep its pool.
+/// Makes each origin whose connection options have not changed keep its pool. Passwords do not count.
 pub(super) fn reuse_connections(old: &Config, new: &mut Config) {
     for (index, origin) in new.origins.iter_mut().enumerate() {
-        let is_same = |old: &&OriginConfig| (&old.name, &old.options) == (&origin.name, &origin.options);
+        let options = origin.options.without_passwords();
+        let is_same =
+            |old: &&OriginConfig| old.name == origin.name && old.options.without_passwords() == options;
         let Some(old) = old.origins.iter().find(is_same) else { continue };
         origin.connector = old.connector.clone();
         for source in new.sources.iter_mut().filter(|source| source.origin == index) {
             let loader = old.connector.loader(source.definition.clone());
             source.loader = loader.expect("a connector with the same options took the definition");
+        }
+    }
+}
+
+/// Gives the pools and feeds that outlive a reload the passwords of the new configuration.
+pub(super) fn replace_passwords(config: &Config, feeds: &Feeds) {
+    for origin in &config.origins {
+        origin.connector.replace_passwords(&origin.options);
+        for feed in feeds.0.iter().filter(|feed| feed.origin == origin.name) {
+            feed.connector.replace_passwords(&origin.options);
         }
     }
 }
@@ -68,7 +90,8 @@ pub(super) fn kept(old: &Config, new: &Config, feeds: &Feeds) -> HashSet<String>
         };
         let (mut same, changed): (Vec<_>, Vec<_>) =
             new.sources.iter().filter(|source| source.origin == index).partition(is_unchanged);
-        let feed_of = |source: &&SourceConfig| feeds.0.iter().position(|names| names.contains(&source.name));
+        let feed_of =
+            |source: &&SourceConfig| feeds.0.iter().position(|feed| feed.sources.contains(&source.name));
         let running: BTreeSet<_> = same.iter().filter_map(feed_of).collect();
         if running.len() >= MAX_FEEDS_PER_ORIGIN && origin.follows_changes && !changed.is_empty() {
             same.clear();
@@ -78,8 +101,7 @@ pub(super) fn kept(old: &Config, new: &Config, feeds: &Feeds) -> HashSet<String>
     kept
 }
 
-/// Whether the two would load the same values and keep them in the same way. A password and the limits may
-/// differ, unless a running feed has the old password.
+/// Whether the two would load the same values and keep them in the same way. Passwords and limits may differ.
 fn is_same(
     old: &SourceConfig,
     old_origin: &OriginConfig,
@@ -87,26 +109,16 @@ fn is_same(
     new_origin: &OriginConfig,
 ) -> bool {
     let origin_identity = |origin: &OriginConfig| {
-        let options = origin.options.clone();
-        let log = origin.follows_changes.then_some((options.url, options.follow));
+        let options = origin.options.without_passwords();
         (
             origin.name.clone(),
-            without_passwords(&origin.options.url),
+            options.url,
             options.headers,
             options.identity,
             origin.limits.settle,
-            log,
+            options.follow,
         )
     };
     (&old.name, &old.definition, &old.options) == (&new.name, &new.definition, &new.options)
         && origin_identity(old_origin) == origin_identity(new_origin)
-}
-
-/// Options stay, since one can lead to another server, schema or time zone.
-fn without_passwords(url: &str) -> String {
-    let mut url = url.to_owned();
-    for password in passwords_in(&url).into_iter().rev() {
-        url.replace_range(password, "");
-    }
-    url
 }

@@ -97,6 +97,7 @@ impl Current {
             .shield
             .reconfigure(shield, is_kept, || server.keep_snapshot())
             .map_err(|error| error.to_string())?;
+        plan::replace_passwords(&config, &feeds);
         server.configure(apply)?;
         for setting in fixed {
             tracing::warn!("'{}' has changed in the file, and takes effect after a restart", setting.name());

@@ -23,6 +23,7 @@ mod consistency;
 mod groups;
 mod history;
 mod joins;
+mod passwords;
 mod queries;
 mod reload;
 mod rig;

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::servers::{Relation, Server, Servers, View, Visibility};
 use crate::destination::{Destination, Instance, PROBE_INTERVAL};
 use crate::sql::Fault;
-use crate::{DefinitionError, OriginOptions, Warning};
+use crate::{OriginOptions, Warning};
 
 const VIEW_PAUSE: Duration = Duration::from_millis(2);
 /// Bounds the connections that strict reads open, where each needs a new one.
@@ -52,20 +52,13 @@ impl<S: Servers> Witness<S> {
 }
 
 impl<S: Servers> Locator<S> {
-    /// `log` are the origin's options with the URL that it is followed at.
     pub fn new(
-        loads: &OriginOptions,
-        log: &OriginOptions,
+        loads: DriverOf<S>,
+        log: Option<DriverOf<S>>,
+        options: &OriginOptions,
         destination: Arc<Destination>,
-        driver: impl Fn(&OriginOptions) -> Result<DriverOf<S>, DefinitionError>,
-    ) -> Result<Arc<Self>, DefinitionError> {
-        Ok(Arc::new(Self {
-            loads: driver(loads)?,
-            log: (log.url != loads.url).then(|| driver(log)).transpose()?,
-            destination,
-            settle: loads.settle,
-            timeout: loads.check_timeout(),
-        }))
+    ) -> Arc<Self> {
+        Arc::new(Self { loads, log, destination, settle: options.settle, timeout: options.check_timeout() })
     }
 
     /// Verifies that loads and the log belong together.

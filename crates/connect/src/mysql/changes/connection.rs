@@ -4,11 +4,10 @@
 use std::io;
 
 use mysql_async::{Error, ServerError};
-use rustls::pki_types::ServerName;
 use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
-use tokio_rustls::TlsConnector;
 
 use super::cursor::{Cursor, little_endian};
+use crate::remote::TlsClient;
 use crate::socket::Socket;
 
 /// A frame of this length is continued by the next.
@@ -45,8 +44,8 @@ impl Connection {
     }
 
     /// Upgrades the connection to TLS.
-    pub async fn into_tls(self, connector: TlsConnector, name: ServerName<'static>) -> io::Result<Self> {
-        let socket = connector.connect(name, self.socket.into_inner()).await?;
+    pub async fn into_tls(self, tls: &TlsClient, name: &str) -> io::Result<Self> {
+        let socket = tls.handshake(name, self.socket.into_inner()).await?;
         Ok(Self { sequence: self.sequence, ..Self::new(Box::new(socket)) })
     }
 

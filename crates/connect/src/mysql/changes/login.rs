@@ -1,23 +1,16 @@
-//! Opening the connection that streams the log, with the address, TLS and ways of logging in that queries have.
+//! Opening the connection that streams the log. It goes where another connection has gone, in the same way.
 
-use std::io;
-use std::sync::Arc;
-
-use mysql_async::{Error, Opts, SslOpts};
+use mysql_async::{Error, Opts};
 use mysql_common::constants::{CapabilityFlags, UTF8MB4_GENERAL_CI};
 use mysql_common::io::ParseBuf;
-use mysql_common::packets::{AuthPlugin, AuthSwitchRequest, HandshakePacket, HandshakeResponse, SslRequest};
+use mysql_common::packets::{AuthPlugin, HandshakePacket, HandshakeResponse, SslRequest};
 use mysql_common::proto::MySerialize;
-use rustls::RootCertStore;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
-use tokio::net::{TcpStream, UnixStream};
-use tokio_rustls::TlsConnector;
+use openssl::error::ErrorStack;
+use openssl::rsa::{Padding, Rsa};
 
 use super::connection::{Connection, END, OK, failure, unexpected};
 use crate::mysql::MySql;
-use crate::socket::Socket;
-use crate::tls::{self, Trust};
+use crate::mysql::dial::endpoint_of;
 
 const CAPABILITIES: CapabilityFlags = CapabilityFlags::CLIENT_PROTOCOL_41
     .union(CapabilityFlags::CLIENT_LONG_PASSWORD)
@@ -34,25 +27,23 @@ const REQUEST_PUBLIC_KEY: u8 = 2;
 const FAST_AUTH_SUCCESS: u8 = 3;
 const PERFORM_FULL_AUTH: u8 = 4;
 
-pub(super) async fn connect(server: &MySql) -> Result<Connection, Error> {
-    let options = &server.target.preferred;
-    let mut connection = Connection::new(open_socket(options).await?);
+/// `options` are those of a connection that has just logged in.
+pub(super) async fn connect(server: &MySql, options: &Opts) -> Result<Connection, Error> {
+    let mut connection = Connection::new(endpoint_of(options).open(|_| Ok(())).await?);
     let greeting = connection.receive().await?;
     let greeting: HandshakePacket = ParseBuf(&greeting).parse(())?;
     let mut capabilities = CAPABILITIES & greeting.capabilities();
 
-    let offers_tls = greeting.capabilities().contains(CapabilityFlags::CLIENT_SSL);
-    let tls = options.ssl_opts().filter(|_| options.socket().is_none());
-    if tls.is_some() && !offers_tls && server.target.without_tls.is_none() {
-        return Err(failure("the server offers no TLS"));
-    }
-    let tls = tls.filter(|_| offers_tls);
-    if let Some(tls) = tls {
+    if options.ssl_opts().is_some() {
+        if !greeting.capabilities().contains(CapabilityFlags::CLIENT_SSL) {
+            return Err(failure("the server does not offer TLS"));
+        }
+        let tls = server.0.target.tls.client().await.map_err(|fault| failure(&fault.to_string()))?;
         capabilities |= CapabilityFlags::CLIENT_SSL;
         connection
             .send(&bytes_of(&SslRequest::new(capabilities, MAX_PACKET_LEN, UTF8MB4_GENERAL_CI as u8)))
             .await?;
-        connection = start_tls(connection, tls, options.ip_or_hostname()).await?;
+        connection = connection.into_tls(&tls, options.ip_or_hostname()).await?;
     }
 
     let mut nonce = greeting.nonce();
@@ -75,65 +66,15 @@ pub(super) async fn connect(server: &MySql) -> Result<Connection, Error> {
         MAX_PACKET_LEN,
     ));
     connection.send(&response).await?;
-    let is_secure_transport = tls.is_some() || options.socket().is_some();
-    finish_login(&mut connection, options, nonce, is_secure_transport).await?;
+    finish_login(&mut connection, options, nonce).await?;
     Ok(connection)
 }
 
-async fn open_socket(options: &Opts) -> io::Result<Box<dyn Socket>> {
-    if let Some(path) = options.socket() {
-        return Ok(Box::new(UnixStream::connect(path).await?));
-    }
-    let socket = TcpStream::connect((without_brackets(options.ip_or_hostname()), options.tcp_port())).await?;
-    socket.set_nodelay(true)?;
-    Ok(Box::new(socket))
-}
-
-/// Without the brackets of an IPv6 address.
-fn without_brackets(host: &str) -> &str {
-    host.trim_matches(['[', ']'])
-}
-
-async fn start_tls(connection: Connection, options: &SslOpts, host: &str) -> io::Result<Connection> {
-    let trust = match (options.accept_invalid_certs(), options.skip_domain_validation()) {
-        (true, _) => Trust::Anyone,
-        (false, true) => Trust::Authority,
-        (false, false) => Trust::AuthorityAndName,
-    };
-    let mut roots = RootCertStore::empty();
-    if !options.disable_built_in_roots() {
-        roots.extend(webpki_roots::TLS_SERVER_ROOTS.iter().cloned());
-    }
-    for file in options.root_certs() {
-        roots.add_parsable_certificates(certificates(&file.read().await?)?);
-    }
-    let builder = tls::client_builder(trust, roots).map_err(io::Error::other)?;
-    let config = match options.client_identity() {
-        None => builder.with_no_client_auth(),
-        Some(identity) => {
-            let chain = certificates(&identity.cert_chain().read().await?)?;
-            let key = PrivateKeyDer::from_pem_slice(&identity.priv_key().read().await?);
-            builder.with_client_auth_cert(chain, key.map_err(io::Error::other)?).map_err(io::Error::other)?
-        }
-    };
-    let name = options.tls_hostname_override().unwrap_or(without_brackets(host));
-    let name = ServerName::try_from(name.to_owned()).map_err(io::Error::other)?;
-    connection.into_tls(TlsConnector::from(Arc::new(config)), name).await
-}
-
-fn certificates(pem: &[u8]) -> io::Result<Vec<CertificateDer<'static>>> {
-    CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>().map_err(io::Error::other)
-}
-
-async fn finish_login(
-    connection: &mut Connection,
-    options: &Opts,
-    mut nonce: Vec<u8>,
-    is_secure_transport: bool,
-) -> Result<(), Error> {
+async fn finish_login(connection: &mut Connection, options: &Opts, mut nonce: Vec<u8>) -> Result<(), Error> {
+    let is_secure_transport = options.ssl_opts().is_some() || options.socket().is_some();
     loop {
         let packet = connection.receive().await?;
-        match packet[..] {
+        match &packet[..] {
             [OK, ..] => return Ok(()),
             [MORE_DATA, FAST_AUTH_SUCCESS] => {}
             [MORE_DATA, PERFORM_FULL_AUTH] if is_secure_transport => {
@@ -142,36 +83,60 @@ async fn finish_login(
             [MORE_DATA, PERFORM_FULL_AUTH] => {
                 connection.send(&[REQUEST_PUBLIC_KEY]).await?;
                 let key = connection.receive().await?;
-                let mut masked = terminated_password(options);
-                for (byte, mask) in masked.iter_mut().zip(nonce.iter().cycle()) {
-                    *byte ^= mask;
-                }
-                connection.send(&mysql_common::crypto::encrypt(&masked, &key[1..])).await?;
+                let encrypted = encrypt_password(options, &nonce, &key[1..])
+                    .map_err(|_| failure("the password cannot be encrypted with the server's key"))?;
+                connection.send(&encrypted).await?;
             }
-            [END, ..] => {
-                let request: AuthSwitchRequest = ParseBuf(&packet).parse(())?;
-                nonce = request.plugin_data().to_vec();
-                let answer = auth_response_for(&request.auth_plugin(), options, &nonce)?;
-                connection.send(&answer).await?;
+            [END, request @ ..] => {
+                let name_len = request.iter().position(|&byte| byte == 0).ok_or_else(unexpected)?;
+                let plugin = AuthPlugin::from_bytes(&request[..name_len]).into_owned();
+                nonce = request[name_len + 1..].to_vec();
+                // These two end their challenge with a zero. That of the others may end in any byte.
+                if matches!(plugin, AuthPlugin::MysqlNativePassword | AuthPlugin::CachingSha2Password) {
+                    nonce.truncate(NONCE_LEN);
+                }
+                answer_switch(connection, plugin, options, &nonce).await?;
             }
             _ => return Err(unexpected()),
         }
     }
 }
 
-fn auth_response_for(plugin: &AuthPlugin, options: &Opts, nonce: &[u8]) -> Result<Vec<u8>, Error> {
+async fn answer_switch(
+    connection: &mut Connection,
+    mut plugin: AuthPlugin<'static>,
+    options: &Opts,
+    nonce: &[u8],
+) -> Result<(), Error> {
     match plugin {
-        AuthPlugin::MysqlNativePassword | AuthPlugin::CachingSha2Password => {
-            Ok(plugin.gen_data(options.pass(), nonce).as_deref().unwrap_or_default().to_vec())
-        }
+        AuthPlugin::MysqlNativePassword | AuthPlugin::CachingSha2Password | AuthPlugin::Ed25519 => {}
         AuthPlugin::MysqlClearPassword if options.enable_cleartext_plugin() => {
-            Ok(terminated_password(options))
+            return Ok(connection.send(&terminated_password(options)).await?);
         }
-        _ => Err(failure(&format!(
-            "the account logs in by {}, which is not offered",
-            plugin.as_bytes().escape_ascii()
-        ))),
+        // An empty packet asks for the account's salt.
+        AuthPlugin::MariadbParsec { .. } => {
+            connection.send(&[]).await?;
+            let salt = connection.receive().await?;
+            plugin.read_add_data(salt.strip_prefix(&[MORE_DATA]).unwrap_or(&salt)).ok_or_else(unexpected)?;
+        }
+        _ => {
+            let name = plugin.as_bytes().escape_ascii();
+            return Err(failure(&format!("the account logs in by {name}, which Tidewall does not offer")));
+        }
     }
+    let answer = plugin.gen_data(options.pass(), nonce);
+    Ok(connection.send(answer.as_deref().unwrap_or_default()).await?)
+}
+
+fn encrypt_password(options: &Opts, nonce: &[u8], key: &[u8]) -> Result<Vec<u8>, ErrorStack> {
+    let mut masked = terminated_password(options);
+    for (byte, mask) in masked.iter_mut().zip(nonce.iter().cycle()) {
+        *byte ^= mask;
+    }
+    let key = Rsa::public_key_from_pem(key)?;
+    let mut encrypted = vec![0; key.size() as usize];
+    key.public_encrypt(&masked, &mut encrypted, Padding::PKCS1_OAEP)?;
+    Ok(encrypted)
 }
 
 fn terminated_password(options: &Opts) -> Vec<u8> {
@@ -186,10 +151,12 @@ fn bytes_of(packet: &impl MySerialize) -> Vec<u8> {
 
 #[cfg(test)]
 mod tests {
+    use mysql_async::OptsBuilder;
     use tidewall_testkit::{Certificates, MariaDb};
 
     use super::*;
     use crate::OriginOptions;
+    use crate::remote::RemoteDriver;
 
     /// MySQL asks for the whole password when it has none cached. MariaDB has no such step.
     #[tokio::test]
@@ -198,9 +165,12 @@ mod tests {
         let database = MariaDb::start_with(&[], Some(&certificates));
         database.sql("CREATE USER app@localhost IDENTIFIED BY 'hunter2'");
         for (password, mode) in [("hunter2", "DISABLED"), ("hunter2", "REQUIRED"), ("wrong", "DISABLED")] {
+            let url = format!("mysql://app:hunter2@localhost:{}?ssl-mode={mode}", database.port());
+            let server = MySql::new(&OriginOptions::new(url)).unwrap();
+            let options = server.open_connection().await.unwrap().opts().clone();
             database.sql("FLUSH PRIVILEGES");
-            let url = format!("mysql://app:{password}@localhost:{}?ssl-mode={mode}", database.port());
-            let refusal = connect(&MySql::new(&OriginOptions::new(url)).unwrap()).await.err();
+            let refusal =
+                connect(&server, &OptsBuilder::from_opts(options).pass(Some(password)).into()).await.err();
             let is_denied = refusal.as_ref().map(|error| error.to_string().contains("Access denied"));
             assert_eq!(is_denied, (password == "wrong").then_some(true), "{mode}: {refusal:?}");
         }

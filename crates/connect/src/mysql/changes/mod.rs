@@ -53,23 +53,27 @@ use self::servers::MySqlServers;
 use super::MySql;
 use crate::destination::Destination;
 use crate::follow::{ChangeLog, Locator, Subscription};
+use crate::remote::Drivers;
 use crate::sql::Fault;
 use crate::{DefinitionError, Inspection, OriginOptions};
 
 type Tracker<'a> = crate::follow::Tracker<'a, MySqlServers>;
 
-/// `options` are those of `loads`, with the URL that the log is followed at.
-pub(crate) fn open(
-    loads: &OriginOptions,
+pub(super) fn open(
+    drivers: Drivers<MySql>,
     options: &OriginOptions,
     destination: Arc<Destination>,
 ) -> Result<Arc<dyn ChangeLog>, DefinitionError> {
+    if options.follow.as_ref().is_some_and(|follow| follow.publication.is_some()) {
+        return Err(DefinitionError::new("publication", "only PostgreSQL has publications", "remove it"));
+    }
     let has_own_url = options.follow.as_ref().is_some_and(|follow| follow.url.is_some());
-    let url_setting = if has_own_url { "changes-url" } else { "url" };
-    let locator = Locator::new(loads, options, destination, MySql::new)?;
-    let endpoint =
-        Endpoint { server: MySql::new(options)?, locator, url_setting, timeout: options.check_timeout() };
-    Ok(Arc::new(Binlog(Arc::new(endpoint))))
+    Ok(Arc::new(Binlog(Arc::new(Endpoint {
+        server: drivers.for_log().clone(),
+        locator: Locator::new(drivers.loads, drivers.log, options, destination),
+        url_setting: if has_own_url { "changes-url" } else { "url" },
+        timeout: options.check_timeout(),
+    }))))
 }
 
 struct Binlog(Arc<Endpoint>);

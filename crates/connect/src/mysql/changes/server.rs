@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::Stream;
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, Error, Row};
+use mysql_async::{Conn, Error, Opts, Row};
 
 use super::catalog::Catalog;
 use super::comparison::Flavor;
@@ -80,6 +80,8 @@ pub(super) struct Account {
     pub name: String,
     pub schema: Option<String>,
     monitor_privilege: &'static str,
+    /// Where and how it logged in.
+    login: Opts,
 }
 
 impl Account {
@@ -89,6 +91,7 @@ impl Account {
             name: account_name(conn).await?,
             schema: conn.opts().db_name().map(String::from),
             monitor_privilege: if has_binlog_monitor { "BINLOG MONITOR" } else { "REPLICATION CLIENT" },
+            login: conn.opts().clone(),
         })
     }
 
@@ -226,8 +229,9 @@ pub(super) async fn stream(
     account: &Account,
     from: &Position,
 ) -> Result<impl Stream<Item = Result<Item, Error>> + Send + Unpin + use<>, Fault> {
-    let mut connection =
-        login::connect(server).await.map_err(|error| Fault::Unreachable(error::cause(&error)))?;
+    let mut connection = login::connect(server, &account.login)
+        .await
+        .map_err(|error| Fault::Unreachable(error::cause(&error)))?;
     let period = HEARTBEAT.as_nanos();
     // Without the capability, MariaDB would rewrite its own events for an old replica.
     let set_up = format!(

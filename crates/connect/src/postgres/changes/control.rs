@@ -54,7 +54,7 @@ impl<'a> ControlConnection<'a> {
 
     /// Connects to the very same server, where the URL stands for several.
     pub async fn connect_walsender(&self, server: &Server) -> Result<Connection, Fault> {
-        let login = log_in(&self.log.postgres.target, &self.session.canceller.endpoint, &server.login);
+        let login = log_in(&self.session.canceller.route, &server.login);
         with_timeout(self.log.step_timeout, async {
             login.await.map_err(|error| server.refused_replication(&error))
         })

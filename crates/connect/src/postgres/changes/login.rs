@@ -1,40 +1,23 @@
-//! Opens a replication connection, with the same TLS options and passwords as a query connection.
+//! Opens a replication connection, by the route that another connection has taken.
 
-use std::io;
-use std::sync::Arc;
-
-use bytes::BytesMut;
 use postgres_protocol::authentication::md5_hash;
 use postgres_protocol::authentication::sasl::{self, SCRAM_SHA_256, SCRAM_SHA_256_PLUS, ScramSha256};
 use postgres_protocol::message::backend::Message;
 use postgres_protocol::message::frontend;
-use rustls::pki_types::ServerName;
-use sha2::{Digest, Sha256, Sha384, Sha512};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpStream, UnixStream};
 use tokio_postgres::Config;
-use tokio_postgres::config::{ChannelBinding, SslMode, SslNegotiation};
+use tokio_postgres::config::ChannelBinding;
 use tokio_postgres::fallible_iterator::FallibleIterator;
-use tokio_rustls::TlsConnector;
-use x509_cert::Certificate;
-use x509_cert::der::Decode;
-use x509_cert::der::oid::db::rfc5912;
 
 use super::connection::{Connection, ConnectionError};
-use crate::postgres::tls::Tls;
-use crate::postgres::url::{Endpoint, Target};
+use crate::postgres::socket::{CertificateHash, Route};
+use crate::sql::Fault;
 
-/// What ties a SCRAM exchange to the server's certificate.
-type CertificateHash = Option<Vec<u8>>;
-
-pub(super) async fn log_in(
-    target: &Target,
-    endpoint: &Endpoint,
-    default_user: &str,
-) -> Result<Connection, ConnectionError> {
-    let config = &target.config_for(endpoint);
+pub(super) async fn log_in(route: &Route, default_user: &str) -> Result<Connection, ConnectionError> {
+    let config = &route.config;
     let user = config.get_user().unwrap_or(default_user);
-    let (mut connection, certificate) = connect(config, endpoint, &target.tls).await?;
+    let stream =
+        route.open().await.map_err(|error| ConnectionError::other(&Fault::from(error).to_string()))?;
+    let mut connection = Connection::new(stream.socket);
     let parameters = [
         ("replication", Some("database")),
         ("client_encoding", Some("UTF8")),
@@ -45,63 +28,9 @@ pub(super) async fn log_in(
     ];
     let parameters = parameters.into_iter().filter_map(|(name, value)| Some((name, value?)));
     connection.send(|output| frontend::startup_message(parameters, output)).await?;
-    authenticate(&mut connection, config, user, certificate).await?;
+    authenticate(&mut connection, config, user, stream.certificate_hash).await?;
     connection.until_ready().await?;
     Ok(connection)
-}
-
-async fn connect(
-    config: &Config,
-    endpoint: &Endpoint,
-    tls: &Tls,
-) -> Result<(Connection, CertificateHash), ConnectionError> {
-    let (name, mut socket) = match endpoint {
-        Endpoint::Tcp { name, address } => (name, TcpStream::connect(address).await?),
-        Endpoint::Unix { folder, port } => {
-            let socket = UnixStream::connect(folder.join(format!(".s.PGSQL.{port}"))).await?;
-            return Ok((Connection::new(Box::new(socket)), None));
-        }
-    };
-    socket.set_nodelay(true)?;
-    if !agrees_to_tls(&mut socket, config).await? {
-        return Ok((Connection::new(Box::new(socket)), None));
-    }
-    let connector = TlsConnector::from(Arc::new(tls.load().map_err(io::Error::other)?));
-    let name = ServerName::try_from(name.clone()).map_err(io::Error::other)?;
-    let socket = connector.connect(name, socket).await?;
-    let certificate = socket.get_ref().1.peer_certificates().and_then(|chain| hash(chain.first()?));
-    Ok((Connection::new(Box::new(socket)), certificate))
-}
-
-/// RFC 5929's `tls-server-end-point`: the hash that signed the certificate, but no weaker than SHA-256.
-fn hash(certificate: &[u8]) -> CertificateHash {
-    Some(match Certificate::from_der(certificate).ok()?.signature_algorithm.oid {
-        rfc5912::SHA_1_WITH_RSA_ENCRYPTION
-        | rfc5912::SHA_256_WITH_RSA_ENCRYPTION
-        | rfc5912::ECDSA_WITH_SHA_256 => Sha256::digest(certificate).to_vec(),
-        rfc5912::SHA_384_WITH_RSA_ENCRYPTION | rfc5912::ECDSA_WITH_SHA_384 => {
-            Sha384::digest(certificate).to_vec()
-        }
-        rfc5912::SHA_512_WITH_RSA_ENCRYPTION => Sha512::digest(certificate).to_vec(),
-        _ => return None,
-    })
-}
-
-async fn agrees_to_tls(socket: &mut TcpStream, config: &Config) -> Result<bool, ConnectionError> {
-    if config.get_ssl_mode() == SslMode::Disable {
-        return Ok(false);
-    }
-    if config.get_ssl_negotiation() == SslNegotiation::Direct {
-        return Ok(true);
-    }
-    let mut request = BytesMut::new();
-    frontend::ssl_request(&mut request);
-    socket.write_all(&request).await?;
-    match socket.read_u8().await? {
-        b'S' => Ok(true),
-        _ if config.get_ssl_mode() == SslMode::Prefer => Ok(false),
-        _ => Err(ConnectionError::other("the server does not offer TLS")),
-    }
 }
 
 async fn authenticate(
@@ -110,7 +39,8 @@ async fn authenticate(
     user: &str,
     certificate: CertificateHash,
 ) -> Result<(), ConnectionError> {
-    let password = || config.get_password().ok_or_else(|| ConnectionError::other("the URL has no password"));
+    let password =
+        || config.get_password().ok_or_else(|| ConnectionError::other("the origin has no password"));
     let certificate = certificate.filter(|_| config.get_channel_binding() != ChannelBinding::Disable);
     let request = connection.receive_message().await?;
     let offers_binding = match &request {

@@ -41,6 +41,7 @@ use self::stream::{Shared, Stream};
 use super::Postgres;
 use crate::destination::Destination;
 use crate::follow::{ChangeLog, Locator, Positions, Subscription};
+use crate::remote::Drivers;
 use crate::sql::Fault;
 use crate::{DefinitionError, Inspection, OriginOptions};
 
@@ -48,20 +49,19 @@ const OWN_PUBLICATION: &str = "tidewall";
 
 type Tracker<'a> = crate::follow::Tracker<'a, PostgresServers>;
 
-/// `options` are those of `loads`, with the URL that the log is followed at.
-pub(crate) fn open(
-    loads: &OriginOptions,
+pub(super) fn open(
+    drivers: Drivers<Postgres>,
     options: &OriginOptions,
     destination: Arc<Destination>,
-    publication: Option<String>,
 ) -> Result<Arc<dyn ChangeLog>, DefinitionError> {
+    let publication = options.follow.as_ref().and_then(|follow| follow.publication.clone());
     if publication.as_ref().is_some_and(|name| name.is_empty() || name.contains('\0')) {
         return Err(DefinitionError::new("publication", "it is not a name", "name one, or remove it"));
     }
     let has_own_url = options.follow.as_ref().is_some_and(|follow| follow.url.is_some());
     Ok(Arc::new(ReplicationLog {
-        postgres: Arc::new(Postgres::new(options)?),
-        locator: Locator::new(loads, options, destination, Postgres::new)?,
+        postgres: drivers.for_log().clone(),
+        locator: Locator::new(drivers.loads, drivers.log, options, destination),
         url_setting: if has_own_url { "changes-url" } else { "url" },
         publication,
         step_timeout: options.check_timeout(),
@@ -70,7 +70,7 @@ pub(crate) fn open(
 
 #[derive(Clone)]
 struct ReplicationLog {
-    postgres: Arc<Postgres>,
+    postgres: Postgres,
     locator: Arc<Locator<PostgresServers>>,
     url_setting: &'static str,
     /// A publication that the user manages. Tidewall never alters it.

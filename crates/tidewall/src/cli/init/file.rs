@@ -8,8 +8,8 @@ pub(super) const MAX_NAME_LEN: usize = 56;
 pub(super) const DASHBOARD: &str = "127.0.0.1:9379";
 const MAX_LINE_LEN: usize = 100;
 
-/// `url` is that setting's value, quoted.
-pub(super) fn text(draft: &Draft, url: &str) -> String {
+/// `address` has the lines that say where the origin is, and how to log in.
+pub(super) fn text(draft: &Draft, address: &str) -> String {
     let origin = &draft.address.name;
     let changes = match &draft.changes {
         Changes::Followed => {
@@ -34,8 +34,7 @@ maxmemory = "256mb"      # rows are evicted to stay within it
 http = "{DASHBOARD}"  # the dashboard and /metrics
 
 [origins.{origin}]
-url = {url}
-max-concurrency = 16     # queries at once; `tidewall drill` finds the right number
+{address}max-concurrency = 16     # queries at once; `tidewall drill` finds the right number
 {changes}{sources}"#
     )
 }

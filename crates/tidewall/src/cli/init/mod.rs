@@ -12,12 +12,15 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 
-use tidewall_connect::{Connector, DefinitionError, FollowOptions, OriginOptions};
+use tidewall_connect::{Connector, DefinitionError, FollowOptions};
 
 use self::address::Address;
 use self::source::Source;
 use super::{DEFAULT_FILE, Fallible};
 use crate::config;
+
+const PERCENT_HINT: &str = "\nin a URL, `%` begins an escape; to have the password taken literally, export it \
+                            as NAME and write '${NAME}' in its place";
 
 #[derive(clap::Args)]
 pub(super) struct Arguments {
@@ -59,18 +62,21 @@ pub(super) fn run(arguments: Arguments) -> Fallible<()> {
         }
     })?;
     // The password's variable need not be set yet.
-    config::parse(&file::text(&draft, &file::string(&draft.address.url)), None, &[])?;
-    let text = file::text(&draft, &draft.address.setting);
+    let plain_url = format!("url = {}\n", file::string(&draft.address.options.url));
+    config::parse(&file::text(&draft, &plain_url), None, &[])?;
+    let text = file::text(&draft, &draft.address.settings);
     create(path, &text).map_err(|error| format!("cannot write {DEFAULT_FILE}: {error}"))?;
     Ok(report::print(&draft)?)
 }
 
 async fn draft(Arguments { url, tables }: Arguments) -> Fallible<Draft> {
     let address = Address::parse(&url)?;
-    let mut options = OriginOptions::new(&address.url);
+    let mut options = address.options.clone();
     let connector =
         Connector::new(options.clone()).map_err(|error| format!("the URL: {}", one_line(error)))?;
-    let listed = connector.tables().await.map_err(|error| format!("{connector}: {}", one_line(error)))?;
+    let hint = if address.has_percent_sign { PERCENT_HINT } else { "" };
+    let listed =
+        connector.tables().await.map_err(|error| format!("{connector}: {}{hint}", one_line(error)))?;
 
     let mut sources = Vec::new();
     let mut refusals = Vec::new();

@@ -20,7 +20,7 @@ pub(super) fn print(Draft { address, sources, changes }: &Draft) -> io::Result<(
     match changes {
         Changes::Followed => {
             writeln!(out, "\nChanges are followed, and the gate stops keys that have no row.")?;
-            if address.url.starts_with("postgres") {
+            if address.options.url.split("//").next().is_some_and(|scheme| scheme.contains("postg")) {
                 writeln!(
                     out,
                     "Once it serves, Tidewall adds these tables to a publication named `tidewall`."
@@ -41,8 +41,8 @@ pub(super) fn print(Draft { address, sources, changes }: &Draft) -> io::Result<(
     }
 
     writeln!(out, "\nNext:\n")?;
-    if let Some(variable) = &address.variable {
-        writeln!(out, "  export {variable}='...'    # the password, just as it is in the URL")?;
+    for (variable, content) in &address.exports {
+        writeln!(out, "  export {variable}='...'    # {content}")?;
     }
     writeln!(out, "  tidewall check {DEFAULT_FILE}")?;
     writeln!(out, "  tidewall serve {DEFAULT_FILE}    # the dashboard is at http://{DASHBOARD}")?;

@@ -1,14 +1,8 @@
-//! The cryptography behind every TLS connection.
-
-#[cfg(any(feature = "mysql", feature = "postgres"))]
-mod trust;
+//! The cryptography behind TLS to HTTP origins and to Redis. Databases are reached through OpenSSL.
 
 use std::sync::Arc;
 
 use rustls::crypto::CryptoProvider;
-
-#[cfg(any(feature = "mysql", feature = "postgres"))]
-pub(crate) use self::trust::{Trust, client_builder};
 
 /// The process's provider, which drivers take too. It is ring unless the application chose another.
 pub(crate) fn provider() -> Arc<CryptoProvider> {
