@@ -13,4 +13,5 @@ mod state;
 pub use session::{Session, Stop};
 pub use state::blocked::{SharedSocket, SocketLoan};
 pub use state::clients::{Addresses, Client, Clients, Refusal};
+pub use state::fleet::UnsentHook;
 pub use state::server::{Server, tuning_of};

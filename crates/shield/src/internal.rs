@@ -5,7 +5,7 @@
 pub use crate::barrier::Barrier;
 pub use crate::intake::BufferCharge;
 pub use crate::lease::shared::{LeaseTransport, LeaseWrite, ReplyKind, SharedLeases, SharedRead, WriteKind};
-pub use crate::lease::{LeaseRead, LeaseWait};
+pub use crate::lease::{LeaseRead, LeaseReader, LeaseWait};
 pub use crate::registry::{Overlaps, Route, RouteTable, Routes};
 pub use crate::runtime::Clock;
 pub use crate::source::{Loads, Miss, ValueRef, Waiter};

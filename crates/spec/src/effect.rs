@@ -18,6 +18,8 @@ pub enum Effect {
     ExpiresByOption,
     /// A string follows each key.
     Stores,
+    /// As `Stores`, if the keys are free.
+    StoresIfFree,
     /// A time from now and a string follow the key.
     StoresWithTtl,
     /// A string and options follow the key.
@@ -49,7 +51,7 @@ impl Spec {
     /// Gives nothing for a request with no TTL, or with more than one.
     pub fn ttl_argument(&self, args: Args) -> Option<TtlArgument> {
         let first_option = match self.effect {
-            Effect::Other | Effect::Deletes | Effect::Stores => return None,
+            Effect::Other | Effect::Deletes | Effect::Stores | Effect::StoresIfFree => return None,
             Effect::ExpiresIn | Effect::ExpiresAtSecond | Effect::ExpiresAtMilli | Effect::StoresWithTtl => {
                 return Some(TtlArgument { time: 2, unit: 0 });
             }
@@ -66,6 +68,15 @@ impl Spec {
         units.next().is_none().then_some(TtlArgument { time: unit + 1, unit })
     }
 
+    /// Whether the request stores a string only where the key is free, which is how locks are taken.
+    pub fn stores_if_free(&self, args: Args) -> bool {
+        match self.effect {
+            Effect::StoresIfFree => true,
+            Effect::StoresWithOptions => args[3..].iter().any(|option| option.eq_ignore_ascii_case(b"nx")),
+            _ => false,
+        }
+    }
+
     /// The string that the request would give `key` if that had no value.
     pub fn stored_text<'a>(&self, args: &[&'a [u8]], key: &[u8]) -> Option<&'a [u8]> {
         if !self.accepts(args.len()) {
@@ -77,7 +88,7 @@ impl Spec {
             {
                 return None;
             }
-            Effect::Stores | Effect::StoresWithOptions => 1,
+            Effect::Stores | Effect::StoresIfFree | Effect::StoresWithOptions => 1,
             Effect::StoresWithTtl => 2,
             _ => return None,
         };

@@ -119,6 +119,48 @@ fn any_other_command_ends_a_wait_with_nil_and_a_transaction_never_waits() {
 }
 
 #[test]
+fn a_holder_that_takes_a_lock_and_reads_again_does_not_wait_for_itself() {
+    everywhere("lease = '1h'\nstale-while-revalidate = '1h'", |nodes| {
+        let [mut holder, mut pooled, mut other] = nodes.clients();
+        let locks = ["SET a me NX PX 9000", "SETNX b me", "EVAL return(redis.call('hset',KEYS[1],1,1)) 1 c"];
+        for (round, lock) in locks.into_iter().enumerate() {
+            for attempt in ["PING", lock, lock] {
+                holder.ask(attempt);
+                holder.check(&format!("GET page:{round} => nil"));
+            }
+        }
+
+        // A pool gives the holder another connection. Nobody else passes for having taken a lock.
+        holder.check("GET page:pooled => nil");
+        pooled.check("SET d me NX => +OK\n GET page:pooled => nil");
+        other.check("SET e me NX => +OK");
+        other.send(["GET", "page:pooled"]);
+        // Nor does another caller on the holder's connection.
+        holder.send(["GET", "page:pooled"]);
+        nodes.until_counted("joined", 2);
+        pooled.check("SET page:pooled html PX 2000 => +OK");
+        assert_eq!([other.read(), holder.read()], ["html", "html"].map(Reply::bulk));
+
+        // With the stale copy, the holder would think that its work was done.
+        eventually("it expires", || holder.ask("EXISTS page:pooled").int() == 0);
+        holder.check("GET page:pooled => nil\n SET f me NX => +OK\n GET page:pooled => nil");
+        other.check("GET page:pooled => 'html'");
+    });
+}
+
+#[test]
+fn a_stop_releases_the_waiters() {
+    everywhere(ENDLESS, |nodes| {
+        let [mut waiter, mut holder] = nodes.clients();
+        holder.check("GET page:a => nil");
+        waiter.send(["GET", "page:a"]);
+        nodes.until_counted("joined", 1);
+        assert_eq!(nodes.0[0].stop().code(), Some(0));
+        assert_eq!((waiter.read(), waiter.is_closed()), (Reply::Nil, true));
+    });
+}
+
+#[test]
 fn only_get_sees_the_stale_copy_and_only_until_the_key_is_deleted() {
     everywhere("lease = '1h'\nstale-while-revalidate = '1h'", |nodes| {
         let [mut holder, mut reader, mut other] = nodes.clients();

@@ -70,4 +70,7 @@ pub trait Client<'s>: Send + Sync {
 
     /// Waits until the other nodes have been told of the changes to sources so far. The error is a reply.
     fn published(&self) -> BoxFuture<'s, Result<(), Vec<u8>>>;
+
+    /// Follows that wait, and fails if one of these keys is on a shard that is down. The error is a reply.
+    fn check_delivered(&self, changed_keys: &[u64]) -> Result<(), Vec<u8>>;
 }

@@ -28,7 +28,8 @@ pub use self::host::{Backend, BoxFuture, Client, Duplex, Node, Slots};
 pub use self::monitor::monitor;
 pub use self::relay::{Interruption, PipelineMode, Relay};
 pub use self::request::{
-    ConnectionState, Role, Target, UpstreamRequest, aborted, encode_reply, encode_request, error_reply,
+    ConnectionState, Role, Target, UNBLOCKED_BY_STOP, UpstreamRequest, aborted, encode_reply, encode_request,
+    error_reply,
 };
 pub use self::shared_redis::SharedRedis;
 pub use self::topology::Topology;

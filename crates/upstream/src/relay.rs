@@ -47,6 +47,8 @@ struct PendingReply<'s> {
     command: Option<&'static Spec>,
     /// The number of the change to a source that the other nodes must be told of first, or 0.
     change: u64,
+    /// The digests of that change's keys.
+    changed_keys: Vec<u64>,
     /// CLIENT REPLY has turned it off.
     is_silent: bool,
 }
@@ -80,6 +82,8 @@ pub struct Relay<'s> {
     is_full: bool,
     /// The connection closes once nothing is pending.
     is_closing: bool,
+    /// The server is stopping, so no command waits for a lease or blocks.
+    is_stopping: bool,
     /// The topology was known at an earlier command, and so it need not be checked again.
     pub has_topology: bool,
     /// The shared Redis has been asked for the script of the command that is to run again.
@@ -112,6 +116,7 @@ impl<'s> Relay<'s> {
             is_stalled: false,
             is_full: false,
             is_closing: false,
+            is_stopping: false,
             has_topology: false,
             has_fetched_script: false,
             watched_slot: None,
@@ -166,25 +171,42 @@ impl<'s> Relay<'s> {
             && self.upstream.as_ref().is_none_or(|upstream| upstream.lock().has_room())
     }
 
-    /// Call it after a command that the client sent, whose output begins at `reply`.
+    /// Call it after a command that the client sent, whose output begins at `reply`. `changes` is given if it changed
+    /// a source, and has the digests of the keys.
     #[inline]
-    pub fn finish(&mut self, command: &'static Spec, has_changed: bool, reply: Mark, out: &mut Output) {
-        if has_changed || self.forwarded.is_some() {
-            self.defer_reply(command, has_changed, reply, out);
+    pub fn finish(
+        &mut self,
+        command: &'static Spec,
+        changes: Option<Vec<u64>>,
+        reply: Mark,
+        out: &mut Output,
+    ) {
+        if changes.is_some() || self.forwarded.is_some() {
+            self.defer_reply(command, changes, reply, out);
         }
     }
 
-    fn defer_reply(&mut self, command: &'static Spec, has_changed: bool, reply: Mark, out: &mut Output) {
+    fn defer_reply(
+        &mut self,
+        command: &'static Spec,
+        changes: Option<Vec<u64>>,
+        reply: Mark,
+        out: &mut Output,
+    ) {
         let written = out.split_off(reply);
         self.hold_tail(out);
-        self.publication.made += u64::from(has_changed);
-        let change = if has_changed { self.publication.made } else { 0 };
+        self.publication.made += u64::from(changes.is_some());
+        let change = if changes.is_some() { self.publication.made } else { 0 };
+        let changed_keys = changes.unwrap_or_default();
         let is_silent = written.is_empty();
         let (text, mode, command) = match self.forwarded.take() {
             Some((reply, mode)) => (ReplyBody::Waiting(reply), mode, Some(command)),
             None => (ReplyBody::Ready(written), PipelineMode::Pipelined, None),
         };
-        self.insert(self.pending.len(), PendingReply { text, mode, command, change, is_silent });
+        self.insert(
+            self.pending.len(),
+            PendingReply { text, mode, command, change, changed_keys, is_silent },
+        );
         self.tail = out.mark();
     }
 
@@ -198,7 +220,11 @@ impl<'s> Relay<'s> {
     fn hold(&mut self, index: usize, text: Vec<u8>) {
         let text = ReplyBody::Ready(text);
         let mode = PipelineMode::Pipelined;
-        self.insert(index, PendingReply { text, mode, command: None, change: 0, is_silent: false });
+        let changed_keys = Vec::new();
+        self.insert(
+            index,
+            PendingReply { text, mode, command: None, change: 0, changed_keys, is_silent: false },
+        );
     }
 
     /// Takes out of the output what must follow the pending replies.
@@ -276,6 +302,22 @@ impl<'s> Relay<'s> {
         }
     }
 
+    /// Ends the waits that have no bound of their own, now and from now on. Other commands run to their end.
+    pub fn begin_stopping(&mut self) {
+        self.is_stopping = true;
+    }
+
+    /// Writes every pending reply, with `error` in place of those that have not come.
+    pub fn give_up(&mut self, error: &str, out: &mut Output) {
+        for pending in self.pending.drain(..).filter(|pending| !pending.is_silent) {
+            match pending.text {
+                ReplyBody::Ready(text) if pending.change == 0 => out.adopt(text),
+                _ => out.error(error),
+            }
+        }
+        self.held_bytes = 0;
+    }
+
     fn passes_messages(&self) -> bool {
         self.pending.front().is_none_or(|first| first.mode != PipelineMode::Subscribing)
     }
@@ -294,12 +336,16 @@ impl<'s> Relay<'s> {
     }
 
     fn poll_requests(&mut self, cx: &mut Context, is_leaving: bool) -> bool {
+        if let Some(interruption) = self.interruption.take_if(|_| self.is_stopping) {
+            let _ = interruption.set(Vec::new());
+        }
         // This may send requests, so it comes first. It is woken by their responses.
         self.settle_first(cx);
         let mut has_work = false;
         if let Some(upstream) = &self.upstream {
             let mut upstream = upstream.lock();
             upstream.is_leaving |= is_leaving;
+            upstream.is_stopping = self.is_stopping;
             upstream.relay_bytes = self.held_bytes + self.pending.len() * BYTES_PER_REPLY;
             upstream.poll(cx);
             has_work = upstream.is_lost && !self.is_closing
@@ -319,8 +365,15 @@ impl<'s> Relay<'s> {
             first.text = ReplyBody::Ready(text);
         }
         let ReplyBody::Ready(text) = &mut first.text else { return };
-        if let Some(failure) = self.publication.failure.as_ref().filter(|_| first.change > 0) {
-            self.held_bytes -= std::mem::replace(text, failure.clone()).capacity();
+        let changed_keys = std::mem::take(&mut first.changed_keys);
+        let failure = match first.change {
+            0 => None,
+            _ => {
+                self.publication.failure.clone().or_else(|| self.client.check_delivered(&changed_keys).err())
+            }
+        };
+        if let Some(failure) = failure {
+            self.held_bytes -= std::mem::replace(text, failure).capacity();
             self.held_bytes += text.capacity();
         }
         let command = first.command.take();

@@ -95,6 +95,9 @@ pub fn error_reply(text: &str) -> Vec<u8> {
     encode_reply(Protocol::Resp2, |out| out.error(text))
 }
 
+/// The error of a blocking command that has taken nothing when the server stops.
+pub const UNBLOCKED_BY_STOP: &str = "UNBLOCKED the server is shutting down";
+
 pub(crate) fn backend_down(cause: impl Display) -> Vec<u8> {
     error_reply(&format!("BACKENDDOWN the shared Redis is not available: {cause}"))
 }

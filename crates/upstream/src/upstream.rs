@@ -19,7 +19,7 @@ use tokio::time::{Instant, Sleep, sleep_until};
 use crate::address::Address;
 use crate::connection::{Event, ServerConnection, TrackingOptions};
 use crate::host::Client;
-use crate::request::{Role, Target, UpstreamRequest, backend_down};
+use crate::request::{Role, Target, UNBLOCKED_BY_STOP, UpstreamRequest, backend_down, error_reply};
 use crate::routing::{Retry, SlotQueue, Watch};
 use crate::shared_redis::SharedRedis;
 use crate::topology::Topology;
@@ -70,6 +70,8 @@ pub struct Upstream<'s> {
     /// A subscription is gone, or the client has left while it was blocked. It must be closed.
     pub is_lost: bool,
     pub is_leaving: bool,
+    /// Blocked commands are ended as for a client that is leaving, but are answered.
+    pub is_stopping: bool,
     /// What the client's relay holds, which is charged here too.
     pub relay_bytes: usize,
     timer: Option<Pin<Box<Sleep>>>,
@@ -99,6 +101,7 @@ impl<'s> Upstream<'s> {
             has_missed_changes: false,
             is_lost: false,
             is_leaving: false,
+            is_stopping: false,
             relay_bytes: 0,
             timer: None,
             charge: client.budget().charge(Purpose::Clients, 0),
@@ -160,12 +163,16 @@ impl<'s> Upstream<'s> {
         self.unanswered < MAX_UNANSWERED && self.request_bytes.max(self.reply_bytes) < BACKLOG
     }
 
-    pub fn complete(&mut self, id: u64, response: Vec<u8>) {
+    pub fn complete(&mut self, id: u64, mut response: Vec<u8>) {
         let entry = self.requests.get_mut(&id).expect("a request is kept until it is answered");
         self.watch.follow(entry, Reply(&response));
         if entry.request.role == Role::Blocks {
             self.client.set_blocked(None);
-            self.is_lost |= self.is_leaving && response.starts_with(b"-BACKENDDOWN");
+            let has_failed = response.starts_with(b"-BACKENDDOWN");
+            self.is_lost |= self.is_leaving && has_failed;
+            if self.is_stopping && has_failed {
+                response = error_reply(UNBLOCKED_BY_STOP);
+            }
         }
         self.unanswered -= 1;
         self.request_bytes -= std::mem::take(&mut entry.request.bytes).len();
@@ -276,7 +283,7 @@ impl<'s> Upstream<'s> {
             let mut index = 0;
             let connections = self.connections.len();
             while let Some(connection) = self.connections.get_mut(index) {
-                match connection.poll_write(cx, self.is_leaving) {
+                match connection.poll_write(cx, self.is_leaving || self.is_stopping) {
                     Ok(()) => index += 1,
                     Err(error) => self.fail(index, error),
                 }

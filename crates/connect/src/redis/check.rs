@@ -18,6 +18,9 @@ impl RedisTier {
         let unreachable =
             |cause| DefinitionError::new("url", cause, "check the URL, and that the servers are up");
         let link = self.link().await.map_err(unreachable)?;
+        if let Some(cause) = link.outage() {
+            return Err(unreachable(std::io::Error::other(cause)));
+        }
 
         let mut risks = Vec::new();
         for primary in link.primaries() {

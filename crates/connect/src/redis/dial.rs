@@ -98,7 +98,8 @@ pub(super) async fn open(address: &Address, tls: Option<&Tls>, login: &Login) ->
         io::Result::Ok(stream)
     };
     let opened = timeout(TIMEOUT, opening).await.map_err(|_| timed_out(address))?;
-    opened.map_err(|error| address.error(error))
+    // The kind tells a server that is dead from one that cannot be heard.
+    opened.map_err(|error| io::Error::new(error.kind(), address.error(error)))
 }
 
 pub(super) fn timed_out(address: &Address) -> io::Error {

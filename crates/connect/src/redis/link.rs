@@ -1,32 +1,41 @@
 //! The shared tier's connections to a deployment, from their opening to the first failure.
 //!
-//! While a link lasts, no acknowledged write can have been lost. So it never reconnects: it breaks when a
-//! connection to any primary fails, which a restart causes too, and when any primary is replaced.
+//! While a link lasts, nothing is read from a server that may have lost an acknowledged write. So it breaks when any
+//! primary is replaced or restarted, and when the connection to the one that carries the messages fails. Any other
+//! primary of a cluster may be down meanwhile. Its keys fail, and it is used again only as the same [`Run`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
+use std::pin::pin;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
+use futures_util::future::{join_all, try_join_all};
 use parking_lot::RwLock;
 use redis::{Cmd, Pipeline, Value};
 use tokio::sync::{Mutex, watch};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::pool::{Pool, error_text};
 use super::room::{Admission, Room};
 use super::script::{self, Names};
+use super::shard::{Run, Shard};
 use super::{Address, Deployment, Lookup, SlotRange, TopologyWatch, topology};
 
 /// How often the link's connection to each primary is tried.
 const PROBE_PERIOD: Duration = Duration::from_millis(500);
+/// A shard that is silent for this long is down. Its calls then fail soon enough for the node's heartbeat to go on.
+const SHARD_SILENCE: Duration = Duration::from_secs(1);
 /// Redirections and reloads of the script that one command may take.
 const MAX_ROUNDS: usize = 8;
 
 pub(super) struct Link {
-    /// The primary that carries all messages. A cluster would pass them on, but loses them silently.
+    /// The primary that carries all messages. A cluster would pass them on, but loses them silently. It is the one
+    /// with the lowest address, of those that were not dead when the link was opened.
     pub home: Address,
+    /// The primaries of that time.
+    shards: BTreeMap<Address, Shard>,
     primaries: Pool,
     /// When the link last learned the map by asking for itself. It is locked while the map is renewed.
     map_time: Mutex<Instant>,
@@ -44,21 +53,86 @@ struct PendingCall {
 }
 
 impl Link {
-    pub async fn open(deployment: &Deployment, names: &Names) -> io::Result<Arc<Self>> {
+    pub async fn open(
+        deployment: &Deployment,
+        names: &Names,
+        earlier: Option<&Self>,
+    ) -> io::Result<Arc<Self>> {
         // The watcher's latest lookup may be from before the failover that broke the last link.
         let map = topology::locate(&Pool::new(deployment.clone())).await?;
+        let primaries = Pool::new(deployment.clone());
+        let addresses = primaries_of(&map);
+        let runs = join_all(addresses.iter().map(|address| Run::ask(&primaries, address))).await;
+        let last = addresses.last().cloned();
+        let mut home = None;
+        let mut shards = BTreeMap::new();
+        for (address, run) in addresses.into_iter().zip(runs) {
+            let shard = match run {
+                Ok(run) => {
+                    home.get_or_insert_with(|| address.clone());
+                    Shard::new(run)
+                }
+                // One that is only silent may still be the other nodes' home.
+                Err(cause) if home.is_none() && (!is_dead(&cause) || last.as_ref() == Some(&address)) => {
+                    return Err(cause);
+                }
+                Err(cause) => {
+                    let shard = Shard::new(earlier.and_then(|link| link.shards.get(&address)?.run));
+                    shard.mark_down(&cause);
+                    shard
+                }
+            };
+            shards.insert(address, shard);
+        }
         let link = Arc::new(Self {
-            home: primaries_of(&map).pop_first().expect("a map has a range"),
-            primaries: Pool::new(deployment.clone()),
+            home: home.expect("a map has a range"),
+            shards,
+            primaries,
             map_time: Mutex::new(Instant::now()),
             map: RwLock::new(map),
             rooms: Default::default(),
             probe: names.of("probe"),
             failure: watch::Sender::new(None),
         });
-        link.try_primaries().await?;
+        link.confirm_home().await?;
+        // Those that are down have just been tried.
+        let is_up = |address: &Address| link.shards[address].is_up();
+        link.try_primaries(link.primaries().into_iter().filter(is_up)).await?;
         tokio::spawn(HealthCheck(Arc::downgrade(&link)).run(deployment.watch_topology()));
         Ok(link)
+    }
+
+    /// A primary that refuses this node alone is still the other nodes' home. So the cluster must have lost one too.
+    async fn confirm_home(&self) -> io::Result<()> {
+        let Some((first, shard)) = self.shards.first_key_value().filter(|(first, _)| **first != self.home)
+        else {
+            return Ok(());
+        };
+        let nodes = self.ask(&self.home, redis::cmd("CLUSTER").arg("NODES").clone()).await?;
+        let nodes: String = redis::from_redis_value(nodes).unwrap_or_default();
+        let port = format!(":{}@", first.port);
+        if nodes.lines().any(|line| line.contains(&port) && line.contains(" disconnected")) {
+            return Ok(());
+        }
+        Err(io::Error::other(shard.outage().unwrap_or_default()))
+    }
+
+    /// See [`Subscription::epoch`](tidewall_shield::Subscription::epoch). Addresses are left out, since nodes may
+    /// know a server by different ones.
+    pub fn epoch(&self) -> Option<u64> {
+        let runs: BTreeSet<_> = self.shards.values().map(|shard| shard.run).collect::<Option<_>>()?;
+        Some(xxh3_64(&Vec::from_iter(runs.iter().flat_map(|run| run.0.to_le_bytes()))))
+    }
+
+    /// Why a shard is down, if any is.
+    pub fn outage(&self) -> Option<String> {
+        self.shards.values().find_map(Shard::outage)
+    }
+
+    /// `slot` is called only while a shard is down.
+    pub fn can_reach(&self, slot: impl FnOnce() -> u16) -> bool {
+        let is_up = |owner: Address| self.shards.get(&owner).is_none_or(Shard::is_up);
+        self.shards.values().all(Shard::is_up) || self.owner_of(slot()).is_ok_and(is_up)
     }
 
     pub fn is_broken(&self) -> bool {
@@ -86,15 +160,15 @@ impl Link {
     pub async fn admit(&self, primary: &Address, lengths: &[usize]) -> Admission {
         let room = Arc::clone(self.rooms.lock().entry(primary.clone()).or_default());
         let memory = async {
-            let info = self.ask(primary, redis::cmd("INFO").arg("memory").clone()).await;
-            redis::from_redis_value(info.ok()?).ok()
+            let replies = self.send(primary, redis::pipe().cmd("INFO").arg("memory")).await;
+            redis::from_redis_value(replies.ok()?.remove(0)).ok()
         };
         room.admit(lengths, memory).await
     }
 
-    /// Runs one command on one primary.
+    /// Runs one command on one primary. It must read no key, since the primary may be down for keys.
     pub async fn ask(&self, primary: &Address, command: Cmd) -> io::Result<Value> {
-        match self.send(primary, redis::pipe().add_command(command)).await?.remove(0) {
+        match self.send_even_if_down(primary, redis::pipe().add_command(command)).await?.remove(0) {
             Value::ServerError(error) => Err(self.refusal(primary, &error_text(&error))),
             reply => Ok(reply),
         }
@@ -167,19 +241,44 @@ impl Link {
         Ok(batch.iter().filter_map(|pending| replies.nth(pending.is_asking.into())).collect())
     }
 
+    /// Sends a command that has keys, or is about them.
     async fn send(&self, to: &Address, pipeline: &Pipeline) -> io::Result<Vec<Value>> {
+        let Some(shard) = self.shards.get(to) else { return self.send_even_if_down(to, pipeline).await };
         tokio::select! {
             biased;
-            cause = self.broken() => Err(cause),
-            replies = self.primaries.send(to, pipeline) => replies.map_err(|cause| self.fail(cause)),
+            cause = shard.down() => Err(cause),
+            replies = self.send_even_if_down(to, pipeline) => replies,
         }
     }
 
-    /// Explains a server's error, and breaks the link if the server is no longer a working primary.
+    async fn send_even_if_down(&self, to: &Address, pipeline: &Pipeline) -> io::Result<Vec<Value>> {
+        tokio::select! {
+            biased;
+            cause = self.broken() => Err(cause),
+            replies = self.primaries.send(to, pipeline) => replies.map_err(|cause| self.lose(to, cause)),
+        }
+    }
+
+    /// The connection to a server has failed. Returns the cause.
+    fn lose(&self, server: &Address, cause: io::Error) -> io::Error {
+        if *server == self.home { self.fail(cause) } else { self.mark_down(server, cause) }
+    }
+
+    /// A server takes no keys at present. Outside a cluster, or if it has joined lately, that breaks the link.
+    fn mark_down(&self, server: &Address, cause: io::Error) -> io::Error {
+        let Some(shard) = self.shards.get(server).filter(|_| self.is_cluster()) else {
+            return self.fail(cause);
+        };
+        shard.mark_down(&cause);
+        cause
+    }
+
+    /// Explains a server's error, and stops using the server if it is no longer a working primary.
     fn refusal(&self, from: &Address, text: &str) -> io::Error {
         match text.split(' ').next().unwrap_or_default() {
             "READONLY" => self.fail(from.error("it is a replica, not a primary")),
-            "LOADING" | "MASTERDOWN" | "CLUSTERDOWN" => self.fail(from.error(text)),
+            "LOADING" | "MASTERDOWN" => self.fail(from.error(text)),
+            "CLUSTERDOWN" => self.mark_down(from, from.error(text)),
             "NOAUTH" => from.error("it wants a password, and the URL has none"),
             "MOVED" | "ASK" => from.error("it is part of a cluster, which needs redis+cluster://"),
             _ => from.error(text),
@@ -217,7 +316,7 @@ impl Link {
         if let Some(replaced) = self.primaries().difference(&primaries).next() {
             return Err(replaced.error("it is no longer a primary"));
         }
-        if let Some(home) = primaries.first().filter(|&home| *home != self.home) {
+        if let Some(home) = primaries.range(..&self.home).find(|&new| !self.shards.contains_key(new)) {
             return Err(home.error("it has joined, and carries the fleet's messages from now on"));
         }
         *self.map.write() = map;
@@ -238,12 +337,62 @@ impl Link {
         }
     }
 
-    async fn try_primaries(&self) -> io::Result<()> {
-        // A write that changes nothing detects a demoted server, with no right to administer it. In a
-        // cluster, the map does.
-        let probe = if self.is_cluster() { redis::cmd("PING") } else { Cmd::del(&self.probe) };
-        try_join_all(self.primaries().iter().map(|primary| self.ask(primary, probe.clone()))).await.map(drop)
+    async fn try_primaries(&self, primaries: impl IntoIterator<Item = Address>) -> io::Result<()> {
+        if !self.is_cluster() {
+            // A write that changes nothing detects a demoted server, with no right to administer it. In a
+            // cluster, the map does.
+            return self.ask(&self.home, Cmd::del(&self.probe)).await.map(drop);
+        }
+        join_all(primaries.into_iter().map(|primary| self.try_shard(primary))).await;
+        if self.is_broken() { Err(self.broken().await) } else { Ok(()) }
     }
+
+    /// Marks the shard as up or down, or breaks the link.
+    async fn try_shard(&self, address: Address) {
+        let shard = self.shards.get(&address);
+        let was_down = shard.is_some_and(|shard| !shard.is_up());
+        let mut probing = pin!(self.probe_shard(&address, shard.filter(|_| was_down)));
+        // The probe goes on, since only its failure replaces a connection that is dead.
+        let probed = match timeout(SHARD_SILENCE, &mut probing).await {
+            Ok(probed) => probed,
+            Err(_) => {
+                if let Some(shard) = shard.filter(|_| address != self.home) {
+                    shard.mark_down(&address.error(format_args!("no answer within {SHARD_SILENCE:?}")));
+                }
+                probing.await
+            }
+        };
+        match (probed, shard) {
+            (Ok(()), Some(shard)) if was_down => shard.mark_up(&address),
+            (Ok(()), _) => {}
+            (Err(cause), _) if address < self.home && !is_dead(&cause) => _ = self.fail(cause),
+            (Err(cause), _) => _ = self.mark_down(&address, cause),
+        }
+    }
+
+    /// Succeeds if it takes keys. One that is `returning` must also be the run that it was.
+    async fn probe_shard(&self, address: &Address, returning: Option<&Shard>) -> io::Result<()> {
+        let info = self.ask(address, redis::cmd("CLUSTER").arg("INFO").clone()).await?;
+        let info: String = redis::from_redis_value(info).unwrap_or_default();
+        if *address < self.home {
+            return Err(address.error("it is back, and carries the fleet's messages from now on"));
+        }
+        if *address == self.home && !topology::is_in_majority(&info) {
+            return Err(self.fail(address.error("the cluster is down")));
+        }
+        if let Some(shard) = returning {
+            let run = Run::ask(&self.primaries, address).await.map_err(|cause| self.lose(address, cause))?;
+            if run.is_none() || run != shard.run {
+                return Err(self.fail(address.error("it has restarted, or may have")));
+            }
+        }
+        if topology::is_serving(&info) { Ok(()) } else { Err(address.error("the cluster is down")) }
+    }
+}
+
+/// Whether the server's machine says that nothing listens there.
+fn is_dead(cause: &io::Error) -> bool {
+    cause.kind() == io::ErrorKind::ConnectionRefused
 }
 
 fn primaries_of(map: &[SlotRange]) -> BTreeSet<Address> {
@@ -289,7 +438,7 @@ impl HealthCheck {
         loop {
             sleep(PROBE_PERIOD).await;
             let Some(link) = self.link() else { return };
-            if let Err(cause) = link.try_primaries().await {
+            if let Err(cause) = link.try_primaries(link.primaries()).await {
                 link.fail(cause);
             }
         }

@@ -11,6 +11,7 @@ mod link;
 mod pool;
 mod room;
 mod script;
+mod shard;
 mod tier;
 mod topology;
 mod url;

@@ -32,8 +32,8 @@ static NO_RECORD: Record = Record { bytes: Bytes::new(), ttl: Duration::ZERO };
 /// A shared tier in Redis or Valkey: one server, a Sentinel group or a cluster.
 ///
 /// It connects on first use, and again after a failure. Each wait for a server is limited to two seconds. A lost
-/// connection or a failover ends its subscriptions, so that nodes distrust what they hold; the migration of a slot
-/// does not. A server that is nearly full gets no new values, and still locks and invalidates.
+/// connection or a failover ends its subscriptions, so that nodes distrust what they hold. The migration of a slot
+/// does not, and nor does a cluster's shard that is down, unless it carries the messages. A server that is nearly full gets no new values, and still locks and invalidates.
 ///
 /// ```
 /// use tidewall_connect::redis::RedisTier;
@@ -84,14 +84,17 @@ impl RedisTier {
         }
     }
 
+    fn current_link(&self) -> Option<Arc<Link>> {
+        self.link.lock().clone().filter(|link| !link.is_broken())
+    }
+
     pub(super) async fn link(&self) -> io::Result<Arc<Link>> {
-        let current = || self.link.lock().clone().filter(|link| !link.is_broken());
-        if let Some(link) = current() {
+        if let Some(link) = self.current_link() {
             return Ok(link);
         }
         let asked_at = Instant::now();
         let mut failure = self.opening.lock().await;
-        match (current(), &*failure) {
+        match (self.current_link(), &*failure) {
             (Some(link), _) => Ok(link),
             (None, Some((failed_at, cause))) if *failed_at > asked_at => Err(io::Error::other(cause.clone())),
             _ => {
@@ -106,7 +109,8 @@ impl RedisTier {
 
     /// The link that it replaces lasts as long as its subscriptions, and goes on watching for them.
     async fn new_link(&self) -> io::Result<Arc<Link>> {
-        let link = Link::open(&self.deployment, &self.names).await?;
+        let earlier = self.link.lock().clone();
+        let link = Link::open(&self.deployment, &self.names, earlier.as_deref()).await?;
         *self.link.lock() = Some(Arc::clone(&link));
         Ok(link)
     }
@@ -254,6 +258,15 @@ impl SharedTier for RedisTier {
     async fn subscribe(&self) -> Result<Box<dyn Subscription>, TierError> {
         Ok(Box::new(self.listen().await.map_err(TierError::new)?))
     }
+
+    fn outage(&self) -> Option<TierError> {
+        self.current_link()?.outage().map(TierError::new)
+    }
+
+    fn can_reach(&self, key: &[u8]) -> bool {
+        let slot = || Call { key, ..Call::default() }.slot(&self.names);
+        self.current_link().is_none_or(|link| link.can_reach(slot))
+    }
 }
 
 fn call_per_key<'a>(keys: &'a [Bytes], call: Call<'a>) -> Vec<Call<'a>> {
@@ -287,5 +300,9 @@ impl Subscription for Messages {
             },
         };
         Err(TierError::new(cause))
+    }
+
+    fn epoch(&self) -> Option<u64> {
+        self.link.epoch()
     }
 }

@@ -94,8 +94,8 @@ pub(super) async fn ask_member(pool: &Pool, node: &Address) -> io::Result<Vec<Sl
     let mut questions = redis::pipe();
     questions.cmd("CLUSTER").arg("INFO").cmd("CLUSTER").arg("SLOTS");
     let (info, rows): (String, Vec<Value>) = pool.ask(node, &questions).await?;
-    // A node on the small side of a partition says so, and its map may be out of date.
-    if !info.contains("cluster_state:ok") {
+    // On the small side of a partition its map may be out of date.
+    if !is_in_majority(&info) {
         return Err(node.error("the cluster is down"));
     }
     let mut ranges = Vec::new();
@@ -116,6 +116,18 @@ pub(super) async fn ask_member(pool: &Pool, node: &Address) -> io::Result<Vec<Sl
     ranges.sort_by_key(|range| *range.slots.start());
     *pool.deployment.members.lock() = members;
     Ok(ranges)
+}
+
+/// Whether the node with this CLUSTER INFO takes commands on keys.
+pub(super) fn is_serving(info: &str) -> bool {
+    info.contains("cluster_state:ok")
+}
+
+/// Whether it is with most of the cluster. By default that refuses keys too while any primary has failed, but it has
+/// then agreed on the failure, which the small side of a partition cannot.
+pub(super) fn is_in_majority(info: &str) -> bool {
+    let is_zero = |field: &str| info.lines().any(|line| line.strip_prefix(field) == Some(":0"));
+    is_serving(info) || is_zero("cluster_slots_pfail") && !is_zero("cluster_slots_fail")
 }
 
 /// A range of slots with its primary, and then its replicas.

@@ -84,3 +84,29 @@ async fn the_restart_of_a_primary_that_carries_no_messages_is_a_gap() {
     quiet.start_again();
     gap(subscription).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_frozen_shard_fails_its_own_keys_and_comes_back_with_no_gap() {
+    let cluster = Cluster::start();
+    let tier = tier(&cluster.url());
+    let mut subscription = tier.subscribe().await.unwrap();
+    let names: Vec<_> = (0..30).map(|number| format!("key{number}")).collect();
+    for name in &names {
+        store(&tier, name, 1, record("kept", HOUR)).await;
+    }
+    let quiet = cluster.servers().iter().max_by_key(|server| server.port()).unwrap();
+    let its_keys = keys_in(quiet);
+    quiet.pause();
+    until("it is down", async || tier.outage().is_some()).await;
+    for name in &names {
+        let is_elsewhere = !its_keys.iter().any(|key| key.ends_with(name));
+        assert_eq!(tier.can_reach(name.as_bytes()), is_elsewhere);
+        assert_eq!(tier.fetch(&key(name), 1).await.is_ok(), is_elsewhere);
+    }
+    quiet.resume();
+    until("it is back", async || tier.outage().is_none()).await;
+    for name in &names {
+        assert_eq!(text(&tier, name, 1).await.as_deref(), Some("kept"));
+    }
+    assert_no_gap(&tier, &mut *subscription).await;
+}

@@ -97,3 +97,28 @@ async fn the_loss_of_sentinels_is_no_gap() {
     group.sentinels()[2].kill();
     assert_no_gap(&tier, &mut *subscription).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_epoch_changes_with_a_restart_or_a_promotion_and_with_nothing_else() {
+    let redis = Redis::start();
+    let proxy = Proxy::start(redis.port());
+    let epoch_at = async |url: &str| tier(url).subscribe().await.unwrap().epoch();
+    let mut seen = vec![epoch_at(&redis.url()).await.unwrap()];
+    let _replica = Redis::start_with(&["--replicaof", "127.0.0.1", &redis.port().to_string()]);
+    until("a replica connects", async || {
+        redis.client().info("replication", "connected_slaves").unwrap() == "1"
+    })
+    .await;
+    assert_eq!(epoch_at(&format!("redis://127.0.0.1:{}", proxy.port())).await, Some(seen[0]));
+
+    redis.run(&format!("REPLICAOF 127.0.0.1 {}", free_port()));
+    redis.run("REPLICAOF NO ONE");
+    seen.extend(epoch_at(&redis.url()).await);
+    redis.kill();
+    redis.start_again();
+    seen.extend(epoch_at(&redis.url()).await);
+    assert_eq!(std::collections::BTreeSet::from_iter(seen).len(), 3);
+
+    redis.run("ACL SETUSER default -info");
+    assert_eq!(epoch_at(&redis.url()).await, None);
+}

@@ -140,18 +140,24 @@ fn shutdown(call: &mut Call) -> Done {
     if aborts {
         return Err(if call.args.len() > 2 { SYNTAX } else { Fail::fixed("ERR No shutdown in progress.") });
     }
+    if call.server.clients.is_draining() {
+        call.connection.closing = true;
+        return Ok(());
+    }
     let options = ShutdownOptions { saves: saves.unwrap_or_else(|| call.server.has_save_rules()), is_forced };
     if options.saves && call.server.shield.store().is_held_long() {
         return Err(busy::hold_back(call));
     }
-    let refused = call.server.request_shutdown(options);
+    let accepted = call.server.request_shutdown(options);
     if !options.saves {
         call.connection.closing = true;
         return Ok(());
     }
     let wait = Wait::on(async {
-        let _ = refused.await;
-        Resume::error("ERR Errors trying to SHUTDOWN. Check logs.")
+        match accepted.await {
+            Ok(()) => Resume::Again,
+            Err(_) => Resume::error("ERR Errors trying to SHUTDOWN. Check logs."),
+        }
     });
     Err(wait.into())
 }

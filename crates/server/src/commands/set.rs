@@ -17,12 +17,12 @@ use crate::state::events::Class;
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
     row("set", -3, WRITE | GROWS | BRIEF, Keyed(ONE.needs(W).unless(gives_old_value), set), ByKeys, "Stores a string, perhaps on a condition or with a TTL.").effect(Effect::StoresWithOptions),
-    row("setnx", 3, WRITE | GROWS | FAST, Keyed(ONE.needs(W), setnx), ByKeys, "Stores a string if the key is free.").effect(Effect::Stores),
+    row("setnx", 3, WRITE | GROWS | FAST, Keyed(ONE.needs(W), setnx), ByKeys, "Stores a string if the key is free.").effect(Effect::StoresIfFree),
     row("setex", 4, WRITE | GROWS | BRIEF, Keyed(ONE.needs(W), |call, locked| set_for(call, locked, Unit::SECONDS)), ByKeys, "Stores a string for some seconds.").effect(Effect::StoresWithTtl),
     row("psetex", 4, WRITE | GROWS | BRIEF, Keyed(ONE.needs(W), |call, locked| set_for(call, locked, Unit::MILLIS)), ByKeys, "Stores a string for some milliseconds.").effect(Effect::StoresWithTtl),
     row("getset", 3, WRITE | GROWS | FAST, Keyed(ONE.needs(RW), getset), ByKeys, "Stores a string, and gives the one before.").effect(Effect::Stores),
     row("mset", -3, WRITE | GROWS, Keyed(PAIRS.needs(W), mset), Routing::Split(Merge::Status), "Stores several strings at once.").effect(Effect::Stores),
-    row("msetnx", -3, WRITE | GROWS, Keyed(PAIRS.needs(W), msetnx), ByKeys, "Stores several strings if all their keys are free.").effect(Effect::Stores),
+    row("msetnx", -3, WRITE | GROWS, Keyed(PAIRS.needs(W), msetnx), ByKeys, "Stores several strings if all their keys are free.").effect(Effect::StoresIfFree),
 ];
 
 fn gives_old_value(args: Args) -> Option<Rights> {
@@ -67,6 +67,9 @@ fn set_with_options(call: &mut Call, locked: &mut Locked) -> Done {
         }
     }
     let mut deadline = lifetime.deadline(call)?;
+    if must_exist == Some(false) {
+        call.note_lock();
+    }
     if gives_old {
         reply_with_resident(call, locked)?;
     }
@@ -94,6 +97,7 @@ fn set_with_options(call: &mut Call, locked: &mut Locked) -> Done {
 }
 
 fn setnx(call: &mut Call, locked: &mut Locked) -> Done {
+    call.note_lock();
     let is_free = locked.peek(&call.keys[0]).is_none();
     if is_free {
         store(call, locked, 0, call.args[2], None)?;
@@ -123,6 +127,7 @@ fn mset(call: &mut Call, locked: &mut Locked) -> Done {
 
 fn msetnx(call: &mut Call, locked: &mut Locked) -> Done {
     let pairs = pairs(call)?;
+    call.note_lock();
     let are_free = call.keys.iter().all(|key| locked.peek(key).is_none());
     if are_free {
         put_pairs(call, locked, pairs)?;

@@ -1,7 +1,7 @@
 //! Reading strings, and changing parts of them.
 
 use tidewall_shield::LeaseSource;
-use tidewall_shield::internal::LeaseRead;
+use tidewall_shield::internal::{LeaseRead, LeaseReader};
 use tidewall_spec::Routing::ByKeys;
 use tidewall_spec::{
     ALL, ANY, Effect, FAST, GROWS, LOADS, Merge, ONE, PARTIAL, R, READ, RW, Routing, W, WRITE,
@@ -57,9 +57,9 @@ fn get(call: &mut Call, locked: &mut Locked) -> Done {
 #[inline(never)]
 fn get_leased(call: &mut Call, locked: &mut Locked, source: &LeaseSource) -> Done {
     let released = if let [Pin::Released(answer)] = call.pins { Some(answer) } else { None };
-    let read = source.read(locked, &call.keys[0], released.is_some(), |entry| {
-        Text::of(entry).map(|text| text.reply(call.out))
-    });
+    let reader = LeaseReader { has_waited: released.is_some(), ..call.connection.begin_leased_read() };
+    let read =
+        source.read(locked, &call.keys[0], reader, |entry| Text::of(entry).map(|text| text.reply(call.out)));
     match (read, released) {
         (LeaseRead::Found(replied), _) => return replied,
         (LeaseRead::Wait(lease), None) => return Err(Wait::Lease(lease).into()),

@@ -235,7 +235,9 @@ impl<'a, 's> Call<'a, 's> {
         let key = &self.keys[0];
         let Some(source) = self.source(0) else { return Ok(locked.set_deadline(key, deadline)?) };
         let deadline = source.capped(deadline, self.now);
-        self.connection.has_changed_source |= source.announce_deadline(locked, key, deadline);
+        if source.announce_deadline(locked, key, deadline) {
+            self.note_change_for_fleet(Some(key));
+        }
         Ok(locked.set_deadline(key, deadline)?)
     }
 
@@ -246,9 +248,22 @@ impl<'a, 's> Call<'a, 's> {
         route.invalidate(locked, &self.keys[index])
     }
 
+    /// Follows SET NX and its kin. On a source's key they store a value, and are no lock.
+    pub(crate) fn note_lock(&mut self) {
+        self.connection.has_locked |= matches!(self.routes.first(), Some(None));
+    }
+
+    fn note_change_for_fleet(&mut self, key: Option<&Key>) {
+        let connection = &mut *self.connection;
+        connection.has_changed_source = true;
+        if let Some(key) = key.filter(|_| connection.relay.is_some()) {
+            connection.changed_keys.extend(self.server.shield.digest_of(connection.db, key.bytes()));
+        }
+    }
+
     /// Follows every write to a source's key or, with `None`, to any number of them.
     pub(crate) fn note_source_change(&mut self, key: Option<&Key>) {
-        self.connection.has_changed_source = true;
+        self.note_change_for_fleet(key);
         if let Some(run) = &mut self.connection.atomic {
             match key {
                 Some(key) => run.values.forget(key),

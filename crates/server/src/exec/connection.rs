@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tidewall_resp::Protocol;
-use tidewall_shield::internal::{Route, RouteTable};
+use tidewall_shield::internal::{LeaseReader, Route, RouteTable};
 use tidewall_store::{Key, SpaceId};
 use tidewall_upstream::Relay;
 
@@ -41,6 +41,10 @@ pub(crate) struct Connection<'s> {
 
     /// The running command has changed a source's key, which a fleet's other nodes must hear of.
     pub has_changed_source: bool,
+    /// In a fleet, the digests of those keys.
+    pub changed_keys: Vec<u64>,
+    /// See [`LeaseReader::has_locked`].
+    pub has_locked: bool,
     /// Both are present on a node of a fleet.
     pub relay: Option<Box<Relay<'s>>>,
     pub forwarder: Option<&'static Forwarder>,
@@ -94,6 +98,8 @@ impl<'s> Connection<'s> {
             barriers: PassedBarriers::default(),
             script: None,
             has_changed_source: false,
+            changed_keys: Vec::new(),
+            has_locked: false,
             relay: None,
             forwarder: None,
             is_subscribed: false,
@@ -121,6 +127,21 @@ impl<'s> Connection<'s> {
     #[inline]
     pub(crate) fn is_in_subscriber_mode(&self) -> bool {
         self.is_subscribed && self.protocol == Protocol::Resp2
+    }
+
+    pub(crate) fn begin_leased_read(&mut self) -> LeaseReader {
+        LeaseReader {
+            connection: self.client.id,
+            writes: self.client.writes(),
+            has_locked: std::mem::take(&mut self.has_locked),
+            has_waited: false,
+        }
+    }
+
+    /// The digests of the keys that the running command has changed, if it has changed a source at all.
+    #[inline]
+    pub(crate) fn take_source_changes(&mut self) -> Option<Vec<u64>> {
+        std::mem::take(&mut self.has_changed_source).then(|| std::mem::take(&mut self.changed_keys))
     }
 
     /// Call it before the client subscribes or begins to track keys.

@@ -6,7 +6,7 @@ use std::task::Poll;
 
 use tidewall_resp::{Output, Reply, parse_integer};
 use tidewall_shield::internal::{LeaseTransport, LeaseWrite, ReplyKind, SharedRead, WriteKind};
-use tidewall_spec::{PRELOADS, READ, WRITE};
+use tidewall_spec::{PRELOADS, READ, RUNS_TRANSACTION, WRITE};
 use tidewall_upstream::{
     BoxFuture, ConnectionState, PipelineMode, ResponseFuture, SharedRedis, Target, UpstreamHandle,
     UpstreamRequest, encode_reply, encode_request,
@@ -86,8 +86,9 @@ pub(super) fn get(call: &mut Call) -> Done {
         None => Poll::Pending,
     });
     let transport = Transport::new(&fleet.redis, call.upstream(), state, &key);
+    let reader = call.connection.begin_leased_read();
     let source = call.lease_source(0).expect("the key has a lease source");
-    let read = fleet.leases.read(source, key, transport, interrupted);
+    let read = fleet.leases.read(source, key, reader, transport, interrupted);
     call.defer_reply(PipelineMode::Pipelined, async move {
         match read.await {
             SharedRead::Reply(reply) => reply,
@@ -106,6 +107,17 @@ pub(super) fn interrupt(call: &mut Call) {
         let leased = call.keys.iter().enumerate().filter(|&(index, _)| call.lease_source(index).is_some());
         let stored = |key: &[u8]| Some((key.into(), call.command.stored_text(call.args, key)?.into()));
         let _ = interruption.set(leased.filter_map(|(_, key)| stored(key.bytes())).collect());
+    }
+}
+
+/// Notes what a lone node would learn by running the command, for telling a lease's holder by.
+pub(super) fn note_forwarded(call: &mut Call) {
+    if call.command.stores_if_free(call.args) {
+        call.note_lock();
+    }
+    // What a script or a transaction writes in the shared Redis is not seen here.
+    if call.command.has(PRELOADS | RUNS_TRANSACTION) && !call.command.has(READ) {
+        call.connection.client.note_writes(1);
     }
 }
 

@@ -28,16 +28,18 @@ use crate::exec::connection::Forwarder;
 use crate::exec::execute::handle_here;
 use crate::exec::fail::{Done, Fail};
 use crate::exec::wait::{Resume, Wait};
-use crate::state::fleet::Fleet;
+use crate::state::fleet::{Fleet, UnsentHook};
 use crate::state::server::Server;
 
 impl Server {
     /// Makes this a node of a fleet. Call it on a runtime, before any client connects. `prefix` begins Tidewall's
-    /// own keys and channels, and has no brace or glob character.
-    pub fn forward_to(self: &Arc<Self>, backend: impl Backend, prefix: &str) {
+    /// own keys and channels, and has no brace or glob character. `note_unsent` is awaited before a client is told
+    /// that its change is yet to reach the other nodes.
+    pub fn forward_to(self: &Arc<Self>, backend: impl Backend, prefix: &str, note_unsent: UnsentHook) {
         let redis = Arc::new(SharedRedis::new(Box::new(backend), prefix.into()));
         let leases = SharedLeases::new(prefix, redis.channel(), messages::LEASE_ENDED);
-        assert!(self.fleet.set(Fleet { redis: Arc::clone(&redis), leases }).is_ok(), "a node has one fleet");
+        let fleet = Fleet { redis: Arc::clone(&redis), leases, note_unsent };
+        assert!(self.fleet.set(fleet).is_ok(), "a node has one fleet");
         tokio::spawn(monitor(redis, self.clone()));
     }
 }
@@ -135,6 +137,7 @@ fn handle(call: &mut Call) -> Done {
         return run_locally(call);
     }
     leases::interrupt(call);
+    leases::note_forwarded(call);
     match call.command.routing {
         Routing::LeasedRead if call.lease_source(0).is_some() => leases::get(call),
         Routing::Exec => transaction::exec(call),

@@ -1,6 +1,7 @@
 //! SCRIPT. A loaded script may be run by any primary or, on source keys, by any node.
 //!
 //! Redis never gives a script's text back. So it is also sent to the other nodes, and kept in a hash for later ones.
+//! That hash is only a cache: without it a later node answers NOSCRIPT, and clients then load the script again.
 
 use tidewall_resp::Reply;
 use tidewall_spec::Routing;
@@ -17,15 +18,24 @@ use crate::state::server::Server;
 
 /// Under the prefix, in database 0: each script's text by its SHA-1.
 const SCRIPTS_KEY: &str = "scripts:1";
+/// The hash lasts this long after the last SCRIPT LOAD.
+const LIFE_SECONDS: &[u8] = b"86400";
+/// The hash starts anew at this size, since an application that makes up scripts would otherwise keep it growing.
+const MOST_SCRIPTS: &[u8] = b"1000";
+/// A full Redis refuses HSET, and the script is then not kept.
+const KEEP: &[u8] = b"if redis.call('hlen', KEYS[1]) >= tonumber(ARGV[4]) then redis.call('del', KEYS[1]) end
+redis.pcall('hset', KEYS[1], ARGV[1], ARGV[2])
+return redis.call('expire', KEYS[1], ARGV[3])";
 
 /// A script that this node cannot compile is NOSCRIPT here, and EVAL then says why.
 pub(super) fn add_to_cache(server: &Server, source: &[u8]) {
     let _ = server.scripts.add(server, source);
 }
 
-fn scripts_request(call: &Call, verb: &str, rest: &[&[u8]]) -> UpstreamRequest {
+/// The command is `head`, the hash's name, and `rest`.
+fn scripts_request(call: &Call, head: &[&[u8]], rest: &[&[u8]]) -> UpstreamRequest {
     let key = call.redis().own_name(SCRIPTS_KEY);
-    let args = [&[verb.as_bytes(), &key], rest].concat();
+    let args = [head, &[&key[..]], rest].concat();
     let mut request = call.request(Target::Slot(call.redis().slot_of(&key)), args);
     request.state.db = 0;
     request
@@ -38,7 +48,9 @@ pub(super) fn plan<'s>(call: &Call<'_, 's>) -> Plan<'s> {
     let mut plan = Plan::several(for_every_primary(call, call.args));
     match (call.command.routing, call.args) {
         (Routing::LoadScript, &[_, _, source]) => {
-            plan.requests.push(scripts_request(call, "hset", &[Sha::of(source).as_ref(), source]));
+            let sha = Sha::of(source);
+            let args = [sha.as_ref(), source, LIFE_SECONDS, MOST_SCRIPTS];
+            plan.requests.push(scripts_request(call, &[b"eval", KEEP, b"1"], &args));
             plan.requests.push(publish(&[&[SCRIPT_LOADED], source].concat()));
             let source = source.to_vec();
             // The next command may run it here.
@@ -48,7 +60,7 @@ pub(super) fn plan<'s>(call: &Call<'_, 's>) -> Plan<'s> {
             })
         }
         (Routing::FlushScripts, _) => {
-            plan.requests.extend([scripts_request(call, "del", &[]), publish(&[SCRIPTS_FLUSHED])]);
+            plan.requests.extend([scripts_request(call, &[b"del"], &[]), publish(&[SCRIPTS_FLUSHED])]);
             // A mistyped option must flush nothing, and the handler finds it first.
             Plan { mode: PipelineMode::Exclusive, ..plan }.and(LocalPart::Whole)
         }
@@ -77,7 +89,7 @@ pub(super) fn fetch_if_missing(call: &mut Call) -> Done {
         return Ok(());
     };
     call.wait_to_forward(Order::AfterEarlierReplies)?;
-    let request = scripts_request(call, "hget", &[sha.as_ref()]);
+    let request = scripts_request(call, &[b"hget"], &[sha.as_ref()]);
     call.relay().has_fetched_script = true;
     let wait = Wait::until(move |server, connection| {
         let pending = connection.relay.as_mut().expect("the node is in a fleet").upstream().send(request);

@@ -23,7 +23,7 @@ use crate::exec::fail::{Done, Fail};
 use crate::exec::hooks::{Hooks, diagnostics};
 use crate::exec::transaction::{Queued, Transaction};
 use crate::exec::wait::{Resume, Wait};
-use crate::state::fleet::published;
+use crate::state::fleet::{check_delivered, published};
 
 /// One queued command.
 struct Step<'s> {
@@ -217,9 +217,8 @@ pub(super) fn exec(call: &mut Call) -> Done {
     };
     let server = call.server;
     let fleet = call.fleet();
-    let must_publish = call.connection.has_changed_source && committed.is_none();
-    // The reply waits for the publication in any case, and would only wait twice.
-    call.connection.has_changed_source &= !must_publish;
+    // Taken from the relay, which would only wait for the publication twice.
+    let changes_to_publish = if committed.is_none() { call.connection.take_source_changes() } else { None };
     let send_shared_half = move || {
         let response: BoxFuture<'_, Vec<u8>> = match committed {
             Some(response) => Box::pin(std::future::ready(response)),
@@ -234,9 +233,9 @@ pub(super) fn exec(call: &mut Call) -> Done {
             interleave(parts, response)
         }
     };
-    if must_publish {
+    if let Some(changed_keys) = changes_to_publish {
         call.defer_reply(PipelineMode::Exclusive, async move {
-            match published(server).await {
+            match published(server).await.and_then(|()| check_delivered(server, &changed_keys)) {
                 Ok(()) => send_shared_half().await,
                 Err(failure) => failure,
             }

@@ -5,6 +5,7 @@ mod fast_path;
 mod leasing;
 mod lookahead;
 mod pending_loads;
+mod stopping;
 mod waiting;
 
 use std::future::poll_fn;
@@ -66,6 +67,7 @@ pub struct Session<'s> {
     skipping: Option<Skip>,
     /// The bytes of input that earlier runs were done with.
     position: u64,
+    is_stopping: bool,
 }
 
 impl<'s> Session<'s> {
@@ -82,6 +84,7 @@ impl<'s> Session<'s> {
             partial: None,
             skipping: None,
             position: 0,
+            is_stopping: false,
         }
     }
 
@@ -412,8 +415,11 @@ impl<'s> Session<'s> {
             return Err(self.begin_wait(wait, place, pins));
         }
         self.loads.finish_command();
-        if IN_FLEET && let Some(relay) = &mut self.connection.relay {
-            relay.finish(&command.spec, std::mem::take(&mut self.connection.has_changed_source), reply, out);
+        if IN_FLEET {
+            let changes = self.connection.take_source_changes();
+            if let Some(relay) = &mut self.connection.relay {
+                relay.finish(&command.spec, changes, reply, out);
+            }
         }
         Ok(())
     }
@@ -445,6 +451,9 @@ impl<'s> Session<'s> {
                     _ => unreachable!("the request has been parsed before"),
                 };
                 self.suspended = Some(Suspended::Blocked { client, request_len });
+                if self.is_stopping {
+                    self.unblock_for_stop();
+                }
                 return Stop::Waiting;
             }
             Wait::Event(start) => Some(Suspended::Event(start(self.server, &mut self.connection))),
@@ -464,6 +473,7 @@ impl<'s> Session<'s> {
         match &self.suspended {
             Some(Suspended::Lease(lease)) => {
                 let answer = self.leasing.release(lease, args[1], place.input, place.position, place.limits);
+                let answer = answer.or(self.is_stopping.then_some(None));
                 pins.push(Pin::Released(answer.ok_or(Stop::Waiting)?));
             }
             Some(Suspended::Blocked { .. } | Suspended::Event(_)) => return Err(Stop::Waiting),

@@ -138,6 +138,7 @@ pub struct Clients {
     registry: Mutex<Registry>,
     pub(crate) rejected: AtomicU64,
     pub(crate) evicted: AtomicU64,
+    is_draining: AtomicBool,
 }
 
 #[derive(Default)]
@@ -218,6 +219,10 @@ impl Client {
     #[inline(always)]
     pub(crate) fn note_writes(&self, writes: u64) {
         add(&self.counts[Count::Writes as usize], writes);
+    }
+
+    pub(crate) fn writes(&self) -> u64 {
+        self.counts[Count::Writes as usize].load(Relaxed)
     }
 
     pub(crate) fn close(&self) {
@@ -319,7 +324,21 @@ impl Clients {
         }
     }
 
-    pub(crate) fn count(&self) -> usize {
+    /// Has every connection answer what it has received, and then close.
+    pub(crate) fn begin_draining(&self) {
+        self.is_draining.store(true, Relaxed);
+        for client in self.list() {
+            client.inbox.wake_reader();
+        }
+    }
+
+    /// A client's [waker](Client::set_waker) is woken when this becomes true.
+    #[inline]
+    pub fn is_draining(&self) -> bool {
+        self.is_draining.load(Relaxed)
+    }
+
+    pub fn count(&self) -> usize {
         self.count.load(Relaxed)
     }
 

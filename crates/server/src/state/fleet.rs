@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use tidewall_shield::TierError;
 use tidewall_shield::internal::SharedLeases;
 use tidewall_spec::Spec;
 use tidewall_store::Budget;
@@ -11,9 +12,12 @@ use tidewall_upstream::{Address, BoxFuture, Relay, SharedRedis, error_reply};
 use crate::state::clients::Client;
 use crate::state::server::Server;
 
+pub type UnsentHook = Box<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>;
+
 pub(crate) struct Fleet {
     pub redis: Arc<SharedRedis>,
     pub leases: SharedLeases,
+    pub note_unsent: UnsentHook,
 }
 
 impl Server {
@@ -26,11 +30,22 @@ impl Server {
 
 /// Waits until the other nodes have been told of the changes to sources so far. The error is a reply.
 pub(crate) async fn published(server: &Server) -> Result<(), Vec<u8>> {
-    server.shield.published().await.map_err(|cause| {
-        error_reply(&format!(
-            "BACKENDDOWN the change was made on this node, and the others are yet to hear; send it again: {cause}"
-        ))
-    })
+    let Err(cause) = server.shield.changes_sent().await else { return Ok(()) };
+    if let Some(fleet) = server.fleet.get() {
+        (fleet.note_unsent)().await;
+    }
+    Err(unpublished(cause))
+}
+
+/// Follows [`published`], and fails if one of these keys is on a shard that is down. The error is a reply.
+pub(crate) fn check_delivered(server: &Server, changed_keys: &[u64]) -> Result<(), Vec<u8>> {
+    server.shield.check_delivered(changed_keys).map_err(unpublished)
+}
+
+fn unpublished(cause: TierError) -> Vec<u8> {
+    error_reply(&format!(
+        "BACKENDDOWN the change was made on this node, and the others are yet to hear; send it again: {cause}"
+    ))
 }
 
 struct RelayedClient<'s> {
@@ -69,5 +84,9 @@ impl<'s> tidewall_upstream::Client<'s> for RelayedClient<'s> {
 
     fn published(&self) -> BoxFuture<'s, Result<(), Vec<u8>>> {
         Box::pin(published(self.server))
+    }
+
+    fn check_delivered(&self, changed_keys: &[u64]) -> Result<(), Vec<u8>> {
+        check_delivered(self.server, changed_keys)
     }
 }

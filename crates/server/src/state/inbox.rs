@@ -50,6 +50,12 @@ impl Inbox {
         true
     }
 
+    pub(crate) fn wake_reader(&self) {
+        if let Some(reader) = &self.held.lock().reader {
+            reader.wake_by_ref();
+        }
+    }
+
     pub(crate) fn set_reader(&self, reader: Waker) {
         self.held.lock().reader = Some(reader);
     }

@@ -81,6 +81,17 @@ pub trait SharedTier: Send + Sync + 'static {
     /// A node subscribes at start, and again whenever it has lost faith in its link. Connections that were made
     /// earlier may then be silently dead, or lead to a deposed primary, and should be replaced.
     async fn subscribe(&self) -> Result<Box<dyn Subscription>, TierError>;
+
+    /// Why some keys cannot be reached although messages flow, as when one shard of a cluster is down.
+    fn outage(&self) -> Option<TierError> {
+        None
+    }
+
+    /// Whether the key is clear of any [`outage`](Self::outage). A call that has another key in it fails. It is asked
+    /// for each key, so it must be quick.
+    fn can_reach(&self, _key: &[u8]) -> bool {
+        true
+    }
 }
 
 /// The messages of a [`SharedTier`]. Dropping it unsubscribes.
@@ -89,9 +100,16 @@ pub trait Subscription: Send {
     /// Waits for the next message. It need not be safe to cancel.
     ///
     /// It must fail, and never reconnect quietly, when a message may have been missed **or an acknowledged
-    /// write may have been lost**, as in a restart or a failover of any part of the tier. It is not called
-    /// again after that.
+    /// write may have been lost**, as in a restart or a failover of any part of the tier. For a part that was
+    /// [out of reach](SharedTier::can_reach), it may fail as late as that part's return. It is not called again
+    /// after that.
     async fn next(&mut self) -> Result<Bytes, TierError>;
+
+    /// A number that is the same for all subscriptions, of any node, until the tier may have lost an acknowledged
+    /// write. Without one, a node that subscribes again must assume such a loss, and empties the whole fleet.
+    fn epoch(&self) -> Option<u64> {
+        None
+    }
 }
 
 /// What a [`SharedTier`] keeps under one key.

@@ -120,9 +120,14 @@ impl Handle {
         Ok(())
     }
 
-    /// Waits until the invalidations so far have reached the shared tier, if there is one.
-    pub(super) async fn published(&self) -> Result<(), CacheError> {
-        let outcome = self.shield.published().await;
+    /// Stands for a changed key in [`published`](Self::published).
+    pub(super) fn digest_of(&self, written: &KeyWriter) -> Option<u64> {
+        self.shield.digest_of(self.source.options().db, written.text())
+    }
+
+    /// Waits until the changes of these keys, and of the whole cache, have reached the shared tier, if there is one.
+    pub(super) async fn published(&self, digests: &[u64]) -> Result<(), CacheError> {
+        let outcome = self.shield.changes_sent().await.and_then(|()| self.shield.check_delivered(digests));
         self.check_health()?;
         outcome.map_err(CacheError::Unpublished)
     }

@@ -119,7 +119,7 @@ impl<K: CacheKey, V: CacheValue> Cache<K, V> {
                 self.handle.invalidate(&key).and(Err(error))
             }
         };
-        stored.and(self.handle.published().await)
+        stored.and(self.handle.published(self.handle.digest_of(&key).as_slice()).await)
     }
 
     /// Call it after changing, inserting or deleting the key's row. It drops the value, stale copy and null,
@@ -144,17 +144,20 @@ impl<K: CacheKey, V: CacheValue> Cache<K, V> {
         K: Borrow<Q>,
     {
         let mut outcome = Ok(());
+        let mut digests = Vec::new();
         for key in keys {
-            outcome = outcome.and(self.handle.invalidate(&self.handle.format.key_of(key)));
+            let key = self.handle.format.key_of(key);
+            outcome = outcome.and(self.handle.invalidate(&key));
+            digests.extend(self.handle.digest_of(&key));
         }
-        outcome.and(self.handle.published().await)
+        outcome.and(self.handle.published(&digests).await)
     }
 
     /// Invalidates every key, in constant time. The gate stands open until it is rebuilt.
     pub async fn invalidate_all(&self) -> Result<(), CacheError> {
         self.handle.check_health()?;
         self.handle.shield.invalidate_source(self.name());
-        self.handle.published().await
+        self.handle.published(&[]).await
     }
 
     /// The same cache with its values as they are stored: for sending JSON on without decoding it.

@@ -17,13 +17,27 @@ pub(super) const LIFE: Duration = Duration::from_secs(60);
 /// More than a large fleet makes when all of its nodes reconnect at once.
 const REMEMBERED: usize = 256;
 
-/// Random, except that the lowest bit says whether rows may be new.
+/// The top 32 bits of a token whose next 32 come from the tier's [epoch](crate::Subscription::epoch).
+const HAS_EPOCH: u64 = u32::from_be_bytes(*b"TWE1") as u64;
+
+/// Random, except that the lowest bit says whether rows may be new, and the top half may name an epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Token(pub u128);
 
+fn top_half_for(epoch: u64) -> u64 {
+    HAS_EPOCH << 32 | u64::from((epoch ^ epoch >> 32) as u32)
+}
+
 impl Token {
-    pub(super) fn random(rows: Rows) -> Self {
-        Self(random_token() & !1 | u128::from(rows == Rows::MayBeNew))
+    pub(super) fn random(rows: Rows, epoch: Option<u64>) -> Self {
+        let random = random_token() & !1 | u128::from(rows == Rows::MayBeNew);
+        Self(epoch.map_or(random, |epoch| u128::from(top_half_for(epoch)) << 64 | u128::from(random as u64)))
+    }
+
+    /// Whether it has come through a restart or a failover. A node that has just started has no other way to tell.
+    pub(super) fn is_of_other_epoch(self, epoch: Option<u64>) -> bool {
+        let top_half = (self.0 >> 64) as u64;
+        top_half >> 32 == HAS_EPOCH && epoch.is_some_and(|epoch| top_half != top_half_for(epoch))
     }
 
     pub(super) fn rows(self) -> Rows {
@@ -54,6 +68,8 @@ pub(super) struct Generation {
     observed: VecDeque<Token>,
     /// Set while this node has yet to write a new token.
     renewal: Option<Rows>,
+    /// Set from then until the tier and the other nodes have that token.
+    renewal_under_way: Option<Rows>,
 }
 
 impl Generation {
@@ -77,13 +93,31 @@ impl Generation {
     }
 
     /// The token to write, if a renewal was requested.
-    pub(super) fn take_renewal(&mut self) -> Option<Token> {
-        let token = Token::random(self.renewal.take()?);
+    pub(super) fn take_renewal(&mut self, epoch: Option<u64>) -> Option<Token> {
+        let rows = self.renewal.take()?;
+        self.renewal_under_way = Some(rows);
+        let token = Token::random(rows, epoch);
         self.observe(token);
         if let Some(old) = self.last_read.take() {
             remember(&mut self.replaced, old);
         }
         Some(token)
+    }
+
+    /// Says whether one was under way.
+    pub(super) fn finish_renewal(&mut self) -> bool {
+        self.renewal_under_way.take().is_some()
+    }
+
+    /// The renewal that is requested or under way.
+    pub(super) fn unfinished_renewal(&self) -> Option<Rows> {
+        self.renewal.max(self.renewal_under_way)
+    }
+
+    /// A renewal that was under way may not have arrived, so it is made again.
+    pub(super) fn on_link_lost(&mut self) {
+        self.renewal = self.renewal.max(self.renewal_under_way.take());
+        self.mark_uncertain();
     }
 
     /// Says whether the token is new to this node, so that memory must be emptied.

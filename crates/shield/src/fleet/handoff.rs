@@ -56,6 +56,13 @@ impl FeedHandoff {
         must_ask
     }
 
+    /// The answer to an open question may have been missed, so it is asked again.
+    pub(super) fn on_link_lost(&mut self) {
+        if let State::Asking { .. } = self.state {
+            self.state = State::MustAsk;
+        }
+    }
+
     pub(super) fn next_step(&mut self) -> Option<HandoffStep> {
         let now = Instant::now();
         match self.state {

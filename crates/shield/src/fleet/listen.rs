@@ -20,7 +20,7 @@ use crate::stream::Channel;
 pub(super) const LONGEST_SILENCE: Duration = Duration::from_millis(2500);
 /// Sources are told of the link's life in steps of this many milliseconds, and not for each message.
 const RENEWAL_STEP_MS: u64 = 100;
-/// A sender that comes back after this long has had a gap of its own, and makes up for it.
+/// A sender that comes back after this long has had a gap of its own, and replays what it had not sent.
 const FORGOTTEN_AFTER: Duration = Duration::from_secs(30);
 /// Allows for a message's time on the way, when telling which of two nodes subscribed first.
 const TRANSIT: Duration = Duration::from_secs(1);
@@ -77,6 +77,7 @@ impl<'a> Listener<'a> {
         // A sender's first message is empty, so only those after it matter.
         let is_younger = uptime.saturating_add(TRANSIT) < now - self.session.began;
         if before.or(is_younger.then_some(1)).is_some_and(|before| message.number.saturating_sub(before) > 1)
+            || message.notices.iter().any(|notice| self.shows_missed_end(notice))
         {
             return Err(TierError::new("a message was lost"));
         }
@@ -104,6 +105,12 @@ impl<'a> Listener<'a> {
             self.sync.on_other_message(&message);
         }
         Ok(())
+    }
+
+    /// No later number shows the loss of a session's last messages, so its sender says what the last was.
+    fn shows_missed_end(&self, notice: &Notice) -> bool {
+        let Notice::Left { node, last_number: Some(last) } = notice else { return false };
+        self.senders.get(node).is_some_and(|(received, _)| received < last)
     }
 
     /// Every message has been received that was sent more than `age` ago.

@@ -106,13 +106,11 @@ impl SharedLoader {
     }
 
     /// Gives back the flights whose records are longer than `longest`, with those lengths.
-    async fn fetch_up_to(&self, flights: Vec<Arc<Flight>>, longest: usize) -> Vec<(Arc<Flight>, usize)> {
+    async fn fetch_up_to(&self, mut flights: Vec<Arc<Flight>>, longest: usize) -> Vec<(Arc<Flight>, usize)> {
         let member = &self.member;
         let fleet = &member.fleet;
         let limit = member.call_timeout();
-        let mut tokens = GroupTokens::new(member, flights.iter().map(|flight| flight.key.as_bytes()));
-        let mut names = self.names_of(&flights);
-        names.extend(tokens.names());
+        let (mut names, mut tokens) = self.names_and_tokens(&flights);
         let stamp = async {
             member.identify().await;
             // Until the tier has this node's own invalidations, it may still give what they removed.
@@ -122,6 +120,14 @@ impl SharedLoader {
             member.load_alone(flights);
             return Vec::new();
         };
+        // Only now, since a change that was waited for may have been deferred.
+        if !names.iter().all(|name| fleet.can_read(name)) {
+            member.load_alone(flights.extract_if(.., |flight| !self.can_read(flight)).collect());
+            if flights.is_empty() {
+                return Vec::new();
+            }
+            (names, tokens) = self.names_and_tokens(&flights);
+        }
         let requests = self.requests(flights, &names).await;
         let start = self.start_call();
         let call = fleet.tier.fetch_up_to(&names, stamp.fingerprint, longest.max(TOKEN_RECORD_BYTES));
@@ -155,6 +161,19 @@ impl SharedLoader {
         member.lane.release_places(hits.iter().map(|hit| &*hit.flight));
         self.complete(hits).await;
         left_out
+    }
+
+    /// The names to fetch: those of the flights' keys, and then those of their groups.
+    fn names_and_tokens(&self, flights: &[Arc<Flight>]) -> (Vec<Bytes>, GroupTokens<'_>) {
+        let tokens = GroupTokens::new(&self.member, flights.iter().map(|flight| flight.key.as_bytes()));
+        let mut names = self.names_of(flights);
+        names.extend(tokens.names());
+        (names, tokens)
+    }
+
+    fn can_read(&self, flight: &Arc<Flight>) -> bool {
+        let (names, _) = self.names_and_tokens(std::slice::from_ref(flight));
+        names.iter().all(|name| self.member.fleet.can_read(name))
     }
 
     pub(super) async fn complete(&self, hits: Vec<Hit>) {

@@ -19,6 +19,7 @@ use super::lookup::SharedLoader;
 use super::lookup_queue::LookupQueue;
 use super::message::Notice;
 use super::outbox::{ChangeKind, KeyChange};
+use super::renewal::OrphanedRenewal;
 use super::{Fleet, Progress, names};
 use crate::api::{Group, Pattern, SourceOptions};
 use crate::barrier::Barrier;
@@ -158,11 +159,30 @@ impl Member {
         self.fleet.members.lock().retain(|known| !std::ptr::eq(known.as_ptr(), self));
         self.has_joined.store(false, Relaxed);
         self.lookups.close();
+        let unfinished = self.generation.lock().unfinished_renewal();
+        if let Some(rows) = unfinished {
+            self.fleet.orphaned_renewals.lock().push(OrphanedRenewal { source: self.name().into(), rows });
+            self.fleet.outbox.mark();
+        }
     }
 
-    /// Begins to trust memory, once the generation is known. The node must be receiving every message.
+    pub(super) fn has_joined(&self) -> bool {
+        self.has_joined.load(Relaxed)
+    }
+
+    pub(super) fn can_reach_generation(&self) -> bool {
+        self.fleet.tier.can_reach(&names::generation(self.name()))
+    }
+
+    /// Whether the generation is in doubt, and can be read. Memory needs none: messages keep it right.
+    pub(super) fn awaits_generation(&self) -> bool {
+        let is_known = self.generation.lock().current().is_some();
+        !is_known && self.can_reach_generation()
+    }
+
+    /// Begins to trust memory, unless a generation is about to empty it. The node must be receiving every message.
     pub(super) fn join(&self) {
-        if !self.has_joined.load(Relaxed) && self.generation.lock().current().is_some() {
+        if !self.has_joined() && !self.awaits_generation() {
             self.stream.renew(Channel::Fleet, self.fleet.live_until.load(Relaxed));
             self.stream.mark_up(Channel::Fleet, Continuity::Gap);
             self.has_joined.store(true, Relaxed);
@@ -171,7 +191,8 @@ impl Member {
 
     pub(super) fn on_link_lost(&self) {
         self.has_joined.store(false, Relaxed);
-        self.generation.lock().mark_uncertain();
+        self.handoff.lock().on_link_lost();
+        self.generation.lock().on_link_lost();
         self.stream.mark_down(Channel::Fleet);
         self.lookups.wake_all();
     }
@@ -204,11 +225,12 @@ impl Member {
             audience,
         };
         if !self.fleet.outbox.push(change) {
-            self.request_generation(if audience == Audience::AllNodes {
-                Rows::MayBeNew
-            } else {
-                Rows::Known
-            });
+            match audience {
+                Audience::AllNodes => self.request_generation(Rows::MayBeNew),
+                Audience::TierOnly if self.has_joined() => self.request_generation(Rows::Known),
+                // Another node may be following meanwhile, and can confirm that as it would after a lost stream.
+                Audience::TierOnly => self.on_feed_up(Continuity::Gap),
+            }
         }
         self.lookups.wake(&[digest]);
     }
@@ -220,9 +242,9 @@ impl Member {
     }
 
     /// The token to write, if a new generation was requested.
-    pub(super) fn take_requested_generation(&self) -> Option<Token> {
+    pub(super) fn take_requested_generation(&self, epoch: Option<u64>) -> Option<Token> {
         let mut handoff = self.handoff.lock();
-        let token = self.generation.lock().take_renewal()?;
+        let token = self.generation.lock().take_renewal(epoch)?;
         handoff.on_new_generation();
         Some(token)
     }
@@ -405,7 +427,8 @@ impl Member {
             // The generation may have changed in the silence, or the tier may hold what the feed has yet to report.
             Some(_) if !self.stream.is_live() => Access::Closed,
             Some(stamp) => Access::Open(stamp),
-            None => Access::Soon,
+            None if self.can_reach_generation() => Access::Soon,
+            None => Access::Closed,
         }
     }
 

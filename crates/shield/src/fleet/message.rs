@@ -49,8 +49,9 @@ pub(super) enum Notice {
     Synced { question: u128, failure: Option<String> },
     /// For a node that has just subscribed: the others, each with the milliseconds for which it may trust its memory.
     Roster { to: u128, nodes: Vec<(u128, u32)> },
-    /// The node that sent under this name no longer trusts its memory.
-    Left { node: u128 },
+    /// The node that sent under this name no longer trusts its memory. If it has a new name, this was the number of
+    /// its last message under the old one.
+    Left { node: u128, last_number: Option<u64> },
 }
 
 impl Message {
@@ -141,8 +142,9 @@ impl Notice {
                 }
                 ROSTER
             }
-            Self::Left { node } => {
+            Self::Left { node, last_number } => {
                 body.put_u128_le(*node);
+                body.extend(last_number.iter().flat_map(|number| number.to_le_bytes()));
                 LEFT
             }
         }
@@ -180,7 +182,7 @@ impl Notice {
                 }
                 Self::Roster { to, nodes }
             }
-            LEFT => Self::Left { node: body.try_get_u128_le()? },
+            LEFT => Self::Left { node: body.try_get_u128_le()?, last_number: body.try_get_u64_le().ok() },
             _ => return Ok(None),
         }))
     }

@@ -3,6 +3,7 @@
 //! [`Fleet`] is the node, and a [`Member`] is one of its sources. The bytes are drawn in `docs/formats.md`.
 
 mod deadlines;
+mod deferred;
 mod entry;
 mod generation;
 mod groups;
@@ -19,6 +20,7 @@ mod message;
 mod names;
 mod outbox;
 mod publish;
+mod renewal;
 mod roster;
 mod status;
 mod sync;
@@ -28,16 +30,19 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use tidewall_store::Store;
 use tokio::sync::watch;
 
+use self::deferred::Deferred;
 pub(crate) use self::listing::WarmListing;
 pub(crate) use self::lookup::LOOKUP;
 pub(crate) use self::member::{LocalCache, Member};
 pub(crate) use self::names::digest;
 pub(crate) use self::outbox::ChangeKind;
 use self::outbox::Outbox;
+use self::renewal::OrphanedRenewal;
 use self::status::{Counter, Counters};
 use self::sync::Questions;
 pub(crate) use self::watchdog::{HeldLocks, Watchdog};
@@ -51,6 +56,10 @@ pub(crate) struct Fleet {
     tier: Arc<dyn SharedTier>,
     options: SharedOptions,
     outbox: Outbox,
+    deferred: Deferred,
+    orphaned_renewals: Mutex<Vec<OrphanedRenewal>>,
+    /// The number of the last message that the tier has taken from this node.
+    last_published: AtomicU64,
     store: Arc<Store>,
     clock: Clock,
     health: Health,
@@ -95,6 +104,9 @@ impl Fleet {
             tier,
             options,
             outbox: Outbox::new(store.budget()),
+            deferred: Deferred::new(store.budget()),
+            orphaned_renewals: Mutex::default(),
+            last_published: AtomicU64::new(0),
             store: Arc::clone(store),
             clock,
             health,
@@ -110,13 +122,46 @@ impl Fleet {
         self.progress.borrow().link == LinkState::Up
     }
 
-    /// Returns when all that is in the outbox has been acknowledged, or the link is down.
-    pub(crate) async fn published(&self) -> Result<(), TierError> {
+    /// Returns when all that is in the outbox has been acknowledged or [deferred], or the link is down.
+    pub(crate) async fn outbox_sent(&self) -> Result<(), TierError> {
         let wanted = self.outbox.last();
         let check = |progress: &Progress| {
             if progress.acknowledged >= wanted { Some(Ok(())) } else { progress.failure().cloned().map(Err) }
         };
         self.until(check).await
+    }
+
+    /// The digest of a key's name in the tier.
+    pub(crate) fn digest_of(db: usize, key: &[u8]) -> u64 {
+        names::digest(&names::value(db, key))
+    }
+
+    /// Fails if the change of a key with one of these digests was deferred.
+    pub(crate) fn check_delivered(&self, digests: &[u64]) -> Result<(), TierError> {
+        let is_any_deferred = digests.iter().any(|&digest| self.deferred.has_digest(digest));
+        if is_any_deferred { Err(self.cause_of_deferral()) } else { Ok(()) }
+    }
+
+    /// Fails if any client's change was deferred.
+    pub(crate) fn check_all_delivered(&self) -> Result<(), TierError> {
+        if self.deferred.has_clients_changes() { Err(self.cause_of_deferral()) } else { Ok(()) }
+    }
+
+    fn cause_of_deferral(&self) -> TierError {
+        self.tier
+            .outage()
+            .unwrap_or_else(|| TierError::new("a part of the shared tier has only just come back"))
+    }
+
+    /// Whether a change would be lost to the fleet if this node stopped now. A feed's are not: another node confirms
+    /// that it has followed them, or the next to start makes a new generation.
+    pub(crate) fn owes_changes(&self) -> bool {
+        self.outbox.has_clients_changes() || self.deferred.has_clients_changes() || self.owes_renewals()
+    }
+
+    /// Whether the tier can be believed about a name, once the outbox's items about it have been sent.
+    fn can_read(&self, name: &Bytes) -> bool {
+        self.tier.can_reach(name) && !self.deferred.has_name(name)
     }
 
     /// Waits until `check` gives something. It is asked again after each round of the link's work.

@@ -17,7 +17,7 @@ use crate::origin::LaneId;
 
 /// The bytes that may be queued: a 32nd of the memory limit, within these bounds.
 const BYTES: std::ops::RangeInclusive<usize> = 256 << 10..=32 << 20;
-const ITEMS_PER_ROUND: usize = 512;
+pub(super) const ITEMS_PER_ROUND: usize = 512;
 /// Past this, waiters are left to try again when the lock would have lapsed.
 const MOST_RELEASED: usize = 16 << 10;
 
@@ -60,6 +60,11 @@ impl KeyChange {
     pub(super) fn key(&self) -> Bytes {
         self.name.slice(self.name.len() - self.key_len..)
     }
+
+    /// With its share of two tables that may be half empty.
+    pub(super) fn weight(&self) -> usize {
+        2 * size_of::<Item>() + self.name.len() + 128
+    }
 }
 
 #[derive(Clone)]
@@ -71,10 +76,14 @@ pub(super) enum Item {
 }
 
 impl Item {
-    /// With its share of two tables that may be half empty.
     fn weight(&self) -> usize {
-        2 * size_of::<Self>() + if let Self::Change(change) = self { change.name.len() + 128 } else { 0 }
+        if let Self::Change(change) = self { change.weight() } else { 2 * size_of::<Self>() }
     }
+}
+
+/// The bytes of changes that may wait.
+pub(super) fn most_bytes(budget: &Budget) -> usize {
+    budget.limit().map_or(usize::MAX, |limit| limit / 32).clamp(*BYTES.start(), *BYTES.end())
 }
 
 pub(super) struct Outbox {
@@ -131,14 +140,13 @@ impl Outbox {
     /// Says whether there was room.
     #[must_use]
     pub(super) fn push(&self, change: KeyChange) -> bool {
-        let most = self.budget.limit().map_or(usize::MAX, |limit| limit / 32);
         let mut queue = self.queue.lock();
         if let Some(earlier) = queue.untaken(&change.name) {
             let kind = earlier.kind.followed_by(change.kind);
             *earlier = KeyChange { kind, audience: earlier.audience.max(change.audience), ..change };
             return true;
         }
-        if queue.charge.bytes() >= most.clamp(*BYTES.start(), *BYTES.end()) {
+        if queue.charge.bytes() >= most_bytes(&self.budget) {
             return false;
         }
         let number = queue.last() + 1;
@@ -186,6 +194,12 @@ impl Outbox {
         self.queue.lock().latest.len()
     }
 
+    pub(super) fn has_clients_changes(&self) -> bool {
+        let is_clients =
+            |item: &Item| matches!(item, Item::Change(change) if change.audience == Audience::AllNodes);
+        self.queue.lock().items.iter().any(is_clients)
+    }
+
     /// The item that must be acknowledged before the tier can be believed about these keys, or 0.
     pub(super) fn last_about(&self, names: &[Bytes]) -> u64 {
         let queue = self.queue.lock();
@@ -230,13 +244,19 @@ impl Outbox {
     }
 
     /// The link is lost. By the time it is back a written value may be out of date, so only its removal is replayed.
-    pub(super) fn hold_for_replay(&self) {
+    /// Gives the sources that had a value in the round which was cut off.
+    pub(super) fn hold_for_replay(&self) -> Vec<LaneId> {
         let mut queue = self.queue.lock();
-        queue.taken = 0;
-        for item in &mut queue.items {
+        let taken = std::mem::take(&mut queue.taken);
+        let mut written = Vec::new();
+        for (index, item) in queue.items.iter_mut().enumerate() {
             if let Item::Change(change) = item {
+                if index < taken && change.kind == ChangeKind::Write {
+                    written.push(change.lane);
+                }
                 change.kind = ChangeKind::Removal;
             }
         }
+        written
     }
 }

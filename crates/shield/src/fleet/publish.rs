@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -10,14 +11,13 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::deadlines::Deadline;
 use super::entry::{Answer, Stamp};
-use super::generation::{self, Token};
 use super::groups::GroupTokens;
 use super::link::Session;
 use super::member::Audience;
 use super::message::{Message, Notice};
-use super::outbox::{ChangeKind, Item, KeyChange};
-use super::{Counter, Fleet, LINK_TIMEOUT, LinkState, Member, Progress, names};
-use crate::api::{Invalidation, Owner, Record, TierError, bounded};
+use super::outbox::{ChangeKind, ITEMS_PER_ROUND, Item, KeyChange};
+use super::{Fleet, LINK_TIMEOUT, LinkState, Member, Progress};
+use crate::api::{Invalidation, TierError, bounded};
 use crate::runtime::millis;
 use crate::stream::Rows;
 
@@ -30,15 +30,14 @@ const CALL_BYTES: usize = 1 << 20;
 const STORE_TIMEOUT: Duration = Duration::from_millis(250);
 /// How long a round waits for the tokens of written keys' groups.
 const TOKENS_TIMEOUT: Duration = Duration::from_millis(250);
-const EXTENSION_LOCK_TTL: Duration = Duration::from_secs(1);
-/// A generation has one record, whatever the source's definition.
-const SOLE_VARIANT: u64 = 0;
 
 pub(super) struct Publisher<'a> {
     fleet: &'a Fleet,
     session: &'a Session,
     sent: u64,
     next_heartbeat: Instant,
+    /// The last round could not take all of the deferred removals that can be sent.
+    has_more_replays: bool,
 }
 
 /// What memory holds of a changed key, if that is to be shared.
@@ -46,18 +45,13 @@ type LocalAnswer = Option<(Stamp, Answer)>;
 
 impl<'a> Publisher<'a> {
     pub(super) fn new(fleet: &'a Fleet, session: &'a Session) -> Self {
-        Self { fleet, session, sent: 0, next_heartbeat: session.began }
+        Self { fleet, session, sent: 0, next_heartbeat: session.began, has_more_replays: false }
     }
 
-    pub(super) async fn run(mut self, is_after_gap: bool) -> Result<Infallible, TierError> {
+    pub(super) async fn run(mut self) -> Result<Infallible, TierError> {
         self.publish(Vec::new()).await?;
         self.session.echoed.notified().await;
-        if is_after_gap {
-            self.fleet.announce_ended_session();
-            for member in self.fleet.members() {
-                member.request_generation(Rows::MayBeNew);
-            }
-        }
+        self.fleet.announce_ended_session();
         loop {
             let wake_at = self.round().await?;
             let _ = timeout_at(wake_at, self.fleet.outbox.changed.notified()).await;
@@ -67,21 +61,32 @@ impl<'a> Publisher<'a> {
     /// Gives the time of the next one.
     async fn round(&mut self) -> Result<Instant, TierError> {
         // Taken first, so that acknowledging them also covers the generations that were requested by then.
-        let items = self.fleet.outbox.take();
-        let members = self.fleet.members();
-        let is_in_doubt = || members.iter().any(|member| member.generation.lock().current().is_none());
+        let fleet = self.fleet;
+        let items = fleet.outbox.take();
+        let members = fleet.members();
+        let is_in_doubt = || members.iter().any(|member| member.awaits_generation());
         let is_heartbeat_due = Instant::now() >= self.next_heartbeat;
         if is_heartbeat_due {
             self.next_heartbeat = Instant::now() + HEARTBEAT;
         }
+        let may_replay = is_heartbeat_due || self.has_more_replays;
+        let replays = if may_replay { fleet.deferred.replayable(&*fleet.tier) } else { Vec::new() };
+        self.has_more_replays = replays.len() == ITEMS_PER_ROUND;
 
         let mut notices: Vec<_> = members.iter().filter_map(|member| member.advance_handoff()).collect();
-        notices.extend(self.renew_generations(&members).await?);
+        let mut renewals = fleet.renew_generations(&members, self.session.epoch).await?;
+        notices.append(&mut renewals.notices);
         if is_heartbeat_due || is_in_doubt() {
-            self.read_generations(&members).await?;
+            fleet.read_generations(&members, self.session.epoch).await?;
         }
-        notices.extend(self.send_changes(items, &members).await?);
-        let released = self.fleet.outbox.take_released();
+        let (changes, mut later_notices) = split(replays.clone(), items);
+        let undelivered = self.send_changes(changes, &members, &mut notices).await?;
+        if !undelivered.is_empty() || fleet.deferred.keys() > 0 {
+            // A confirmation says that the tier has every change.
+            later_notices.retain(|notice| !matches!(notice, Notice::Confirmed { .. }));
+        }
+        notices.append(&mut later_notices);
+        let released = fleet.outbox.take_released();
         if !released.is_empty() {
             notices.push(Notice::Released(released));
         }
@@ -89,97 +94,66 @@ impl<'a> Publisher<'a> {
             self.publish(notices).await?;
         }
 
+        fleet.finish_renewals(&renewals, &members);
+        self.defer(&replays, &undelivered, &members);
         for member in &members {
             member.join();
         }
-        if !self.fleet.is_up() {
+        if !fleet.is_up() {
             tracing::info!("the shared tier is connected");
         }
-        let acknowledged = self.fleet.outbox.acknowledge();
-        self.fleet.progress.send_replace(Progress { link: LinkState::Up, acknowledged });
-        let retry_at = is_in_doubt().then(|| Instant::now() + RETRY);
+        let acknowledged = fleet.outbox.acknowledge();
+        fleet.progress.send_replace(Progress { link: LinkState::Up, acknowledged });
+        let retry_at = (self.has_more_replays || is_in_doubt()).then(|| Instant::now() + RETRY);
         let deadlines = members.iter().filter_map(|member| member.handoff.lock().deadline());
         Ok(deadlines.chain(retry_at).fold(self.next_heartbeat, Instant::min))
     }
 
-    async fn renew_generations(&self, members: &[Arc<Member>]) -> Result<Vec<Notice>, TierError> {
-        let mut writes = Vec::new();
-        let mut notices = Vec::new();
-        for member in members {
-            if let Some(token) = member.take_requested_generation() {
-                let replacement = Some((SOLE_VARIANT, token.to_record()));
-                writes.push(Invalidation::new(names::generation(member.name()), Duration::ZERO, replacement));
-                notices.push(Notice::Renewed { token, source: member.name().into() });
+    /// Call it before the round is acknowledged, so that a load finds each change in the outbox or among the deferred.
+    fn defer(&self, replayed: &[KeyChange], undelivered: &[KeyChange], members: &[Arc<Member>]) {
+        self.fleet.deferred.update(replayed, undelivered);
+        if self.fleet.deferred.is_over_limit() {
+            let has_added =
+                |member: &&Arc<Member>| undelivered.iter().any(|change| change.lane == member.lane.id);
+            for member in members.iter().filter(has_added) {
+                member.request_generation(Rows::Known);
             }
         }
-        self.invalidate(&writes).await?;
-        self.fleet.counters.add(Counter::Renewals, notices.len());
-        Ok(notices)
     }
 
-    async fn read_generations(&self, members: &[Arc<Member>]) -> Result<(), TierError> {
-        if members.is_empty() {
-            return Ok(());
-        }
-        let doubts: Vec<_> = members.iter().map(|member| member.generation.lock().doubts()).collect();
-        let keys: Vec<_> = members.iter().map(|member| names::generation(member.name())).collect();
-        let slots = bounded(LINK_TIMEOUT, self.fleet.tier.fetch(&keys, SOLE_VARIANT)).await?;
-        let mut expiring = Vec::new();
-        let mut is_any_missing = false;
-        for (((member, doubts), key), slot) in members.iter().zip(doubts).zip(keys).zip(slots) {
-            if slot.locked_for.is_none()
-                && slot.record.as_ref().is_none_or(|record| record.ttl < generation::LIFE / 2)
-            {
-                expiring.push(key);
-            }
-            if let Some(token) = slot.record.as_ref().map(Token::read) {
-                member.on_generation(token);
-                member.generation.lock().adopt(token, doubts);
-            } else {
-                member.generation.lock().mark_uncertain();
-                is_any_missing = true;
-            }
-        }
-        if expiring.is_empty() {
-            return Ok(());
-        }
-        // A tier that is full may refuse, which matters only once a generation is gone.
-        bounded(LINK_TIMEOUT, self.extend_generations(expiring))
-            .await
-            .or_else(|cause| if is_any_missing { Err(cause) } else { Ok(()) })
-    }
-
-    /// Extends generations' lives, and makes those that are missing. A renewal revokes the lock, so it is never undone.
-    async fn extend_generations(&self, keys: Vec<Bytes>) -> Result<(), TierError> {
-        let tier = &self.fleet.tier;
-        let owner = Owner::random();
-        let slots = tier.lock(&keys, SOLE_VARIANT, owner, EXTENSION_LOCK_TTL).await?;
-        let extended = |record: Option<Record>| match record {
-            Some(record) => Record { ttl: generation::LIFE, ..record },
-            None => Token::random(Rows::Known).to_record(),
-        };
-        let records: Vec<_> =
-            keys.into_iter().zip(slots).map(|(key, slot)| (key, Some(extended(slot.record)))).collect();
-        tier.release(&records, SOLE_VARIANT, owner).await.map(drop)
-    }
-
-    /// Sends the changes to the tier, and gives the notices for the other nodes.
+    /// Sends the changes to the tier, and adds the notices for the other nodes. Gives those that are out of reach,
+    /// which the other nodes hear of all the same.
     async fn send_changes(
         &self,
-        items: Vec<Item>,
+        mut changes: Vec<KeyChange>,
         members: &[Arc<Member>],
-    ) -> Result<Vec<Notice>, TierError> {
-        let mut notices = Vec::new();
-        let mut changes = Vec::new();
-        for item in items {
-            match item {
-                Item::Change(change) => changes.push(change),
-                Item::Notice(notice) => notices.push(notice),
-                Item::Mark => {}
+        notices: &mut Vec<Notice>,
+    ) -> Result<Vec<KeyChange>, TierError> {
+        let is_out_of_reach = |change: &KeyChange| !self.fleet.tier.can_reach(&change.name);
+        let mut undelivered = Vec::new();
+        loop {
+            undelivered.extend(changes.extract_if(.., |change| is_out_of_reach(change)));
+            // A removal can be sent twice, and does no harm if it arrives late. A value can do neither.
+            let can_repeat = changes.iter().all(|change| change.kind != ChangeKind::Write);
+            match self.send_in_calls(&changes, members).await {
+                Ok(changed) => {
+                    notices.extend(changed);
+                    notices.extend(undelivered.iter().filter_map(notice_of));
+                    return Ok(undelivered);
+                }
+                Err(_) if can_repeat && changes.iter().any(is_out_of_reach) => {}
+                Err(cause) => return Err(cause),
             }
         }
+    }
+
+    async fn send_in_calls(
+        &self,
+        changes: &[KeyChange],
+        members: &[Arc<Member>],
+    ) -> Result<Vec<Notice>, TierError> {
         let mut changed = Vec::new();
-        let mut unsent = changes.as_slice();
+        let mut unsent = changes;
         while !unsent.is_empty() {
             let mut held =
                 self.read_memory(unsent, members).await.unwrap_or_else(|| vec![None; unsent.len()]);
@@ -190,7 +164,6 @@ impl<'a> Publisher<'a> {
             changed.extend(self.send_call(call, held).await?);
             unsent = rest;
         }
-        changed.append(&mut notices);
         Ok(changed)
     }
 
@@ -235,9 +208,8 @@ impl<'a> Publisher<'a> {
                 }
             }
         }
-        self.invalidate(&invalidations).await?;
-        let for_all_nodes = sent.into_iter().filter(|change| change.audience == Audience::AllNodes);
-        Ok(for_all_nodes.map(|change| Notice::Changed { db: change.db, key: change.key() }).collect())
+        self.fleet.invalidate(&invalidations).await?;
+        Ok(sent.into_iter().filter_map(notice_of).collect())
     }
 
     /// The values for one call's worth of the first changes. Another task reads them, and if the store is held there
@@ -256,19 +228,31 @@ impl<'a> Publisher<'a> {
         timeout(STORE_TIMEOUT, reading.join_next()).await.ok()??.ok()
     }
 
-    async fn invalidate(&self, call: &[Invalidation]) -> Result<(), TierError> {
-        if call.is_empty() {
-            return Ok(());
-        }
-        bounded(LINK_TIMEOUT, self.fleet.tier.invalidate(call)).await
-    }
-
     async fn publish(&mut self, notices: Vec<Notice>) -> Result<(), TierError> {
         self.sent += 1;
         let uptime = millis(self.session.began.elapsed());
         let message = Message { sender: self.session.id, number: self.sent, uptime, notices };
-        bounded(LINK_TIMEOUT, self.fleet.tier.publish(message.to_bytes())).await
+        bounded(LINK_TIMEOUT, self.fleet.tier.publish(message.to_bytes())).await?;
+        self.fleet.last_published.store(self.sent, Relaxed);
+        Ok(())
     }
+}
+
+/// The changes among the items, after the earlier ones, and the notices.
+fn split(mut changes: Vec<KeyChange>, items: Vec<Item>) -> (Vec<KeyChange>, Vec<Notice>) {
+    let mut notices = Vec::new();
+    for item in items {
+        match item {
+            Item::Change(change) => changes.push(change),
+            Item::Notice(notice) => notices.push(notice),
+            Item::Mark => {}
+        }
+    }
+    (changes, notices)
+}
+
+fn notice_of(change: &KeyChange) -> Option<Notice> {
+    (change.audience == Audience::AllNodes).then(|| Notice::Changed { db: change.db, key: change.key() })
 }
 
 /// Mixes their groups' tokens into the stamps of a member's answers. One that lacks a token is not shared.

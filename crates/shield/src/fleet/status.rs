@@ -47,6 +47,7 @@ impl Fleet {
             LinkState::Up => None,
             LinkState::Down(cause) => Some(cause.to_string()),
         };
+        let outage = self.tier.outage().map(|cause| cause.to_string());
         SharedStatus {
             down,
             nodes: self.counters.nodes.load(Relaxed),
@@ -56,9 +57,9 @@ impl Fleet {
             locks_lost,
             gaps,
             renewals,
-            pending: self.outbox.keys(),
+            pending: self.outbox.keys() + self.deferred.keys(),
             errors,
-            last_error: self.counters.last_error.lock().clone(),
+            last_error: outage.or_else(|| self.counters.last_error.lock().clone()),
         }
     }
 }

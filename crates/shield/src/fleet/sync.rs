@@ -6,6 +6,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -30,8 +31,8 @@ pub(super) struct Questions {
     open: Mutex<HashMap<u128, watch::Sender<Answers>>>,
     /// Present while there is a subscription.
     session: Mutex<Option<SessionState>>,
-    /// The last session that was heard, once it has ended and until the other nodes have been told.
-    ended: Mutex<Option<u128>>,
+    /// About the last session that was heard, once it has ended and until the other nodes have been told.
+    ended: Mutex<Option<Notice>>,
 }
 
 #[derive(Clone, Copy)]
@@ -149,7 +150,9 @@ impl Fleet {
     pub(super) fn end_sync_session(&self) {
         let session = self.questions.session.lock().take();
         if self.is_up() {
-            *self.questions.ended.lock() = session.map(|session| session.id);
+            let last_number = Some(self.last_published.load(Relaxed));
+            *self.questions.ended.lock() =
+                session.map(|session| Notice::Left { node: session.id, last_number });
         }
     }
 
@@ -160,8 +163,8 @@ impl Fleet {
 
     /// Spares the other nodes the wait for this node's last session, whose memory is no longer trusted.
     pub(super) fn announce_ended_session(&self) {
-        if let Some(node) = self.questions.ended.lock().take() {
-            self.outbox.push_notice(Notice::Left { node });
+        if let Some(notice) = self.questions.ended.lock().take() {
+            self.outbox.push_notice(notice);
         }
     }
 
@@ -171,7 +174,7 @@ impl Fleet {
         for member in self.members() {
             member.stream.mark_down(Channel::Fleet);
         }
-        self.outbox.push_notice(Notice::Left { node: session.id });
+        self.outbox.push_notice(Notice::Left { node: session.id, last_number: None });
     }
 }
 
@@ -222,7 +225,7 @@ impl<'a> SyncListener<'a> {
                     };
                 }),
                 Notice::Roster { to, nodes } if *to == self.own_id => self.take_roster(nodes),
-                Notice::Left { node } => {
+                Notice::Left { node, .. } => {
                     self.roster.on_left(*node);
                     fleet.questions.update_all(|answers| _ = answers.passed.insert(*node));
                 }

@@ -3,6 +3,9 @@
 //! The first reader who misses is told so and holds the key's lease, and later ones wait for it to end. A
 //! lease is the key's ticket in the store, so any write of the key, by any command or connection, ends it.
 //!
+//! A holder may take a lock of its own and read again, as double-checked locking does, and must not wait for itself
+//! then. Connections are shared and pooled, so a reader can only be guessed at: see [`LeaseReader`].
+//!
 //! In a fleet the values are in the shared Redis, and [`shared`] keeps the same rules there.
 
 pub(crate) mod shared;
@@ -10,8 +13,8 @@ pub(crate) mod shared;
 use std::any::Any;
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -59,10 +62,39 @@ struct Running {
 struct Lease {
     key: Box<[u8]>,
     lapses_at: Instant,
+    /// The connection that it was given to, and that connection's writes when it last got nil.
+    holder: u64,
+    holder_writes: AtomicU64,
+    /// A reader on any connection has passed as the holder.
+    has_let_pass: AtomicBool,
     /// The key was deleted meanwhile, so what the holder stores may be out of date.
     is_tainted: AtomicBool,
     has_ended: AtomicBool,
     ended: Notify,
+}
+
+/// What is known of the connection that a GET comes by.
+///
+/// The lease's own connection passes once for each time that it has written since. If it has not, the reader is
+/// another caller that shares it. A pool may give the holder another connection, so one reader that has taken a lock
+/// passes too. A wrong guess costs one more computation.
+#[derive(Clone, Copy, Default)]
+pub struct LeaseReader {
+    pub connection: u64,
+    /// Grows with each of its writes.
+    pub writes: u64,
+    /// Since its last read of a leased key, it has sent SET NX or SETNX for another key.
+    pub has_locked: bool,
+    /// This read was counted when its wait began.
+    pub has_waited: bool,
+}
+
+impl Lease {
+    /// Whether the reader is taken for the holder. It uses up the reason for that.
+    fn lets_pass(&self, reader: LeaseReader) -> bool {
+        reader.connection == self.holder && self.holder_writes.swap(reader.writes, Relaxed) != reader.writes
+            || reader.has_locked && !self.has_let_pass.swap(true, Relaxed)
+    }
 }
 
 /// A lease as its key's ticket. The store drops it when the key is written.
@@ -142,35 +174,36 @@ impl LeaseSource {
         jittered(now, deadline, self.options.jitter)
     }
 
-    /// Reads as GET does. A reader who `has_waited` was counted then, and is not counted again.
+    /// Reads as GET does.
     #[doc(hidden)]
     pub fn read<T>(
         &self,
         locked: &mut Locked,
         key: &Key,
-        has_waited: bool,
+        reader: LeaseReader,
         take: impl FnOnce(Entry) -> T,
     ) -> LeaseRead<T> {
-        if let Some(entry) = if has_waited { locked.peek(key) } else { locked.read(key) } {
+        if let Some(entry) = if reader.has_waited { locked.peek(key) } else { locked.read(key) } {
             return LeaseRead::Found(take(entry));
         }
         let (outcome, read) = match held(locked, key) {
+            Some(held) if held.0.lets_pass(reader) => (ReadOutcome::Null, LeaseRead::Missing),
             Some(held) => match locked.stale(key, true) {
                 Some(entry) => (ReadOutcome::Stale, LeaseRead::Found(take(entry))),
                 None => (ReadOutcome::Joined, LeaseRead::Wait(LeaseWait(Arc::clone(&held.0)))),
             },
             None if locked.negative_entry(key).is_some() => (ReadOutcome::Null, LeaseRead::Missing),
-            None if self.grant(locked, key) => (ReadOutcome::Loaded, LeaseRead::Missing),
+            None if self.grant(locked, key, reader) => (ReadOutcome::Loaded, LeaseRead::Missing),
             None => (ReadOutcome::Shed, LeaseRead::Missing),
         };
-        if !has_waited {
+        if !reader.has_waited {
             self.counters.add(outcome);
         }
         read
     }
 
     /// Leases the key, unless there are too many leases already.
-    fn grant(&self, locked: &mut Locked, key: &Key) -> bool {
+    fn grant(&self, locked: &mut Locked, key: &Key, reader: LeaseReader) -> bool {
         let most = self.space.budget().limit().map_or(usize::MAX, |limit| limit / 16);
         let Running { leases, charge } = &mut *self.running.lock();
         let bytes = charge.bytes() + weight(key.bytes());
@@ -180,6 +213,9 @@ impl LeaseSource {
         let lease = Arc::new(Lease {
             key: key.bytes().into(),
             lapses_at: Instant::now() + self.options.lease,
+            holder: reader.connection,
+            holder_writes: AtomicU64::new(reader.writes),
+            has_let_pass: AtomicBool::new(false),
             is_tainted: AtomicBool::new(false),
             has_ended: AtomicBool::new(false),
             ended: Notify::new(),
@@ -245,7 +281,7 @@ impl LeaseSource {
     }
 
     /// Reads that took a lease count as `loaded`, those that waited as `joined`, those that passed after a
-    /// lapse as `null`, and those that found no room for a lease as `shed`.
+    /// lapse or as the holder as `null`, and those that found no room for a lease as `shed`.
     pub fn status(&self) -> SourceStatus {
         let census = self.space.lock_all().census(&[self.space.id()]);
         SourceStatus {

@@ -3,7 +3,7 @@
 //!
 //! | Key | Meaning |
 //! |---|---|
-//! | `lease` | Taken by a GET that missed. It lives for the lease and then for the pass-through time |
+//! | `lease` | Taken by a GET that missed. It lives for the lease and then for the pass-through time, and holds `HOLDER:WRITES:HAS_LET_PASS` |
 //! | `stale` | A copy of the value that outlives it by `stale-while-revalidate` |
 //! | `taint` | The key was deleted under a lease. Until that would lapse, what is stored expires with this |
 //!
@@ -19,7 +19,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until};
 
-use super::{LeaseSource, PASS_THROUGH};
+use super::{LeaseReader, LeaseSource, PASS_THROUGH};
 use crate::api::ReadOutcome;
 
 /// The leases that a node may leave unfilled within the pass-through time. Past this, misses take none.
@@ -31,15 +31,25 @@ const SLACK: Duration = Duration::from_millis(20);
 const WAKERS: usize = 1024;
 const ARRAY_OF_ONE: &[u8] = b"*1\r\n";
 
-/// Takes the pass-through time, and the lease's whole life or 0 to take none. Gives the value, or the stale copy in
-/// an array, or how long to wait, or 0 for a new lease.
+/// Takes the pass-through time, the lease's whole life or 0 to take none, and the [`LeaseReader`]'s connection, writes
+/// and lock. Gives the value, or the stale copy in an array, or how long to wait, or 0 for a new lease.
 const READ_SCRIPT: &str = "local value = redis.pcall('get', KEYS[1])
 if value then return value end
-local left = redis.call('pttl', KEYS[2]) - ARGV[1]
-local stale = left > 0 and redis.call('get', KEYS[3])
-if left > 0 then return stale and {stale} or left end
+local life = redis.call('pttl', KEYS[2])
+local left = life - ARGV[1]
+if left > 0 then
+  local holder, writes, has_let_pass = string.match(redis.call('get', KEYS[2]), '^(%x+):(%d+):(%d)$')
+  if holder == ARGV[3] and writes ~= ARGV[4] then writes = ARGV[4]
+  elseif ARGV[5] == '1' and has_let_pass == '0' then has_let_pass = '1'
+  else
+    local stale = redis.call('get', KEYS[3])
+    return stale and {stale} or left
+  end
+  redis.pcall('set', KEYS[2], holder .. ':' .. writes .. ':' .. has_let_pass, 'px', life)
+  return false
+end
 if ARGV[2] == '0' then return false end
-local taken = redis.pcall('set', KEYS[2], '1', 'nx', 'px', ARGV[2])
+local taken = redis.pcall('set', KEYS[2], ARGV[3] .. ':' .. ARGV[4] .. ':0', 'nx', 'px', ARGV[2])
 return taken and taken.ok and 0 or false";
 
 /// Takes the pass-through time, the stale window, whether the write was a deletion, and how to wake the waiters.
@@ -166,6 +176,7 @@ impl SharedLeases {
         &'a self,
         source: &LeaseSource,
         key: Vec<u8>,
+        reader: LeaseReader,
         transport: T,
         interrupted: I,
     ) -> impl Future<Output = SharedRead<I::Output>> + Send + use<'a, T, I> {
@@ -173,7 +184,11 @@ impl SharedLeases {
         let life = if may_grant { source.options().lease + PASS_THROUGH } else { Duration::ZERO };
         // It subscribes before it sends, or the lease could end unnoticed between the reply and the wait.
         let mut woken = self.waker(&key).subscribe();
-        let first = self.run_script(&transport, READ_SCRIPT, &key, &[in_millis(life).as_bytes()]);
+        // Each node has its own hasher, so their connections' numbers do not clash.
+        let connection = format!("{:x}", self.hasher.hash_one(reader.connection));
+        let args =
+            [in_millis(life), connection, reader.writes.to_string(), u8::from(reader.has_locked).to_string()];
+        let first = self.run_script(&transport, READ_SCRIPT, &key, &args.each_ref().map(String::as_bytes));
         let sent_at = Instant::now();
         let counters = Arc::clone(&source.counters);
         async move {

@@ -158,17 +158,11 @@ impl Shield {
     /// them on to the other nodes. On a lone node that is at once.
     ///
     /// # Errors
-    /// If the tier is down or stops answering. The changes hold on this node, and are replayed as invalidations
+    /// If the tier, or the part of it that has a changed key, is down or stops answering. The changes hold on this node, and are replayed as invalidations
     /// when the tier is back.
     pub async fn published(&self) -> Result<(), TierError> {
-        match &self.fleet {
-            Some(fleet) => tokio::select! {
-                biased;
-                outcome = fleet.published() => outcome,
-                fault = self.health.until_fault() => Err(TierError::new(fault)),
-            },
-            None => Ok(()),
-        }
+        self.changes_sent().await?;
+        self.fleet.as_ref().map_or(Ok(()), |fleet| fleet.check_all_delivered())
     }
 
     /// `None` on a lone node.
@@ -231,6 +225,32 @@ impl Shield {
     #[inline(always)]
     pub fn routes_version(&self) -> usize {
         self.routes.version()
+    }
+
+    /// As [`published`](Self::published), but a change that is out of the tier's reach does not fail it. Follow it
+    /// with [`check_delivered`](Self::check_delivered), so that a dead shard fails only its own keys.
+    pub async fn changes_sent(&self) -> Result<(), TierError> {
+        let Some(fleet) = &self.fleet else { return Ok(()) };
+        tokio::select! {
+            biased;
+            outcome = fleet.outbox_sent() => outcome,
+            fault = self.health.until_fault() => Err(TierError::new(fault)),
+        }
+    }
+
+    /// Stands for a changed key in [`check_delivered`](Self::check_delivered). A lone node needs none.
+    #[inline]
+    pub fn digest_of(&self, db: usize, key: &[u8]) -> Option<u64> {
+        self.fleet.is_some().then(|| Fleet::digest_of(db, key))
+    }
+
+    pub fn check_delivered(&self, digests: &[u64]) -> Result<(), TierError> {
+        self.fleet.as_ref().map_or(Ok(()), |fleet| fleet.check_delivered(digests))
+    }
+
+    /// Whether a change would be lost to the fleet if this node stopped now.
+    pub fn owes_changes(&self) -> bool {
+        self.fleet.as_ref().is_some_and(|fleet| fleet.owes_changes())
     }
 
     /// The bytes of loaded values that await the store or their callers.

@@ -4,7 +4,7 @@ mod shared;
 
 use std::sync::Arc;
 
-use tidewall_shield::internal::{Clock, LeaseRead, LeaseWait};
+use tidewall_shield::internal::{Clock, LeaseRead, LeaseReader, LeaseWait};
 use tidewall_shield::{LeaseOptions, LeaseSource, Shield};
 use tidewall_store::{Key, Locked, Purpose};
 
@@ -41,7 +41,7 @@ impl App {
 
     fn read(&self, name: &str) -> LeaseRead<String> {
         let text = |entry: tidewall_store::Entry| String::from_utf8_lossy(entry.text().unwrap()).into_owned();
-        self.with_key(name, |locked, key| self.pages.read(locked, key, false, text))
+        self.with_key(name, |locked, key| self.pages.read(locked, key, LeaseReader::default(), text))
     }
 
     fn get(&self, name: &str) -> Got {

@@ -8,7 +8,7 @@ use tidewall_server::Server;
 use tidewall_upstream::{Backend, BoxFuture, Duplex, Slots};
 use tokio::sync::Mutex;
 
-use super::shared::unsent;
+use super::shared::unsent::Marker;
 use crate::config::SharedConfig;
 
 struct Shared {
@@ -49,6 +49,8 @@ impl Backend for Shared {
 pub(super) fn attach(server: &Arc<Server>, shared: &SharedConfig) {
     let deployment = shared.deployment.clone();
     let topology = Mutex::new(deployment.watch_topology());
-    server.forward_to(Shared { deployment, topology }, &shared.prefix);
-    tokio::spawn(unsent::maintain_marker(Arc::clone(server)));
+    let marker = Marker::take_over(server);
+    tokio::spawn(Arc::clone(&marker).maintain(Arc::clone(server)));
+    let note_unsent = move || Box::pin(Arc::clone(&marker).write()) as BoxFuture<'static, ()>;
+    server.forward_to(Shared { deployment, topology }, &shared.prefix, Box::new(note_unsent));
 }

@@ -29,6 +29,10 @@ const UNRESERVED_COPY_LEN: usize = 2 << 20;
 const LINGER: Duration = Duration::from_secs(10);
 /// A half-closed connection looks like a closed one, so its loads stay queued for this long.
 const HALF_CLOSE_GRACE: Duration = Duration::from_millis(100);
+/// When the server stops, loads, barriers and forwarded commands get this long. It is above the default `timeout`.
+pub(super) const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
+/// And what a client has sent by then is still read, up to this many times [`READ_SIZE`].
+const LAST_READS: usize = 16;
 
 thread_local! {
     static SCRATCH: RefCell<(Box<[u8]>, Output)> = RefCell::new((vec![0; READ_SIZE].into(), Output::default()));
@@ -65,6 +69,7 @@ pub(super) async fn serve<S: Stream>(
             session_memory: 0,
             has_work: false,
             is_input_closed: false,
+            is_draining: false,
         };
         let mut session = Session::new(server, Arc::clone(client));
         if let Err(error) = connection.run_until_closed(&mut session).await {
@@ -93,15 +98,52 @@ struct Connection<'s, S> {
     has_work: bool,
     /// The client has sent all that it will.
     is_input_closed: bool,
+    /// The server is stopping, and takes no more requests.
+    is_draining: bool,
 }
 
 impl<S: Stream> Connection<'_, S> {
     async fn run_until_closed(&mut self, session: &mut Session<'_>) -> io::Result<()> {
         self.client.set_waker(poll_fn(|cx| Poll::Ready(cx.waker().clone())).await);
+        let clients = &self.server.clients;
+        let draining = poll_fn(|_| if clients.is_draining() { Poll::Ready(()) } else { Poll::Pending });
+        tokio::select! {
+            biased;
+            served = self.serve_requests(session) => return served,
+            () = draining => {}
+        }
+        // Boxed, so that it takes no room in every connection's task.
+        Box::pin(self.drain(session)).await
+    }
+
+    /// Runs the requests that have come, for a bounded time.
+    async fn drain(&mut self, session: &mut Session<'_>) -> io::Result<()> {
+        for _ in 0..LAST_READS {
+            let read = |cx: &mut Context| Poll::Ready(self.poll_buffer_input(cx));
+            let Poll::Ready(buffered) = poll_fn(read).await else { break };
+            buffered?;
+        }
+        self.is_draining = true;
+        self.has_work = true;
+        session.begin_stopping();
+        if let Ok(served) = tokio::time::timeout(DRAIN_TIMEOUT, self.serve_requests(session)).await {
+            return served;
+        }
+        let mut output = Output::default();
+        session.refuse_rest(self.pending_input.as_slice(), &mut output);
+        poll_fn(|cx| Poll::Ready(self.send(cx, &mut output))).await
+    }
+
+    fn takes_requests(&self) -> bool {
+        !self.is_input_closed && !self.is_draining
+    }
+
+    /// It is safe to cancel.
+    async fn serve_requests(&mut self, session: &mut Session<'_>) -> io::Result<()> {
         loop {
             match poll_fn(|cx| self.poll_requests(cx, session)).await? {
                 Stop::Close => return Ok(()),
-                Stop::NeedsInput if self.is_input_closed => return poll_fn(|cx| self.poll_flush(cx)).await,
+                Stop::NeedsInput if !self.takes_requests() => return poll_fn(|cx| self.poll_flush(cx)).await,
                 Stop::NeedsInput | Stop::Yield => tokio::task::yield_now().await,
                 Stop::Waiting if self.is_input_closed && session.is_blocked() => return Ok(()),
                 Stop::Waiting => self.await_loads(session).await?,
@@ -123,7 +165,7 @@ impl<S: Stream> Connection<'_, S> {
                 self.has_work |= session.poll_relay(cx, self.is_input_closed);
                 self.has_work |= !new_input.is_empty() || self.client.has_pushes();
                 if !self.has_work {
-                    let is_over = self.is_input_closed && !session.owes_replies();
+                    let is_over = !self.takes_requests() && !session.owes_replies();
                     return if is_over { Poll::Ready(Ok(Stop::NeedsInput)) } else { Poll::Pending };
                 }
                 if self.unsent.len() > OUTPUT_HIGH_WATER.max(self.pending_input.as_slice().len()) {
@@ -204,10 +246,7 @@ impl<S: Stream> Connection<'_, S> {
                 if self.client.has_pushes() && self.unsent.len() == 0 {
                     return Poll::Ready(Ok(()));
                 }
-                SCRATCH.with_borrow_mut(|(input, _)| {
-                    let len = ready!(self.poll_read(cx, input))?;
-                    Poll::Ready(self.buffer_input(&input[..len]))
-                })
+                self.poll_buffer_input(cx)
             };
             tokio::select! {
                 biased;
@@ -226,6 +265,14 @@ impl<S: Stream> Connection<'_, S> {
         Ok(())
     }
 
+    /// Reads once, and keeps the input for later.
+    fn poll_buffer_input(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        SCRATCH.with_borrow_mut(|(input, _)| {
+            let len = ready!(self.poll_read(cx, input))?;
+            Poll::Ready(self.buffer_input(&input[..len]))
+        })
+    }
+
     /// Sends what is left. Closing with input unread would reset the connection, and might lose the last reply.
     async fn close(&mut self) -> io::Result<()> {
         self.pending_input = InputBuffer::default();
@@ -233,7 +280,7 @@ impl<S: Stream> Connection<'_, S> {
         self.stream.shutdown().await?;
         self.server.clients.unregister(self.client);
         while !self.is_input_closed {
-            poll_fn(|cx| SCRATCH.with_borrow_mut(|(input, _)| self.poll_read(cx, input))).await?;
+            poll_fn(|cx| SCRATCH.with_borrow_mut(|(input, _)| self.poll_socket(cx, input))).await?;
         }
         Ok(())
     }
@@ -241,9 +288,11 @@ impl<S: Stream> Connection<'_, S> {
     /// Gives 0 once, at the end of the input, and is pending ever after.
     #[inline]
     fn poll_read(&mut self, cx: &mut Context, input: &mut [u8]) -> Poll<io::Result<usize>> {
-        if self.is_input_closed {
-            return Poll::Pending;
-        }
+        if self.takes_requests() { self.poll_socket(cx, input) } else { Poll::Pending }
+    }
+
+    #[inline]
+    fn poll_socket(&mut self, cx: &mut Context, input: &mut [u8]) -> Poll<io::Result<usize>> {
         let mut input = ReadBuf::new(input);
         match ready!(Pin::new(&mut self.stream).poll_read(cx, &mut input)) {
             // Few TLS clients announce their end, and a request that was cut short never runs anyway.

@@ -26,7 +26,9 @@ use tidewall_store::{Store, StoreOptions, panics};
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Mutex;
+use tokio::task::JoinSet;
 
+use self::connection::DRAIN_TIMEOUT;
 use self::listen::Listeners;
 pub use self::logging::Logging;
 use self::plan::Feeds;
@@ -34,7 +36,7 @@ use self::reload::Reloader;
 use self::workers::Workers;
 use crate::config::{Config, Flag};
 
-/// How long queries under way get to finish when the server stops.
+/// How long each step of a stop may take: the last replies, the last invalidations, and the queries under way.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 /// How often the `save` rules are checked.
 const SAVE_CHECK_INTERVAL: Duration = Duration::from_millis(100);
@@ -72,6 +74,7 @@ pub struct Running {
     pub addresses: Vec<SocketAddr>,
     /// Where it listens, for the log.
     endpoints: String,
+    listening: JoinSet<()>,
     workers: Arc<Workers>,
     reloader: Mutex<Reloader>,
     /// Accepts connections and talks to origins, apart from the workers that answer clients.
@@ -122,9 +125,9 @@ impl Running {
         store.set_restoring(false);
         crate::web::start(&server)?;
         runtime.spawn(Arc::clone(&server).start_doctor());
-        listeners.serve(&server, &workers);
+        let listening = listeners.serve(&server, &workers);
         runtime.spawn(tick(Arc::clone(&server)));
-        Ok(Self { server, addresses, endpoints, workers, reloader, runtime })
+        Ok(Self { server, addresses, endpoints, listening, workers, reloader, runtime })
     }
 
     /// Returns after SIGTERM, SIGINT or SHUTDOWN.
@@ -133,7 +136,7 @@ impl Running {
         self.serve_until(signals, logging)
     }
 
-    fn serve_until(self, mut signals: [Signal; 2], logging: &Logging) -> Result<(), Box<dyn Error>> {
+    fn serve_until(mut self, mut signals: [Signal; 2], logging: &Logging) -> Result<(), Box<dyn Error>> {
         tracing::info!("Tidewall {} is listening on {}", env!("CARGO_PKG_VERSION"), self.endpoints);
         self.runtime.spawn(progress::show(Arc::clone(&self.server)));
         self.runtime.spawn(exit_past_slow_script(Arc::clone(&self.server)));
@@ -146,6 +149,8 @@ impl Running {
         tracing::info!("stopping on {reason}");
         // The system takes back the memory far sooner than freeing it key by key would.
         std::mem::forget(Arc::clone(self.server.shield.store()));
+        self.listening.abort_all();
+        wait_until(DRAIN_TIMEOUT + SHUTDOWN_TIMEOUT, || self.server.clients.count() == 0);
         self.workers.stop();
         self.server.shield.leave_fleet();
         let saved = self.server.finish_stopping();
@@ -175,17 +180,22 @@ impl Running {
         self.workers.stop();
         let published =
             async { tokio::time::timeout(SHUTDOWN_TIMEOUT, self.server.shield.published()).await };
-        if !matches!(self.runtime.block_on(published), Ok(Ok(()))) {
+        if !matches!(self.runtime.block_on(published), Ok(Ok(()))) && self.server.shield.owes_changes() {
             tracing::warn!(
                 "some invalidations did not reach the shared tier; run TW.INVALIDATE on another node"
             );
         }
         let is_querying = || self.server.shield.origins().iter().any(|origin| origin.status().running > 0);
-        let deadline = Instant::now() + SHUTDOWN_TIMEOUT;
-        while is_querying() && Instant::now() < deadline {
-            std::thread::sleep(Duration::from_millis(10));
-        }
+        wait_until(SHUTDOWN_TIMEOUT, || !is_querying());
         self.runtime.shutdown_timeout(SHUTDOWN_TIMEOUT);
+    }
+}
+
+/// Blocks for `limit` at most.
+fn wait_until(limit: Duration, is_done: impl Fn() -> bool) {
+    let deadline = Instant::now() + limit;
+    while !is_done() && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(5));
     }
 }
 

@@ -105,11 +105,37 @@ fn a_node_that_dies_while_cut_off_makes_up_for_its_invalidations_when_it_starts(
     proxy.hang();
     origin.set(1, "new");
     assert_eq!(nodes[0].client().call(["DEL", "item:1"]).error_code(), Some("BACKENDDOWN"));
-    eventually("it notes what it owes", is_marked);
+    assert!(is_marked());
     nodes[0].kill();
     proxy.cut();
     proxy.resume();
     nodes[0].start_again();
     origin.assert_agreed(&nodes, &[&redis]);
     eventually("it owes nothing", || !is_marked());
+}
+
+#[test]
+fn a_cut_a_freeze_and_a_restart_of_one_node_empty_no_other_and_not_the_tier() {
+    let redis = Redis::start();
+    let origin = Origin::start();
+    let (proxy, nodes) = with_one_behind_a_proxy(&origin, &redis);
+    let [shaky, steady] = &nodes;
+    let figure = |node: &Node, name| node.client().info("shield", name).unwrap();
+    let loads = origin.loads();
+
+    proxy.cut();
+    eventually("it is back", || figure(shaky, "shared_gaps") == "1" && is_ready(shaky));
+    shaky.pause();
+    eventually("it is missed", || figure(steady, "shared_nodes") == "1");
+    shaky.resume();
+    eventually("it is back", || figure(shaky, "shared_gaps") == "2" && is_ready(shaky));
+    proxy.hang();
+    eventually("it is cut off", || !is_ready(shaky));
+    shaky.kill();
+    proxy.cut();
+    proxy.resume();
+    shaky.start_again();
+
+    origin.assert_agreed(&nodes, &[&redis]);
+    assert_eq!((origin.loads(), figure(shaky, "shared_renewals")), (loads, "0".into()));
 }

@@ -10,5 +10,6 @@ mod locks;
 mod reloads;
 mod rig;
 mod shapes;
+mod shards;
 mod stalls;
 mod traffic;

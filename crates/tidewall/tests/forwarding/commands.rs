@@ -171,6 +171,21 @@ fn a_script_runs_where_its_keys_are_and_a_loaded_one_through_any_node() {
 }
 
 #[test]
+fn a_script_loads_into_a_full_redis_and_its_kept_text_expires_and_is_bounded() {
+    let (redis, fleet) = standalone(2);
+    let [mut a, mut b] = fleet.clients();
+    redis.run("CONFIG SET maxmemory 1");
+    let sha = a.ask("SCRIPT LOAD return(7)").text().to_owned();
+    b.check(&format!("EVALSHA {sha} 1 k => 7"));
+    eventually("the other node has it", || b.ask(&format!("EVALSHA {sha} 1 page:1")) == Reply::Int(7));
+
+    redis.run("CONFIG SET maxmemory 0");
+    a.pipeline((0..1010).map(|number| ["SCRIPT".into(), "LOAD".into(), format!("return {number}")]));
+    assert!((1..=86_400).contains(&redis.run("TTL tw:scripts:1").int()));
+    assert_eq!(redis.run("HLEN tw:scripts:1").int(), 10);
+}
+
+#[test]
 fn a_database_that_the_shared_redis_lacks_is_not_written_elsewhere() {
     let redis = Redis::start_with(&["--databases", "2"]);
     let fleet = Fleet::over(&redis.url(), 1);

@@ -65,3 +65,20 @@ fn a_sentinel_failover_is_followed() {
     client.check("GET before => '1'");
     assert!(subscriber.is_closed());
 }
+
+#[test]
+fn a_stop_answers_a_blocked_command_and_one_that_the_shared_redis_has_not() {
+    let (redis, fleet) = standalone(1);
+    let [mut blocked, mut paused] = fleet.clients();
+    blocked.send_raw("BLPOP jobs 0\r\nPING\r\n");
+    eventually("it is blocked", || redis.client().figure("blocked_clients") == 1);
+    redis.run("CLIENT PAUSE 20000 WRITE");
+    paused.send_raw("INCR n\r\nPING\r\n");
+    eventually("it is held", || redis.run("CLIENT LIST").text().contains("cmd=incr"));
+    assert_eq!(fleet.nodes[0].stop().code(), Some(0));
+    assert_eq!(blocked.read().error_code(), Some("UNBLOCKED"));
+    assert_eq!(paused.read().error_code(), Some("BACKENDDOWN"));
+    for mut client in [blocked, paused] {
+        assert_eq!((client.read(), client.is_closed()), (Reply::simple("PONG"), true));
+    }
+}

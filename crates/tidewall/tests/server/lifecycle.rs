@@ -8,15 +8,40 @@ use tidewall_testkit::{Reply, eventually};
 use crate::rig::{Site, Talk, show, start};
 
 #[test]
-fn sigterm_ends_it_cleanly_even_during_a_load() {
+fn sigterm_refuses_what_waits_for_a_load_that_does_not_end() {
     let site = Site::start("", "");
     let _held = site.hold.write();
     let mut client = site.node.client();
-    client.send(["GET", "page:held"]);
+    client.send_raw("PING\r\nGET page:held\r\nSET behind 1\r\n");
     eventually("the load begins", || site.origin.running() == 1);
     eventually("signals are watched", || site.node.stderr().contains("is listening"));
     assert_eq!(site.node.stop().code(), Some(0));
+    assert_eq!(client.read(), Reply::simple("PONG"));
+    for _ in 0..2 {
+        assert!(show(&client.read()).starts_with("-ERR the server is shutting down"));
+    }
     assert!(client.is_closed());
+}
+
+#[test]
+fn shutdown_lets_loads_finish_unblocks_clients_and_saves_what_they_wrote_meanwhile() {
+    let site = Site::start("", "");
+    let held = site.hold.write();
+    let [mut loading, mut blocked, mut idle, mut admin] = [(); 4].map(|()| site.node.client());
+    loading.send_raw("GET page:held\r\nSET behind 1\r\n");
+    blocked.send_raw("BLPOP jobs 0\r\nBLPOP jobs 0\r\n");
+    eventually("both wait", || site.origin.running() == 1 && idle.figure("blocked_clients") == 2);
+    admin.send(["SHUTDOWN", "SAVE"]);
+    assert!(idle.is_closed() && admin.is_closed());
+    drop(held);
+    assert_eq!([loading.read(), loading.read()], [Reply::bulk("/held"), Reply::ok()]);
+    for _ in 0..2 {
+        assert_eq!(blocked.read().error_code(), Some("UNBLOCKED"));
+    }
+    assert!(loading.is_closed() && blocked.is_closed());
+    assert_eq!(site.node.wait().code(), Some(0));
+    site.node.start_again();
+    site.node.client().check("GET behind => '1'");
 }
 
 #[test]

@@ -52,6 +52,11 @@ impl Feed {
         Self { log: Arc::clone(log), grouping, ..Self::default() }
     }
 
+    /// It cannot resume, as when its replication slot is gone.
+    pub fn forget_position(&self) {
+        *self.position.lock() = None;
+    }
+
     fn catch_up(&self, changes: &Changes) {
         let log = self.log.lock();
         let mut position = self.position.lock();
@@ -77,7 +82,7 @@ impl Fleet {
         (self.start(|plan| plan.feed = Some(feed.clone())), feed)
     }
 
-    async fn follower(&self, log: &Log) -> (Node, Arc<Feed>) {
+    pub(super) async fn follower(&self, log: &Log) -> (Node, Arc<Feed>) {
         let (node, feed) = self.start_following(log);
         node.until_ready().await;
         (node, feed)

@@ -12,6 +12,11 @@ const ENTRY: &[u8] = include_bytes!("../../golden/entry-v1.bin");
 /// A notice of an unknown kind, and a change to `item:1`.
 const MESSAGE: &[u8] = include_bytes!("../../golden/message-v1.bin");
 
+/// A generation that was made in epoch 0.
+const GENERATION_OF_EPOCH: &[u8] = include_bytes!("../../golden/generation-epoch-v1.bin");
+/// A heartbeat of node 7, and then node 8's news that 7 has left after two messages.
+const LEAVING: &[u8] = include_bytes!("../../golden/leaving-v1.bin");
+
 fn variant() -> u64 {
     u64::from_le_bytes(ENTRY[2..10].try_into().unwrap())
 }
@@ -75,5 +80,29 @@ async fn a_message_that_cannot_be_read_empties_the_node_and_leaves_its_link_up()
         fleet.tier().publish(Bytes::from(message));
         pass(1).await;
         assert_eq!((node.state(2), node.shared().gaps), (KeyState::Absent, 0));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_generation_that_names_its_epoch_is_kept_in_that_epoch_alone() {
+    for (has_failed_over, renewals) in [(false, 0), (true, 1)] {
+        let fleet = Fleet::new().await;
+        if has_failed_over {
+            fleet.tier().fail_over_to(Default::default());
+        }
+        fleet.tier().at("g:item").put(0, &Record { bytes: GENERATION_OF_EPOCH.into(), ttl: ms(60_000) });
+        let [node] = fleet.join(|_| {}).await;
+        assert_eq!(node.shared().renewals, renewals);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_number_of_a_sessions_last_message_is_read() {
+    let (fleet, node) = in_the_golden_generation().await;
+    let (heartbeat, news) = LEAVING.split_at(33);
+    for (message, gaps) in [(heartbeat, 0), (news, 1)] {
+        fleet.tier().publish(message.into());
+        pass(1).await;
+        assert_eq!(node.shared().gaps, gaps);
     }
 }

@@ -173,7 +173,7 @@ async fn more_dels_than_the_outbox_holds_become_a_new_generation() {
     fleet.assert_nothing_left(&nodes).await;
 }
 
-fn reload(fleet: &Fleet, node: &Node, names: &[&str]) {
+pub(super) fn reload(fleet: &Fleet, node: &Node, names: &[&str]) {
     let plan = Shield::builder(Arc::clone(node.shield.store())).origin("shop", Limits::default());
     let plan = names.iter().fold(plan, |plan, name| {
         let pattern = format!("{name}:{{id}}").parse().unwrap();

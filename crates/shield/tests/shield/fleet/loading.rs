@@ -81,6 +81,16 @@ async fn a_waiter_takes_over_when_a_dead_holders_lock_lapses() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn by_default_a_dead_holders_waiters_are_answered_within_their_timeout() {
+    let (fleet, [a, b]) = Fleet::of(|_| {}).await;
+    fleet.script().delay = ms(900);
+    let _dead = a.ask(1);
+    pass(1).await;
+    a.faults().state = State::Silent;
+    assert_eq!((b.get(1).await, fleet.queries()), (value("v"), 2));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_holder_whose_lock_lapsed_keeps_and_stores_nothing() {
     let (fleet, [a, b]) = Fleet::of(|plan| plan.limits.timeout = ms(10_000)).await;
     a.faults().fails_to_extend = true;

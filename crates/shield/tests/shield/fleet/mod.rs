@@ -1,5 +1,6 @@
 //! Several shields over one tier in memory and one scripted origin.
 
+mod blips;
 mod deadlines;
 mod following;
 mod formats;
@@ -9,6 +10,7 @@ mod invalidation;
 mod loading;
 mod random;
 mod refresh;
+mod shards;
 mod sync;
 pub mod tier;
 
@@ -22,7 +24,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tidewall_shield::SharedStatus;
 use tidewall_shield::internal::Clock;
 
-use self::tier::{Faults, Link, Tier};
+use self::tier::{Faults, Link, State, Tier};
 use crate::rig::{Answer, Plan, Rig, pass};
 use crate::script::{Script, Scripted};
 
@@ -47,6 +49,19 @@ impl Node {
 
     fn shared(&self) -> SharedStatus {
         self.shield.shared_status().unwrap()
+    }
+
+    /// Cuts the link, and returns once the node has noticed.
+    async fn cut(&self) {
+        self.faults().state = State::Cut;
+        while self.shared().down.is_none() {
+            pass(10).await;
+        }
+    }
+
+    async fn heal(&self) {
+        *self.faults() = Faults::default();
+        self.until_ready().await;
     }
 
     /// Writes the row, deletes the key, and waits as DEL does.

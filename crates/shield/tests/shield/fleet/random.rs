@@ -1,10 +1,11 @@
 //! Seeded runs of reads, writes and faults.
 
 use fastrand::Rng;
-use tidewall_shield::GateOptions;
+use tidewall_shield::{GateOptions, KeyState};
 use tokio::time::Instant;
 
 use super::following::Log;
+use super::shards::{has_generations_too, has_odd_keys};
 use super::tier::{Faults, State};
 use super::{Fleet, Node, assert_all_read};
 use crate::rig::{Answer, Plan, ms, pass};
@@ -23,13 +24,15 @@ fn version(answer: &Answer) -> Option<usize> {
 }
 
 fn disturb(fleet: &Fleet, node: &Node, rng: &mut Rng) {
-    match rng.usize(..12) {
+    match rng.usize(..15) {
         0 => node.faults().state = rng.choice([State::Cut, State::Silent, State::Paused]).unwrap(),
         1 => node.faults().is_deaf = true,
         2 => node.faults().message_delay = ms(rng.u64(..400)),
         3 => node.faults().invalidation_delay = ms(rng.u64(..400)),
         4 => fleet.script().fault = Some(Fault::Error),
         5 => fleet.script().delay = ms(rng.u64(..300)),
+        6 => node.faults().dead_shard = Some(has_odd_keys),
+        7 => node.faults().dead_shard = Some(has_generations_too),
         _ => {
             *node.faults() = Faults { latency: ms(rng.u64(..10)), ..Faults::default() };
             fleet.script().fault = None;
@@ -129,7 +132,10 @@ async fn followers_that_come_go_and_lag_end_up_agreeing_with_the_origin() {
             let index = rng.usize(..members.len());
             let id = rng.usize(..KEYS);
             let (node, feed) = &members[index];
-            match rng.usize(..100) {
+            match rng.usize(..108) {
+                100..103 => node.faults().state = rng.choice([State::Cut, State::Silent]).unwrap(),
+                103 => node.faults().dead_shard = Some(has_odd_keys),
+                104.. => *node.faults() = Faults::default(),
                 0..60 => {
                     _ = tokio::time::timeout(ms(5), node.get(format!("{id}{}", pages[step % pages.len()])))
                         .await
@@ -151,5 +157,38 @@ async fn followers_that_come_go_and_lag_end_up_agreeing_with_the_origin() {
         }
         let nodes: Vec<_> = members.into_iter().map(|(node, _)| node).collect();
         assert_all_agree_once_healed(&fleet, &nodes, pages).await;
+    }
+}
+
+/// With no failover and no flush, nothing may empty a node whose own link is sound.
+#[tokio::test(start_paused = true)]
+async fn whatever_befalls_the_others_links_a_steady_node_loses_only_what_is_deleted() {
+    const UNTOUCHED: usize = KEYS;
+    for seed in 0..20 {
+        println!("seed {seed}");
+        let mut rng = Rng::with_seed(seed);
+        let (fleet, nodes) = Fleet::of::<4>(|plan| plan.options.ttl = None).await;
+        fleet.script().put(UNTOUCHED, "v");
+        nodes[0].get(UNTOUCHED).await;
+        let mut acknowledged = [0; KEYS];
+        for step in 1..=STEPS / 2 {
+            let node = &nodes[rng.usize(1..4)];
+            let id = rng.usize(..KEYS);
+            match rng.usize(..10) {
+                0..4 => _ = node.ask(id),
+                4..7 => {
+                    node.write(id, step.to_string());
+                    if node.shield.published().await.is_ok() {
+                        acknowledged[id] = step;
+                    }
+                }
+                _ => disturb(&fleet, node, &mut rng),
+            }
+            pass(rng.choice([1, 5, 30, 700]).unwrap()).await;
+            let read = version(&nodes[0].get(id).await);
+            assert!(read.is_none_or(|read| read >= acknowledged[id]), "{read:?} at step {step}");
+        }
+        assert_all_agree_once_healed(&fleet, &nodes, &[""]).await;
+        assert_eq!(nodes[0].state(UNTOUCHED), KeyState::Fresh);
     }
 }

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use tidewall_shield::{Consistency, KeyState};
 use tokio::time::Instant;
 
+use super::shards::has_odd_keys;
 use super::tier::State;
 use super::{Fleet, Node};
 use crate::audit::audits;
@@ -160,7 +161,7 @@ async fn nodes_share_entries_only_if_they_load_from_one_server() {
 
 #[tokio::test(start_paused = true)]
 async fn no_read_is_older_than_its_barrier_whatever_happens_to_streams_and_links() {
-    for seed in 0..3 {
+    for seed in 0..8 {
         let mut random = fastrand::Rng::with_seed(seed);
         let fleet = Fleet::new().await;
         let log = Log::default();
@@ -176,7 +177,10 @@ async fn no_read_is_older_than_its_barrier_whatever_happens_to_streams_and_links
                 2..6 => feed.state().delay = ms(random.u64(..800)),
                 6..9 => node.faults().invalidation_delay = ms(random.u64(..50)),
                 9..12 => fleet.script().delay = ms(random.u64(..50)),
+                12 => node.faults().dead_shard = Some(has_odd_keys),
+                13 => node.faults().state = State::Silent,
                 _ => {
+                    node.faults().dead_shard = None;
                     feed.state().is_cut = false;
                     feed.state().resumes_early = random.bool();
                     node.faults().state = State::Up;

@@ -54,6 +54,9 @@ pub struct Tier {
     /// The calls about sources' keys, each with its number of keys.
     pub calls: Vec<(&'static str, usize)>,
     pub messages: Vec<Bytes>,
+    /// It does not say when it has lost writes.
+    pub hides_epoch: bool,
+    failovers: u64,
     subscribers: Vec<Subscriber>,
 }
 
@@ -75,6 +78,7 @@ impl Tier {
     /// Goes back to an earlier state, and ends every subscription.
     pub fn fail_over_to(&mut self, earlier: HashMap<Bytes, Kept>) {
         self.kept = earlier;
+        self.failovers += 1;
         self.subscribers.clear();
     }
 
@@ -114,6 +118,8 @@ pub struct Faults {
     /// How much longer an invalidation takes to arrive.
     pub invalidation_delay: Duration,
     pub fails_to_extend: bool,
+    /// Says which keys are on a shard that this node cannot reach.
+    pub dead_shard: Option<fn(&[u8]) -> bool>,
 }
 
 #[derive(Clone)]
@@ -147,6 +153,9 @@ impl Link {
         work: impl Fn(&mut Kept, &K) -> T,
     ) -> Result<Vec<T>, TierError> {
         self.travel().await?;
+        if let Some(cause) = self.outage().filter(|_| !keys.iter().all(|key| self.can_reach(key_of(key)))) {
+            return Err(cause);
+        }
         let answers = {
             let mut tier = self.tier.lock();
             if key_of(&keys[0]).starts_with(b"v") {
@@ -239,21 +248,37 @@ impl SharedTier for Link {
     async fn subscribe(&self) -> Result<Box<dyn Subscription>, TierError> {
         self.travel().await?;
         let (inbox, messages) = mpsc::unbounded_channel();
-        self.tier.lock().subscribers.push(Subscriber { faults: Arc::clone(&self.faults), inbox });
-        Ok(Box::new(Messages(messages)))
+        let mut tier = self.tier.lock();
+        tier.subscribers.push(Subscriber { faults: Arc::clone(&self.faults), inbox });
+        Ok(Box::new(Messages { messages, epoch: (!tier.hides_epoch).then_some(tier.failovers) }))
+    }
+
+    fn outage(&self) -> Option<TierError> {
+        self.faults.lock().dead_shard.map(|_| TierError::new("a shard is down"))
+    }
+
+    fn can_reach(&self, key: &[u8]) -> bool {
+        self.faults.lock().dead_shard.is_none_or(|is_on_it| !is_on_it(key))
     }
 }
 
-struct Messages(mpsc::UnboundedReceiver<(Instant, Bytes)>);
+struct Messages {
+    messages: mpsc::UnboundedReceiver<(Instant, Bytes)>,
+    epoch: Option<u64>,
+}
 
 #[async_trait]
 impl Subscription for Messages {
     async fn next(&mut self) -> Result<Bytes, TierError> {
         let (due, message) =
-            self.0.recv().await.ok_or_else(|| TierError::new("the connection was closed"))?;
+            self.messages.recv().await.ok_or_else(|| TierError::new("the connection was closed"))?;
         if due > Instant::now() {
             sleep_until(due).await;
         }
         Ok(message)
+    }
+
+    fn epoch(&self) -> Option<u64> {
+        self.epoch
     }
 }

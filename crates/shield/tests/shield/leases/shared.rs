@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::future::{Ready, pending, ready};
 
 use parking_lot::Mutex;
-use tidewall_shield::internal::{LeaseTransport, LeaseWrite, ReplyKind, SharedLeases, SharedRead, WriteKind};
+use tidewall_shield::internal::{
+    LeaseReader, LeaseTransport, LeaseWrite, ReplyKind, SharedLeases, SharedRead, WriteKind,
+};
 
 use super::App;
 use crate::rig::{ms, pass, timed};
@@ -61,9 +63,12 @@ fn leases() -> SharedLeases {
 async fn a_miss_takes_a_lease_that_outlives_its_time_by_the_pass_through() {
     let app = App::start(0, None);
     let redis = Redis::replying(&["0"]);
-    assert_eq!(leases().read(&app.pages, KEY.into(), &redis, pending::<()>()).await, SharedRead::Granted);
     assert_eq!(
-        redis.command(0)[3..],
+        leases().read(&app.pages, KEY.into(), LeaseReader::default(), &redis, pending::<()>()).await,
+        SharedRead::Granted
+    );
+    assert_eq!(
+        redis.command(0)[3..9],
         ["page:a", "tw:lease:1:{7}page:a", "tw:stale:1:{7}page:a", "tw:taint:1:{7}page:a", "30000", "31000"]
     );
 }
@@ -78,15 +83,20 @@ async fn a_wait_ends_with_a_message_a_lapse_or_an_interruption() {
         pass(40).await;
         leases.wake(KEY);
     };
-    let (woken, ()) = tokio::join!(timed(leases.read(&app.pages, KEY.into(), &redis, pending::<()>())), wake);
+    let (woken, ()) = tokio::join!(
+        timed(leases.read(&app.pages, KEY.into(), LeaseReader::default(), &redis, pending::<()>())),
+        wake
+    );
     assert_eq!(woken, (SharedRead::Reply("value".into()), ms(40)));
 
     let redis = Redis::replying(&["900"]);
-    let lapsed = timed(leases.read(&app.pages, KEY.into(), &redis, pending::<()>())).await;
+    let lapsed =
+        timed(leases.read(&app.pages, KEY.into(), LeaseReader::default(), &redis, pending::<()>())).await;
     assert_eq!(lapsed, (SharedRead::Reply("null".into()), ms(920)));
 
     let redis = Redis::replying(&["900"]);
-    let interrupted = timed(leases.read(&app.pages, KEY.into(), &redis, pass(10))).await;
+    let interrupted =
+        timed(leases.read(&app.pages, KEY.into(), LeaseReader::default(), &redis, pass(10))).await;
     assert_eq!(interrupted, (SharedRead::Interrupted(()), ms(10)));
 }
 
@@ -96,7 +106,7 @@ async fn while_a_slot_moves_reads_take_no_lease_and_writes_delete_the_stale_copy
     let leases = leases();
 
     let redis = Redis::replying(&["moving", "value"]);
-    let read = leases.read(&app.pages, KEY.into(), &redis, pending::<()>()).await;
+    let read = leases.read(&app.pages, KEY.into(), LeaseReader::default(), &redis, pending::<()>()).await;
     assert_eq!(read, SharedRead::Reply("value".into()));
     assert_eq!(redis.command(1), ["get", "page:a"]);
 

@@ -13,6 +13,7 @@ use socket2::{Domain, SockAddr, Socket, Type};
 use tidewall_server::{Addresses, Refusal, Server};
 use tidewall_settings::Settings;
 use tokio::net::TcpListener;
+use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
 use self::unix::UnixSocket;
@@ -65,24 +66,26 @@ impl Listeners {
         Ok(endpoints.join(", "))
     }
 
-    /// Accepts clients on the current runtime, for as long as it runs.
-    pub(super) fn serve(self, server: &Arc<Server>, workers: &Arc<Workers>) {
+    /// Accepts clients on the current runtime, until the result is dropped.
+    pub(super) fn serve(self, server: &Arc<Server>, workers: &Arc<Workers>) -> JoinSet<()> {
+        let mut tasks = JoinSet::new();
         server.keep_within_file_limit(raise_file_limit);
         let acceptor = || Acceptor { server: Arc::clone(server), workers: Arc::clone(workers) };
         for listener in self.plain {
-            tokio::spawn(tcp::accept(listener, None, acceptor()));
+            tasks.spawn(tcp::accept(listener, None, acceptor()));
         }
         for (listener, tls) in self.secure {
-            tokio::spawn(tcp::accept(listener, Some(tls), acceptor()));
+            tasks.spawn(tcp::accept(listener, Some(tls), acceptor()));
         }
         if let Some(socket) = self.unix {
-            tokio::spawn(socket.accept(acceptor()));
+            tasks.spawn(socket.accept(acceptor()));
         }
         if matches!(server.settings().supervised, "systemd" | "auto")
             && let Err(error) = notify_systemd()
         {
             tracing::warn!("cannot tell systemd that the server is ready: {error}");
         }
+        tasks
     }
 }
 
