@@ -1,6 +1,7 @@
 //! An HTTP service as an origin: one GET for each key.
 
 mod body;
+mod client;
 mod host;
 mod path;
 mod service;

@@ -1,15 +1,13 @@
 //! Requests to one HTTP service.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use reqwest::header::{ACCEPT_ENCODING, HeaderMap, HeaderName, HeaderValue};
-use reqwest::{Client, Response, StatusCode, Url, redirect};
+use reqwest::{StatusCode, Url};
 use tidewall_shield::{Allowance, LoadError, Loaded};
 use tokio::sync::Semaphore;
-use tokio::time::Instant;
 
+use super::client::Connections;
 use super::{body, host};
 use crate::cause::root_cause;
 use crate::identity::Identity;
@@ -25,23 +23,19 @@ pub(super) struct Service {
     pub base: Url,
     pub options: OriginOptions,
     pub identity: Identity,
-    headers: HeaderMap,
-    /// Built on first use, because that reads the system's certificates.
-    client: Mutex<Option<Client>>,
-    may_have_idle_connections: AtomicBool,
+    connections: Connections,
     slots: Semaphore,
 }
 
 impl Service {
     pub fn new(options: &OriginOptions) -> Result<Self, DefinitionError> {
         let remedy = "write http://HOST:PORT, with special characters of a password percent-encoded";
+        let base = Url::parse(&options.url).map_err(|error| DefinitionError::new("url", error, remedy))?;
         Ok(Self {
-            base: Url::parse(&options.url).map_err(|error| DefinitionError::new("url", error, remedy))?,
+            connections: Connections::new(&base, headers(&options.headers)?, options),
+            base,
             options: options.clone(),
             identity: Identity::default(),
-            headers: headers(&options.headers)?,
-            client: Mutex::new(None),
-            may_have_idle_connections: AtomicBool::new(false),
             slots: Semaphore::new(options.max_connections),
         })
     }
@@ -63,7 +57,7 @@ impl Service {
         }
         let exchange = async {
             let _slot = self.slots.acquire().await.expect("it is never closed");
-            let response = self.send(self.url(path), timeout).await.map_err(failed)?;
+            let response = self.connections.get(self.url(path), timeout).await.map_err(failed)?;
             if self.identity.is_wanted() && self.identity.get().is_none() {
                 self.identify(timeout).await;
             }
@@ -92,26 +86,7 @@ impl Service {
 
     /// Any status will do: it proves the address and the certificate.
     pub async fn reach(&self) -> reqwest::Result<()> {
-        self.client()?.head(self.base.clone()).timeout(self.options.check_timeout()).send().await.map(drop)
-    }
-
-    async fn send(&self, url: Url, timeout: Duration) -> reqwest::Result<Response> {
-        let start = Instant::now();
-        let response = match self.client()?.get(url.clone()).send().await {
-            // A connection that died while idle fails at once. The other idle ones may be dead too, so retry with a
-            // new client.
-            Err(error)
-                if !error.is_connect()
-                    && start.elapsed() < timeout
-                    && self.may_have_idle_connections.swap(false, Ordering::Relaxed) =>
-            {
-                self.client.lock().take();
-                self.client()?.get(url).send().await?
-            }
-            outcome => outcome?,
-        };
-        self.may_have_idle_connections.store(true, Ordering::Relaxed);
-        Ok(response)
+        self.connections.head(self.base.clone(), self.options.check_timeout()).await.map(drop)
     }
 
     fn url(&self, path: &str) -> Url {
@@ -121,24 +96,6 @@ impl Service {
         url.set_path(&format!("{}{path}", self.base.path().trim_end_matches('/')));
         url.set_query(Some(&*queries.join("&")).filter(|query| !query.is_empty()));
         url
-    }
-
-    fn client(&self) -> reqwest::Result<Client> {
-        let mut client = self.client.lock();
-        if let Some(client) = &*client {
-            return Ok(client.clone());
-        }
-        crate::tls::provider();
-        let builder = Client::builder()
-            .user_agent(concat!("tidewall/", env!("CARGO_PKG_VERSION")))
-            .default_headers(self.headers.clone())
-            .redirect(redirect::Policy::none())
-            .no_proxy()
-            .connect_timeout(self.options.timeout)
-            .pool_max_idle_per_host(self.options.max_connections);
-        // Plain HTTP must work on a machine that has no certificates.
-        let builder = if self.base.scheme() == "http" { builder.tls_certs_only([]) } else { builder };
-        Ok(client.insert(builder.build()?).clone())
     }
 }
 

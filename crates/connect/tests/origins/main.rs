@@ -23,6 +23,7 @@ mod every_origin;
 mod hosts;
 mod http;
 mod identity;
+mod kept_alive;
 mod logins;
 mod mysql;
 mod postgres;
