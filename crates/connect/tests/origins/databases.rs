@@ -366,7 +366,11 @@ fn a_row_that_breaks_the_condition_spares_its_batch(kind: Kind) {
 fn endless_rows_are_cut_off(kind: Kind) {
     let db = Db::shared(kind);
     let name = db.items(1000);
-    let rows = format!("SELECT '{}' AS id FROM {name} a, {name} b, {name} c, {name} d", "x".repeat(4000));
+    // MySQL would build a hash join of a billion rows before it gave the first.
+    let rows = format!(
+        "SELECT /*+ NO_BNL() */ '{}' AS id FROM {name} a, {name} b, {name} c, {name} d",
+        "x".repeat(4000)
+    );
     assert_failed(&db.source(query("k", &rows).format(Format::JsonRows)).get("k"), "16 MiB");
     assert_failed(&db.source(query("k", &rows)).get("k"), "several rows");
     let source = db.source(query("k:{id}", "SELECT {id}").listed_by(&rows));

@@ -11,8 +11,19 @@ use crate::rig::*;
 
 #[test]
 fn types_keep_their_values() {
+    let db = Db::shared(Kind::MySql);
+    let own_types = if MariaDb::is_mysql() {
+        &[("JSON", "'[1]'", "[1]")][..]
+    } else {
+        &[
+            ("JSON", "'[1]'", r#""[1]""#),
+            ("INET6", "'::1'", r#""::1""#),
+            ("DATE", "'0000-00-00'", r#""0000-00-00""#),
+        ]
+    };
+    assert_rendered(&db, own_types);
     assert_rendered(
-        &Db::shared(Kind::MySql),
+        &db,
         &[
             ("BOOLEAN", "true", "1"),
             ("BIGINT UNSIGNED", "18446744073709551615", "18446744073709551615"),
@@ -27,10 +38,7 @@ fn types_keep_their_values() {
             ("VARCHAR(9) COLLATE utf8mb4_bin", "'bin'", r#""bin""#),
             ("ENUM('a','b')", "'b'", r#""b""#),
             ("SET('a','b')", "'b,a'", r#""a,b""#),
-            ("JSON", "'[1]'", r#""[1]""#),
             ("VARBINARY(9)", "x'00ff10'", r#""AP8Q""#),
-            ("INET6", "'::1'", r#""::1""#),
-            ("DATE", "'0000-00-00'", r#""0000-00-00""#),
             ("TIME(3)", "'-100:02:03.5'", r#""-100:02:03.5""#),
             ("DATETIME", "'2024-02-29'", r#""2024-02-29T00:00:00""#),
             ("TIMESTAMP(6)", "'2024-02-29 05:30:09.000001'", r#""2024-02-29T00:00:09.000001Z""#),
@@ -75,7 +83,10 @@ fn each_type_of_key_has_one_spelling() {
         ("TIMESTAMP", "'2024-02-29 05:30:00'", b"2024-02-29T00:00:00Z", &["9999-01-01T00:00:00Z"]),
     ];
     for (column_type, literal, spelling, others) in cases {
-        assert_spelled(&db, column_type, literal, spelling, others);
+        let is_only_in_mariadb = ["UUID", "INET6", "uca1400"].iter().any(|name| column_type.contains(name));
+        if !(is_only_in_mariadb && MariaDb::is_mysql()) {
+            assert_spelled(&db, column_type, literal, spelling, others);
+        }
     }
 }
 
@@ -85,7 +96,9 @@ fn a_batch_uses_the_index() {
     db.sql(
         "CREATE TABLE big (id INT PRIMARY KEY, old VARCHAR(9) CHARACTER SET latin1 UNIQUE, raw VARBINARY(9) UNIQUE,
                            code VARCHAR(9) UNIQUE, a INT, b VARCHAR(9), v INT, UNIQUE (a, b));
-         INSERT INTO big SELECT seq, seq, seq, seq, seq, seq, 1 FROM seq_1_to_50000; ANALYZE TABLE big",
+         INSERT INTO big WITH RECURSIVE s(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM s WHERE i < 223)
+         SELECT n, n, n, n, n, n, 1 FROM (SELECT high.i * 224 + low.i + 1 AS n FROM s high, s low) numbers;
+         ANALYZE TABLE big",
     );
     let rows_read =
         || ["rnd_next", "next"].map(|how| db.mariadb().status(&format!("Handler_read_{how}"))).iter().sum();
