@@ -12,7 +12,6 @@ use crate::sql::Fault;
 use crate::{OriginOptions, Password};
 
 const MAX_FILE_LEN: u64 = 1 << 20;
-const LINE_BREAKS: [char; 2] = ['\r', '\n'];
 
 #[derive(Default)]
 pub(crate) struct CurrentPassword(Mutex<Option<Password>>);
@@ -61,11 +60,12 @@ pub(crate) fn read_text(path: &Path) -> io::Result<String> {
     Ok(text.into_owned())
 }
 
-/// Spaces belong to the password. The line breaks around it do not.
+/// The one line that is not blank. Its spaces belong to the password.
 fn read_line(path: &Path) -> io::Result<String> {
     let text = read_text(path)?;
-    let line = text.trim_matches(LINE_BREAKS);
-    if line.contains(LINE_BREAKS) {
+    let mut lines = text.split(['\r', '\n']).filter(|line| !line.trim().is_empty());
+    let line = lines.next().unwrap_or_default();
+    if lines.next().is_some() {
         return Err(io::Error::other("it has several lines; leave only the password in it"));
     }
     Ok(line.into())

@@ -111,7 +111,7 @@ fn a_password_is_taken_literally_and_a_file_as_people_save_it() {
             options.base_dir = folder.path().into();
             reach_with(&db, options)
         };
-        for saved in [AWKWARD.into(), format!("\u{feff}{AWKWARD}\r\n\r\n").into_bytes(), utf16.clone()] {
+        for saved in [AWKWARD.into(), format!("\u{feff}{AWKWARD}\r\n \r\n").into_bytes(), utf16.clone()] {
             assert_eq!(with_file(&saved), Ok(Plain));
         }
         assert_refused(with_file(b"one\ntwo\n"), "several lines");

@@ -71,6 +71,9 @@ fn a_new_password_empties_nothing_wherever_it_is_given(engine: Engine) {
             eventually("the old row is still held", || holds(node));
         }
     }
+    let both = with_settings("password = 'hunter2g'\npassword-file = 'other'");
+    fs::write(nodes[0].folder().join("tidewall.toml"), both).unwrap();
+    assert!(format!("{:?}", nodes[0].client().call(["TW.RELOAD"])).contains("remove one of them"));
     for node in &nodes {
         assert_no_password(&(node.stdout() + &node.stderr()));
     }

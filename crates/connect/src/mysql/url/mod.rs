@@ -103,6 +103,7 @@ mod tests {
         for (scheme, options, expected) in [
             ("mysql", "", Preferred),
             ("mysql", "ssl-mode=REQUIRED&ssl-ca=a", Required),
+            ("mysql", "ssl-mode=REQUIRED&sslaccept=strict", VerifyIdentity),
             ("mysql", "ssl-ca=a", VerifyCa),
             ("mysql", "ssl-mode=VERIFY_CA", VerifyIdentity),
             ("mysql", "ssl=true", Required),

@@ -40,9 +40,7 @@ pub(super) fn take(
     let mut settings = TlsSettings::new(Trust::Anyone);
     take_files(options, base_dir, &mut settings)?;
     let has_authority = !settings.authorities.is_empty();
-    let implied = take_implied_mode(options, style, has_authority)?;
-    let remedy = "use DISABLED, PREFERRED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY";
-    let mode = match options.take_choice(&["sslmode"], MODES, remedy)?.unwrap_or(implied) {
+    let mode = match take_mode(options, style, has_authority)? {
         // The system's authorities vouch for anybody's server unless its name is checked.
         VerifyCa if !has_authority => VerifyIdentity,
         mode => mode,
@@ -84,8 +82,8 @@ fn take_files(
     Ok(())
 }
 
-/// What the options come to where there is no `ssl-mode`. Of several that ask for TLS, the strictest counts.
-fn take_implied_mode(
+/// `ssl-mode` decides, unless another option insists on the name. Without it, the strictest of the others counts.
+fn take_mode(
     options: &mut UrlOptions,
     style: Style,
     has_authority: bool,
@@ -111,6 +109,11 @@ fn take_implied_mode(
     let trusts_anyone = options.take_bool(&["trustservercertificate"])?;
     let skips_name = options.take_bool(&["disablesslhostnameverification"])?;
 
+    let insists_on_name = checks_name == Some(true) || is_strict == Some(true);
+    let remedy = "use DISABLED, PREFERRED, REQUIRED, VERIFY_CA or VERIFY_IDENTITY";
+    if let Some(mode) = options.take_choice(&["sslmode"], MODES, remedy)? {
+        return Ok(if insists_on_name && mode != Disabled { VerifyIdentity } else { mode });
+    }
     if uses == Some(false) || ssl == Some(false) || is_disabled == Some(true) {
         return Ok(Disabled);
     }
@@ -132,7 +135,7 @@ fn take_implied_mode(
         go_mode,
         (ssl == Some(true) || is_strict == Some(false)).then_some(Required),
         (checks_authority == Some(true)).then_some(VerifyCa),
-        (checks_name == Some(true) || is_strict == Some(true)).then_some(VerifyIdentity),
+        insists_on_name.then_some(VerifyIdentity),
     ];
     let implied = implied.into_iter().flatten().map(|mode| mode.min(ceiling));
     Ok(implied.chain(stated.into_iter().flatten()).max().unwrap_or(Preferred))
