@@ -3,6 +3,7 @@
 //! The methods that go with these types are hidden too. Most are in `impl` blocks that are marked "For the server".
 
 pub use crate::barrier::Barrier;
+pub use crate::feed::Turns;
 pub use crate::intake::BufferCharge;
 pub use crate::lease::shared::{LeaseTransport, LeaseWrite, ReplyKind, SharedLeases, SharedRead, WriteKind};
 pub use crate::lease::{LeaseRead, LeaseReader, LeaseWait};

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use smallvec::SmallVec;
 use tidewall_store::{packed, panics};
 
+use super::Pacer;
 use crate::intake::Allowance;
 
 /// Fetches one source's values. The shield applies every limit, so a loader only runs queries.
@@ -69,6 +70,17 @@ pub trait Loader: Send + Sync + 'static {
     /// Streams a listing into `sink`, and stops the query if `sink` breaks or the future is dropped.
     async fn list(&self, _listing: Listing, _sink: KeySink<'_>) -> Result<(), LoadError> {
         Err(LoadError::new("this source cannot list its keys"))
+    }
+
+    /// As [`list`](Self::list), for a loader that takes several queries. It awaits `pacer` between any two, so that
+    /// each counts against the origin's limits and callers can go in between. A key may be listed twice.
+    async fn list_in_pages(
+        &self,
+        listing: Listing,
+        sink: KeySink<'_>,
+        _pacer: &mut dyn Pacer,
+    ) -> Result<(), LoadError> {
+        self.list(listing, sink).await
     }
 
     /// Roughly how many keys [`Listing::All`] holds. It only sizes the first gate.

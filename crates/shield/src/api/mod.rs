@@ -6,6 +6,7 @@ mod grouping;
 mod load_times;
 mod loader;
 mod options;
+mod pacer;
 mod pattern;
 mod status;
 mod tier;
@@ -19,6 +20,7 @@ pub use self::load_times::LoadTimes;
 pub(crate) use self::loader::failing_on_panic;
 pub use self::loader::{KeySink, Listing, LoadError, Loaded, Loader, SourceKey};
 pub use self::options::{Consistency, GateOptions, LeaseOptions, Limits, SourceOptions};
+pub use self::pacer::{Pacer, Unpaced};
 pub use self::pattern::{Pattern, PatternError, Placeholder, PlaceholderKind};
 pub use self::status::{
     Explanation, GateState, GateStatus, KeyState, OriginStatus, Reads, Served, SharedStatus, SourceStatus,

@@ -12,7 +12,7 @@ use bytes::Bytes;
 
 use super::key::{self, CacheKey, KeyFormat};
 use super::value::CacheValue;
-use crate::api::{KeySink, Listing, LoadError, Loaded, Loader, Pattern, SourceKey};
+use crate::api::{KeySink, Listing, LoadError, Loaded, Loader, Pacer, Pattern, SourceKey, Unpaced};
 use crate::intake::Allowance;
 
 type Query<T> = Pin<Box<dyn Future<Output = Result<T, LoadError>> + Send>>;
@@ -199,7 +199,18 @@ impl<K: CacheKey> Loader for Listed<K> {
     }
 
     async fn list(&self, listing: Listing, sink: KeySink<'_>) -> Result<(), LoadError> {
-        let Some(Pages(page)) = self.pages(listing) else { return self.loader.list(listing, sink).await };
+        self.list_in_pages(listing, sink, &mut Unpaced).await
+    }
+
+    async fn list_in_pages(
+        &self,
+        listing: Listing,
+        sink: KeySink<'_>,
+        pacer: &mut dyn Pacer,
+    ) -> Result<(), LoadError> {
+        let Some(Pages(page)) = self.pages(listing) else {
+            return self.loader.list_in_pages(listing, sink, pacer).await;
+        };
         let format = KeyFormat::new(&self.pattern);
         let mut after = None;
         loop {
@@ -219,6 +230,7 @@ impl<K: CacheKey> Loader for Listed<K> {
                 return Err(LoadError::new("a page of keys ended with the key that it was to follow"));
             }
             after = Some(last);
+            pacer.next_query().await;
         }
     }
 

@@ -16,6 +16,7 @@ use async_trait::async_trait;
 use tokio::time::{Instant, sleep, timeout};
 
 pub(crate) use self::barriers::Barriers;
+pub use self::rules::Turns;
 use crate::api::{Flush, FlushCause, LoadError, failing_on_panic};
 use crate::runtime::{Clock, millis, retry_pause};
 use crate::source::Source;
@@ -120,6 +121,7 @@ impl Changes {
             member.request_generation(Rows::Known);
         }
         let rows = if flush.may_add_keys { Rows::MayBeNew } else { Rows::Known };
+        source.want_hot_keys();
         source.stream.report_flush(Channel::Feed, rows);
         if flush.may_add_keys {
             source.warm_again();

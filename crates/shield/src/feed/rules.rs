@@ -1,9 +1,24 @@
 //! What a feed needs besides keys when it derives its rules from queries: groups, lookups, and a report of the rules.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::Changes;
 use crate::api::{Flush, FlushCause, Grouping, LoadError, TracedTable, Tracing};
+use crate::origin::Lane;
+
+/// Counts a feed's own queries, other than lookups, against its origin's limits.
+#[derive(Clone)]
+pub struct Turns(Option<Arc<Lane>>);
+
+impl Turns {
+    /// Waits until the limits allow a query, or for the origin's timeout: a stream must not fall silent over it.
+    pub async fn next(&self) {
+        if let Some(lane) = &self.0 {
+            let _waited_in_vain = lane.look_up(|_| async { Ok(()) }).await;
+        }
+    }
+}
 
 impl Changes {
     /// Says by which groupings the source's changes will be reported, in place of any declared before.
@@ -58,6 +73,11 @@ impl Changes {
     /// or in a fleet.
     pub fn holds_nothing(&self, source: usize) -> bool {
         self.sources[source].holds_nothing()
+    }
+
+    #[doc(hidden)]
+    pub fn turns(&self) -> Turns {
+        Turns(self.sources.first().map(|source| Arc::clone(&source.lane)))
     }
 
     /// Runs one statement that finds a change's keys. It counts against the origin's limits, and goes before loads.

@@ -7,19 +7,21 @@ use std::time::Duration;
 
 use tidewall_store::Purpose;
 use tidewall_store::bloom::FilterError;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use super::Gate;
 use super::filter::GateFilter;
 use crate::api::{GateState, Listing, LoadError, Pattern};
 use crate::origin::Lane;
-use crate::runtime::retry_pause;
+use crate::runtime::{Backoff, CENTURY, scan_retry_pause};
 use crate::stream::Stream;
 
 /// An early rebuild waits this long, and this many times the last scan's length, so that no client can
 /// keep the origin scanning.
 const LEAST_PAUSE: Duration = Duration::from_secs(1);
 const PAUSE_IN_SCANS: u32 = 10;
+/// How many keys a scan lists between two looks at whether it is void.
+const VOID_CHECK_EVERY: u64 = 1024;
 
 #[derive(thiserror::Error, Debug)]
 enum BuildFailure {
@@ -46,11 +48,12 @@ pub(crate) struct GateBuilder {
     known_keys: Option<u64>,
     /// Scans that have failed in a row.
     failures: u32,
+    backoff: Backoff,
 }
 
 impl GateBuilder {
     pub(crate) fn new(gate: Arc<Gate>, pattern: Pattern, lane: Arc<Lane>, stream: Arc<Stream>) -> Self {
-        Self { gate, pattern, lane, stream, known_keys: None, failures: 0 }
+        Self { gate, pattern, lane, stream, known_keys: None, failures: 0, backoff: Backoff::new() }
     }
 
     pub(crate) async fn run(mut self) {
@@ -93,6 +96,9 @@ impl GateBuilder {
         let groupings = self.gate.groupings();
         let add = |key: &[u8], parts: &[&[u8]]| {
             listed += 1;
+            if listed % VOID_CHECK_EVERY == 0 && !self.gate.is_recording() {
+                return ControlFlow::Break(());
+            }
             let added = match groupings.as_ref().and_then(|groupings| groupings.of_spellings_of_parts(parts))
             {
                 Some(groups) => {
@@ -110,7 +116,8 @@ impl GateBuilder {
         if let Some(error) = no_room {
             return Err(error.into());
         }
-        self.known_keys = Some(listed);
+        // A void scan may have stopped early.
+        self.known_keys = Some(if self.gate.is_recording() { listed } else { listed.max(expected) });
         Ok(scanned)
     }
 
@@ -118,7 +125,8 @@ impl GateBuilder {
         let is_built = self.gate.finish_build(scanned);
         self.set_state_while_open(GateState::Building);
         if !is_built {
-            return NextBuild::After(took);
+            self.gate.build_wanted.notify_one();
+            return NextBuild::Scheduled;
         }
         let name = &self.lane.name;
         let keys = self.known_keys.unwrap_or(0);
@@ -158,7 +166,7 @@ impl GateBuilder {
                         "source '{name}': the gate's scan failed, and will be tried again: {cause}"
                     );
                 }
-                let pause = retry_pause(self.failures).max(took);
+                let pause = scan_retry_pause(self.failures, took);
                 self.failures += 1;
                 NextBuild::After(pause)
             }
@@ -170,12 +178,16 @@ impl GateBuilder {
         std::mem::replace(&mut self.gate.state_while_open.lock(), state)
     }
 
-    async fn until_next_build(&self, took: Duration) {
+    async fn until_next_build(&mut self, took: Duration) {
         let finished = Instant::now();
-        let period = self.gate.options.rebuild_every;
-        let _ = timeout(period, self.gate.build_wanted.notified()).await;
-        let is_open = self.gate.status().state == GateState::Building;
-        let pause = if is_open { took } else { LEAST_PAUSE.max(took * PAUSE_IN_SCANS).min(period) };
-        sleep_until(finished + pause).await;
+        let Self { gate, backoff, .. } = self;
+        backoff.note_run(took);
+        let early = async {
+            gate.build_wanted.notified().await;
+            let is_open = gate.status().state == GateState::Building;
+            let pause = if is_open { took } else { LEAST_PAUSE.max(took * PAUSE_IN_SCANS) };
+            backoff.until_due(&gate.build_wanted, finished + pause).await;
+        };
+        let _ = timeout_at(finished + gate.options.rebuild_every.min(CENTURY), early).await;
     }
 }

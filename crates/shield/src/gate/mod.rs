@@ -199,6 +199,11 @@ impl Gate {
         true
     }
 
+    /// Whether the build under way can still be put to use.
+    fn is_recording(&self) -> bool {
+        self.filters.read().recording.is_some()
+    }
+
     /// The old gate stays.
     fn abort_build(&self) {
         self.filters.write().recording = None;

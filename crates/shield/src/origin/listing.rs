@@ -6,10 +6,11 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use async_trait::async_trait;
 use tokio::time::timeout;
 
-use super::Lane;
-use crate::api::{Listing, LoadError, Pattern, failing_on_panic};
+use super::{Lane, Origin, Permit};
+use crate::api::{Listing, LoadError, Pacer, Pattern, failing_on_panic};
 
 /// A scan that lists nothing for a whole such period is given up, or a dead connection would hold its
 /// permit for ever. It is long because a database may sort for minutes before its first row.
@@ -17,28 +18,30 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(300);
 const TIMEOUTS_FOR_A_COUNT: u32 = 5;
 
 impl Lane {
-    /// Gives `take` each key of the listing with its parts, under one of the origin's permits.
+    /// Gives `take` each key of the listing with its parts, and takes one of the origin's permits for each query.
     pub(crate) async fn list(
         &self,
         pattern: &Pattern,
         listing: Listing,
         mut take: impl FnMut(&[u8], &[&[u8]]) -> ControlFlow<()> + Send,
     ) -> Result<(), LoadError> {
-        let _permit = self.origin().scan_permit().await;
-        let has_listed = AtomicBool::new(false);
+        let origin = self.origin();
+        let permit = Some(origin.scan_permit().await);
+        let is_alive = AtomicBool::new(false);
+        let mut pacer = ScanPacer { origin, permit, is_alive: &is_alive };
         let mut key = Vec::new();
         let mut sink = |parts: &[&[u8]]| {
-            has_listed.store(true, Relaxed);
+            is_alive.store(true, Relaxed);
             key.clear();
             pattern.spell(parts, &mut key);
             take(&key, parts)
         };
         let loader = self.loader();
-        let mut scan = pin!(failing_on_panic(loader.list(listing, &mut sink)));
+        let mut scan = pin!(failing_on_panic(loader.list_in_pages(listing, &mut sink, &mut pacer)));
         loop {
             match timeout(LONGEST_SILENCE, &mut scan).await {
                 Ok(result) => return result,
-                Err(_) if has_listed.swap(false, Relaxed) => {}
+                Err(_) if is_alive.swap(false, Relaxed) => {}
                 Err(_) => return Err(LoadError::new(format!("no key came for {LONGEST_SILENCE:?}"))),
             }
         }
@@ -49,5 +52,21 @@ impl Lane {
         let _permit = self.origin().scan_permit().await;
         let limit = self.limits().timeout.saturating_mul(TIMEOUTS_FOR_A_COUNT);
         timeout(limit, failing_on_panic(self.loader().count())).await.ok()?.ok()?
+    }
+}
+
+struct ScanPacer<'a> {
+    origin: &'a Origin,
+    permit: Option<Permit>,
+    /// A page may have no key.
+    is_alive: &'a AtomicBool,
+}
+
+#[async_trait]
+impl Pacer for ScanPacer<'_> {
+    async fn next_query(&mut self) {
+        self.is_alive.store(true, Relaxed);
+        self.permit = None;
+        self.permit = Some(self.origin.scan_permit().await);
     }
 }

@@ -1,5 +1,6 @@
 //! What every layer needs: the time, a space in the store, and background work that reports its own death.
 
+mod backoff;
 mod clock;
 mod health;
 mod space;
@@ -7,6 +8,7 @@ mod upkeep;
 
 use std::time::Duration;
 
+pub(crate) use self::backoff::Backoff;
 pub use self::clock::Clock;
 pub(crate) use self::clock::{CENTURY, jittered, millis};
 pub(crate) use self::health::Health;
@@ -16,4 +18,10 @@ pub(crate) use self::upkeep::Upkeep;
 /// The pause between tries of background work that keeps failing.
 pub(crate) fn retry_pause(failures: u32) -> Duration {
     Duration::from_millis(250 << failures.min(5)).min(Duration::from_secs(5))
+}
+
+/// The same for a scan, which may have done much work before it failed.
+pub(crate) fn scan_retry_pause(failures: u32, took: Duration) -> Duration {
+    let longest = took.max(Duration::from_secs(60));
+    retry_pause(failures).max((took * (1 << failures.min(3))).min(longest))
 }

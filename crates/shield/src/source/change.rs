@@ -6,7 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidewall_store::{Key, Locked};
+use tidewall_store::{Flushed, Key, Locked};
 
 use super::Source;
 use crate::api::{Group, Grouping, Groupings};
@@ -54,7 +54,12 @@ impl ChangeSink for Source {
                     settling.mark_all(locked.now());
                 }
                 self.stream.membership.clear();
-                removed.flushed = locked.flush(&self.stream.spaces());
+                let flushed = locked.flush(&self.stream.spaces());
+                if self.may_warm_hot_keys(rows, cause, locked.now()) {
+                    self.collect_hot_keys(flushed, locked.now());
+                } else {
+                    removed.flushed = flushed;
+                }
             }
         }
         removed
@@ -70,6 +75,29 @@ impl ChangeSink for Source {
 }
 
 impl Source {
+    /// Whoever sends FLUSHALL wants an empty cache. Every other flush only stands for rows that have changed.
+    fn may_warm_hot_keys(&self, rows: Rows, cause: Cause, now: u64) -> bool {
+        match (cause, rows) {
+            (Cause::Reload, _) | (Cause::Client, Rows::Known) => {
+                self.warm.hot.clear();
+                false
+            }
+            // It is another node's FLUSHALL, unless this node's feed reports a flush at about the same time.
+            (Cause::Received(Channel::Fleet), Rows::Known) => self.stream.has_feed(),
+            _ => {
+                self.warm.hot.mark_needed(now);
+                true
+            }
+        }
+    }
+
+    fn collect_hot_keys(&self, flushed: Flushed, now: u64) {
+        let hot = Arc::clone(&self.warm.hot);
+        let clears = hot.clears();
+        let budget = Arc::clone(self.space.budget());
+        self.stream.upkeep.free_after(flushed, move |flushed| hot.collect(flushed, &budget, now, clears));
+    }
+
     /// Tells all that knows a group without its keys, and then reports the keys. A key that is entered too late for
     /// that finds the others told already.
     pub(crate) fn apply_to_group(&self, group: Group) {

@@ -150,6 +150,7 @@ impl Source {
             tasks.spawn(health.watch("a warm-up", Warmer::new(self).warm_on_request()));
         }
         tasks.spawn(health.watch("a warm-up", Warmer::new(self).warm_restored_keys()));
+        tasks.spawn(health.watch("a warm-up", Warmer::new(self).warm_hot_keys()));
         if self.audit.is_some() {
             tasks.spawn(health.watch("an audit", audit::run(Arc::clone(self))));
         }
@@ -241,6 +242,11 @@ impl Source {
         }
     }
 
+    /// Its feed is emptying it. That flush may be merged with one from the fleet, which alone says too little.
+    pub(crate) fn want_hot_keys(&self) {
+        self.warm.hot.mark_needed(self.space.now());
+    }
+
     /// Whether a read of `key` would come to this source and could load.
     pub(crate) fn owns(&self, key: &[u8]) -> bool {
         key.len() <= LONGEST_KEY
@@ -290,7 +296,13 @@ impl Source {
     /// Begins loading the remembered keys. The source is not ready until that is done. It does not queue behind
     /// a full warm-up, which might leave no room for the keys that were in use.
     pub fn warm_remembered(&self) {
-        self.warm.request_restored();
+        self.warm.request_restored(self.space.budget());
+    }
+
+    /// Visits the keys that were in use before a restart or a flush, and are not loaded again yet. Some may come
+    /// twice. It does not lock the store.
+    pub fn unwarmed_keys(&self, visit: impl FnMut(&[u8])) {
+        self.warm.visit_unwarmed(visit);
     }
 }
 

@@ -51,7 +51,7 @@ pub(crate) struct Stream {
     inbox: Mutex<Inbox>,
     inbox_changed: Notify,
     pub(crate) membership: Membership,
-    upkeep: Upkeep,
+    pub(crate) upkeep: Upkeep,
     /// Present if there is a feed.
     feed_status: Option<Mutex<StreamStatus>>,
 }

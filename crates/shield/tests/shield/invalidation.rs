@@ -20,8 +20,9 @@ async fn overtake(rig: &Rig, invalidate: fn(&Rig)) {
     rig.script().put(1, "new");
     rig.script().delay = ms(0);
     invalidate(rig);
+    pass(600).await;
+    assert_eq!((rig.script().running, rig.state(1)), (0, KeyState::Absent));
     rig.assert_nothing_left().await;
-    assert_eq!(rig.state(1), KeyState::Absent);
     assert_eq!(rig.get(1).await, value("new"));
 }
 

@@ -6,6 +6,7 @@ mod breaker;
 mod building;
 mod failures;
 mod fleet;
+mod flushes;
 mod gate;
 mod groups;
 mod held_store;

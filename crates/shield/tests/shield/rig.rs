@@ -245,11 +245,12 @@ impl Rig {
             let charged = self.shield.store().budget().held(Purpose::Pending) - self.pending_when_idle;
             [tickets, self.origin().queued, self.origin().running, charged]
         };
-        for _ in 0..3000 {
+        for round in 0..3600 {
             if left() == [0; 4] {
                 return;
             }
-            pass(7).await;
+            // After a run of flushes, hot keys can wait for half a minute.
+            pass(if round < 3000 { 7 } else { 70 }).await;
         }
         assert_eq!(left(), [0; 4], "tickets, queue places, permits and bytes");
     }

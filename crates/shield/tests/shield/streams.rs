@@ -123,6 +123,21 @@ async fn a_flush_or_a_gap_warms_the_source_again_after_a_rest() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_keys_in_use_are_warmed_again_after_a_flush_and_after_a_gap() {
+    let (rig, log) = following(|_| ()).await;
+    rig.script().put(1, "new");
+    log.send(Event::Everything).await;
+    assert_eq!(rig.source.status().keys, 0);
+    pass(2000).await;
+    assert_eq!((rig.source.status().keys, rig.get(1).await), (5, value("new")));
+    log.send(Event::Cut).await;
+    rig.script().put(1, "newer");
+    log.reconnect(Continuity::Gap).await;
+    pass(3000).await;
+    assert_eq!((rig.source.status().keys, rig.get(1).await), (5, value("newer")));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_change_invalidates_its_key_alone_and_tells_the_gate() {
     let (rig, log) = following(|_| ()).await;
     for id in [1, 50] {
@@ -222,8 +237,8 @@ async fn neither_a_gap_nor_a_flush_while_down_leaves_anything_to_bring_back() {
         if continuity == Continuity::Resumed {
             rig.flush();
         }
-        log.reconnect(continuity).await;
         rig.script().fault = Some(Fault::Error);
+        log.reconnect(continuity).await;
         assert_eq!((rig.get(1).await, rig.source.status().stale_copies), (Answer::Down, 0));
     }
 }

@@ -135,3 +135,17 @@ async fn it_skips_rows_whose_keys_would_not_reach_the_source() {
     let status = shield.source("user").unwrap().status();
     assert_eq!((status.keys, status.warm.listed, status.warm.running), (1, 1, false));
 }
+
+#[tokio::test(start_paused = true)]
+async fn it_keeps_to_large_batches_until_memory_is_nearly_full() {
+    let rig = Rig::ready(|plan| {
+        plan.options.warm = true;
+        plan.script.batch = 500;
+        plan.memory = Some(16 << 20);
+        (0..150_000).for_each(|id| plan.script.put(format!("{id:036}"), &[0; 300][..]));
+    })
+    .await;
+    let status = rig.source.status();
+    assert!(status.warm.stopped_at_limit && status.memory > 14 << 20, "{status:?}");
+    assert!(rig.queries() < status.keys / 300, "{} queries for {} keys", rig.queries(), status.keys);
+}

@@ -49,6 +49,11 @@ impl Flushed {
     pub fn memory(&self) -> usize {
         self.0.iter().flat_map(Space::tables).map(|table| table.memory()).sum()
     }
+
+    /// The values, fresh or not. It leaves out those that a snapshot is still reading.
+    pub fn values(&self) -> impl Iterator<Item = Entry<'_>> {
+        self.0.iter().flat_map(|space| space.values.entries())
+    }
 }
 
 impl AddAssign for Flushed {

@@ -4,24 +4,26 @@
 //! the warm-up wins and no query stays open while callers wait for its permit.
 
 mod backlog;
+mod hot;
+mod pass;
 mod state;
+mod worklist;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidewall_store::{Budget, Key, Locked, heap_size};
-use tokio::time::{Instant, sleep, sleep_until};
+use tidewall_store::{Budget, heap_size};
+use tokio::time::{Instant, sleep};
 
 use self::backlog::Backlog;
-use self::state::RestoredKeys;
+use self::pass::{Keys, Pass};
 pub(super) use self::state::WarmState;
+use self::worklist::Worklist;
 use super::Source;
-use super::background::load_all;
 use crate::api::{Listing, LoadError, WarmStatus};
 use crate::fleet::WarmListing;
-use crate::origin::{Flight, Reason};
-use crate::runtime::retry_pause;
+use crate::runtime::{Backoff, scan_retry_pause};
 
 const POLL_EVERY: Duration = Duration::from_millis(10);
 /// Flushes come in bursts, and in a fleet from each node in turn.
@@ -29,13 +31,10 @@ const PAUSE_AFTER_FLUSH: Duration = Duration::from_secs(1);
 /// A flush brings no warm-up until this many times the last one's length has passed, so that frequent flushes cannot
 /// keep the origin busy.
 const REST_IN_WARM_UPS: u32 = 10;
+/// A warm-up of hot keys counts as no longer than this, since it may only have waited for its origin.
+const LONGEST_HOT_WARM_UP: Duration = Duration::from_secs(3);
 /// What an entry takes besides its key and value.
 const ENTRY_OVERHEAD: usize = 40;
-/// Keys that fail this often while the breaker is closed get one more try at the end, and are then left to
-/// their readers.
-const TRIES: u32 = 4;
-/// Small, since the size of the values is not known at first.
-const LEAST_WINDOW: usize = 8;
 
 /// A task that runs one source's warm-ups.
 pub(super) struct Warmer {
@@ -51,10 +50,11 @@ impl Warmer {
         let state = &self.source.warm;
         let mut is_at_start = self.source.options.warm;
         let mut rested_at = Instant::now();
+        let mut backoff = Backoff::new();
         loop {
             let due_again = async {
-                state.until_outdated().await;
-                sleep_until(rested_at.max(Instant::now() + PAUSE_AFTER_FLUSH)).await;
+                state.outdated.notified().await;
+                backoff.until_due(&state.outdated, rested_at.max(Instant::now() + PAUSE_AFTER_FLUSH)).await;
             };
             tokio::select! {
                 () = state.next_request() => {}
@@ -69,6 +69,7 @@ impl Warmer {
             is_at_start = false;
             let took = self.warm_up(listed_since).await;
             rested_at = Instant::now() + took * REST_IN_WARM_UPS;
+            backoff.note_run(took);
             let name = self.source.name();
             let WarmStatus { listed, loaded, stopped_at_limit, .. } = state.status();
             let cut = if stopped_at_limit { ", and memory is nearly full" } else { "" };
@@ -83,19 +84,38 @@ impl Warmer {
     pub(super) async fn warm_restored_keys(self) {
         let source = &self.source;
         loop {
-            let RestoredKeys { backlog, count } = source.warm.next_restored().await;
-            self.until_worth_warming().await;
-            self.warm_with_retry(backlog, source.space.now()).await;
+            let (worklist, count) = source.warm.next_restored().await;
+            until_worth_warming(source).await;
+            Pass { source, keys: Keys::Restored, worklist: &worklist, started: source.space.now() }
+                .run()
+                .await;
             tracing::info!("source '{}': finished warming the {count} keys of the snapshot", source.name());
             source.warm.finish_restored();
         }
     }
 
-    async fn until_worth_warming(&self) {
-        if let Some(member) = &self.source.member {
-            member.until_handed_off().await;
+    /// It does not bear on the source's readiness, nor on its status.
+    pub(super) async fn warm_hot_keys(self) {
+        let source = &self.source;
+        let hot = &source.warm.hot;
+        let mut backoff = Backoff::new();
+        loop {
+            hot.collected.notified().await;
+            // A value that is loaded while the flush settles would not be kept.
+            let pause = PAUSE_AFTER_FLUSH.max(source.lane.limits().settle + POLL_EVERY);
+            backoff.until_due(&hot.collected, Instant::now() + pause).await;
+            if hot.is_in_doubt() {
+                sleep(hot::FEEDS_APART).await;
+            }
+            until_worth_warming(source).await;
+            let Some((keys, clears)) = hot.take() else { continue };
+            let worklist = source.warm.track(keys, source.space.budget());
+            let began = Instant::now();
+            let began_at = source.space.now();
+            Pass { source, keys: Keys::Hot { clears }, worklist: &worklist, started: 0 }.run().await;
+            hot.note_warm_up(began_at..source.space.now() + 1);
+            backoff.note_run(began.elapsed().min(LONGEST_HOT_WARM_UP));
         }
-        self.source.stream.until_trusted().await;
     }
 
     /// Gives the time that it took, without the wait for its turn.
@@ -104,12 +124,13 @@ impl Warmer {
         while self.source.space.store().is_restoring() {
             sleep(POLL_EVERY).await;
         }
-        self.until_worth_warming().await;
+        until_worth_warming(&self.source).await;
         self.source.warm.clear_outdated();
         let began = Instant::now();
         let started = self.source.space.now();
         let mut failures = 0;
         let backlog = loop {
+            let tried_at = Instant::now();
             match self.list(listed_since).await {
                 Ok(backlog) => break backlog,
                 Err(cause) if cause.is_incomplete_listing() => {
@@ -122,71 +143,12 @@ impl Warmer {
                 }
                 Err(_) => {}
             }
-            sleep(retry_pause(failures)).await;
+            sleep(scan_retry_pause(failures, tried_at.elapsed())).await;
             failures += 1;
         };
-        self.warm_with_retry(backlog, started).await;
+        let worklist = Worklist::new(backlog, self.source.space.budget());
+        Pass { source: &self.source, keys: Keys::Listed, worklist: &worklist, started }.run().await;
         began.elapsed()
-    }
-
-    async fn warm_with_retry(&self, backlog: Backlog, started: u64) {
-        // In an outage a window or two fail before the breaker opens. Their keys get this second pass.
-        let failed = self.warm_backlog(backlog, started, TRIES).await;
-        self.warm_backlog(failed, started, 1).await;
-    }
-
-    /// Loads the keys that have no value from after `started`, and gives those that failed.
-    async fn warm_backlog(&self, mut backlog: Backlog, started: u64, tries: u32) -> Backlog {
-        let Source { space, lane, warm: state, .. } = &*self.source;
-        let mut failed = Backlog::new(space.budget());
-        let mut window = LEAST_WINDOW;
-        while !backlog.is_empty() {
-            let each = Flight::weight(b"") + ENTRY_OVERHEAD + lane.typical_len();
-            if has_room_to_warm(space.budget(), window * each) {
-                let keys: Vec<_> = std::iter::from_fn(|| backlog.pop()).take(window).collect();
-                let taken = keys.len();
-                let unloaded = self.warm_window(keys, started, tries).await;
-                state.update_status(|status| status.loaded += (taken - unloaded.len()) as u64);
-                for key in &unloaded {
-                    failed.push(key);
-                }
-                window = (4 * lane.batch_size()).max(64).min(lane.values_at_once());
-            } else if window > LEAST_WINDOW {
-                window /= 2;
-            } else {
-                state.mark_full();
-                if !backlog.drop_last_chunk() {
-                    break;
-                }
-            }
-        }
-        failed
-    }
-
-    /// A full queue or an open breaker is no fault of the keys, so neither uses up a try.
-    async fn warm_window(&self, mut keys: Vec<Vec<u8>>, started: u64, mut tries: u32) -> Vec<Vec<u8>> {
-        let origin = self.source.origin();
-        let is_outdated = |locked: &mut Locked, key: &Key| {
-            locked.peek(key).is_none_or(|entry| entry.stored_at() < Some(started))
-        };
-        for round in 0.. {
-            self.until_worth_warming().await;
-            let failures = origin.status().failures;
-            keys = load_all(&self.source, keys, Reason::Warm, is_outdated).await;
-            if keys.is_empty() {
-                break;
-            }
-            // The pause also lets the breaker count this round.
-            sleep(retry_pause(round)).await;
-            let status = origin.status();
-            if status.failures > failures && !status.breaker_open {
-                tries -= 1;
-            }
-            if tries == 0 {
-                break;
-            }
-        }
-        keys
     }
 
     async fn list(&self, since: Option<Instant>) -> Result<Backlog, LoadError> {
@@ -219,6 +181,13 @@ impl Warmer {
         }
         Ok(backlog)
     }
+}
+
+async fn until_worth_warming(source: &Source) {
+    if let Some(member) = &source.member {
+        member.until_handed_off().await;
+    }
+    source.stream.until_trusted().await;
 }
 
 /// Warm-up never evicts: it stops a sixteenth short of the limit.

@@ -2,13 +2,15 @@
 
 use std::collections::VecDeque;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use tidewall_store::Budget;
 use tokio::sync::Notify;
 
 use super::backlog::Backlog;
+use super::hot::HotKeys;
+use super::worklist::Worklist;
 use super::{ENTRY_OVERHEAD, has_room_to_warm};
 use crate::api::{SourceOptions, WarmStatus};
 
@@ -18,7 +20,8 @@ pub(in crate::source) struct WarmState {
     requested: Notify,
     restored_requested: Notify,
     /// A flush has come since the last warm-up began.
-    outdated: Notify,
+    pub(super) outdated: Notify,
+    pub hot: Arc<HotKeys>,
 }
 
 #[derive(Default)]
@@ -31,13 +34,25 @@ struct Progress {
     restoring: usize,
     /// The keys of the snapshot that is being read.
     remembered: Option<RestoredKeys>,
-    waiting: VecDeque<RestoredKeys>,
+    /// Each with its number of keys.
+    waiting: VecDeque<(Arc<Worklist>, u64)>,
+    /// Those of snapshots and of hot keys.
+    worklists: Vec<Weak<Worklist>>,
 }
 
 /// Keys that were resident before a restart.
-pub(super) struct RestoredKeys {
-    pub backlog: Backlog,
-    pub count: u64,
+struct RestoredKeys {
+    backlog: Backlog,
+    count: u64,
+}
+
+impl Progress {
+    fn track(&mut self, keys: Backlog, budget: &Arc<Budget>) -> Arc<Worklist> {
+        let worklist = Worklist::new(keys, budget);
+        self.worklists.retain(|known| known.strong_count() > 0);
+        self.worklists.push(Arc::downgrade(&worklist));
+        worklist
+    }
 }
 
 impl WarmState {
@@ -84,10 +99,6 @@ impl WarmState {
         self.outdated.notify_one();
     }
 
-    pub(super) async fn until_outdated(&self) {
-        self.outdated.notified().await;
-    }
-
     /// A warm-up that begins now makes up for every flush so far.
     pub(super) fn clear_outdated(&self) {
         let _ = pin!(self.outdated.notified()).enable();
@@ -114,16 +125,17 @@ impl WarmState {
         }
     }
 
-    pub(in crate::source) fn request_restored(&self) {
+    pub(in crate::source) fn request_restored(&self, budget: &Arc<Budget>) {
         let mut progress = self.progress.lock();
         let Some(keys) = progress.remembered.take() else { return };
         progress.restoring += 1;
         progress.status.listed += keys.count;
-        progress.waiting.push_back(keys);
+        let worklist = progress.track(keys.backlog, budget);
+        progress.waiting.push_back((worklist, keys.count));
         self.restored_requested.notify_one();
     }
 
-    pub(super) async fn next_restored(&self) -> RestoredKeys {
+    pub(super) async fn next_restored(&self) -> (Arc<Worklist>, u64) {
         loop {
             if let Some(keys) = self.progress.lock().waiting.pop_front() {
                 return keys;
@@ -134,5 +146,24 @@ impl WarmState {
 
     pub(super) fn finish_restored(&self) {
         self.progress.lock().restoring -= 1;
+    }
+
+    /// A worklist whose keys count as unwarmed for as long as it is held.
+    pub(super) fn track(&self, keys: Backlog, budget: &Arc<Budget>) -> Arc<Worklist> {
+        self.progress.lock().track(keys, budget)
+    }
+
+    pub(in crate::source) fn visit_unwarmed(&self, mut visit: impl FnMut(&[u8])) {
+        self.hot.visit(&mut visit);
+        let progress = self.progress.lock();
+        if let Some(remembered) = &progress.remembered {
+            remembered.backlog.keys().for_each(&mut visit);
+        }
+        let worklists: Vec<_> = progress.worklists.iter().filter_map(Weak::upgrade).collect();
+        // A warm-up takes these two locks in the other order.
+        drop(progress);
+        for worklist in worklists {
+            worklist.lock().all().for_each(&mut visit);
+        }
     }
 }

@@ -124,8 +124,9 @@ async fn a_flush_leaves_gates_and_invalidating_the_source_rebuilds_them() {
     nodes[0].shield.invalidate_source("item");
     pass(1).await;
     assert_all_read(&nodes, 500, value("new")).await;
+    assert!(nodes.iter().all(|node| node.state(1) == KeyState::Absent));
     pass(2000).await;
-    assert!(nodes.iter().all(|node| node.gate().builds == 2 && node.state(1) == KeyState::Absent));
+    assert!(nodes.iter().all(|node| node.gate().builds == 2 && node.state(1) == KeyState::Fresh));
 }
 
 #[tokio::test(start_paused = true)]

@@ -74,6 +74,9 @@ async fn no_read_is_older_than_the_last_reported_change_and_no_other_group_is_lo
             reader.await;
         }
         assert_eq!(rig.stream().flushes, 0);
+        // New groupings empty the source, and its hot keys wait for the stream and the origin.
+        rig.script().fault = None;
+        rig.feed(|changes| changes.source_followed(0, Continuity::Resumed)).await;
         rig.assert_nothing_left().await;
     }
 }
