@@ -6,6 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tidewall_shield::{ChangeFeed, Loader};
 
+use crate::checker::{Checker, FollowChecker};
 use crate::password::escape_credentials;
 use crate::redact::redact;
 use crate::schema::{ListedTable, Table};
@@ -18,6 +19,11 @@ pub(crate) trait Origin: Send + Sync {
     fn loader(&self, definition: Definition) -> Result<Arc<dyn Loader>, DefinitionError>;
 
     async fn check(&self, definition: &Definition) -> Result<Vec<Warning>, DefinitionError>;
+
+    /// The most statements that [`check`](Self::check) usually sends.
+    fn statements_in_a_check(&self) -> u32 {
+        1
+    }
 
     async fn tables(&self) -> Result<Vec<ListedTable>, DefinitionError> {
         Err(no_tables())
@@ -39,11 +45,10 @@ pub(crate) trait Origin: Send + Sync {
 }
 
 /// The changes of an origin that has a log.
-#[async_trait]
 pub(crate) trait Follower: Send + Sync {
     fn feed(&self, sources: &[(&str, &Definition)]) -> Arc<dyn ChangeFeed>;
 
-    async fn check(&self, definition: &Definition) -> Result<Inspection, DefinitionError>;
+    fn checker(&self) -> Box<dyn FollowChecker + '_>;
 }
 
 /// The passwords that an origin's new connections log in with.
@@ -126,9 +131,10 @@ impl Connector {
         self.origin.describe(table).await
     }
 
+    /// For checking many sources, with at most `max_rate` statements a second.
     #[doc(hidden)]
-    pub async fn derive_keys_query(&self, definition: &Definition) -> Result<String, DefinitionError> {
-        self.origin.derive_keys_query(definition).await
+    pub fn checker(&self, max_rate: Option<f64>) -> Checker<'_> {
+        Checker::new(&*self.origin, self.follower.as_ref().map(|follower| follower.checker()), max_rate)
     }
 
     /// Makes the loader of one source. It connects to nothing and needs no runtime.
@@ -158,14 +164,7 @@ impl Connector {
 
     /// As [`check`](Self::check), and also says how the changes of each table are traced to keys.
     pub async fn inspect(&self, definition: &Definition) -> Result<Inspection, DefinitionError> {
-        definition.invalidated_by.iter().try_for_each(|rule| rule.verify(&definition.key))?;
-        let warnings = self.origin.check(definition).await?;
-        let mut inspection = match &self.follower {
-            Some(follower) => follower.check(definition).await?,
-            None => Inspection::default(),
-        };
-        inspection.warnings.splice(..0, warnings);
-        Ok(inspection)
+        self.checker(None).inspect(definition).await
     }
 }
 

@@ -19,6 +19,7 @@
 )]
 
 mod cause;
+mod checker;
 mod connector;
 mod definition;
 mod destination;
@@ -51,6 +52,8 @@ mod table_name;
 #[cfg(any(feature = "http", feature = "redis"))]
 mod tls;
 
+#[doc(hidden)]
+pub use checker::Checker;
 pub use connector::Connector;
 pub use definition::{Columns, Definition, DefinitionError, Fetch, Format, Inspection, Rule, Warning};
 pub use options::{FollowOptions, OriginOptions, Password};

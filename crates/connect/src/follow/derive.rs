@@ -6,6 +6,7 @@ use tidewall_analysis::{
     Analysis, Cause, Dialect, Fold, KeyPart, Lookup, Name, Refusal, Relation, Route, Table, TableRules, Trace,
 };
 use tidewall_shield::Grouping;
+use tidewall_shield::internal::Turns;
 
 use super::derivation::Derivation;
 use super::watch::{Hop, Link, NewKeys, Target, Untraced, Watch};
@@ -20,10 +21,11 @@ pub(super) async fn derive(
     source: usize,
     definition: &Definition,
     database: &dyn Database,
+    turns: Option<Turns>,
     reader: &mut dyn CatalogReader,
 ) -> Result<Derivation, Fault> {
     let derived = Derivation::of(source);
-    let mut deriver = Deriver { definition, database, reader, ignored: Vec::new(), derived };
+    let mut deriver = Deriver { definition, database, turns, reader, ignored: Vec::new(), derived };
     match deriver.run().await {
         Ok(()) => Ok(deriver.derived),
         Err(Fault::Definition(blocker)) => {
@@ -36,6 +38,7 @@ pub(super) async fn derive(
 struct Deriver<'a> {
     definition: &'a Definition,
     database: &'a dyn Database,
+    turns: Option<Turns>,
     reader: &'a mut dyn CatalogReader,
     /// What `ignore-changes` names: a relation as the catalog names it, and anything else as written.
     ignored: Vec<Name>,
@@ -45,6 +48,9 @@ struct Deriver<'a> {
 impl Deriver<'_> {
     async fn run(&mut self) -> Result<(), Fault> {
         let definition = self.definition;
+        if let Fetch::Query { .. } = definition.fetch {
+            wait_for_turn(self.turns.as_ref()).await;
+        }
         let sql = self.database.source_sql(definition).await?;
         for name in &definition.ignore_changes {
             let name = self.resolve(TableName::parse(name).into()).await?;
@@ -248,6 +254,9 @@ impl Deriver<'_> {
             new_keys,
             ..Watch::declared(source, sql.setting, table.name.clone().into(), None)
         };
+        if let Route::Lookup(_) = trace.route {
+            wait_for_turn(self.turns.as_ref()).await;
+        }
         match &trace.route {
             Route::Direct(parts) => Watch {
                 columns: parts.iter().map(|part| name(&part.column)).collect(),
@@ -309,6 +318,12 @@ impl Deriver<'_> {
         };
         let user = self.database.texts(user).await.ok()?.pop()?;
         Some(format!("GRANT SELECT ON {} TO {user}", table.quoted(lookup.dialect)))
+    }
+}
+
+async fn wait_for_turn(turns: Option<&Turns>) {
+    if let Some(turns) = turns {
+        turns.next().await;
     }
 }
 

@@ -17,7 +17,9 @@ mod watch;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use tidewall_shield::ChangeFeed;
+use parking_lot::Mutex;
+use tidewall_shield::internal::Turns;
+use tidewall_shield::{ChangeFeed, Changes};
 
 pub(crate) use self::derivation::Derivation;
 pub(crate) use self::invalidations::Invalidations;
@@ -28,18 +30,23 @@ pub(crate) use self::positions::{
 };
 pub(crate) use self::route::{Datum, Operation, Route, RowChange};
 pub(crate) use self::watch::{NewKeys, Target, Untraced, Watch};
+use crate::checker::FollowChecker;
 use crate::connector::Follower;
 pub(crate) use crate::sql::CatalogReader;
 use crate::sql::{Database, Fault};
 use crate::{Definition, DefinitionError, Inspection};
 
 /// One kind of change log.
-#[async_trait]
 pub(crate) trait ChangeLog: Send + Sync {
     fn feed(&self, subscription: Subscription) -> Arc<dyn ChangeFeed>;
 
+    fn checker(&self) -> Box<dyn LogChecker + '_>;
+}
+
+#[async_trait]
+pub(crate) trait LogChecker: Send {
     /// Verifies settings, privileges and tables for the one source of `subscription`, changing nothing.
-    async fn check(&self, subscription: &Subscription) -> Result<Inspection, DefinitionError>;
+    async fn check(&mut self, subscription: &Subscription) -> Result<Inspection, DefinitionError>;
 }
 
 /// The followed sources of one origin.
@@ -48,14 +55,22 @@ pub(crate) struct Subscription {
     definitions: Vec<Definition>,
     /// The pool behind `url`.
     pub database: Arc<dyn Database>,
+    /// A check has none.
+    turns: Mutex<Option<Turns>>,
 }
 
 impl Subscription {
+    /// From now on, what is planned for the sources' rules counts against their origin's limits.
+    pub fn keep_to_limits_of(&self, changes: &Changes) {
+        *self.turns.lock() = Some(changes.turns());
+    }
+
     /// Derives a source's rules from its SQL and the catalog. The error is the reader's.
     ///
     /// It plans the source's query and its lookups, so it is for the start, for DDL and for a source that is blocked.
     pub async fn derive(&self, source: usize, reader: &mut dyn CatalogReader) -> Result<Derivation, Fault> {
-        derive::derive(source, &self.definitions[source], &*self.database, reader).await
+        let turns = self.turns.lock().clone();
+        derive::derive(source, &self.definitions[source], &*self.database, turns, reader).await
     }
 }
 
@@ -71,17 +86,29 @@ impl Following {
             sources: sources.iter().map(|(name, _)| (*name).into()).collect(),
             definitions: sources.iter().map(|(_, definition)| (*definition).clone()).collect(),
             database: Arc::clone(&self.database),
+            turns: Mutex::default(),
         }
     }
 }
 
-#[async_trait]
 impl Follower for Following {
     fn feed(&self, sources: &[(&str, &Definition)]) -> Arc<dyn ChangeFeed> {
         self.log.feed(self.subscription(sources))
     }
 
-    async fn check(&self, definition: &Definition) -> Result<Inspection, DefinitionError> {
-        self.log.check(&self.subscription(&[("", definition)])).await
+    fn checker(&self) -> Box<dyn FollowChecker + '_> {
+        Box::new(SourceChecker { following: self, log: self.log.checker() })
+    }
+}
+
+struct SourceChecker<'a> {
+    following: &'a Following,
+    log: Box<dyn LogChecker + 'a>,
+}
+
+#[async_trait]
+impl FollowChecker for SourceChecker<'_> {
+    async fn check(&mut self, definition: &Definition) -> Result<Inspection, DefinitionError> {
+        self.log.check(&self.following.subscription(&[("", definition)])).await
     }
 }

@@ -36,6 +36,7 @@ impl From<Error> for Fault {
 fn classify(error: &ServerError) -> fn(String) -> Fault {
     match (error.code, error.state.get(..2).unwrap_or_default()) {
         (code, _) if DISCONNECTED.contains(&code) => Fault::Lost,
+        (1969 | 3024, _) => Fault::StatementLimit,
         (code, _) if DENIED.contains(&code) => Fault::Origin,
         (code, _) if UNCONVERTIBLE.contains(&code) => Fault::InvalidParameter,
         // Bad arguments, dates, regular expressions and JSON, to which no SQLSTATE is given.

@@ -8,6 +8,7 @@ mod kill;
 mod plan;
 mod profile;
 mod session;
+mod statements;
 mod timestamp;
 mod types;
 mod url;

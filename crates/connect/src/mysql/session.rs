@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, Statement, Value};
+use mysql_async::{Conn, Value};
 use tidewall_shield::Allowance;
 
 use super::kill::SessionLock;
 use super::plan::{self, Decoder, HeldRows, Layout, SET_UP};
 use super::profile::Profile;
+use super::statements::Statements;
 use crate::destination::Instance;
 use crate::sql::{Fault, Param, Plan, RowLimit, RowSink, Session, TableSource, Template};
 
@@ -29,6 +30,7 @@ pub(super) fn row_limit(allowance: &Allowance) -> RowLimit {
 pub(crate) struct MySqlSession {
     pub(super) conn: Conn,
     pub(super) session_lock: SessionLock,
+    statements: Statements,
     limit: Option<Duration>,
     /// The driver's `max_allowed_packet`, which is fixed when it connects.
     row_limit: RowLimit,
@@ -39,24 +41,31 @@ impl MySqlSession {
     pub(super) async fn start(mut conn: Conn, row_limit: RowLimit) -> Result<Self, Fault> {
         conn.query_drop(SET_UP).await?;
         let session_lock = SessionLock::acquire(&mut conn).await?;
-        Ok(Self { conn, session_lock, limit: None, row_limit, longest_row: 0 })
+        Ok(Self {
+            conn,
+            session_lock,
+            statements: Statements::default(),
+            limit: None,
+            row_limit,
+            longest_row: 0,
+        })
     }
 
     async fn stream(
         &mut self,
         plan: &Plan<Layout>,
         params: &[Param],
-        statement: &Statement,
+        sql: &str,
         values: &[Value],
         sink: &mut impl RowSink,
     ) -> Result<(), Fault> {
         let allowance = sink.allowance();
-        let mut result = self.conn.exec_iter(statement, values.to_vec()).await?;
-        let decoder = Decoder::new(plan, result.columns_ref())?;
+        let mut result =
+            self.statements.run(&mut self.conn, sql, values.to_vec(), plan.layout.has_floats()).await?;
+        let decoder = Decoder::new(plan, result.columns())?;
         let mut held = HeldRows::default();
         let mut held_len = 0;
-        while let Some(row) = result.next().await? {
-            let values = row.unwrap();
+        while let Some(values) = result.next().await? {
             let len = packet_len(&values);
             self.longest_row = self.longest_row.max(len);
             if held.is_empty() && decoder.first_twins(&values).is_none() {
@@ -72,7 +81,9 @@ impl MySqlSession {
             held.push(&decoder, values);
         }
         if !held.is_empty() {
-            for row in held.resolve(&mut self.conn, &decoder, &plan.layout, params).await? {
+            for row in
+                held.resolve(&mut self.conn, &mut self.statements, &decoder, &plan.layout, params).await?
+            {
                 sink.take(&decoder.cells(&row)).await?;
             }
         }
@@ -128,18 +139,20 @@ impl Session for MySqlSession {
         let (sql, values) = plan::statement(&plan.layout, params.clone());
         // The limit also applies to the packets that are sent.
         self.row_limit.reserve_for_row(&sink.allowance(), sql.len().max(packet_len(&values))).await?;
-        let statement = self.conn.prep(&sql).await?;
-        match self.stream(&plan, &params, &statement, &values, &mut sink).await {
-            Err(Fault::InvalidParameter(cause)) if keys_always_convert => return Err(Fault::Rejected(cause)),
+        let outcome = match self.stream(&plan, &params, &sql, &values, &mut sink).await {
+            Err(Fault::InvalidParameter(cause)) if keys_always_convert => Err(Fault::Rejected(cause)),
             // MySQL converts to the character set that the column had when the statement was prepared.
             Err(Fault::InvalidParameter(_)) => {
-                self.conn.close(statement).await?;
-                let statement = self.conn.prep(&sql).await?;
-                self.stream(&plan, &params, &statement, &values, &mut sink).await?;
+                self.statements.close_last(&mut self.conn).await?;
+                self.stream(&plan, &params, &sql, &values, &mut sink).await
             }
-            outcome => outcome?,
+            outcome => outcome,
+        };
+        // After any other fault the connection is closed, and the rest of a result must not be read.
+        if let Ok(()) | Err(Fault::Rejected(_) | Fault::Data(_) | Fault::InvalidParameter(_)) = outcome {
+            self.statements.close_surplus(&mut self.conn).await?;
         }
-        Ok(sink)
+        outcome.map(|()| sink)
     }
 
     fn fits_allowance(&self, allowance: &Allowance) -> bool {

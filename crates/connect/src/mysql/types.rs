@@ -87,6 +87,8 @@ impl Declared {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Kind {
     Number,
+    /// Of single precision.
+    Float,
     Decimal,
     Bits,
     Text,
@@ -105,7 +107,8 @@ impl Kind {
             MYSQL_TYPE_TINY | MYSQL_TYPE_SHORT | MYSQL_TYPE_INT24 | MYSQL_TYPE_LONG | MYSQL_TYPE_LONGLONG => {
                 Self::Number
             }
-            MYSQL_TYPE_YEAR | MYSQL_TYPE_FLOAT | MYSQL_TYPE_DOUBLE => Self::Number,
+            MYSQL_TYPE_YEAR | MYSQL_TYPE_DOUBLE => Self::Number,
+            MYSQL_TYPE_FLOAT => Self::Float,
             MYSQL_TYPE_DECIMAL | MYSQL_TYPE_NEWDECIMAL => Self::Decimal,
             MYSQL_TYPE_BIT => Self::Bits,
             MYSQL_TYPE_JSON => Self::Json,

@@ -21,6 +21,10 @@ const COLUMNS: &str = "
 SELECT attname::text, atttypid FROM pg_attribute
 WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped ORDER BY attnum";
 
+const COLUMN_TYPES: &str = "
+SELECT ARRAY(SELECT (attname, atttypid, attcollation)::text FROM pg_attribute
+             WHERE attrelid = to_regclass($1) AND attnum > 0 ORDER BY attnum)::text";
+
 const TYPES: &str = "
 WITH RECURSIVE wanted(oid) AS (
     SELECT unnest($1)
@@ -66,6 +70,11 @@ impl Catalog for PostgresSession {
             Some(None) => Relation::Table { volatile_columns: Vec::new() },
             Some(Some(definition)) => Relation::View(definition),
         })
+    }
+
+    async fn column_types(&mut self, name: &TableName) -> Result<String, Fault> {
+        let name = name.quoted(Postgres::SYNTAX);
+        Ok(self.client.query_typed_one(COLUMN_TYPES, &[(&name, Type::TEXT)]).await?.get(0))
     }
 
     fn reader(&mut self) -> Option<Box<dyn CatalogReader + '_>> {

@@ -28,6 +28,7 @@ fn classify(error: &DbError) -> fn(String) -> Fault {
     match error.code().code().get(..2).unwrap_or_default() {
         _ if matches!(error.parsed_severity(), Some(Severity::Fatal | Severity::Panic)) => Fault::Lost,
         _ if *error.code() == SqlState::INSUFFICIENT_PRIVILEGE => Fault::Origin,
+        _ if *error.code() == SqlState::QUERY_CANCELED => Fault::StatementLimit,
         "08" => Fault::Lost,
         "22" | "23" if is_in_parameter => Fault::InvalidParameter,
         // Cardinality, data, constraints, errors that functions raise, and limits that a value exceeds.

@@ -90,6 +90,7 @@ pub(super) async fn end_transaction(client: &Client) -> Result<(), Fault> {
 
 impl Session for PostgresSession {
     type Layout = Layout;
+    const STATEMENTS_TO_PLAN: u32 = 7;
 
     /// `statement_timeout` would stay behind on a pooler's connection. A cancel needs no connection slot.
     async fn set_timeout(&mut self, _timeout: Duration) -> Result<(), Fault> {

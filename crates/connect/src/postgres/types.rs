@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use tokio_postgres::types::{Oid, Type};
 
 use super::record::Input;
-use crate::sql::{Calendar, Cell, Date, Interval, KeyType, MICROS_IN_A_DAY, Time};
+use crate::sql::{Calendar, Cell, Date, Interval, KeyType, MICROS_IN_A_DAY, Time, hex};
 
 /// PostgreSQL's own limit for an array.
 const MAX_DIMENSIONS: i32 = 6;
@@ -191,10 +191,6 @@ impl Kind {
             }
         })
     }
-}
-
-pub(super) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// Digits in base 10,000, of which the first is worth 10,000 to the power of `weight`.

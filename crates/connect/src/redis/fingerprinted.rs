@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use tidewall_shield::{Allowance, KeySink, Listing, LoadError, Loaded, Loader, SourceKey};
+use tidewall_shield::{Allowance, KeySink, Listing, LoadError, Loaded, Loader, Pacer, SourceKey};
 
 use crate::{Connector, Definition};
 
@@ -62,6 +62,15 @@ impl Loader for Fingerprinted {
 
     async fn list(&self, listing: Listing, sink: KeySink<'_>) -> Result<(), LoadError> {
         self.loader.list(listing, sink).await
+    }
+
+    async fn list_in_pages(
+        &self,
+        listing: Listing,
+        sink: KeySink<'_>,
+        pacer: &mut dyn Pacer,
+    ) -> Result<(), LoadError> {
+        self.loader.list_in_pages(listing, sink, pacer).await
     }
 
     async fn count(&self) -> Result<Option<u64>, LoadError> {

@@ -9,6 +9,10 @@ pub(crate) trait Catalog {
 
     fn relation(&mut self, name: &TableName) -> impl Future<Output = Result<Relation, Fault>> + Send;
 
+    /// Text that differs once a column of the relation has another type or collation. It is empty if there is no
+    /// such relation.
+    fn column_types(&mut self, name: &TableName) -> impl Future<Output = Result<String, Fault>> + Send;
+
     /// The catalog as the analysis needs it, for a database whose SQL is analysed.
     fn reader(&mut self) -> Option<Box<dyn CatalogReader + '_>> {
         None

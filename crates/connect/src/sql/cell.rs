@@ -81,6 +81,11 @@ impl Cell<'_> {
     }
 }
 
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)])).collect()
+}
+
 pub(super) fn write_string(text: &[u8], json: &mut Vec<u8>) -> Result<(), &'static str> {
     let text = str::from_utf8(text).map_err(|_| "its text is not UTF-8")?;
     serde_json::to_writer(json, text).expect("a Vec takes any string");

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tidewall_analysis::Dialect;
 use tidewall_shield::{Allowance, NoRoom};
 
-use super::{Catalog, Cell, Column, KeyType, Param, Syntax, TableSource, Template};
+use super::{Catalog, Cell, Column, KeyType, PagedLayout, Param, Syntax, TableSource, Template};
 use crate::destination::Instance;
 use crate::{DefinitionError, MAX_VALUE_LEN};
 
@@ -45,7 +45,9 @@ pub(crate) trait Driver: Send + Sync + 'static {
 /// One connection.
 pub(crate) trait Session: Catalog + Send + 'static {
     /// What the driver needs to run a plan and to read its rows.
-    type Layout: Send + Sync + 'static;
+    type Layout: PagedLayout + Send + Sync + 'static;
+    /// How many statements it usually takes to plan one.
+    const STATEMENTS_TO_PLAN: u32 = 2;
 
     /// Tells a database that can enforce a time limit by itself how long statements may take.
     fn set_timeout(&mut self, timeout: Duration) -> impl Future<Output = Result<(), Fault>> + Send;
@@ -115,6 +117,7 @@ pub(crate) trait RowSink: Send + 'static {
 }
 
 /// A statement as the database understood it at one time.
+#[derive(Clone)]
 pub(crate) struct Plan<Layout> {
     pub parameters: Vec<Parameter>,
     pub columns: Vec<Column>,
@@ -143,11 +146,18 @@ impl Parameter {
 pub(crate) enum Fault {
     #[error("cannot connect: {0}")]
     Unreachable(String),
+    /// The server, the database or the user has all the connections that it may have.
+    #[error("cannot connect: {0}")]
+    #[allow(dead_code)]
+    TooManyConnections(String),
     /// A new connection may work.
     #[error("the connection was lost: {0}")]
     Lost(String),
     #[error("timed out after {0:?}")]
     TimedOut(Duration),
+    /// The server ended the statement, usually by a time limit of its own.
+    #[error("{0}")]
+    StatementLimit(String),
     /// The database is in trouble, or will not serve this user.
     #[error("{0}")]
     Origin(String),

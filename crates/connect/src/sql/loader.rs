@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use tidewall_shield::{Allowance, KeySink, Listing, LoadError, Loaded, Loader, SourceKey};
+use tidewall_shield::{Allowance, KeySink, Listing, LoadError, Loaded, Loader, Pacer, SourceKey, Unpaced};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
 
@@ -48,12 +48,12 @@ pub(super) struct SqlLoader<D: Driver> {
     source: Arc<Source>,
     /// Locked while planning, so that loads which start together plan once.
     plan: Mutex<Option<(PlanOf<D>, Instant)>>,
-    read_timeout: Duration,
+    listing_timeouts: listing::Timeouts,
 }
 
 impl<D: Driver> SqlLoader<D> {
-    pub fn new(pool: Arc<Pool<D>>, source: Source, read_timeout: Duration) -> Self {
-        Self { pool, source: Arc::new(source), plan: Mutex::new(None), read_timeout }
+    pub fn new(pool: Arc<Pool<D>>, source: Source, listing_timeouts: listing::Timeouts) -> Self {
+        Self { pool, source: Arc::new(source), plan: Mutex::new(None), listing_timeouts }
     }
 
     /// The current plan and when it was made. If the current plan is `stale`, a new one is made.
@@ -226,10 +226,19 @@ impl<D: Driver> Loader for SqlLoader<D> {
     }
 
     async fn list(&self, listing: Listing, sink: KeySink<'_>) -> Result<(), LoadError> {
-        listing::list(&self.pool, &self.source, listing, self.read_timeout, sink).await
+        self.list_in_pages(listing, sink, &mut Unpaced).await
+    }
+
+    async fn list_in_pages(
+        &self,
+        listing: Listing,
+        sink: KeySink<'_>,
+        pacer: &mut dyn Pacer,
+    ) -> Result<(), LoadError> {
+        listing::list(&self.pool, &self.source, listing, self.listing_timeouts, sink, pacer).await
     }
 
     async fn count(&self) -> Result<Option<u64>, LoadError> {
-        listing::count(&self.pool, &self.source, self.read_timeout).await.map_err(LoadError::new)
+        listing::count(&self.pool, &self.source, self.listing_timeouts).await.map_err(LoadError::new)
     }
 }

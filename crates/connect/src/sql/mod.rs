@@ -43,13 +43,14 @@ use tidewall_shield::Loader;
 pub(crate) use self::analysis::{CatalogReader, SourceSql};
 pub(crate) use self::calendar::{Date, Interval, MICROS_IN_A_DAY, Time};
 pub(crate) use self::catalog::{Catalog, Relation};
-pub(crate) use self::cell::Cell;
+pub(crate) use self::cell::{Cell, hex};
 use self::check::Spellings;
 pub(crate) use self::database::Database;
 pub(crate) use self::driver::{Driver, Fault, MAX_ROW_LEN, Parameter, Plan, RowSink, Session};
 pub(crate) use self::finder::{Finder, Found, MAX_BATCH_LEN, Parts};
 pub(crate) use self::key::{Calendar, KeyType, Param, inet6};
 pub(crate) use self::lexer::{Syntax, Token};
+pub(crate) use self::listing::PagedLayout;
 use self::loader::SqlLoader;
 use self::locate::Whereabouts;
 pub(crate) use self::outline::{Outline, SET_OPERATORS};
@@ -93,13 +94,19 @@ struct SqlOrigin<D: Driver> {
 impl<D: Driver> Origin for SqlOrigin<D> {
     fn loader(&self, definition: Definition) -> Result<Arc<dyn Loader>, DefinitionError> {
         let source = Source::new(&definition, D::SYNTAX)?;
-        Ok(Arc::new(SqlLoader::new(Arc::clone(&self.pool), source, self.read_timeout)))
+        let timeouts = listing::Timeouts { step: self.check_timeout, silence: self.read_timeout };
+        Ok(Arc::new(SqlLoader::new(Arc::clone(&self.pool), source, timeouts)))
     }
 
     async fn check(&self, definition: &Definition) -> Result<Vec<Warning>, DefinitionError> {
         let is_derived = self.is_followed && definition.invalidated_by.iter().all(|rule| rule.key.is_none());
         let spellings = if is_derived { Spellings::All } else { Spellings::One };
         check::check(&self.pool, Source::new(definition, D::SYNTAX)?, spellings, self.check_timeout).await
+    }
+
+    fn statements_in_a_check(&self) -> u32 {
+        // It plans the load, the same without a key, and the listing. It also asks for indexes, and about replication.
+        3 * D::Session::STATEMENTS_TO_PLAN + 5
     }
 
     async fn derive_keys_query(&self, definition: &Definition) -> Result<String, DefinitionError> {

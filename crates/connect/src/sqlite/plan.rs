@@ -8,15 +8,17 @@ use super::session::{SqliteSession, fault};
 use super::value::{CANDIDATES, Value, candidates, value};
 use crate::DefinitionError;
 use crate::sql::{
-    Catalog, Column, Driver, Fault, Index, KeyType, Param, Parameter, Plan, Relation, TableName, TableSource,
-    Template, Usage,
+    Catalog, Cell, Column, Driver, Fault, Index, KeyType, PagedLayout, Param, Parameter, Plan, Relation,
+    TableName, TableSource, Template, Usage, hex,
 };
 
+#[derive(Clone)]
 pub(crate) enum Layout {
     Table(TableSource),
     Query(Query),
 }
 
+#[derive(Clone)]
 pub(crate) struct Query {
     sql: String,
     operands: Vec<Operand>,
@@ -25,6 +27,7 @@ pub(crate) struct Query {
 }
 
 /// How one of a query's parameters is bound.
+#[derive(Clone)]
 struct Operand {
     /// What the compared column's declaration suggests.
     preferred: KeyType,
@@ -146,6 +149,31 @@ pub(super) fn statement(
     Ok((table.select(&columns, &filter), values.collect()))
 }
 
+impl PagedLayout for Layout {
+    const COMPARES_ROWS: bool = true;
+
+    fn sql_mut(&mut self) -> Option<&mut String> {
+        if let Self::Query(query) = self { Some(&mut query.sql) } else { None }
+    }
+
+    /// Values of all types have one order.
+    fn order_of(&self, _column: usize) -> Option<String> {
+        Some(String::new())
+    }
+
+    fn literal(&self, _column: usize, cell: &Cell) -> Option<String> {
+        match cell {
+            Cell::Int(number) => Some(number.to_string()),
+            Cell::Double(number) if number.is_finite() => Some(format!("{number:e}")),
+            Cell::Text(text) if !text.contains(&0) => {
+                Some(format!("'{}'", str::from_utf8(text).ok()?.replace('\'', "''")))
+            }
+            Cell::Binary(bytes) => Some(format!("X'{}'", hex(bytes))),
+            _ => None,
+        }
+    }
+}
+
 impl Catalog for SqliteSession {
     async fn indexes(&mut self, table: &TableName) -> Result<Vec<Index>, Fault> {
         let table = table.clone();
@@ -163,6 +191,12 @@ impl Catalog for SqliteSession {
             Some(None) => Relation::Table { volatile_columns: Vec::new() },
             Some(Some(definition)) => Relation::View(definition),
         })
+    }
+
+    async fn column_types(&mut self, name: &TableName) -> Result<String, Fault> {
+        const SQL: &str = "SELECT coalesce(max(sql), '') FROM sqlite_schema WHERE name = ? COLLATE NOCASE";
+        let name = name.name.clone();
+        self.with(|connection| connection.query_row(SQL, [name], |row| row.get(0)).map_err(fault)).await
     }
 
     async fn declared_kind(

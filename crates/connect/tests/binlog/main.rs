@@ -5,6 +5,7 @@
 mod cascades;
 mod check;
 mod columns;
+mod housekeeping;
 mod keys;
 mod library;
 mod pages;

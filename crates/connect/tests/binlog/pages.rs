@@ -1,6 +1,7 @@
 //! A full cache whose every key is compared with the database after each write.
 
-use std::iter;
+use std::time::{Duration, Instant};
+use std::{iter, thread};
 
 use crate::rig::{Cache, Db, prefix, query};
 
@@ -50,6 +51,9 @@ impl<'a> Pages<'a> {
     fn effect_of(&self, statements: &str) -> Effect {
         self.cache.sync();
         let before: Vec<_> = self.keys.iter().map(|key| self.cache.get(key)).collect();
+        // Ages are in whole milliseconds.
+        thread::sleep(Duration::from_millis(5));
+        let written_at = Instant::now();
         self.cache.db.sql(statements);
         self.cache.sync();
         let truth = self.cache.load_afresh(&self.keys);
@@ -57,7 +61,10 @@ impl<'a> Pages<'a> {
         for (key, (before, truth)) in iter::zip(&self.keys, iter::zip(before, truth)) {
             let loads = self.cache.loads(prefix(key));
             assert_eq!(self.cache.get(key), truth, "{key} is stale after: {statements}");
-            effect.reloaded.extend((self.cache.loads(prefix(key)) > loads).then(|| key.clone()));
+            // After a flush, hot keys are loaded in the background too.
+            let since_write = written_at.elapsed();
+            let is_new = self.cache.age(key).is_some_and(|age| age <= since_write);
+            effect.reloaded.extend((is_new || self.cache.loads(prefix(key)) > loads).then(|| key.clone()));
             effect.changed.extend((before != truth).then(|| key.clone()));
         }
         effect

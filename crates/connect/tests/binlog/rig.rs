@@ -179,6 +179,10 @@ impl Cache<'_> {
         self.shield.source(source).unwrap().status().stream.unwrap()
     }
 
+    pub fn age(&self, key: &str) -> Option<Duration> {
+        self.shield.source(prefix(key)).unwrap().explain(key.as_bytes()).age
+    }
+
     pub fn loads(&self, source: &str) -> u64 {
         self.shield.source(source).unwrap().status().reads.loaded
     }

@@ -17,7 +17,7 @@ fn a_restart_is_a_gap_and_a_log_that_lacks_changes_is_refused_until_mended() {
     assert_eq!(cache.read("item:1"), "n1");
     cache.traces("UPDATE ITEMS SET name = 'a'");
     assert_eq!(cache.read("item:1"), "a");
-    assert_eq!(cache.flushed_by("ALTER TABLE iTeMs COMMENT 'any case'"), "item");
+    assert_eq!(cache.flushed_by("ALTER TABLE iTeMs MODIFY NaMe VARCHAR(80)"), "item");
 
     let flushes = cache.stream("item").flushes;
     restart(&[]);

@@ -13,7 +13,7 @@ suite!(mysql: MySql, postgres: Postgres, pgbouncer: Pooled => [
     each_load_is_one_select,
     a_query_has_stopped_when_its_load_times_out,
     a_dropped_load_or_listing_is_cancelled,
-    loads_share_the_pool_and_listings_do_not,
+    loads_and_listings_share_the_pool,
     a_silent_connection_ends_loads_and_listings,
 ]);
 
@@ -101,7 +101,7 @@ fn a_query_has_stopped_when_its_load_times_out(kind: Kind) {
 fn a_dropped_load_or_listing_is_cancelled(kind: Kind) {
     let db = Db::shared(kind);
     let (definition, mark) = sleeper(&db);
-    let source = Source::on(&connector(&db.url(), 1), definition);
+    let source = Source::on(&connector(&db.url(), 2), definition);
     assert_eq!(source.json("k:0")[&mark], 1);
     let load = source.begin(&["k:600"], PATIENCE * 20);
     let loader = source.loader.clone();
@@ -113,7 +113,7 @@ fn a_dropped_load_or_listing_is_cancelled(kind: Kind) {
     eventually("both have stopped", || running(&db, &mark) == 0);
 }
 
-fn loads_share_the_pool_and_listings_do_not(kind: Kind) {
+fn loads_and_listings_share_the_pool(kind: Kind) {
     let db = Db::shared(kind);
     let (definition, mark) = sleeper(&db);
     let connector = connector(&db.url(), 2);
@@ -121,10 +121,13 @@ fn loads_share_the_pool_and_listings_do_not(kind: Kind) {
     let listed = Source::on(&connector, table("k:{id}", &db.items(1)));
     let loads = [(); 4].map(|()| slow.begin(&["k:60"], PATIENCE * 2));
     eventually("the pool is full", || running(&db, &mark) == 2);
-    assert_eq!(listed.list(Listing::All), ["k:1"]);
-    assert!(listed.try_get("k:1", SHORT).is_err());
-    assert_eq!(running(&db, &mark), 2);
-    loads.iter().for_each(|load| load.abort());
+    thread::scope(|scope| {
+        let listing = scope.spawn(|| listed.list(Listing::All));
+        assert!(listed.try_get("k:1", SHORT).is_err());
+        assert_eq!((running(&db, &mark), listing.is_finished()), (2, false));
+        loads.iter().for_each(|load| load.abort());
+        assert_eq!(listing.join().unwrap(), ["k:1"]);
+    });
     assert_eq!(listed.json("k:1")["name"], "n1");
 }
 
@@ -141,14 +144,10 @@ fn a_silent_connection_ends_loads_and_listings(kind: Kind) {
     assert_eq!(source.get("k:1"), found("n1"));
 
     proxy.hang();
-    thread::scope(|scope| {
-        scope.spawn(|| {
-            assert!(source.try_list(Listing::All, 9).unwrap_err().to_string().contains("timed out"))
-        });
-        let start = Instant::now();
-        assert!(source.try_get("k:1", SHORT).unwrap_err().to_string().contains("timed out"));
-        assert!(start.elapsed() >= SHORT * 5, "nothing showed that the query had stopped");
-    });
+    let start = Instant::now();
+    assert!(source.try_get("k:1", SHORT).unwrap_err().to_string().contains("timed out"));
+    assert!(start.elapsed() >= SHORT * 5, "nothing showed that the query had stopped");
+    assert!(source.try_list(Listing::All, 9).unwrap_err().to_string().contains("timed out"));
     proxy.resume();
     assert_eq!(source.get("k:1"), found("n1"));
     proxy.cut();

@@ -40,6 +40,20 @@ fn keys_are_spelled_as_the_loader_spells_them_whatever_the_settings() {
         ("date", "'2024-02-29'", "2024-02-29"),
         ("timestamp", "'2024-02-29 01:02:03.50'", "2024-02-29T01:02:03.5"),
         ("timestamptz", "'2024-02-29 01:02:03+02'", "2024-02-28T23:02:03Z"),
+        ("date", "'0044-03-15 BC'", "-0043-03-15"),
+        ("timestamptz", "'0001-01-01 00:00:00.25+00 BC'", "0000-01-01T00:00:00.25Z"),
+        ("timestamp", "'-infinity'", "-infinity"),
+        ("time", "'24:00'", "24:00:00"),
+        ("timetz", "'01:00:00.5+05:30:15'", "19:29:45.5Z"),
+        ("interval", "'-14 months 3 days -25:00:00.5'", "P-1Y-2M3DT-25H-0.5S"),
+        ("interval", "'0'", "PT0S"),
+        ("real", "'0.1'", "0.1"),
+        ("float8", "'1e300'", "1e300"),
+        ("float8", "'-Infinity'", "-Infinity"),
+        ("inet", "'::1.2.3.4/120'", "::102:304/120"),
+        ("cidr", "'10.0.0.1'", "10.0.0.1/32"),
+        ("macaddr", "'08-00-2B-01-02-03'", "08:00:2b:01:02:03"),
+        ("varbit", "B'001'", "001"),
         ("mood", "'très'", "très"),
         ("feeling", "'très'", "très"),
         ("code", "'x'", "x"),
@@ -207,4 +221,23 @@ fn a_million_rows_are_one_flush_and_do_not_lose_the_stream() {
     let stream = cache.stream("bulk");
     assert_eq!((stream.keys_changed, stream.flushes, stream.losses), (0, 1, 0), "{:?}", stream.down);
     assert!(cache.is_held("item:2"));
+}
+
+#[test]
+fn a_column_that_is_not_served_cannot_end_the_stream() {
+    for (encoding, key_type, key, column_type, value) in [
+        ("UTF8", "text", "é", "aclitem[]", "ARRAY['app=r/app'::aclitem]"),
+        ("SQL_ASCII", "text", "é", "text", r"convert_from('\xe9', 'SQL_ASCII')"),
+        ("WIN1252", "text", "€", "text", r"convert_from('\x81', 'WIN1252')"),
+        ("EUC_JP", "int", "7", "text", r"convert_from('\xf5a1', 'EUC_JP')"),
+    ] {
+        let schema = format!(
+            "CREATE TABLE items (id {key_type} PRIMARY KEY, name text, legacy {column_type});
+             INSERT INTO items VALUES ('{key}', 'old')"
+        );
+        let db = Db::on(&SHARED, &format!("TEMPLATE template0 LOCALE 'C' ENCODING {encoding}"), &schema);
+        let cache = db.follow(&[items()]);
+        let update = format!("UPDATE items SET name = 'new', legacy = {value}");
+        cache.traces(&db, &update, &[(&format!("item:{key}"), "new")]);
+    }
 }

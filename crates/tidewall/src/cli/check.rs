@@ -5,7 +5,7 @@ use std::error::Error;
 use std::io::{self, Write};
 
 use humantime::format_duration;
-use tidewall_connect::{DefinitionError, Fetch, Inspection};
+use tidewall_connect::{Checker, DefinitionError, Fetch, Inspection};
 use tidewall_shield::{TracedTable, Tracing};
 
 use super::risks;
@@ -14,10 +14,14 @@ use crate::hidden_keys;
 
 pub fn run(config: &Config) -> Result<(), Box<dyn Error>> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    // The checkers close their connections when they are dropped.
+    let _inside = runtime.enter();
     let mut errors = Vec::new();
     let mut warnings = risks::of(config);
     // Further sources would only wait for the same failure and repeat it.
     let mut failed_origins = HashSet::new();
+    let mut checkers: Vec<_> =
+        config.origins.iter().map(|origin| origin.connector.checker(origin.limits.max_rate)).collect();
     let mut out = io::stdout();
 
     for source in &config.sources {
@@ -27,7 +31,7 @@ pub fn run(config: &Config) -> Result<(), Box<dyn Error>> {
         let verdict = if failed_origins.contains(&source.origin) {
             "not checked"
         } else {
-            match runtime.block_on(inspect(source, origin)) {
+            match runtime.block_on(inspect(source, &mut checkers[source.origin])) {
                 Ok(found) => {
                     let risks = found.warnings.into_iter();
                     warnings.extend(risks.map(|warning| problem(warning.setting, warning.message)));
@@ -85,12 +89,12 @@ pub fn run(config: &Config) -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-async fn inspect(source: &SourceConfig, origin: &OriginConfig) -> Result<Inspection, DefinitionError> {
+async fn inspect(source: &SourceConfig, checker: &mut Checker<'_>) -> Result<Inspection, DefinitionError> {
     let SourceConfig { definition, options, .. } = source;
-    let inspection = origin.connector.inspect(definition).await?;
+    let inspection = checker.inspect(definition).await?;
     let needs_every_key = options.gate.is_some() || (options.warm && definition.warm_query.is_none());
     if needs_every_key && matches!(definition.fetch, Fetch::Query { keys_query: None, .. }) {
-        origin.connector.derive_keys_query(definition).await?;
+        checker.derive_keys_query(definition).await?;
     }
     Ok(inspection)
 }

@@ -8,6 +8,7 @@ use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 
 use super::cursor::{big_endian, little_endian};
+use crate::mysql::statements::with_literals;
 
 /// This byte is never part of a multi-byte character, in any character set.
 const SEPARATOR: u8 = b'\n';
@@ -68,7 +69,8 @@ async fn list_characters(charset: &str, conn: &mut Conn) -> mysql_async::Result<
         ('\0'..='\u{ffff}').filter(|&c| c != separator).flat_map(|c| [c, separator]).collect();
     let converted = format!("CONVERT(CONVERT(? USING utf8mb4) USING {charset})");
     let sql = format!("SELECT CAST({converted} AS BINARY), CONVERT({converted} USING utf8mb4)");
-    let row: Option<(Option<Vec<u8>>, Option<String>)> = conn.exec_first(sql, (&plane, &plane)).await?;
+    let row: Option<(Option<Vec<u8>>, Option<String>)> =
+        conn.query_first(with_literals(&sql, &[plane.clone().into(), plane.into()])).await?;
     let Some((Some(codes), Some(characters))) = row else { return Ok(HashMap::new()) };
     let pairs = iter::zip(codes.split(|&byte| byte == SEPARATOR), characters.split(separator));
     let listed = pairs.filter_map(|(code, text)| Some((big_endian(code) as u32, text.parse().ok()?)));

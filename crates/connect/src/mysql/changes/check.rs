@@ -2,40 +2,89 @@
 
 use std::collections::BTreeMap;
 
+use async_trait::async_trait;
 use futures_util::StreamExt;
 use tidewall_shield::FlushCause;
 
 use super::Endpoint;
 use super::cascade::{AnyChange, Trigger};
 use super::plan::Plan;
-use super::server::{self, ControlConnection};
-use crate::follow::{Invalidations, Subscription};
+use super::server::{self, AtEnd, ControlConnection};
+use crate::follow::{Invalidations, LogChecker, Subscription};
 use crate::sql::Fault;
-use crate::{Inspection, Warning};
+use crate::{DefinitionError, Inspection, Warning};
 
-pub(super) async fn check(endpoint: &Endpoint, subscription: &Subscription) -> Result<Inspection, Fault> {
-    let mut control = endpoint.with_timeout(ControlConnection::connect(&endpoint.server)).await?;
-    let plan = control.plan(subscription, endpoint.timeout).await?;
+pub(super) struct BinlogChecker<'a> {
+    endpoint: &'a Endpoint,
+    control: Option<ControlConnection>,
+    /// Present once the server has passed.
+    server_warnings: Option<Vec<Warning>>,
+}
+
+#[async_trait]
+impl LogChecker for BinlogChecker<'_> {
+    async fn check(&mut self, subscription: &Subscription) -> Result<Inspection, DefinitionError> {
+        self.inspect(subscription).await.map_err(|fault| match fault {
+            Fault::Definition(error) => error,
+            other => DefinitionError::new(
+                self.endpoint.url_setting,
+                other,
+                "check its host, port, user and password",
+            ),
+        })
+    }
+}
+
+impl<'a> BinlogChecker<'a> {
+    pub fn new(endpoint: &'a Endpoint) -> Self {
+        Self { endpoint, control: None, server_warnings: None }
+    }
+
+    async fn inspect(&mut self, subscription: &Subscription) -> Result<Inspection, Fault> {
+        let endpoint = self.endpoint;
+        let mut control = match self.control.take() {
+            Some(control) => control,
+            None => endpoint.with_timeout(ControlConnection::connect(&endpoint.server)).await?,
+        };
+        control.forget_rules();
+        let plan = control.plan(subscription, endpoint.timeout).await?;
+        let control = self.control.insert(control);
+        let warnings = match &self.server_warnings {
+            Some(warnings) => warnings,
+            None => self.server_warnings.insert(check_server(endpoint, control, &plan).await?),
+        };
+        check_source(&plan, warnings.clone())
+    }
+}
+
+async fn check_server(
+    endpoint: &Endpoint,
+    control: &mut ControlConnection,
+    plan: &Plan,
+) -> Result<Vec<Warning>, Fault> {
     let layout_warning = endpoint.locator.check().await?;
     let account = &control.account;
     // Privileges can come from roles, so the only reliable test is to request the binlog.
     let first_event = async {
-        let mut stream = server::stream(&endpoint.server, account, &plan.log.end).await?;
+        let mut stream = server::stream(&endpoint.server, account, &plan.log.end, AtEnd::Stop).await?;
         stream.next().await.transpose().map_err(|error| account.explain(error))
     };
     endpoint.with_timeout(first_event).await?;
+    Ok(Vec::from_iter(layout_warning))
+}
+
+fn check_source(plan: &Plan, mut warnings: Vec<Warning>) -> Result<Inspection, Fault> {
     let source = &plan.sources[0];
     if let Some(blocker) = source.blocker.clone() {
         return Err(blocker.into());
     }
 
-    let mut warnings = Vec::from_iter(layout_warning);
     if !(plan.log.only_schemas.is_empty() && plan.log.ignored_schemas.is_empty()) {
         let risk = "binlog_do_db and binlog_ignore_db judge a statement by its session's default database, \
                     so a TRUNCATE from another one is missed; remove them from the server's options";
         warnings.push(Warning::new("follow-changes", risk));
     }
-    warnings.extend(flushing_cascades(&plan));
+    warnings.extend(flushing_cascades(plan));
     Ok(source.derivation.checked(&source.watches, warnings))
 }
 

@@ -20,7 +20,7 @@ use super::gtid::Gtid;
 use super::log::{Item, RawEvent};
 use super::position::Position;
 use super::progress::Progress;
-use super::server::{self, Account, ControlConnection, ServerState};
+use super::server::{self, Account, AtEnd, ControlConnection, ServerState};
 use super::servers::MySqlServers;
 use super::transaction::Transaction;
 use super::view::{Commit, CommitId};
@@ -44,6 +44,7 @@ impl ChangeFeed for Feed {
     }
 
     async fn follow(&self, changes: &Changes) -> LoadError {
+        self.subscription.keep_to_limits_of(changes);
         let mut progress = self.progress.lock().await;
         let Err(fault) = self.follow_from(&mut progress, changes).await;
         // A server that is set up wrongly may be leaving changes out of its log.
@@ -92,7 +93,8 @@ impl Feed {
         let progress = progress.insert(Progress::connect(earlier, plan, tracker));
         let account = control.account.clone();
         let start = progress.position.clone();
-        let stream = endpoint.with_timeout(server::stream(&endpoint.server, &account, &start)).await?;
+        let stream =
+            endpoint.with_timeout(server::stream(&endpoint.server, &account, &start, AtEnd::Wait)).await?;
 
         let control = Mutex::new(control);
         let (state_sender, polled_states) = mpsc::channel(1);

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Error};
 use tidewall_analysis::{self as analysis, Function, FunctionBody, FunctionKind, Name, Relation};
 use tokio::time::timeout;
@@ -16,6 +15,7 @@ use super::server::Account;
 use super::table::{Column, Index, Table, TableId};
 use crate::follow::{CatalogReader, Watch};
 use crate::mysql::MySql;
+use crate::mysql::statements::columns_of;
 use crate::sql::{Driver, Fault};
 
 const WRONG_ARGUMENT_COUNT_FOR_NATIVE_FUNCTION: u16 = 1582;
@@ -131,12 +131,11 @@ async fn is_native(conn: &mut Conn, name: &Name) -> Result<bool, Error> {
         return Ok(false);
     }
     for arguments in ["", "NULL"] {
-        match conn.prep(format!("DO {}({arguments})", MySql::SYNTAX.quote(&name.name))).await {
-            Ok(statement) => conn.close(statement).await?,
+        match columns_of(conn, &format!("SELECT {}({arguments})", MySql::SYNTAX.quote(&name.name))).await {
             Err(Error::Server(error)) if error.code == WRONG_ARGUMENT_COUNT_FOR_NATIVE_FUNCTION => {
                 return Ok(true);
             }
-            Err(Error::Server(_)) => {}
+            Ok(_) | Err(Error::Server(_)) => {}
             Err(error) => return Err(error),
         }
     }

@@ -4,6 +4,7 @@
 //! The [`feed`] then adds each [`event`] of the [`log`] to a [`transaction`], [maps](mapping) its rows to keys, and
 //! reports them once the [`servers`] show its commit. A change that cannot be mapped to keys flushes the source.
 
+mod alteration;
 mod apart;
 mod cascade;
 mod catalog;
@@ -17,6 +18,7 @@ mod cursor;
 mod event;
 mod feed;
 mod gtid;
+mod housekeeping;
 mod inspector;
 mod key_format;
 mod lexer;
@@ -37,13 +39,13 @@ mod servers;
 mod statement;
 mod table;
 mod transaction;
+mod usage;
 mod view;
 mod visit;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use tidewall_shield::ChangeFeed;
 use tokio::time::timeout;
 
@@ -52,10 +54,10 @@ use self::feed::Feed;
 use self::servers::MySqlServers;
 use super::MySql;
 use crate::destination::Destination;
-use crate::follow::{ChangeLog, Locator, Subscription};
+use crate::follow::{ChangeLog, Locator, LogChecker, Subscription};
 use crate::remote::Drivers;
 use crate::sql::Fault;
-use crate::{DefinitionError, Inspection, OriginOptions};
+use crate::{DefinitionError, OriginOptions};
 
 type Tracker<'a> = crate::follow::Tracker<'a, MySqlServers>;
 
@@ -92,18 +94,12 @@ impl Endpoint {
     }
 }
 
-#[async_trait]
 impl ChangeLog for Binlog {
     fn feed(&self, subscription: Subscription) -> Arc<dyn ChangeFeed> {
         Arc::new(Feed::new(Arc::clone(&self.0), subscription))
     }
 
-    async fn check(&self, subscription: &Subscription) -> Result<Inspection, DefinitionError> {
-        check::check(&self.0, subscription).await.map_err(|fault| match fault {
-            Fault::Definition(error) => error,
-            other => {
-                DefinitionError::new(self.0.url_setting, other, "check its host, port, user and password")
-            }
-        })
+    fn checker(&self) -> Box<dyn LogChecker + '_> {
+        Box::new(check::BinlogChecker::new(&self.0))
     }
 }

@@ -1,12 +1,14 @@
 //! How each table's changes affect the sources, according to one read of the server's state.
 //!
 //! The catalog may be newer than an event, which is then mapped to the wrong keys or to none. That loses nothing:
-//! the DDL that made the difference lies further on in the log, and invalidates the same sources. Nor is a change lost
-//! on a table that a replaced view newly reads, since the source is invalidated as the new plan takes over.
+//! the DDL that made the difference lies further on in the log, and invalidates each source for which it
+//! [matters](super::usage). Nor is a change lost on a table that a replaced view newly reads, since the source is
+//! invalidated as the new plan takes over.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use super::alteration::ColumnChange;
 use super::cascade::{self, AnyChange, Cascade};
 use super::catalog::{Catalog, Entry, Unavailable};
 use super::coverage::is_covered;
@@ -15,6 +17,7 @@ use super::mapping::TableMapping;
 use super::schema::Schema;
 use super::server::{Account, BinlogStatus, ServerState};
 use super::table::{Column, Table, TableId};
+use super::usage::Usage;
 use crate::DefinitionError;
 use crate::follow::{Derivation, Invalidations, NewKeys, Route, Untraced, Watch};
 use crate::table_name::TableName;
@@ -37,6 +40,8 @@ pub(super) struct SourcePlan {
     pub dependencies: BTreeSet<TableId>,
     /// Those of the derivation, as far as the log can serve them.
     pub watches: Vec<Watch>,
+    /// The table of each.
+    watched: Vec<TableId>,
     /// Whether a table that cascades to it may not be inspected, so that any other table might too.
     pub has_unknown_cascades: bool,
 }
@@ -96,13 +101,38 @@ impl Plan {
         (0..self.sources.len()).filter(move |&source| matches(&self.sources[source]))
     }
 
-    /// Whether the source's tables, views and rules are the same in both plans.
+    /// Whether the source's rules, its views and what it uses of its tables are the same in both plans.
     pub fn agrees_with(&self, other: &Self, source: usize) -> bool {
         let own = &self.sources[source];
         let theirs = &other.sources[source];
+        let is_same = |id: &TableId| match (self.usage(source, id), other.usage(source, id)) {
+            (Some(own), Some(theirs)) => own.agrees_with(&theirs),
+            _ => self.schema.catalog.get(id) == other.schema.catalog.get(id),
+        };
         own.derivation.agrees_with(&theirs.derivation)
             && own.dependencies == theirs.dependencies
-            && own.dependencies.iter().all(|id| self.schema.catalog.get(id) == other.schema.catalog.get(id))
+            && own.dependencies.iter().all(is_same)
+    }
+
+    /// `schema` is the database of the statement's session.
+    pub fn table_id(&self, name: &TableName, schema: &str) -> TableId {
+        TableId::new(name.schema.as_deref().unwrap_or(schema), &name.name, self.log.folds_case)
+    }
+
+    /// Whether these changes to a table's columns may bear on the source.
+    pub fn is_touched(&self, source: usize, id: &TableId, changes: &[ColumnChange]) -> bool {
+        self.usage(source, id).is_none_or(|usage| changes.iter().any(|change| usage.is_touched_by(change)))
+    }
+
+    /// `None` unless it is a table that the source depends on.
+    fn usage(&self, source: usize, id: &TableId) -> Option<Usage<'_>> {
+        let source = &self.sources[source];
+        let catalog = &self.schema.catalog;
+        let table =
+            catalog.table(id).filter(|_| source.blocker.is_none() && source.dependencies.contains(id))?;
+        let watches = source.watches.iter().zip(&source.watched);
+        let watches: Vec<_> = watches.filter(|(_, watched)| *watched == id).map(|(watch, _)| watch).collect();
+        Some(Usage::new(id, table, &watches, catalog))
     }
 }
 
@@ -127,6 +157,7 @@ impl<'a> Planner<'a> {
                 .filter_map(|view| self.resolve(&view.clone().into()))
                 .collect(),
             watches: Vec::new(),
+            watched: Vec::new(),
             has_unknown_cascades: false,
         };
         for watch in &derivation.watches {
@@ -181,6 +212,7 @@ impl<'a> Planner<'a> {
             }
         }
         source.watches.push(Watch { caveat, ..watch });
+        source.watched.push(id);
         Ok(())
     }
 

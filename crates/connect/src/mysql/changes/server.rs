@@ -35,6 +35,9 @@ const DENIED: &[u16] = &[1045, 1227];
 /// Makes SHOW print full definitions with quoted names, and limits how long a query waits for a lock.
 pub(super) const SET_UP: &str = "SET NAMES utf8mb4, sql_mode = '', sql_quote_show_create = 1, autocommit = 1, \
                       sql_select_limit = 18446744073709551615, lock_wait_timeout = 3";
+/// MySQL can give a table a primary key that SHOW leaves out, and that is the first column of its logged rows.
+const SHOW_GENERATED_KEYS: &str =
+    "SET autocommit = 1 /*!80030 , show_gipk_in_create_table_and_information_schema = ON */";
 const SETTINGS: &[&str] = &[
     "log_bin",
     "binlog_format",
@@ -129,6 +132,10 @@ impl ControlConnection {
 
     pub async fn start(mut conn: Conn) -> Result<Self, Fault> {
         conn.query_drop(SET_UP).await?;
+        match conn.query_drop(SHOW_GENERATED_KEYS).await {
+            Ok(()) | Err(Error::Server(_)) => {}
+            Err(error) => return Err(error.into()),
+        }
         let profile = Profile::read(&mut conn).await?;
         let account = Account::read(&mut conn, &profile).await?;
         Ok(Self { conn, account, profile, schema: Schema::default() })
@@ -151,6 +158,11 @@ impl ControlConnection {
         schema.refresh(subscription, inspector).await?;
         self.schema = schema.clone();
         Ok(ServerState { log, schema })
+    }
+
+    /// Call it before planning for other sources.
+    pub fn forget_rules(&mut self) {
+        self.schema.rules.clear();
     }
 
     pub async fn plan(&mut self, subscription: &Subscription, timeout: Duration) -> Result<Plan, Fault> {
@@ -223,11 +235,20 @@ impl ControlConnection {
     }
 }
 
+/// What the server does once it has sent all of its log.
+#[derive(Clone, Copy)]
+pub(super) enum AtEnd {
+    /// It notices that its reader has gone only when it next sends something.
+    Wait = 0,
+    Stop = 1,
+}
+
 /// Requests the binlog as a replica does. This leaves no state on the server.
 pub(super) async fn stream(
     server: &MySql,
     account: &Account,
     from: &Position,
+    at_end: AtEnd,
 ) -> Result<impl Stream<Item = Result<Item, Error>> + Send + Unpin + use<>, Fault> {
     let mut connection = login::connect(server, &account.login)
         .await
@@ -242,9 +263,8 @@ pub(super) async fn stream(
     // A server disconnects a replica when another connects with the same id. The high bit avoids ids that people
     // choose.
     let id = RandomState::new().hash_one(0) as u32 | 1 << 31;
-    let no_flags = [0; 2];
-    let request =
-        [&(from.offset as u32).to_le_bytes()[..], &no_flags, &id.to_le_bytes(), from.file.as_bytes()];
+    let flags = (at_end as u16).to_le_bytes();
+    let request = [&(from.offset as u32).to_le_bytes()[..], &flags, &id.to_le_bytes(), from.file.as_bytes()];
     let request_dump = async {
         connection.command(COM_QUERY, set_up.as_bytes()).await?;
         connection.receive().await?;

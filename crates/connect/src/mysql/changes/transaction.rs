@@ -7,6 +7,7 @@ use std::sync::Arc;
 use tidewall_shield::{Flush, FlushCause};
 
 use super::event::Event;
+use super::housekeeping::is_hosts_own;
 use super::mapping::TableMapping;
 use super::plan::Plan;
 use super::prepared::Prepared;
@@ -104,12 +105,27 @@ impl Transaction {
                     self.redefine(sources_of(name, schema, plan).chain(plan.callers_of(&name.name)), &flush);
                 }
             }
+            Statement::Alteration(name, changes) => {
+                let table = plan.table_id(&name, schema);
+                for source in sources_of(&name, schema, plan) {
+                    if plan.is_touched(source, &table, &changes) {
+                        self.flush([source], &Flush::new(FlushCause::Schema).of_table(&name));
+                    }
+                    self.outcome.redefines_tables = true;
+                }
+            }
+            Statement::LoneWrite(name) if is_hosts_own(&name, schema) => {
+                self.flush(
+                    sources_of(&name, schema, plan),
+                    &Flush::new(FlushCause::Statement).of_table(&name),
+                );
+            }
             Statement::Truncate(names) => names.iter().for_each(|name| self.truncate(name, schema, plan)),
             Statement::DropSchema(dropped) => {
                 self.redefine(plan.sources_of(&dropped, None), &Flush::new(FlushCause::Schema));
             }
             Statement::Harmless => {}
-            Statement::Opaque => self.flush_all(plan, FlushCause::Statement),
+            Statement::LoneWrite(_) | Statement::Opaque => self.flush_all(plan, FlushCause::Statement),
         }
     }
 

@@ -7,6 +7,7 @@ use tidewall_shield::PlaceholderKind;
 use crate::mysql::MySql;
 use crate::mysql::changes::ReaderApart;
 use crate::mysql::session::MySqlSession;
+use crate::mysql::statements::with_literals;
 use crate::mysql::types::Declared;
 use crate::sql::{Catalog, CatalogReader, Driver, Fault, Index, Relation, TableName};
 
@@ -54,6 +55,14 @@ impl Catalog for MySqlSession {
         Ok(Relation::Table { volatile_columns })
     }
 
+    async fn column_types(&mut self, name: &TableName) -> Result<String, Fault> {
+        match columns_of(&mut self.conn, name).await {
+            Ok(columns) => Ok(format!("{columns:?}")),
+            Err(Fault::Rejected(_) | Fault::Origin(_)) => Ok(String::new()),
+            Err(fault) => Err(fault),
+        }
+    }
+
     fn reader(&mut self) -> Option<Box<dyn CatalogReader + '_>> {
         Some(Box::new(ReaderApart::beside(&self.conn)))
     }
@@ -80,7 +89,9 @@ impl Catalog for MySqlSession {
 
 /// `None` unless it is a view.
 pub(super) async fn view_definition(conn: &mut Conn, name: &TableName) -> Result<Option<String>, Fault> {
-    let view: Option<Option<String>> = conn.exec_first(VIEW, (&name.schema, &name.name)).await?;
+    let view: Option<Option<String>> = conn
+        .query_first(with_literals(VIEW, &[name.schema.clone().into(), name.name.clone().into()]))
+        .await?;
     Ok(view.map(Option::unwrap_or_default))
 }
 

@@ -10,6 +10,7 @@ use crate::sql::{Cell, Fault, Plan};
 
 /// The kinds of a result's columns. After the plan's own come extras: first the seconds of each TIMESTAMP, then
 /// the distance to each one's twin if they pass through local time, and then any that only show a type.
+#[derive(Clone)]
 pub(super) struct ResultTypes {
     pub kinds: Vec<Kind>,
     pub extras: Vec<Kind>,

@@ -15,6 +15,7 @@ use crate::DefinitionError;
 use crate::mysql::types::{Declared, Kind};
 use crate::sql::{Fault, KeyType, Param, Parameter, Plan, TableSource};
 
+#[derive(Clone)]
 pub(crate) struct Lookup {
     table: TableSource,
     keys: Vec<KeyColumn>,
@@ -134,7 +135,7 @@ pub(crate) async fn plan_table(conn: &mut Conn, table: &TableSource) -> Result<P
     let parameters = keys.iter().map(|column| Parameter::exact(column.key_type)).collect();
     let result_types = ResultTypes { kinds: Vec::new(), extras: Vec::new(), passage: Passage::Direct };
     let mut lookup = Lookup { table: table.clone(), keys, extras: Vec::new(), result_types };
-    let Description { columns, kinds, instants } = describe(conn, &lookup.sql(&lookup.keys, 1)).await?;
+    let Description { columns, kinds, instants, .. } = describe(conn, &lookup.sql(&lookup.keys, 1)).await?;
     let mut passage = Passage::Direct;
     if !instants.is_empty() && merges_hours(conn).await? && is_view(conn, &table.name).await? {
         passage = Passage::ThroughLocalTime;

@@ -5,10 +5,10 @@ mod comparison;
 mod decoder;
 mod instant;
 mod lookup;
+mod pages;
 mod query;
 mod repeated_hour;
 
-use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Value};
 
 pub(super) use self::catalog::text;
@@ -17,9 +17,10 @@ pub(super) use self::decoder::Decoder;
 use self::lookup::Lookup;
 pub(super) use self::lookup::plan_table;
 use self::query::Query;
-pub(super) use self::query::plan_query;
+pub(super) use self::query::{keeping_order, plan_query};
 pub(super) use self::repeated_hour::{HeldRows, refuse_twins};
 use super::MySql;
+use super::statements;
 use super::types::Kind;
 use crate::sql::{Column, Date, Driver, Fault, KeyType, Outline, Param};
 
@@ -27,9 +28,20 @@ use crate::sql::{Column, Date, Driver, Fault, KeyType, Outline, Param};
 pub(super) const SET_UP: &str = "SET NAMES utf8mb4, autocommit = 1, sql_select_limit = 18446744073709551615, \
                                  sql_mode = REPLACE(@@sql_mode, 'PAD_CHAR_TO_FULL_LENGTH', '')";
 
+#[derive(Clone)]
 pub(crate) enum Layout {
     Table(Lookup),
     Query(Query),
+}
+
+impl Layout {
+    pub(super) fn has_floats(&self) -> bool {
+        let types = match self {
+            Self::Table(lookup) => &lookup.result_types,
+            Self::Query(query) => &query.result_types,
+        };
+        types.kinds.iter().chain(&types.extras).any(|kind| *kind == Kind::Float)
+    }
 }
 
 /// The SQL and its values.
@@ -104,14 +116,16 @@ fn with_hint(sql: &str, hint: &str) -> String {
     }
 }
 
-fn outline(sql: &str) -> Outline<'_> {
+pub(super) fn outline(sql: &str) -> Outline<'_> {
     Outline::parse(sql, MySql::SYNTAX).expect("a template's SQL has been parsed before")
 }
 
 /// A statement's result.
+#[derive(Default)]
 struct Description {
     columns: Vec<Column>,
     kinds: Vec<Kind>,
+    orders: Vec<Option<String>>,
     instants: Vec<InstantColumn>,
 }
 
@@ -123,12 +137,9 @@ struct InstantColumn {
 }
 
 async fn describe(conn: &mut Conn, sql: &str) -> Result<Description, Fault> {
-    // The comment keeps it apart from cached statements, whose columns may be out of date.
-    let statement = conn.prep(format!("/* describe */ {sql}")).await?;
-    let columns = statement.columns();
-    conn.close(statement).await?;
+    let columns = statements::columns_of(conn, sql).await?;
     let quote = |name: &str| MySql::SYNTAX.quote(name);
-    let mut description = Description { columns: Vec::new(), kinds: Vec::new(), instants: Vec::new() };
+    let mut description = Description::default();
     for column in columns.iter() {
         let kind = Kind::of(column);
         let name = column.name_str().into_owned();
@@ -142,6 +153,7 @@ async fn describe(conn: &mut Conn, sql: &str) -> Result<Description, Fault> {
         let unrenderable = if let Kind::Unrenderable(name) = kind { Some(name.into()) } else { None };
         description.columns.push(Column { name, unrenderable });
         description.kinds.push(kind);
+        description.orders.push(pages::order_of(column));
     }
     Ok(description)
 }

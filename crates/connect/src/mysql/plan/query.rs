@@ -18,14 +18,18 @@ use crate::mysql::MySql;
 use crate::mysql::types::Declared;
 use crate::sql::{Driver, Fault, KeyType, Outline, Param, Plan, SET_OPERATORS, TableName, Template};
 
+#[derive(Clone)]
 pub(crate) struct Query {
-    sql: String,
+    pub(super) sql: String,
+    /// For each column, as [`PagedLayout::order_of`](crate::sql::PagedLayout::order_of) gives it.
+    pub(super) orders: Vec<Option<String>>,
     operands: Vec<Operand>,
     /// How values reach its comparisons.
     passage: Passage,
     pub(super) result_types: ResultTypes,
 }
 
+#[derive(Clone)]
 struct Operand {
     /// The type of the column that it is compared with.
     column_type: Option<KeyType>,
@@ -34,6 +38,7 @@ struct Operand {
 
 /// SQL that takes the place of some bytes, for keys that a plain parameter would not serve: a time in UTC
 /// beside a TIMESTAMP, or text that the column's character set may lack.
+#[derive(Clone)]
 struct Rewrite {
     bytes: Range<usize>,
     expression: Expression,
@@ -127,7 +132,13 @@ pub(crate) async fn plan_query(conn: &mut Conn, query: &Template) -> Result<Plan
     Ok(Plan {
         parameters,
         columns: description.columns,
-        layout: Layout::Query(Query { sql, operands, passage: passages.from_tables, result_types }),
+        layout: Layout::Query(Query {
+            sql,
+            orders: description.orders,
+            operands,
+            passage: passages.from_tables,
+            result_types,
+        }),
     })
 }
 
@@ -251,13 +262,15 @@ fn extend_select_list(sql: &Outline, extras: &str) -> Option<String> {
 }
 
 fn wrap(sql: &Outline, extras: &str) -> String {
-    // The server keeps a derived table's order only if it has a LIMIT.
-    let inner =
-        match sql.level(0).find(|&position| sql.is(position, &["ORDER"])).map(|order| sql.clause(order)) {
-            Some(order) if !sql.is(order.end, &["LIMIT", "OFFSET", "FETCH"]) => {
-                sql.replace([(order.clone(), format!("{} LIMIT {}", sql.text(order), u64::MAX))])
-            }
-            _ => sql.sql.into(),
-        };
-    format!("SELECT q.*, {extras} FROM ({inner}) AS q")
+    format!("SELECT q.*, {extras} FROM ({}) AS q", keeping_order(sql))
+}
+
+/// The query for use as a derived table, whose order the server keeps only if it has a LIMIT.
+pub(crate) fn keeping_order(sql: &Outline) -> String {
+    match sql.level(0).find(|&position| sql.is(position, &["ORDER"])).map(|order| sql.clause(order)) {
+        Some(order) if !sql.is(order.end, &["LIMIT", "OFFSET", "FETCH"]) => {
+            sql.replace([(order.clone(), format!("{} LIMIT {}", sql.text(order), u64::MAX))])
+        }
+        _ => sql.sql.into(),
+    }
 }

@@ -12,6 +12,7 @@ use mysql_async::{Conn, Value};
 
 use super::catalog::view_definition;
 use super::{Decoder, Layout, describe, instant, statement_in_utc};
+use crate::mysql::statements::{Statements, with_literals};
 use crate::sql::{Fault, Param, TableName};
 
 const REMEDY: &str = "select and compare the column straight from its table, or add timezone=UTC to the URL";
@@ -19,7 +20,7 @@ const REMEDY: &str = "select and compare the column straight from its table, or 
 /// Whether this server turns the two instants into one.
 pub(super) async fn merges_hours(conn: &mut Conn) -> Result<bool, Fault> {
     // Only MariaDB reads this comment.
-    Ok(describe(conn, "SELECT 1 /*M! , 2 */").await?.columns.len() == 1)
+    Ok(describe(conn, "SELECT 1 /*M! , 2 */ FROM DUAL").await?.columns.len() == 1)
 }
 
 pub(super) async fn is_view(conn: &mut Conn, name: &TableName) -> Result<bool, Fault> {
@@ -31,7 +32,7 @@ pub(crate) async fn refuse_twins(conn: &mut Conn, instants: Vec<Value>) -> Resul
     for seconds in instants {
         let distance = instant::distance_to_twin("seconds");
         let sql = format!("SELECT {distance} FROM (SELECT CAST(? AS DECIMAL(20, 6)) AS seconds) AS given");
-        if conn.exec_first::<i64, _, _>(sql, (seconds,)).await? != Some(0) {
+        if conn.query_first::<i64, _>(with_literals(&sql, &[seconds])).await? != Some(0) {
             let problem = "the key's time is in an hour that repeats, which MySQL cannot tell from its twin \
                            behind a view or a derived table";
             return Err(Fault::Data(format!("{problem}; {REMEDY}")));
@@ -64,14 +65,15 @@ impl HeldRows {
     pub async fn resolve(
         mut self,
         conn: &mut Conn,
+        statements: &mut Statements,
         decoder: &Decoder,
         layout: &Layout,
         params: &[Param],
     ) -> Result<Vec<Vec<Value>>, Fault> {
         let (sql, values) = statement_in_utc(layout, params.to_vec());
-        let mut result = conn.exec_iter(sql, values).await?;
+        let mut result = statements.run(conn, &sql, values, layout.has_floats()).await?;
         while let Some(row) = result.next().await? {
-            self.correct_one(decoder, &row.unwrap());
+            self.correct_one(decoder, &row);
         }
         if self.rows.iter().any(|row| decoder.first_twins(row).is_some()) {
             let problem = "a TIMESTAMP is in an hour that repeats, and MySQL has lost which of the two it is";

@@ -10,6 +10,7 @@ use tokio_postgres::types::{Oid, Type};
 use tokio_postgres::{Client, Row};
 
 use super::publication::Publication;
+use super::version::TableVersion;
 use crate::follow::Watch;
 use crate::postgres::catalog::Types;
 use crate::postgres::types::Kind;
@@ -37,6 +38,8 @@ FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND
     WHERE indrelid = c.oid AND indisvalid AND indimmediate AND attnum = ANY(indkey[0:indnkeyatts - 1])
       AND CASE relreplident WHEN 'd' THEN indisprimary WHEN 'i' THEN indisreplident END))";
 
+/// A table's row type is written when it is renamed, and not by other DDL. A table that a publication names cannot be
+/// made unlogged for a moment, and only a partition can be truncated unseen. Types below 16384 are built in.
 const TREES: &str = "
 WITH RECURSIVE tree(watch, oid, link) AS (
     SELECT watch, c.oid, NULL::text FROM unnest($2, $3) WITH ORDINALITY AS wanted(schema, name, watch)
@@ -50,24 +53,35 @@ SELECT watch, c.oid, c.oid::regclass::text AS name, relkind::text AS kind, relha
        relpersistence = 'p' AS is_logged, (SELECT amname::text FROM pg_am WHERE oid = relam) AS access_method,
        pg_has_role(relowner, 'USAGE') AS is_owned, ancestors, identity.columns AS identity, is_unpublishable,
        ARRAY(SELECT relnamespace FROM pg_class WHERE oid = ANY(ancestors || c.oid) ORDER BY oid) AS schemas,
-       columns.names, columns.types, columns.generated,
-       concat_ws('/', c.oid, c.xmin, relfilenode, link, ancestors, identity.columns, columns.versions,
-                 ARRAY(SELECT xmin FROM pg_policy WHERE polrelid = c.oid ORDER BY oid),
-                 CASE WHEN link IS NULL THEN ARRAY(
-                     WITH RECURSIVE used(oid) AS (
-                         SELECT unnest(columns.types)
-                         UNION SELECT unnest(ARRAY[typbasetype, typelem]) FROM pg_type JOIN used USING (oid)
-                     )
-                     SELECT xmin FROM pg_enum WHERE enumtypid = ANY(ARRAY(TABLE used)) ORDER BY oid
-                 ) END) AS definition
+       columns.*, relnatts, relfilenode,
+       NOT relispartition AND EXISTS (SELECT FROM pg_publication_rel WHERE prrelid = c.oid AND prpubid = $4)
+           AS keeps_values_in_new_file,
+       concat_ws('/', c.oid, relkind, relam, relrowsecurity, relforcerowsecurity, link, ancestors,
+                 (SELECT xmin FROM pg_type WHERE oid = reltype),
+                 CASE WHEN relhassubclass OR relispartition OR relkind <> 'r' THEN c.xmin END,
+                 ARRAY(SELECT xmin FROM pg_policy WHERE polrelid = c.oid ORDER BY oid)) AS definition
 FROM tree JOIN pg_class c USING (oid),
      LATERAL (SELECT ARRAY(SELECT relid::oid FROM pg_partition_ancestors(c.oid) WHERE relid <> c.oid)
               OFFSET 0) AS above(ancestors),
      LATERAL ({IDENTITY}) AS identity,
      LATERAL (SELECT array_agg(attname::text ORDER BY attnum) AS names,
+                     array_agg(attnum ORDER BY attnum) AS numbers,
                      array_agg(atttypid ORDER BY attnum) AS types,
                      array_agg(attgenerated::text ORDER BY attnum) AS generated,
-                     array_agg(xmin ORDER BY attnum) AS versions
+                     array_agg(xmin::text ORDER BY attnum) AS xmins,
+                     array_agg(concat_ws('/', attnum, atttypid, atttypmod, attcollation,
+                         CASE WHEN attgenerated <> '' THEN xmin END,
+                         CASE WHEN link IS NULL AND atttypid >= 16384 THEN ARRAY(
+                             WITH RECURSIVE used(oid) AS (
+                                 SELECT atttypid
+                                 UNION SELECT unnest(ARRAY[typbasetype, typelem]) FROM pg_type JOIN used USING (oid)
+                             )
+                             SELECT xmin FROM pg_enum WHERE enumtypid = ANY(ARRAY(TABLE used)) ORDER BY oid
+                         ) END) ORDER BY attnum) AS definitions,
+                     array_agg(concat_ws('/', attnotnull, attstattarget, attstorage, attcompression, attidentity,
+                         attacl, attoptions,
+                         (SELECT oid FROM pg_attrdef WHERE adrelid = attrelid AND adnum = attnum)
+                     ) ORDER BY attnum) AS settings
               FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) AS columns
 ORDER BY watch, link NULLS FIRST, c.oid";
 
@@ -134,8 +148,7 @@ pub(super) struct Table {
     /// Whether the identity has a generated column that the publication cannot send.
     pub identity_is_unpublishable: bool,
     pub columns: Vec<TableColumn>,
-    /// Differs after any DDL that could change what a query reads.
-    pub definition: String,
+    pub version: TableVersion,
 }
 
 pub(super) struct TableColumn {
@@ -181,8 +194,12 @@ impl Catalog {
         let schemas: Vec<_> = watches.iter().map(|watch| &watch.table.schema).collect();
         let names: Vec<_> = watches.iter().map(|watch| &watch.table.name).collect();
         let unpublishable = (&unpublishable as _, Type::TEXT_ARRAY);
-        let parameters =
-            [unpublishable.clone(), (&schemas as _, Type::TEXT_ARRAY), (&names as _, Type::TEXT_ARRAY)];
+        let parameters = [
+            unpublishable.clone(),
+            (&schemas as _, Type::TEXT_ARRAY),
+            (&names as _, Type::TEXT_ARRAY),
+            (&publication.oid as _, Type::OID),
+        ];
         let mut trees: Vec<_> = watches.iter().map(|_| TableTree::default()).collect();
         for row in client.query_typed(&TREES.replace("{IDENTITY}", IDENTITY), &parameters).await? {
             trees[row.get::<_, i64>("watch") as usize - 1].tables.push(Table::of(&row, &publication));
@@ -275,7 +292,7 @@ impl Table {
             identity: row.get("identity"),
             identity_is_unpublishable: row.get("is_unpublishable"),
             columns: columns.collect(),
-            definition: row.get("definition"),
+            version: TableVersion::of(row),
         }
     }
 

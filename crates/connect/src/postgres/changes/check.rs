@@ -1,21 +1,70 @@
 //! What `check` verifies of a followed source. It changes nothing, and creates no slot.
 
+use async_trait::async_trait;
+
 use super::ReplicationLog;
 use super::catalog::{Catalog, TableTree};
 use super::control::{ControlConnection, with_timeout};
 use super::rules::Rules;
-use crate::follow::{Subscription, Untraced, Watch};
+use crate::follow::{LogChecker, Subscription, Untraced, Watch};
 use crate::sql::Fault;
 use crate::{DefinitionError, Inspection, Warning};
 
-pub(super) async fn check(log: &ReplicationLog, subscription: &Subscription) -> Result<Inspection, Fault> {
+pub(super) struct ReplicationChecker<'a> {
+    log: &'a ReplicationLog,
+    /// Present once the server has passed.
+    server: Option<CheckedServer<'a>>,
+}
+
+struct CheckedServer<'a> {
+    control: ControlConnection<'a>,
+    layout_warning: Option<Warning>,
+}
+
+#[async_trait]
+impl LogChecker for ReplicationChecker<'_> {
+    async fn check(&mut self, subscription: &Subscription) -> Result<Inspection, DefinitionError> {
+        self.inspect(subscription).await.map_err(|fault| match fault {
+            Fault::Definition(error) => error,
+            _ => {
+                DefinitionError::new(self.log.url_setting, fault, "check the URL, and that the server is up")
+            }
+        })
+    }
+}
+
+impl<'a> ReplicationChecker<'a> {
+    pub fn new(log: &'a ReplicationLog) -> Self {
+        Self { log, server: None }
+    }
+
+    async fn inspect(&mut self, subscription: &Subscription) -> Result<Inspection, Fault> {
+        let server = match self.server.take() {
+            Some(server) => server,
+            None => check_server(self.log).await?,
+        };
+        let outcome = check_source(&server, subscription).await;
+        // Any other fault may have left the connection in a failed transaction.
+        if let Ok(_) | Err(Fault::Definition(_)) = outcome {
+            self.server = Some(server);
+        }
+        outcome
+    }
+}
+
+async fn check_server(log: &ReplicationLog) -> Result<CheckedServer<'_>, Fault> {
     let control = ControlConnection::connect(log).await?;
     let server = control.server().await?;
     let layout_warning = log.locator.check().await?;
     let walsender = control.connect_walsender(&server).await?;
     with_timeout(log.step_timeout, walsender.close()).await?;
     server.verify_free_slot()?;
-    let rules = Rules::new(subscription).current(&control).await?;
+    Ok(CheckedServer { control, layout_warning })
+}
+
+async fn check_source(server: &CheckedServer<'_>, subscription: &Subscription) -> Result<Inspection, Fault> {
+    let CheckedServer { control, layout_warning } = server;
+    let rules = Rules::new(subscription).current(control).await?;
     let derivation = &rules[0].derivation;
     if let Some(blocker) = &derivation.blocker {
         return Err(blocker.clone().into());
@@ -26,7 +75,8 @@ pub(super) async fn check(log: &ReplicationLog, subscription: &Subscription) -> 
         verify_columns(watch, tree)?;
     }
     let watches = catalog.with_caveats(&derivation.watches);
-    let mut warnings: Vec<_> = watches.iter().filter_map(flush_warning).chain(layout_warning).collect();
+    let mut warnings: Vec<_> =
+        watches.iter().filter_map(flush_warning).chain(layout_warning.clone()).collect();
     warnings.dedup();
     Ok(derivation.checked(&watches, warnings))
 }

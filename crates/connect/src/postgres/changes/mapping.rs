@@ -7,10 +7,11 @@ use tidewall_shield::FlushCause;
 use tokio_postgres::types::Oid;
 
 use super::catalog::Catalog;
+use super::encoding::Encoding;
+use super::key_text::key_text;
 use super::pgoutput::{Change, Column, Value};
 use crate::follow::{Datum, Invalidations, Operation, Route, RowChange, Watch};
 use crate::postgres::types::Kind;
-use crate::sql::Cell;
 
 #[derive(Default)]
 pub(super) struct RowMapper {
@@ -22,6 +23,7 @@ pub(super) struct RowMapper {
     /// Made from the three above when a table's first row comes.
     mappings: HashMap<Oid, Vec<Mapping>>,
     invalidations: Invalidations,
+    encoding: Encoding,
 }
 
 /// A watch that a table's changes concern.
@@ -46,9 +48,14 @@ struct MappedColumn {
 struct Row<'a> {
     change: &'a Change<'a>,
     columns: &'a [MappedColumn],
+    encoding: &'a Encoding,
 }
 
 impl RowMapper {
+    pub fn new(encoding: Encoding) -> Self {
+        Self { encoding, ..Self::default() }
+    }
+
     pub fn reroute(&mut self, watches: &[Watch], catalog: &Catalog) {
         self.watches.clear();
         self.mappings.clear();
@@ -73,10 +80,10 @@ impl RowMapper {
         let Some(watches) = self.watches.get(&table) else { return };
         let mappings = self.mappings.entry(table).or_insert_with(|| {
             let columns = self.columns.get(&table).map_or(&[][..], Vec::as_slice);
-            watches.iter().map(|watch| watch.map(columns, &self.key_kinds)).collect()
+            watches.iter().map(|watch| watch.map(columns, &self.key_kinds, &self.encoding)).collect()
         });
         for Mapping { route, columns } in mappings {
-            route.trace(&Row { change, columns }, &mut self.invalidations);
+            route.trace(&Row { change, columns, encoding: &self.encoding }, &mut self.invalidations);
         }
     }
 
@@ -93,12 +100,14 @@ impl RowMapper {
 }
 
 impl TableWatch {
-    fn map(&self, columns: &[Column], key_kinds: &HashMap<Oid, Kind>) -> Mapping {
-        let position = |name: &str| columns.iter().position(|column| column.name == name);
+    fn map(&self, columns: &[Column], key_kinds: &HashMap<Oid, Kind>, encoding: &Encoding) -> Mapping {
+        let is_named =
+            |column: &Column, name: &str| encoding.decode(&column.name).is_some_and(|own| own == name);
+        let position = |name: &str| columns.iter().position(|column| is_named(column, name));
         let mapped = columns.iter().map(|column| MappedColumn {
             kind: key_kinds.get(&column.type_oid).cloned(),
             is_in_identity: match &self.identity_of_partitions {
-                Some(identity) => identity.contains(&column.name),
+                Some(identity) => identity.iter().any(|name| is_named(column, name)),
                 None => column.is_in_identity,
             },
         });
@@ -110,11 +119,10 @@ impl Row<'_> {
     fn datum(&self, tuple: &[Value], column: usize) -> Datum {
         match (tuple.get(column), &self.columns[column].kind) {
             (Some(Value::Null), _) => Datum::Null,
-            (Some(Value::Binary(bytes)), Some(kind)) => match kind.cell(bytes) {
-                Cell::Unreadable(_) => Datum::Unknown,
-                // Only text that is all padding has no key text. It still equals other such text.
-                cell => Datum::Value(cell.key_text().unwrap_or_default()),
-            },
+            (Some(Value::Text(bytes)), Some(kind)) => {
+                let text = self.encoding.decode(bytes).and_then(|text| key_text(kind, &text));
+                text.map_or(Datum::Unknown, Datum::Value)
+            }
             _ => Datum::Unknown,
         }
     }
@@ -153,8 +161,8 @@ impl RowChange for Row<'_> {
             (_, Some(Value::Unchanged)) => true,
             _ if !self.columns[column].is_in_identity => false,
             (None, _) => true,
-            (Some(old), new @ Some(Value::Null | Value::Binary(_))) => old.get(column) == new,
-            (Some(_), Some(Value::Text) | None) => false,
+            (Some(old), new @ Some(Value::Null | Value::Text(_))) => old.get(column) == new,
+            (Some(_), None) => false,
         }
     }
 }

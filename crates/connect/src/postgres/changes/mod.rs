@@ -11,6 +11,8 @@ mod connection;
 mod control;
 mod ddl;
 mod detachments;
+mod encoding;
+mod key_text;
 mod login;
 mod mapping;
 mod pgoutput;
@@ -20,6 +22,7 @@ mod rules;
 mod servers;
 mod slot;
 mod stream;
+mod version;
 mod view;
 mod visit;
 
@@ -33,6 +36,7 @@ use tokio::time::sleep;
 
 use self::connection::Connection;
 use self::control::{ControlConnection, with_timeout};
+use self::encoding::Encoding;
 use self::poller::{CatalogPoller, POLL_INTERVAL, Poll};
 use self::rules::Rules;
 use self::servers::PostgresServers;
@@ -40,10 +44,10 @@ use self::slot::Slot;
 use self::stream::{Shared, Stream};
 use super::Postgres;
 use crate::destination::Destination;
-use crate::follow::{ChangeLog, Locator, Positions, Subscription};
+use crate::follow::{ChangeLog, Locator, LogChecker, Positions, Subscription};
 use crate::remote::Drivers;
 use crate::sql::Fault;
-use crate::{DefinitionError, Inspection, OriginOptions};
+use crate::{DefinitionError, OriginOptions};
 
 const OWN_PUBLICATION: &str = "tidewall";
 
@@ -85,18 +89,14 @@ impl ReplicationLog {
     }
 }
 
-#[async_trait]
 impl ChangeLog for ReplicationLog {
     fn feed(&self, subscription: Subscription) -> Arc<dyn ChangeFeed> {
         let positions = Positions::new(Arc::clone(&self.locator));
         Arc::new(Feed { log: self.clone(), subscription, positions, slot: Slot::with_new_name() })
     }
 
-    async fn check(&self, subscription: &Subscription) -> Result<Inspection, DefinitionError> {
-        check::check(self, subscription).await.map_err(|fault| match fault {
-            Fault::Definition(error) => error,
-            _ => DefinitionError::new(self.url_setting, fault, "check the URL, and that the server is up"),
-        })
+    fn checker(&self) -> Box<dyn LogChecker + '_> {
+        Box::new(check::ReplicationChecker::new(self))
     }
 }
 
@@ -114,6 +114,7 @@ impl ChangeFeed for Feed {
     }
 
     async fn follow(&self, changes: &Changes) -> LoadError {
+        self.subscription.keep_to_limits_of(changes);
         let Err(fault) = self.follow_until_lost(changes).await;
         LoadError::new(fault)
     }
@@ -146,14 +147,14 @@ impl Feed {
         // Publish before creating the slot. Each change is decoded with the catalog as it was at that change, and
         // decoding fails if the publication did not exist then.
         let first = self.publish(control, rules, changes).await?;
+        let encoding = Encoding::choose(control, &first.catalog).await?;
         self.create_slot(&mut walsender, control, rules, changes).await?;
-        let stream =
-            with_timeout(log.step_timeout, Stream::start(walsender, &self.slot.name, log.publication_name()))
-                .await?;
+        let stream = Stream::start(walsender, &self.slot.name, log.publication_name(), &encoding);
+        let stream = with_timeout(log.step_timeout, stream).await?;
 
         let tracker = &self.positions.track(changes).await?;
         tracker.expect_log_at(&control.instance().await?)?;
-        let shared = Shared::default();
+        let shared = Shared::new(encoding);
         let poller = CatalogPoller { control, rules, tracker, slot: &self.slot.name, first };
         tokio::select! {
             lost = stream.read(&shared, tracker) => Ok(lost?),

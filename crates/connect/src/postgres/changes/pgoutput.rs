@@ -1,4 +1,4 @@
-//! The messages of a logical replication stream: pgoutput's version 1, with binary values.
+//! The messages of a logical replication stream: pgoutput's version 1, with values as text.
 //!
 //! In that version a transaction is sent whole and after its commit, so a change is never taken back.
 
@@ -46,7 +46,8 @@ pub(super) enum Event<'a> {
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Column {
-    pub name: String,
+    /// In the stream's encoding.
+    pub name: Vec<u8>,
     pub type_oid: Oid,
     pub is_in_identity: bool,
 }
@@ -75,9 +76,7 @@ pub(super) enum Value<'a> {
     Null,
     /// Stored out of line, and left alone by the update.
     Unchanged,
-    Binary(&'a [u8]),
-    /// Of a type that has no binary form.
-    Text,
+    Text(&'a [u8]),
 }
 
 /// `None` if it is malformed or of an unknown kind.
@@ -162,8 +161,7 @@ fn value<'a>(input: &mut Input<'a>) -> Option<Value<'a>> {
     match byte(input)? {
         b'n' => Some(Value::Null),
         b'u' => Some(Value::Unchanged),
-        b'b' => input.value()?.map(Value::Binary),
-        b't' => input.value()?.map(|_| Value::Text),
+        b't' => input.value()?.map(Value::Text),
         _ => None,
     }
 }
@@ -184,10 +182,10 @@ fn count(input: &mut Input) -> Option<usize> {
     input.array().map(u16::from_be_bytes).map(usize::from)
 }
 
-fn string(input: &mut Input) -> Option<String> {
+fn string(input: &mut Input) -> Option<Vec<u8>> {
     let text = input.take(input.0.iter().position(|&byte| byte == 0)?)?;
     byte(input)?;
-    Some(String::from_utf8_lossy(text).into_owned())
+    Some(text.into())
 }
 
 #[cfg(test)]
@@ -201,9 +199,9 @@ mod tests {
     #[test]
     fn a_frame_that_is_cut_short_loses_values_and_invents_none() {
         // The second value looks like the start of a new tuple.
-        let whole = frame(b"U\0\0\0\x07O\0\x02b\0\0\0\x01ab\0\0\0\x06N\0\x01nnnN\0\x02b\0\0\0\x01cu");
-        let all_old = [Value::Binary(b"a"), Value::Binary(b"N\0\x01nnn")];
-        let all_new = [Value::Binary(b"c"), Value::Unchanged];
+        let whole = frame(b"U\0\0\0\x07O\0\x02t\0\0\0\x01at\0\0\0\x06N\0\x01nnnN\0\x02t\0\0\0\x01cu");
+        let all_old = [Value::Text(b"a"), Value::Text(b"N\0\x01nnn")];
+        let all_new = [Value::Text(b"c"), Value::Unchanged];
         for len in frame(b"U\0\0\0\x07O").len()..=whole.len() {
             let Event::Row { table: 7, change: Change::Update { old: Some(old), new } } =
                 parse(&whole[..len]).unwrap().event

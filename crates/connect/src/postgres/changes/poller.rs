@@ -16,6 +16,7 @@ use super::control::{ControlConnection, PublishErrors};
 use super::detachments::Detachments;
 use super::rules::{self, Rules, SourceRules};
 use super::stream::Shared;
+use super::version::TableVersion;
 use crate::follow::{Invalidations, Servers, Watch};
 use crate::sql::Fault;
 
@@ -35,7 +36,17 @@ ORDER BY pid";
 #[derive(Clone, Default)]
 pub(super) struct PublishedSource {
     membership: Membership,
+    /// Those of its rules, views and functions.
     definitions: Vec<String>,
+    tables: Vec<TableVersion>,
+}
+
+impl PublishedSource {
+    fn has_values_of(&self, earlier: &Self) -> bool {
+        self.definitions == earlier.definitions
+            && self.tables.len() == earlier.tables.len()
+            && self.tables.iter().zip(&earlier.tables).all(|(now, before)| now.has_values_of(before))
+    }
 }
 
 /// While it stays the same, the source's tables were published without a break.
@@ -66,7 +77,7 @@ pub(super) struct Poll {
     rules: Vec<Arc<SourceRules>>,
     /// Those of all the rules. The catalog has a tree for each.
     watches: Vec<Watch>,
-    catalog: Catalog,
+    pub catalog: Catalog,
     by_source: Vec<Result<PublishedSource, String>>,
 }
 
@@ -128,7 +139,7 @@ fn published_source(
             let unexplained = || format!("`{}` is not published yet", table.name);
             return Err(publish_errors.get(&table.oid).cloned().unwrap_or_else(unexplained));
         }
-        published.definitions.extend(tree.tables.iter().map(|table| table.definition.clone()));
+        published.tables.extend(tree.tables.iter().map(|table| table.version.seen_by(watch)));
         published.membership.tables.extend(tree.leaves().map(|leaf| leaf.oid));
         let entries = tree.leaves().flat_map(|leaf| catalog.publication.entries_of(leaf));
         published.membership.entries.extend(entries.map(|entry| entry.oid));
@@ -249,7 +260,7 @@ impl CatalogPoller<'_> {
         };
         let awaited = match state {
             SourceState::Followed(known) if known.membership == published.membership => {
-                if known.definitions != published.definitions {
+                if !published.has_values_of(known) {
                     self.flush(source).await?;
                 }
                 return Ok(SourceState::Followed(published));

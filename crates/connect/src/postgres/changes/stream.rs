@@ -12,6 +12,8 @@ use tokio::time::{MissedTickBehavior, interval};
 
 use super::Tracker;
 use super::connection::{Connection, ConnectionError, Frame};
+use super::encoding::Encoding;
+use super::key_text::OUTPUT_SETTINGS;
 use super::mapping::RowMapper;
 use super::pgoutput::{self, Event, Lsn};
 use super::view::Commit;
@@ -21,11 +23,16 @@ const HEARTBEAT: Duration = Duration::from_millis(500);
 const MAX_MISSED_HEARTBEATS: u32 = 10;
 
 /// What the stream and the poller both work on.
-#[derive(Default)]
 pub(super) struct Shared {
     pub mapper: Mutex<RowMapper>,
     /// Notified when a Relation message arrives, which is the only sign of DDL in the stream.
     pub saw_relation: Notify,
+}
+
+impl Shared {
+    pub fn new(encoding: Encoding) -> Self {
+        Self { mapper: Mutex::new(RowMapper::new(encoding)), saw_relation: Notify::new() }
+    }
 }
 
 pub(super) struct Stream {
@@ -39,10 +46,12 @@ impl Stream {
         mut connection: Connection,
         slot: &str,
         publication: &str,
+        encoding: &Encoding,
     ) -> Result<Self, ConnectionError> {
+        connection.run(&format!("{OUTPUT_SETTINGS}; {}", encoding.setting())).await?;
         // Replication commands know no backslash escapes, and take no parameters.
         let publication = escape_identifier(publication).replace('\'', "''");
-        let options = format!("proto_version '1', binary 'true', publication_names '{publication}'");
+        let options = format!("proto_version '1', publication_names '{publication}'");
         connection.begin(&format!("START_REPLICATION SLOT {slot} LOGICAL 0/0 ({options})")).await?;
         let Frame::CopyBoth = connection.receive().await? else { return Err(ConnectionError::unexpected()) };
         Ok(Self { connection, position: 0, missed_heartbeats: 0 })

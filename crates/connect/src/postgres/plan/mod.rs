@@ -9,17 +9,22 @@ mod row_security;
 
 use std::iter;
 
+use postgres_protocol::escape::escape_literal;
 use tokio_postgres::types::{Oid, ToSql, Type};
 use tokio_postgres::{Client, Row};
 
 use self::row_security::Guard;
 use super::catalog::{self, Types};
 use super::record;
-use super::types::{Kind, PgType, hex};
+use super::types::{Kind, PgType};
 use super::untyped::Untyped;
 use crate::DefinitionError;
-use crate::sql::{Column, Fault, KeyType, MAX_ROW_LEN, Param, Parameter, Plan, TableSource, Template, Usage};
+use crate::sql::{
+    Cell, Column, Fault, KeyType, MAX_ROW_LEN, PagedLayout, Param, Parameter, Plan, TableSource, Template,
+    Usage, hex,
+};
 
+#[derive(Clone)]
 pub(crate) struct Layout {
     statement: Statement,
     pub(super) signature: Signature,
@@ -28,12 +33,13 @@ pub(crate) struct Layout {
     pub(super) turns_row_security_off: bool,
 }
 
+#[derive(Clone)]
 enum Statement {
     Table { one_key: String, many_keys: String },
     Query(String),
 }
 
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(super) struct Signature {
     names: Vec<String>,
     pub column_types: Vec<Oid>,
@@ -232,5 +238,27 @@ impl Layout {
                 (many_keys, (0..width).map(|part| (Box::new(column(part)) as _, Type::TEXT_ARRAY)).collect())
             }
         }
+    }
+}
+
+impl PagedLayout for Layout {
+    const COMPARES_ROWS: bool = true;
+
+    fn sql_mut(&mut self) -> Option<&mut String> {
+        if let Statement::Query(sql) = &mut self.statement { Some(sql) } else { None }
+    }
+
+    fn order_of(&self, column: usize) -> Option<String> {
+        self.kinds[column].as_ref()?.key_type(KeyType::Text)?;
+        Some(self.signature.column_types[column].to_string())
+    }
+
+    /// It has no type, and so takes the column's.
+    fn literal(&self, column: usize, cell: &Cell) -> Option<String> {
+        let text = match cell {
+            Cell::Binary(bytes) => format!("\\x{}", hex(bytes)),
+            _ => self.kinds[column].as_ref()?.input(str::from_utf8(&cell.raw().ok()?).ok()?),
+        };
+        (!text.contains('\0')).then(|| escape_literal(&text))
     }
 }

@@ -101,9 +101,10 @@ async fn draft(Arguments { url, tables }: Arguments) -> Fallible<Draft> {
 }
 
 async fn try_following(follower: &Connector, sources: &[Source]) -> Changes {
+    let mut checker = follower.checker(None);
     let mut blockers = Vec::new();
     for source in sources {
-        if let Err(error) = follower.check(&source.definition).await {
+        if let Err(error) = checker.inspect(&source.definition).await {
             let blocker = one_line(error);
             if !blockers.contains(&blocker) {
                 blockers.push(blocker);

@@ -1,22 +1,31 @@
-//! Streams a source's keys over a connection of their own.
+//! Lists a source's keys: in [pages](ranges) where it can, and otherwise with one statement.
 
-use std::pin::pin;
+mod key_index;
+mod page_size;
+mod ranges;
+mod scan;
+
 use std::sync::Arc;
 use std::time::Duration;
 
-use tidewall_shield::{KeySink, Listing, LoadError, Pattern};
-use tokio::sync::mpsc;
-use tokio::time::timeout;
+use tidewall_shield::{KeySink, Listing, LoadError, Pacer, Pattern};
 
+pub(crate) use self::ranges::PagedLayout;
+use self::scan::{Prepared, Scan};
 use super::completion::{KeyListing, complete};
 use super::keys_query;
-use super::pool::Pool;
+use super::pool::{Deadline, Pool};
 use super::source::{Source, ensure_renderable};
 use super::{Cell, Column, Driver, Fault, RowSink, Session, Template};
 use crate::DefinitionError;
 
-/// The most keys on their way to the sink. Beyond it the database waits.
-const BACKLOG: usize = 1024;
+#[derive(Clone, Copy)]
+pub(super) struct Timeouts {
+    /// For planning, for a count and for each page.
+    pub step: Duration,
+    /// Between two rows of a listing that is one statement.
+    pub silence: Duration,
+}
 
 pub(super) fn is_possible<D: Driver>(source: &Source, listing: Listing) -> bool {
     source.listing(listing).is_some() || keys_query::may_be_derived::<D>(source)
@@ -26,16 +35,47 @@ pub(super) async fn list<D: Driver>(
     pool: &Arc<Pool<D>>,
     source: &Arc<Source>,
     listing: Listing,
-    read_timeout: Duration,
+    timeouts: Timeouts,
     sink: KeySink<'_>,
+    pacer: &mut dyn Pacer,
 ) -> Result<(), LoadError> {
     if !is_possible::<D>(source, listing) {
         return Err(LoadError::new("this source cannot list its keys; give it a `keys-query`"));
     }
-    match stream(pool, Arc::clone(source), listing, read_timeout, sink).await.map_err(LoadError::new)? {
-        KeyListing::Listed(()) => Ok(()),
+    let source = Arc::clone(source);
+    let prepared = pool.run(Deadline::after(timeouts.step), move |session| {
+        let source = Arc::clone(&source);
+        Box::pin(async move { prepare::<D>(session, &source, listing).await })
+    });
+    match prepared.await.map_err(LoadError::new)? {
+        KeyListing::Listed(prepared) => {
+            let mut scan =
+                Scan { pool, prepared: Arc::new(prepared), timeouts, sink, pacer, has_listed: false };
+            scan.run(listing).await.map_err(LoadError::new)
+        }
         KeyListing::Impossible(cause) => Err(LoadError::incomplete_listing(cause)),
     }
+}
+
+async fn prepare<D: Driver>(
+    session: &mut D::Session,
+    source: &Source,
+    listing: Listing,
+) -> Result<KeyListing<Prepared<D>>, Fault> {
+    let query = match query_for::<D>(session, source, listing).await? {
+        KeyListing::Listed(query) => query,
+        KeyListing::Impossible(cause) => {
+            // A table that is missing for now looks like a hidden view, but is a failure to try again.
+            if let Some(query) = source.listing(listing) {
+                session.plan_query(query).await?;
+            }
+            return Ok(KeyListing::Impossible(cause));
+        }
+    };
+    let plan = session.plan_query(&query).await?;
+    let positions = key_positions(query.setting, &source.key, &plan.columns)?;
+    let index = key_index::find(session, &query.sql, &plan.columns, &positions, D::SYNTAX).await?;
+    Ok(KeyListing::Listed(Prepared { query, plan: Arc::new(plan), positions, index }))
 }
 
 /// The query for a listing, which is derived if the source has none.
@@ -57,66 +97,18 @@ async fn query_for<D: Driver>(
     }
 }
 
-async fn stream<D: Driver>(
-    pool: &Arc<Pool<D>>,
-    source: Arc<Source>,
-    listing: Listing,
-    read_timeout: Duration,
-    sink: KeySink<'_>,
-) -> Result<KeyListing<()>, Fault> {
-    let (sender, mut receiver) = mpsc::channel(BACKLOG);
-    let mut scan = pin!(pool.run_unpooled(move |session| {
-        Box::pin(async move {
-            let query = match query_for::<D>(session, &source, listing).await? {
-                KeyListing::Listed(query) => query,
-                KeyListing::Impossible(cause) => {
-                    // A table that is missing for now looks like a hidden view, but is a failure to try again.
-                    if let Some(query) = source.listing(listing) {
-                        session.plan_query(query).await?;
-                    }
-                    return Ok(KeyListing::Impossible(cause));
-                }
-            };
-            let plan = session.plan_query(&query).await?;
-            let positions = key_positions(query.setting, &source.key, &plan.columns)?;
-            session.run(Arc::new(plan), Vec::new(), KeySender { positions, sender }).await?;
-            Ok(KeyListing::Listed(()))
-        })
-    }));
-    let mut outcome = None;
-    let mut rows = Vec::new();
-    loop {
-        tokio::select! {
-            ended = &mut scan, if outcome.is_none() => outcome = Some(ended),
-            received = timeout(read_timeout, receiver.recv_many(&mut rows, BACKLOG)) => {
-                if received.map_err(|_| Fault::TimedOut(read_timeout))? == 0 {
-                    break;
-                }
-                for parts in rows.drain(..).flatten() {
-                    if sink(&parts.iter().map(Vec::as_slice).collect::<Vec<_>>()).is_break() {
-                        return Ok(KeyListing::Listed(()));
-                    }
-                }
-            }
-        }
-    }
-    match outcome {
-        Some(outcome) => outcome,
-        None => scan.await,
-    }
-}
-
 /// Counts exactly, since statistics are missing or far behind just after a bulk load.
 pub(super) async fn count<D: Driver>(
     pool: &Arc<Pool<D>>,
     source: &Arc<Source>,
-    limit: Duration,
+    timeouts: Timeouts,
 ) -> Result<Option<u64>, Fault> {
     if !is_possible::<D>(source, Listing::All) {
         return Ok(None);
     }
     let source = Arc::clone(source);
-    let counting = pool.run_unpooled(move |session| {
+    let counting = pool.run(Deadline::after(timeouts.step), move |session| {
+        let source = Arc::clone(&source);
         Box::pin(async move {
             let KeyListing::Listed(listing) = query_for::<D>(session, &source, Listing::All).await? else {
                 return Ok(Count(None));
@@ -127,8 +119,11 @@ pub(super) async fn count<D: Driver>(
             session.run(Arc::new(plan), Vec::new(), Count(None)).await
         })
     });
-    // The count is only a hint, so there is none if it takes too long.
-    timeout(limit, counting).await.map_or(Ok(None), |counted| Ok(counted?.0))
+    match counting.await {
+        // The count is only a hint, so there is none if it takes too long.
+        Err(Fault::TimedOut(_) | Fault::StatementLimit(_)) => Ok(None),
+        counted => Ok(counted?.0),
+    }
 }
 
 /// Which column holds each placeholder: by name, or in order if no name matches.
@@ -155,19 +150,6 @@ pub(super) fn key_positions(
     };
     positions.iter().try_for_each(|&position| ensure_renderable(setting, &columns[position]))?;
     Ok(positions)
-}
-
-struct KeySender {
-    positions: Vec<usize>,
-    /// A row that has no key is sent as `None`, which still shows that the connection is alive.
-    sender: mpsc::Sender<Option<Vec<Vec<u8>>>>,
-}
-
-impl RowSink for KeySender {
-    async fn take(&mut self, row: &[Cell<'_>]) -> Result<(), Fault> {
-        let parts = self.positions.iter().map(|&position| row[position].key_text()).collect();
-        self.sender.send(parts).await.map_err(|_| Fault::Abandoned("nobody reads the listing".into()))
-    }
 }
 
 struct Count(Option<u64>);
