@@ -46,7 +46,8 @@ async fn assert_all_agree_once_healed(fleet: &Fleet, nodes: &[Node], pages: &[&s
     for node in nodes {
         *node.faults() = Faults::default();
     }
-    pass(12_000).await;
+    // After a run of flushes, a gate waits for up to half a minute before it is rebuilt.
+    pass(12_000 + 30_000).await;
     assert!(nodes.iter().all(|node| node.shield.is_ready()));
     for id in 0..KEYS {
         let row = fleet.script().rows.get(&id.to_string()).cloned();
