@@ -141,8 +141,11 @@ impl Session for MySqlSession {
         self.row_limit.reserve_for_row(&sink.allowance(), sql.len().max(packet_len(&values))).await?;
         let outcome = match self.stream(&plan, &params, &sql, &values, &mut sink).await {
             Err(Fault::InvalidParameter(cause)) if keys_always_convert => Err(Fault::Rejected(cause)),
-            // MySQL converts to the character set that the column had when the statement was prepared.
-            Err(Fault::InvalidParameter(_)) => {
+            // MySQL converts to the character set that the column had when the statement was prepared, and
+            // MariaDB's optimiser spoils some valid statements in their first run.
+            Err(fault)
+                if matches!(fault, Fault::InvalidParameter(_)) || self.statements.was_rerun_rejected() =>
+            {
                 self.statements.close_last(&mut self.conn).await?;
                 self.stream(&plan, &params, &sql, &values, &mut sink).await
             }

@@ -276,3 +276,17 @@ fn text_that_one_column_cannot_hold_is_found_in_another() {
     let source = db.source(query("k:{x}", &sql).format(Format::Value));
     assert_eq!(source.load(&["k:é", "k:缓", "k:存"]), [found("1"), found("2"), Loaded::Absent]);
 }
+
+#[test]
+fn a_statement_that_the_server_runs_only_once_is_prepared_for_each_load() {
+    let db = Db::shared(Kind::MySql);
+    let name = db.table("id INT PRIMARY KEY, a INT, KEY (a)", "(1, 1), (2, 1), (3, 2), (4, 2)");
+    let sql = format!(
+        "SELECT id FROM (SELECT id FROM (SELECT id, a FROM {name} UNION SELECT id, a FROM {name}) u
+                         WHERE EXISTS (SELECT 1 FROM {name} t WHERE t.a = u.a)) d WHERE id = {{id}}"
+    );
+    let source = db.source(query("k:{id:int}", &sql).format(Format::Value));
+    for id in ["1", "2", "3", "4"] {
+        assert_eq!(source.get(format!("k:{id}")), found(id));
+    }
+}

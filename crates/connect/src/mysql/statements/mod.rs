@@ -28,6 +28,7 @@ pub(crate) struct Statements {
     open: VecDeque<Statement>,
     /// How many may stay open. It is read at first use.
     share: Option<usize>,
+    was_rerun_rejected: bool,
 }
 
 pub(crate) enum Rows<'a> {
@@ -44,12 +45,21 @@ impl Statements {
         values: Vec<Value>,
         has_floats: bool,
     ) -> Result<Rows<'a>, Fault> {
+        self.was_rerun_rejected = false;
         let Some(statement) = prepare(conn, sql).await? else {
             return Ok(Rows::Text(text::run(conn, sql, &values, has_floats).await?));
         };
+        let is_rerun = self.open.iter().any(|open| open.id() == statement.id());
         self.open.retain(|open| open.id() != statement.id());
         self.open.push_back(statement.clone());
-        Ok(Rows::Prepared(conn.exec_iter(statement, values).await?))
+        let result = conn.exec_iter(statement, values).await.map_err(Fault::from);
+        self.was_rerun_rejected = is_rerun && matches!(result, Err(Fault::Rejected(_)));
+        result.map(Rows::Prepared)
+    }
+
+    /// Whether the last statement had run before, and was now rejected before any row.
+    pub fn was_rerun_rejected(&self) -> bool {
+        self.was_rerun_rejected
     }
 
     pub async fn close_last(&mut self, conn: &mut Conn) -> Result<(), Error> {
