@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, OnceCell, watch};
 use tokio::time::Instant;
-use tokio_postgres::Client;
 use tokio_postgres::types::{Oid, Type};
+use tokio_postgres::{Client, Statement};
 
 use super::catalog::Catalog;
 use super::control::with_timeout;
@@ -34,6 +34,8 @@ const PUBLISHED_SCHEMAS: &str = ", ARRAY(SELECT xmin FROM pg_publication_namespa
 
 pub(crate) struct DdlCheck {
     sql: String,
+    /// Planning it would take most of a barrier's time. No pooler stands before a server whose log is followed.
+    prepared: OnceCell<Statement>,
     relations: Mutex<Relations>,
     /// All DDL in this snapshot, and behind this digest, has been noticed.
     noticed: Mutex<Noticed>,
@@ -60,6 +62,7 @@ impl DdlCheck {
     pub fn new(version: i32) -> Self {
         Self {
             sql: format!("{DIGEST}{}))", if version >= 15_0000 { PUBLISHED_SCHEMAS } else { "" }),
+            prepared: OnceCell::new(),
             relations: Mutex::default(),
             noticed: Mutex::default(),
             poll_wanted: Notify::new(),
@@ -67,7 +70,7 @@ impl DdlCheck {
         }
     }
 
-    /// `snapshot` was taken for this barrier.
+    /// `snapshot` was taken for this barrier. `client` is the same in every call.
     pub async fn until_noticed(
         &self,
         client: &Client,
@@ -78,13 +81,11 @@ impl DdlCheck {
             return Ok(());
         }
         let Relations { all, roots, functions } = self.relations.lock().clone();
-        let parameters = [
-            (&all as _, Type::OID_ARRAY),
-            (&roots as _, Type::OID_ARRAY),
-            (&functions as _, Type::OID_ARRAY),
-        ];
+        let types = [Type::OID_ARRAY, Type::OID_ARRAY, Type::OID_ARRAY];
+        let prepare = || with_timeout(limit, client.prepare_typed(&self.sql, &types));
+        let statement = self.prepared.get_or_try_init(prepare).await?;
         let digest: String =
-            with_timeout(limit, client.query_typed_one(&self.sql, &parameters)).await?.get(0);
+            with_timeout(limit, client.query_one(statement, &[&all, &roots, &functions])).await?.get(0);
         if self.noticed.lock().digest != digest {
             let now = Instant::now();
             self.poll_wanted.notify_one();

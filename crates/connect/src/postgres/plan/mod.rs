@@ -74,6 +74,17 @@ fn rows_then(query: &str, signature: &str) -> String {
     )
 }
 
+/// Planning is most of a join's cost, and a common table expression is planned once for the rows and the signature.
+/// It also keeps a copy of its rows, so a listing, which has no parameters and may be huge, goes without.
+fn rows_and_signature(query: &Template, unchanged: &str) -> String {
+    let signature = |sql| Signature::sql(sql, query.slots.len(), unchanged);
+    if query.slots.is_empty() {
+        return rows_then(&query.sql, &signature(&query.sql));
+    }
+    let rows = "TABLE tidewall_rows";
+    format!("WITH tidewall_rows AS ({}) {}", query.sql, rows_then(rows, &signature(rows)))
+}
+
 pub(super) async fn plan_table(client: &Client, table: &TableSource) -> Result<Plan<Layout>, Fault> {
     let all = catalog::columns(client, &table.name).await?;
     if all.is_empty() {
@@ -185,7 +196,7 @@ pub(super) async fn plan_query(client: &Client, query: &Template) -> Result<Plan
     finish(
         parameters,
         parameter_kinds,
-        Statement::Query(rows_then(&query.sql, &sql)),
+        Statement::Query(rows_and_signature(query, &guard.unchanged)),
         signature,
         &guard,
         &types,
