@@ -30,6 +30,7 @@ const MIN_SHARE_OF_RATE: f64 = 0.99;
 
 const BASELINE_SECONDS: usize = 8;
 const FLUSHED_SECONDS: usize = 10;
+const ORACLE_SECONDS: usize = 10;
 const FOLLOWING_SECONDS: usize = 20;
 const PROBED_SECONDS: usize = 15;
 
@@ -51,6 +52,12 @@ fn measure(lab: &Lab, engine: Engine) -> Result<[Verdict; 4]> {
     let flushed = {
         let node = start_node(lab, &database, "")?;
         player.play(&shop.schedule(FLUSHED_SECONDS, random), Cache::Flushed(&node))?
+    };
+    let oracle = {
+        let node = start_node(lab, &database, "")?;
+        let schedule = shop.schedule(ORACLE_SECONDS, random);
+        fill(&node, &schedule)?;
+        player.play(&schedule, Cache::Oracle(&node))?
     };
     let baseline = player.play(&shop.schedule(BASELINE_SECONDS, random), Cache::None)?;
 
@@ -75,12 +82,13 @@ fn measure(lab: &Lab, engine: Engine) -> Result<[Verdict; 4]> {
     let of_writes = cpu(&baseline, BASELINE_SECONDS);
     let when_following = cpu(&following, FOLLOWING_SECONDS) - of_writes;
     let when_flushed = cpu(&flushed, FLUSHED_SECONDS) - of_writes;
+    let for_oracle = cpu(&oracle, ORACLE_SECONDS) - of_writes;
     let rate = schedule.reads.len() as f64 / following.took.as_secs_f64();
     let until_fresh = |share| percentile(until_fresh.iter().copied().map(millis), share);
     println!(
         "{engine}\n  {misses} misses in {} reads, and {} for the oracle; {lookups} lookups, {} flushes, {} losses\n  \
          database CPU each second, beyond {of_writes:.0} ms for the writes: {when_following:.0} ms following, \
-         {when_flushed:.0} ms flushed by each write\n  \
+         {for_oracle:.0} ms for the oracle, {when_flushed:.0} ms flushed by each write\n  \
          from commit to fresh read through two joins: p50 {:.2} ms, p99 {:.2} ms, worst {:.2} ms",
         schedule.reads.len(),
         schedule.oracle_misses,

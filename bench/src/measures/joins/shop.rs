@@ -119,6 +119,11 @@ impl Shop {
         *self.tables[0].pages[product].first().expect("every product was ordered")
     }
 
+    /// The pages whose value the write changes.
+    pub fn pages_changed_by(&self, write: Write) -> impl Iterator<Item = usize> {
+        self.tables[write.table].pages[write.row].iter().copied()
+    }
+
     /// `note` must be new, so that every page with the row changes.
     pub fn statement(&self, write: Write, note: &str) -> String {
         format!("UPDATE {} SET note = '{note}' WHERE id = {}", self.tables[write.table].name, write.row)

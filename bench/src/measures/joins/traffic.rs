@@ -1,5 +1,6 @@
 //! Playing a schedule at its own pace.
 
+use std::iter;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
@@ -23,6 +24,8 @@ pub enum Cache<'a> {
     Following(&'a Node),
     /// The writer empties the source after each write.
     Flushed(&'a Node),
+    /// The writer deletes exactly the pages that each write changed.
+    Oracle(&'a Node),
 }
 
 pub struct Played {
@@ -50,7 +53,7 @@ impl Player<'_> {
     pub fn play(&self, schedule: &Schedule, cache: Cache) -> Result<Played> {
         let clients = match cache {
             Cache::None => Vec::new(),
-            Cache::Following(node) | Cache::Flushed(node) => {
+            Cache::Following(node) | Cache::Flushed(node) | Cache::Oracle(node) => {
                 Vec::from_iter((0..READERS).map(|_| node.client()))
             }
         };
@@ -94,13 +97,20 @@ impl Player<'_> {
     }
 
     fn write(&self, mut session: Session, schedule: &Schedule, cache: Cache, start: Instant) -> Result<()> {
-        let mut flusher = if let Cache::Flushed(node) = cache { Some(node.client()) } else { None };
+        let mut invalidator = match cache {
+            Cache::Flushed(node) | Cache::Oracle(node) => Some(node.client()),
+            Cache::None | Cache::Following(_) => None,
+        };
         for (index, &write) in schedule.writes.iter().enumerate() {
             wait_for_turn(index, WRITES_A_SECOND, start);
             session.try_sql(&self.shop.statement(write, &self.new_note())).map_err(Error::msg)?;
-            if let Some(flusher) = &mut flusher {
-                ensure!(flusher.call(["TW.INVALIDATE", "page"]) == Reply::ok());
-            }
+            let Some(client) = &mut invalidator else { continue };
+            let reply = if let Cache::Oracle(_) = cache {
+                client.call(iter::once("DEL".into()).chain(self.shop.pages_changed_by(write).map(key)))
+            } else {
+                client.call(["TW.INVALIDATE", "page"])
+            };
+            ensure!(!matches!(reply, Reply::Error(_)), "an invalidation gave {reply:?}");
         }
         Ok(())
     }
