@@ -178,7 +178,7 @@ impl Loader<'_> {
         if let Some(Route::Origin(source)) = route {
             self.overlaps.add(source, name);
             // Where Redis cached the row under this key, it is worth warming.
-            if source.options().take_over {
+            if source.present_options().take_over {
                 source.remember(name);
             }
             return Ok(());

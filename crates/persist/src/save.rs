@@ -17,8 +17,8 @@ use crate::writer::SnapshotWriter;
 pub struct SaveOptions {
     pub target: SnapshotFile,
     pub mode: SaveMode,
-    /// The server's count of writes. Read it before the save begins, so that the snapshot holds all of them.
-    pub writes: u64,
+    /// The server's count of changes. Read it before the save begins, so that the snapshot holds all of them.
+    pub changes: u64,
     /// For the file's `redis-ver` field.
     pub redis_version: &'static str,
 }
@@ -46,8 +46,8 @@ struct Work {
 /// The right to save. Dropping it records the outcome.
 struct SavePermit {
     status: watch::Sender<Status>,
-    /// The count of writes that the snapshot is sure to hold.
-    writes: u64,
+    /// The count of changes that the snapshot is sure to hold.
+    changes: u64,
     /// Whether keys were left out before the snapshot's instant.
     keeps_file: bool,
     has_saved: bool,
@@ -56,7 +56,7 @@ struct SavePermit {
 impl Save {
     /// Marks the snapshot's instant, unless another save is running. No lock may be held.
     pub fn begin(saver: &Saver, shield: &Shield, options: SaveOptions) -> Option<Self> {
-        let SaveOptions { target, mode, writes, redis_version } = options;
+        let SaveOptions { target, mode, changes, redis_version } = options;
         let store = shield.store();
         let status = saver.status.clone();
         if status.borrow().running.is_some() {
@@ -69,6 +69,10 @@ impl Save {
                 redis_version,
                 shield.now(),
             )?;
+            // Before the instant, so that a key which is warmed in between is saved twice and not lost.
+            for source in shield.sources() {
+                source.unwarmed_keys(|name| writer.add_source_key(source.options().db, name));
+            }
             Ok((Arc::new(writer), file))
         });
         // The store is taken before the permit, since a thread that owns the store may be waiting for the permit.
@@ -86,7 +90,7 @@ impl Save {
             Ok(Work { snapshot: snapshot.ok_or(io::ErrorKind::ResourceBusy)?, writer, file })
         });
         let keeps_file = status.borrow().must_keep_file;
-        Some(Self { target, work, permit: SavePermit { status, writes, keeps_file, has_saved: false } })
+        Some(Self { target, work, permit: SavePermit { status, changes, keeps_file, has_saved: false } })
     }
 
     /// Finishes on a thread of its own.
@@ -144,6 +148,6 @@ impl SavePermit {
 
 impl Drop for SavePermit {
     fn drop(&mut self) {
-        self.status.send_modify(|status| status.end_save(self.has_saved.then_some(self.writes)));
+        self.status.send_modify(|status| status.end_save(self.has_saved.then_some(self.changes)));
     }
 }

@@ -14,8 +14,8 @@ pub struct Status {
     pub is_scheduled: bool,
     /// The file has keys that the store lacks, so it gets another name before it is replaced.
     pub(crate) must_keep_file: bool,
-    /// The count of writes when the last good save began.
-    pub writes_saved: u64,
+    /// The count of changes when the last good save began.
+    changes_saved: u64,
     /// When that save ended, or else when the server started.
     saved_at: (Instant, SystemTime),
     /// When the last save ended, if it failed.
@@ -56,7 +56,7 @@ impl Default for Status {
             running: None,
             is_scheduled: false,
             must_keep_file: false,
-            writes_saved: 0,
+            changes_saved: 0,
             saved_at: (Instant::now(), SystemTime::now()),
             failed_at: None,
             is_failing: Arc::default(),
@@ -68,14 +68,14 @@ impl Default for Status {
 }
 
 impl Status {
-    /// `writes` is given if the save succeeded.
-    pub(crate) fn end_save(&mut self, writes: Option<u64>) {
+    /// `changes` is given if the save succeeded.
+    pub(crate) fn end_save(&mut self, changes: Option<u64>) {
         let Some(running) = self.running.take() else { return };
         if running.mode == SaveMode::Background {
             self.last_in_background = Some(running.since.elapsed());
         }
-        if let Some(writes) = writes {
-            self.writes_saved = writes;
+        if let Some(changes) = changes {
+            self.changes_saved = changes;
             self.saved_at = (Instant::now(), SystemTime::now());
             self.failed_at = None;
             self.saves += 1;
@@ -90,10 +90,10 @@ impl Status {
     }
 
     /// Whether one of `rules`, each a number of seconds and of changes, asks for a save.
-    pub fn is_due(&self, rules: &[(u64, u64)], writes: u64) -> bool {
+    pub fn is_due(&self, rules: &[(u64, u64)], changes: u64) -> bool {
         let seconds = self.saved_at.0.elapsed().as_secs();
-        let changes = self.unsaved_changes(writes);
-        rules.iter().any(|&(min_seconds, min_changes)| seconds >= min_seconds && changes >= min_changes)
+        let unsaved = self.unsaved_changes(changes);
+        rules.iter().any(|&(min_seconds, min_changes)| seconds >= min_seconds && unsaved >= min_changes)
             && self.failed_at.is_none_or(|time| time.elapsed() >= RETRY_AFTER)
     }
 
@@ -102,9 +102,9 @@ impl Status {
         self.saved_at.1.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs()
     }
 
-    /// `writes` is the server's count of writes.
-    pub fn unsaved_changes(&self, writes: u64) -> u64 {
-        writes.saturating_sub(self.writes_saved)
+    /// `changes` is the server's count of changes.
+    pub fn unsaved_changes(&self, changes: u64) -> u64 {
+        changes.saturating_sub(self.changes_saved)
     }
 
     /// Whether a background save has failed, and no save has succeeded since.

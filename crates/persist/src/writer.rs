@@ -52,6 +52,14 @@ impl SnapshotWriter {
         Ok(Self { encoder, file, _buffers: budget.charge(Purpose::Pending, 2 * (size + NAMES_PER_FIELD)) })
     }
 
+    /// Adds a source's key that is not in the store.
+    pub(crate) fn add_source_key(&self, db: usize, name: &[u8]) {
+        let mut encoder = self.encoder.lock();
+        if encoder.failure.is_none() {
+            encoder.failure = encoder.add_source_key(db, name).err();
+        }
+    }
+
     /// Writes out the buffer if it is a quarter full, leaving `spare` in its place for new entries.
     pub(crate) fn drain(&self, spare: &mut Vec<u8>) -> io::Result<()> {
         let mut encoder = self.encoder.lock();
@@ -94,18 +102,22 @@ impl Encoder {
         let name = entry.key();
         let deadline = entry.deadline();
         if is_loaded {
-            if db != self.db_of_names || self.names.len() >= NAMES_PER_FIELD {
-                self.write_names()?;
-                self.db_of_names = db;
-            }
-            packed::push(&mut self.names, name);
-            return Ok(());
+            return self.add_source_key(db, name);
         }
         self.keys += 1;
         match entry.value() {
             Value::Filter(filter) => aux_fields::write_filter(&mut self.writer, db, name, deadline, filter),
             _ => value::encode(entry, self.writer.key(db as u64, name, deadline)?),
         }
+    }
+
+    fn add_source_key(&mut self, db: usize, name: &[u8]) -> io::Result<()> {
+        if db != self.db_of_names || self.names.len() >= NAMES_PER_FIELD {
+            self.write_names()?;
+            self.db_of_names = db;
+        }
+        packed::push(&mut self.names, name);
+        Ok(())
     }
 
     fn write_names(&mut self) -> io::Result<()> {

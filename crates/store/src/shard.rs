@@ -81,6 +81,8 @@ pub(crate) struct Shard {
     /// Expiries and evictions, and the hits and misses of spaces that have been removed.
     pub stats: Stats,
     pub changes: Arc<Changes>,
+    /// How many keys have come into the spaces of sources with an origin.
+    source_keys_added: u64,
     budget: Arc<Budget>,
     hasher: Hasher,
 }
@@ -106,6 +108,7 @@ impl Shard {
             evictor,
             stats: Stats::default(),
             changes,
+            source_keys_added: 0,
             budget: budget.clone(),
             hasher,
         }
@@ -260,7 +263,9 @@ impl Shard {
             kind: options.kind,
         };
         let handle = space.values.write(key, replacing, body, &meta);
-        let change = if before.is_some() || replacing.is_some() {
+        let is_new = before.is_none() && replacing.is_none();
+        self.source_keys_added += u64::from(is_new && space.is_loaded());
+        let change = if !is_new {
             Some(Change::Written)
         } else if options.cause == Cause::Load && space.is_loaded() {
             // A first load changes nothing that a reader could have seen.
@@ -272,6 +277,13 @@ impl Shard {
         if replacing.is_none() {
             self.evictor.newest = Some(Candidate { space: key.space, handle });
         }
+    }
+
+    /// Each key that was added and is not resident has left, whichever way it went.
+    pub(crate) fn source_key_changes(&self) -> u64 {
+        let loaded = self.spaces.iter().filter(|(_, space)| space.is_loaded());
+        let resident: usize = loaded.map(|(_, space)| space.values.len()).sum();
+        self.source_keys_added + self.source_keys_added.saturating_sub(resident as u64)
     }
 
     pub(crate) fn next_due(&self) -> u64 {

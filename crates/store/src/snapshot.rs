@@ -52,7 +52,7 @@ impl Store {
             return None;
         }
         for (id, space) in locked.shards().flat_map(|shard| shard.spaces.iter_mut()) {
-            if let Some(db) = self.database_of(id) {
+            if let Some(db) = self.database_in_snapshot(id) {
                 let placement = Placement { db, is_loaded: space.is_loaded() };
                 space.values.begin_capture(&recorder, placement, now, &self.budget);
             }

@@ -15,6 +15,8 @@ pub(crate) enum Listing {
     Free,
     Unlisted,
     InDatabase(usize),
+    /// Unlisted, but a snapshot has its keys, as that database's.
+    SetAside(usize),
 }
 
 impl Store {
@@ -29,9 +31,9 @@ impl Store {
         self.add_space(Listing::InDatabase(db), SpaceKind::Loaded { grace: millis(grace) })
     }
 
-    /// As [`add_source`](Self::add_source), for values that are in no database, so that no listing shows them.
-    pub fn add_unlisted_source(&self, grace: Duration) -> Option<SpaceId> {
-        self.add_space(Listing::Unlisted, SpaceKind::Loaded { grace: millis(grace) })
+    /// As [`add_source`](Self::add_source), for values that are set aside, so that only a snapshot shows them.
+    pub fn add_aside(&self, db: usize, grace: Duration) -> Option<SpaceId> {
+        self.add_space(Listing::SetAside(db), SpaceKind::Loaded { grace: millis(grace) })
     }
 
     /// As [`add_source`](Self::add_source), for values that clients store and that are evicted as theirs are.
@@ -41,7 +43,7 @@ impl Store {
 
     fn add_space(&self, listing: Listing, kind: SpaceKind) -> Option<SpaceId> {
         lock_rules::assert_no_shard_held("add_space");
-        if let Listing::InDatabase(db) = listing {
+        if let Listing::InDatabase(db) | Listing::SetAside(db) = listing {
             self.database(db)?;
         }
         let _reconfiguring = self.reconfiguring.lock();
@@ -103,8 +105,23 @@ impl Store {
         };
         match *self.sources.read().get(position)? {
             Listing::InDatabase(db) => Some(db),
-            Listing::Free | Listing::Unlisted => None,
+            Listing::Free | Listing::Unlisted | Listing::SetAside(_) => None,
         }
+    }
+
+    /// The database that a snapshot gives a space's keys.
+    pub(crate) fn database_in_snapshot(&self, space: SpaceId) -> Option<usize> {
+        self.database_of(space).or_else(|| match *self.sources.read().get(self.source_position(space))? {
+            Listing::SetAside(db) => Some(db),
+            _ => None,
+        })
+    }
+
+    /// How often a key of a source with an origin has come into memory or left it. It does not wait for a thread that
+    /// owns the store.
+    pub fn source_key_changes(&self) -> u64 {
+        lock_rules::assert_no_shard_held("source_key_changes");
+        self.shards.iter().map(|shard| shard.lock().source_key_changes()).sum()
     }
 
     /// The spaces that make up a database: its own keys, then each of its sources.
@@ -119,6 +136,6 @@ impl Store {
     }
 }
 
-fn millis(duration: Duration) -> u64 {
+pub(crate) fn millis(duration: Duration) -> u64 {
     duration.as_millis().try_into().unwrap_or(u64::MAX)
 }

@@ -164,13 +164,13 @@ fn shutdown(call: &mut Call) -> Done {
 
 /// For INFO persistence.
 pub(super) fn info(server: &Server) -> Figures {
-    let writes = server.clients.totals().writes;
+    let changes = server.changes();
     let status = server.persistence.saver.status();
     let seconds = |time: Option<Duration>| time.map_or("-1".into(), |time| time.as_secs().to_string());
     figures! {
         "loading" => false,
         "async_loading" => false,
-        "rdb_changes_since_last_save" => status.unsaved_changes(writes),
+        "rdb_changes_since_last_save" => status.unsaved_changes(changes),
         "rdb_bgsave_in_progress" => status.is_saving_in_background() || status.is_scheduled,
         "rdb_last_save_time" => status.last_save(),
         "rdb_last_bgsave_status" => if status.has_failed() { "err" } else { "ok" },

@@ -52,7 +52,7 @@ impl Server {
         let with_origin = self.shield.sources().into_iter().map(|source| SourceStatistics {
             name: source.name().into(),
             origin: Some(source.origin().name().into()),
-            null_ttl: source.options().null_ttl,
+            null_ttl: source.present_options().null_ttl,
             status: source.status(),
         });
         let with_lease = self.shield.lease_sources().into_iter().map(|source| SourceStatistics {

@@ -93,8 +93,8 @@ impl Server {
         let saver = &self.persistence.saver;
         let is_due = self.has_save_rules() && {
             let rules = self.settings().save.clone();
-            let writes = self.clients.totals().writes;
-            saver.status().is_due(&rules, writes)
+            let changes = self.changes();
+            saver.status().is_due(&rules, changes)
         };
         let is_scheduled = saver.status().is_scheduled;
         if (is_due || is_scheduled)
@@ -113,7 +113,7 @@ impl Server {
         let options = SaveOptions {
             target: self.snapshot_file(),
             mode,
-            writes: self.clients.totals().writes,
+            changes: self.changes(),
             redis_version: REDIS_VERSION,
         };
         Save::begin(&self.persistence.saver, &self.shield, options)
@@ -127,6 +127,11 @@ impl Server {
                 return save.finish();
             }
         }
+    }
+
+    /// What the `save` rules count. No shard may be held.
+    pub(crate) fn changes(&self) -> u64 {
+        self.clients.totals().writes + self.shield.store().source_key_changes()
     }
 
     pub(crate) fn has_save_rules(&self) -> bool {

@@ -60,6 +60,7 @@ impl Server {
     pub fn vitals(&self) -> Vitals {
         let totals = self.clients.totals();
         let tally = &self.diagnostics.tally;
+        let changes = self.changes();
         let saving = self.persistence.saver.status();
         Vitals {
             uptime: self.started.elapsed(),
@@ -79,7 +80,7 @@ impl Server {
             snapshots: saving.saves,
             is_snapshot_failing: saving.has_failed(),
             last_snapshot: saving.last_save(),
-            unsaved_changes: saving.unsaved_changes(totals.writes),
+            unsaved_changes: saving.unsaved_changes(changes),
         }
     }
 }

@@ -40,9 +40,7 @@ impl Changes {
     /// The source's values can differ from load to load with no change in the log, as they do when its query depends
     /// on time or chance. The audit would take that for staleness, so it leaves the source alone from now on.
     pub fn exempt_from_audit(&self, source: usize) {
-        if let Some(audit) = &self.sources[source].audit {
-            audit.exempt();
-        }
+        self.sources[source].audit.exempt();
     }
 }
 

@@ -146,7 +146,7 @@ impl<'m> GroupTokens<'m> {
 
     /// How long a loaded entry stays in the tier. A token is made for twice that, so that most loads only read it.
     fn entry_life(&self) -> Duration {
-        Duration::from_millis(entry::stay_of(self.member.ttl.map(millis)))
+        Duration::from_millis(entry::stay_of(self.member.ttls().value.map(millis)))
     }
 
     fn name_of(&self, group: Group) -> Bytes {

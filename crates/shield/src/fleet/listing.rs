@@ -109,7 +109,7 @@ impl Member {
         let fleet = &self.fleet;
         let stamp = lock.stamp;
         let id = random_token();
-        let life = self.ttl.map_or(LONGEST_LIFE, |ttl| ttl.min(LONGEST_LIFE));
+        let life = self.ttls().value.map_or(LONGEST_LIFE, |ttl| ttl.min(LONGEST_LIFE));
         let record = |bytes: &[u8], life| {
             Answer::new(Some(Bytes::copy_from_slice(bytes)), Some(millis(life))).into_record(stamp)
         };

@@ -4,13 +4,14 @@
 //! lone node, and takes its lock only when its query can begin ([`load_locks`](super::load_locks)).
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::entry::{Answer, Entry};
+use super::entry::{Answer, Entry, Stamp};
 use super::groups::{GroupTokens, TOKEN_RECORD_BYTES};
 use super::lookup_queue::WakeCounts;
 use super::{Counter, LocalCache, Member, names};
@@ -54,6 +55,23 @@ pub(super) struct Hit {
     flight: Arc<Flight>,
     outcome: Outcome,
     retention: Retention,
+}
+
+/// Which of a key's records a fetch reads.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Variant {
+    Current,
+    /// That of the source's [former definition](super::definition), with its fingerprint.
+    Former(u64),
+}
+
+/// The flights that a fetch has not dealt with.
+#[derive(Default)]
+struct Unanswered {
+    /// Their records are too long, by these lengths.
+    left_out: Vec<(Arc<Flight>, usize)>,
+    /// They have no record, and there is another variant to try.
+    missing: Vec<Arc<Flight>>,
 }
 
 impl SharedLoader {
@@ -106,7 +124,23 @@ impl SharedLoader {
     }
 
     /// Gives back the flights whose records are longer than `longest`, with those lengths.
-    async fn fetch_up_to(&self, mut flights: Vec<Arc<Flight>>, longest: usize) -> Vec<(Arc<Flight>, usize)> {
+    async fn fetch_up_to(&self, flights: Vec<Arc<Flight>>, longest: usize) -> Vec<(Arc<Flight>, usize)> {
+        let former = self.member.former_fingerprint().map(Variant::Former);
+        let Unanswered { mut left_out, missing } =
+            self.fetch_variant(flights, longest, Variant::Current, former).await;
+        if let Some(former) = former.filter(|_| !missing.is_empty()) {
+            left_out.extend(self.fetch_variant(missing, longest, former, None).await.left_out);
+        }
+        left_out
+    }
+
+    async fn fetch_variant(
+        &self,
+        mut flights: Vec<Arc<Flight>>,
+        longest: usize,
+        variant: Variant,
+        next: Option<Variant>,
+    ) -> Unanswered {
         let member = &self.member;
         let fleet = &member.fleet;
         let limit = member.call_timeout();
@@ -118,13 +152,17 @@ impl SharedLoader {
         };
         let Ok(Some(stamp)) = timeout(limit, stamp).await else {
             member.load_alone(flights);
-            return Vec::new();
+            return Unanswered::default();
+        };
+        let stamp = match variant {
+            Variant::Current => stamp,
+            Variant::Former(fingerprint) => Stamp { fingerprint, ..stamp },
         };
         // Only now, since a change that was waited for may have been deferred.
         if !names.iter().all(|name| fleet.can_read(name)) {
             member.load_alone(flights.extract_if(.., |flight| !self.can_read(flight)).collect());
             if flights.is_empty() {
-                return Vec::new();
+                return Unanswered::default();
             }
             (names, tokens) = self.names_and_tokens(&flights);
         }
@@ -133,7 +171,7 @@ impl SharedLoader {
         let call = fleet.tier.fetch_up_to(&names, stamp.fingerprint, longest.max(TOKEN_RECORD_BYTES));
         let Ok(mut slots) = fleet.ask(names.len(), limit, call).await else {
             member.load_alone(requests.into_iter().map(|request| request.flight).collect());
-            return Vec::new();
+            return Unanswered::default();
         };
         tokens.read(&slots.split_off(requests.len()), stamp);
         let mut left_out = Vec::new();
@@ -141,18 +179,23 @@ impl SharedLoader {
         let mut locked_out = Vec::new();
         let mut missing = Vec::new();
         for (position, (request, slot)) in requests.into_iter().zip(slots).enumerate() {
+            let mut entry = tokens.entry_in(&slot, position, stamp);
+            if variant != Variant::Current {
+                entry = member.ttls().cap(entry);
+            }
             if let Some(len) = slot.left_out {
                 left_out.push((request.flight, len));
-            } else if let Some(hit) = self.accept(&request, &tokens.entry_in(&slot, position, stamp), &start)
-            {
+            } else if let Some(hit) = self.accept(&request, &entry, &start) {
                 hits.push(hit);
-            } else if slot.locked_for.is_some() {
+            } else if slot.locked_for.is_some() && variant == Variant::Current {
                 locked_out.push((request, slot));
             } else {
                 missing.push(request.flight);
             }
         }
-        member.lane.submit_claimed(missing);
+        if next.is_none() {
+            member.lane.submit_claimed(std::mem::take(&mut missing));
+        }
         for (request, slot) in locked_out {
             if !self.withdraw_if_abandoned(&request.flight).await {
                 self.wait_for_lock(request, &slot, &start);
@@ -160,7 +203,7 @@ impl SharedLoader {
         }
         member.lane.release_places(hits.iter().map(|hit| &*hit.flight));
         self.complete(hits).await;
-        left_out
+        Unanswered { left_out, missing }
     }
 
     /// The names to fetch: those of the flights' keys, and then those of their groups.
@@ -228,6 +271,7 @@ impl SharedLoader {
         let retention;
         if let Some(answer) = entry.answer.as_ref().filter(|answer| request.is_met_by(answer, start)) {
             self.member.fleet.counters.add(Counter::Hits, 1);
+            self.member.oldest_copy.fetch_max(answer.age, Relaxed);
             self.member.lane.record_lengths(answer.value.iter().map(Bytes::len));
             outcome = answer.value.clone().map_or(Outcome::Absent, Outcome::Found);
             let deadline = answer.fresh_for.map(|left| start.now + left);

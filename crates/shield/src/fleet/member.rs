@@ -9,8 +9,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tidewall_store::{Key, Locked, panics};
-use xxhash_rust::xxh3::xxh3_64;
+use tokio::time::Instant;
 
+use super::definition::{Definition, Shape, Ttls};
 use super::entry::{self, Answer, Stamp};
 use super::generation::{Generation, Token};
 use super::groups::GroupTokens;
@@ -24,7 +25,6 @@ use super::{Fleet, Progress, names};
 use crate::api::{Group, Pattern, SourceOptions};
 use crate::barrier::Barrier;
 use crate::origin::{Flight, Lane, LoadSink, Sharing};
-use crate::runtime::millis;
 use crate::stream::{Channel, Continuity, Rows, Stream};
 
 /// How long a load waits for one call to the tier: a third of the origin's timeout, within these bounds.
@@ -46,10 +46,10 @@ pub(crate) struct Member {
     cache: Weak<dyn LocalCache>,
     pattern: Pattern,
     db: usize,
-    pub(super) ttl: Option<Duration>,
     gives_hashes: bool,
-    /// The part of its fingerprint that never changes.
-    definition: u64,
+    definition: Mutex<Definition>,
+    /// The greatest age, in milliseconds, at which a value was copied from the tier.
+    pub(crate) oldest_copy: AtomicU64,
     /// Whether the options gave a fingerprint, which then stands for the origin too.
     is_fingerprint_given: bool,
     /// Until the first attempt to learn the origin's identity has ended.
@@ -91,20 +91,20 @@ impl Member {
     ) -> Arc<Self> {
         let loader = lane.loader();
         let is_fingerprint_given = options.fingerprint != 0;
-        let own = if is_fingerprint_given { options.fingerprint } else { loader.fingerprint() };
-        let mut definition = vec![entry::VERSION, u8::from(loader.gives_hashes())];
-        for number in [own, options.ttl.map_or(u64::MAX, millis), millis(options.null_ttl)] {
-            definition.extend(number.to_le_bytes());
-        }
-        definition.extend(format!("{}\0{pattern}", lane.name).bytes());
+        let shape = Shape {
+            gives_hashes: loader.gives_hashes(),
+            fingerprint: if is_fingerprint_given { options.fingerprint } else { loader.fingerprint() },
+            name: lane.name.to_string(),
+            pattern: pattern.to_string(),
+        };
         Arc::new(Self {
             fleet,
             cache,
             pattern: pattern.clone(),
             db: options.db,
-            ttl: options.ttl,
             gives_hashes: loader.gives_hashes(),
-            definition: xxh3_64(&definition),
+            definition: Mutex::new(Definition::new(shape, options)),
+            oldest_copy: AtomicU64::new(0),
             is_fingerprint_given,
             is_identifying: AtomicBool::new(!is_fingerprint_given && loader.origin_identity().is_none()),
             server: AtomicU64::new(0),
@@ -123,8 +123,27 @@ impl Member {
 
     /// Also the variant under which its records are kept. There is none while the origin's identity is unknown.
     pub(super) fn fingerprint(&self) -> Option<u64> {
+        let digest = self.definition.lock().digest;
+        self.fingerprint_with(digest)
+    }
+
+    /// The fingerprint from before a reload changed the TTLs, while the tier may have records under it.
+    pub(super) fn former_fingerprint(&self) -> Option<u64> {
+        let former = self.definition.lock().former.filter(|former| Instant::now() < former.records_end_at)?;
+        self.fingerprint_with(former.digest)
+    }
+
+    fn fingerprint_with(&self, definition: u64) -> Option<u64> {
         let origin = if self.is_fingerprint_given { 0 } else { self.lane.loader().origin_identity()? };
-        Some(self.definition ^ origin ^ self.server.load(Relaxed))
+        Some(definition ^ origin ^ self.server.load(Relaxed))
+    }
+
+    pub(super) fn ttls(&self) -> Ttls {
+        self.definition.lock().ttls
+    }
+
+    pub(crate) fn retune(&self, options: &SourceOptions) {
+        self.definition.lock().retune(options);
     }
 
     /// Lets the loader learn the origin's identity, if it has none. It is safe to cancel.
@@ -305,7 +324,7 @@ impl Member {
                 outbox.notify();
             }
             Notice::Released(digests) => self.lookups.wake(digests),
-            Notice::Asked { question, fingerprint } if Some(*fingerprint) == self.followed_as() => {
+            Notice::Asked { question, fingerprint } if self.can_confirm_for(*fingerprint) => {
                 let is_following = self.stream.is_followed();
                 let mut handoff = self.handoff.lock();
                 // Pushed under the lock, so that the confirmation cannot overtake the promise.
@@ -362,10 +381,18 @@ impl Member {
 
     /// The fingerprint in a handoff. A node with other groupings removes other tokens, and so cannot vouch for this one's.
     fn followed_as(&self) -> Option<u64> {
-        Some(
-            self.fingerprint()?
-                ^ self.stream.membership.groupings().map_or(0, |groupings| groupings.digest()),
-        )
+        Some(self.fingerprint()? ^ self.digest_of_groupings())
+    }
+
+    /// A node that has yet to reload follows the same changes, under this one's former TTLs.
+    fn can_confirm_for(&self, followed_as: u64) -> bool {
+        let former = self.definition.lock().former;
+        let former = former.and_then(|former| self.fingerprint_with(former.digest));
+        [self.fingerprint(), former].contains(&Some(followed_as ^ self.digest_of_groupings()))
+    }
+
+    fn digest_of_groupings(&self) -> u64 {
+        self.stream.membership.groupings().map_or(0, |groupings| groupings.digest())
     }
 
     /// Gives the question to send, or stops waiting for its answer.

@@ -4,6 +4,7 @@
 
 mod deadlines;
 mod deferred;
+mod definition;
 mod entry;
 mod generation;
 mod groups;

@@ -26,7 +26,7 @@ impl Overlaps {
         let overlap = self.0.entry(source.name().to_owned()).or_insert_with(|| Overlap {
             pattern: source.pattern().to_string(),
             db: source.options().db,
-            takes_over: source.options().take_over,
+            takes_over: source.present_options().take_over,
             keys: 0,
             examples: Vec::new(),
         });

@@ -11,14 +11,14 @@ use tidewall_store::SpaceId;
 use super::migrate::RouteChange;
 use super::tasks::Tasks;
 use super::{Builder, Route, Shield};
-use crate::api::{BuildError, Consistency, Pattern, SourceOptions};
+use crate::api::{BuildError, Consistency, Pattern};
 use crate::barrier::Barrier;
 use crate::feed::{Barriers, ChangeFeed, Changes};
 use crate::fleet::LOOKUP;
 use crate::lease::{LeaseDeclaration, LeaseSource};
 use crate::origin::OriginHandle;
 use crate::runtime::CENTURY;
-use crate::source::{Declaration, Resources, Source};
+use crate::source::{Declaration, Resources, Source, grace_of};
 use crate::stream::{Cause, Change, ChangeSink, Channel, Rows, Stream};
 
 /// What is declared at present, in the order of its declaration.
@@ -41,8 +41,8 @@ struct NewFeed {
 impl Shield {
     /// Replaces all origins and sources with the builder's. On an error nothing changes.
     ///
-    /// A source goes on, with its entries and its feed, if `is_same` accepts its name and its pattern, options
-    /// and origin are as they were; it takes the new loader. The builder's feeds are for the other sources.
+    /// A source goes on, with its entries and its feed, if `is_same` accepts its name, and its pattern, origin,
+    /// database, consistency and fingerprint are as they were. It takes the new loader and the other options. The builder's feeds are for the other sources.
     /// The shared tier stays the one that the shield was started with.
     ///
     /// `before_take_over` runs if clients' keys are about to be dropped. The call waits for the store.
@@ -173,15 +173,14 @@ impl Shield {
         let channels: Vec<_> = feed.into_iter().chain(fleet).collect();
         let origin = origins.iter().find(|handle| handle.origin.name() == declared.origin).cloned();
         let origin = origin.ok_or_else(|| BuildError::UnknownOrigin(declared.origin.clone()))?;
-        let SourceOptions { db, stale_while_revalidate, stale_if_error, .. } = declared.options;
-        let grace = stale_while_revalidate.max(stale_if_error).min(CENTURY);
+        let db = declared.options.db;
+        let grace = grace_of(&declared.options);
         let adopt = |id: Option<SpaceId>| {
             id.map(|id| self.spaces.adopt(id))
                 .ok_or_else(|| BuildError::UnknownDatabase(declared.name.clone()))
         };
         let space = adopt(self.store.add_source(db, grace))?;
-        let aside =
-            if channels.is_empty() { None } else { Some(adopt(self.store.add_unlisted_source(grace))?) };
+        let aside = if channels.is_empty() { None } else { Some(adopt(self.store.add_aside(db, grace))?) };
         let stream = Stream::new(space.clone(), aside, &channels, self.upkeep.clone());
         let resources = Resources {
             origin,
@@ -263,7 +262,9 @@ impl Declared {
             source.name() == declared.name
                 && source.origin().name() == declared.origin
                 && *source.pattern() == declared.pattern
-                && *source.options() == declared.options
+                && source.options().db == declared.options.db
+                && source.options().consistency == declared.options.consistency
+                && source.options().fingerprint == declared.options.fingerprint
         })
     }
 

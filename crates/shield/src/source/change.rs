@@ -25,10 +25,10 @@ impl ChangeSink for Source {
         match change {
             Change::Invalidate(key) | Change::Write(key) => {
                 self.stream.drop_set_aside(locked, key);
-                if let Some(gate) = &self.gate {
+                if let Some(gate) = &*self.gate.load() {
                     gate.announce(key.bytes());
                 }
-                if let Some(settling) = &self.settling {
+                if let Some(settling) = &*self.settling.load() {
                     settling.mark(key.hash(), locked.now());
                 }
                 // Of two nodes' writes at once, the one that reaches the tier last is the one that every node keeps.
@@ -39,18 +39,18 @@ impl ChangeSink for Source {
                 } else if !has_later_write {
                     removed.had_value = locked.remove(key);
                 }
-                match (&self.audit, change) {
-                    (Some(audit), Change::Write(_)) => audit.note_write(key, locked.now()),
-                    (Some(audit), _) if removed.had_value => audit.note_invalidation(key.bytes()),
-                    _ => {}
+                if matches!(change, Change::Write(_)) {
+                    self.audit.note_write(key, locked.now());
+                } else if removed.had_value {
+                    self.audit.note_invalidation(key.bytes());
                 }
             }
             Change::Deadline(..) => {}
             Change::Flush(rows) => {
-                if let Some(gate) = self.gate.as_ref().filter(|_| rows == Rows::MayBeNew) {
+                if let Some(gate) = self.gate.load().as_ref().filter(|_| rows == Rows::MayBeNew) {
                     gate.open();
                 }
-                if let Some(settling) = &self.settling {
+                if let Some(settling) = &*self.settling.load() {
                     settling.mark_all(locked.now());
                 }
                 self.stream.membership.clear();
@@ -104,10 +104,10 @@ impl Source {
         if let Some(member) = &self.member {
             member.remove_group_from_tier(group);
         }
-        if let Some(gate) = &self.gate {
+        if let Some(gate) = &*self.gate.load() {
             gate.announce_group(group);
         }
-        if let Some(settling) = &self.settling {
+        if let Some(settling) = &*self.settling.load() {
             settling.mark(group.0, self.space.now());
         }
         self.stream.report_group(group);
@@ -126,7 +126,7 @@ impl Source {
             member.request_generation(Rows::Known);
         }
         self.stream.membership.set_groupings(groupings.clone());
-        if let Some(gate) = &self.gate {
+        if let Some(gate) = &*self.gate.load() {
             gate.set_groupings(groupings);
         }
         self.stream.report_flush(Channel::Feed, Rows::Known);
@@ -135,8 +135,8 @@ impl Source {
     /// Whether no change to a row could make a difference to anybody.
     pub(crate) fn holds_nothing(&self) -> bool {
         self.member.is_none()
-            && self.gate.is_none()
-            && self.settling.is_none()
+            && self.gate.load().is_none()
+            && self.settling.load().is_none()
             && !self.stream.membership.is_used()
     }
 }
@@ -191,7 +191,8 @@ impl Source {
 
     /// The deadline of a value that is stored now, with its jitter.
     pub fn deadline(&self, now: u64) -> Option<u64> {
-        self.capped(self.options.ttl.map(|ttl| jittered(now, now + millis(ttl), self.options.jitter)), now)
+        let options = self.options.load();
+        self.capped(options.ttl.map(|ttl| jittered(now, now + millis(ttl), options.jitter)), now)
     }
 
     /// The deadline to use in place of `deadline`, which is sooner while the feed or the fleet is down.

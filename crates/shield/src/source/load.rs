@@ -61,7 +61,7 @@ impl Source {
                 deadline: self.capped(deadline, now),
                 provisional: is_provisional,
             },
-            Outcome::Absent if self.options.null_ttl.is_zero() => Fill::Null { deadline: None },
+            Outcome::Absent if self.options.load().null_ttl.is_zero() => Fill::Null { deadline: None },
             Outcome::Absent => Fill::Null { deadline: self.capped(deadline, now) },
             Outcome::Failed(cause) | Outcome::Refused(cause) => {
                 Fill::Failure { cause: cause.as_bytes(), deadline: deadline.unwrap_or(now) }
@@ -89,7 +89,7 @@ impl LoadSink for Source {
 
     /// A query that begins while its key is settling may read the row as it was before the change.
     fn on_query_start(&self, flight: &Flight) {
-        if let Some(settling) = &self.settling {
+        if let Some(settling) = &*self.settling.load() {
             let key = flight.key.as_bytes();
             let groups = self.stream.membership.groupings().map(|groupings| groupings.of_key(key));
             let of_groups = groups.into_iter().flatten().map(|group| settling.until(group.0));
@@ -109,7 +109,7 @@ impl LoadSink for Source {
         match outcome {
             Outcome::Found(_) | Outcome::Absent if !flight.is_joinable(now) => Retention::Discard,
             Outcome::Found(_) => until(self.deadline(now)),
-            Outcome::Absent => until(Some(now + millis(self.options.null_ttl))),
+            Outcome::Absent => until(Some(now + millis(self.options.load().null_ttl))),
             Outcome::Failed(_) | Outcome::Refused(_) => {
                 Retention::Until { deadline: Some(now + FAILURE_REMEMBERED_MS), is_provisional: false }
             }
@@ -127,7 +127,7 @@ impl LoadSink for Source {
             self.stream.drop_set_aside(&mut locked, &key);
         }
         let was_hidden = was_live && flight.reason == Reason::Audit && self.has_row(&outcome);
-        if let Some(gate) = self.gate.as_ref().filter(|_| was_hidden) {
+        if let Some(gate) = self.gate.load().as_ref().filter(|_| was_hidden) {
             gate.report_hidden_row(key.bytes());
         }
         drop(locked);

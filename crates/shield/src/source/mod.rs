@@ -12,14 +12,17 @@ mod interleavings;
 mod load;
 mod read;
 mod refresh;
+mod retune;
 mod settle;
 mod status;
 mod wait;
 mod warm;
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use arc_swap::{ArcSwap, ArcSwapOption};
 use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::RwLock;
@@ -28,6 +31,8 @@ use tokio::task::JoinSet;
 
 use self::audit::Audit;
 pub use self::read::{Miss, ValueRef};
+pub(crate) use self::retune::grace_of;
+use self::retune::{Restarts, restartable};
 use self::settle::Settling;
 pub(crate) use self::wait::PendingRead;
 pub use self::wait::{Loads, Waiter};
@@ -71,7 +76,10 @@ pub(crate) struct Resources {
 /// A family of keys that load from one origin.
 pub struct Source {
     pattern: Pattern,
-    options: SourceOptions,
+    options: ArcSwap<SourceOptions>,
+    first_options: SourceOptions,
+    /// That of `options`, where a hit can read it at no cost.
+    refreshes_ahead: AtomicBool,
     gives_hashes: bool,
     empty_value: Option<Bytes>,
     outranked_by: RwLock<Vec<Pattern>>,
@@ -80,9 +88,10 @@ pub struct Source {
     pub(crate) stream: Arc<Stream>,
     pub(crate) member: Option<Arc<Member>>,
     pub(crate) barrier: Option<Arc<Barrier>>,
-    pub(crate) audit: Option<Audit>,
-    gate: Option<Arc<Gate>>,
-    settling: Option<Settling>,
+    pub(crate) audit: Audit,
+    gate: ArcSwapOption<Gate>,
+    settling: ArcSwapOption<Settling>,
+    restarts: Restarts,
     warm: WarmState,
     pub(crate) counters: ReadCounters,
     health: Health,
@@ -92,7 +101,8 @@ impl Source {
     pub(crate) fn new(declared: Declaration, resources: Resources) -> Arc<Self> {
         let Declaration { name, pattern, options, loader, outranked_by, .. } = declared;
         let Resources { origin, space, stream, barrier, fleet, health } = resources;
-        let is_audited = options.audit.map_or(barrier.is_some(), |rate| rate > 0.0);
+        let audit = Audit::new(options.audit, barrier.is_some(), space.budget());
+        let gate = options.gate.clone().map(|options| Gate::new(options, space.budget()));
         let gives_hashes = loader.gives_hashes();
         let empty_value = loader.empty_value();
         let lane = Lane::new(name, origin, loader, space.clone());
@@ -104,14 +114,17 @@ impl Source {
             Self {
                 member: fleet.map(join),
                 barrier,
-                audit: is_audited.then(|| Audit::new(space.budget())),
-                gate: options.gate.clone().map(|options| Arc::new(Gate::new(options, space.budget()))),
-                settling: Settling::new(lane.limits().settle, space.budget()),
+                audit,
+                gate: ArcSwapOption::from_pointee(gate),
+                settling: ArcSwapOption::from_pointee(Settling::new(lane.limits().settle, space.budget())),
+                restarts: Restarts::default(),
                 warm: WarmState::new(&options),
                 counters: ReadCounters::default(),
                 outranked_by: RwLock::new(outranked_by),
                 pattern,
-                options,
+                refreshes_ahead: AtomicBool::new(options.refresh_ahead),
+                options: ArcSwap::from_pointee(options.clone()),
+                first_options: options,
                 gives_hashes,
                 empty_value,
                 space,
@@ -137,35 +150,37 @@ impl Source {
             let stream = Arc::clone(&self.stream);
             tasks.spawn(health.watch("the sweep of groups", async move { stream.keep_swept().await }));
         }
-        if let Some(gate) = self.gate.clone() {
-            let builder = GateBuilder::new(
-                gate,
-                self.pattern.clone(),
-                Arc::clone(&self.lane),
-                Arc::clone(&self.stream),
-            );
-            tasks.spawn(health.watch("a gate's build", builder.run()));
-        }
-        if self.lane.loader().lists(Listing::Warm) {
-            tasks.spawn(health.watch("a warm-up", Warmer::new(self).warm_on_request()));
-        }
+        tasks.spawn(health.watch("a warm-up", Warmer::new(self).warm_on_request()));
         tasks.spawn(health.watch("a warm-up", Warmer::new(self).warm_restored_keys()));
         tasks.spawn(health.watch("a warm-up", Warmer::new(self).warm_hot_keys()));
-        if self.audit.is_some() {
-            tasks.spawn(health.watch("an audit", audit::run(Arc::clone(self))));
-        }
-        if let Some(period) = self.options.refresh_every {
-            tasks.spawn(health.watch("a scheduled refresh", refresh::run(Arc::clone(self), period)));
+        let source = Arc::clone(self);
+        let building = async move { restartable(&source.restarts.gate, || source.keep_gate_built()).await };
+        tasks.spawn(health.watch("a gate's build", building));
+        let source = Arc::clone(self);
+        let auditing =
+            async move { restartable(&source.restarts.audit, || audit::run(Arc::clone(&source))).await };
+        tasks.spawn(health.watch("an audit", auditing));
+        let source = Arc::clone(self);
+        let refreshing = async move { restartable(&source.restarts.refresh, || refresh::run(&source)).await };
+        tasks.spawn(health.watch("a scheduled refresh", refreshing));
+    }
+
+    async fn keep_gate_built(&self) {
+        if let Some(gate) = self.gate.load_full() {
+            GateBuilder::new(gate, self.pattern.clone(), Arc::clone(&self.lane), Arc::clone(&self.stream))
+                .run()
+                .await;
         }
     }
 
-    /// Takes from a reload the new loader, which may have other connections, and the new rivals.
+    /// Takes from a reload the new loader, which may have other connections, the new options and the new rivals.
     pub(crate) fn update(&self, declared: Declaration) {
-        let Declaration { loader, outranked_by, .. } = declared;
+        let Declaration { loader, options, outranked_by, .. } = declared;
         self.lane.set_loader(loader);
+        retune::apply(self, options);
         let before = std::mem::replace(&mut *self.outranked_by.write(), outranked_by.clone());
         // The gate was never told of the keys that a removed rival had.
-        if let Some(gate) = &self.gate
+        if let Some(gate) = &*self.gate.load()
             && before.iter().any(|rival| !outranked_by.contains(rival))
         {
             gate.open();
@@ -196,7 +211,7 @@ impl Source {
 
     #[inline]
     pub fn options(&self) -> &SourceOptions {
-        &self.options
+        &self.first_options
     }
 
     pub fn origin(&self) -> &Origin {
@@ -214,7 +229,7 @@ impl Source {
 
     #[inline(always)]
     pub(crate) fn is_strict(&self) -> bool {
-        self.options.consistency == Consistency::Strict
+        self.first_options.consistency == Consistency::Strict
     }
 
     /// Whether its reads may have to pass a barrier, now or later.
@@ -237,7 +252,7 @@ impl Source {
 
     /// Its feed has emptied it, and may have missed new keys.
     pub(crate) fn warm_again(&self) {
-        if self.options.warm {
+        if self.options.load().warm {
             self.warm.mark_outdated();
         }
     }
@@ -267,6 +282,16 @@ impl Source {
     #[inline]
     pub fn space(&self) -> SpaceId {
         self.space.id()
+    }
+
+    /// As [`options`](Self::options), but with what reloads have changed since.
+    pub fn present_options(&self) -> Arc<SourceOptions> {
+        self.options.load_full()
+    }
+
+    /// For a reload that has changed how the gate's keys are listed.
+    pub fn rebuild_gate(&self) {
+        retune::replace_gate(self, self.options.load().gate.clone());
     }
 
     /// What each read must pass first, if the source is strict or its node has lost the shared tier.

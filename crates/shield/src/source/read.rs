@@ -1,6 +1,7 @@
 //! Answering a read from memory: a value, a stale copy, a null, the gate, or a remembered failure.
 
 use bytes::Bytes;
+use std::sync::atomic::Ordering::Relaxed;
 use tidewall_store::{Entry, Key, Locked, NegativeEntry};
 
 use super::{LONGEST_KEY, Source};
@@ -51,7 +52,7 @@ impl Source {
     /// Starts loading what the gate would look at, for a key that seems to have no value.
     #[inline]
     pub fn prefetch_gate(&self, key: &[u8]) {
-        if let Some(gate) = &self.gate {
+        if let Some(gate) = &*self.gate.load() {
             gate.prefetch(key);
         }
     }
@@ -98,7 +99,7 @@ impl Source {
             return Err(Miss::NeedsLoad);
         }
         let Some(entry) = locked.read(key) else { return self.read_without_value(locked, key, take) };
-        let is_ending = self.options.refresh_ahead && is_in_last_quarter(&entry, now);
+        let is_ending = self.refreshes_ahead.load(Relaxed) && is_in_last_quarter(&entry, now);
         let taken = take(ValueRef::Stored(entry));
         if is_ending {
             self.load_in_background(locked, key, Reason::Refresh);
@@ -123,7 +124,7 @@ impl Source {
             }
             Fallback::Null => (ReadOutcome::Null, Ok((None, Served::Null))),
             Fallback::Gated => {
-                if self.gate.as_ref().is_some_and(|gate| gate.is_audit_due(locked.now())) {
+                if self.gate.load().as_ref().is_some_and(|gate| gate.is_audit_due(locked.now())) {
                     self.load_in_background(locked, key, Reason::Audit);
                 }
                 let value = self.empty_value.as_ref().map(|value| take(ValueRef::Empty(value)));
@@ -147,7 +148,8 @@ impl Source {
         }
         let overdue = overdue(locked, key);
         let is_trusted = self.stream.is_trusted();
-        if is_trusted && overdue.is_some_and(|overdue| overdue <= millis(self.options.stale_while_revalidate))
+        if is_trusted
+            && overdue.is_some_and(|overdue| overdue <= millis(self.options.load().stale_while_revalidate))
         {
             return Fallback::Stale;
         }
@@ -170,7 +172,7 @@ impl Source {
 
     #[inline]
     fn gate_rejects(&self, key: &Key) -> bool {
-        self.gate.as_ref().is_some_and(|gate| gate.rejects(key.bytes()))
+        self.gate.load().as_ref().is_some_and(|gate| gate.rejects(key.bytes()))
     }
 
     /// Lets a change to the key's group reach those who keep the gate's answer. Says whether that answer stands.
@@ -185,7 +187,7 @@ impl Source {
             Some(overdue) => (*key, overdue),
             None => self.set_aside_copy(locked, key)?,
         };
-        (overdue <= millis(self.options.stale_if_error)).then_some(copy)
+        (overdue <= millis(self.options.load().stale_if_error)).then_some(copy)
     }
 
     /// The key's value from before a channel was lost, and for how many milliseconds it has counted as expired.

@@ -1,6 +1,5 @@
 //! Reloading a source's resident keys on a schedule.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use tidewall_store::Entry;
@@ -14,9 +13,10 @@ use crate::origin::Reason;
 const STEP: Duration = Duration::from_millis(50);
 
 /// Reloads each resident key once a period, at an even pace.
-pub(super) async fn run(source: Arc<Source>, period: Duration) {
+pub(super) async fn run(source: &Source) {
+    let Some(period) = source.options.load().refresh_every else { return };
     loop {
-        refresh_once(&source, period).await;
+        refresh_once(source, period).await;
     }
 }
 

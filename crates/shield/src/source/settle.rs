@@ -16,7 +16,8 @@ use crate::runtime::millis;
 const SLOTS_PER_MS: u64 = 32;
 
 pub(super) struct Settling {
-    period: u64,
+    /// In milliseconds.
+    pub period: u64,
     slots: Box<[AtomicU64]>,
     everything: AtomicU64,
     _charge: Charge,

@@ -27,7 +27,7 @@ impl Source {
     /// Unlike [`status`](Self::status), it does not lock the store.
     #[doc(hidden)]
     pub fn gate_status(&self) -> Option<GateStatus> {
-        self.gate.as_ref().map(|gate| gate.status())
+        self.gate.load().as_ref().map(|gate| gate.status())
     }
 
     pub fn status(&self) -> SourceStatus {
@@ -45,8 +45,8 @@ impl Source {
             gate: self.gate_status(),
             warm: self.warm_status(),
             stream: self.stream.feed_status(),
-            audited: self.audit.as_ref().map_or(0, |audit| audit.audited.load(Relaxed)),
-            audit_stale: self.audit.as_ref().map_or(0, |audit| audit.stale.load(Relaxed)),
+            audited: self.audit.audited.load(Relaxed),
+            audit_stale: self.audit.stale.load(Relaxed),
         }
     }
 

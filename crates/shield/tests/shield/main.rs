@@ -20,6 +20,7 @@ mod overload;
 mod patterns;
 mod refresh;
 mod reloads;
+mod retuning;
 mod rig;
 mod schedules;
 mod script;

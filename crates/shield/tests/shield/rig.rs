@@ -90,7 +90,7 @@ pub struct Plan {
 pub struct Rig {
     pub shield: Arc<Shield>,
     pub source: Arc<Source>,
-    origin: Scripted,
+    pub origin: Scripted,
     pending_when_idle: usize,
 }
 

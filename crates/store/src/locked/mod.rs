@@ -2,6 +2,7 @@
 
 mod collections;
 mod keyspace;
+mod lifetimes;
 mod loads;
 mod room;
 mod write;

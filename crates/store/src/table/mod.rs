@@ -4,6 +4,7 @@ mod capture;
 mod entry;
 mod expiry;
 mod index;
+mod lifetimes;
 mod sizes;
 mod slab;
 

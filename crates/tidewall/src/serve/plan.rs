@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeSet, HashSet};
 
-use tidewall_connect::Connector;
-use tidewall_shield::Builder;
+use tidewall_connect::{Connector, Definition, Fetch};
+use tidewall_shield::{Builder, Shield};
 
 use crate::config::{Config, OriginConfig, SourceConfig};
 
@@ -101,7 +101,42 @@ pub(super) fn kept(old: &Config, new: &Config, feeds: &Feeds) -> HashSet<String>
     kept
 }
 
-/// Whether the two would load the same values and keep them in the same way. Passwords and limits may differ.
+/// Has each source that kept its entries list its keys again, if the query for that has changed.
+pub(super) fn list_again(old: &Config, new: &Config, kept: &HashSet<String>, shield: &Shield) {
+    for source in shield.sources().iter().filter(|source| kept.contains(source.name())) {
+        let [before, after] =
+            [old, new].map(|config| config.sources.iter().find(|it| it.name == source.name()));
+        let Some((before, after)) = before.zip(after) else { continue };
+        if keys_query(&before.definition) != keys_query(&after.definition) {
+            source.rebuild_gate();
+        }
+        // A source whose `warm` was off has begun by itself.
+        if before.options.warm
+            && after.options.warm
+            && before.definition.warm_query != after.definition.warm_query
+        {
+            source.warm();
+        }
+    }
+}
+
+fn keys_query(definition: &Definition) -> Option<&str> {
+    match &definition.fetch {
+        Fetch::Query { keys_query, .. } => keys_query.as_deref(),
+        _ => None,
+    }
+}
+
+fn without_listings(definition: &Definition) -> Definition {
+    let mut definition = definition.clone();
+    definition.warm_query = None;
+    if let Fetch::Query { keys_query, .. } = &mut definition.fetch {
+        *keys_query = None;
+    }
+    definition
+}
+
+/// Whether the two would load the same values, and hear of changes to them in the same way.
 fn is_same(
     old: &SourceConfig,
     old_origin: &OriginConfig,
@@ -115,10 +150,13 @@ fn is_same(
             options.url,
             options.headers,
             options.identity,
-            origin.limits.settle,
+            // A running feed has taken it.
+            origin.follows_changes.then_some(origin.limits.settle),
             options.follow,
         )
     };
-    (&old.name, &old.definition, &old.options) == (&new.name, &new.definition, &new.options)
-        && origin_identity(old_origin) == origin_identity(new_origin)
+    let identity = |SourceConfig { name, definition, options, .. }: &SourceConfig| {
+        (name.clone(), without_listings(definition), options.db, options.consistency)
+    };
+    identity(old) == identity(new) && origin_identity(old_origin) == origin_identity(new_origin)
 }

@@ -98,6 +98,7 @@ impl Current {
             .reconfigure(shield, is_kept, || server.keep_snapshot())
             .map_err(|error| error.to_string())?;
         plan::replace_passwords(&config, &feeds);
+        plan::list_again(&self.config, &config, &kept, &server.shield);
         server.configure(apply)?;
         for setting in fixed {
             tracing::warn!("'{}' has changed in the file, and takes effect after a restart", setting.name());

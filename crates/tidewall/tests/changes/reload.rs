@@ -27,6 +27,28 @@ fn added_sources_are_followed_and_the_first_keeps_its_entries(engine: Engine) {
     eventually("all are fresh", || client.call(keys).items() == vec![Reply::bulk("Grace"); 4]);
 }
 
+fn new_protections_keep_the_entries_and_the_stream(engine: Engine) {
+    let database = with_users(engine.start_with_change_log());
+    database.sql("INSERT INTO users VALUES (2, 'Edsger')");
+    let text = config(&database, database.port()).replace("bloom = true", "");
+    let node = server(&text).start();
+    let mut client = node.client();
+    assert_eq!(client.call(["GET", "user:1"]), Reply::bulk("Ada"));
+    let added = "bloom = true\nstale-if-error = '1h'\nwarm = 'SELECT id FROM users WHERE id = 2'";
+    std::fs::write(node.folder().join("tidewall.toml"), text.replace("'1h'", "'30m'") + added).unwrap();
+    assert_eq!(client.call(["TW.RELOAD"]), Reply::ok());
+    node.wait_until_ready();
+    assert_eq!(client.call(["EXISTS", "user:1", "user:2"]).int(), 2);
+    assert_eq!(client.call(["TW.EXPLAIN", "user:9"]).field("state").unwrap().text(), "gated");
+    database.sql("INSERT INTO users VALUES (9, 'Grace')");
+    assert_eq!(
+        [client.call(["TW.SYNC"]), client.call(["GET", "user:9"])],
+        [Reply::ok(), Reply::bulk("Grace")]
+    );
+}
+
+on_both_databases!(new_protections_keep_the_entries_and_the_stream);
+
 #[test]
 fn on_mariadb() {
     added_sources_are_followed_and_the_first_keeps_its_entries(Engine::MariaDb);

@@ -74,6 +74,26 @@ fn new_limits_apply_and_keep_the_entries() {
 }
 
 #[test]
+fn settings_that_change_no_value_keep_the_entries() {
+    let site = Site::start("", "ttl = 'never'\n");
+    let mut client = site.node.client();
+    client.check("GET page:1 => '/1'");
+    let mut text = file(&site.node);
+    for (old, new) in [
+        ("ttl = 'never'", "ttl = '1h'\nstale-if-error = '1h'\nstale-while-revalidate = '1m'"),
+        ("ttl = '1h'", "ttl = '10m'\njitter = 0.5\nnull-ttl = '1s'\nrefresh-ahead = false"),
+        ("jitter", "audit = 0.001\ntake-over = true\njitter"),
+        ("timeout", "settle = '1s'\nmax-rate = 100\ntimeout"),
+    ] {
+        text = text.replace(old, new);
+        reload(&site.node, &text);
+        client.check("EXISTS page:1 => 1");
+    }
+    assert!((1..=600).contains(&client.ask("TTL page:1").int()));
+    assert_eq!(queries(&site.node), "1");
+}
+
+#[test]
 fn another_address_for_the_origin_drops_the_entries() {
     let site = Site::start("", "");
     let other = HttpOrigin::start(|_| Response::ok("other"));

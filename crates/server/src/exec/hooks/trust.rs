@@ -50,7 +50,7 @@ pub(super) fn of_answer(call: &Call, locked: &mut Locked, index: usize) -> Trust
     match locked.negative_entry(key) {
         Some((NegativeEntry::Null, deadline)) => until(deadline),
         // The gate answers, and may be wrong about a row that it was never told of.
-        None if !needs_load && call.command.has(LOADS) => lasting(source.options().null_ttl),
+        None if !needs_load && call.command.has(LOADS) => lasting(source.present_options().null_ttl),
         _ => Trust::None,
     }
 }

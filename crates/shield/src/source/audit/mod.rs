@@ -48,9 +48,12 @@ struct Auditor<'s> {
 }
 
 pub(super) async fn run(source: Arc<Source>) {
-    let Some(audit) = &source.audit else { return };
+    let audit = &source.audit;
+    if !audit.is_on() {
+        return;
+    }
     let batch = source.lane.batch_size().min(LARGEST_BATCH);
-    let (period, keys) = match source.options.audit {
+    let (period, keys) = match source.options.load().audit {
         None => (DEFAULT_PERIOD, batch),
         Some(rate) => {
             let period = Duration::try_from_secs_f64(rate.ceil().min(batch as f64) / rate).unwrap_or(CENTURY);

@@ -14,6 +14,10 @@ const LONGEST_RECENT_KEY: usize = 256;
 const WRITE_SLOTS: usize = 4096;
 
 pub(crate) struct Audit {
+    is_followed: bool,
+    is_on: AtomicBool,
+    /// When a client last wrote a value while the audit was off.
+    last_unnoted_write: AtomicU64,
     is_exempt: AtomicBool,
     recent: Mutex<VecDeque<Vec<u8>>>,
     /// Made at the first write.
@@ -36,15 +40,29 @@ impl Writes {
 }
 
 impl Audit {
-    pub(in crate::source) fn new(budget: &Arc<Budget>) -> Self {
-        Self {
+    pub(in crate::source) fn new(rate: Option<f64>, is_followed: bool, budget: &Arc<Budget>) -> Self {
+        let audit = Self {
+            is_followed,
+            is_on: AtomicBool::new(false),
+            last_unnoted_write: AtomicU64::new(0),
             is_exempt: AtomicBool::new(false),
             recent: Mutex::default(),
             writes: OnceLock::new(),
             budget: Arc::clone(budget),
             audited: AtomicU64::new(0),
             stale: AtomicU64::new(0),
-        }
+        };
+        audit.set_rate(rate);
+        audit
+    }
+
+    /// Takes [`SourceOptions::audit`](crate::SourceOptions::audit).
+    pub(in crate::source) fn set_rate(&self, rate: Option<f64>) {
+        self.is_on.store(rate.map_or(self.is_followed, |rate| rate > 0.0), Relaxed);
+    }
+
+    pub(super) fn is_on(&self) -> bool {
+        self.is_on.load(Relaxed)
     }
 
     pub(crate) fn exempt(&self) {
@@ -57,9 +75,10 @@ impl Audit {
 
     /// It is only a sample, so no invalidation waits for it.
     pub(in crate::source) fn note_invalidation(&self, key: &[u8]) {
-        let Some(mut recent) = self.recent.try_lock().filter(|_| key.len() <= LONGEST_RECENT_KEY) else {
+        if !self.is_on() || key.len() > LONGEST_RECENT_KEY {
             return;
-        };
+        }
+        let Some(mut recent) = self.recent.try_lock() else { return };
         let mut copy =
             if recent.len() == RECENT_KEYS { recent.pop_front() } else { None }.unwrap_or_default();
         copy.clear();
@@ -74,6 +93,10 @@ impl Audit {
 
     /// The key's shard must be locked.
     pub(in crate::source) fn note_write(&self, key: &Key, now: u64) {
+        if !self.is_on() {
+            self.last_unnoted_write.fetch_max(now, Relaxed);
+            return;
+        }
         let writes = self.writes.get_or_init(|| {
             let slots: Box<[_]> = (0..WRITE_SLOTS).map(|_| AtomicU64::new(0)).collect();
             Writes { _charge: self.budget.charge(Purpose::Pending, size_of_val(&*slots)), slots }
@@ -86,6 +109,7 @@ impl Audit {
     /// Whether the key's value, stored at that time, may be a client's own.
     pub(super) fn may_be_written(&self, key: &Key, stored_at: u64) -> bool {
         let is_marked = |slot: &&AtomicU64| slot.load(Relaxed) >= stored_at;
-        self.writes.get().is_some_and(|writes| writes.slots_of(key).iter().all(is_marked))
+        is_marked(&&self.last_unnoted_write)
+            || self.writes.get().is_some_and(|writes| writes.slots_of(key).iter().all(is_marked))
     }
 }

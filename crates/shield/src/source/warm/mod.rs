@@ -48,7 +48,7 @@ impl Warmer {
 
     pub(super) async fn warm_on_request(self) {
         let state = &self.source.warm;
-        let mut is_at_start = self.source.options.warm;
+        let mut is_at_start = self.source.options.load().warm;
         let mut rested_at = Instant::now();
         let mut backoff = Backoff::new();
         loop {

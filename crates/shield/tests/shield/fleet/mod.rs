@@ -10,6 +10,7 @@ mod invalidation;
 mod loading;
 mod random;
 mod refresh;
+mod retuning;
 mod shards;
 mod sync;
 pub mod tier;

@@ -3,6 +3,7 @@
 mod loading;
 mod payloads;
 mod saving;
+mod source_keys;
 mod stopping;
 
 use std::path::{Path, PathBuf};
