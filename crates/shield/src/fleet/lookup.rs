@@ -40,6 +40,7 @@ pub(super) struct CallStart {
     /// The same moment on the store's clock.
     now: u64,
     wakes: WakeCounts,
+    gaps: u64,
 }
 
 /// A flight that is about to ask the tier.
@@ -262,11 +263,16 @@ impl SharedLoader {
 
     pub(super) fn start_call(&self) -> CallStart {
         let now = self.member.lane.space().now();
-        CallStart { instant: Instant::now(), now, wakes: self.member.lookups.wake_counts() }
+        let gaps = self.member.fleet.counters.get(Counter::Gaps);
+        CallStart { instant: Instant::now(), now, wakes: self.member.lookups.wake_counts(), gaps }
     }
 
     /// Answers the flight from the entry, if that spares a query. A copy ends no later than the entry does.
     pub(super) fn accept(&self, request: &Request, entry: &Entry, start: &CallStart) -> Option<Hit> {
+        // The reply may be from a promoted replica, which still has what this node removed.
+        if self.member.fleet.counters.get(Counter::Gaps) != start.gaps {
+            return None;
+        }
         let outcome;
         let retention;
         if let Some(answer) = entry.answer.as_ref().filter(|answer| request.is_met_by(answer, start)) {

@@ -31,6 +31,10 @@ impl Counters {
         self.counts[counter as usize].fetch_add(count as u64, Relaxed);
     }
 
+    pub(super) fn get(&self, counter: Counter) -> u64 {
+        self.counts[counter as usize].load(Relaxed)
+    }
+
     pub(super) fn note_error(&self, cause: &TierError) {
         tracing::debug!("a call to the shared tier failed: {cause}");
         self.add(Counter::Errors, 1);

@@ -175,3 +175,19 @@ async fn more_changes_than_a_cut_off_follower_can_hold_are_left_to_one_that_foll
         assert_eq!((shaky.get(1).await, shaky.shared().renewals), (value("new"), u64::from(!has_witness)));
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_fetch_that_is_on_its_way_at_a_failover_brings_back_no_removed_value() {
+    let (fleet, [node]) = Fleet::of(|_| {}).await;
+    node.get(1).await;
+    pass(100).await;
+    let replica = fleet.tier().kept.clone();
+    node.write(1, "new");
+    pass(100).await;
+    node.faults().latency = ms(5);
+    let fail_over = async {
+        pass(1).await;
+        fleet.tier().fail_over_to(replica);
+    };
+    assert_eq!(tokio::join!(node.get(1), fail_over).0, value("new"));
+}

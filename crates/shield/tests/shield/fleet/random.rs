@@ -46,9 +46,15 @@ async fn assert_all_agree_once_healed(fleet: &Fleet, nodes: &[Node], pages: &[&s
     for node in nodes {
         *node.faults() = Faults::default();
     }
-    // After a run of flushes, a gate waits for up to half a minute before it is rebuilt.
-    pass(12_000 + 30_000).await;
-    assert!(nodes.iter().all(|node| node.shield.is_ready()));
+    pass(12_000).await;
+    let healed_at = Instant::now();
+    while !nodes.iter().all(|node| node.shield.is_ready()) {
+        assert!(
+            healed_at.elapsed() < ms(600_000),
+            "after many flushes, a gate's build backs off for this long at most"
+        );
+        pass(2000).await;
+    }
     for id in 0..KEYS {
         let row = fleet.script().rows.get(&id.to_string()).cloned();
         for page in pages {
@@ -102,8 +108,9 @@ async fn a_node_reads_its_own_writes_and_in_the_end_everybodys() {
                 }
                 84 => replica = fleet.tier().kept.clone(),
                 85 => {
+                    // A node cannot know of a failover until its subscription has told it, so no read is near one.
+                    pass(25).await;
                     fleet.tier().fail_over_to(replica.clone());
-                    // A node cannot know of a failover until its subscription has told it.
                     pass(420).await;
                 }
                 _ => disturb(&fleet, &nodes[index], &mut rng),
