@@ -14,12 +14,12 @@ fn whole_rows() -> Definition {
 
 #[test]
 fn a_hosts_own_statements_flush_nothing_unless_they_can_reach_a_source() {
-    let db = Db::alone();
+    let db = Db::alown_id();
     db.sql(
         "CREATE TABLE mysql.rds_heartbeat2 (id INT PRIMARY KEY, value BIGINT, name TEXT);
          CREATE TABLE rds_heartbeat2 LIKE mysql.rds_heartbeat2;
          CREATE TRIGGER carry AFTER INSERT ON rds_heartbeat2 FOR EACH ROW UPDATE items SET name = 'carried';
-         CREATE FUNCTION one() RETURNS INT DETERMINISTIC RETURN 1",
+         CREATE FUNCTION own_id() RETURNS INT DETERMINISTIC RETURN 1",
     );
     let cache = db.cache(&[items(), source("beat:{id}", "mysql.rds_heartbeat2")]);
     let flushed_by = |sql: &str| cache.flushed_by(&format!("SET binlog_format = STATEMENT; {sql}"));
@@ -35,9 +35,10 @@ fn a_hosts_own_statements_flush_nothing_unless_they_can_reach_a_source() {
     assert_eq!(flushed_by(&format!("{reset}; FLUSH PRIVILEGES; FLUSH STATUS")), "");
     assert_eq!((cache.read("item:1").as_str(), cache.loads("item")), ("n1", 1));
 
-    for sql in
-        ["INSERT INTO mysql.rds_heartbeat2 (id) VALUES (one())", "INSERT INTO rds_heartbeat2 (id) VALUES (1)"]
-    {
+    for sql in [
+        "INSERT INTO mysql.rds_heartbeat2 (id) VALUES (own_id())",
+        "INSERT INTO rds_heartbeat2 (id) VALUES (1)",
+    ] {
         assert!(flushed_by(sql).contains("item"), "{sql}");
     }
     assert_eq!(cache.read("item:1"), "carried");
