@@ -14,6 +14,7 @@ mod joins;
 mod library;
 mod memory;
 mod misses;
+mod overload;
 mod queries;
 mod scale;
 mod soak;
@@ -36,6 +37,7 @@ pub const MEASURES: &[Measure] = &[
     filter_read::MEASURE,
     threads::MEASURE,
     cold_reads::MEASURE,
+    overload::MEASURE,
     memory::MEASURE,
     misses::MEASURE,
     source_hit::MEASURE,

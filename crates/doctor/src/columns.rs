@@ -144,6 +144,7 @@ fn origin(points: &[Point], latest: &OriginPoint) -> OriginHistory {
         let mean = origin.ended.millis / 1000.0 / point.seconds;
         let running = if origin.ended.count > 0.0 { mean } else { origin.running as f32 };
         history.running.push(running.min(origin.max_concurrency as f32));
+        history.limit.push(origin.limit as usize);
         history.queued.push(origin.queued.into());
         history.breaker_open.push(origin.breaker_open);
         history.stream_lag_ms.push(origin.stream_lag_ms.map(u64::from));

@@ -92,6 +92,7 @@ pub(crate) struct SourcePoint {
     pub hidden_rows: f32,
     pub audited: f32,
     pub audit_stale: f32,
+    pub breaker_open: bool,
     pub is_warming: bool,
 }
 
@@ -121,6 +122,7 @@ pub(crate) struct OriginPoint {
     pub ended: Queries,
     pub running: u32,
     pub queued: u32,
+    pub limit: u32,
     pub max_concurrency: u32,
     pub breaker_open: bool,
     pub stream_lag_ms: Option<u32>,
@@ -167,6 +169,7 @@ impl Point {
             sum.failures += origin.failures;
             sum.ended.add(origin.ended);
             sum.queued = sum.queued.max(origin.queued);
+            sum.limit = sum.limit.min(origin.limit);
             sum.breaker_open |= origin.breaker_open;
             sum.stream_lag_ms = sum.stream_lag_ms.max(origin.stream_lag_ms);
             sum.stream_down = sum.stream_down.take().or_else(|| origin.stream_down.clone());

@@ -73,6 +73,8 @@ pub struct OriginHistory {
     pub latency_ms: Vec<Option<f32>>,
     /// The mean number of queries under way.
     pub running: Vec<f32>,
+    /// How many were allowed, or 0 before the origin was declared.
+    pub limit: Vec<usize>,
     /// Keys waiting for a query.
     pub queued: Vec<u64>,
     pub breaker_open: Vec<bool>,

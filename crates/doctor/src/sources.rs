@@ -82,6 +82,7 @@ impl SourceCounters {
                 failures: increase(status.failures, failures),
                 running: status.running as u32,
                 queued: status.queued as u32,
+                limit: status.limit as u32,
                 max_concurrency: origin.max_concurrency as u32,
                 breaker_open: status.breaker_open,
                 ..OriginPoint::default()
@@ -120,6 +121,7 @@ fn change(info: &Arc<SourceInfo>, status: &SourceStatus, before: Option<&SourceS
         hidden_rows: increase_of(&|status| status.gate.as_ref().map_or(0, |gate| gate.hidden_rows)),
         audited: increase_of(&|status| status.audited),
         audit_stale: increase_of(&|status| status.audit_stale),
+        breaker_open: status.breaker_open,
         is_warming: status.warm.running || was_warming,
     }
 }
@@ -137,5 +139,6 @@ fn new_nulls(before: usize, now: usize, lives: f32, is_full: bool) -> f32 {
 
 fn activity(source: &SourcePoint) -> f32 {
     let reads: f32 = source.reads.iter().sum();
-    if source.hidden_rows + source.audit_stale > 0.0 { f32::INFINITY } else { reads + source.queries.count }
+    let is_in_trouble = source.breaker_open || source.hidden_rows + source.audit_stale > 0.0;
+    if is_in_trouble { f32::INFINITY } else { reads + source.queries.count }
 }

@@ -4,6 +4,7 @@ mod body;
 mod client;
 mod host;
 mod path;
+mod retry_after;
 mod service;
 
 use std::net::IpAddr;

@@ -8,7 +8,7 @@ use tidewall_shield::{Allowance, LoadError, Loaded};
 use tokio::sync::Semaphore;
 
 use super::client::Connections;
-use super::{body, host};
+use super::{body, host, retry_after};
 use crate::cause::root_cause;
 use crate::identity::Identity;
 use crate::{DefinitionError, OriginOptions};
@@ -65,11 +65,16 @@ impl Service {
             if status.is_success() {
                 return body::read_value(response, allowance).await;
             }
+            let pause = retry_after::read(response.headers());
             body::discard(response).await;
             match status {
                 StatusCode::NOT_FOUND | StatusCode::GONE => Ok(Loaded::Absent),
                 _ if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
-                    Err(LoadError::new(format!("HTTP {status}")))
+                    let cause = format!("HTTP {status}");
+                    Err(match pause {
+                        Some(pause) => LoadError::retry_after(cause, pause),
+                        None => LoadError::new(cause),
+                    })
                 }
                 _ => Ok(Loaded::Failed(format!("HTTP {status}"))),
             }
@@ -121,5 +126,7 @@ fn headers(pairs: &[(String, String)]) -> Result<HeaderMap, DefinitionError> {
 }
 
 pub(super) fn failed(error: reqwest::Error) -> LoadError {
-    LoadError::new(root_cause(&error.without_url()))
+    let is_unreachable = error.is_connect();
+    let cause = root_cause(&error.without_url());
+    if is_unreachable { LoadError::unreachable(cause) } else { LoadError::new(cause) }
 }

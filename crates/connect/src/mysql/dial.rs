@@ -12,7 +12,7 @@ use openssl::stack::Stack;
 use parking_lot::Mutex;
 use tidewall_store::panics;
 
-use super::error;
+use super::error::login_fault;
 use super::url::{Target, TlsMode};
 use crate::remote::{
     CurrentPassword, Endpoint, LoginError, Stragglers, TlsClient, TlsFallback, Transport, Trust,
@@ -149,10 +149,6 @@ fn classify(error: &Error, transport: Transport) -> LoginError {
         )),
         _ => LoginError::Other(login_fault(error)),
     }
-}
-
-fn login_fault(error: &Error) -> Fault {
-    Fault::Unreachable(error::cause(error))
 }
 
 /// The driver gives only text: `error:CODE:LIBRARY:FUNCTION:REASON:FILE:LINE: (VERDICT)`.

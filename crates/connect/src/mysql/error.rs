@@ -10,6 +10,12 @@ use crate::sql::Fault;
 const DISCONNECTED: &[u16] = &[1053, 1927, 4031];
 /// No or an unknown database, missing privileges, and used-up quotas.
 const DENIED: &[u16] = &[1044, 1046, 1049, 1142, 1143, 1203, 1226, 1227, 1370];
+/// MySQL's `max_execution_time`, and MariaDB's `max_statement_time`.
+const STATEMENT_LIMIT: &[u16] = &[1969, 3024];
+/// The server's `max_connections` and `max_user_connections`.
+const TOO_MANY_CONNECTIONS: &[u16] = &[1040, 1203];
+/// Any limit of an account. Its message names the limit, in every language.
+const USER_LIMIT: u16 = 1226;
 /// Text that does not convert to the character set of what it is compared with.
 const UNCONVERTIBLE: &[u16] = &[1267, 1270, 1271, 1300, 3854, 3988];
 
@@ -17,6 +23,17 @@ pub(super) fn cause(error: &Error) -> String {
     match error {
         Error::Server(error) => error.message.clone(),
         other => root_cause(other),
+    }
+}
+
+pub(super) fn login_fault(error: &Error) -> Fault {
+    let is_too_many = |error: &ServerError| {
+        TOO_MANY_CONNECTIONS.contains(&error.code)
+            || error.code == USER_LIMIT && error.message.contains("max_user_connections")
+    };
+    match error {
+        Error::Server(refusal) if is_too_many(refusal) => Fault::TooManyConnections(cause(error)),
+        _ => Fault::Unreachable(cause(error)),
     }
 }
 
@@ -36,7 +53,7 @@ impl From<Error> for Fault {
 fn classify(error: &ServerError) -> fn(String) -> Fault {
     match (error.code, error.state.get(..2).unwrap_or_default()) {
         (code, _) if DISCONNECTED.contains(&code) => Fault::Lost,
-        (1969 | 3024, _) => Fault::StatementLimit,
+        (code, _) if STATEMENT_LIMIT.contains(&code) => Fault::StatementLimit,
         (code, _) if DENIED.contains(&code) => Fault::Origin,
         (code, _) if UNCONVERTIBLE.contains(&code) => Fault::InvalidParameter,
         // Bad arguments, dates, regular expressions and JSON, to which no SQLSTATE is given.

@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use tokio::task::spawn_blocking;
 use tokio_postgres::{Client, Config, Error};
 
-use super::error::cause;
+use super::error::{cause, login_fault};
 use super::passfile;
 use super::session::PostgresSession;
 use super::socket::Route;
@@ -176,10 +176,6 @@ impl Dialer {
         }
         Ok(None)
     }
-}
-
-fn login_fault(error: &Error) -> Fault {
-    Fault::Unreachable(cause(error))
 }
 
 /// pgbouncer has one code for all of its refusals, so only the words tell that it insists on TLS.

@@ -10,6 +10,20 @@ pub(super) fn cause(error: &Error) -> String {
     error.as_db_error().map_or_else(|| root_cause(error), |error| error.message().to_owned())
 }
 
+pub(super) fn login_fault(error: &Error) -> Fault {
+    // pgbouncer has one code for all of its errors, and only English.
+    let is_too_many = |error: &DbError| {
+        *error.code() == SqlState::TOO_MANY_CONNECTIONS
+            || error.message().starts_with("no more connections allowed")
+            || error.message().starts_with("client connections exceeded")
+    };
+    if error.as_db_error().is_some_and(is_too_many) {
+        Fault::TooManyConnections(cause(error))
+    } else {
+        Fault::Unreachable(cause(error))
+    }
+}
+
 impl From<Error> for Fault {
     fn from(error: Error) -> Self {
         // The routine's name does not depend on the server's language. A new plan may find a policy that will do.

@@ -11,7 +11,6 @@ use super::{Cell, Param, Parameter};
 
 /// The distinct keys that the plan's types can hold.
 pub(super) struct Batch {
-    /// Those in plain ASCII first, since every character set holds them.
     keys: Vec<SourceKey>,
     /// The same number for each key.
     params: Vec<Param>,
@@ -30,14 +29,7 @@ impl Batch {
             positions: HashTable::with_capacity(keys.len()),
             hasher: RandomState::new(),
         };
-        let mut positions = vec![None; keys.len()];
-        for wants_ascii in [true, false] {
-            for (key, position) in keys.iter().zip(&mut positions) {
-                if is_ascii(key) == wants_ascii {
-                    *position = batch.add(source, parameters, key);
-                }
-            }
-        }
+        let positions = keys.iter().map(|key| batch.add(source, parameters, key)).collect();
         (batch, positions)
     }
 
@@ -80,18 +72,6 @@ impl Batch {
         let width = self.params.len() / self.keys.len();
         self.params[group.start * width..group.end * width].to_vec()
     }
-
-    /// Splits off the keys in plain ASCII where it can. The first half comes last.
-    pub fn halves(&self, group: Range<usize>) -> [Range<usize>; 2] {
-        let ascii_keys = self.keys[group.clone()].partition_point(is_ascii);
-        let middle =
-            group.start + if (1..group.len()).contains(&ascii_keys) { ascii_keys } else { group.len() / 2 };
-        [middle..group.end, group.start..middle]
-    }
-}
-
-fn is_ascii(key: &SourceKey) -> bool {
-    key.parts().all(<[u8]>::is_ascii)
 }
 
 fn hash_of<'a>(hasher: &RandomState, parts: impl Iterator<Item = &'a [u8]>) -> u64 {

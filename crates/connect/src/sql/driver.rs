@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidewall_analysis::Dialect;
-use tidewall_shield::{Allowance, NoRoom};
+use tidewall_shield::{Allowance, LoadError, NoRoom};
 
 use super::{Catalog, Cell, Column, KeyType, PagedLayout, Param, Syntax, TableSource, Template};
 use crate::destination::Instance;
@@ -148,7 +148,6 @@ pub(crate) enum Fault {
     Unreachable(String),
     /// The server, the database or the user has all the connections that it may have.
     #[error("cannot connect: {0}")]
-    #[allow(dead_code)]
     TooManyConnections(String),
     /// A new connection may work.
     #[error("the connection was lost: {0}")]
@@ -176,9 +175,31 @@ pub(crate) enum Fault {
     /// Some key's rows are too large or too many, and the rest of the result was left unread.
     #[error("{0}")]
     Abandoned(String),
+    /// One of the three above, in a batch of several keys. The shield will halve it.
+    #[error("{0}")]
+    BrokenBatch(String),
     /// The result was left unread, and the shield will try its keys again.
     #[error(transparent)]
     NoRoom(#[from] NoRoom),
     #[error(transparent)]
     Definition(#[from] DefinitionError),
+}
+
+impl From<Fault> for LoadError {
+    fn from(fault: Fault) -> Self {
+        match fault {
+            Fault::Unreachable(_) => Self::unreachable(fault),
+            Fault::TooManyConnections(_) => Self::too_many_connections(fault),
+            Fault::TimedOut(_) | Fault::StatementLimit(_) => Self::timed_out(fault),
+            Fault::BrokenBatch(_) => Self::bad_key(fault),
+            // A lock or a missing privilege may be one table's or every table's, and one query may end its connection.
+            Fault::Lost(_) | Fault::Origin(_) | Fault::NoRoom(_) => Self::new(fault),
+            Fault::Stale
+            | Fault::Rejected(_)
+            | Fault::Data(_)
+            | Fault::InvalidParameter(_)
+            | Fault::Abandoned(_)
+            | Fault::Definition(_) => Self::of_source(fault),
+        }
+    }
 }

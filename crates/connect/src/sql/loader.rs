@@ -19,8 +19,6 @@ use super::{Driver, Fault, Plan, Session, listing};
 use crate::Format;
 
 const BATCH_LIMIT: usize = 500;
-/// Enough to single out three keys of a full batch. It bounds what bad keys can cost the database.
-const MAX_SPLITS: usize = 32;
 /// How long a plan is trusted when it rejects every key of a load. No statement runs then, so nothing would show
 /// that the plan is stale.
 const UNCONFIRMED_PLAN_MAX_AGE: Duration = Duration::from_secs(1);
@@ -91,7 +89,11 @@ impl<D: Driver> SqlLoader<D> {
         };
         if planned_at.elapsed() < max_age {
             match self.run_batch(&plan, bound, limits).await {
-                Err(Fault::Stale | Fault::Rejected(_)) => {}
+                Err(Fault::Stale | Fault::Rejected(_)) => {
+                    // The new plan, and the second run.
+                    limits.allowance.count_statement();
+                    limits.allowance.count_statement();
+                }
                 outcome => return outcome,
             }
         }
@@ -108,7 +110,7 @@ impl<D: Driver> SqlLoader<D> {
         BoundKeys { keys, batch, positions }
     }
 
-    /// Runs one statement, unless some key breaks it. Then it halves the batch to find that key.
+    /// Runs one statement, unless it is given more keys than a shield ever gives.
     async fn run_batch(
         &self,
         plan: &PlanOf<D>,
@@ -121,7 +123,6 @@ impl<D: Driver> SqlLoader<D> {
         let batch = Arc::new(batch);
         let mut results = vec![Loaded::Absent; len];
         let mut groups: Vec<_> = (0..len).step_by(limit).map(|first| first..len.min(first + limit)).collect();
-        let mut splits = 0;
         let mut used = MemoryUse::default();
         let without_fields = |position| {
             let index = positions.iter().position(|known| *known == Some(position));
@@ -129,7 +130,8 @@ impl<D: Driver> SqlLoader<D> {
         };
         while let Some(group) = groups.pop() {
             if batch.bytes_of(group.clone()) > MAX_KEY_LEN {
-                groups.extend(batch.halves(group));
+                let middle = group.start + group.len() / 2;
+                groups.extend([middle..group.end, group.start..middle]);
                 continue;
             }
             match self.fetch(plan, &batch, group.clone(), used, limits).await {
@@ -141,12 +143,10 @@ impl<D: Driver> SqlLoader<D> {
                 }
                 Err(Fault::InvalidParameter(_)) if group.len() == 1 => {}
                 Err(Fault::InvalidParameter(cause) | Fault::Data(cause) | Fault::Abandoned(cause)) => {
-                    if group.len() > 1 && splits < MAX_SPLITS {
-                        splits += 1;
-                        groups.extend(batch.halves(group));
-                    } else {
-                        results[group].fill(Loaded::Failed(cause));
+                    if group.len() > 1 {
+                        return Err(Fault::BrokenBatch(cause));
                     }
+                    results[group.start] = Loaded::Failed(cause);
                 }
                 Err(fault) => return Err(fault),
             }
@@ -218,7 +218,7 @@ impl<D: Driver> Loader for SqlLoader<D> {
         allowance: &Allowance,
     ) -> Result<Vec<Loaded>, LoadError> {
         let limits = LoadLimits { deadline: Deadline::after(timeout), allowance };
-        self.load_replanning(keys, limits).await.map_err(LoadError::new)
+        Ok(self.load_replanning(keys, limits).await?)
     }
 
     fn lists(&self, listing: Listing) -> bool {

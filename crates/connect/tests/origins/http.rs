@@ -1,9 +1,10 @@
 //! What is particular to HTTP.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use tidewall_connect::{Connector, OriginOptions};
-use tidewall_shield::Loaded;
+use tidewall_shield::{LoadError, Loaded};
 use tidewall_testkit::{HttpOrigin, Response};
 
 use crate::rig::*;
@@ -29,6 +30,33 @@ fn only_a_struggling_origin_counts_for_the_breaker() {
         assert!(source.try_get(&format!("k:{status}"), PATIENCE).unwrap_err().to_string().contains(status));
     }
     assert_eq!((origin.request_count(), origin.connections()), (12, 1));
+}
+
+#[test]
+fn retry_after_is_read_as_seconds_or_as_a_date_by_the_services_clock() {
+    const CAUSE: &str = "HTTP 429 Too Many Requests";
+    let origin = HttpOrigin::start(|_| Response::status(429));
+    let source = source(&origin);
+    for (asked, millis) in [
+        ("7", Some(7000)),
+        ("0.5", Some(500)),
+        ("Sun, 06 Nov 1994 08:49:42 GMT", Some(5000)),
+        ("Sunday, 06-Nov-94 08:49:42 GMT", Some(5000)),
+        ("Sun Nov  6 08:49:42 1994", Some(5000)),
+        ("Sun, 06 Nov 1994 08:00:00 GMT", None),
+        ("-1", None),
+        ("soon", None),
+    ] {
+        let headers = [("Date", "Sun, 06 Nov 1994 08:49:37 GMT"), ("Retry-After", asked)];
+        origin.respond(move |_| Response::new(429, &headers, ""));
+        let expected = match millis {
+            Some(millis) => LoadError::retry_after(CAUSE, Duration::from_millis(millis)),
+            None => LoadError::new(CAUSE),
+        };
+        assert_eq!(source.try_get("k:1", PATIENCE), Err(expected), "{asked}");
+    }
+    origin.respond(|_| Response::new(429, &[("Retry-After", &"9".repeat(40))], ""));
+    assert_eq!(source.try_get("k:1", PATIENCE), Err(LoadError::retry_after(CAUSE, Duration::MAX)));
 }
 
 #[test]

@@ -250,7 +250,22 @@ impl Source {
         let keys: Vec<_> =
             keys.iter().map(|key| self.key.parse(key.as_ref()).expect("the key matches")).collect();
         let loader = Arc::clone(&self.loader);
-        RUNTIME.spawn(async move { loader.load(&keys, timeout).await })
+        // A shield halves a batch that a bad key breaks.
+        RUNTIME.spawn(async move {
+            let mut answers = Vec::new();
+            let mut batches = vec![&keys[..]];
+            while let Some(batch) = batches.pop() {
+                match loader.load(batch, timeout).await {
+                    Err(error) if error.is_bad_key() => {
+                        let (first, second) = batch.split_at(batch.len() / 2);
+                        assert!(!first.is_empty(), "a lone key fails alone");
+                        batches.extend([second, first]);
+                    }
+                    outcome => answers.extend(outcome?),
+                }
+            }
+            Ok(answers)
+        })
     }
 
     pub fn try_get(&self, key: &str, timeout: Duration) -> Result<Loaded, LoadError> {

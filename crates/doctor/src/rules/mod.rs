@@ -28,6 +28,7 @@ pub(super) fn apply(points: &[Point], current: &Current) -> Vec<Symptom> {
     let Some(latest) = points.last() else { return Vec::new() };
     let mut symptoms = memory::spikes(points, current);
     for info in latest.sources.iter().map(|source| &source.info).filter(|info| info.origin.is_some()) {
+        symptoms.extend(origins::open_source_breaker(points, info));
         symptoms.extend(sources::slow(points, info));
         symptoms.extend(sources::absent_flood(points, info));
         symptoms.extend(sources::hidden_row(points, info));

@@ -1,8 +1,8 @@
-//! Trouble with an origin's breaker and its stream of changes.
+//! Trouble with an origin's breakers and its stream of changes.
 
 use super::{Symptom, last, total};
 use crate::format::millis;
-use crate::history::{FAILED, OriginPoint, Point};
+use crate::history::{FAILED, OriginPoint, Point, SourceInfo};
 use crate::report::Subject;
 
 const LOST_POINTS: usize = 3;
@@ -59,6 +59,27 @@ pub(super) fn open_breaker(points: &[Point], origin: &OriginPoint) -> Option<Sym
     let remedy = "The ORIGINDOWN error and `tidewall check` give the cause. The breaker closes by itself once the \
                   origin answers, and until then `stale-if-error` serves old values.";
     Some(symptom("breaker-open", origin, message, evidence, remedy))
+}
+
+/// While the origin's breaker is open, that is the finding.
+pub(super) fn open_source_breaker(points: &[Point], info: &SourceInfo) -> Option<Symptom> {
+    let latest = points.last()?;
+    let origin = latest.origin(info.origin.as_deref()?)?;
+    if origin.breaker_open || !latest.source(&info.name)?.breaker_open {
+        return None;
+    }
+    let failed_reads =
+        total(last(points, 60), |point| point.source(&info.name).map_or(0.0, |source| source.reads[FAILED]));
+    let message = format!("The breaker of source `{}` is open, because its queries keep failing.", info.name);
+    let evidence = vec![
+        format!("{failed_reads} of its reads got ORIGINDOWN in the last minute."),
+        format!("The breaker of its origin `{}` is closed, so other sources go on loading.", origin.name),
+    ];
+    let remedy = "The ORIGINDOWN error and `tidewall check` give the cause. Look for a changed column or a locked \
+                  table. The breaker closes by itself once the source's queries are answered.";
+    let mut symptom = symptom("breaker-open", origin, message, evidence, remedy);
+    symptom.subject.source = Some(info.name.clone());
+    Some(symptom)
 }
 
 pub(super) fn lost_stream(points: &[Point], origin: &OriginPoint) -> Option<Symptom> {

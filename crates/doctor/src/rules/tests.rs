@@ -137,6 +137,19 @@ fn loading(count: f32, each_ms: f32) -> Point {
 }
 
 #[test]
+fn a_sources_open_breaker_is_a_finding_of_its_own_only_while_the_origins_is_closed() {
+    let point = |second| {
+        with_source(SourcePoint { breaker_open: (10..20).contains(&second), ..SourcePoint::default() })
+    };
+    assert_eq!(seen(point), only("breaker-open", 10..20));
+    let mut both = point(10);
+    both.origins[0].breaker_open = true;
+    let sources: Vec<_> =
+        apply(&[both], &Current::default()).into_iter().map(|symptom| symptom.subject.source).collect();
+    assert_eq!(sources, [None]);
+}
+
+#[test]
 fn a_source_is_slow_by_its_own_baseline_until_that_catches_up() {
     let found = seen(|second| loading(10.0, 2.0 + from(300, second, 60.0)));
     assert_eq!(found, only("slow-source", 302..451));

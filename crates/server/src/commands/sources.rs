@@ -29,12 +29,17 @@ pub(super) const COMMANDS: &[Command] = &[
 pub(super) fn origin_figures(origin: &Origin) -> Figures {
     let status = origin.status();
     figures! {
-        "breaker" => if status.breaker_open { "open" } else { "closed" },
+        "breaker" => breaker_state(status.breaker_open),
         "running" => status.running,
+        "limit" => status.limit,
         "queued" => status.queued,
         "queries" => status.queries,
         "failures" => status.failures,
     }
+}
+
+fn breaker_state(is_open: bool) -> &'static str {
+    if is_open { "open" } else { "closed" }
 }
 
 /// What every source has.
@@ -94,6 +99,7 @@ pub(super) fn source_figures(source: &Source, status: &SourceStatus) -> Figures 
         "audited" => status.audited,
         "audit_stale" => status.audit_stale,
         "stream" => stream_state,
+        "source_breaker" => breaker_state(status.breaker_open),
     });
     if let Some(stream) = stream {
         figures.extend(figures! {
@@ -144,7 +150,12 @@ fn sources(call: &mut Call) -> Done {
         let status = source.status();
         figures.extend(source_figures(&source, &status));
         figures.extend(status.stream.into_iter().flat_map(stream_details));
-        figures.extend(origin_figures(source.origin()).into_iter().filter(|(name, _)| *name == "breaker"));
+        let origin = source.origin().status();
+        figures.extend(figures! {
+            "breaker" => breaker_state(status.breaker_open || origin.breaker_open),
+            "origin_breaker" => breaker_state(origin.breaker_open),
+            "limit" => origin.limit,
+        });
         reply_with_map(figures, call.out);
     }
     for source in lease_sources {

@@ -124,28 +124,86 @@ impl Loaded {
     }
 }
 
-/// The origin could not answer a query. The breaker counts it.
+/// The origin could not answer a query. How it was made decides which breaker counts it, and whether the keys are
+/// tried again.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{cause}")]
 pub struct LoadError {
     cause: String,
-    is_incomplete_listing: bool,
+    kind: LoadErrorKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum LoadErrorKind {
+    Unexplained,
+    OfSource,
+    Unreachable,
+    TimedOut,
+    TooManyConnections,
+    RetryAfter(Duration),
+    BadKey,
+    IncompleteListing,
 }
 
 impl LoadError {
+    /// The source's breaker counts it, and the origin's too while all of its sources are failing.
+    ///
     /// Clients and logs see `cause`, so it must hold no password.
     pub fn new(cause: impl ToString) -> Self {
-        Self { cause: cause.to_string(), is_incomplete_listing: false }
+        Self::of_kind(LoadErrorKind::Unexplained, cause)
+    }
+
+    /// The origin works, but not for this source, as with bad SQL. Only the source's breaker counts it.
+    pub fn of_source(cause: impl ToString) -> Self {
+        Self::of_kind(LoadErrorKind::OfSource, cause)
+    }
+
+    /// No source could have been answered. Only the origin's breaker counts it.
+    pub fn unreachable(cause: impl ToString) -> Self {
+        Self::of_kind(LoadErrorKind::Unreachable, cause)
+    }
+
+    /// The query ran out of time, perhaps by a limit of the origin's own. A batch is tried again in smaller ones.
+    pub fn timed_out(cause: impl ToString) -> Self {
+        Self::of_kind(LoadErrorKind::TimedOut, cause)
+    }
+
+    /// The origin takes no more connections. The limit falls, the keys are queued again, and no breaker counts it.
+    pub fn too_many_connections(cause: impl ToString) -> Self {
+        Self::of_kind(LoadErrorKind::TooManyConnections, cause)
+    }
+
+    /// As [`new`](Self::new), and the origin gets no query for `pause`, or for a minute if that is less.
+    pub fn retry_after(cause: impl ToString, pause: Duration) -> Self {
+        Self::of_kind(LoadErrorKind::RetryAfter(pause), cause)
+    }
+
+    /// Some key of the batch, or its row, broke the query. The batch is halved until that key fails alone, and no
+    /// breaker counts it.
+    pub fn bad_key(cause: impl ToString) -> Self {
+        Self::of_kind(LoadErrorKind::BadKey, cause)
     }
 
     /// Says that [`Listing::All`] would lack keys that can come to exist unannounced, as by the passing of
     /// time. The gate then stands open.
     pub fn incomplete_listing(cause: impl ToString) -> Self {
-        Self { cause: cause.to_string(), is_incomplete_listing: true }
+        Self::of_kind(LoadErrorKind::IncompleteListing, cause)
+    }
+
+    pub fn is_bad_key(&self) -> bool {
+        self.kind == LoadErrorKind::BadKey
     }
 
     pub fn is_incomplete_listing(&self) -> bool {
-        self.is_incomplete_listing
+        self.kind == LoadErrorKind::IncompleteListing
+    }
+
+    pub(crate) fn kind(&self) -> LoadErrorKind {
+        self.kind
+    }
+
+    fn of_kind(kind: LoadErrorKind, cause: impl ToString) -> Self {
+        Self { cause: cause.to_string(), kind }
     }
 }
 

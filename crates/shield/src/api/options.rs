@@ -6,7 +6,7 @@ use std::time::Duration;
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Limits {
-    /// Queries at once.
+    /// The most queries at once. The limit in use adapts below it.
     pub max_concurrency: usize,
     /// Queries a second, with a burst of at most one second's worth.
     pub max_rate: Option<f64>,

@@ -59,6 +59,8 @@ pub struct SourceStatus {
     pub audited: u64,
     /// Those of them that were stale, and were dropped.
     pub audit_stale: u64,
+    /// Whether its own breaker is open. Its origin has another.
+    pub breaker_open: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -158,11 +160,14 @@ impl StreamStatus {
 pub struct OriginStatus {
     /// Queries begun, key scans and lookups included.
     pub queries: u64,
-    /// Queries that the breaker counted as failed.
+    /// Queries that a breaker counted as failed.
     pub failures: u64,
     pub running: usize,
+    /// How many queries may run at once now. It adapts, up to `max_concurrency`.
+    pub limit: usize,
     /// Keys that are waiting for a query.
     pub queued: usize,
+    /// Whether the breaker for failures that all of its sources share is open.
     pub breaker_open: bool,
 }
 

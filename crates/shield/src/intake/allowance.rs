@@ -60,6 +60,7 @@ struct Usage {
     /// How many keys the values belong to.
     keys: usize,
     refusal: Option<Refusal>,
+    further_statements: u32,
 }
 
 impl Usage {
@@ -80,7 +81,15 @@ impl Allowance {
 
     pub(crate) fn new(room: Arc<Room>, reservation: Reservation, estimate: Estimate) -> Self {
         let granted_buffers = estimate.wanted.buffers;
-        let usage = Usage { reservation, granted_buffers, buffers: 0, values: 0, keys: 0, refusal: None };
+        let usage = Usage {
+            reservation,
+            granted_buffers,
+            buffers: 0,
+            values: 0,
+            keys: 0,
+            refusal: None,
+            further_statements: 0,
+        };
         Self(Some(Arc::new(Account { room, estimate, usage: Mutex::new(usage) })))
     }
 
@@ -119,6 +128,14 @@ impl Allowance {
         // A batch gives a fair average. A lone value may go on growing.
         let guess = |need: Need| if account.estimate.keys == 1 { need.with_longer_value() } else { need };
         held.map_err(|NoRoom| account.refuse(guess))
+    }
+
+    /// Counts a statement that the loader sends besides its first, such as a retry. Later queries wait for its
+    /// share of `max_rate`.
+    pub fn count_statement(&self) {
+        if let Some(account) = &self.0 {
+            account.usage.lock().further_statements += 1;
+        }
     }
 
     /// Counts buffers that an idle connection keeps. `None` says that they are too large to keep.
@@ -172,6 +189,10 @@ impl Allowance {
 
     pub(crate) fn used(&self) -> Need {
         self.0.as_ref().map_or_else(Need::default, |account| account.usage.lock().need())
+    }
+
+    pub(crate) fn further_statements(&self) -> u32 {
+        self.0.as_ref().map_or(0, |account| account.usage.lock().further_statements)
     }
 
     pub(crate) fn refusal(&self) -> Option<Refusal> {

@@ -297,6 +297,7 @@ impl LeaseSource {
             stream: None,
             audited: 0,
             audit_stale: 0,
+            breaker_open: false,
         }
     }
 

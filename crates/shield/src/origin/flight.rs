@@ -10,6 +10,7 @@
 //! The state's lock is a leaf: no other lock is taken under it.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -112,7 +113,7 @@ struct State {
     phase: Phase,
     priority: Priority,
     sharing: Sharing,
-    /// Callers now waiting. It only rises under the lock of the key's shard.
+    /// Callers now waiting. It only rises under the lock of the key's shard, or in the flight's claimant.
     waiters: usize,
     /// How many milliseconds after `issued` the latest caller came.
     last_joined: u64,
@@ -122,6 +123,8 @@ struct State {
     suspect_until: Option<u64>,
     /// The most keys that its query may have.
     batch_limit: usize,
+    /// How often the batch that it was first in has been split, to find the keys that break it.
+    splits: Option<Arc<AtomicUsize>>,
     known_need: Option<Box<KnownNeed>>,
     /// Counts its value. It is dropped after `phase`, to see whether anybody else holds that value.
     arrival: Option<Arrival>,
@@ -144,6 +147,7 @@ impl Flight {
             submitted: 0,
             suspect_until: None,
             batch_limit: usize::MAX,
+            splits: None,
             known_need: None,
             arrival: None,
         };
@@ -211,7 +215,7 @@ impl Flight {
     }
 
     /// Counts a caller in, and says whether the flight must now be put in the callers' queue too. The key's shard
-    /// must be locked.
+    /// must be locked, or the flight claimed.
     pub(crate) fn join(&self, now: Instant) -> bool {
         let mut state = self.state.lock();
         state.last_joined = millis(now - self.issued);
@@ -268,6 +272,14 @@ impl Flight {
     pub(crate) fn limit_batch(&self, keys: usize) {
         let mut state = self.state.lock();
         state.batch_limit = state.batch_limit.min(keys);
+    }
+
+    pub(crate) fn splits(&self) -> Option<Arc<AtomicUsize>> {
+        self.state.lock().splits.clone()
+    }
+
+    pub(crate) fn share_splits(&self, splits: &Arc<AtomicUsize>) {
+        self.state.lock().splits.get_or_insert_with(|| Arc::clone(splits));
     }
 
     pub(crate) fn known_need(&self) -> Option<Refusal> {

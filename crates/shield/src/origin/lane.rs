@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, RwLock};
@@ -20,7 +20,7 @@ const HELD_PER_FREE: usize = 7;
 const BATCH_BYTES: RangeInclusive<usize> = 256 << 10..=4 << 20;
 
 /// Unlike the id of a space, it is never used again.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct LaneId(u64);
 
 pub(crate) struct Lane {
@@ -35,6 +35,7 @@ pub(crate) struct Lane {
     /// A running average of the length of loaded values.
     typical_len: AtomicUsize,
     pub load_times: Mutex<LoadTimes>,
+    pub(super) breaker_open: AtomicBool,
 }
 
 impl Lane {
@@ -54,6 +55,7 @@ impl Lane {
             queued_bytes: AtomicUsize::new(0),
             typical_len: AtomicUsize::new(0),
             load_times: Mutex::default(),
+            breaker_open: AtomicBool::new(false),
         })
     }
 
@@ -69,6 +71,15 @@ impl Lane {
 
     pub(crate) fn origin(&self) -> &Origin {
         &self.handle.origin
+    }
+
+    pub(crate) fn is_own_breaker_open(&self) -> bool {
+        self.breaker_open.load(Relaxed)
+    }
+
+    /// Its own or its origin's.
+    pub(crate) fn is_breaker_open(&self) -> bool {
+        self.is_own_breaker_open() || self.origin().breaker_open.load(Relaxed)
     }
 
     pub(crate) fn limits(&self) -> Limits {

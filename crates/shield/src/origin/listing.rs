@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::{Lane, Origin, Permit};
 use crate::api::{Listing, LoadError, Pacer, Pattern, failing_on_panic};
@@ -16,6 +16,8 @@ use crate::api::{Listing, LoadError, Pacer, Pattern, failing_on_panic};
 /// permit for ever. It is long because a database may sort for minutes before its first row.
 const LONGEST_SILENCE: Duration = Duration::from_secs(300);
 const TIMEOUTS_FOR_A_COUNT: u32 = 5;
+/// Between pages, a scan gives way to callers for this many times as long as the last page took.
+const PAGES_OF_PATIENCE: u32 = 4;
 
 impl Lane {
     /// Gives `take` each key of the listing with its parts, and takes one of the origin's permits for each query.
@@ -26,9 +28,9 @@ impl Lane {
         mut take: impl FnMut(&[u8], &[&[u8]]) -> ControlFlow<()> + Send,
     ) -> Result<(), LoadError> {
         let origin = self.origin();
-        let permit = Some(origin.scan_permit().await);
+        let permit = Some(origin.scan_permit(self.limits().timeout).await);
         let is_alive = AtomicBool::new(false);
-        let mut pacer = ScanPacer { origin, permit, is_alive: &is_alive };
+        let mut pacer = ScanPacer { origin, permit, granted_at: Instant::now(), is_alive: &is_alive };
         let mut key = Vec::new();
         let mut sink = |parts: &[&[u8]]| {
             is_alive.store(true, Relaxed);
@@ -49,7 +51,7 @@ impl Lane {
 
     /// Roughly how many keys there are. It is only a hint, so a count that is slow or fails gives none.
     pub(crate) async fn count(&self) -> Option<u64> {
-        let _permit = self.origin().scan_permit().await;
+        let _permit = self.origin().scan_permit(self.limits().timeout).await;
         let limit = self.limits().timeout.saturating_mul(TIMEOUTS_FOR_A_COUNT);
         timeout(limit, failing_on_panic(self.loader().count())).await.ok()?.ok()?
     }
@@ -58,6 +60,7 @@ impl Lane {
 struct ScanPacer<'a> {
     origin: &'a Origin,
     permit: Option<Permit>,
+    granted_at: Instant,
     /// A page may have no key.
     is_alive: &'a AtomicBool,
 }
@@ -67,6 +70,8 @@ impl Pacer for ScanPacer<'_> {
     async fn next_query(&mut self) {
         self.is_alive.store(true, Relaxed);
         self.permit = None;
-        self.permit = Some(self.origin.scan_permit().await);
+        let patience = (self.granted_at.elapsed() * PAGES_OF_PATIENCE).min(self.origin.limits().timeout);
+        self.permit = Some(self.origin.scan_permit(patience).await);
+        self.granted_at = Instant::now();
     }
 }

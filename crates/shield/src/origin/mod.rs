@@ -2,15 +2,20 @@
 //!
 //! A source sends its loads through its [`Lane`], and gets their outcomes as a [`LoadSink`].
 
+mod batch_size;
 mod breaker;
 mod dispatch;
 mod flight;
+mod hot_keys;
 mod lane;
+mod limit;
 mod listing;
 mod lookup;
+mod permits;
 mod query;
 mod queue;
 mod rate;
+mod shares;
 mod sink;
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -25,6 +30,7 @@ use tokio::sync::{mpsc, oneshot};
 use self::dispatch::Dispatcher;
 pub(crate) use self::flight::{Flight, Outcome, Phase, Priority, Reason, Retention, Sharing};
 pub(crate) use self::lane::{Lane, LaneId};
+use self::query::Report;
 pub(crate) use self::sink::{KeyLocks, LoadSink};
 use crate::api::{Limits, OriginStatus, ReadError};
 use crate::intake::{Intake, Need};
@@ -39,7 +45,10 @@ pub struct Origin {
     queries: AtomicU64,
     failures: AtomicU64,
     running: AtomicUsize,
+    limit: AtomicUsize,
     breaker_open: AtomicBool,
+    /// What the origin said, while its refusal of a connection holds the limit down.
+    connection_refusal: Mutex<Option<String>>,
 }
 
 /// Keeps an origin's dispatcher running. The shield holds it while the origin is declared, and so does each lane.
@@ -68,28 +77,16 @@ enum Message {
         guess: Need,
         pause: Duration,
     },
-    /// A query has shown how much memory the lane's queries take.
-    Measured {
-        lane: LaneId,
-        used: Need,
-    },
-    /// A key scan asks for a permit.
-    Scan(oneshot::Sender<Permit>),
+    /// A key scan asks for a permit, and gives way to callers for that long.
+    Scan(oneshot::Sender<Permit>, Duration),
     /// A feed's lookup asks for one.
     Lookup(oneshot::Sender<Permit>),
     ReserveForLookups {
         lane: LaneId,
         is_needed: bool,
     },
-    /// A query succeeded or failed, as the breaker counts it.
-    Verdict {
-        was_probe: bool,
-        failure: Option<Arc<str>>,
-    },
-    /// A permit was not used, since other nodes had or were loading all of its keys.
-    Unused {
-        was_probe: bool,
-    },
+    /// Sent once for each load's query, before its permit is released.
+    Ended(QueryId, Report),
     Released(Work),
     Stop,
 }
@@ -97,11 +94,13 @@ enum Message {
 /// What a permit is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Work {
-    CallersLoad(LaneId),
-    BackgroundLoad,
+    Load(QueryId),
     Scan,
     Lookup,
 }
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct QueryId(u64);
 
 /// Counts against `max_concurrency` until it is dropped.
 struct Permit {
@@ -126,6 +125,7 @@ impl OriginHandle {
         let (dispatcher, messages) = mpsc::unbounded_channel();
         let origin = Arc::new(Origin {
             name,
+            limit: AtomicUsize::new(limits.max_concurrency),
             limits: RwLock::new(limits),
             dispatcher,
             intake: Arc::clone(intake),
@@ -134,6 +134,7 @@ impl OriginHandle {
             failures: AtomicU64::new(0),
             running: AtomicUsize::new(0),
             breaker_open: AtomicBool::new(false),
+            connection_refusal: Mutex::default(),
         });
         let dispatcher = Dispatcher::new(Arc::clone(&origin), messages);
         (Arc::new(Self { origin }), dispatcher.run())
@@ -161,6 +162,7 @@ impl Origin {
             queries: self.queries.load(Relaxed),
             failures: self.failures.load(Relaxed),
             running: self.running.load(Relaxed),
+            limit: self.limit.load(Relaxed),
             queued: self.queued.lock().loads,
             breaker_open: self.breaker_open.load(Relaxed),
         }
@@ -180,13 +182,17 @@ impl Origin {
     }
 
     pub(crate) fn busy(&self, cause: impl Into<String>) -> ReadError {
-        ReadError::Busy { origin: self.name.clone(), cause: cause.into() }
+        let mut cause = cause.into();
+        if let Some(refusal) = &*self.connection_refusal.lock() {
+            cause = format!("{cause}; it has refused a connection: {refusal}");
+        }
+        ReadError::Busy { origin: self.name.clone(), cause }
     }
 
-    /// Waits for a permit to run a key scan, which goes after callers and ignores the breaker.
-    async fn scan_permit(&self) -> Permit {
+    /// Waits for a permit to run a key scan, which ignores the breakers. Callers go first for `patience`.
+    async fn scan_permit(&self, patience: Duration) -> Permit {
         let (grant, granted) = oneshot::channel();
-        self.send(Message::Scan(grant));
+        self.send(Message::Scan(grant, patience));
         match granted.await {
             Ok(permit) => permit,
             // The shield is being dropped, and this task with it.

@@ -1,13 +1,18 @@
-//! One lane's loads that are waiting for a query. Only the dispatcher touches them.
+//! One lane's loads that are waiting for a query, and what decides their turn. Only the dispatcher touches them.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use bytes::Bytes;
 use tidewall_store::Purpose;
 use tokio::time::Instant;
 
+use super::batch_size::BatchSize;
+use super::breaker::Breaker;
+use super::hot_keys::HotKeys;
 use super::query::Batch;
+use super::shares::Activity;
 use super::{Flight, Lane, LoadSink, Outcome, Priority};
 use crate::intake::{
     ASK_AGAIN_AFTER, Allowance, Estimate, Eviction, Forecast, Need, RequesterId, Reservation,
@@ -26,7 +31,12 @@ pub(super) struct LaneQueue {
     pub sink: Weak<dyn LoadSink>,
     /// By [`Priority`].
     queues: [VecDeque<Arc<Flight>>; 2],
-    pub running_for_callers: usize,
+    pub activity: Activity,
+    pub breaker: Breaker,
+    /// When its last query failed in a way that may be the origin's fault, unless one has been answered since.
+    pub failed_at: Option<Instant>,
+    pub batch_size: BatchSize,
+    hot_keys: HotKeys,
     /// Claimed loads that all callers have left, until a task withdraws them.
     abandoned: Vec<Arc<Flight>>,
     pub forecast: Forecast,
@@ -40,10 +50,14 @@ pub(super) struct LaneQueue {
 impl LaneQueue {
     pub(super) fn new(lane: Arc<Lane>, sink: Weak<dyn LoadSink>) -> Self {
         Self {
+            breaker: Breaker::new(format!("the breaker of source '{}'", lane.name)),
             lane,
             sink,
             queues: Default::default(),
-            running_for_callers: 0,
+            activity: Activity::default(),
+            failed_at: None,
+            batch_size: BatchSize::UNKNOWN,
+            hot_keys: HotKeys::default(),
             abandoned: Vec::new(),
             forecast: Forecast::default(),
             requester: RequesterId::unique(),
@@ -52,8 +66,45 @@ impl LaneQueue {
         }
     }
 
-    pub(super) fn push(&mut self, flight: Arc<Flight>) {
-        self.queues[flight.priority() as usize].push_back(flight);
+    pub(super) fn push(&mut self, flight: Arc<Flight>, now: Instant) {
+        let priority = flight.priority();
+        if priority == Priority::Caller {
+            self.activity.last_miss = Some(now);
+        }
+        self.queues[priority as usize].push_back(flight);
+    }
+
+    /// Gives the batch's keys, which count as running until [`end_query`](Self::end_query).
+    pub(super) fn begin_query(&mut self, batch: &Batch, priority: Priority, now: Instant) -> Vec<Bytes> {
+        let keys: Vec<_> = batch.flights.iter().map(|flight| flight.key.bytes.clone()).collect();
+        self.hot_keys.begin(&keys);
+        self.activity.begin(priority, now);
+        keys
+    }
+
+    pub(super) fn end_query(&mut self, keys: Vec<Bytes>, priority: Priority) {
+        self.activity.end(priority);
+        for flight in self.hot_keys.end(keys) {
+            self.queues[flight.priority() as usize].push_front(flight);
+        }
+    }
+
+    /// Call it after queries have been begun.
+    pub(super) fn rest_if_idle(&mut self) {
+        if self.is_empty() {
+            self.activity.rest_if_idle();
+            self.hot_keys.shrink();
+        }
+    }
+
+    /// How many queries its queued loads need.
+    pub(super) fn queries_waiting(&self) -> usize {
+        let keys: usize = self.queues.iter().map(VecDeque::len).sum();
+        if keys == 0 { 0 } else { keys.div_ceil(self.most_keys()) }
+    }
+
+    fn most_keys(&self) -> usize {
+        self.lane.batch_size().min(self.batch_size.get())
     }
 
     /// Takes back claimed loads, which go first.
@@ -66,7 +117,7 @@ impl LaneQueue {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.queues.iter().all(VecDeque::is_empty)
+        self.queues.iter().all(VecDeque::is_empty) && !self.hot_keys.holds_any()
     }
 
     /// When the queue will be worth a query, if it holds anything.
@@ -74,9 +125,9 @@ impl LaneQueue {
         let queue = &self.queues[priority as usize];
         let first = queue.front()?;
         let gathering = match priority {
-            _ if queue.len() >= self.lane.batch_size() => Duration::ZERO,
+            _ if queue.len() >= self.most_keys() => Duration::ZERO,
             Priority::Background => BACKGROUND_GATHERS,
-            Priority::Caller if self.running_for_callers > 0 => CALLERS_GATHER,
+            Priority::Caller if self.activity.running_for_callers > 0 => CALLERS_GATHER,
             Priority::Caller => Duration::ZERO,
         };
         Some(first.issued + gathering)
@@ -91,7 +142,7 @@ impl LaneQueue {
         }
         let mut wanted = self.forecast.need().max(Need { buffers: intake.usual_buffers(), value: 0 });
         let most_keys = (intake.most_for_a_batch() / 2 / wanted.value.max(1)).max(1);
-        let mut flights = self.claim(priority, most_keys.min(self.lane.batch_size()), now);
+        let mut flights = self.claim(priority, most_keys.min(self.most_keys()), now);
         let known_need = flights.first()?.known_need();
         wanted = wanted.max(known_need.map(|need| need.guess).unwrap_or_default());
         let reservation = self.reserve(&mut flights, wanted, now)?;
@@ -129,6 +180,8 @@ impl LaneQueue {
             let Some(flight) = queue.remove(next).filter(|flight| flight.claim()) else { continue };
             if should_withdraw(&flight, useful_wait, now) {
                 self.abandoned.push(flight);
+            } else if self.hot_keys.must_hold(&flight) {
+                self.hot_keys.hold(flight, now);
             } else {
                 most_keys = most_keys.min(flight.batch_limit());
                 key_bytes += flight.key.as_bytes().len();
@@ -221,15 +274,30 @@ impl LaneQueue {
         })
     }
 
+    /// Gives the work of answering each load that follows a newer one of its key.
+    pub(super) fn take_followers(&mut self) -> Vec<impl Future<Output = ()> + use<>> {
+        let mut tasks = Vec::new();
+        if !self.hot_keys.followers.is_empty()
+            && let Some(sink) = self.sink.upgrade()
+        {
+            for follower in self.hot_keys.followers.drain(..) {
+                tasks.push(follower.run(Arc::clone(&self.lane), Arc::clone(&sink)));
+            }
+        }
+        tasks
+    }
+
     /// Drops every load, for a sink that is gone. Their tickets go with its space.
     pub(super) fn clear(&mut self) {
         let mut flights = self.claim_all();
         flights.append(&mut self.abandoned);
+        flights.extend(self.hot_keys.followers.drain(..).map(|follower| follower.into_flight()));
         self.lane.release_places(flights.iter().map(Arc::as_ref));
     }
 
     fn claim_all(&mut self) -> Vec<Arc<Flight>> {
-        self.queues.iter_mut().flat_map(std::mem::take).filter(|flight| flight.claim()).collect()
+        let queued = self.queues.iter_mut().flat_map(std::mem::take);
+        queued.chain(self.hot_keys.take_held()).filter(|flight| flight.claim()).collect()
     }
 
     /// A caller who has waited longer than this is unlikely to get an answer in time.

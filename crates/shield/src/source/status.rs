@@ -47,6 +47,7 @@ impl Source {
             stream: self.stream.feed_status(),
             audited: self.audit.audited.load(Relaxed),
             audit_stale: self.audit.stale.load(Relaxed),
+            breaker_open: self.lane.is_own_breaker_open(),
         }
     }
 

@@ -107,11 +107,15 @@ async fn a_hung_origin_opens_it_and_is_used_again_once_it_answers() {
     let (replies, took) = timed(answers((0..100).map(|id| rig.ask(id)))).await;
     assert_eq!((count(&replies, &Answer::Absent), took), (0, ms(2000)));
     pass(1).await;
-    assert!(rig.origin().breaker_open);
+    assert!(rig.source.status().breaker_open);
     rig.script().fault = None;
     pass(8000).await;
     assert_eq!(rig.get(0).await, Answer::Absent);
-    assert_eq!((rig.queries(), rig.script().most_running), (17, 16));
+    assert_eq!(
+        (rig.queries(), rig.script().most_running),
+        (13, 12),
+        "a quarter is kept for the other source"
+    );
     rig.assert_nothing_left().await;
 }
 

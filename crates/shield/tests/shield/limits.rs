@@ -9,7 +9,8 @@ async fn max_concurrency_is_reached_and_never_passed() {
     rig.script().fill(60);
     let keys = (0..60).flat_map(|id| [format!("item:{id}"), format!("other:{id}")]);
     let served = timed(answers(keys.map(|key| rig.ask_for(key)))).await;
-    assert_eq!(served, (vec![value("v"); 120], ms(900)));
+    // The last permit waits for a first answer.
+    assert_eq!(served, (vec![value("v"); 120], ms(930)));
     assert_eq!(rig.script().most_running, 4);
 }
 

@@ -1,5 +1,6 @@
 //! The shield against a scripted origin, in paused time wherever time matters.
 
+mod adapting;
 mod audit;
 mod batching;
 mod breaker;
@@ -12,14 +13,17 @@ mod groups;
 mod held_store;
 mod intake;
 mod invalidation;
+mod isolation;
 mod leases;
 mod lifetimes;
 mod limits;
 mod logged;
+mod model;
 mod overload;
 mod patterns;
 mod refresh;
 mod reloads;
+mod retries;
 mod retuning;
 mod rig;
 mod schedules;

@@ -25,6 +25,8 @@ pub struct Query {
     pub keys: Vec<String>,
 }
 
+type Refusal = Box<dyn Fn(&[String]) -> Option<LoadError> + Send>;
+
 /// A query reads its rows when it begins and answers after its delay, so its answer can be out of date.
 #[derive(Default)]
 pub struct Script {
@@ -32,7 +34,13 @@ pub struct Script {
     pub rows: BTreeMap<String, Bytes>,
     pub batch: usize,
     pub delay: Duration,
+    pub delay_for_each_key: Duration,
     pub fault: Option<Fault>,
+    /// A query hangs if its first key starts with this.
+    pub hanging_prefix: Option<&'static str>,
+    /// With this many running, a further query is refused.
+    pub connections: Option<usize>,
+    refusal: Option<Refusal>,
     /// Rows that fail alone.
     pub unreadable: BTreeSet<String>,
     pub omits_an_answer: bool,
@@ -42,6 +50,7 @@ pub struct Script {
     pub claimed_count: Option<u64>,
 
     pub queries: Vec<Query>,
+    pub refused_connections: usize,
     pub scans: usize,
     /// When each query, scan and count began.
     pub starts: Vec<Instant>,
@@ -59,6 +68,11 @@ impl Script {
         for id in 0..rows {
             self.put(id, "v");
         }
+    }
+
+    /// A query ends, after its delay, with the error that `refusal` gives for its keys.
+    pub fn refuse(&mut self, refusal: impl Fn(&[String]) -> Option<LoadError> + Send + 'static) {
+        self.refusal = Some(Box::new(refusal));
     }
 
     pub fn loads_of(&self, key: &str) -> usize {
@@ -93,7 +107,7 @@ impl Scripted {
         }
         match fault {
             None => Ok(()),
-            Some(Fault::Error) => Err(LoadError::new("connection refused")),
+            Some(Fault::Error) => Err(LoadError::unreachable("connection refused")),
             Some(Fault::IncompleteListing) => Err(LoadError::incomplete_listing("rows come with time")),
             Some(Fault::Hang) => pending().await,
             Some(Fault::Panic) => panic!("the script calls for a panic"),
@@ -108,14 +122,23 @@ impl Loader for Scripted {
     }
 
     async fn load(&self, keys: &[SourceKey], _timeout: Duration) -> Result<Vec<Loaded>, LoadError> {
-        let (answers, delay, fault) = {
+        let (outcome, delay, fault) = {
             let mut script = self.0.lock();
-            let names = keys.iter().map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned());
-            script.queries.push(Query { at: Instant::now(), keys: names.collect() });
+            if script.connections.is_some_and(|most| script.running >= most) {
+                script.refused_connections += 1;
+                return Err(LoadError::too_many_connections("too many connections"));
+            }
+            let names: Vec<_> =
+                keys.iter().map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned()).collect();
+            let hangs = script.hanging_prefix.is_some_and(|prefix| names[0].starts_with(prefix));
+            let error = script.refusal.as_ref().and_then(|refusal| refusal(&names));
+            script.queries.push(Query { at: Instant::now(), keys: names });
             let answered = keys.iter().skip(usize::from(script.omits_an_answer));
-            (answered.map(|key| script.answer(key)).collect(), script.delay, script.fault)
+            let outcome = error.map_or_else(|| Ok(answered.map(|key| script.answer(key)).collect()), Err);
+            let delay = script.delay + script.delay_for_each_key * keys.len() as u32;
+            (outcome, delay, if hangs { Some(Fault::Hang) } else { script.fault })
         };
-        self.run(delay, fault).await.map(|()| answers)
+        self.run(delay, fault).await.and(outcome)
     }
 
     fn lists(&self, _listing: Listing) -> bool {

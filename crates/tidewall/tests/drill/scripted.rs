@@ -72,6 +72,8 @@ fn given_keys_go_to_their_sources_and_the_queries_reported_are_those_sent() {
     assert_eq!((&source["keys"], &source["has_values"]), (&3.into(), &true.into()));
     assert_eq!(figures(source, "avalanche", "queries"), [3, 3]);
     assert_eq!(figures(source, "breakdown", "queries")[1], 1);
+    assert_eq!(source["floods"][0]["protected"]["limit"], 2);
+    assert!(source["floods"][0]["unprotected"]["limit"].is_null());
     let requests = origin.requests();
     assert!(requests.iter().all(|request| request.method == "GET" && request.path.starts_with("/part/")));
     let made_up = requests.iter().filter(|request| request.path.starts_with("/part/21")).count() as u64;

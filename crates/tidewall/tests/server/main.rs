@@ -17,6 +17,7 @@ mod hyperloglog;
 mod lifecycle;
 mod lists;
 mod oracle;
+mod protection;
 mod reload;
 mod reload_races;
 mod reports;

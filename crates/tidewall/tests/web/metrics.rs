@@ -23,6 +23,7 @@ fn metrics_agree_with_the_origin_and_the_clients() {
     for (sample, expected) in [
         (r#"origin_queries_total{origin="main"}"#, 3),
         (r#"origin_concurrency_limit{origin="main"}"#, 16),
+        (r#"origin_max_concurrency{origin="main"}"#, 16),
         (r#"reads_total{source="item",outcome="hit"}"#, 2),
         (r#"reads_total{source="item",outcome="null"}"#, 1),
         (r#"reads_total{source="item",outcome="loaded"}"#, 2),

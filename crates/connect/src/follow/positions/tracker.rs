@@ -308,7 +308,13 @@ impl<'a, S: Servers> Tracker<'a, S> {
             self.positions.witness.lock().take_if(|witness| witness.has_expired());
             match self.positions.locator.verify(&self.located).await {
                 // A server that takes no more connections needs its cache most.
-                Ok(()) | Err(Fault::Unreachable(_) | Fault::Lost(_) | Fault::TimedOut(_)) => {}
+                Ok(())
+                | Err(
+                    Fault::Unreachable(_)
+                    | Fault::TooManyConnections(_)
+                    | Fault::Lost(_)
+                    | Fault::TimedOut(_),
+                ) => {}
                 Err(fault) => return Err(fault),
             }
         }

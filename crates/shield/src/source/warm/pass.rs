@@ -115,8 +115,7 @@ impl Pass<'_> {
             }
             // The pause also lets the breaker count this round.
             sleep(retry_pause(round)).await;
-            let status = origin.status();
-            if status.failures > failures && !status.breaker_open {
+            if origin.status().failures > failures && !self.source.lane.is_breaker_open() {
                 tries -= 1;
             }
             if tries == 0 {

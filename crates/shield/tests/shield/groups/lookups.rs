@@ -40,7 +40,8 @@ async fn loads_leave_a_permit_to_lookups_and_only_if_there_are_any() {
             rig.trace_by_lookup().await;
         }
         let _callers: Vec<_> = (0..50).map(|page| rig.ask(format!("1:{page}"))).collect();
-        pass(100).await;
+        // The last quarter of the permits waits for a first answer.
+        pass(1100).await;
         assert_eq!(rig.script().running, most_loads);
         let (found, took) = timed(rig.look_up()).await;
         assert!(found.is_ok());

@@ -62,6 +62,8 @@ pub(super) struct Outcome {
     pub errors: usize,
     pub queries: usize,
     pub peak_concurrency: usize,
+    /// Where the adaptive limit stood at the end, if there was one.
+    pub limit: Option<usize>,
     #[serde(flatten)]
     pub latency: Latency,
 }
@@ -150,6 +152,7 @@ impl<'a> Floods<'a> {
             errors: reads.iter().filter(|read| !read.is_answered).count(),
             queries: counts.queries,
             peak_concurrency: counts.peak,
+            limit: cache.limit(),
             latency: Latency::of(reads.into_iter().map(|read| read.time).collect()),
         }
     }
@@ -196,6 +199,11 @@ enum Cache {
 }
 
 impl Cache {
+    fn limit(&self) -> Option<usize> {
+        let Self::Shielded(shield) = self else { return None };
+        Some(shield.sources()[0].origin().status().limit)
+    }
+
     /// Whether the read was answered, or `None` if the flood ended while it waited for a connection.
     async fn read(&self, key: &SourceKey, end: Instant) -> Option<bool> {
         match self {

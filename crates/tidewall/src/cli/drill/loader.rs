@@ -58,7 +58,11 @@ impl CountingLoader {
 
     async fn measure<T>(&self, query: impl Future<Output = Result<T, LoadError>>) -> Result<T, LoadError> {
         self.stop.check()?;
-        self.counter.count(query).await.map_err(|error| self.fail(error))
+        // The shield goes on to single out a bad key, which then fails alone.
+        self.counter
+            .count(query)
+            .await
+            .map_err(|error| if error.is_bad_key() { error } else { self.fail(error) })
     }
 }
 

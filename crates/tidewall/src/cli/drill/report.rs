@@ -118,12 +118,16 @@ impl SourceReport {
 
     fn print(&self, out: &mut impl Write) -> io::Result<()> {
         writeln!(out, "Source {}\n", self.name)?;
-        writeln!(out, "  flood        protection   reads  errors  queries  at once     p99 ms")?;
+        writeln!(out, "  flood        protection   reads  errors  queries  at once    limit     p99 ms")?;
         for Comparison { flood, unprotected, protected } in &self.floods {
             for (flood, way, outcome) in [(*flood, "without", unprotected), ("", "with", protected)] {
-                let Outcome { reads, errors, queries, peak_concurrency: peak, latency } = outcome;
+                let Outcome { reads, errors, queries, peak_concurrency: peak, limit, latency } = outcome;
+                let limit = limit.map_or("-".into(), |limit| limit.to_string());
                 let p99 = latency.p99_ms;
-                writeln!(out, "  {flood:<13}{way:<10}{reads:>8}{errors:>8}{queries:>9}{peak:>9}{p99:>11.2}")?;
+                writeln!(
+                    out,
+                    "  {flood:<13}{way:<10}{reads:>8}{errors:>8}{queries:>9}{peak:>9}{limit:>9}{p99:>11.2}"
+                )?;
             }
         }
         let gate = match self.gate {

@@ -52,13 +52,18 @@ fn latency(data: &PageData, shown: &OriginHistory, recent: &OriginHistory) -> Ma
 }
 
 fn concurrency(data: &PageData, shown: &OriginHistory, origin: &Origin) -> Markup {
-    let limit = origin.limits().max_concurrency;
+    let most = origin.limits().max_concurrency;
+    let limit = origin.status().limit;
     let chart =
-        data.chart(Unit::Count).area(Color::VIOLET, shown.running.iter().copied()).limit(Some(limit as f64));
+        data.chart(Unit::Count).area(Color::VIOLET, shown.running.iter().copied()).limit(Some(most as f64));
+    let lowered = shown.limit.iter().map(|&limit| (1..most).contains(&limit).then_some(limit as f64));
+    let was_lowered = lowered.clone().any(|limit| limit.is_some());
+    let chart = chart.line(Color::BLUE, lowered);
     let chart = chart.line(Color::ORANGE, shown.breaker_open.iter().map(|&is_open| is_open.then_some(0.0)));
     let aside = html! {
         @if shown.breaker_open.contains(&true) { (swatch(Color::ORANGE)) "breaker open, " }
-        "limit " (limit)
+        @if was_lowered { (swatch(Color::BLUE)) }
+        "limit " (limit) " of " (most)
     };
     cell(
         "Concurrency",

@@ -39,6 +39,7 @@ fn badges(status: &SourceStatus) -> Markup {
     let warm = &status.warm;
     let gate = status.gate.as_ref().map(|gate| gate.state);
     html! {
+        @if status.breaker_open { (badge(Severity::Bad, "Breaker open")) }
         @if warm.running {
             (badge(Severity::Waiting, &format!("Warming, {}", format::share(warm.loaded, warm.listed))))
         }

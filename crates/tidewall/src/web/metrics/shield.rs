@@ -15,11 +15,12 @@ type OfSource = fn(&SourceStatus) -> Option<Number>;
 #[rustfmt::skip]
 const OF_ORIGINS: &[(Kind, &str, &str, OfOrigin)] = &[
     (Counter, "origin_queries", "Queries begun, key scans and lookups included.", |status, _| status.queries.into()),
-    (Counter, "origin_failures", "Queries that the breaker counted as failed.", |status, _| status.failures.into()),
+    (Counter, "origin_failures", "Queries that a breaker counted as failed.", |status, _| status.failures.into()),
     (Gauge, "origin_running_queries", "Queries under way.", |status, _| status.running.into()),
-    (Gauge, "origin_concurrency_limit", "The setting max-concurrency.", |_, limits| limits.max_concurrency.into()),
+    (Gauge, "origin_concurrency_limit", "How many may be under way now.", |status, _| status.limit.into()),
+    (Gauge, "origin_max_concurrency", "The setting max-concurrency.", |_, limits| limits.max_concurrency.into()),
     (Gauge, "origin_queued_keys", "Keys waiting for a query.", |status, _| status.queued.into()),
-    (Gauge, "origin_breaker_open", "Whether the breaker is open.", |status, _| status.breaker_open.into()),
+    (Gauge, "origin_breaker_open", "Whether the origin's breaker is open.", |status, _| status.breaker_open.into()),
 ];
 
 #[rustfmt::skip]
@@ -29,6 +30,7 @@ const OF_SOURCES: &[(Kind, &str, &str, OfSource)] = &[
     (Gauge, "source_nulls", "Remembered nulls and failures.", |status| Some(status.nulls.into())),
     (Gauge, "source_memory_bytes", "Memory for the source's entries.", |status| Some(status.memory.into())),
     (Gauge, "source_warming", "Whether a warm-up is under way.", |status| Some(status.warm.running.into())),
+    (Gauge, "source_breaker_open", "Whether the source's own breaker is open.", |status| Some(status.breaker_open.into())),
     (Counter, "source_audited", "Values that the audit compared with the origin.", |status| Some(status.audited.into())),
     (Counter, "source_audit_stale", "Those of them that were stale.", |status| Some(status.audit_stale.into())),
     (Gauge, "gate_built", "Whether the gate is in use.", |status| Some((status.gate.as_ref()?.state == GateState::Built).into())),
