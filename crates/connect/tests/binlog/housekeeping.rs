@@ -14,7 +14,7 @@ fn whole_rows() -> Definition {
 
 #[test]
 fn a_hosts_own_statements_flush_nothing_unless_they_can_reach_a_source() {
-    let db = Db::alown_id();
+    let db = Db::alone();
     db.sql(
         "CREATE TABLE mysql.rds_heartbeat2 (id INT PRIMARY KEY, value BIGINT, name TEXT);
          CREATE TABLE rds_heartbeat2 LIKE mysql.rds_heartbeat2;
