@@ -55,8 +55,8 @@ impl<D> Drivers<D> {
 impl<D: RemoteDriver> Passwords for Drivers<D> {
     fn replace(&self, options: &OriginOptions) {
         self.loads.password().set(options);
-        if let Some((log, options)) = self.log.as_ref().zip(log_options(options)) {
-            log.password().set(&options);
+        if let Some(log) = &self.log {
+            log.password().set(log_options(options).as_ref().unwrap_or(options));
         }
     }
 }
@@ -90,12 +90,13 @@ fn open_log_driver<D: RemoteDriver>(
 /// The origin's options with the URL that its log is followed at, if that is another.
 fn log_options(options: &OriginOptions) -> Option<OriginOptions> {
     let url = options.follow.as_ref()?.url.as_ref()?;
-    if without_password(url) == without_password(&options.url) {
+    let has_password = !passwords_in(url).is_empty();
+    if *url == options.url || !has_password && without_password(url) == without_password(&options.url) {
         return None;
     }
     let user_of = |url: &str| DatabaseUrl::parse(url).ok()?.options.take(&["user"]);
     // One user's password is never sent for another.
-    let shares_password = passwords_in(url).is_empty() && user_of(url) == user_of(&options.url);
+    let shares_password = !has_password && user_of(url) == user_of(&options.url);
     let password = options.password.clone().filter(|_| shares_password);
     Some(OriginOptions { url: url.clone(), password, ..options.clone() })
 }
