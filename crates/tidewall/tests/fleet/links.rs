@@ -129,6 +129,8 @@ fn a_cut_a_freeze_and_a_restart_of_one_node_empty_no_other_and_not_the_tier() {
     eventually("it is missed", || figure(steady, "shared_nodes") == "1");
     shaky.resume();
     eventually("it is back", || figure(shaky, "shared_gaps") == "2" && is_ready(shaky));
+    // With its memory full again, it has no key left to warm when it is cut off.
+    origin.assert_agreed(&nodes, &[&redis]);
     proxy.hang();
     eventually("it is cut off", || !is_ready(shaky));
     shaky.kill();
