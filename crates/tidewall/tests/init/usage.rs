@@ -22,7 +22,8 @@ fn a_url_that_leads_to_no_tables_is_explained() {
     for (url, cause) in [
         (format!("mysql://{closed}"), "cannot connect"),
         (format!("postgres://{closed}"), "cannot connect"),
-        (format!("mariadb://{closed}"), "mysql:// (also for MariaDB)"),
+        (format!("mariadb://{closed}"), "cannot connect"),
+        (format!("oracle://{closed}"), "mysql://"),
         (format!("http://{closed}"), "no tables"),
         (format!("postgres://{closed}?password=hunter2"), "more than one password"),
         ("sqlite:missing.db".into(), "missing.db"),
