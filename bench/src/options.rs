@@ -17,7 +17,7 @@ pub struct Options {
     /// The memcached to compare with
     #[arg(long, value_name = "PATH", default_value = "memcached")]
     pub memcached: PathBuf,
-    /// Runs only the `workloads`, cases of `scale`, or databases of `sync`, `strict` and `history` whose names hold this text
+    /// Runs only the `workloads`, cases of `scale`, or databases of `queries`, `sync`, `strict` and `history` whose names hold this text
     #[arg(long, value_name = "TEXT")]
     pub only: Option<String>,
     /// A trace for `misses`: one key a line, plain or .gz. May be repeated [default: synthetic traces]

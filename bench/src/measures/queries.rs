@@ -1,7 +1,6 @@
 //! The long form of the run over random queries, which the test kit holds.
 
 use anyhow::Result;
-use tidewall_testkit::Engine;
 use tidewall_testkit::queries::Plan;
 
 use super::Measure;
@@ -28,15 +27,15 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
         removes_rules: false,
     };
     let mut verdicts = Vec::new();
-    for engine in Engine::ALL {
+    for (engine, name) in lab.engines() {
         let report = plan.run(engine, &lab.tidewall_path()?);
         verdicts.extend([
-            Verdict::at_most(0.0, report.violations.len() as f64, format!("{engine}, violations")),
-            Verdict::at_least(500.0, report.queries as f64, format!("{engine}, queries")),
+            Verdict::at_most(0.0, report.violations.len() as f64, format!("{name}, violations")),
+            Verdict::at_least(500.0, report.queries as f64, format!("{name}, queries")),
             Verdict::at_least(
                 10.0,
                 report.reads as f64 / MILLION as f64,
-                format!("{engine}, millions of reads"),
+                format!("{name}, millions of reads"),
             ),
         ]);
     }
