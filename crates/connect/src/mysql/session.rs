@@ -60,8 +60,7 @@ impl MySqlSession {
         sink: &mut impl RowSink,
     ) -> Result<(), Fault> {
         let allowance = sink.allowance();
-        let mut result =
-            self.statements.run(&mut self.conn, sql, values.to_vec(), plan.layout.has_floats()).await?;
+        let mut result = self.statements.run(&mut self.conn, sql, values.to_vec(), &plan.layout).await?;
         let decoder = Decoder::new(plan, result.columns())?;
         let mut held = HeldRows::default();
         let mut held_len = 0;
@@ -141,11 +140,8 @@ impl Session for MySqlSession {
         self.row_limit.reserve_for_row(&sink.allowance(), sql.len().max(packet_len(&values))).await?;
         let outcome = match self.stream(&plan, &params, &sql, &values, &mut sink).await {
             Err(Fault::InvalidParameter(cause)) if keys_always_convert => Err(Fault::Rejected(cause)),
-            // MySQL converts to the character set that the column had when the statement was prepared, and
-            // MariaDB's optimiser spoils some valid statements in their first run.
-            Err(fault)
-                if matches!(fault, Fault::InvalidParameter(_)) || self.statements.was_rerun_rejected() =>
-            {
+            // MySQL converts to the character set that the column had when the statement was prepared.
+            Err(Fault::InvalidParameter(_)) => {
                 self.statements.close_last(&mut self.conn).await?;
                 self.stream(&plan, &params, &sql, &values, &mut sink).await
             }

@@ -290,3 +290,35 @@ fn a_statement_that_the_server_runs_only_once_is_prepared_for_each_load() {
         assert_eq!(source.get(format!("k:{id}")), found(id));
     }
 }
+
+#[test]
+fn later_loads_through_a_derived_table_or_a_view_give_the_right_rows() {
+    let db = Db::shared(Kind::MySql);
+    let link = |id: u32| id * 7 % 41;
+    let value = |id: u32| id * 37 % 101;
+    let rows = Vec::from_iter((1..=30).map(|id| format!("({id}, {}, {})", link(id), value(id))));
+    let name = db.table("id INT PRIMARY KEY, a INT, v INT, KEY (a)", &rows.join(", "));
+    let joined = format!(
+        "SELECT t.id, t.v + coalesce(d.v, 7) AS v FROM {name} t
+         LEFT JOIN (SELECT a, coalesce(v, 5) AS v FROM {name}) d ON d.a = t.id"
+    );
+    let view = unique("view");
+    db.sql(&format!("CREATE VIEW {view} AS {joined}"));
+    let summing = |with: &str, from: &str| {
+        let rest = "WHERE r.id = {id} AND r.v % 4 <> 0 GROUP BY r.id";
+        query("k:{id:int}", &format!("{with} SELECT sum(coalesce(r.v, 7)) FROM {from} r {rest}"))
+            .format(Format::Value)
+    };
+    for definition in [
+        summing(&format!("WITH c AS ({joined})"), "c"),
+        summing("", &view),
+        column("k:{id:int}", &view, "v").only("v % 4 <> 0"),
+    ] {
+        let source = db.source(definition);
+        for id in 1..=30 {
+            let sum = value(id) + (1..=30).find(|&other| link(other) == id).map_or(7, value);
+            let expected = if sum % 4 == 0 { Loaded::Absent } else { found(sum.to_string()) };
+            assert_eq!(source.get(format!("k:{id}")), expected, "row {id}");
+        }
+    }
+}

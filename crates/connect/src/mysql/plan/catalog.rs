@@ -56,7 +56,7 @@ impl Catalog for MySqlSession {
     }
 
     async fn column_types(&mut self, name: &TableName) -> Result<String, Fault> {
-        match columns_of(&mut self.conn, name).await {
+        match show_table(&mut self.conn, name).await.map(|shown| shown.columns) {
             Ok(columns) => Ok(format!("{columns:?}")),
             Err(Fault::Rejected(_) | Fault::Origin(_)) => Ok(String::new()),
             Err(fault) => Err(fault),
@@ -79,7 +79,7 @@ impl Catalog for MySqlSession {
         table: &TableName,
         column: &str,
     ) -> Result<Option<PlaceholderKind>, Fault> {
-        let columns = columns_of(&mut self.conn, table).await?;
+        let columns = show_table(&mut self.conn, table).await?.columns;
         Ok(columns
             .iter()
             .find(|(name, _)| name == column)
@@ -95,12 +95,20 @@ pub(super) async fn view_definition(conn: &mut Conn, name: &TableName) -> Result
     Ok(view.map(Option::unwrap_or_default))
 }
 
-pub(super) async fn columns_of(conn: &mut Conn, table: &TableName) -> Result<Vec<(String, Declared)>, Fault> {
+pub(super) struct ShownTable {
+    pub columns: Vec<(String, Declared)>,
+    /// SHOW COLUMNS gives no key to any column of a view.
+    pub may_be_view: bool,
+}
+
+pub(super) async fn show_table(conn: &mut Conn, table: &TableName) -> Result<ShownTable, Fault> {
     let column = |row| {
         let declared = Declared { type_name: text(row, "Type")?, collation: text(row, "Collation") };
         Some((text(row, "Field")?, declared))
     };
-    Ok(show_columns(conn, table).await?.iter().filter_map(column).collect())
+    let rows = show_columns(conn, table).await?;
+    let may_be_view = rows.iter().all(|row| text(row, "Key").is_none_or(|key| key.is_empty()));
+    Ok(ShownTable { columns: rows.iter().filter_map(column).collect(), may_be_view })
 }
 
 async fn show_columns(conn: &mut Conn, table: &TableName) -> Result<Vec<Row>, Fault> {

@@ -4,12 +4,13 @@ use std::iter;
 
 use mysql_async::{Conn, Value};
 
-use super::catalog::columns_of;
+use super::catalog::show_table;
 use super::decoder::ResultTypes;
 use super::instant::{self, Expression, Passage};
 use super::repeated_hour::{is_view, merges_hours};
 use super::{
-    Description, Layout, allow_impossible_dates, converted_parameter, describe, is_impossible_date, value,
+    Description, Layout, allow_impossible_dates, converted_parameter, describe, is_impossible_date,
+    is_one_select, value,
 };
 use crate::DefinitionError;
 use crate::mysql::types::{Declared, Kind};
@@ -21,6 +22,8 @@ pub(crate) struct Lookup {
     keys: Vec<KeyColumn>,
     extras: Vec<String>,
     pub(super) result_types: ResultTypes,
+    /// It has no nested query, and reads no view.
+    pub(super) is_flat: bool,
 }
 
 #[derive(Clone)]
@@ -120,13 +123,13 @@ impl Lookup {
 }
 
 pub(crate) async fn plan_table(conn: &mut Conn, table: &TableSource) -> Result<Plan<Layout>, Fault> {
-    let declared = columns_of(conn, &table.name).await.map_err(|fault| match fault {
+    let shown = show_table(conn, &table.name).await.map_err(|fault| match fault {
         Fault::Rejected(cause) => {
             DefinitionError::new("table", cause, "name a table or view that exists").into()
         }
         other => other,
     })?;
-    let picked = table.pick(&declared, str::eq_ignore_ascii_case)?;
+    let picked = table.pick(&shown.columns, str::eq_ignore_ascii_case)?;
     let mut keys = Vec::new();
     for (((name, declared), quoted), &kind) in iter::zip(picked, table.quoted_keys()).zip(&table.key_kinds) {
         let unsupported = || TableSource::unsupported_key_type(name, &declared.type_name);
@@ -134,7 +137,8 @@ pub(crate) async fn plan_table(conn: &mut Conn, table: &TableSource) -> Result<P
     }
     let parameters = keys.iter().map(|column| Parameter::exact(column.key_type)).collect();
     let result_types = ResultTypes { kinds: Vec::new(), extras: Vec::new(), passage: Passage::Direct };
-    let mut lookup = Lookup { table: table.clone(), keys, extras: Vec::new(), result_types };
+    let is_flat = is_one_select(&table.select(&table.quoted_keys(), "TRUE")) && !shown.may_be_view;
+    let mut lookup = Lookup { table: table.clone(), keys, extras: Vec::new(), result_types, is_flat };
     let Description { columns, kinds, instants, .. } = describe(conn, &lookup.sql(&lookup.keys, 1)).await?;
     let mut passage = Passage::Direct;
     if !instants.is_empty() && merges_hours(conn).await? && is_view(conn, &table.name).await? {

@@ -35,6 +35,15 @@ pub(crate) enum Layout {
 }
 
 impl Layout {
+    /// Whether its prepared statement may run again. MariaDB's optimiser rewrites nested queries in the first run,
+    /// and later runs of some then fail, or give wrong rows. A view is a nested query too.
+    pub(super) fn is_reusable(&self) -> bool {
+        match self {
+            Self::Table(lookup) => lookup.is_flat,
+            Self::Query(query) => query.is_flat,
+        }
+    }
+
     pub(super) fn has_floats(&self) -> bool {
         let types = match self {
             Self::Table(lookup) => &lookup.result_types,
@@ -114,6 +123,12 @@ fn with_hint(sql: &str, hint: &str) -> String {
         Some(rest) => format!("{before} /*+ {hint} {rest}"),
         None => format!("{before} /*+ {hint} */{after}"),
     }
+}
+
+/// Whether it is one SELECT with no query inside it.
+fn is_one_select(sql: &str) -> bool {
+    let sql = outline(sql);
+    sql.all().filter(|&position| sql.starts_query(position)).count() == 1
 }
 
 pub(super) fn outline(sql: &str) -> Outline<'_> {

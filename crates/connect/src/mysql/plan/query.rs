@@ -5,14 +5,14 @@ use std::ops::Range;
 
 use mysql_async::{Conn, Value};
 
-use super::catalog::columns_of;
+use super::catalog::show_table;
 use super::comparison::{in_utc, markers, without_between};
 use super::decoder::ResultTypes;
 use super::instant::{self, Expression, Passage};
 use super::repeated_hour::{is_view, merges_hours};
 use super::{
-    Description, Layout, allow_impossible_dates, converted_parameter, describe, is_impossible_date, outline,
-    value,
+    Description, Layout, allow_impossible_dates, converted_parameter, describe, is_impossible_date,
+    is_one_select, outline, value,
 };
 use crate::mysql::MySql;
 use crate::mysql::types::Declared;
@@ -27,6 +27,8 @@ pub(crate) struct Query {
     /// How values reach its comparisons.
     passage: Passage,
     pub(super) result_types: ResultTypes,
+    /// It has no nested query, and reads no view.
+    pub(super) is_flat: bool,
 }
 
 #[derive(Clone)]
@@ -92,9 +94,13 @@ type TableColumns = Vec<Vec<(String, Declared)>>;
 pub(crate) async fn plan_query(conn: &mut Conn, query: &Template) -> Result<Plan<Layout>, Fault> {
     let description = describe(conn, &query.sql).await?;
     let mut table_columns = TableColumns::new();
+    let mut is_flat = is_one_select(&query.sql);
     for table in query.tables.iter().filter(|_| !query.slots.is_empty()) {
-        table_columns.push(match columns_of(conn, &table.name).await {
-            Ok(columns) => columns,
+        table_columns.push(match show_table(conn, &table.name).await {
+            Ok(shown) => {
+                is_flat &= !shown.may_be_view;
+                shown.columns
+            }
             Err(fault @ Fault::Lost(_)) => return Err(fault),
             // The query is valid, so this name is one of its common table expressions.
             Err(_) => Vec::new(),
@@ -138,6 +144,7 @@ pub(crate) async fn plan_query(conn: &mut Conn, query: &Template) -> Result<Plan
             operands,
             passage: passages.from_tables,
             result_types,
+            is_flat,
         }),
     })
 }

@@ -71,7 +71,7 @@ impl HeldRows {
         params: &[Param],
     ) -> Result<Vec<Vec<Value>>, Fault> {
         let (sql, values) = statement_in_utc(layout, params.to_vec());
-        let mut result = statements.run(conn, &sql, values, layout.has_floats()).await?;
+        let mut result = statements.run(conn, &sql, values, layout).await?;
         while let Some(row) = result.next().await? {
             self.correct_one(decoder, &row);
         }

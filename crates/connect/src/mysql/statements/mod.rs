@@ -13,6 +13,7 @@ use mysql_async::{BinaryProtocol, Column, Conn, Error, QueryResult, Statement, V
 
 use self::text::TextRows;
 pub(super) use self::text::{text_literal, with_literals};
+use super::plan::Layout;
 use crate::sql::Fault;
 
 const NO_STATEMENTS_LEFT: u16 = 1461;
@@ -28,7 +29,8 @@ pub(crate) struct Statements {
     open: VecDeque<Statement>,
     /// How many may stay open. It is read at first use.
     share: Option<usize>,
-    was_rerun_rejected: bool,
+    /// The last one must not run again.
+    is_last_spent: bool,
 }
 
 pub(crate) enum Rows<'a> {
@@ -37,32 +39,27 @@ pub(crate) enum Rows<'a> {
 }
 
 impl Statements {
-    /// `has_floats` says whether the result is expected to have a FLOAT column.
+    /// `sql` is one of the layout's statements.
     pub async fn run<'a>(
         &mut self,
         conn: &'a mut Conn,
         sql: &str,
         values: Vec<Value>,
-        has_floats: bool,
+        layout: &Layout,
     ) -> Result<Rows<'a>, Fault> {
-        self.was_rerun_rejected = false;
+        self.close_spent(conn).await?;
         let Some(statement) = prepare(conn, sql).await? else {
-            return Ok(Rows::Text(text::run(conn, sql, &values, has_floats).await?));
+            return Ok(Rows::Text(text::run(conn, sql, &values, layout.has_floats()).await?));
         };
-        let is_rerun = self.open.iter().any(|open| open.id() == statement.id());
         self.open.retain(|open| open.id() != statement.id());
         self.open.push_back(statement.clone());
-        let result = conn.exec_iter(statement, values).await.map_err(Fault::from);
-        self.was_rerun_rejected = is_rerun && matches!(result, Err(Fault::Rejected(_)));
-        result.map(Rows::Prepared)
-    }
-
-    /// Whether the last statement had run before, and was now rejected before any row.
-    pub fn was_rerun_rejected(&self) -> bool {
-        self.was_rerun_rejected
+        // One without parameters is a scan's.
+        self.is_last_spent = !layout.is_reusable() || statement.num_params() == 0;
+        Ok(Rows::Prepared(conn.exec_iter(statement, values).await?))
     }
 
     pub async fn close_last(&mut self, conn: &mut Conn) -> Result<(), Error> {
+        self.is_last_spent = false;
         match self.open.pop_back() {
             Some(statement) => conn.close(statement).await,
             None => Ok(()),
@@ -70,10 +67,7 @@ impl Statements {
     }
 
     pub async fn close_surplus(&mut self, conn: &mut Conn) -> Result<(), Error> {
-        // One without parameters is a scan's, and does not run again.
-        if self.open.back().is_some_and(|last| last.num_params() == 0) {
-            self.close_last(conn).await?;
-        }
+        self.close_spent(conn).await?;
         let share = match self.share {
             Some(share) => share,
             None => *self.share.insert(read_share(conn).await?),
@@ -84,6 +78,10 @@ impl Statements {
             conn.close(oldest).await?;
         }
         Ok(())
+    }
+
+    async fn close_spent(&mut self, conn: &mut Conn) -> Result<(), Error> {
+        if self.is_last_spent { self.close_last(conn).await } else { Ok(()) }
     }
 }
 
