@@ -20,9 +20,11 @@ mod connect {
         mod timestamp;
 
         pub mod changes {
+            mod alteration;
             mod cursor;
             mod event;
             mod gtid;
+            mod housekeeping;
             mod key_format;
             mod lexer;
             mod rows;

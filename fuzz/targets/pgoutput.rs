@@ -48,7 +48,7 @@ mod connect {
         mod key;
 
         pub(crate) use self::calendar::{Date, Interval, MICROS_IN_A_DAY, Time};
-        pub(crate) use self::cell::Cell;
+        pub(crate) use self::cell::{Cell, hex};
         pub(crate) use self::key::{Calendar, KeyType};
 
         pub enum Fault {
