@@ -1,6 +1,7 @@
 //! A real Redis, to compare with or to share.
 
-use std::path::Path;
+use std::env;
+use std::path::{Path, PathBuf};
 
 use rustix::process::Signal;
 
@@ -10,6 +11,7 @@ use crate::{Certificates, Client, Reply, eventually, free_port};
 
 pub struct Redis {
     process: Process,
+    program: PathBuf,
     flags: Vec<String>,
     /// A sentinel's file, which it rewrites.
     file: Option<String>,
@@ -24,6 +26,14 @@ impl Redis {
     /// Starts with further flags, such as `["--requirepass", "secret"]`.
     pub fn start_with(flags: &[&str]) -> Self {
         Self::new(flags).started()
+    }
+
+    /// Starts Redis 8.8, which has commands and formats that the system's may lack.
+    pub fn start_recent(flags: &[&str]) -> Self {
+        let home = env::home_dir().expect("a home folder");
+        let program = home.join(".cache/tidewall/redis-8.8/bin/redis-server");
+        assert!(program.is_file(), "Redis 8.8 is missing: run scripts/test, or scripts/install-redis");
+        Self { program, ..Self::new(flags) }.started()
     }
 
     /// Also listens for TLS, as `localhost`, and there wants a client's certificate unless `flags` say not to.
@@ -48,7 +58,8 @@ impl Redis {
 
     fn new(flags: &[&str]) -> Self {
         let flags = flags.iter().map(ToString::to_string).collect();
-        Self { process: Process::new(RunAs::Caller, Signal::KILL), flags, file: None, tls_port: None }
+        let process = Process::new(RunAs::Caller, Signal::KILL);
+        Self { process, program: program("redis-server", "redis-server"), flags, file: None, tls_port: None }
     }
 
     fn started(self) -> Self {
@@ -142,7 +153,7 @@ impl Redis {
 
     /// Starts a stopped server on the same port and folder.
     pub fn start_again(&self) {
-        let mut command = self.process.command(&program("redis-server", "redis-server"));
+        let mut command = self.process.command(&self.program);
         command.args(&self.file).args(["--bind", "127.0.0.1", "--port", &self.port().to_string()]);
         if self.file.is_none() {
             command.args(["--save", "", "--repl-diskless-sync-delay", "0"]);

@@ -72,6 +72,12 @@ fn random_commands_get_the_replies_of_redis() {
 }
 
 #[test]
+fn later_options_get_the_replies_of_a_recent_redis() {
+    Oracle::start_recent()
+        .agrees_on("SET a 1; CLIENT SETINFO LIB-NAME mine; CLIENT KILL MAXAGE 100000; GET a");
+}
+
+#[test]
 fn hand_picked_commands_get_the_replies_of_redis() {
     Oracle::start().agrees_on(HAND_PICKED);
 }

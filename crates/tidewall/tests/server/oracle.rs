@@ -22,8 +22,16 @@ pub struct Oracle {
 
 impl Oracle {
     pub fn start() -> Self {
+        Self::beside(Redis::start())
+    }
+
+    /// For commands that the system's Redis may lack.
+    pub fn start_recent() -> Self {
+        Self::beside(Redis::start_recent(&[]))
+    }
+
+    fn beside(redis: Redis) -> Self {
         let node = start("");
-        let redis = Redis::start();
         Self { clients: [node.client(), redis.client()], _servers: (node, redis) }
     }
 
