@@ -83,7 +83,7 @@ impl SnapshotWriter {
         encoder.write_names()?;
         encoder.writer.end()?;
         encoder.writer.get_mut().flush()?;
-        self.file.lock().write_checksum()?;
+        self.file.lock().end_file(encoder.writer.version())?;
         Ok(encoder.keys)
     }
 }

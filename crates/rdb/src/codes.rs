@@ -5,7 +5,23 @@ use crc::{CRC_64_REDIS, Crc, Table};
 pub(crate) static CRC: Crc<u64, Table<16>> = Crc::<u64, Table<16>>::new(&CRC_64_REDIS);
 
 /// The last version that both Redis 5 and every Valkey load.
-pub(crate) const WRITTEN_VERSION: u16 = 9;
+pub(crate) const LOWEST_VERSION: u16 = 9;
+
+pub(crate) fn header(version: u16) -> Vec<u8> {
+    format!("REDIS{version:04}").into_bytes()
+}
+
+/// The lowest version worth writing that has this type of value or record.
+pub(crate) fn first_version(code: u8) -> u16 {
+    match code {
+        types::HASH_LISTPACK..=types::STREAM_2 | opcodes::FUNCTION_2 => 10,
+        types::SET_LISTPACK | types::STREAM_3 => 11,
+        types::TIMED_HASH_1..=types::TIMED_HASH_LISTPACK_2 => 12,
+        types::STREAM_4 => 13,
+        types::STREAM_5 | types::ARRAY => 14,
+        _ => LOWEST_VERSION,
+    }
+}
 
 /// Valkey and Redis gave different meanings to the codes that each added after version 11.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,11 +1,13 @@
 //! Redis's snapshot format, read and written.
 //!
-//! [`Reader`] takes RDB versions 1 to 14 and Valkey's 80, holding one string at a time. [`Writer`] gives
-//! version 9. [`Payload`] and [`write_payload`] do the same for the single values of RESTORE and DUMP.
+//! [`Reader`] takes RDB versions 1 to 14 and Valkey's 80, holding one string at a time. [`Writer`] gives the
+//! lowest version from 9 on that holds what it is given. [`Payload`] and [`write_payload`] do the same for the
+//! single values of RESTORE and DUMP.
 
 #![forbid(unsafe_code)]
 #![doc(hidden)]
 
+mod checksum;
 mod codes;
 mod compact;
 mod error;
@@ -16,9 +18,10 @@ mod skip;
 mod value;
 mod writer;
 
+pub use checksum::Checksummed;
 pub use codes::ModuleId;
 pub use error::Error;
 pub use payload::Payload;
 pub use reader::{Reader, Record};
 pub use value::{Kind, Value};
-pub use writer::{Checksummed, ValueWriter, Writer, write_payload};
+pub use writer::{ValueWriter, Writer, write_payload};

@@ -1,15 +1,15 @@
-//! Writing version 9, in plain encodings only.
+//! Writing the lowest version that holds the data, uncompressed.
 
 use std::io::{Result, Write};
 
-use crc::{Digest, Table};
-
-use crate::codes::{CRC, ModuleId, WRITTEN_VERSION, fields, opcodes, types};
+use crate::checksum::Checksummed;
+use crate::codes::{LOWEST_VERSION, ModuleId, fields, first_version, header, opcodes, types};
 
 /// Encodes a file's records, or a payload's value. Put a [`Checksummed`] beneath it.
 pub struct Writer<W> {
-    out: W,
+    pub(crate) out: W,
     db: Option<u64>,
+    version: u16,
 }
 
 /// A value that is about to be written. A collection's `len` must be the number of its elements.
@@ -22,8 +22,17 @@ pub struct ValueWriter<'a, W> {
 impl<W: Write> Writer<W> {
     /// Begins a file.
     pub fn file(mut out: W) -> Result<Self> {
-        write!(out, "REDIS{WRITTEN_VERSION:04}")?;
-        Ok(Self { out, db: None })
+        out.write_all(&header(LOWEST_VERSION))?;
+        Ok(Self::new(out))
+    }
+
+    fn new(out: W) -> Self {
+        Self { out, db: None, version: LOWEST_VERSION }
+    }
+
+    /// The lowest version that has all that was written so far. A file's goes to [`Checksummed::end_file`].
+    pub fn version(&self) -> u16 {
+        self.version
     }
 
     pub fn get_mut(&mut self) -> &mut W {
@@ -36,6 +45,12 @@ impl<W: Write> Writer<W> {
         self.string(name.as_bytes())?;
         self.length(parts.iter().map(|part| part.len() as u64).sum())?;
         parts.iter().try_for_each(|part| self.out.write_all(part))
+    }
+
+    /// The source code of a library of functions.
+    pub fn library(&mut self, code: &[u8]) -> Result<()> {
+        self.code(opcodes::FUNCTION_2)?;
+        self.string(code)
     }
 
     /// Keys may come in any order. The deadline is in Unix milliseconds.
@@ -61,7 +76,13 @@ impl<W: Write> Writer<W> {
         self.out.write_all(&[opcodes::END])
     }
 
-    fn length(&mut self, len: u64) -> Result<()> {
+    /// Begins a value or a record, and raises the version to one that has it.
+    fn code(&mut self, code: u8) -> Result<()> {
+        self.version = self.version.max(first_version(code));
+        self.out.write_all(&[code])
+    }
+
+    pub(crate) fn length(&mut self, len: u64) -> Result<()> {
         let [a, b, c, d, e, f, g, h] = len.to_be_bytes();
         match len {
             ..0x40 => self.out.write_all(&[h]),
@@ -71,7 +92,7 @@ impl<W: Write> Writer<W> {
         }
     }
 
-    fn string(&mut self, text: &[u8]) -> Result<()> {
+    pub(crate) fn string(&mut self, text: &[u8]) -> Result<()> {
         self.length(text.len() as u64)?;
         self.out.write_all(text)
     }
@@ -82,11 +103,11 @@ pub fn write_payload<W: Write>(
     out: W,
     write: impl FnOnce(ValueWriter<Checksummed<W>>) -> Result<()>,
 ) -> Result<W> {
-    let mut writer = Writer { out: Checksummed::new(out), db: None };
+    let mut writer = Writer::new(Checksummed::new(out));
     write(ValueWriter { writer: &mut writer, name: None })?;
-    writer.out.write_all(&WRITTEN_VERSION.to_le_bytes())?;
+    writer.out.write_all(&writer.version.to_le_bytes())?;
     writer.out.write_checksum()?;
-    Ok(writer.out.out)
+    Ok(writer.out.into_inner())
 }
 
 impl<'a, W: Write> ValueWriter<'a, W> {
@@ -148,38 +169,9 @@ impl<'a, W: Write> ValueWriter<'a, W> {
         if written == len { Ok(()) } else { Err(std::io::Error::other("a collection misstates its length")) }
     }
 
-    fn begin(self, code: u8) -> Result<&'a mut Writer<W>> {
-        self.writer.out.write_all(&[code])?;
+    pub(crate) fn begin(self, code: u8) -> Result<&'a mut Writer<W>> {
+        self.writer.code(code)?;
         self.name.map_or(Ok(()), |name| self.writer.string(name))?;
         Ok(self.writer)
-    }
-}
-
-/// Sums what passes through it.
-pub struct Checksummed<W> {
-    out: W,
-    digest: Digest<'static, u64, Table<16>>,
-}
-
-impl<W: Write> Checksummed<W> {
-    pub fn new(out: W) -> Self {
-        Self { out, digest: CRC.digest() }
-    }
-
-    /// Appends the checksum of all that was written, which ends a file or a payload.
-    pub fn write_checksum(&mut self) -> Result<()> {
-        self.out.write_all(&self.digest.clone().finalize().to_le_bytes())
-    }
-}
-
-impl<W: Write> Write for Checksummed<W> {
-    fn write(&mut self, bytes: &[u8]) -> Result<usize> {
-        let written = self.out.write(bytes)?;
-        self.digest.update(&bytes[..written]);
-        Ok(written)
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        self.out.flush()
     }
 }

@@ -1,5 +1,7 @@
 //! The format, against files that real servers wrote and layouts that only old ones did.
 
+use std::io::Cursor;
+
 use fastrand::Rng;
 use tidewall_rdb::{
     Checksummed, Error, Kind, ModuleId, Payload, Reader, Record, Value, Writer, write_payload,
@@ -126,14 +128,16 @@ fn it_names_and_skips_the_records_of_modules_and_clusters() {
 fn it_reads_what_it_writes() -> std::io::Result<()> {
     let mut file = Vec::new();
     let long = "y".repeat(20_000);
-    let mut writer = Writer::file(Checksummed::new(&mut file))?;
+    let mut writer = Writer::file(Checksummed::new(Cursor::new(&mut file)))?;
     writer.aux("mine", &[b"a", b"b"])?;
     writer.key(70, b"a", Some(u64::MAX))?.text(long.as_bytes())?;
     writer.key(0, b"b", None)?.list(2, ["", "1"].iter())?;
     writer.key(70, b"c", None)?.hash(1, [("f", "v")].into_iter())?;
     writer.key(0, b"d", None)?.module(ModuleId(0), ["opaque"].iter())?;
     writer.end()?;
-    writer.get_mut().write_checksum()?;
+    let version = writer.version();
+    writer.get_mut().end_file(version)?;
+    assert!(file.starts_with(b"REDIS0009"));
     let first = format!("70 a until {}, a string: {long}", i64::MAX);
     let module = "0 d, a value of the module type 'AAAAAAAAA':";
     assert_eq!(contents(&file).unwrap(), ["0 b, a list:  1", module, &first, "70 c, a hash: f=v"]);
@@ -142,6 +146,24 @@ fn it_reads_what_it_writes() -> std::io::Result<()> {
     assert_eq!(Payload::new(&payload, 1).unwrap().read(show).unwrap(), "a sorted set: m=-0.5");
     assert!(matches!(Payload::new(&payload, 0).unwrap().read(show), Err(Error::TooLarge)));
     assert!(write_payload(Vec::new(), |value| value.set(2, ["one"].iter())).is_err());
+    Ok(())
+}
+
+#[test]
+fn a_late_record_raises_the_version_of_a_file_and_its_checksum_holds() -> std::io::Result<()> {
+    for seed in 0..50 {
+        let mut rng = Rng::with_seed(seed);
+        let text: Vec<u8> = (0..rng.usize(..1 << (seed % 17))).map(|_| rng.u8(..)).collect();
+        let mut file = Vec::new();
+        let mut writer = Writer::file(Checksummed::new(Cursor::new(&mut file)))?;
+        writer.key(0, b"k", None)?.text(&text)?;
+        writer.library(b"#!lua name=late")?;
+        writer.end()?;
+        let version = writer.version();
+        writer.get_mut().end_file(version)?;
+        assert!(file.starts_with(b"REDIS0010") && !file.ends_with(&[0; 8]));
+        assert_eq!(contents(&file).unwrap().len(), 2, "seed {seed}");
+    }
     Ok(())
 }
 
