@@ -1,5 +1,5 @@
-//! Snapshot files and RESTORE payloads, with their checksums put right. An input is a file, or else the body of a
-//! payload.
+//! Snapshot files, and payloads of RESTORE and FUNCTION RESTORE, with their checksums put right. An input is a file, or
+//! else the body of a payload.
 
 #![no_main]
 
@@ -9,12 +9,15 @@ use tidewall_fuzz::{Caller, ask, check_copy, checksummed, payload_of, start_serv
 use tidewall_rdb::{Error, Kind, Payload, Reader, Record, Value, ValueWriter, write_payload};
 
 const MAX_STRING_LEN: usize = 1 << 20;
+const LIBRARY: u8 = 245;
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     if data.starts_with(b"REDIS") || data.starts_with(b"VALKEY") {
         let file = checksummed(&data[..data.len().saturating_sub(8)]);
         check_file(&file);
         within_runtime(load(&file));
+    } else if data.first() == Some(&LIBRARY) {
+        within_runtime(restore_libraries(&payload_of(data, 10)));
     } else {
         check_payload(&payload_of(data, 80));
         if let Some(payload) = Some(payload_of(data, 14)).filter(|payload| check_payload(payload)) {
@@ -92,7 +95,7 @@ fn check_file(file: &[u8]) {
                 let Ok(decoded) = read(value) else { return };
                 check_round_trip(&decoded);
             }
-            Ok(Record::Aux { .. } | Record::Unsupported(_)) => {}
+            Ok(Record::Aux { .. } | Record::Library(_) | Record::Unsupported(_)) => {}
             Ok(Record::End) | Err(_) => return,
         }
         if let Record::Key { value, .. } = skipping.next_record().unwrap() {
@@ -110,6 +113,14 @@ async fn restore(payload: &[u8]) {
     assert_eq!(ask(caller, &[b"EXISTS", b"key"]).await == b":1\r\n", is_taken);
     check_copy(caller, b"key").await;
     server.shield.store().validate();
+}
+
+/// A refusal leaves no library.
+async fn restore_libraries(payload: &[u8]) {
+    let server = start_server(false);
+    let caller = &mut Caller::connect(&server).unwrap();
+    let is_taken = ask(caller, &[b"FUNCTION", b"RESTORE", payload]).await == b"+OK\r\n";
+    assert_eq!(ask(caller, &[b"FUNCTION", b"LIST"]).await != b"*0\r\n", is_taken);
 }
 
 /// The server also reads its own fields, and stores what it finds.

@@ -1,5 +1,6 @@
-//! Lua through EVAL: a script's text, and what the cjson, cmsgpack and struct codecs are given.
-//! An input is a digit that picks a script and then its two arguments, split at a bar; or else it is a script.
+//! Lua through EVAL and FCALL: a script's or a library's text, and what the cjson, cmsgpack and struct codecs are given.
+//! An input is a digit that picks a script and then its two arguments, split at a bar; or else it is a
+//! script, and also a library if it begins with `#!`.
 
 #![no_main]
 
@@ -45,6 +46,14 @@ async fn run(data: &[u8]) {
                 rest.split_at(rest.iter().rposition(|&byte| byte == b'|').unwrap_or(rest.len()));
             let words = [b"EVAL", script.as_bytes(), b"0", first, second.get(1..).unwrap_or_default()];
             assert_ne!(ask(caller, &words).await, b"+broken\r\n");
+        }
+        library @ [b'#', b'!', ..] => {
+            ask(caller, &[b"EVAL", library, b"0"]).await;
+            let is_loaded = ask(caller, &[b"FUNCTION", b"LOAD", library]).await.starts_with(b"$");
+            assert_eq!(ask(caller, &[b"FUNCTION", b"LIST"]).await != b"*0\r\n", is_loaded);
+            for _ in 0..2 {
+                ask(caller, &[b"FCALL", b"f", b"1", b"key", b"argument"]).await;
+            }
         }
         script => _ = ask(caller, &[b"EVAL", script, b"1", b"key", b"argument"]).await,
     }

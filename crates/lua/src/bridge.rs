@@ -23,6 +23,16 @@ pub enum Scalar<'a> {
     Text(&'a [u8]),
 }
 
+/// How a run is given its keys and its other arguments.
+#[derive(Clone, Copy)]
+pub enum Inputs<'a> {
+    None,
+    /// As `KEYS` and `ARGV`, which are read-only globals.
+    Globals([&'a [&'a [u8]]; 2]),
+    /// As two new tables, which it may keep.
+    Arguments([&'a [&'a [u8]]; 2]),
+}
+
 /// What a running script can ask things of.
 pub trait Host {
     /// Answers one call of a [host function](host_functions) with a value, and a number that says how to take it.
@@ -64,12 +74,12 @@ pub fn host_functions(lua: &Lua) -> Result<Function> {
     unsafe { lua.create_c_function(bind) }
 }
 
-/// Sets the read-only globals `KEYS` and `ARGV`, and calls `script`. Gives its result, or its error and the place.
+/// Calls `script`. Gives its result, or its error and the place.
 pub(crate) fn call(
     lua: &Lua,
     handlers: &ErrorHandlers,
     script: &Function,
-    [keys, arguments]: [&[&[u8]]; 2],
+    inputs: Inputs,
     host: &mut dyn Host,
 ) -> Result<std::result::Result<Value, (Value, Option<String>)>> {
     /// Puts back the earlier context, even when a panic passes through.
@@ -86,9 +96,22 @@ pub(crate) fn call(
     // adds three at most.
     let result = unsafe {
         lua.exec_raw::<Value>((&handlers.locate, script), |state| {
-            set_list(state, c"KEYS", keys);
-            set_list(state, c"ARGV", arguments);
-            has_failed = ffi::lua_pcall(state, 0, 1, 1) != ffi::LUA_OK;
+            let passed = match inputs {
+                Inputs::None => 0,
+                Inputs::Globals([keys, arguments]) => {
+                    set_list(state, c"KEYS", keys);
+                    set_list(state, c"ARGV", arguments);
+                    0
+                }
+                Inputs::Arguments(lists) => {
+                    for items in lists {
+                        ffi::lua_createtable(state, c_int::try_from(items.len()).unwrap_or(c_int::MAX), 0);
+                        fill_list(state, items);
+                    }
+                    2
+                }
+            };
+            has_failed = ffi::lua_pcall(state, passed, 1, 1) != ffi::LUA_OK;
             ffi::lua_replace(state, 1);
         })
     };
@@ -197,11 +220,21 @@ unsafe fn set_list(state: *mut lua_State, name: &CStr, items: &[&[u8]]) {
             ffi::lua_rawsetfield(state, ffi::LUA_GLOBALSINDEX, name.as_ptr());
             ffi::lua_setreadonly(state, ffi::LUA_GLOBALSINDEX, 1);
         }
-        for (index, item) in (1..).zip(items) {
+        fill_list(state, items);
+        ffi::lua_settop(state, top);
+    }
+}
+
+/// # Safety
+/// The stack must have a table on top and room for one value, within a protected call.
+#[inline(always)]
+unsafe fn fill_list(state: *mut lua_State, items: &[&[u8]]) {
+    for (index, item) in (1..).zip(items) {
+        // SAFETY: as the caller promises.
+        unsafe {
             push(state, Scalar::Text(item));
             ffi::lua_rawseti(state, -2, index);
         }
-        ffi::lua_settop(state, top);
     }
 }
 

@@ -1,9 +1,14 @@
-//! Rewrites the two pieces of Lua 5.1's syntax that mean something else to Luau. Lines keep their numbers.
+//! Rewrites the pieces of Lua 5.1's syntax that mean something else to Luau. Lines keep their numbers.
 //!
 //! Each operand of `..` is passed through `__operand`, which spells numbers with 14 digits. The escapes `\x`,
-//! `\u` and `\z`, which 5.1 lacks, lose their backslash.
+//! `\u` and `\z`, which 5.1 lacks, lose their backslash. A function that needs `arg` gets it from `__arguments`.
 
 use std::ops::Range;
+
+use crate::varargs::Varargs;
+
+/// The globals that rewritten code calls.
+pub(crate) const HELPERS: [&str; 2] = ["__operand", "__arguments"];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Token {
@@ -33,7 +38,7 @@ struct Operand {
 }
 
 /// Text to put in place of a range of the source.
-type Edit = (Range<usize>, &'static str);
+pub(crate) type Edit = (Range<usize>, &'static str);
 
 impl Operand {
     fn extend(&mut self, token: Token, span: Range<usize>) {
@@ -73,6 +78,7 @@ pub(crate) fn to_luau(source: &[u8], most_tokens: usize) -> Result<Vec<u8>, TooM
     let mut has_backtick = false;
     let mut operand = Operand::default();
     let mut outer = Vec::new();
+    let mut varargs = Varargs::default();
     let mut edits = Vec::new();
     let mut offset = 0;
     while offset < source.len() {
@@ -90,6 +96,7 @@ pub(crate) fn to_luau(source: &[u8], most_tokens: usize) -> Result<Vec<u8>, TooM
         if functions > MOST_FUNCTIONS {
             return Err(TooMany::Functions);
         }
+        varargs.follow(&source[offset..offset + len], offset + len, &mut edits);
         match token {
             Token::Blank => {}
             Token::Concat | Token::Boundary => operand.end(token, &mut edits),

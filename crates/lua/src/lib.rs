@@ -16,8 +16,9 @@ mod native;
 pub mod number;
 mod sandbox;
 mod structs;
+mod varargs;
 
-pub use bridge::{Host, PLAIN, Scalar, host_functions};
+pub use bridge::{Host, Inputs, PLAIN, Scalar, host_functions};
 pub use meter::{Meter, Watchdog, out_of_memory};
 pub use mlua;
 pub use sandbox::{Bytecode, Failure, Sandbox, compile, load_trusted};

@@ -19,10 +19,11 @@ end
 
 keep(string, "byte char find format gmatch gsub len lower match rep reverse sub upper")
 keep(table, "concat foreach foreachi getn insert maxn remove sort")
+keep(os, "clock")
 keep(coroutine, "create resume running status wrap yield")
 keep(math, [[abs acos asin atan atan2 ceil cos cosh deg exp floor fmod frexp huge ldexp log log10 max min modf pi
     pow rad sin sinh sqrt tan tanh]])
-keep(_G, [[_G assert collectgarbage coroutine error gcinfo getmetatable ipairs math next pairs rawequal rawget
+keep(_G, [[_G assert collectgarbage coroutine error gcinfo getmetatable ipairs math next os pairs rawequal rawget
     rawset select setmetatable string table tonumber type unpack]])
 
 _G._VERSION = "Lua 5.1"
@@ -34,11 +35,28 @@ math.mod, math.random, math.randomseed = math.fmod, native.random, native.random
 -- The innermost place in the script's own code.
 local function place()
     for level = 2, 200 do
-        local source, line = info(level, "sl")
+        local source, line, running = info(level, "slf")
         if source ~= "[C]" and source ~= "sandbox" then
-            return source, line
+            return source, line, running
         end
     end
+end
+
+-- Luau does not say which field was nil when it was called. The libraries that lack what a script may expect note it.
+local missing_name, missing_line, missing_in
+setmetatable(os, {
+    __index = function(_, name)
+        local _, line, running = place()
+        missing_name, missing_line, missing_in = name, line, running
+    end,
+})
+
+local function name_missing_field(problem)
+    local _, line, running = place()
+    if type(missing_name) == "string" and running == missing_in and line == missing_line then
+        return sub(problem, 1, -12) .. "field '" .. missing_name .. "' (a nil value)"
+    end
+    return problem
 end
 
 -- An error as 5.1 would have raised it: a string that names a line of the script.
@@ -51,6 +69,8 @@ local function explain(problem)
     end
     if type(problem) == "string" and sub(problem, -34) == "attempt to modify a readonly table" then
         return sub(problem, 1, -35) .. "Attempt to modify a readonly table"
+    elseif type(problem) == "string" and sub(problem, -27) == "attempt to call a nil value" then
+        return name_missing_field(problem)
     end
     return problem
 end
@@ -100,6 +120,10 @@ local function spelt(value)
 end
 _G.__operand = spelt
 
+function _G.__arguments(...)
+    return { n = select("#", ...), ... }
+end
+
 function _G.tostring(value)
     return tostring(spelt(value))
 end
@@ -118,7 +142,7 @@ end
 
 function string.format(layout, ...)
     if type(layout) ~= "string" or not find(layout, "%%[-%d.]*[sq]") then
-        return format(layout, ...)
+        return format(spelt(layout), ...)
     end
     local values, index = { ... }, 0
     for conversion in gmatch(layout, "%%[-+ #%d.]*(.)") do
@@ -136,8 +160,17 @@ local function unescape(character)
 end
 
 local function replace(text, pattern, replacement, most)
-    if type(replacement) == "string" and find(replacement, "%%%D") then
-        replacement = gsub(replacement, "%%(.)", unescape)
+    local given = replacement
+    if type(given) == "string" then
+        replacement = find(given, "%%%D") and gsub(given, "%%(.)", unescape) or given
+    elseif type(given) == "function" then
+        replacement = function(...)
+            return spelt((given(...)))
+        end
+    elseif type(given) == "table" then
+        replacement = function(key)
+            return spelt(given[key])
+        end
     end
     return gsub(text, pattern, spelt(replacement), most)
 end
@@ -179,14 +212,16 @@ local SHORT_PATTERN, MOST_COMPARISONS = 32, 2 ^ 30
 
 -- One repetition of a set compares each byte of the text with each byte of the set.
 local function check_cost(text, pattern)
-    if type(text) == "string" and #text * #pattern > MOST_COMPARISONS and find(pattern, "[", 1, true) then
+    if #text * #pattern > MOST_COMPARISONS and find(pattern, "[", 1, true) then
         error("pattern too complex")
     end
 end
 
 for name, search in pairs({ gmatch = gmatch, gsub = replace, match = match }) do
     string[name] = function(text, pattern, ...)
-        if type(pattern) == "string" and #pattern > SHORT_PATTERN then
+        if type(text) ~= "string" or type(pattern) ~= "string" then
+            text, pattern = spelt(text), spelt(pattern)
+        elseif #pattern > SHORT_PATTERN then
             check_cost(text, pattern)
         end
         return search(text, pattern, ...)
@@ -195,13 +230,30 @@ end
 string.gfind = string.gmatch
 
 function string.find(text, pattern, from, plain)
-    if type(pattern) == "string" and #pattern > SHORT_PATTERN then
+    if type(text) ~= "string" or type(pattern) ~= "string" then
+        text, pattern = spelt(text), spelt(pattern)
+    elseif #pattern > SHORT_PATTERN then
         if plain or not find(pattern, "[%^%$%*%+%?%.%(%[%%%-]") then
             return native.find(text, pattern, from)
         end
         check_cost(text, pattern)
     end
     return find(text, pattern, from, plain)
+end
+
+-- The other functions that may be given a number for their text. A method never is, so methods keep Luau's own.
+
+local methods = {}
+for name, method in pairs(string) do
+    methods[name] = method
+end
+getmetatable("").__index = methods
+
+for name in gmatch("byte len lower rep reverse sub upper", "%S+") do
+    local method = methods[name]
+    string[name] = function(text, ...)
+        return method(spelt(text), ...)
+    end
 end
 
 -- The error that ends a script

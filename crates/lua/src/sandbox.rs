@@ -1,11 +1,11 @@
-//! One Lua state, which runs any number of scripts and keeps nothing of them.
+//! One Lua state, which runs any number of scripts and keeps nothing of them but what its owner holds on to.
 
 use std::rc::Rc;
 
 use mlua::chunk::{ChunkMode, Compiler};
 use mlua::{Error, Function, Lua, LuaString, Table, Value, VmState};
 
-use crate::bridge::{self, ErrorHandlers, Host};
+use crate::bridge::{self, ErrorHandlers, Host, Inputs, PLAIN, Scalar};
 use crate::dialect::{MOST_FUNCTIONS, TooMany};
 use crate::meter::{Meter, NO_MEMORY, Watchdog};
 use crate::native::{Library, Run};
@@ -130,13 +130,28 @@ impl Sandbox {
         load(&self.lua, bytecode, "@user_script")
     }
 
-    /// Calls a script with its `KEYS` and `ARGV`.
-    pub fn call(
-        &self,
-        script: &Function,
-        inputs: [&[&[u8]]; 2],
-        host: &mut dyn Host,
-    ) -> Result<Value, Failure> {
+    /// Runs a library's code with only the `visible` globals. The functions that it makes have all the usual ones
+    /// afterwards.
+    pub fn run_library(&self, bytecode: &Bytecode, visible: &Table) -> Result<(), Failure> {
+        let failure = |error| self.failure(&error);
+        let environment = self.lua.create_table().map_err(failure)?;
+        let load = || {
+            for name in dialect::HELPERS {
+                environment.raw_set(name, self.globals.raw_get::<Value>(name)?)?;
+            }
+            environment.set_metatable(self.globals.metatable())?;
+            copy_into_frozen(visible, &environment)?;
+            let chunk = load(&self.lua, bytecode, "@user_function")?;
+            chunk.set_environment(environment.clone()).map(|_| chunk)
+        };
+        self.call(&load().map_err(failure)?, Inputs::None, &mut NoHost)?;
+        copy_into_frozen(&self.globals, &environment).map_err(failure)?;
+        // Only now may the code use the globals that Luau bound when it was loaded, which are the usual ones.
+        environment.set_safeenv(true);
+        Ok(())
+    }
+
+    pub fn call(&self, script: &Function, inputs: Inputs, host: &mut dyn Host) -> Result<Value, Failure> {
         let outcome = stacker::maybe_grow(STACK, 2 * STACK, || {
             bridge::call(&self.lua, &self.handlers, script, inputs, host)
         });
@@ -170,6 +185,22 @@ impl Sandbox {
         self.globals.set_safeenv(true);
         cleared
     }
+}
+
+/// A library that is loading can reach no host function.
+struct NoHost;
+
+impl Host for NoHost {
+    fn serve(&mut self, _: u8, _: &[Scalar]) -> (Scalar<'_>, u8) {
+        (Scalar::Nil, PLAIN)
+    }
+}
+
+fn copy_into_frozen(from: &Table, to: &Table) -> mlua::Result<()> {
+    to.set_readonly(false);
+    let copied = from.for_each(|name: Value, value: Value| to.raw_set(name, value));
+    to.set_readonly(true);
+    copied
 }
 
 /// Makes a table read-only, with every table that can be reached from it.

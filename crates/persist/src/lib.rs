@@ -15,7 +15,7 @@ mod value;
 mod writer;
 
 pub use self::file::SnapshotFile;
-pub use self::load::{Unsupported, load};
+pub use self::load::{Existing, LoadOptions, Unsupported, load};
 pub use self::save::{Save, SaveError, SaveOptions};
 pub use self::saver::Saver;
 pub use self::status::{LoadCounts, SaveMode, Status};

@@ -1,4 +1,4 @@
-//! Loading the snapshot into an empty store: whole, or not at all.
+//! Loading the snapshot into the store: whole, or not at all.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read};
@@ -51,9 +51,23 @@ pub enum Unsupported {
     Skip,
 }
 
+/// What to do with a key that the store has already.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Existing {
+    Refuse,
+    Replace,
+}
+
+pub struct LoadOptions<'a> {
+    pub unsupported: Unsupported,
+    pub existing: Existing,
+    /// Takes the code of each library of functions, or says why it cannot.
+    pub add_library: &'a dyn Fn(&[u8]) -> Result<(), String>,
+}
+
 struct Loader<'s> {
     shield: &'s Shield,
-    unsupported: Unsupported,
+    options: LoadOptions<'s>,
     /// The database and name of the key that is being read.
     current: Option<(u64, Vec<u8>)>,
     /// The current key's deadline and filter, while its pieces arrive.
@@ -71,7 +85,7 @@ pub fn load(
     saver: &Saver,
     shield: &Shield,
     file: &SnapshotFile,
-    unsupported: Unsupported,
+    options: LoadOptions,
 ) -> Result<Option<LoadCounts>, String> {
     let path = file.path();
     let started = Instant::now();
@@ -81,7 +95,7 @@ pub fn load(
     };
     let mut loader = Loader {
         shield,
-        unsupported,
+        options,
         current: None,
         builder: None,
         loaded: LoadCounts::default(),
@@ -129,6 +143,7 @@ impl Loader<'_> {
                 self.current = Some((db, name));
                 self.store_current(Decoded::read(value, room)?, deadline)?;
             }
+            Record::Library(code) => self.add_library(&code)?,
             Record::Unsupported(what) => self.leave_out(what)?,
             Record::End => return Ok(false),
         }
@@ -163,6 +178,15 @@ impl Loader<'_> {
         Ok(())
     }
 
+    fn add_library(&mut self, code: &[u8]) -> Result<(), LoadError> {
+        let Err(why) = (self.options.add_library)(code) else {
+            self.loaded.libraries += 1;
+            return Ok(());
+        };
+        let first_line: Vec<_> = code.iter().copied().take_while(|&byte| byte != b'\n').take(128).collect();
+        self.leave_out(format!("the function library '{}' ({why:?})", first_line.escape_ascii()))
+    }
+
     fn store_current(&mut self, value: Decoded, deadline: Option<i64>) -> Result<(), LoadError> {
         let (db, name) = self.current.as_ref().expect("a value follows its key");
         let now = self.shield.now();
@@ -184,7 +208,7 @@ impl Loader<'_> {
             return Ok(());
         }
         let mut locked = self.shield.store().lock(&[key], now);
-        if locked.peek(&key).is_some() {
+        if self.options.existing == Existing::Refuse && locked.peek(&key).is_some() {
             return Err(Error::Damaged("the key is there twice").into());
         }
         // Old releases of Redis could save an empty collection, which is no key.
@@ -208,7 +232,7 @@ impl Loader<'_> {
     }
 
     fn leave_out(&mut self, what: String) -> Result<(), LoadError> {
-        if self.unsupported == Unsupported::Refuse {
+        if self.options.unsupported == Unsupported::Refuse {
             return Err(LoadError::Unsupported(what));
         }
         self.has_left_out = true;

@@ -14,13 +14,15 @@ use crate::saver::Saver;
 use crate::status::{Running, SaveMode, Status};
 use crate::writer::SnapshotWriter;
 
-pub struct SaveOptions {
+pub struct SaveOptions<'a> {
     pub target: SnapshotFile,
     pub mode: SaveMode,
     /// The server's count of changes. Read it before the save begins, so that the snapshot holds all of them.
     pub changes: u64,
     /// For the file's `redis-ver` field.
     pub redis_version: &'static str,
+    /// Gives the code of each library of functions. It is called at the snapshot's instant.
+    pub libraries: &'a dyn Fn() -> Vec<Arc<[u8]>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -39,6 +41,7 @@ pub struct Save {
 
 struct Work {
     snapshot: Snapshot,
+    libraries: Vec<Arc<[u8]>>,
     writer: Arc<SnapshotWriter>,
     file: NamedTempFile,
 }
@@ -56,7 +59,7 @@ struct SavePermit {
 impl Save {
     /// Marks the snapshot's instant, unless another save is running. No lock may be held.
     pub fn begin(saver: &Saver, shield: &Shield, options: SaveOptions) -> Option<Self> {
-        let SaveOptions { target, mode, changes, redis_version } = options;
+        let SaveOptions { target, mode, changes, redis_version, libraries } = options;
         let store = shield.store();
         let status = saver.status.clone();
         if status.borrow().running.is_some() {
@@ -87,7 +90,12 @@ impl Save {
         }
         let work = prepared.and_then(|(writer, file)| {
             let snapshot = store.snapshot(writer.clone(), shield.now());
-            Ok(Work { snapshot: snapshot.ok_or(io::ErrorKind::ResourceBusy)?, writer, file })
+            Ok(Work {
+                snapshot: snapshot.ok_or(io::ErrorKind::ResourceBusy)?,
+                libraries: libraries(),
+                writer,
+                file,
+            })
         });
         let keeps_file = status.borrow().must_keep_file;
         Some(Self { target, work, permit: SavePermit { status, changes, keeps_file, has_saved: false } })
@@ -122,7 +130,10 @@ impl Save {
 
 impl Work {
     fn write(self, target: &SnapshotFile, permit: &SavePermit) -> io::Result<u64> {
-        let Self { mut snapshot, writer, file } = self;
+        let Self { mut snapshot, libraries, writer, file } = self;
+        for code in libraries {
+            writer.add_library(&code)?;
+        }
         let mut spare = Vec::new();
         while snapshot.advance() {
             writer.drain(&mut spare)?;

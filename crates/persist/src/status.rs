@@ -48,6 +48,7 @@ pub(crate) struct Running {
 pub struct LoadCounts {
     pub keys: u64,
     pub expired: u64,
+    pub libraries: u64,
 }
 
 impl Default for Status {

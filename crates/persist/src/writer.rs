@@ -60,6 +60,10 @@ impl SnapshotWriter {
         }
     }
 
+    pub(crate) fn add_library(&self, code: &[u8]) -> io::Result<()> {
+        self.encoder.lock().writer.library(code)
+    }
+
     /// Writes out the buffer if it is a quarter full, leaving `spare` in its place for new entries.
     pub(crate) fn drain(&self, spare: &mut Vec<u8>) -> io::Result<()> {
         let mut encoder = self.encoder.lock();

@@ -19,6 +19,8 @@ pub enum Error {
     Damaged(&'static str),
     #[error("it is damaged, or has a record of an unknown type ({0})")]
     UnknownType(u8),
+    #[error("it has a function library in the format of a release candidate of Redis 7.0")]
+    EarlyLibrary,
     /// A value needs more memory than the caller allows.
     #[error("it does not fit in memory")]
     TooLarge,

@@ -1,6 +1,7 @@
-//! What RESTORE takes: `| type | value | version 2 | checksum 8 |`.
+//! What RESTORE takes: `| type | value | version 2 | checksum 8 |`. FUNCTION RESTORE takes any number of libraries in
+//! place of the value.
 
-use crate::codes::{CRC, Dialect};
+use crate::codes::{CRC, Dialect, opcodes};
 use crate::error::{Error, Result, ensure};
 use crate::input::Input;
 use crate::value::Value;
@@ -21,6 +22,18 @@ impl<'a> Payload<'a> {
         input.dialect = Dialect::of_version(version).ok_or(Error::Version(version))?;
         input.longest = longest;
         Ok(Self(input))
+    }
+
+    /// The code of the next library, in a payload of FUNCTION DUMP.
+    pub fn next_library(&mut self) -> Result<Option<Vec<u8>>> {
+        if self.0.remaining == 0 {
+            return Ok(None);
+        }
+        match self.0.byte()? {
+            opcodes::FUNCTION_2 => self.0.string().map(Some),
+            opcodes::FUNCTION_1 => Err(Error::EarlyLibrary),
+            other => Err(Error::UnknownType(other)),
+        }
     }
 
     /// Gives the value to `read`, which must take all of it.

@@ -33,6 +33,8 @@ pub enum Record<'a, R> {
         name: Vec<u8>,
         value: Vec<u8>,
     },
+    /// The code of a library of functions.
+    Library(Vec<u8>),
     /// Something other than a key was passed over. This says what.
     Unsupported(String),
     End,
@@ -75,7 +77,7 @@ impl<R: Read> Reader<R> {
                 FREQUENCY => input.skip(1)?,
                 AUX => return Ok(Record::Aux { name: input.string()?, value: input.string()? }),
                 FUNCTION_1 => return early_function(input).map(Record::Unsupported),
-                FUNCTION_2 => return function(input).map(Record::Unsupported),
+                FUNCTION_2 => return input.string().map(Record::Library),
                 MODULE_AUX => return module_data(input).map(Record::Unsupported),
                 KEY_METADATA_OR_SLOT_IMPORT => return metadata_or_import(input).map(Record::Unsupported),
                 END => return finish(input, self.version).map(|()| Record::End),
@@ -99,24 +101,13 @@ fn finish(input: &mut Input<impl Read>, version: u32) -> Result<()> {
     ensure(input.remaining == 0, "more follows its end")
 }
 
-fn library(name: &[u8]) -> String {
-    format!("the function library '{}'", name[..name.len().min(128)].escape_ascii())
-}
-
-/// Its code begins with a line such as `#!lua name=mine`.
-fn function(input: &mut Input<impl Read>) -> Result<String> {
-    let code = input.string()?;
-    let name = code.split(u8::is_ascii_whitespace).find_map(|word| word.strip_prefix(b"name="));
-    Ok(library(name.unwrap_or_default()))
-}
-
 /// A name, an engine, perhaps a description, and code.
 fn early_function(input: &mut Input<impl Read>) -> Result<String> {
     let name = input.string()?;
     input.skip_strings(1)?;
     let has_description = input.length()? != 0;
     input.skip_strings(1 + usize::from(has_description))?;
-    Ok(library(&name))
+    Ok(format!("the function library '{}' in an early format", name[..name.len().min(128)].escape_ascii()))
 }
 
 fn module_data(input: &mut Input<impl Read>) -> Result<String> {

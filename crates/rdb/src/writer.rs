@@ -103,11 +103,22 @@ pub fn write_payload<W: Write>(
     out: W,
     write: impl FnOnce(ValueWriter<Checksummed<W>>) -> Result<()>,
 ) -> Result<W> {
-    let mut writer = Writer::new(Checksummed::new(out));
+    let mut writer = Writer::payload(out);
     write(ValueWriter { writer: &mut writer, name: None })?;
-    writer.out.write_all(&writer.version.to_le_bytes())?;
-    writer.out.write_checksum()?;
-    Ok(writer.out.into_inner())
+    writer.end_payload()
+}
+
+impl<W: Write> Writer<Checksummed<W>> {
+    /// Begins a payload, such as FUNCTION DUMP's.
+    pub fn payload(out: W) -> Self {
+        Self::new(Checksummed::new(out))
+    }
+
+    pub fn end_payload(mut self) -> Result<W> {
+        self.out.write_all(&self.version.to_le_bytes())?;
+        self.out.write_checksum()?;
+        Ok(self.out.into_inner())
+    }
 }
 
 impl<'a, W: Write> ValueWriter<'a, W> {

@@ -44,6 +44,7 @@ fn contents(file: &[u8]) -> Result<Vec<String>, Error> {
                 let until = deadline.map_or(String::new(), |deadline| format!(" until {deadline}"));
                 lines.push(format!("{db} {}{until}, {}", name.escape_ascii(), show(value)?));
             }
+            Record::Library(code) => lines.push(String::from_utf8_lossy(&code).lines().take(1).collect()),
             Record::Unsupported(what) => lines.push(what),
             Record::Aux { .. } => {}
             Record::End => break,
@@ -77,7 +78,7 @@ fn it_reads_what_redis_and_valkey_write() {
         "0 stream, a stream:",
         "0 text until 9000000000123, a string: hello",
         "3 elsewhere, a string: here",
-        "the function library 'mine'",
+        "#!lua name=mine",
     ];
     let newer =
         ["0 timed, a hash with field TTLs:", "0 large-timed, a hash with field TTLs:", "0 array, an array:"];

@@ -1,7 +1,7 @@
 //! Requests that are typed as a line of words.
 
 /// Splits a line at spaces, outside quotes. Gives `None` if a quote is left open or runs into a word.
-pub(crate) fn split(mut line: &[u8]) -> Option<Vec<Vec<u8>>> {
+pub fn split_words(mut line: &[u8]) -> Option<Vec<Vec<u8>>> {
     let mut words = Vec::new();
     loop {
         line = line.trim_ascii_start();

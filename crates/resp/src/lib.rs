@@ -13,6 +13,7 @@ mod request;
 mod short;
 
 pub use double::{Spelling, parse_double, parse_double_loosely};
+pub use inline::split_words;
 pub use integer::parse_integer;
 pub use output::{Chunk, Mark, Output, Protocol};
 pub use quoted::quoted;

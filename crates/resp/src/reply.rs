@@ -132,6 +132,18 @@ impl<'a> Reply<'a> {
         }
     }
 
+    /// The value under `name` in a map, or in the array that stands for one in RESP2.
+    pub fn field(self, name: &str) -> Option<Self> {
+        let mut items = self.items();
+        loop {
+            let key = items.next()?;
+            let value = items.next()?;
+            if key.text() == Some(name.as_bytes()) {
+                return Some(value);
+            }
+        }
+    }
+
     /// The whole replies at the start of `bytes`.
     pub fn each_in(mut bytes: &'a [u8]) -> impl Iterator<Item = Self> + use<'a> {
         std::iter::from_fn(move || {

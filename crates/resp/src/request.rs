@@ -203,7 +203,7 @@ fn length(
 fn parse_inline(input: &[u8]) -> Result<Parsed, ProtocolError> {
     match memchr::memchr(b'\n', &input[..input.len().min(LONGEST_LINE + 1)]) {
         Some(end) => {
-            Ok(Parsed::Inline(end + 1, inline::split(&input[..end]).ok_or(ProtocolError::OpenQuote)?))
+            Ok(Parsed::Inline(end + 1, inline::split_words(&input[..end]).ok_or(ProtocolError::OpenQuote)?))
         }
         None if input.len() > LONGEST_LINE => Err(ProtocolError::EndlessLine),
         None => Ok(Parsed::Partial(Partial::default())),

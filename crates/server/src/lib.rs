@@ -1,6 +1,5 @@
 //! The command table and its handlers. A [`Session`] turns a connection's bytes into replies, and does no I/O.
 
-#![forbid(unsafe_code)]
 #![doc(hidden)]
 
 mod commands;

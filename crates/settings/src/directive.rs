@@ -11,8 +11,9 @@ const SECRET: &str = "masterauth tls-client-key-file-pass tls-key-file-pass";
 const SEVERAL_WORDS: &str = "bind client-output-buffer-limit latency-tracking-info-percentiles \
     oom-score-adj-values rdma-bind replicaof save shutdown-on-sigint shutdown-on-sigterm tls-protocols";
 
-/// Valkey's names for settings.
-const ALIASES: [(&str, &str); 2] = [
+/// Valkey's names for settings, and older ones.
+const ALIASES: [(&str, &str); 3] = [
+    ("lua-time-limit", "busy-reply-threshold"),
     ("commandlog-execution-slower-than", "slowlog-log-slower-than"),
     ("commandlog-slow-execution-max-len", "slowlog-max-len"),
 ];

@@ -126,7 +126,6 @@ pub(crate) static INERT: &[Inert] = &[
     inert("bgsave-cpulist bgsave_cpulist", Text, ""),
     inert("bind-source-addr", Text, ""),
     inert("bio-cpulist bio_cpulist", Text, ""),
-    inert("busy-reply-threshold lua-time-limit", COUNT, "5000"),
     inert("client-output-buffer-limit", BufferLimits, "normal 0 0 0 slave 268435456 67108864 60 pubsub 33554432 8388608 60"),
     inert("cluster-allow-pubsubshard-when-down", Switch, "yes"),
     inert("cluster-allow-reads-when-down", Switch, "no"),

@@ -53,6 +53,8 @@ pub struct Settings {
     /// Redis's letters, in the order in which it shows them.
     pub notify_keyspace_events: String,
     pub script_timeout: Duration,
+    /// In milliseconds, if it was given.
+    pub busy_reply_threshold: Option<u64>,
     pub dir: PathBuf,
     /// A file's name, without a folder.
     pub dbfilename: String,
@@ -131,6 +133,7 @@ impl Default for Settings {
             http: None,
             notify_keyspace_events: String::new(),
             script_timeout: Duration::from_secs(5),
+            busy_reply_threshold: None,
             dir: ".".into(),
             dbfilename: "dump.rdb".into(),
             save: Vec::new(),
@@ -161,6 +164,14 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// How long other clients wait for a script before they get BUSY.
+    pub fn busy_after(&self) -> Duration {
+        match self.busy_reply_threshold {
+            None | Some(0) => self.script_timeout,
+            Some(millis) => self.script_timeout.min(Duration::from_millis(millis)),
+        }
+    }
+
     /// Takes Redis's default `save` rules, unless the user has given `save`.
     pub fn save_by_default(&mut self) {
         if !self.is_save_given {

@@ -185,6 +185,13 @@ pub(crate) static TABLE: &[Setting] = &[
         set: |s, text| duration(text).map(|value| s.script_timeout = value),
     },
     Setting {
+        name: "busy-reply-threshold",
+        help: "Milliseconds of a script after which other clients get BUSY, if before 'script-timeout'",
+        access: Live,
+        get: |s| s.busy_reply_threshold.unwrap_or(5000).to_string(),
+        set: |s, text| integer(text, 0..=i64::MAX as u64).map(|value| s.busy_reply_threshold = Some(value)),
+    },
+    Setting {
         name: "dir",
         help: "Folder of the snapshot",
         access: Protected,

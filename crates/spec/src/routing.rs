@@ -20,6 +20,8 @@ pub enum Routing {
     LeasedRead,
     /// By its keys. A node that lacks the script fetches it first.
     CachedScript,
+    /// By its keys. A node that is to run it fetches its library first.
+    Function,
     /// By its keys. Its BY and GET patterns must not reach Tidewall's own keys.
     Sort,
     /// By its key, which must not be a source's in the other database.

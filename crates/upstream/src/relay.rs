@@ -86,8 +86,6 @@ pub struct Relay<'s> {
     is_stopping: bool,
     /// The topology was known at an earlier command, and so it need not be checked again.
     pub has_topology: bool,
-    /// The shared Redis has been asked for the script of the command that is to run again.
-    pub has_fetched_script: bool,
     /// The slot of the keys that the client watches in the shared Redis.
     pub watched_slot: Option<u16>,
     /// The reply to the shared half of the transaction that is to run again.
@@ -118,7 +116,6 @@ impl<'s> Relay<'s> {
             is_closing: false,
             is_stopping: false,
             has_topology: false,
-            has_fetched_script: false,
             watched_slot: None,
             committed: None,
             interruption: None,

@@ -163,6 +163,7 @@ fn memory(call: &Call, text: &mut String) {
         "used_memory_lua" => scripts.used_memory_lua,
     };
     lines(figures, text);
+    lines(call.server.functions.figures(), text);
 }
 
 fn stats(call: &Call, text: &mut String) {

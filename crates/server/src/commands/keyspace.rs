@@ -12,6 +12,7 @@ use crate::exec::call::{Call, integer, word};
 use crate::exec::command::Handler::{Plain, Whole};
 use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX};
+use crate::exec::hooks::tracking;
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
@@ -138,6 +139,7 @@ fn flush(call: &mut Call, databases: Range<usize>) -> Done {
     }
     drop(locked);
     call.note_source_change(None);
+    tracking::push_before_reply(call);
     if in_background {
         shield.free_in_background(flushed);
     }

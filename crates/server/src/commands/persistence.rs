@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tidewall_persist::{Save, SaveMode};
+use tidewall_persist::{Existing, Save, SaveMode};
 use tidewall_spec::Routing::Local;
 use tidewall_spec::{ADMIN, Category, DANGEROUS, FAST, NO_MULTI, NO_SCRIPT, WHILE_BUSY};
 use tidewall_store::Flushed;
@@ -95,20 +95,40 @@ fn lastsave(call: &mut Call) -> Done {
     Ok(())
 }
 
-/// DEBUG RELOAD [NOSAVE]: saves, empties the store and loads, while every other client waits. No lock may be held.
+/// DEBUG RELOAD: saves, empties the store and loads, while every other client waits. No lock may be held.
 pub(super) fn reload(call: &mut Call) -> Done {
-    let saves = match call.args.get(2..).unwrap_or_default() {
-        [] => true,
-        [option] if option.eq_ignore_ascii_case(b"nosave") => false,
-        _ => return Err(Fail::fixed("ERR DEBUG RELOAD only supports the NOSAVE option.")),
-    };
+    let mut saves = true;
+    let mut empties = true;
+    let mut existing = Existing::Refuse;
+    for option in call.args.get(2..).unwrap_or_default() {
+        match word(option).as_slice() {
+            b"nosave" => saves = false,
+            b"noflush" => empties = false,
+            b"merge" => existing = Existing::Replace,
+            _ => {
+                return Err(Fail::fixed(
+                    "ERR DEBUG RELOAD only supports the MERGE, NOFLUSH and NOSAVE options.",
+                ));
+            }
+        }
+    }
     let server = call.server;
-    let shield = &call.server.shield;
-    let _exclusive = shield.store().exclusively();
+    let _exclusive = server.shield.store().exclusively();
     server.persistence.saver.abandon();
     if saves {
         server.save_now().map_err(|error| Fail::new(format!("ERR {error}")))?;
     }
+    if empties {
+        empty(server);
+    }
+    let loaded = server.read_snapshot(existing);
+    loaded.map_err(|error| Fail::new(format!("ERR Error trying to load the RDB dump: {error}")))?;
+    call.out.ok();
+    Ok(())
+}
+
+fn empty(server: &Server) {
+    let shield = &server.shield;
     let databases = server.settings().databases;
     let mut flushed = Flushed::default();
     let mut locked = shield.store().lock_all(shield.now());
@@ -118,9 +138,7 @@ pub(super) fn reload(call: &mut Call) -> Done {
     // The flushed values are freed after the shards are unlocked.
     drop(locked);
     drop(flushed);
-    server.read_snapshot().map_err(|error| Fail::new(format!("ERR {error}")))?;
-    call.out.ok();
-    Ok(())
+    server.functions.flush(shield.store());
 }
 
 fn shutdown(call: &mut Call) -> Done {

@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use tidewall_spec::Routing::ByKeys;
 use tidewall_spec::{
-    AFTER_SUBCOMMAND, ANY, Args, BLOCKS, FAST, Flags, GROWS, KeySpec, Keys, NO_SCRIPT, NONE, ONE, PARTIAL,
-    PRELOADS, R, READ, RW, Routing, SHARED_ONLY, TWO, W, WRITE,
+    AFTER_SUBCOMMAND, ANY, Args, BLOCKS, FAST, Flags, GROWS, KeySpec, NO_SCRIPT, NONE, ONE, PARTIAL, R, READ,
+    RW, Routing, SHARED_ONLY, TWO, W, WRITE,
 };
 
 use crate::exec::call::{Call, word};
@@ -16,7 +16,6 @@ use crate::exec::fail::{Done, Fail};
 
 const CHANGES: Flags = WRITE | PARTIAL;
 const ADDS: Flags = CHANGES | GROWS;
-const DECLARED: Keys = NONE.and_counted::<2>();
 
 const fn shared(name: &'static str, arity: i8, flags: Flags, keys: KeySpec, routing: Routing) -> Command {
     row(name, arity, flags | SHARED_ONLY, Unlocked(keys, refuse), routing, "")
@@ -75,17 +74,6 @@ pub(super) const HASHES: &[Command] = &[
     shared("hpttl", -5, READ | FAST, ONE.needs(R), ByKeys),
     shared("hexpiretime", -5, READ | FAST, ONE.needs(R), ByKeys),
     shared("hpexpiretime", -5, READ | FAST, ONE.needs(R), ByKeys),
-];
-
-#[rustfmt::skip]
-pub(super) const FUNCTIONS: &[Command] = &[
-    shared("fcall", -3, PRELOADS | NO_SCRIPT, DECLARED.needs(RW), ByKeys),
-    shared("fcall_ro", -3, PRELOADS | NO_SCRIPT | READ, DECLARED.needs(R), ByKeys),
-    shared("function|load", -3, WRITE | GROWS | NO_SCRIPT, NONE.needs(ANY), Routing::EveryPrimary),
-    shared("function|restore", -3, WRITE | GROWS | NO_SCRIPT, NONE.needs(ANY), Routing::EveryPrimary),
-    shared("function|delete", 3, WRITE | NO_SCRIPT, NONE.needs(ANY), Routing::EveryPrimary),
-    shared("function|dump", 2, NO_SCRIPT, NONE.needs(ANY), Routing::Home),
-    shared("function|stats", 2, NO_SCRIPT, NONE.needs(ANY), Routing::Home),
 ];
 
 pub(super) const REPLICATION: &[Command] =

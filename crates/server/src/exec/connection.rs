@@ -16,6 +16,7 @@ use crate::exec::hooks::strict::PassedBarriers;
 use crate::exec::hooks::tracking::ClientTracking;
 use crate::exec::preload::PreloadedValues;
 use crate::exec::transaction::Transaction;
+use crate::exec::wait::Answer;
 use crate::state::clients::Client;
 use crate::state::diagnostics::monitor::Monitoring;
 use crate::state::observed::Observed;
@@ -48,6 +49,8 @@ pub(crate) struct Connection<'s> {
     /// Both are present on a node of a fleet.
     pub relay: Option<Box<Relay<'s>>>,
     pub forwarder: Option<&'static Forwarder>,
+    /// Present while the command that waited for it runs again.
+    pub answer: Option<Answer>,
 
     pub is_subscribed: bool,
     pub tracking: ClientTracking,
@@ -102,6 +105,7 @@ impl<'s> Connection<'s> {
             has_locked: false,
             relay: None,
             forwarder: None,
+            answer: None,
             is_subscribed: false,
             tracking: ClientTracking::default(),
             registration: None,

@@ -23,6 +23,7 @@ pub(crate) const WRONG_TYPE: Fail =
     Fail::fixed("WRONGTYPE Operation against a key holding the wrong kind of value");
 pub(crate) const NOT_INTEGER: Fail = Fail::fixed("ERR value is not an integer or out of range");
 pub(crate) const NO_SUCH_KEY: Fail = Fail::fixed("ERR no such key");
+pub(crate) const UNKNOWN_SCRIPT: Fail = Fail::fixed("NOSCRIPT No matching script. Please use EVAL.");
 pub(crate) const OUT_OF_MEMORY: &str = "OOM command not allowed when used memory > 'maxmemory'.";
 
 impl Fail {

@@ -37,10 +37,20 @@ pub(crate) enum Wait {
     Event(Start),
 }
 
+/// What the shared Redis said, when a command had to ask it something first.
+pub(crate) enum Answer {
+    /// If it had a script's text, that is now in the cache.
+    Script,
+    /// The code of the library that has a function, or an error.
+    Library(Result<Option<Vec<u8>>, String>),
+}
+
 /// What follows a wait.
 pub(crate) enum Resume {
     /// The command runs again.
     Again,
+    /// It runs again, and finds this in its connection.
+    Answered(Answer),
     /// It runs again, with these answers.
     Preloaded(Box<PreloadedValues>),
     /// It is done, and this is its reply on the wire.

@@ -4,6 +4,8 @@
 //! A command passes its checks as on a lone node. Its [`plan`] then says what runs here and which requests go there.
 //! The client's [`Relay`] sends those over connections of its own, and keeps the replies in order.
 
+mod functions;
+mod guard;
 mod keyspace;
 mod leases;
 mod messages;
@@ -38,7 +40,7 @@ impl Server {
     pub fn forward_to(self: &Arc<Self>, backend: impl Backend, prefix: &str, note_unsent: UnsentHook) {
         let redis = Arc::new(SharedRedis::new(Box::new(backend), prefix.into()));
         let leases = SharedLeases::new(prefix, redis.channel(), messages::LEASE_ENDED);
-        let fleet = Fleet { redis: Arc::clone(&redis), leases, note_unsent };
+        let fleet = Fleet { redis: Arc::clone(&redis), leases, note_unsent, textless: Default::default() };
         assert!(self.fleet.set(fleet).is_ok(), "a node has one fleet");
         tokio::spawn(monitor(redis, self.clone()));
     }
@@ -147,21 +149,27 @@ fn handle(call: &mut Call) -> Done {
         Routing::Unblock => unblock(call),
         Routing::Tracking => track(call),
         _ if call.command.has(SUBSCRIBES) => pubsub::change_subscriptions(call),
-        _ => match plan::of(call)? {
-            Some(plan) => execute_plan(call, plan),
-            None => scripts::fetch_if_missing(call).and_then(|()| run_locally(call)),
-        },
+        Routing::Function if plan::is_all_local(call) => functions::with_library(call, run_locally),
+        _ => {
+            scripts::find_text(call)?;
+            match plan::of(call)? {
+                Some(plan) => execute_plan(call, plan),
+                None => run_locally(call),
+            }
+        }
     }
 }
 
 /// Checks a command that is about to be queued in a transaction.
 fn check_queued(call: &mut Call) -> Done {
+    scripts::find_text(call)?;
     match plan::of(call)? {
         Some(plan) => transaction::check(call, &plan),
         None if call.command.has(SUBSCRIBES) => {
             Err(Fail::fixed("ERR subscriptions cannot change inside a transaction on a node of a fleet"))
         }
-        None => scripts::fetch_if_missing(call),
+        None if call.command.routing == Routing::Function => functions::with_library(call, |_| Ok(())),
+        None => Ok(()),
     }
 }
 

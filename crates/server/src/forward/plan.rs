@@ -7,7 +7,7 @@ use tidewall_spec::{Merge as MergeKind, PARTIAL, PRELOADS, Routing};
 use tidewall_upstream::{LARGE, PipelineMode, Role, Target, UpstreamRequest, encode_reply};
 
 use super::leases::{self, PostWriteHook};
-use super::{keyspace, pubsub, scripts};
+use super::{guard, keyspace, pubsub, scripts};
 use crate::exec::access;
 use crate::exec::call::{Call, word};
 use crate::exec::execute::refuse_partial_write;
@@ -98,9 +98,14 @@ pub(super) fn for_every_primary<A: AsRef<[u8]>>(call: &Call, args: &[A]) -> Vec<
         .collect()
 }
 
+/// Whether it names keys, and they are all of sources that have an origin.
+pub(super) fn is_all_local(call: &Call) -> bool {
+    !call.keys.is_empty() && (0..call.keys.len()).all(|index| call.is_local(index))
+}
+
 /// Gives nothing for a command that runs wholly on this node. It changes nothing.
 pub(super) fn of<'s>(call: &Call<'_, 's>) -> Result<Option<Plan<'s>>, Fail> {
-    if !call.keys.is_empty() && (0..call.keys.len()).all(|index| call.is_local(index)) {
+    if is_all_local(call) {
         return Ok(None);
     }
     let copy: usize = call.args.iter().map(|argument| argument.len() + 16).sum();
@@ -109,6 +114,7 @@ pub(super) fn of<'s>(call: &Call<'_, 's>) -> Result<Option<Plan<'s>>, Fail> {
     }
     if call.command.has(PRELOADS) {
         access::check_shared_script(call)?;
+        guard::check(call)?;
     }
     if !call.keys.is_empty() {
         return with_keys(call).map(Some);
@@ -130,6 +136,7 @@ pub(super) fn of<'s>(call: &Call<'_, 's>) -> Result<Option<Plan<'s>>, Fail> {
         | Routing::Split(_)
         | Routing::LeasedRead
         | Routing::CachedScript
+        | Routing::Function
         | Routing::Sort
         | Routing::Move
         | Routing::Copy
@@ -164,7 +171,7 @@ pub(super) fn of<'s>(call: &Call<'_, 's>) -> Result<Option<Plan<'s>>, Fail> {
 }
 
 fn whole(call: &Call, target: Target) -> UpstreamRequest {
-    let request = match leases::with_jitter(call) {
+    let request = match leases::with_jitter(call).or_else(|| guard::guarded(call)) {
         Some(args) => call.request(target, args),
         None => call.request(target, call.args),
     };

@@ -4,15 +4,15 @@
 //! That hash is only a cache: without it a later node answers NOSCRIPT, and clients then load the script again.
 
 use tidewall_resp::Reply;
-use tidewall_spec::Routing;
+use tidewall_spec::{PRELOADS, Routing};
 use tidewall_upstream::{PipelineMode, Target, UpstreamRequest};
 
 use super::Order;
 use super::messages::{SCRIPT_LOADED, SCRIPTS_FLUSHED};
-use super::plan::{LocalPart, Plan, array_of, for_every_primary};
+use super::plan::{LocalPart, Plan, array_of, for_every_primary, is_all_local};
 use crate::exec::call::Call;
 use crate::exec::fail::Done;
-use crate::exec::wait::{Resume, Wait};
+use crate::exec::wait::{Answer, Resume, Wait};
 use crate::state::scripts::Sha;
 use crate::state::server::Server;
 
@@ -22,6 +22,7 @@ const SCRIPTS_KEY: &str = "scripts:1";
 const LIFE_SECONDS: &[u8] = b"86400";
 /// The hash starts anew at this size, since an application that makes up scripts would otherwise keep it growing.
 const MOST_SCRIPTS: &[u8] = b"1000";
+const MOST_TEXTLESS: usize = 1000;
 /// A full Redis refuses HSET, and the script is then not kept.
 const KEEP: &[u8] = b"if redis.call('hlen', KEYS[1]) >= tonumber(ARGV[4]) then redis.call('del', KEYS[1]) end
 redis.pcall('hset', KEYS[1], ARGV[1], ARGV[2])
@@ -29,7 +30,9 @@ return redis.call('expire', KEYS[1], ARGV[3])";
 
 /// A script that this node cannot compile is NOSCRIPT here, and EVAL then says why.
 pub(super) fn add_to_cache(server: &Server, source: &[u8]) {
-    let _ = server.scripts.add(server, source);
+    if let (Ok(script), Some(fleet)) = (server.scripts.add(server, source), server.fleet.get()) {
+        fleet.textless.lock().remove(&script.sha);
+    }
 }
 
 /// The command is `head`, the hash's name, and `rest`.
@@ -79,26 +82,52 @@ pub(super) fn plan<'s>(call: &Call<'_, 's>) -> Plan<'s> {
     }
 }
 
-/// Fetches the script of an EVALSHA that is to run on this node, if that lacks it.
-pub(super) fn fetch_if_missing(call: &mut Call) -> Done {
-    if call.command.routing != Routing::CachedScript || std::mem::take(&mut call.relay().has_fetched_script) {
+/// Gets the node a script's text, which it needs to run the script, and to see whether it must be guarded.
+pub(super) fn find_text(call: &mut Call) -> Done {
+    if !call.command.has(PRELOADS) || !call.route_table.has_sources() {
         return Ok(());
     }
+    match call.command.routing {
+        Routing::CachedScript => return fetch_if_missing(call),
+        // An EVALSHA is likely to follow.
+        Routing::ByKeys if !is_all_local(call) => add_to_cache(call.server, call.args[1]),
+        _ => {}
+    }
+    Ok(())
+}
+
+fn fetch_if_missing(call: &mut Call) -> Done {
     let server = call.server;
     let Some(sha) = Sha::parse(call.args[1]).filter(|sha| server.scripts.get(sha).is_none()) else {
         return Ok(());
     };
+    let fleet = call.fleet();
+    if call.connection.answer.is_some() || !is_all_local(call) && fleet.textless.lock().contains(&sha) {
+        return Ok(());
+    }
     call.wait_to_forward(Order::AfterEarlierReplies)?;
     let request = scripts_request(call, &[b"hget"], &[sha.as_ref()]);
-    call.relay().has_fetched_script = true;
     let wait = Wait::until(move |server, connection| {
         let pending = connection.relay.as_mut().expect("the node is in a fleet").upstream().send(request);
         Box::pin(async move {
-            if let Some(source) = Reply(&pending.await).text() {
+            let response = pending.await;
+            if Reply(&response).error().is_none() {
+                note_textless(server, sha);
+            }
+            if let Some(source) = Reply(&response).text() {
                 add_to_cache(server, source);
             }
-            Resume::Again
+            Resume::Answered(Answer::Script)
         })
     });
     Err(wait.into())
+}
+
+/// It holds until the script is [cached](add_to_cache).
+fn note_textless(server: &Server, sha: Sha) {
+    let mut textless = server.fleet.get().expect("the node is in a fleet").textless.lock();
+    if textless.len() >= MOST_TEXTLESS {
+        textless.clear();
+    }
+    textless.insert(sha);
 }

@@ -411,6 +411,9 @@ impl<'s> Session<'s> {
         };
         let wait = execute(&mut call);
         *now = call.now;
+        if IN_FLEET {
+            self.connection.answer = None;
+        }
         if let Some(wait) = wait {
             return Err(self.begin_wait(wait, place, pins));
         }
@@ -482,6 +485,7 @@ impl<'s> Session<'s> {
         match self.suspended.take() {
             Some(Suspended::Over(Resume::Reply(reply))) => return Ok(Some(reply)),
             Some(Suspended::Over(Resume::Preloaded(values))) => self.connection.preloaded = Some(values),
+            Some(Suspended::Over(Resume::Answered(answer))) => self.connection.answer = Some(answer),
             _ => {}
         }
         Ok(None)

@@ -1,8 +1,10 @@
 //! What a node of a fleet keeps for forwarding, and how a client's relay reaches the server.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use parking_lot::Mutex;
 use tidewall_shield::TierError;
 use tidewall_shield::internal::SharedLeases;
 use tidewall_spec::Spec;
@@ -10,6 +12,7 @@ use tidewall_store::Budget;
 use tidewall_upstream::{Address, BoxFuture, Relay, SharedRedis, error_reply};
 
 use crate::state::clients::Client;
+use crate::state::scripts::Sha;
 use crate::state::server::Server;
 
 pub type UnsentHook = Box<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>;
@@ -18,6 +21,8 @@ pub(crate) struct Fleet {
     pub redis: Arc<SharedRedis>,
     pub leases: SharedLeases,
     pub note_unsent: UnsentHook,
+    /// Scripts whose text was sought in vain, and is not sought again for a run in the shared Redis.
+    pub textless: Mutex<HashSet<Sha>>,
 }
 
 impl Server {

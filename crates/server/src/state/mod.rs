@@ -10,6 +10,7 @@ mod doctor;
 pub(crate) mod events;
 pub(crate) mod figures;
 pub(crate) mod fleet;
+pub(crate) mod functions;
 pub(crate) mod inbox;
 pub(crate) mod observed;
 pub(crate) mod persistence;

@@ -1,13 +1,17 @@
 //! When snapshots are loaded and saved.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
-use tidewall_persist::{Save, SaveError, SaveMode, SaveOptions, Saver, SnapshotFile, Unsupported};
+use tidewall_persist::{
+    Existing, LoadOptions, Save, SaveError, SaveMode, SaveOptions, Saver, SnapshotFile, Unsupported,
+};
 use tidewall_settings::Settings;
 use tidewall_store::Policy;
 
+use crate::state::functions::{Policy as LibraryPolicy, RESTORE_TIME};
 use crate::state::server::{Server, tuning_of};
 use crate::state::shutdown::ShutdownState;
 use crate::state::version::REDIS_VERSION;
@@ -37,7 +41,7 @@ impl Server {
             );
         }
         let has_loaded = self
-            .read_snapshot()
+            .read_snapshot(Existing::Refuse)
             .map_err(|error| format!("{error}\nThe file is untouched. To start without it, move it away."))?;
         file.remove_leftovers();
         if !has_loaded {
@@ -50,11 +54,15 @@ impl Server {
         })
     }
 
-    /// Loads the snapshot into an empty store, warms its source keys on the current runtime, and says whether
-    /// there was one.
-    pub(crate) fn read_snapshot(&self) -> Result<bool, String> {
+    /// Loads the snapshot, warms its source keys on the current runtime, and says whether there was one.
+    pub(crate) fn read_snapshot(&self, existing: Existing) -> Result<bool, String> {
         let unsupported =
             if self.settings().rdb_skip_unsupported { Unsupported::Skip } else { Unsupported::Refuse };
+        let policy =
+            if existing == Existing::Replace { LibraryPolicy::Replace } else { LibraryPolicy::Append };
+        let add_library =
+            |code: &[u8]| self.functions.load(self.shield.store(), code, policy, RESTORE_TIME).map(drop);
+        let options = LoadOptions { unsupported, existing, add_library: &add_library };
         // Nothing may be evicted to make room. The same keys never pack quite the same way twice, so the snapshot
         // of a full cache needs a little slack to fit again.
         let mut tuning = tuning_of(&self.settings());
@@ -62,14 +70,15 @@ impl Server {
         tuning.limit = tuning.limit.map(|limit| limit.saturating_add(limit / 16));
         self.shield.store().tune(tuning);
         let outcome =
-            tidewall_persist::load(&self.persistence.saver, &self.shield, &self.snapshot_file(), unsupported);
+            tidewall_persist::load(&self.persistence.saver, &self.shield, &self.snapshot_file(), options);
         self.shield.store().tune(tuning_of(&self.settings()));
 
         let Some(loaded) = outcome? else { return Ok(false) };
-        if loaded.keys > 0 && self.fleet.get().is_some() {
+        if loaded.keys + loaded.libraries > 0 && self.fleet.get().is_some() {
             tracing::warn!(
-                "with [shared], clients see the shared Redis and not these keys; load the file there"
+                "with [shared], clients see the shared Redis and not these keys or functions; load the file there"
             );
+            self.functions.flush(self.shield.store());
             self.keep_snapshot();
         }
         for source in self.shield.sources() {
@@ -110,11 +119,17 @@ impl Server {
 
     /// Marks a snapshot's instant, unless another save is running. No lock may be held.
     pub(crate) fn begin_save(&self, mode: SaveMode) -> Option<Save> {
+        // Those of a fleet's node are only copies.
+        let libraries = || match self.fleet.get() {
+            Some(_) => Vec::new(),
+            None => self.functions.libraries().iter().map(|library| Arc::clone(&library.code)).collect(),
+        };
         let options = SaveOptions {
             target: self.snapshot_file(),
             mode,
             changes: self.changes(),
             redis_version: REDIS_VERSION,
+            libraries: &libraries,
         };
         Save::begin(&self.persistence.saver, &self.shield, options)
     }

@@ -19,6 +19,7 @@ use crate::state::clients::{Addresses, Client, Clients, Refusal};
 use crate::state::descriptors::FileLimit;
 use crate::state::diagnostics::Diagnostics;
 use crate::state::fleet::Fleet;
+use crate::state::functions::Functions;
 use crate::state::observed::Observed;
 use crate::state::persistence::Persistence;
 use crate::state::reloads::Reloads;
@@ -49,6 +50,7 @@ pub struct Server {
     pub(crate) file_limit: FileLimit,
     /// Present on a node of a fleet.
     pub(crate) fleet: OnceLock<Fleet>,
+    pub(crate) functions: Functions,
     pub(crate) persistence: Persistence,
     pub(crate) reloads: Reloads,
     pub(crate) scripts: Scripts,
@@ -89,6 +91,7 @@ impl Server {
             diagnostics: Diagnostics::default(),
             file_limit: FileLimit::default(),
             fleet: OnceLock::new(),
+            functions: Functions::default(),
             persistence: Persistence::default(),
             reloads: Reloads::default(),
             scripts: Scripts::default(),

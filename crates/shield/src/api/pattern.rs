@@ -74,7 +74,8 @@ impl Placeholder {
     }
 
     /// The literal that follows it.
-    pub(crate) fn suffix(&self) -> &[u8] {
+    #[doc(hidden)]
+    pub fn suffix(&self) -> &[u8] {
         &self.suffix
     }
 
@@ -188,6 +189,12 @@ impl fmt::Display for Pattern {
 }
 
 impl Pattern {
+    /// The literal before the first placeholder.
+    #[doc(hidden)]
+    pub fn prefix(&self) -> &[u8] {
+        &self.prefix
+    }
+
     pub fn placeholders(&self) -> &[Placeholder] {
         &self.placeholders
     }

@@ -119,6 +119,11 @@ impl RouteTable {
         self.route(db, key)?.source()
     }
 
+    /// Each route with its database and its pattern, in the order in which they are tried.
+    pub fn rows(&self) -> impl Iterator<Item = (usize, &Pattern, &Route)> {
+        self.rows.iter().map(|row| (row.db, &row.pattern, &row.route))
+    }
+
     /// Whether any source has an origin.
     pub fn has_sources(&self) -> bool {
         self.sources().next().is_some()

@@ -11,5 +11,6 @@ mod leases;
 #[allow(dead_code)]
 #[path = "../server/rig.rs"]
 mod rig;
+mod scripts;
 mod tracking;
 mod transactions;

@@ -1,76 +1,30 @@
 //! The server's side of the `redis` library: running a script's commands.
 
-use std::cell::Cell;
-use std::rc::Rc;
-
 use smallvec::SmallVec;
-use tidewall_lua::mlua::{self, Lua, LuaString};
-use tidewall_lua::{Meter, PLAIN, Scalar, host_functions, load_trusted, out_of_memory};
+use tidewall_lua::mlua::Lua;
+use tidewall_lua::{Meter, PLAIN, Scalar};
 use tidewall_resp::{Output, Protocol, Spelling};
 use tidewall_spec::{ADMIN, NO_SCRIPT, PUBLISHES, WRITE};
 
-use super::engine::Heap;
-use super::from_reply::{Reader, scalar};
-use super::to_reply::Fields;
 use crate::commands::table;
 use crate::exec::access;
 use crate::exec::call::Call;
 use crate::exec::command::{Command, Handler};
 use crate::exec::nested::Context;
-use crate::state::scripts::{ScriptFlags, Sha};
-use crate::state::version::REDIS_VERSION;
-
-/// What `redis.lua` asks for.
-const CALL: u8 = 0;
-const CHECK_ACCESS: u8 = 1;
-const USE_RESP2: u8 = 2;
-const USE_RESP3: u8 = 3;
-
-/// How `redis.lua` is to take an answer that is not plain.
-const STATUS: u8 = 1;
-const ERROR: u8 = 2;
-const PENDING: u8 = 3;
+use crate::state::scripts::api::{CHECK_ACCESS, ERROR, PENDING, Pending, STATUS, USE_RESP2, USE_RESP3};
+use crate::state::scripts::{Heap, ScriptFlags, scalar};
 
 /// What passing an argument takes outside the heap.
 const BYTES_PER_ARGUMENT: usize = 128;
 
 type Answer<'a> = (Scalar<'a>, u8);
 
-/// A reply that is no scalar, and that Lua is about to ask for. There is none if it, or its request, did not fit in memory.
-pub(super) type Pending = Rc<Cell<Option<Output>>>;
-
-/// Adds the library.
-pub(super) fn install(lua: &Lua, meter: &Rc<Meter>) -> mlua::Result<Pending> {
-    let pending = Pending::default();
-    let fields = Fields::new(lua)?;
-    let meter = Rc::clone(meter);
-    let taken = Rc::clone(&pending);
-    let take_reply = lua.create_function(move |lua, ()| {
-        // A reply that refers to long values is copied only if it can fit.
-        let fits = |reply: &Output| reply.contiguous().is_some() || reply.len() <= meter.room(lua) / 2;
-        let reply = taken.take().filter(fits).ok_or_else(out_of_memory)?.take_bytes();
-        Reader { lua, fields: &fields, meter: &meter, rest: &reply }.value()
-    })?;
-    let sha1hex = lua.create_function(|lua, text: LuaString| lua.create_string(Sha::of(&text.as_bytes())))?;
-    let log = lua.create_function(|_, (level, text): (u8, LuaString)| {
-        let text = text.to_string_lossy();
-        match level {
-            0 | 1 => tracing::debug!("script: {text:?}"),
-            2 => tracing::info!("script: {text:?}"),
-            _ => tracing::warn!("script: {text:?}"),
-        }
-        Ok(())
-    })?;
-    let library = load_trusted(lua, include_str!("redis.lua"))?;
-    let codes = [CALL, CHECK_ACCESS, USE_RESP2, USE_RESP3, STATUS, ERROR];
-    library.call::<()>((host_functions(lua)?, take_reply, REDIS_VERSION, sha1hex, log, codes))?;
-    Ok(pending)
-}
-
 pub(super) struct Host<'h, 'a, 's> {
     pub call: &'h mut Call<'a, 's>,
     /// Takes each command's reply.
     pub replies: &'h mut Output,
+    /// The last error of a command. It is not counted again if the script ends with it.
+    pub counted_error: &'h mut Vec<u8>,
     pub pending: &'h Pending,
     pub heap: &'h mut Heap,
     pub lua: &'h Lua,
@@ -138,9 +92,9 @@ impl tidewall_lua::Host for Host<'_, '_, '_> {
                 refusal("ERR Wrong number of args for redis.acl_check_cmd()")
             }
             (CHECK_ACCESS, Some(command)) => (Scalar::Boolean(self.may_run(command, &args)), PLAIN),
-            (_, None) => refusal("ERR Unknown Redis command called from script"),
+            (_, None) => self.refuse(None, "ERR Unknown Redis command called from script"),
             (_, Some(command)) => match self.objection(command, args.len()) {
-                Some(why) => refusal(why),
+                Some(why) => self.refuse(Some(command), why),
                 None => self.run(command, &args),
             },
         }
@@ -178,6 +132,12 @@ impl Host<'_, '_, '_> {
         }
     }
 
+    fn refuse(&mut self, command: Option<&Command>, why: &'static str) -> Answer<'static> {
+        self.call.server.diagnostics.tally.count_refusal(command.map(|command| &command.spec), why);
+        why.as_bytes().clone_into(self.counted_error);
+        refusal(why)
+    }
+
     fn may_run(&mut self, command: &'static Command, args: &[&[u8]]) -> bool {
         Context { out: self.replies, ..self.call.context() }.call(command, args, access::check).is_ok()
     }
@@ -197,7 +157,10 @@ impl Host<'_, '_, '_> {
         }
         match self.replies.contiguous().and_then(scalar) {
             Some((b'+', text)) => (text, STATUS),
-            Some((b'-', text)) => (text, ERROR),
+            Some((b'-', Scalar::Text(text))) => {
+                text.clone_into(self.counted_error);
+                (Scalar::Text(text), ERROR)
+            }
             Some((_, value)) => (value, PLAIN),
             None => (Scalar::Nil, PENDING),
         }

@@ -1,21 +1,18 @@
-//! Lua scripts: EVAL and its kin, and the commands that manage them.
+//! Lua: EVAL, FCALL and their kin, and the commands that manage scripts.
 
-mod engine;
-mod from_reply;
+mod functions;
 mod host;
-mod to_reply;
+mod run;
 
 use tidewall_spec::Routing::{ByKeys, Local};
-use tidewall_spec::{
-    Category, Flags, Keys, MAY_WRITE, NO_SCRIPT, NONE, PRELOADS, R, READ, RW, Routing, WHILE_BUSY,
-};
+use tidewall_spec::{Flags, Keys, MAY_WRITE, NO_SCRIPT, NONE, PRELOADS, R, READ, RW, Routing, WHILE_BUSY};
 
-use crate::exec::atomic::{Scope, Writes, atomically};
+use crate::exec::atomic::{Scope, atomically};
 use crate::exec::call::{Call, word};
 use crate::exec::command::Handler::{Parent, Plain, Unlocked};
 use crate::exec::command::{Command, row};
-use crate::exec::fail::{Done, Fail, quoted};
-use crate::state::scripts::{Script, ScriptFlags, Sha};
+use crate::exec::fail::{Done, Fail, UNKNOWN_SCRIPT};
+use crate::state::scripts::{Kind, Sha};
 
 const DECLARED: Keys = NONE.and_counted::<2>();
 const RUNS: Flags = PRELOADS | NO_SCRIPT;
@@ -26,8 +23,10 @@ pub(crate) const COMMANDS: &[Command] = &[
     row("eval_ro", -3, RUNS | READ, Unlocked(DECLARED.needs(R), eval), ByKeys, "Runs a Lua script that may not write."),
     row("evalsha", -3, RUNS | MAY_WRITE, Unlocked(DECLARED.needs(RW), evalsha), Routing::CachedScript, "Runs a cached script."),
     row("evalsha_ro", -3, RUNS | READ, Unlocked(DECLARED.needs(R), evalsha), Routing::CachedScript, "Runs a cached script that may not write."),
+    row("fcall", -3, RUNS | MAY_WRITE, Unlocked(DECLARED.needs(RW), fcall), Routing::Function, "Calls a function of a library."),
+    row("fcall_ro", -3, RUNS | READ, Unlocked(DECLARED.needs(R), fcall), Routing::Function, "Calls a function that does not write."),
     row("script", -2, 0, Parent(SCRIPT, None), Local, "Manages the cache of scripts."),
-    row("function", -2, 0, Parent(FUNCTION, None), Local, "Answers as a server without functions does."),
+    row("function", -2, 0, Parent(functions::SUBCOMMANDS, None), Local, "Manages libraries of functions."),
 ];
 
 #[rustfmt::skip]
@@ -35,64 +34,44 @@ const SCRIPT: &[Command] = &[
     row("script|load", 3, NO_SCRIPT, Plain(load), Routing::LoadScript, "Caches a script, and gives its SHA-1."),
     row("script|exists", -3, NO_SCRIPT, Plain(exists), Routing::FindScripts, "Says which scripts are cached."),
     row("script|flush", -2, NO_SCRIPT, Plain(flush), Routing::FlushScripts, "Empties the cache."),
-    row("script|kill", 2, NO_SCRIPT | WHILE_BUSY, Plain(kill), Local, "Stops the running script, unless it has written."),
+    row("script|kill", 2, NO_SCRIPT | WHILE_BUSY, Plain(|call| kill(call, Kind::Script)), Local, "Stops the running script, unless it has written."),
 ];
-
-#[rustfmt::skip]
-const FUNCTION: &[Command] = &[
-    row("function|list", -2, NO_SCRIPT, Plain(list_functions), Routing::Home, "Gives an empty list."),
-    row("function|flush", -2, NO_SCRIPT, Plain(flush_functions), Routing::EveryPrimary, "Does nothing.").also_in(&[Category::Write]),
-];
-
-const UNKNOWN_SCRIPT: Fail = Fail::fixed("NOSCRIPT No matching script. Please use EVAL.");
 
 fn eval(call: &mut Call) -> Done {
-    let keys = key_count(call)?;
+    let keys = key_count(call, call.integer(2)?)?;
     let script = call.server.scripts.add(call.server, call.args[1]).map_err(Fail::new)?;
-    run(call, &script, keys)
+    with_inputs(call, keys, |call, inputs| run::script(call, &script, inputs))
 }
 
 fn evalsha(call: &mut Call) -> Done {
     let sha = Sha::parse(call.args[1]).ok_or(UNKNOWN_SCRIPT)?;
-    let keys = key_count(call)?;
+    let keys = key_count(call, call.integer(2)?)?;
     let script = call.server.scripts.get(&sha).ok_or(UNKNOWN_SCRIPT)?;
-    run(call, &script, keys)
+    with_inputs(call, keys, |call, inputs| run::script(call, &script, inputs))
 }
 
-fn key_count(call: &Call) -> Result<usize, Fail> {
-    match usize::try_from(call.integer(2)?) {
+fn fcall(call: &mut Call) -> Done {
+    let count = call.integer(2).map_err(|_| Fail::fixed("ERR Bad number of keys provided"));
+    match count.and_then(|count| key_count(call, count)) {
+        Ok(keys) => with_inputs(call, keys, run::function),
+        Err(_) if call.server.functions.library_of(call.args[1]).is_none() => Err(run::UNKNOWN_FUNCTION),
+        Err(fail) => Err(fail),
+    }
+}
+
+fn key_count(call: &Call, given: i64) -> Result<usize, Fail> {
+    match usize::try_from(given) {
         Ok(count) if count <= call.args.len() - 3 => Ok(count),
         Ok(_) => Err(Fail::fixed("ERR Number of keys can't be greater than number of args")),
         Err(_) => Err(Fail::fixed("ERR Number of keys can't be negative")),
     }
 }
 
-fn run(call: &mut Call, script: &Script, keys: usize) -> Done {
+/// Gives `run` the keys and the other arguments, once the keys are loaded and the store is owned.
+fn with_inputs(call: &mut Call, keys: usize, run: impl FnOnce(&mut Call, [&[&[u8]]; 2]) -> Done) -> Done {
     let db = call.connection.db;
     let (keys, arguments) = call.args[3..].split_at(keys);
-    atomically(call, Scope::Store, keys.iter().map(|&key| (db, key)), |call| {
-        let flags = admit(call, script)?;
-        // A script's reply is bounded as it is written, since it could not be run again for a longer one.
-        call.out.begin_reply(usize::MAX);
-        engine::run(call, script, keys, arguments, flags)
-    })
-}
-
-/// Checks the script's flags against the command and the memory, and gives those that it runs under.
-fn admit(call: &mut Call, script: &Script) -> Result<ScriptFlags, Fail> {
-    let Some(flags) = script.shebang else {
-        return Ok(ScriptFlags { is_read_only: call.command.has(READ), allows_oom: false });
-    };
-    if flags.is_read_only {
-        return Ok(flags);
-    }
-    if call.command.has(READ) {
-        return Err(Fail::fixed("ERR Can not execute a script with write flag using *_ro command."));
-    }
-    if !flags.allows_oom {
-        call.admit(Writes::Grow)?;
-    }
-    Ok(flags)
+    atomically(call, Scope::Store, keys.iter().map(|&key| (db, key)), |call| run(call, [keys, arguments]))
 }
 
 fn load(call: &mut Call) -> Done {
@@ -115,29 +94,8 @@ fn flush(call: &mut Call) -> Done {
     Ok(())
 }
 
-fn kill(call: &mut Call) -> Done {
-    call.server.scripts.running.kill().map_err(Fail::fixed)?;
-    call.out.ok();
-    Ok(())
-}
-
-fn list_functions(call: &mut Call) -> Done {
-    let mut options = call.args[2..].iter();
-    while let Some(option) = options.next() {
-        match &*word(option) {
-            b"withcode" => {}
-            b"libraryname" => {
-                _ = options.next().ok_or(Fail::fixed("ERR library name argument was not given"))?
-            }
-            _ => return Err(Fail::new(format!("ERR Unknown argument {}", quoted(option)))),
-        }
-    }
-    call.out.array(0);
-    Ok(())
-}
-
-fn flush_functions(call: &mut Call) -> Done {
-    check_flush_mode(call, "ERR FUNCTION FLUSH only supports SYNC|ASYNC option")?;
+fn kill(call: &mut Call, kind: Kind) -> Done {
+    call.server.scripts.running.kill(kind).map_err(Fail::fixed)?;
     call.out.ok();
     Ok(())
 }

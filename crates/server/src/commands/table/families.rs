@@ -59,6 +59,5 @@ pub(super) static FAMILIES: &[Family] = &[
     family("stream", Some(Category::Stream), shared_only::STREAMS),
     family("geo", Some(Category::Geo), shared_only::GEO),
     family("hash", Some(Category::Hash), shared_only::HASHES),
-    family("scripting", Some(Category::Scripting), shared_only::FUNCTIONS),
     family("connection", Some(Category::Connection), shared_only::REPLICATION),
 ];

@@ -1,14 +1,11 @@
 //! What other clients get while one has had the store for long: they wait without blocking their threads, and get
-//! BUSY once a script that cannot be stopped has run past `script-timeout`.
+//! BUSY once a script that cannot be stopped has run past `script-timeout`, or any past `busy-reply-threshold`.
 
 use tidewall_spec::{RUNS_TRANSACTION, WHILE_BUSY};
 
 use crate::exec::call::Call;
 use crate::exec::fail::{Done, Fail};
 use crate::exec::wait::{Resume, Wait};
-
-const BUSY: Fail =
-    Fail::fixed("BUSY Redis is busy running a script. You can only call SCRIPT KILL or SHUTDOWN NOSAVE.");
 
 pub(super) fn check(call: &mut Call) -> Done {
     if call.command.has(WHILE_BUSY) || is_forwarded(call) {
@@ -28,7 +25,7 @@ pub(crate) fn hold_back(call: &Call) -> Fail {
     // The shared half of a transaction may have run already, so its local half must not be dropped.
     let must_wait = call.connection.relay.is_some() && call.command.has(RUNS_TRANSACTION);
     if call.server.scripts.running.is_busy() && !must_wait {
-        return BUSY;
+        return Fail::fixed(call.server.scripts.running.kind().busy_error());
     }
     let wait = Wait::until(move |server, _| {
         Box::pin(async move {

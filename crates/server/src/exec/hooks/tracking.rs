@@ -1,13 +1,14 @@
 //! Client tracking around a command: entering the keys that it reads, and sending together what it invalidates.
 //!
 //! A key is entered before it is read, so every change that the read did not see is reported. What is pushed
-//! to a client while its command runs follows the reply.
+//! to a client while its command runs follows the reply, unless the command is a flush.
 
 use std::collections::BTreeSet;
 
 use tidewall_spec::KEEPS_CACHING;
 
 use super::reads_keys;
+use super::replies::ReplyMode;
 use super::trust::{self, Trust};
 use crate::exec::call::Call;
 use crate::exec::lock::Shards;
@@ -84,6 +85,18 @@ fn track(call: &mut Call, index: usize) {
                 tracking.registry.lock().invalidate_for(client, &std::mem::take(untrusted));
             }
         }
+    }
+}
+
+/// For a flush, whose invalidation Redis sends ahead of the reply. Call it before anything is written.
+pub(crate) fn push_before_reply(call: &mut Call) {
+    let connection = &mut *call.connection;
+    // Otherwise what is written may be dropped, or become a part of a larger reply.
+    let is_sent_as_written =
+        connection.reply_mode == ReplyMode::On && !connection.is_atomic() && connection.relay.is_none();
+    if is_sent_as_written && std::mem::take(&mut connection.tracking.has_batch) {
+        call.server.observed.events.tracking.finish_batch();
+        connection.client.inbox.deliver(call.out);
     }
 }
 

@@ -78,6 +78,12 @@ impl Tally {
         self.count_error(error);
     }
 
+    /// For a script that ends with an error which has been counted already.
+    #[cold]
+    pub(crate) fn count_failed_call(&self, spec: &Spec) {
+        self.counters(spec).failures.fetch_add(1, Relaxed);
+    }
+
     fn count_error(&self, error: &str) {
         let is_code = |word: &&str| word.len() <= 32 && word.bytes().all(|byte| byte.is_ascii_alphanumeric());
         let code = error.split(' ').next().filter(is_code).unwrap_or("ERR");

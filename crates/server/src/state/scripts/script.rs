@@ -43,7 +43,11 @@ impl fmt::Display for Sha {
     }
 }
 
-/// What a script's first line, or the command that runs it, says that it may do.
+/// In the order in which Redis lists them.
+pub(crate) const FLAG_NAMES: [&str; 5] =
+    ["no-writes", "allow-oom", "allow-stale", "no-cluster", "allow-cross-slot-keys"];
+
+/// What a script's first line, a function's library, or the command that runs a script, says that it may do.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct ScriptFlags {
     pub is_read_only: bool,
@@ -55,6 +59,8 @@ pub(crate) struct Script {
     pub(crate) bytecode: Bytecode,
     /// The flags of its first line, if that is a shebang.
     pub(crate) shebang: Option<ScriptFlags>,
+    /// Kept on a node of a fleet, which may have to send it on.
+    pub(crate) text: Option<Box<[u8]>>,
 }
 
 impl Script {
@@ -69,31 +75,33 @@ impl Script {
         };
         let bytecode = tidewall_lua::compile(body, memory)
             .map_err(|why| format!("ERR Error compiling script (new function): user_script:{why}"))?;
-        Ok(Self { sha, bytecode, shebang })
+        Ok(Self { sha, bytecode, shebang, text: None })
     }
 }
 
 impl ScriptFlags {
+    pub(crate) fn of(names: &[&str]) -> Self {
+        Self { is_read_only: names.contains(&"no-writes"), allows_oom: names.contains(&"allow-oom") }
+    }
+
     fn parse(line: &[u8]) -> Result<Self, String> {
         let refuse = |why: &str, word: &[u8]| Err(format!("ERR {why}: {}", quoted(word)));
         let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
         if let Some(engine) = words.next().filter(|engine| engine != b"#!lua") {
             return refuse("Unexpected engine in script shebang", engine);
         }
-        let mut shebang = Self::default();
+        let mut names = Vec::new();
         for option in words {
             let Some(flags) = option.strip_prefix(b"flags=") else {
                 return refuse("Unknown lua shebang option", option);
             };
             for flag in flags.split(|&byte| byte == b',').filter(|_| !flags.is_empty()) {
-                match flag {
-                    b"no-writes" => shebang.is_read_only = true,
-                    b"allow-oom" => shebang.allows_oom = true,
-                    b"allow-stale" | b"no-cluster" | b"allow-cross-slot-keys" => {}
-                    _ => return refuse("Unexpected flag in script shebang", flag),
+                match FLAG_NAMES.into_iter().find(|name| name.as_bytes() == flag) {
+                    Some(name) => names.push(name),
+                    None => return refuse("Unexpected flag in script shebang", flag),
                 }
             }
         }
-        Ok(shebang)
+        Ok(Self::of(&names))
     }
 }

@@ -68,3 +68,13 @@ fn a_key_that_leaves_a_full_table_is_invalidated() {
     drop(client);
     assert!(admin.figure("mem_clients_normal") < MB / 8, "the table goes with its last client");
 }
+
+#[test]
+fn the_invalidation_of_a_flush_comes_before_its_reply_unless_that_is_part_of_another() {
+    let node = start("");
+    let client = &mut resp3(node.client());
+    let all = ">['invalidate', nil]";
+    assert_eq!(exchange(client, "CLIENT TRACKING ON; GET a; FLUSHALL"), ["+OK", "nil", all, "+OK"]);
+    assert_eq!(exchange(client, "MULTI; FLUSHDB; EXEC"), ["+OK", "+QUEUED", "[+OK]", all]);
+    assert_eq!(exchange(client, "CLIENT REPLY SKIP; FLUSHDB"), [all]);
+}

@@ -9,9 +9,7 @@ use crate::rig::start;
 fn nothing_passes_from_one_run_to_the_next() {
     let node = start("");
     let client = &mut node.client();
-    for name in
-        ["io", "os", "debug", "require", "dofile", "loadfile", "print", "getfenv", "setfenv", "newproxy"]
-    {
+    for name in ["io", "debug", "require", "dofile", "loadfile", "print", "getfenv", "setfenv", "newproxy"] {
         check(client, "0", &format!("return {name} => -ERR user_script:1: Script attempted to access ..."));
     }
     for change in

@@ -18,6 +18,8 @@ fn calls_conversions_and_errors() {
         return ( => -ERR Error compiling script (new function): user_script:1: ...
         redis.call('mset', 'a', 0.1, 'b', 1e30) return redis.call('mget', 'a', 'b') => ['0.1', '1e+30']
         redis.setresp(3) return redis.call('info', 'server').verbatim_string.format => 'txt'
+        local names = {} for name in pairs(os) do names[#names + 1] = name end return names => ['clock']
+        local start = os.clock() while os.clock() - start < 0.002 do end return 1 => 1
         return bit.tohex(65535, -2147483648) => '0000FFFF'
         return {pcall(string.gsub)} => [nil, 'user_script:1: ...
         return {coroutine.resume(coroutine.create(cjson.decode), '')} => [nil, 'user_script:1: Expected value ...",

@@ -1,6 +1,7 @@
 //! Lua scripts.
 
 mod commands;
+mod functions;
 mod isolation;
 mod language;
 mod locks;

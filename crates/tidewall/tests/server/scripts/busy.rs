@@ -130,3 +130,33 @@ fn a_blocked_client_is_served_after_the_slow_script_that_filled_its_list() {
     runner.read();
     assert_eq!(show(&waiter.read()), "['jobs', 'b']");
 }
+
+#[test]
+fn past_the_threshold_a_function_is_shown_and_is_killed_only_as_a_function() {
+    let node =
+        builder().flags(["--threads", "1", "--script-timeout", "60s", "--lua-time-limit", "10"]).start();
+    let mut runner = node.client();
+    let mut other = node.client();
+    let library = format!("#!lua name=slow\nredis.register_function('Spin', function() {FOR_EVER} end)");
+    runner.call(["FUNCTION", "LOAD", &library]);
+    runner.send(["FCALL", "spin", "1", "key"]);
+    eventually("it is busy", || other.ask("PING").error_code() == Some("BUSY"));
+    other.check(
+        "PING => -BUSY ... FUNCTION KILL or SHUTDOWN NOSAVE.
+        FUNCTION STATS => ['running_script', ['name', 'Spin', 'command', ['FCALL', 'spin', '1', 'key'], 'duration_ms', ...
+        FUNCTION FLUSH => -BUSY ...
+        SCRIPT KILL => -BUSY ... FUNCTION KILL or SHUTDOWN NOSAVE.
+        FUNCTION KILL => +OK",
+    );
+    assert!(show(&runner.read()).starts_with("-ERR Script killed by user"));
+
+    runner.send(["EVAL", FOR_EVER, "0"]);
+    eventually("it is busy", || other.ask("PING").error_code() == Some("BUSY"));
+    other.check(
+        "FUNCTION STATS => -BUSY ... SCRIPT KILL or SHUTDOWN NOSAVE.
+        FUNCTION KILL => -BUSY ... SCRIPT KILL or SHUTDOWN NOSAVE.
+        SCRIPT KILL => +OK",
+    );
+    assert!(show(&runner.read()).starts_with("-ERR Script killed by user"));
+    other.check("FUNCTION STATS => ['running_script', nil, ...\nFUNCTION KILL => -NOTBUSY ...");
+}

@@ -41,3 +41,33 @@ fn a_script_that_one_connection_loads_runs_on_every_thread_until_it_is_flushed()
     clients[0].check("SCRIPT FLUSH => +OK");
     clients.iter_mut().for_each(|client| client.check(&format!("EVALSHA {sha} 0 => -NOSCRIPT ...")));
 }
+
+#[test]
+fn errors_are_counted_as_in_redis() {
+    let mut oracle = Oracle::start_recent();
+    for (command, script) in [
+        ("EVAL", "return redis.call('select', 99)"),
+        ("EVAL", "return redis.pcall('select', 99)"),
+        ("EVAL", "redis.pcall('select', 99) return 1"),
+        ("EVAL", "redis.pcall('select', 99) return redis.error_reply('MINE why')"),
+        ("EVAL", "redis.call('set', 'a', 1) redis.call('lpush', 'a', 1)"),
+        ("EVAL", "redis.call('nosuch')"),
+        ("EVAL", "redis.pcall('set') redis.pcall('multi')"),
+        ("EVAL", "error('mine')"),
+        ("EVAL_RO", "return redis.call('set', 'a', 1)"),
+        ("EVAL_RO", "redis.pcall('set', 'a', 1)"),
+    ] {
+        let [ours, theirs] = oracle.clients.each_mut().map(|client| {
+            client.pipeline([vec!["CONFIG", "RESETSTAT"], vec![command, script, "0"]]);
+            let errors = ["errorstat_ERR", "errorstat_MINE", "errorstat_WRONGTYPE", "total_error_replies"];
+            let mut counts: Vec<_> = errors.iter().filter_map(|name| client.info("all", name)).collect();
+            for name in ["eval", "eval_ro", "select", "set", "lpush", "multi"] {
+                let line = client.info("commandstats", &format!("cmdstat_{name}")).unwrap_or_default();
+                let calls = line.split(',').filter(|figure| figure.contains("calls="));
+                counts.extend(calls.map(|figure| format!("{name} {figure}")));
+            }
+            counts
+        });
+        assert_eq!(ours, theirs, "{command} {script}");
+    }
+}

@@ -9,7 +9,11 @@ use crate::rig::show;
 /// Runs each line as a script on both servers, in both protocols.
 #[track_caller]
 fn assert_agreement(scripts: &str) {
-    let mut oracle = Oracle::start();
+    assert_agreement_with(Oracle::start(), scripts);
+}
+
+#[track_caller]
+fn assert_agreement_with(mut oracle: Oracle, scripts: &str) {
     let mut differences = Vec::new();
     for protocol in ["2", "3"] {
         oracle
@@ -140,6 +144,47 @@ fn the_language_is_lua_5_1() {
         local next = coroutine.wrap(function() coroutine.yield(redis.call('incr', 'n')) return 9 end) return {next(), next()}
         return coroutine.wrap(function() return {redis.call('set', 'c', 1), redis.call('mget', 'c', 'd'), redis.pcall('incr', 'c')} end)()
         return {type(collectgarbage('count')), collectgarbage(), select('#', ...)}",
+    );
+}
+
+#[test]
+fn a_function_with_dots_has_an_arg_table_unless_it_uses_them() {
+    assert_agreement(
+        r"
+        local function f(first, ...) return {first, arg.n, #arg, unpack(arg)} end return {f(1, 'a', 'b'), f()}
+        local function f(...) return arg.n end return f(nil, nil)
+        local function f(...) return {type(arg), ...} end return f(1)
+        local function f(...) return function() if true then do return arg[1] end end end end return f(7)()
+        local function f(...) local function g(...) return ... end return g(arg[2]) end return f(1, 2)
+        local arg, select = 5 local function f(...) (table.insert)(arg, 3) return arg end return {f(1), arg}
+        local t = {} function t:m(...) for _, v in ipairs(arg) do repeat v = v .. '!' until true return v end end return t:m('x')
+        local function f(...) end return arg",
+    );
+}
+
+#[test]
+fn a_number_in_place_of_a_string_has_14_digits() {
+    assert_agreement(
+        r"
+        local n = 1/3 return {string.len(n), string.sub(n, 3), string.upper(n), string.lower(n), string.rep(n, 2), string.reverse(2/3)}
+        local n = 2/3 return {string.byte(n, -1), string.match(n, '%d+$'), string.gmatch(n, '%d*$')(), string.format(n), string.find(n, 7)}
+        return {string.gsub(2/3, '6', '')}
+        return {('ab'):gsub('%a', function(letter) return letter == 'a' and 1/3 end)}
+        return {('a=b'):gsub('(%a)=(%a)', {a = 2^60})}
+        return {('ab'):gsub('()', function(at) return at / 7 end)}",
+    );
+}
+
+#[test]
+fn os_has_only_its_clock() {
+    assert_agreement_with(
+        Oracle::start_recent(),
+        r"
+        local start = os.clock() return {type(start), os.clock() >= start, type(os.time)}
+        os.execute('true')
+        return⏎ os.getenv('HOME')
+        return {pcall(function() redis.register_function() end)}
+        os.clock = nil",
     );
 }
 

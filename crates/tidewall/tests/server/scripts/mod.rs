@@ -2,6 +2,7 @@
 
 mod busy;
 mod commands;
+mod functions;
 mod language;
 mod limits;
 mod locks;

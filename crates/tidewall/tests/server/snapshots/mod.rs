@@ -1,5 +1,6 @@
 //! Snapshots, DUMP and RESTORE.
 
+mod functions;
 mod loading;
 mod payloads;
 mod saving;

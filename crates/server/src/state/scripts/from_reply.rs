@@ -6,7 +6,7 @@ use tidewall_resp::parse_integer;
 
 use super::to_reply::Fields;
 
-pub(super) struct Reader<'a> {
+pub(crate) struct Reader<'a> {
     pub lua: &'a Lua,
     pub fields: &'a Fields,
     pub meter: &'a Meter,
@@ -15,7 +15,7 @@ pub(super) struct Reader<'a> {
 
 /// The type byte and the value of a whole reply, if it needs no table.
 #[inline]
-pub(super) fn scalar(reply: &[u8]) -> Option<(u8, Scalar<'_>)> {
+pub(crate) fn scalar(reply: &[u8]) -> Option<(u8, Scalar<'_>)> {
     let (&kind, text) = reply.strip_suffix(b"\r\n")?.split_first()?;
     let value = match (kind, text) {
         (b':', _) => Scalar::Number(parse_integer(text)? as f64),
@@ -32,7 +32,7 @@ fn malformed() -> Error {
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn value(&mut self) -> Result<Value> {
+    pub(crate) fn value(&mut self) -> Result<Value> {
         self.meter.step()?;
         let line = self.take(memchr::memchr(b'\r', self.rest).ok_or_else(malformed)?)?;
         let (kind, text) = line.split_first().ok_or_else(malformed)?;

@@ -8,7 +8,7 @@ use tidewall_resp::{Output, Protocol};
 const DEEPEST: usize = 1000;
 
 /// The fields that make a table a reply other than an array.
-pub(super) struct Fields {
+pub(crate) struct Fields {
     pub err: LuaString,
     pub ok: LuaString,
     pub double: LuaString,
@@ -19,7 +19,7 @@ pub(super) struct Fields {
 }
 
 impl Fields {
-    pub(super) fn new(lua: &Lua) -> Result<Self> {
+    pub(crate) fn new(lua: &Lua) -> Result<Self> {
         Ok(Self {
             err: lua.create_string("err")?,
             ok: lua.create_string("ok")?,
@@ -32,7 +32,7 @@ impl Fields {
     }
 }
 
-pub(super) struct Writer<'a> {
+pub(crate) struct Writer<'a> {
     out: &'a mut Output,
     fields: &'a Fields,
     meter: &'a Meter,
@@ -43,7 +43,7 @@ pub(super) struct Writer<'a> {
 }
 
 impl<'a> Writer<'a> {
-    pub(super) fn new(
+    pub(crate) fn new(
         out: &'a mut Output,
         lua: &Lua,
         fields: &'a Fields,
@@ -53,7 +53,7 @@ impl<'a> Writer<'a> {
         Self { longest: out.len() + meter.room(lua), out, fields, meter, protocol }
     }
 
-    pub(super) fn write(&mut self, value: &Value, depth: usize) -> Result<()> {
+    pub(crate) fn write(&mut self, value: &Value, depth: usize) -> Result<()> {
         self.check_room(0)?;
         match (value, self.protocol) {
             (Value::String(text), _) => self.bulk(&text.as_bytes())?,

@@ -13,6 +13,8 @@ local redis = {
     REDIS_VERSION = version, REDIS_VERSION_NUM = major * 0x10000 + minor * 0x100 + patch,
 }
 _G.redis, _G.server = redis, redis
+-- So that the error for calling a field that it lacks names the field.
+setmetatable(redis, getmetatable(os))
 
 local function fail(why)
     error({ err = "ERR " .. why })
