@@ -1,4 +1,4 @@
-//! Tidewall's own formats: filter dumps, and the shared tier's entries and messages. Checksums are put right.
+//! Tidewall's own formats: filter dumps, RedisBloom's too, and the shared tier's entries and messages. Checksums are put right.
 
 #![no_main]
 
@@ -67,6 +67,7 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         [1, flags, ttl, rest @ ..] => {
             fleet::check_entry(*flags, rest, Duration::from_millis(1 << (ttl % 64)))
         }
+        [2, pieces @ ..] => _ = check_imported(&mut Unstructured::new(pieces)),
         [_, choices @ ..] => _ = check_filter(&mut Unstructured::new(choices)),
         [] => {}
     }
@@ -116,6 +117,23 @@ fn damage(piece: &[u8], seed: u64, choices: &mut Unstructured) -> Result<Vec<u8>
         }
     }
     Ok(seal(body, seed))
+}
+
+/// RedisBloom's pieces have no checksum, so they are taken as they come.
+fn check_imported(pieces: &mut Unstructured) -> Result<()> {
+    let len = pieces.arbitrary::<u8>()?.into();
+    let header = pieces.bytes(len)?;
+    let Some(memory) = Filter::memory_of_header(header).ok().filter(|&bytes| bytes <= MAX_MEMORY) else {
+        return Ok(());
+    };
+    let mut filter = Filter::from_header(header).unwrap();
+    assert_eq!(filter.memory(), memory);
+    exercise(&mut filter, pieces.arbitrary()?);
+    let before = filter.clone();
+    if filter.load_chunk(pieces.arbitrary::<u16>()?.into(), pieces.arbitrary()?).is_err() {
+        assert_eq!(filter, before);
+    }
+    Ok(())
 }
 
 fn check_filter(choices: &mut Unstructured) -> Result<()> {

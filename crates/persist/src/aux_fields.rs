@@ -12,6 +12,8 @@ const FILTER: &str = "tidewall-filter";
 const FILTER_PIECE: &str = "tidewall-filter-piece";
 const SOURCE_KEYS: &str = "tidewall-source-keys";
 const VERSION: u8 = 1;
+/// Of the fields of a filter whose pieces are in RedisBloom's layout.
+const IMPORTED_VERSION: u8 = 2;
 
 pub(crate) enum AuxField<'a> {
     /// The start of a filter, whose other pieces follow at once.
@@ -38,7 +40,8 @@ impl<'a> AuxField<'a> {
         else {
             return Ok(None);
         };
-        if take(&mut value)? != [VERSION] {
+        let [version] = take(&mut value)?;
+        if version != VERSION && (version != IMPORTED_VERSION || field == SOURCE_KEYS) {
             return Ok(Some(Self::NewerVersion));
         }
         if field == FILTER_PIECE {
@@ -67,8 +70,9 @@ pub(crate) fn write_filter(
     let db = (db as u32).to_le_bytes();
     let len = (name.len() as u32).to_le_bytes();
     let deadline = deadline.unwrap_or(0).min(i64::MAX as u64).to_le_bytes();
-    out.aux(FILTER, &[&[VERSION], &db, &deadline, &len, name, &header])?;
-    pieces.try_for_each(|piece| out.aux(FILTER_PIECE, &[&[VERSION], &piece]))
+    let version = if filter.export().is_some() { IMPORTED_VERSION } else { VERSION };
+    out.aux(FILTER, &[&[version], &db, &deadline, &len, name, &header])?;
+    pieces.try_for_each(|piece| out.aux(FILTER_PIECE, &[&[version], &piece]))
 }
 
 /// `names` is a [packed](tidewall_store::packed) run.

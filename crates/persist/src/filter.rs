@@ -3,9 +3,8 @@
 use tidewall_rdb::Error;
 use tidewall_store::bloom::{Filter, FilterError};
 
-const BLOCK_BYTES: usize = 64;
 /// What a filter may take beyond twice its bits, for its layers' records and rounding.
-const MAX_OVERHEAD: u64 = 64 << 10;
+const MAX_OVERHEAD: u64 = 128 << 10;
 pub(crate) const INCOMPLETE: Error = Error::Damaged("a part of a Bloom filter is missing");
 
 /// The header comes first. Only one piece, of at most a megabyte, is held at a time.
@@ -38,7 +37,7 @@ impl FilterBuilder {
 
     pub(crate) fn add(&mut self, piece: &[u8]) -> Result<(), Error> {
         let (cursor, chunk) = split(piece)?;
-        if cursor != self.cursor + (chunk.len() / BLOCK_BYTES) as u64 {
+        if cursor != self.cursor + self.filter.cursor_step(chunk) {
             return Err(INCOMPLETE);
         }
         self.cursor = cursor;
@@ -58,7 +57,7 @@ fn split(piece: &[u8]) -> Result<(u64, &[u8]), Error> {
     piece.split_first_chunk().map(|(cursor, rest)| (u64::from_le_bytes(*cursor), rest)).ok_or(INCOMPLETE)
 }
 
-fn to_rdb_error(error: FilterError) -> Error {
+pub(crate) fn to_rdb_error(error: FilterError) -> Error {
     match error {
         FilterError::OutOfMemory | FilterError::TooLarge => Error::TooLarge,
         FilterError::Version(_) => Error::Damaged("a Bloom filter is from a later release"),

@@ -8,6 +8,7 @@ mod aux_fields;
 mod file;
 mod filter;
 mod load;
+mod redisbloom;
 mod save;
 mod saver;
 mod status;

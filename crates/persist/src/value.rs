@@ -11,8 +11,9 @@ use tidewall_types::set::Set;
 use tidewall_types::sorted_set::SortedSet;
 
 use crate::filter::{self, FilterBuilder};
+use crate::redisbloom;
 
-/// A Bloom filter in a payload is a value of the module type `TideBloom`, version 1.
+/// One of Tidewall's own Bloom filters in a payload is a value of the module type `TideBloom`, version 1.
 const FILTER: ModuleId = ModuleId(0x4e27_5e06_5a28_9801);
 
 pub fn encode(entry: Entry, out: ValueWriter<impl Write>) -> io::Result<()> {
@@ -21,7 +22,10 @@ pub fn encode(entry: Entry, out: ValueWriter<impl Write>) -> io::Result<()> {
     }
     match entry.value() {
         Value::Text(text) => out.text(text),
-        Value::Filter(filter) => out.module(FILTER, filter::pieces(filter)),
+        Value::Filter(filter) => match filter.export() {
+            Some((chain, layers)) => redisbloom::write(out, chain, layers),
+            None => out.module(FILTER, filter::pieces(filter)),
+        },
         Value::Collection(Kind::List) => out.list(view::<List>(entry).len(), view::<List>(entry).iter()),
         Value::Collection(Kind::Set) => out.set(view::<Set>(entry).len(), view::<Set>(entry).iter()),
         Value::Collection(Kind::Hash) => out.hash(view::<Hash>(entry).len(), view::<Hash>(entry).iter()),
@@ -79,6 +83,9 @@ impl Decoded {
                 Ok(Self::SortedSet(set))
             }
             rdb::Kind::Module(FILTER) => read_filter(value, room).map(Self::Filter),
+            rdb::Kind::Module(id) if redisbloom::is_filter(id) => {
+                redisbloom::read(id, value.module_fields(), room).map(Self::Filter)
+            }
             other => value.skip().map(|()| Self::Unsupported(other)),
         }
     }

@@ -106,6 +106,27 @@ pub(crate) mod fields {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ModuleId(pub u64);
 
+impl ModuleId {
+    pub fn version(self) -> u64 {
+        self.0 % (1 << 10)
+    }
+
+    pub fn has_type_of(self, other: Self) -> bool {
+        self.0 >> 10 == other.0 >> 10
+    }
+
+    /// What a value of this type is, if it is one of RedisBloom's besides the Bloom filter.
+    pub(crate) fn meaning(self) -> Option<&'static str> {
+        Some(match self.to_string().as_str() {
+            "MBbloomCF" => "a Cuckoo filter of RedisBloom's CF commands",
+            "CMSk-TYPE" => "a count-min sketch of RedisBloom's CMS commands",
+            "TopK-TYPE" => "a top-k list of RedisBloom's TOPK commands",
+            "TDIS-TYPE" => "a t-digest of RedisBloom's TDIGEST commands",
+            _ => return None,
+        })
+    }
+}
+
 impl std::fmt::Display for ModuleId {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         const ALPHABET: &[u8; 64] = b"ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";

@@ -8,6 +8,7 @@ use crate::codes::{Dialect, ModuleId, fields};
 use crate::compact::{Each, Layout, intset, listpack, ziplist, zipmap};
 use crate::error::{Error, Result, ensure};
 use crate::input::Input;
+use crate::module::ModuleReader;
 use crate::skip;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +33,10 @@ impl fmt::Display for Kind {
             Self::Set => "a set",
             Self::Hash => "a hash",
             Self::SortedSet => "a sorted set",
-            Self::Module(id) => return write!(out, "a value of the module type '{id}'"),
+            Self::Module(id) => match id.meaning() {
+                Some(meaning) => meaning,
+                None => return write!(out, "a value of the module type '{id}'"),
+            },
             Self::Stream => "a stream",
             Self::HashWithDeadlines => "a hash with field TTLs",
             Self::Array => "an array",
@@ -135,6 +139,10 @@ impl<'a, R: Read> Value<'a, R> {
             };
             checked(&member, score)
         })
+    }
+
+    pub fn module_fields(self) -> ModuleReader<'a, R> {
+        ModuleReader(self.input)
     }
 
     /// The fields of a module's value that is made of strings alone.

@@ -3,7 +3,7 @@
 use std::io::{Result, Write};
 
 use crate::checksum::Checksummed;
-use crate::codes::{LOWEST_VERSION, ModuleId, fields, first_version, header, opcodes, types};
+use crate::codes::{LOWEST_VERSION, first_version, header, opcodes, types};
 
 /// Encodes a file's records, or a payload's value. Put a [`Checksummed`] beneath it.
 pub struct Writer<W> {
@@ -154,17 +154,6 @@ impl<'a, W: Write> ValueWriter<'a, W> {
             writer.string(member.as_ref())?;
             writer.out.write_all(&score.to_le_bytes())
         })
-    }
-
-    /// A module's value, made of strings.
-    pub fn module(self, id: ModuleId, strings: impl Iterator<Item: AsRef<[u8]>>) -> Result<()> {
-        let writer = self.begin(types::MODULE)?;
-        writer.length(id.0)?;
-        for text in strings {
-            writer.length(fields::STRING)?;
-            writer.string(text.as_ref())?;
-        }
-        writer.length(fields::END)
     }
 
     fn collection<T>(

@@ -129,3 +129,80 @@ fn absurd_headers_are_refused_despite_a_good_checksum() {
         assert_eq!(Filter::from_header(&forged), Err(error), "at {offset}");
     }
 }
+
+/// RedisBloom's header for one empty layer.
+fn redisbloom_header(options: u32, capacity: u64, bits: u64, power: u8) -> Vec<u8> {
+    let chain =
+        [&0_u64.to_le_bytes()[..], &1_u32.to_le_bytes(), &options.to_le_bytes(), &2_u32.to_le_bytes()];
+    let sizes =
+        [bits / 8, bits, 0, 0.005_f64.to_bits(), 11.027_753_418_256_411_f64.to_bits()].map(u64::to_le_bytes);
+    [&chain.concat()[..], sizes.as_flattened(), &8_u32.to_le_bytes(), &capacity.to_le_bytes(), &[power]]
+        .concat()
+}
+
+fn imported(header: &[u8], items: u32) -> Filter {
+    let mut filter = Filter::from_header(header).unwrap();
+    for number in 0..items {
+        while filter.add(&item(number)) == Added::Full {
+            let expected = filter.memory() + filter.growth().unwrap();
+            filter.grow().unwrap();
+            assert_eq!(filter.memory(), expected);
+        }
+    }
+    filter
+}
+
+/// The file has the bits that RedisBloom's rules give these items. Never regenerate it.
+#[test]
+fn an_imported_filter_hashes_and_grows_as_in_redisbloom() {
+    let pieces = golden(include_str!("golden/bloom-imported.txt"));
+    let grown = imported(&redisbloom_header(5, 50, 576, 0), 300);
+    assert_eq!(dump(&grown), pieces);
+    assert_eq!(load(&pieces), grown);
+    assert_eq!((grown.capacity(), grown.layers(), grown.expansion()), (350, 3, NonZeroU32::new(2)));
+}
+
+#[test]
+fn the_filters_of_old_releases_of_redisbloom_keep_their_rate_as_they_grow() {
+    for options in [0, 4] {
+        let header = redisbloom_header(options, 92, 1024, 10);
+        let filter = imported(&header, 5000);
+        assert!((0..5000).all(|number| filter.contains(&item(number))));
+        assert!((5000..25_000).filter(|&number| filter.contains(&item(number))).count() < 400);
+        assert!(dump(&filter)[1..].iter().all(|(_, bits)| bits.len().is_power_of_two()));
+        // Their headers give the capacity in four bytes.
+        let narrow = [&header[..68], &header[72..]].concat();
+        assert_eq!(Filter::from_header(&narrow), Filter::from_header(&header));
+    }
+}
+
+#[test]
+fn absurd_headers_and_chunks_in_redisbloom_s_layout_are_refused() {
+    let header = redisbloom_header(13, 50, 576, 0);
+    let cases: [(usize, &[u8], FilterError); 11] = [
+        (0, &[1], FilterError::Corrupt),
+        (8, &[255; 4], FilterError::Corrupt),
+        (12, &[2], FilterError::Corrupt),
+        (20, &[71], FilterError::Corrupt),
+        (20, &[255; 8], FilterError::TooLarge),
+        (28, &[0; 8], FilterError::Corrupt),
+        (44, &f64::NAN.to_le_bytes(), FilterError::Corrupt),
+        (60, &[255; 4], FilterError::Corrupt),
+        (64, &[255; 8], FilterError::Corrupt),
+        (72, &[10], FilterError::Corrupt),
+        (72, &[64], FilterError::Corrupt),
+    ];
+    for (offset, field, error) in cases {
+        let mut forged = header.clone();
+        forged[offset..][..field.len()].copy_from_slice(field);
+        assert_eq!(Filter::memory_of_header(&forged), Err(error), "at {offset}");
+        assert_eq!(Filter::from_header(&forged), Err(error), "at {offset}");
+    }
+    let mut filter = imported(&header, 10);
+    let before = filter.clone();
+    assert_eq!(filter.load_chunk(8, &[255; 8]), Err(FilterError::Corrupt));
+    assert_eq!(filter.load_chunk(74, &[255; 8]), Err(FilterError::LongChunk));
+    assert_eq!(filter.load_chunk(u64::MAX, &[255; 8]), Err(FilterError::Cursor));
+    assert_eq!(filter.grow(), Err(FilterError::NonScaling));
+    assert_eq!(filter, before);
+}

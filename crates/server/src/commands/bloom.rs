@@ -1,4 +1,4 @@
-//! BF.*: Bloom filters, with RedisBloom's replies.
+//! BF.*: Bloom filters, with RedisBloom's replies. Some of its errors have no code.
 
 use std::num::NonZeroU32;
 
@@ -39,6 +39,9 @@ impl From<FilterError> for Fail {
         match error {
             FilterError::NonScaling => Self::fixed("ERR non scaling filter is full"),
             FilterError::OutOfMemory => Self::fixed(OUT_OF_MEMORY),
+            FilterError::Corrupt => Self::fixed("ERR received bad data"),
+            FilterError::Cursor => Self::fixed("ERR invalid offset - no link found"),
+            FilterError::LongChunk => Self::fixed("ERR invalid chunk - Too big for current filter"),
             other => Self::new(format!("ERR {other}")),
         }
     }
@@ -81,6 +84,9 @@ fn expansion(text: &[u8]) -> Result<Option<NonZeroU32>, Fail> {
 }
 
 fn reserve(call: &mut Call, locked: &mut Locked) -> Done {
+    if call.args.len() > 7 {
+        return Err(Fail::arity("bf.reserve"));
+    }
     let mut shape =
         Shape { error_rate: error_rate(call.args[2])?, capacity: capacity(call.args[3])?, ..DEFAULT_SHAPE };
     let mut options = call.args[4..].iter();
@@ -97,7 +103,7 @@ fn reserve(call: &mut Call, locked: &mut Locked) -> Done {
         }
     }
     if asked_to_expand && !scales {
-        return Err(Fail::fixed("ERR nonscaling filters cannot expand"));
+        return Err(Fail::fixed("Nonscaling filters cannot expand"));
     }
     if filter_of(locked.peek(&call.keys[0]))?.is_some() {
         return Err(Fail::fixed("ERR item exists"));
@@ -168,12 +174,12 @@ fn insert(call: &mut Call, locked: &mut Locked) -> Done {
         let mut next = || options.next().ok_or_else(|| Fail::arity("bf.insert"));
         match word(next()?).as_slice() {
             b"items" => break,
-            b"capacity" => shape.capacity = capacity(next()?)?,
-            b"error" => shape.error_rate = error_rate(next()?)?,
-            b"expansion" => shape.expansion = expansion(next()?)?,
+            b"capacity" => shape.capacity = capacity(next()?).or(Err(Fail::fixed("Bad capacity")))?,
+            b"error" => shape.error_rate = error_rate(next()?).or(Err(Fail::fixed("Bad error rate")))?,
+            b"expansion" => shape.expansion = expansion(next()?).or(Err(Fail::fixed("Bad expansion")))?,
             b"nocreate" => creates = false,
             b"nonscaling" => scales = false,
-            _ => return Err(Fail::fixed("ERR Unknown argument received")),
+            _ => return Err(Fail::fixed("Unknown argument received")),
         }
     }
     if options.len() == 0 {
@@ -216,7 +222,7 @@ fn info(call: &mut Call, locked: &mut Locked) -> Done {
     let asked = call.args.get(2);
     fields.retain(|(option, ..)| asked.is_none_or(|asked| asked.eq_ignore_ascii_case(option.as_bytes())));
     if fields.is_empty() {
-        return Err(Fail::fixed("ERR Invalid information value"));
+        return Err(Fail::fixed("Invalid information value"));
     }
     let is_labelled = asked.is_none() || call.out.protocol == Protocol::Resp3;
     match is_labelled {
@@ -235,14 +241,14 @@ fn info(call: &mut Call, locked: &mut Locked) -> Done {
     Ok(())
 }
 
-fn cursor(call: &Call) -> Result<u64, Fail> {
-    let cursor = parse_integer(call.args[2]).ok_or(Fail::fixed("ERR Second argument must be numeric"))?;
+fn cursor(call: &Call, not_a_number: &'static str) -> Result<u64, Fail> {
+    let cursor = parse_integer(call.args[2]).ok_or(Fail::fixed(not_a_number))?;
     Ok(u64::try_from(cursor).map_err(|_| FilterError::Cursor)?)
 }
 
 fn scandump(call: &mut Call, locked: &mut Locked) -> Done {
     let filter = filter_of(locked.read(&call.keys[0]))?.ok_or(NOT_FOUND)?;
-    let (next, chunk) = filter.dump(cursor(call)?)?.unwrap_or_default();
+    let (next, chunk) = filter.dump(cursor(call, "Second argument must be numeric")?)?.unwrap_or_default();
     call.out.array(2);
     call.out.integer(next);
     call.out.bulk(chunk);
@@ -251,7 +257,7 @@ fn scandump(call: &mut Call, locked: &mut Locked) -> Done {
 
 fn loadchunk(call: &mut Call, locked: &mut Locked) -> Done {
     let key = &call.keys[0];
-    let cursor = cursor(call)?;
+    let cursor = cursor(call, "ERR Second argument must be numeric")?;
     let chunk = call.args[3];
     match (filter_of(locked.peek(key))?.is_some(), cursor) {
         (false, 1) => {

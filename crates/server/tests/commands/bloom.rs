@@ -37,7 +37,7 @@ fn flags_are_integers_in_resp2() {
         BF.CARD f => 3
         BF.INFO f => [+Capacity, 1000, +Size, ..., +Number of filters, 1, +Number of items inserted, 3, +Expansion rate, 2]
         BF.INFO f items => [3]
-        BF.INFO f what => -ERR Invalid information value
+        BF.INFO f what => -Invalid information value
         TYPE f => +MBbloom--",
     );
 }
@@ -130,16 +130,21 @@ fn absurd_arguments_allocate_and_evict_nothing() {
         BF.RESERVE f nan 10 => -ERR bad error rate
         BF.RESERVE f 0.01 10 EXPANSION => -ERR no expansion
         BF.RESERVE f 0.01 10 EXPANSION -1 => -ERR expansion must be in the range [0, 32768]
-        BF.RESERVE f 0.01 10 EXPANSION 2 NONSCALING => -ERR nonscaling filters cannot expand
+        BF.RESERVE f 0.01 10 EXPANSION 2 NONSCALING => -Nonscaling filters cannot expand
         BF.INSERT f CAPACITY 10 ITEMS => -ERR wrong number ...
-        BF.INSERT f WHAT ITEMS a => -ERR ...
-        BF.LOADCHUNK f 1 garbage => -ERR ...
+        BF.RESERVE f 0.01 10 EXPANSION 2 EXPANSION 2 => -ERR wrong number of arguments for 'bf.reserve' command
+        BF.INSERT f WHAT ITEMS a => -Unknown argument received
+        BF.INSERT f CAPACITY 0 ITEMS a => -Bad capacity
+        BF.INSERT f ERROR 1 ITEMS a => -Bad error rate
+        BF.INSERT f EXPANSION x ITEMS a => -Bad expansion
+        BF.LOADCHUNK f 1 garbage => -ERR received bad data
         BF.LOADCHUNK f 2 garbage => -ERR not found
         EXISTS f => 0
         BF.ADD f a => 1
         BF.SCANDUMP f 9223372036854775807 => -ERR ...
         BF.SCANDUMP f -1 => -ERR ...
-        BF.SCANDUMP f x => -ERR ...
+        BF.SCANDUMP f x => -Second argument must be numeric
+        BF.LOADCHUNK f x garbage => -ERR Second argument must be numeric
         BF.LOADCHUNK f 9223372036854775807 garbage => -ERR ...
         BF.LOADCHUNK f 0 '' => -ERR ...
         BF.RESERVE steep 0.0000001 1000 EXPANSION 32768 => +OK",

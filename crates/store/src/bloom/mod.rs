@@ -1,8 +1,7 @@
-//! A Bloom filter, blocked by cache line, that can grow and be dumped.
+//! A Bloom filter that can grow and be dumped. A scaling filter adds layers as it fills.
 //!
-//! An item sets its bits in one 64-byte block, or in a few where the error rate is too low for one, so a
-//! lookup of an absent item usually costs one cache miss a layer. A scaling filter adds layers as it fills.
-//! The first takes half of the error rate and each later one half again, so their sum stays within it.
+//! A new filter is blocked by cache line. One that came from RedisBloom keeps RedisBloom's layout, since the
+//! items that set its bits are not known.
 //!
 //! ```
 //! use tidewall_store::bloom::{Added, Filter, Shape};
@@ -15,14 +14,16 @@
 
 #![forbid(unsafe_code)]
 
-mod dump;
-mod layer;
-mod sizing;
+mod blocked;
+mod imported;
 
 use std::fmt;
 use std::num::NonZeroU32;
 
-use layer::{Geometry, ItemHash, Layer};
+use self::blocked::Blocked;
+use self::imported::Imported;
+#[doc(hidden)]
+pub use self::imported::{ChainRecord, LayerRecord};
 
 pub const MIN_ERROR_RATE: f64 = 1e-20;
 /// The most items in one layer.
@@ -66,62 +67,39 @@ pub enum FilterError {
     Expansion,
     #[error("the filter would take more than {} GiB", MAX_BYTES >> 30)]
     TooLarge,
-    #[error("the filter would have more than {MAX_LAYERS} layers")]
+    #[error("the filter would have too many layers")]
     TooManyLayers,
     #[error("a non-scaling filter cannot grow")]
     NonScaling,
     #[error("the system has no memory for the filter")]
     OutOfMemory,
-    #[error("the data is damaged or is not from a Tidewall filter")]
+    #[error("the data is damaged or is not from a filter")]
     Corrupt,
     #[error("the dump has version {0}, which needs a later release")]
     Version(u32),
     #[error("the cursor is outside the filter")]
     Cursor,
-}
-
-impl Shape {
-    /// The bytes that [`Filter::new`] would take. Validates the shape and allocates nothing.
-    pub fn memory(&self) -> Result<usize, FilterError> {
-        self.validate()?;
-        memory_of([self.size_layer(0, self.capacity)?])
-    }
-
-    fn validate(&self) -> Result<(), FilterError> {
-        if !(MIN_ERROR_RATE..1.0).contains(&self.error_rate) {
-            return Err(FilterError::ErrorRate);
-        }
-        if !(1..=MAX_CAPACITY).contains(&self.capacity) {
-            return Err(FilterError::Capacity);
-        }
-        if self.expansion.is_some_and(|expansion| expansion.get() > MAX_EXPANSION) {
-            return Err(FilterError::Expansion);
-        }
-        Ok(())
-    }
-
-    fn size_layer(&self, index: usize, capacity: u64) -> Result<Geometry, FilterError> {
-        let share = if self.expansion.is_some() { 0.5_f64.powi(index as i32 + 1) } else { 1.0 };
-        sizing::fit(capacity, self.error_rate * share).ok_or(FilterError::TooLarge)
-    }
-}
-
-/// The bytes that a filter with these layers takes, if that is within the limit.
-fn memory_of(layers: impl IntoIterator<Item = Geometry>) -> Result<usize, FilterError> {
-    let (count, bytes) = layers.into_iter().fold((0, 0), |(n, bytes), layer| (n + 1, bytes + layer.bytes()));
-    let overhead = size_of::<Filter>() + count * size_of::<Layer>();
-    if bytes > MAX_BYTES {
-        return Err(FilterError::TooLarge);
-    }
-    usize::try_from(bytes + overhead as u64).map_err(|_| FilterError::TooLarge)
+    #[error("the chunk is longer than the rest of its layer")]
+    LongChunk,
 }
 
 #[derive(Clone, PartialEq)]
-pub struct Filter {
-    shape: Shape,
-    seed: u64,
-    /// Oldest first, and never empty.
-    layers: Vec<Layer>,
+pub struct Filter(Layout);
+
+#[derive(Clone, PartialEq)]
+enum Layout {
+    Blocked(Blocked),
+    Imported(Imported),
+}
+
+/// Evaluates the expression on the filter inside, whichever its layout.
+macro_rules! inside {
+    ($layout:expr, $filter:ident => $expression:expr) => {
+        match $layout {
+            Layout::Blocked($filter) => $expression,
+            Layout::Imported($filter) => $expression,
+        }
+    };
 }
 
 impl Filter {
@@ -131,65 +109,52 @@ impl Filter {
 
     /// Filters with different seeds have unrelated false positives.
     pub fn with_seed(shape: Shape, seed: u64) -> Result<Self, FilterError> {
-        shape.validate()?;
-        let mut filter = Self { shape, seed, layers: Vec::new() };
-        filter.push(shape.size_layer(0, shape.capacity)?, 0)?;
-        Ok(filter)
+        Ok(Self(Layout::Blocked(Blocked::new(shape, seed)?)))
     }
 
     /// Whether the item may have been added. `false` is certain.
     #[inline]
     pub fn contains(&self, item: &[u8]) -> bool {
-        self.holds(ItemHash::new(item, self.seed))
+        inside!(&self.0, filter => filter.contains(item))
     }
 
     /// Starts loading what a lookup of the item would read.
     #[doc(hidden)]
     #[inline]
     pub fn prefetch(&self, item: &[u8]) {
-        let hash = ItemHash::new(item, self.seed);
-        for layer in &self.layers {
-            layer.prefetch(hash);
+        if let Layout::Blocked(filter) = &self.0 {
+            filter.prefetch(item);
         }
     }
 
     /// Records the item if there is room. Never allocates.
     pub fn add(&mut self, item: &[u8]) -> Added {
-        let hash = ItemHash::new(item, self.seed);
-        if self.holds(hash) {
-            return Added::Present;
-        }
-        let Some(layer) = self.layers.iter_mut().find(|layer| layer.has_room()) else {
-            return Added::Full;
-        };
-        layer.insert(hash);
-        Added::New
+        inside!(&mut self.0, filter => filter.add(item))
     }
 
     /// The bytes that [`grow`](Self::grow) would add to [`memory`](Self::memory).
     pub fn growth(&self) -> Result<usize, FilterError> {
-        Ok(self.next_layer()?.bytes() as usize + size_of::<Layer>())
+        inside!(&self.0, filter => filter.growth())
     }
 
     /// Adds a layer. On an error the filter is as it was.
     pub fn grow(&mut self) -> Result<(), FilterError> {
-        self.push(self.next_layer()?, 0)
+        inside!(&mut self.0, filter => filter.grow())
     }
 
     /// The bytes that the filter takes, itself included.
     pub fn memory(&self) -> usize {
-        let layers = self.geometries().map(|layer| layer.bytes() as usize + size_of::<Layer>());
-        size_of::<Self>() + layers.sum::<usize>()
+        inside!(&self.0, filter => filter.memory())
     }
 
     /// The items that the present layers hold when full.
     pub fn capacity(&self) -> u64 {
-        self.geometries().map(|layer| layer.capacity).sum()
+        inside!(&self.0, filter => filter.capacity())
     }
 
     /// How many additions were [`Added::New`].
     pub fn len(&self) -> u64 {
-        self.layers.iter().map(|layer| layer.len).sum()
+        inside!(&self.0, filter => filter.len())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -197,47 +162,79 @@ impl Filter {
     }
 
     pub fn layers(&self) -> usize {
-        self.layers.len()
+        inside!(&self.0, filter => filter.layers())
     }
 
     pub fn expansion(&self) -> Option<NonZeroU32> {
-        self.shape.expansion
+        inside!(&self.0, filter => filter.expansion())
     }
 
-    #[inline]
-    fn holds(&self, hash: ItemHash) -> bool {
-        // Later layers are larger, so they are the likelier to have it.
-        self.layers.iter().rev().any(|layer| layer.contains(hash))
+    /// The piece after `cursor` and the cursor that goes with it, or `None` at the end.
+    ///
+    /// Cursor 0 gives the header, with cursor 1. No piece is larger than 1 MiB.
+    pub fn dump(&self, cursor: u64) -> Result<Option<(u64, Vec<u8>)>, FilterError> {
+        inside!(&self.0, filter => filter.dump(cursor))
     }
 
-    fn geometries(&self) -> impl Iterator<Item = Geometry> {
-        self.layers.iter().map(|layer| layer.geometry)
+    /// The bytes that [`from_header`](Self::from_header) would take. Validates it and allocates no bits.
+    pub fn memory_of_header(header: &[u8]) -> Result<usize, FilterError> {
+        if is_ours(header) { Blocked::memory_of_header(header) } else { Imported::memory_of_header(header) }
     }
 
-    fn next_layer(&self) -> Result<Geometry, FilterError> {
-        let expansion = self.shape.expansion.ok_or(FilterError::NonScaling)?;
-        let index = self.layers.len();
-        if index == MAX_LAYERS {
-            return Err(FilterError::TooManyLayers);
+    /// A filter with the dumped one's shape and counts, whose bits [`load_chunk`](Self::load_chunk) fills in.
+    /// The header may be RedisBloom's.
+    pub fn from_header(header: &[u8]) -> Result<Self, FilterError> {
+        Ok(Self(if is_ours(header) {
+            Layout::Blocked(Blocked::from_header(header)?)
+        } else {
+            Layout::Imported(Imported::from_header(header)?)
+        }))
+    }
+
+    /// Takes a chunk with the cursor that [`dump`](Self::dump) gave beside it, in any order.
+    /// On an error the filter is as it was.
+    pub fn load_chunk(&mut self, cursor: u64, chunk: &[u8]) -> Result<(), FilterError> {
+        inside!(&mut self.0, filter => filter.load_chunk(cursor, chunk))
+    }
+
+    /// How far a chunk's cursor is past the one before it.
+    #[doc(hidden)]
+    pub fn cursor_step(&self, chunk: &[u8]) -> u64 {
+        match self.0 {
+            Layout::Blocked(_) => Blocked::cursor_step(chunk),
+            Layout::Imported(_) => chunk.len() as u64,
         }
-        let capacity = self.layers[index - 1].geometry.capacity * u64::from(expansion.get());
-        let next = self.shape.size_layer(index, capacity.min(MAX_CAPACITY))?;
-        memory_of(self.geometries().chain([next]))?;
-        Ok(next)
     }
 
-    fn push(&mut self, geometry: Geometry, len: u64) -> Result<(), FilterError> {
-        let layer = Layer::new(geometry, len).map_err(|_| FilterError::OutOfMemory)?;
-        self.layers.try_reserve_exact(1).map_err(|_| FilterError::OutOfMemory)?;
-        self.layers.push(layer);
-        Ok(())
+    /// RedisBloom's filter with these layers, oldest first, and their bits.
+    #[doc(hidden)]
+    pub fn import(chain: ChainRecord, layers: Vec<(LayerRecord, Vec<u8>)>) -> Result<Self, FilterError> {
+        Ok(Self(Layout::Imported(Imported::new(chain, layers)?)))
     }
+
+    /// What [`import`](Self::import) takes, if the filter came from RedisBloom.
+    #[doc(hidden)]
+    pub fn export(&self) -> Option<(ChainRecord, impl Iterator<Item = (LayerRecord, &[u8])>)> {
+        if let Layout::Imported(filter) = &self.0 { Some(filter.records()) } else { None }
+    }
+}
+
+/// RedisBloom's header has no mark. It begins with its count of items, which could spell ours only at 1.2 billion, and
+/// then would not have a version after it.
+fn is_ours(header: &[u8]) -> bool {
+    header.strip_prefix(&blocked::MAGIC).is_some_and(|rest| !rest.starts_with(&[0; 4]))
+}
+
+fn take<const N: usize>(bytes: &mut &[u8]) -> Result<[u8; N], FilterError> {
+    let (field, rest) = bytes.split_first_chunk().ok_or(FilterError::Corrupt)?;
+    *bytes = rest;
+    Ok(*field)
 }
 
 impl fmt::Debug for Filter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Filter")
-            .field("shape", &self.shape)
+            .field("capacity", &self.capacity())
             .field("layers", &self.layers())
             .field("len", &self.len())
             .finish_non_exhaustive()

@@ -3,6 +3,7 @@
 mod functions;
 mod loading;
 mod payloads;
+mod redisbloom;
 mod saving;
 mod source_keys;
 mod stopping;

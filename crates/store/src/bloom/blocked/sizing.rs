@@ -14,8 +14,8 @@
 //! The promise is about each filter, not the average one, and a small filter has few blocks to average over.
 //! So a layer gets the fewest blocks that keep the mean plus several standard deviations within the target.
 
-use super::MAX_BYTES;
 use super::layer::{BLOCK_BITS, BLOCK_BYTES, Geometry};
+use crate::bloom::MAX_BYTES;
 
 /// The share of the promised rate to aim for, so that a count over a finite sample is within it too.
 const HEADROOM: f64 = 0.7;

@@ -5,9 +5,10 @@ use std::num::NonZeroU32;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::layer::{BLOCK_BYTES, Block, Geometry};
-use super::{Filter, FilterError, MAX_CAPACITY, MAX_LAYERS, Shape, memory_of};
+use super::{Blocked, memory_of};
+use crate::bloom::{FilterError, MAX_CAPACITY, MAX_LAYERS, Shape, take};
 
-const MAGIC: [u8; 4] = *b"TWBF";
+pub(in crate::bloom) const MAGIC: [u8; 4] = *b"TWBF";
 const VERSION: u32 = 1;
 const LAYER_RECORD_BYTES: usize = 24;
 const CHECKSUM_BYTES: usize = 8;
@@ -15,11 +16,8 @@ const BLOCKS_PER_CHUNK: usize = ((1 << 20) - CHECKSUM_BYTES) / BLOCK_BYTES;
 /// Bounds the visits, and the bits of a visit, that a header can ask of every lookup.
 const MOST_PROBES: u16 = 32;
 
-impl Filter {
-    /// The piece after `cursor` and the cursor that goes with it, or `None` at the end.
-    ///
-    /// Cursor 0 gives the header, with cursor 1. No piece is larger than 1 MiB.
-    pub fn dump(&self, cursor: u64) -> Result<Option<(u64, Vec<u8>)>, FilterError> {
+impl Blocked {
+    pub(in crate::bloom) fn dump(&self, cursor: u64) -> Result<Option<(u64, Vec<u8>)>, FilterError> {
         let Some(start) = cursor.checked_sub(1) else {
             return Ok(Some((1, self.header())));
         };
@@ -37,13 +35,11 @@ impl Filter {
         Ok(Some((next, seal(chunk, self.seed ^ next))))
     }
 
-    /// The bytes that [`from_header`](Self::from_header) would take. Validates it and allocates nothing.
-    pub fn memory_of_header(header: &[u8]) -> Result<usize, FilterError> {
+    pub(in crate::bloom) fn memory_of_header(header: &[u8]) -> Result<usize, FilterError> {
         Header::parse(header)?.memory()
     }
 
-    /// A filter with the dumped one's shape and counts, whose bits [`load_chunk`](Self::load_chunk) fills in.
-    pub fn from_header(header: &[u8]) -> Result<Self, FilterError> {
+    pub(in crate::bloom) fn from_header(header: &[u8]) -> Result<Self, FilterError> {
         let header = Header::parse(header)?;
         header.memory()?;
         let mut filter = Self { shape: header.shape, seed: header.seed, layers: Vec::new() };
@@ -53,9 +49,7 @@ impl Filter {
         Ok(filter)
     }
 
-    /// Takes a chunk with the cursor that [`dump`](Self::dump) gave beside it, in any order.
-    /// On an error the filter is as it was.
-    pub fn load_chunk(&mut self, cursor: u64, chunk: &[u8]) -> Result<(), FilterError> {
+    pub(in crate::bloom) fn load_chunk(&mut self, cursor: u64, chunk: &[u8]) -> Result<(), FilterError> {
         let (blocks @ [_, ..], []) = unseal(chunk, self.seed ^ cursor)?.as_chunks::<BLOCK_BYTES>() else {
             return Err(FilterError::Corrupt);
         };
@@ -67,6 +61,10 @@ impl Filter {
             *target = Block(*bytes);
         }
         Ok(())
+    }
+
+    pub(in crate::bloom) fn cursor_step(chunk: &[u8]) -> u64 {
+        (chunk.len() / BLOCK_BYTES) as u64
     }
 
     /// The layer, and the index there, of a block that is numbered across all layers.
@@ -153,12 +151,6 @@ fn parse_layer(record: &[u8; LAYER_RECORD_BYTES]) -> Result<(Geometry, u64), Fil
         && blocks > 0
         && [visits, bits].iter().all(|probes| (1..=MOST_PROBES).contains(probes));
     sound.then_some((Geometry { capacity, blocks, visits, bits }, len)).ok_or(FilterError::Corrupt)
-}
-
-fn take<const N: usize>(bytes: &mut &[u8]) -> Result<[u8; N], FilterError> {
-    let (field, rest) = bytes.split_first_chunk().ok_or(FilterError::Corrupt)?;
-    *bytes = rest;
-    Ok(*field)
 }
 
 fn seal(mut body: Vec<u8>, seed: u64) -> Vec<u8> {
