@@ -20,8 +20,9 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
         within_runtime(restore_libraries(&payload_of(data, 10)));
     } else {
         check_payload(&payload_of(data, 80));
-        if let Some(payload) = Some(payload_of(data, 14)).filter(|payload| check_payload(payload)) {
-            within_runtime(restore(&payload));
+        let payload = payload_of(data, 14);
+        if let Some(decoded) = check_payload(&payload) {
+            within_runtime(restore(&payload, &decoded));
         }
     }
 });
@@ -32,6 +33,7 @@ enum Decoded {
     List(Vec<Vec<u8>>),
     Set(Vec<Vec<u8>>),
     Hash(Vec<(Vec<u8>, Vec<u8>)>),
+    TimedHash(Vec<(Vec<u8>, Vec<u8>, Option<u64>)>),
     SortedSet(Vec<(Vec<u8>, f64)>),
     Skipped,
 }
@@ -51,6 +53,14 @@ fn read(value: Value<&[u8]>) -> Result<Decoded, Error> {
         Kind::Hash => {
             value.pairs(|a, b| kept(&mut pairs, (a.into(), b.into()))).map(|()| Decoded::Hash(pairs))
         }
+        Kind::HashWithDeadlines => {
+            let mut fields = Vec::new();
+            let capped = |deadline: u64| deadline.min(i64::MAX as u64);
+            value.timed_pairs(|a, b, deadline| {
+                kept(&mut fields, (a.into(), b.into(), deadline.map(capped)))
+            })?;
+            Ok(Decoded::TimedHash(fields))
+        }
         Kind::SortedSet => {
             value.scores(|a, b| kept(&mut scores, (a.into(), b))).map(|()| Decoded::SortedSet(scores))
         }
@@ -64,6 +74,9 @@ fn write(decoded: &Decoded, out: ValueWriter<impl Write>) -> io::Result<()> {
         Decoded::List(items) => out.list(items.len(), items.iter()),
         Decoded::Set(members) => out.set(members.len(), members.iter()),
         Decoded::Hash(pairs) => out.hash(pairs.len(), pairs.iter().cloned()),
+        Decoded::TimedHash(fields) => {
+            out.timed_hash(fields.iter().map(|(a, b, deadline)| ((&a[..], &b[..]), *deadline)))
+        }
         Decoded::SortedSet(scores) => out.sorted_set(scores.len(), scores.iter().cloned()),
         Decoded::Skipped => unreachable!(),
     }
@@ -76,13 +89,13 @@ fn check_round_trip(decoded: &Decoded) {
     }
 }
 
-/// Says whether the payload is sound.
-fn check_payload(payload: &[u8]) -> bool {
+/// Gives the value, if the payload is sound.
+fn check_payload(payload: &[u8]) -> Option<Decoded> {
     let open = || Payload::new(payload, MAX_STRING_LEN).unwrap();
-    let Ok(decoded) = open().read(read) else { return false };
+    let decoded = open().read(read).ok()?;
     open().read(|value| value.skip()).expect("what can be read can be skipped");
     check_round_trip(&decoded);
-    true
+    Some(decoded)
 }
 
 fn check_file(file: &[u8]) {
@@ -106,11 +119,14 @@ fn check_file(file: &[u8]) {
 }
 
 /// The server judges duplicates, emptiness and filters. A refusal leaves no key.
-async fn restore(payload: &[u8]) {
+async fn restore(payload: &[u8], decoded: &Decoded) {
     let server = start_server(false);
     let caller = &mut Caller::connect(&server).unwrap();
     let is_taken = ask(caller, &[b"RESTORE", b"key", b"0", payload]).await == b"+OK\r\n";
-    assert_eq!(ask(caller, &[b"EXISTS", b"key"]).await == b":1\r\n", is_taken);
+    let now = server.shield.now();
+    let has_passed = |deadline: &Option<u64>| deadline.is_some_and(|deadline| deadline < now);
+    let has_lapsed = matches!(decoded, Decoded::TimedHash(fields) if fields.iter().all(|(.., deadline)| has_passed(deadline)));
+    assert_eq!(ask(caller, &[b"EXISTS", b"key"]).await == b":1\r\n", is_taken && !has_lapsed);
     check_copy(caller, b"key").await;
     server.shield.store().validate();
 }

@@ -24,6 +24,9 @@ const DEPTH: usize = 16;
 const KEYS: usize = READERS * DEPTH;
 const ROUND: usize = 50 * KEYS;
 const ROUNDS: usize = 11;
+/// The centre of the places.
+const LONGITUDE: f64 = 13.4;
+const LATITUDE: f64 = 52.5;
 
 /// A lock that one holder may take many times, as Redisson's is.
 const ACQUIRE: &str = "
@@ -57,11 +60,16 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
     let with = |name: &str, args: &[String]| cmd(name).arg(args).clone();
     // The first ten members of each sorted set have the lowest scores, and so are what ZRANGE gives.
     let score = |number: usize| if number < 10 * KEYS { number / KEYS } else { 10 + scattered(number) };
-    let workloads: [(&str, Workload); 7] = [
+    let workloads: [(&str, Workload); 10] = [
         ("HSET", &|n| {
             (with("HSET", &[hash(scattered(n)), field(n % FIELDS), value(n % FIELDS)]), integer(0))
         }),
         ("HGETALL", &|n| (with("HGETALL", &[hash(scattered(n))]), array(&pairs()))),
+        ("HSETEX", &|n| {
+            let request =
+                format!("{} EX 3600 FIELDS 1 {} {}", hash(scattered(n)), field(n % FIELDS), value(0));
+            (with_words("HSETEX", &request), integer(1))
+        }),
         ("LPUSH", &|n| (with("LPUSH", &[key("list", n), value(n)]), integer(n / KEYS + 1))),
         ("SADD", &|n| (with("SADD", &[key("set", n), value(n / KEYS)]), integer(1))),
         ("ZADD", &|n| (with("ZADD", &[key("zset", n), score(n).to_string(), value(n / KEYS)]), integer(1))),
@@ -70,6 +78,17 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
                 with("ZRANGE", &[key("zset", n), "0".into(), "9".into()]),
                 array(&Vec::from_iter((0..10).map(value))),
             )
+        }),
+        ("GEOADD", &|n| {
+            (
+                with_words("GEOADD", &format!("{} {} {}", key("geo", n), place(n / KEYS), value(n / KEYS))),
+                integer(1),
+            )
+        }),
+        ("GEOSEARCH", &|n| {
+            let request =
+                format!("{} FROMLONLAT {LONGITUDE} {LATITUDE} BYRADIUS 2 km ASC COUNT 10", key("geo", n));
+            (with_words("GEOSEARCH", &request), array(&Vec::from_iter((0..10).map(value))))
         }),
         ("lock script", &|n| {
             (
@@ -122,6 +141,23 @@ fn batches(numbers: std::ops::Range<usize>, workload: Workload) -> Vec<(Vec<u8>,
         (commands.iter().flat_map(Cmd::get_packed_command).collect(), replies.into_bytes())
     };
     numbers.step_by(DEPTH).map(batch).collect()
+}
+
+fn with_words(name: &str, words: &str) -> Cmd {
+    cmd(name).arg(Vec::from_iter(words.split(' '))).clone()
+}
+
+/// Places lie evenly on a spiral, each farther out than the last. About 44 are within 2 km of its centre.
+fn place(number: usize) -> String {
+    const GOLDEN_ANGLE: f64 = 2.4;
+    const METRES_PER_DEGREE: f64 = 111_226.0;
+    let degrees = 300.0 * (1.0 + number as f64).sqrt() / METRES_PER_DEGREE;
+    let (east, north) = (GOLDEN_ANGLE * number as f64).sin_cos();
+    format!(
+        "{:.6} {:.6}",
+        LONGITUDE + degrees * east / LATITUDE.to_radians().cos(),
+        LATITUDE + degrees * north
+    )
 }
 
 fn hash(number: usize) -> String {

@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use tidewall_rdb::{self as rdb, Error, ModuleId, ValueWriter};
 use tidewall_store::bloom::Filter;
 use tidewall_store::{Collection, Entry, Key, Kind, Locked, OutOfMemory, Value};
-use tidewall_types::hash::Hash;
+use tidewall_types::hash::{Hash, LATEST_DEADLINE};
 use tidewall_types::list::List;
 use tidewall_types::set::Set;
 use tidewall_types::sorted_set::SortedSet;
@@ -28,6 +28,9 @@ pub fn encode(entry: Entry, out: ValueWriter<impl Write>) -> io::Result<()> {
         },
         Value::Collection(Kind::List) => out.list(view::<List>(entry).len(), view::<List>(entry).iter()),
         Value::Collection(Kind::Set) => out.set(view::<Set>(entry).len(), view::<Set>(entry).iter()),
+        Value::Collection(Kind::Hash) if view::<Hash>(entry).has_deadlines() => {
+            out.timed_hash(view::<Hash>(entry).with_deadlines())
+        }
         Value::Collection(Kind::Hash) => out.hash(view::<Hash>(entry).len(), view::<Hash>(entry).iter()),
         Value::Collection(Kind::SortedSet) => {
             out.sorted_set(view::<SortedSet>(entry).len(), view::<SortedSet>(entry).iter())
@@ -75,6 +78,15 @@ impl Decoded {
             rdb::Kind::Hash => {
                 let mut hash = Hash::default();
                 value.pairs(|field, text| check(hash.insert(field, text), hash.memory()))?;
+                Ok(Self::Hash(hash))
+            }
+            rdb::Kind::HashWithDeadlines => {
+                let mut hash = Hash::default();
+                value.timed_pairs(|field, text, deadline| {
+                    // Valkey allows later ones, which Redis would refuse to load from us.
+                    let deadline = deadline.map(|deadline| deadline.min(LATEST_DEADLINE));
+                    check(hash.insert_until(field, text, deadline), hash.memory())
+                })?;
                 Ok(Self::Hash(hash))
             }
             rdb::Kind::SortedSet => {

@@ -16,6 +16,7 @@ mod module;
 mod payload;
 mod reader;
 mod skip;
+mod timed_hash;
 mod value;
 mod writer;
 

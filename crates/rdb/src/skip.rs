@@ -2,8 +2,8 @@
 
 use std::io::Read;
 
+use crate::codes::fields;
 use crate::codes::types::*;
-use crate::codes::{Dialect, fields};
 use crate::error::{Error, Result};
 use crate::input::Input;
 
@@ -53,19 +53,6 @@ fn consumer_group(input: &mut Input<impl Read>, code: u8) -> Result<()> {
         input.repeat(|released| released.skip(STREAM_ID))?;
     }
     Ok(())
-}
-
-pub(crate) fn timed_hash(input: &mut Input<impl Read>, code: u8) -> Result<()> {
-    if input.dialect == Dialect::Valkey {
-        return input.repeat(|field| field.skip_strings(2).and_then(|()| field.skip(TIME)));
-    }
-    if code >= TIMED_HASH_2 {
-        input.skip(TIME)?;
-    }
-    match code {
-        TIMED_HASH_LISTPACK_1 | TIMED_HASH_LISTPACK_2 => input.skip_strings(1),
-        _ => input.repeat(|field| field.skip_lengths(1).and_then(|()| field.skip_strings(2))),
-    }
 }
 
 pub(crate) fn array(input: &mut Input<impl Read>) -> Result<()> {

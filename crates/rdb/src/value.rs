@@ -9,7 +9,7 @@ use crate::compact::{Each, Layout, intset, listpack, ziplist, zipmap};
 use crate::error::{Error, Result, ensure};
 use crate::input::Input;
 use crate::module::ModuleReader;
-use crate::skip;
+use crate::{skip, timed_hash};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -17,11 +17,11 @@ pub enum Kind {
     List,
     Set,
     Hash,
+    HashWithDeadlines,
     SortedSet,
     Module(ModuleId),
     /// These can only be skipped.
     Stream,
-    HashWithDeadlines,
     Array,
 }
 
@@ -114,6 +114,11 @@ impl<'a, R: Read> Value<'a, R> {
         ensure(!is_second, "the last of some pairs lacks its second half")
     }
 
+    /// The fields of a hash that has deadlines, with their values and those deadlines.
+    pub fn timed_pairs(self, each: impl FnMut(&[u8], &[u8], Option<u64>) -> Result<()>) -> Result<()> {
+        timed_hash::read(self.input, self.code, each)
+    }
+
     /// The members of a sorted set, with scores that are never NaN.
     pub fn scores(self, mut each: impl FnMut(&[u8], f64) -> Result<()>) -> Result<()> {
         let mut checked = |member: &[u8], score: f64| {
@@ -165,7 +170,7 @@ impl<'a, R: Read> Value<'a, R> {
             Kind::Module(_) if self.code == MODULE_UNFRAMED => Err(Error::UnknownType(self.code)),
             Kind::Module(_) => skip::module_fields(self.input),
             Kind::Stream => skip::stream(self.input, self.code),
-            Kind::HashWithDeadlines => skip::timed_hash(self.input, self.code),
+            Kind::HashWithDeadlines => self.timed_pairs(|_, _, _| Ok(())),
             Kind::Array => skip::array(self.input),
         }
     }

@@ -28,9 +28,15 @@ fn show(value: Value<&[u8]>) -> Result<String, Error> {
         Kind::Hash => {
             value.pairs(|field, text| note(format!("{}={}", field.escape_ascii(), text.escape_ascii())))
         }
+        Kind::HashWithDeadlines => value.timed_pairs(|field, text, deadline| {
+            note(format!("{}={}@{}", field.escape_ascii(), text.len(), deadline.unwrap_or(0)))
+        }),
         Kind::SortedSet => value.scores(|member, score| note(format!("{}={score}", member.escape_ascii()))),
         _ => value.skip(),
     }?;
+    if kind == Kind::HashWithDeadlines {
+        parts.sort();
+    }
     Ok(format!("{kind}: {}", parts.join(" ")).replace(&"x".repeat(70), "LONG").trim_end().into())
 }
 
@@ -80,8 +86,11 @@ fn it_reads_what_redis_and_valkey_write() {
         "3 elsewhere, a string: here",
         "#!lua name=mine",
     ];
-    let newer =
-        ["0 timed, a hash with field TTLs:", "0 large-timed, a hash with field TTLs:", "0 array, an array:"];
+    let newer = [
+        "0 timed, a hash with field TTLs: a=1@9000000000000",
+        "0 large-timed, a hash with field TTLs: a=1@9000000000000 b=70@0",
+        "0 array, an array:",
+    ];
     for (file, more) in [(REDIS_7, 0), (VALKEY, 2), (REDIS_8, 3)] {
         let mut expected = [&common, &newer[..more]].concat();
         expected.sort();

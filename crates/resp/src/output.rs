@@ -91,8 +91,9 @@ impl Output {
         }
     }
 
+    /// A double whose digits the caller has chosen.
     #[inline]
-    fn formatted_double(&mut self, text: &[u8]) {
+    pub fn formatted_double(&mut self, text: &[u8]) {
         // Past the ceiling, `bulk` counts it and writes nothing.
         if self.protocol == Protocol::Resp2 || self.buffer.len() + text.len() > self.ceiling {
             return self.bulk(text);

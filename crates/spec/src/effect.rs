@@ -8,6 +8,8 @@ use crate::{Args, Spec};
 pub enum Effect {
     Other,
     Deletes,
+    /// As `Deletes`, unless a condition follows the key.
+    DeletesUnlessConditional,
     /// The argument after the key is a time from now.
     ExpiresIn,
     /// The argument after the key is a Unix time in seconds.
@@ -22,7 +24,7 @@ pub enum Effect {
     StoresIfFree,
     /// A time from now and a string follow the key.
     StoresWithTtl,
-    /// A string and options follow the key.
+    /// A string follows each key, and options follow the last string.
     StoresWithOptions,
 }
 
@@ -41,6 +43,7 @@ impl Spec {
         let is_due = |limit: u64| parse_integer(args[2]).is_some_and(|time| time <= limit as i64);
         match self.effect {
             Effect::Deletes => true,
+            Effect::DeletesUnlessConditional => args.len() == 2,
             Effect::ExpiresIn => is_due(0),
             Effect::ExpiresAtSecond => is_due(now / 1000),
             Effect::ExpiresAtMilli => is_due(now),
@@ -50,20 +53,13 @@ impl Spec {
 
     /// Gives nothing for a request with no TTL, or with more than one.
     pub fn ttl_argument(&self, args: Args) -> Option<TtlArgument> {
-        let first_option = match self.effect {
-            Effect::Other | Effect::Deletes | Effect::Stores | Effect::StoresIfFree => return None,
-            Effect::ExpiresIn | Effect::ExpiresAtSecond | Effect::ExpiresAtMilli | Effect::StoresWithTtl => {
-                return Some(TtlArgument { time: 2, unit: 0 });
-            }
-            Effect::ExpiresByOption => 2,
-            Effect::StoresWithOptions => 3,
-        };
-        let is_unit = |&position: &usize| {
-            ["ex", "px", "exat", "pxat"]
-                .iter()
-                .any(|unit| args[position].eq_ignore_ascii_case(unit.as_bytes()))
-        };
-        let mut units = (first_option..args.len() - 1).filter(is_unit);
+        if let Effect::ExpiresIn | Effect::ExpiresAtSecond | Effect::ExpiresAtMilli | Effect::StoresWithTtl =
+            self.effect
+        {
+            return Some(TtlArgument { time: 2, unit: 0 });
+        }
+        let mut units =
+            self.options(args, &["ex", "px", "exat", "pxat"]).filter(|unit| unit + 1 < args.len());
         let unit = units.next()?;
         units.next().is_none().then_some(TtlArgument { time: unit + 1, unit })
     }
@@ -72,7 +68,7 @@ impl Spec {
     pub fn stores_if_free(&self, args: Args) -> bool {
         match self.effect {
             Effect::StoresIfFree => true,
-            Effect::StoresWithOptions => args[3..].iter().any(|option| option.eq_ignore_ascii_case(b"nx")),
+            Effect::StoresWithOptions => self.options(args, &["nx"]).next().is_some(),
             _ => false,
         }
     }
@@ -83,11 +79,7 @@ impl Spec {
             return None;
         }
         let distance = match self.effect {
-            Effect::StoresWithOptions
-                if args[3..].iter().any(|option| option.eq_ignore_ascii_case(b"xx")) =>
-            {
-                return None;
-            }
+            _ if self.options(args, &["xx", "ifeq", "ifdeq"]).next().is_some() => return None,
             Effect::Stores | Effect::StoresIfFree | Effect::StoresWithOptions => 1,
             Effect::StoresWithTtl => 2,
             _ => return None,
@@ -95,4 +87,24 @@ impl Spec {
         let position = self.key_positions(args).filter(|&position| args[position] == key).last()?;
         args.get(position + distance).copied()
     }
+
+    /// The positions of the options that have one of these names.
+    fn options(&self, args: Args, names: &[&str]) -> impl Iterator<Item = usize> {
+        let first = match self.effect {
+            Effect::ExpiresByOption => Some(2),
+            Effect::StoresWithOptions => self.key_positions(args).last().map(|key| key + 2),
+            _ => None,
+        };
+        // What a value is compared with may be any word.
+        let next = move |&position: &usize| {
+            let compares = is_one_of(args.get(position)?, &["ifeq", "ifne", "ifdeq", "ifdne"]);
+            Some(position + 1 + usize::from(compares))
+        };
+        std::iter::successors(first, next)
+            .filter(move |&position| args.get(position).is_some_and(|option| is_one_of(option, names)))
+    }
+}
+
+fn is_one_of(option: &[u8], names: &[&str]) -> bool {
+    names.iter().any(|name| option.eq_ignore_ascii_case(name.as_bytes()))
 }

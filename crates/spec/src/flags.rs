@@ -53,3 +53,5 @@ pub const SELECTS: Flags = 1 << 27;
 pub const KEEPS_CACHING: Flags = 1 << 28;
 /// Redis lacks it, so a script that runs in the shared Redis cannot call it.
 pub const NODE_ONLY: Flags = 1 << 29;
+/// A write whose reply is bounded as a read's is. If the reply overflows it changes nothing, and runs again.
+pub const LONG_REPLY: Flags = 1 << 30;

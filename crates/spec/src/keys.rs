@@ -6,7 +6,7 @@ use tidewall_resp::parse_integer;
 
 use crate::Args;
 
-/// Evenly spaced keys come first, then any that `more` finds.
+/// Evenly spaced keys come first, then any in the range that `more` finds, at the same spacing.
 #[derive(Clone, Copy)]
 pub struct Keys {
     pub first: u8,
@@ -23,6 +23,8 @@ pub const ONE: Keys = Keys::span(1, 1);
 pub const TWO: Keys = Keys::span(1, 2);
 pub const ALL: Keys = Keys::span(1, -1);
 pub const PAIRS: Keys = Keys { step: 2, ..ALL };
+/// A count, and that many keys with a value each.
+pub const COUNTED_PAIRS: Keys = Keys { step: 2, ..NONE }.and(counted::<1, 2>);
 pub const AFTER_SUBCOMMAND: Keys = Keys::span(2, 2);
 
 impl Keys {
@@ -36,11 +38,7 @@ impl Keys {
 
     /// Also the keys that follow a count at `POSITION`. A count that is wrong gives none.
     pub const fn and_counted<const POSITION: usize>(self) -> Self {
-        self.and(|args| {
-            let start = POSITION + 1;
-            let count = parse_integer(args[POSITION]).and_then(|count| usize::try_from(count).ok());
-            start..start + count.filter(|&count| count <= args.len() - start).unwrap_or(0)
-        })
+        self.and(counted::<POSITION, 1>)
     }
 
     #[inline(always)]
@@ -56,6 +54,12 @@ impl Keys {
     }
 }
 
+fn counted<const POSITION: usize, const STEP: usize>(args: Args) -> Range<usize> {
+    let start = POSITION + 1;
+    let count = parse_integer(args[POSITION]).and_then(|count| usize::try_from(count).ok());
+    start..start + STEP * count.filter(|&count| count <= (args.len() - start) / STEP).unwrap_or(0)
+}
+
 pub struct KeyPositions {
     spaced: Range<usize>,
     step: usize,
@@ -68,14 +72,14 @@ impl Iterator for KeyPositions {
     #[inline(always)]
     fn next(&mut self) -> Option<usize> {
         if self.spaced.is_empty() {
-            return self.more.next();
+            return self.more.next().inspect(|_| self.more.start += self.step - 1);
         }
         self.spaced.start += self.step;
         Some(self.spaced.start - self.step)
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        let len = self.spaced.len().div_ceil(self.step) + self.more.len();
+        let len = self.spaced.len().div_ceil(self.step) + self.more.len().div_ceil(self.step);
         (len, Some(len))
     }
 }

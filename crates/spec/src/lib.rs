@@ -19,7 +19,7 @@ pub use self::catalogue::{Catalogue, is_not_offered};
 pub use self::category::{Categories, Category};
 pub use self::effect::{Effect, TtlArgument};
 pub use self::flags::*;
-pub use self::keys::{AFTER_SUBCOMMAND, ALL, KeyPositions, Keys, NONE, ONE, PAIRS, TWO};
+pub use self::keys::{AFTER_SUBCOMMAND, ALL, COUNTED_PAIRS, KeyPositions, Keys, NONE, ONE, PAIRS, TWO};
 pub use self::rights::{ANY, Channels, KeySpec, R, RW, Rights, W};
 pub use self::routing::{Merge, Routing};
 

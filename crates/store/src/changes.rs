@@ -22,6 +22,10 @@ pub enum Change {
     /// It was deleted or, if it is a source's, invalidated whether or not it had a value.
     Removed,
     Expired,
+    /// Parts of its collection expired.
+    PartsExpired,
+    /// They were its last, so it is gone. This follows [`PartsExpired`](Self::PartsExpired).
+    Lapsed,
     Evicted,
     /// Nothing was left of a source's key, and changes to its row may go unreported from now on.
     Forgotten,

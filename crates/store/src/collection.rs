@@ -2,6 +2,9 @@
 //!
 //! A small collection is *packed*: one run of bytes, kept in a slot as text is. A large one is an object on
 //! the heap. Each type decides when it changes form.
+//!
+//! A collection's *parts*, such as a hash's fields, may have deadlines of their own. It is then never packed. The store
+//! removes expired parts before it gives out the entry, and a collection whose parts have all expired has *lapsed*.
 
 use std::any::Any;
 
@@ -52,6 +55,22 @@ pub trait Collection: Any + Clone + Default + Send {
 
     /// The bytes that it holds on the heap, as the allocator rounds them. It must take constant time.
     fn memory(&self) -> usize;
+
+    /// The earliest deadline of a part. It must take constant time.
+    #[inline]
+    fn first_deadline(&self) -> Option<u64> {
+        None
+    }
+
+    /// The number of parts, if every one has expired.
+    fn lapsed_len(&self, _now: u64) -> Option<usize> {
+        None
+    }
+
+    /// Removes expired parts, and gives their number. It may stop after `most`.
+    fn remove_expired(&mut self, _now: u64, _most: usize) -> usize {
+        0
+    }
 }
 
 /// A large collection of any type.
@@ -59,6 +78,13 @@ pub(crate) trait Large: Any + Send {
     fn memory(&self) -> usize;
 
     fn duplicate(&self) -> Box<dyn Large>;
+
+    fn first_deadline(&self) -> Option<u64>;
+
+    fn lapsed_len(&self, now: u64) -> Option<usize>;
+
+    /// Also says whether it is left empty.
+    fn remove_expired(&mut self, now: u64, most: usize) -> (usize, bool);
 }
 
 impl<C: Collection> Large for C {
@@ -68,5 +94,17 @@ impl<C: Collection> Large for C {
 
     fn duplicate(&self) -> Box<dyn Large> {
         Box::new(self.clone())
+    }
+
+    fn first_deadline(&self) -> Option<u64> {
+        Collection::first_deadline(self)
+    }
+
+    fn lapsed_len(&self, now: u64) -> Option<usize> {
+        Collection::lapsed_len(self, now)
+    }
+
+    fn remove_expired(&mut self, now: u64, most: usize) -> (usize, bool) {
+        (Collection::remove_expired(self, now, most), self.is_empty())
     }
 }

@@ -32,7 +32,7 @@ pub mod sync;
 mod table;
 mod upkeep;
 
-pub use budget::{Budget, Charge, OutOfMemory, Purpose, heap_size};
+pub use budget::{Budget, Charge, GarbageCounts, OutOfMemory, Purpose, heap_size};
 pub use changes::{Change, Interest, Observer};
 pub use collection::{Collection, EditError, Kind, WrongType};
 pub use evict::Usage;

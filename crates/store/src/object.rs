@@ -8,6 +8,11 @@ use crate::bloom::Filter;
 use crate::budget::{Budget, Charge, Purpose, heap_size};
 use crate::collection::{Kind, Large};
 
+/// From this size a collection, which may be thousands of allocations, is freed in the background.
+const SLOW_COLLECTION: usize = 128 << 10;
+/// The same for a value in one or a few allocations, whose pages must still go back to the system.
+const SLOW_BLOCK: usize = 8 << 20;
+
 /// What a key holds.
 #[derive(Clone, Copy)]
 pub enum Value<'a> {
@@ -32,6 +37,18 @@ impl Object {
     /// Whether a reader would keep the memory alive after the key lets go.
     pub(crate) fn is_shared(&self) -> bool {
         matches!(self, Self::Text(text) if Arc::strong_count(&text.shared) > 1)
+    }
+
+    pub(crate) fn is_slow_to_free(&self) -> bool {
+        match self {
+            Self::Large(large) => large.memory() >= SLOW_COLLECTION,
+            Self::Text(_) | Self::Filter(_) => self.memory() >= SLOW_BLOCK && !self.is_shared(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn first_part_deadline(&self) -> Option<u64> {
+        if let Self::Large(large) = self { large.first_deadline() } else { None }
     }
 
     pub(crate) fn memory(&self) -> usize {

@@ -9,8 +9,8 @@ use crate::collection::Kind;
 use crate::evict::{Access, Candidate, Evictor, Usage};
 use crate::key::{Hasher, Key, SpaceId};
 use crate::locked::Stats;
-use crate::space::{Space, SpaceKind};
-use crate::table::{Body, Entry, Handle, Meta, NEVER, Table};
+use crate::space::{SourceState, Space, SpaceKind};
+use crate::table::{Body, Entry, ExpiredParts, Handle, Meta, NEVER, Table};
 
 /// A database's space is made when it is first used.
 #[derive(Default)]
@@ -151,12 +151,15 @@ impl Shard {
         }
     }
 
-    /// The key's fresh entry or stale copy. One that is past both is removed.
+    /// The key's fresh entry or stale copy. One that is past both is removed, and so are a fresh one's expired parts.
     #[inline(always)]
     pub(crate) fn find(&mut self, key: &Key, now: u64) -> Option<(Handle, bool)> {
         let table = &mut self.open(key.space).values;
         let (handle, entry) = table.find(key)?;
         if entry.is_fresh(now) {
+            if entry.has_expired_parts(now) {
+                return self.expire_parts(key, handle, now).then_some((handle, true));
+            }
             return Some((handle, true));
         }
         if !entry.is_dead(now, table.grace) {
@@ -172,9 +175,27 @@ impl Shard {
         // A stale copy was reported when a sweep marked it.
         let change = (!space.values.get(handle).is_marked_stale()).then_some(Change::Expired);
         self.changes.key_changed(space.source.as_mut(), key, Cause::Lifetime, change);
-        space.values.remove(key.hash, handle);
+        space.values.discard(key.hash, handle);
         self.stats.expired += 1;
         self.forget_history_if_empty();
+    }
+
+    /// Says whether the key is left.
+    #[cold]
+    #[inline(never)]
+    fn expire_parts(&mut self, key: &Key, handle: Handle, now: u64) -> bool {
+        let space = &mut self.spaces[key.space];
+        let parts = match space.values.get(handle).lapsed_len(now) {
+            Some(count) => ExpiredParts { count, has_lapsed: true },
+            None => space.values.expire_parts(handle, now, usize::MAX),
+        };
+        self.stats.expired_parts += parts.count as u64;
+        report_expired_parts(&self.changes, space.source.as_mut(), key, parts);
+        if parts.has_lapsed {
+            space.values.discard(key.hash, handle);
+            self.forget_history_if_empty();
+        }
+        !parts.has_lapsed
     }
 
     /// Only evictions resize the history, so an empty shard would otherwise hold it for good.
@@ -306,6 +327,17 @@ impl Shard {
                 self.stats.expired += removed as u64;
                 groups -= 1;
             }
+            while groups > 0 && space.values.next_part_due() < now {
+                space.values.sweep_parts(now, |entry, hash, parts| {
+                    // Readers have already seen the end of a key that is kept as a stale copy.
+                    if entry.is_fresh(now) {
+                        let key = Key { bytes: entry.key(), hash, space: id };
+                        self.stats.expired_parts += parts.count as u64;
+                        report_expired_parts(&self.changes, space.source.as_mut(), &key, parts);
+                    }
+                });
+                groups -= 1;
+            }
             let Some(source) = &mut space.source else { continue };
             while groups > 0 && source.negative_entries.next_due() < now {
                 source.negative_entries.sweep_group(now, |_, _| ());
@@ -341,5 +373,17 @@ impl Shard {
             negative_entries.due_first().map_or_else(|| negative_entries.nth(true, 0), |(_, handle)| handle);
         negative_entries.remove(negative_entries.hash_of(handle), handle);
         true
+    }
+}
+
+fn report_expired_parts(
+    changes: &Changes,
+    mut source: Option<&mut SourceState>,
+    key: &Key,
+    parts: ExpiredParts,
+) {
+    changes.key_changed(source.as_deref_mut(), key, Cause::Lifetime, Some(Change::PartsExpired));
+    if parts.has_lapsed {
+        changes.key_changed(source, key, Cause::Lifetime, Some(Change::Lapsed));
     }
 }

@@ -73,7 +73,7 @@ impl Space {
     }
 
     pub(crate) fn next_due(&self) -> u64 {
-        self.tables().map(Table::next_due).min().expect("a space has values")
+        self.tables().map(Table::next_due).fold(self.values.next_part_due(), u64::min)
     }
 
     pub(crate) fn tables(&self) -> impl Iterator<Item = &Table> {

@@ -80,6 +80,13 @@ pub struct Store {
     pub(crate) reconfiguring: Mutex<()>,
 }
 
+impl Drop for Store {
+    /// Garbage refers to the budget that holds it, so neither would ever be dropped.
+    fn drop(&mut self) {
+        while self.budget.free_some_garbage() {}
+    }
+}
+
 impl Store {
     pub fn new(options: &StoreOptions) -> Self {
         let affordable = options.tuning.limit.map_or(MAX_SHARDS, |limit| limit / MIN_BYTES_PER_SHARD);
@@ -248,6 +255,7 @@ impl Store {
     /// # Panics
     /// If the store is inconsistent.
     pub fn validate(&self) {
+        while self.budget.free_some_garbage() {}
         let mut held = 0;
         for (shard, due) in self.shards.iter().zip(&self.next_sweeps) {
             let shard = shard.lock();

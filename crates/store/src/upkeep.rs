@@ -1,11 +1,11 @@
-//! Work that no request asks for: reclaiming expired keys, and getting back under the limit.
+//! Work that no request asks for: reclaiming expired keys, freeing garbage, and getting back under the limit.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use crate::budget::{Charge, OutOfMemory, Purpose};
 use crate::lock_rules;
-use crate::locked::Locked;
+use crate::locked::{Flushed, Locked};
 use crate::overdraft;
 use crate::pages;
 use crate::policy::ExpireMode;
@@ -29,16 +29,45 @@ impl Store {
         let time_left = || Some(clock()).filter(|now| now.abs_diff(start) < PASS_LENGTH);
         let mut unfinished = true;
         while unfinished && let Some(now) = time_left() {
-            unfinished = (mode != ExpireMode::Lazy && self.sweep_each_shard(now)) | self.trim(now);
+            unfinished = (mode != ExpireMode::Lazy && self.sweep_each_shard(now))
+                | self.trim(now)
+                | self.free_garbage(time_left);
         }
         if !unfinished {
             pages::merge_a_region(start);
         }
         match mode {
+            _ if self.budget.garbage_counts().pending > 0 => Duration::ZERO,
             ExpireMode::Periodic if !unfinished || self.budget.has_room_for(0) => PASS_PERIOD,
             _ if unfinished => Duration::ZERO,
             _ => TIMER_PERIOD,
         }
+    }
+
+    /// Leaves flushed entries to [`maintain`](Self::maintain), or to a write that needs their room sooner.
+    pub fn free_in_background(&self, flushed: Flushed) {
+        self.budget.discard_flushed(flushed);
+    }
+
+    /// Says whether it ran out of time.
+    fn free_garbage(&self, time_left: impl Fn() -> Option<u64>) -> bool {
+        while self.budget.free_some_garbage() {
+            if time_left().is_none() {
+                return true;
+            }
+        }
+        false
+    }
+
+    #[inline]
+    pub(crate) fn clear_garbage_from_way(&self) -> bool {
+        self.budget.clear_garbage_from_way(self.before_blocking)
+    }
+
+    /// For a write that was given room on the promise of freeing the value that it replaces.
+    #[inline]
+    pub(crate) fn free_garbage_over_limit(&self) {
+        while !self.budget.has_room_for(0) && self.clear_garbage_from_way() {}
     }
 
     /// Frees a little if more is held than the limit allows, and says whether to go on.
@@ -70,6 +99,7 @@ impl Store {
         if !has_overdraft {
             lock_rules::assert_no_shard_held("reserve");
         }
+        while !self.budget.has_room_for(bytes) && self.clear_garbage_from_way() {}
         // What fits needs no lock, and so does not wait for a thread that owns the store.
         if !self.budget.has_room_for(bytes) {
             if has_overdraft {

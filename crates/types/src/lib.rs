@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 #![doc(hidden)]
 
+pub mod geo;
 pub mod hash;
 pub mod hyperloglog;
 pub mod list;

@@ -27,36 +27,54 @@ pub(super) const COMMANDS: &[Command] = &[
 /// How a number stands for a time.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Unit {
-    millis: i64,
+    pub millis: i64,
     from_now: bool,
 }
 
 impl Unit {
     pub(super) const SECONDS: Self = Self { millis: 1000, from_now: true };
     pub(super) const MILLIS: Self = Self { millis: 1, from_now: true };
-    const AT_SECOND: Self = Self { millis: 1000, from_now: false };
-    const AT_MILLI: Self = Self { millis: 1, from_now: false };
+    pub(super) const AT_SECOND: Self = Self { millis: 1000, from_now: false };
+    pub(super) const AT_MILLI: Self = Self { millis: 1, from_now: false };
 
-    fn origin(self, call: &Call) -> i64 {
+    /// Takes an option in lower case.
+    #[inline(always)]
+    pub(super) fn of_option(option: &[u8]) -> Option<Self> {
+        match option {
+            b"ex" => Some(Self::SECONDS),
+            b"px" => Some(Self::MILLIS),
+            b"exat" => Some(Self::AT_SECOND),
+            b"pxat" => Some(Self::AT_MILLI),
+            _ => None,
+        }
+    }
+
+    pub(super) fn origin(self, call: &Call) -> i64 {
         if self.from_now { call.now as i64 } else { 0 }
     }
 
     #[inline(always)]
-    fn deadline(self, amount: i64, call: &Call) -> Result<i64, Fail> {
+    pub(super) fn exact_deadline(self, amount: i64, call: &Call) -> Result<i64, Fail> {
         let deadline =
             amount.checked_mul(self.millis).and_then(|millis| millis.checked_add(self.origin(call)));
-        let deadline = deadline.ok_or_else(|| invalid_time(call))?;
-        let leased = call.lease_source(0).filter(|_| deadline > 0);
+        deadline.ok_or_else(|| invalid_time(call))
+    }
+
+    /// With the jitter, if the key is leased.
+    #[inline(always)]
+    fn deadline(self, amount: i64, call: &Call, key_index: usize) -> Result<i64, Fail> {
+        let deadline = self.exact_deadline(amount, call)?;
+        let leased = call.lease_source(key_index).filter(|_| deadline > 0);
         Ok(leased.map_or(deadline, |source| source.jittered(deadline as u64, call.now) as i64))
     }
 }
 
 #[cold]
-fn invalid_time(call: &Call) -> Fail {
+pub(super) fn invalid_time(call: &Call) -> Fail {
     Fail::new(format!("ERR invalid expire time in '{}' command", call.command.name))
 }
 
-/// What the options of SET or GETEX say about a TTL.
+/// What the options of SET, GETEX and their kin say about a TTL.
 #[derive(Clone, Copy)]
 pub(super) enum Lifetime<'a> {
     Unspecified,
@@ -76,11 +94,7 @@ impl<'a> Lifetime<'a> {
         let unit = match (option, self) {
             (b"keepttl", Self::Unspecified | Self::Kept) => return Ok(Self::Kept),
             (b"persist", Self::Unspecified | Self::Endless) => return Ok(Self::Endless),
-            (b"ex", _) => Unit::SECONDS,
-            (b"px", _) => Unit::MILLIS,
-            (b"exat", _) => Unit::AT_SECOND,
-            (b"pxat", _) => Unit::AT_MILLI,
-            _ => return Err(SYNTAX),
+            _ => Unit::of_option(option).ok_or(SYNTAX)?,
         };
         let agrees =
             matches!(self, Self::Unspecified) || matches!(self, Self::Given(earlier, _) if earlier == unit);
@@ -89,10 +103,15 @@ impl<'a> Lifetime<'a> {
 
     #[inline(always)]
     pub(super) fn deadline(self, call: &Call) -> Result<Option<u64>, Fail> {
+        self.deadline_of(call, 0)
+    }
+
+    #[inline(always)]
+    pub(super) fn deadline_of(self, call: &Call, key_index: usize) -> Result<Option<u64>, Fail> {
         let Self::Given(unit, amount) = self else { return Ok(None) };
         match integer(amount)? {
             ..=0 => Err(invalid_time(call)),
-            amount => Ok(Some(unit.deadline(amount, call)? as u64)),
+            amount => Ok(Some(unit.deadline(amount, call, key_index)? as u64)),
         }
     }
 }
@@ -118,7 +137,7 @@ fn expire(call: &mut Call, locked: &mut Locked, unit: Unit) -> Done {
     if if_later && if_sooner {
         return Err(Fail::fixed("ERR GT and LT options at the same time are not compatible"));
     }
-    let deadline = unit.deadline(call.integer(2)?, call)?.max(0) as u64;
+    let deadline = unit.deadline(call.integer(2)?, call, 0)?.max(0) as u64;
     let is_met = |old: Option<u64>| {
         let order = deadline.cmp(&old.unwrap_or(u64::MAX));
         !(if_none && old.is_some()
@@ -138,7 +157,9 @@ fn expire(call: &mut Call, locked: &mut Locked, unit: Unit) -> Done {
 pub(super) fn expire_at(call: &mut Call, locked: &mut Locked, deadline: u64) -> Result<bool, Fail> {
     if deadline <= call.now {
         // A source's key is invalidated even if it has no value.
-        return Ok(delete(call, locked, 0));
+        let had_value = delete(call, locked, 0);
+        locked.free_removed_in_background();
+        return Ok(had_value);
     }
     let has_value = call.set_deadline(locked, Some(deadline))?;
     if has_value {

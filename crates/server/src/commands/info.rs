@@ -158,6 +158,9 @@ fn memory(call: &Call, text: &mut String) {
         "mem_gates" => budget.held(Purpose::Gates),
         "mem_eviction_history" => budget.held(Purpose::History),
         "mem_pending" => budget.held(Purpose::Pending),
+        "mem_garbage" => budget.held(Purpose::Garbage),
+        "lazyfree_pending_objects" => budget.garbage_counts().pending,
+        "lazyfreed_objects" => budget.garbage_counts().freed,
         "number_of_cached_scripts" => scripts.number_of_cached_scripts,
         "used_memory_scripts" => scripts.used_memory_scripts,
         "used_memory_lua" => scripts.used_memory_lua,
@@ -184,6 +187,7 @@ fn stats(call: &Call, text: &mut String) {
         "total_net_input_bytes" => totals.bytes_in,
         "total_net_output_bytes" => totals.bytes_out,
         "rejected_connections" => server.clients.rejected.load(Relaxed),
+        "expired_subkeys" => stats.expired_parts,
         "expired_keys" => stats.expired,
         "evicted_keys" => stats.evicted,
         "evicted_clients" => server.clients.evicted.load(Relaxed),
@@ -272,8 +276,7 @@ fn keyspace(call: &Call, text: &mut String) {
         let samples = if census.expiring > census.stale / 4 { TTL_SAMPLES } else { 0 };
         let average = (0..samples).filter_map(ttl).map(u128::from).sum::<u128>() / TTL_SAMPLES as u128;
         if census.keys > 0 {
-            let figures =
-                figures! { "keys" => census.keys, "expires" => census.expiring, "avg_ttl" => average as u64 };
+            let figures = figures! { "keys" => census.keys, "expires" => census.expiring, "avg_ttl" => average as u64, "subexpiry" => census.with_timed_parts };
             line(&format!("db{db}"), figures, text);
         }
     }

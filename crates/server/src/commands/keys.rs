@@ -17,7 +17,7 @@ use crate::state::events::Class;
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
     row("del", -2, WRITE, Keyed(ALL.needs(W), del), Routing::Split(Merge::Sum), "Deletes keys, or invalidates a source's.").effect(Effect::Deletes),
-    row("unlink", -2, WRITE | FAST, Keyed(ALL.needs(W), del), Routing::Split(Merge::Sum), "The same as DEL.").effect(Effect::Deletes),
+    row("unlink", -2, WRITE | FAST, Keyed(ALL.needs(W), unlink), Routing::Split(Merge::Sum), "As DEL, but large values are freed in the background.").effect(Effect::Deletes),
     row("exists", -2, READ | FAST, Keyed(ALL.needs(ANY), exists), Routing::Split(Merge::Sum), "Counts the keys that have a fresh value."),
     row("touch", -2, READ | FAST, Keyed(ALL.needs(ANY), touch), Routing::Split(Merge::Sum), "Marks keys as used, and counts them."),
     row("type", 2, READ | FAST, Keyed(ONE.needs(ANY), type_of), ByKeys, "Gives the type of a key's value."),
@@ -67,9 +67,15 @@ pub(super) fn delete(call: &mut Call, locked: &mut Locked, key_index: usize) -> 
     had_value
 }
 
-fn del(call: &mut Call, locked: &mut Locked) -> Done {
+pub(super) fn del(call: &mut Call, locked: &mut Locked) -> Done {
     let removed = (0..call.keys.len()).filter(|&key_index| delete(call, locked, key_index)).count();
     call.out.integer(removed);
+    Ok(())
+}
+
+fn unlink(call: &mut Call, locked: &mut Locked) -> Done {
+    del(call, locked)?;
+    locked.free_removed_in_background();
     Ok(())
 }
 

@@ -141,7 +141,7 @@ fn flush(call: &mut Call, databases: Range<usize>) -> Done {
     call.note_source_change(None);
     tracking::push_before_reply(call);
     if in_background {
-        shield.free_in_background(flushed);
+        shield.store().free_in_background(flushed);
     }
     call.out.ok();
     Ok(())

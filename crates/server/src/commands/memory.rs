@@ -93,6 +93,7 @@ fn stats(call: &mut Call) -> Done {
         "gates.bytes" => budget.held(Purpose::Gates),
         "eviction-history.bytes" => budget.held(Purpose::History),
         "pending.bytes" => budget.held(Purpose::Pending),
+        "garbage.bytes" => budget.held(Purpose::Garbage),
         "overhead.total" => used.saturating_sub(dataset),
         "keys.count" => keys,
         "keys.bytes-per-key" => used.checked_div(keys).unwrap_or(0),

@@ -6,7 +6,7 @@ use std::ops::Range;
 use tidewall_spec::Routing::ByKeys;
 use tidewall_spec::{
     AFTER_SUBCOMMAND, ANY, Args, BLOCKS, FAST, Flags, GROWS, KeySpec, NO_SCRIPT, NONE, ONE, PARTIAL, R, READ,
-    RW, Routing, SHARED_ONLY, TWO, W, WRITE,
+    RW, Routing, SHARED_ONLY, WRITE,
 };
 
 use crate::exec::call::{Call, word};
@@ -46,36 +46,6 @@ pub(super) const STREAMS: &[Command] = &[
     shared("xinfo|stream", -3, READ, AFTER_SUBCOMMAND.needs(R), ByKeys),
 ];
 
-#[rustfmt::skip]
-pub(super) const GEO: &[Command] = &[
-    shared("geoadd", -5, ADDS, ONE.needs(RW), ByKeys),
-    shared("geodist", -4, READ, ONE.needs(R), ByKeys),
-    shared("geohash", -2, READ, ONE.needs(R), ByKeys),
-    shared("geopos", -2, READ, ONE.needs(R), ByKeys),
-    shared("geosearch", -7, READ, ONE.needs(R), ByKeys),
-    shared("geosearchstore", -8, ADDS, TWO.needs(W).then(R), ByKeys),
-    shared("georadius", -6, ADDS, ONE.and(destination::<6>).needs(R).then(W), ByKeys),
-    shared("georadius_ro", -6, READ, ONE.needs(R), ByKeys),
-    shared("georadiusbymember", -5, ADDS, ONE.and(destination::<5>).needs(R).then(W), ByKeys),
-    shared("georadiusbymember_ro", -5, READ, ONE.needs(R), ByKeys),
-];
-
-#[rustfmt::skip]
-pub(super) const HASHES: &[Command] = &[
-    shared("hexpire", -6, ADDS | FAST, ONE.needs(RW), ByKeys),
-    shared("hexpireat", -6, ADDS | FAST, ONE.needs(RW), ByKeys),
-    shared("hpexpire", -6, ADDS | FAST, ONE.needs(RW), ByKeys),
-    shared("hpexpireat", -6, ADDS | FAST, ONE.needs(RW), ByKeys),
-    shared("hpersist", -5, CHANGES | FAST, ONE.needs(RW), ByKeys),
-    shared("hgetdel", -5, CHANGES | FAST, ONE.needs(RW), ByKeys),
-    shared("hgetex", -5, CHANGES | FAST, ONE.needs(RW), ByKeys),
-    shared("hsetex", -6, ADDS | FAST, ONE.needs(RW), ByKeys),
-    shared("httl", -5, READ | FAST, ONE.needs(R), ByKeys),
-    shared("hpttl", -5, READ | FAST, ONE.needs(R), ByKeys),
-    shared("hexpiretime", -5, READ | FAST, ONE.needs(R), ByKeys),
-    shared("hpexpiretime", -5, READ | FAST, ONE.needs(R), ByKeys),
-];
-
 pub(super) const REPLICATION: &[Command] =
     &[shared("wait", 3, BLOCKS | NO_SCRIPT, NONE.needs(ANY), Routing::WaitForReplicas)];
 
@@ -99,20 +69,6 @@ fn read_options<'a>(args: &'a [&[u8]]) -> impl Iterator<Item = (usize, &'a [u8])
 fn streams(args: &[&[u8]]) -> Range<usize> {
     let found = read_options(args).find(|(_, name)| name.eq_ignore_ascii_case(b"streams"));
     found.map_or(0..0, |(position, _)| position + 1..position + 1 + (args.len() - position - 1) / 2)
-}
-
-/// The key after the last STORE or STOREDIST among the options, which begin at `FROM`.
-fn destination<const FROM: usize>(args: &[&[u8]]) -> Range<usize> {
-    let mut position = FROM;
-    let mut found = 0..0;
-    while position + 1 < args.len() {
-        if let b"store" | b"storedist" = &*word(args[position]) {
-            position += 1;
-            found = position..position + 1;
-        }
-        position += 1;
-    }
-    found
 }
 
 fn has_block_option(args: Args) -> bool {

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use tidewall_resp::Mark;
 use tidewall_shield::internal::Route;
-use tidewall_spec::{LOADS, PARTIAL, READ, RUNS_TRANSACTION, UNQUEUED, WRITE};
+use tidewall_spec::{LOADS, LONG_REPLY, PARTIAL, READ, RUNS_TRANSACTION, UNQUEUED, WRITE};
 
 use crate::exec::access;
 use crate::exec::call::{Call, NOT_LOADED};
@@ -53,7 +53,7 @@ pub(crate) fn execute(call: &mut Call) -> Option<Wait> {
 
 #[inline(always)]
 pub(crate) fn begin_reply(call: &mut Call) -> Mark {
-    call.out.begin_reply(if call.command.has(READ) { FREE_REPLY } else { usize::MAX })
+    call.out.begin_reply(if call.command.has(READ | LONG_REPLY) { FREE_REPLY } else { usize::MAX })
 }
 
 #[inline]

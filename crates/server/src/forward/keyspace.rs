@@ -211,24 +211,26 @@ pub(super) fn info(call: &mut Call) -> Done {
             }
         };
         let _ = tokio::time::timeout(INFO_WAIT, gather).await;
-        for (db, [keys, expires, ttls]) in databases {
+        for (db, [keys, expires, ttls, hashes]) in databases {
+            let average = ttls / expires.max(1);
             let _ =
-                write!(text, "db{db}:keys={keys},expires={expires},avg_ttl={}\r\n", ttls / expires.max(1));
+                write!(text, "db{db}:keys={keys},expires={expires},avg_ttl={average},subexpiry={hashes}\r\n");
         }
         encode_reply(protocol, |out| out.verbatim(&text))
     });
     Ok(())
 }
 
-/// Adds each database's keys, its keys with a TTL, and the sum of those.
-fn add_counts(databases: &mut BTreeMap<usize, [u128; 3]>, section: &str) {
+/// Adds each database's keys, its keys with a TTL, the sum of those TTLs, and its hashes with field TTLs.
+fn add_counts(databases: &mut BTreeMap<usize, [u128; 4]>, section: &str) {
     for (db, fields) in section.lines().filter_map(|line| line.strip_prefix("db")?.split_once(':')) {
         let field = |name| fields.split(',').find_map(|field| field.strip_prefix(name)?.parse::<u64>().ok());
-        let [keys, expires, ttl] =
-            ["keys=", "expires=", "avg_ttl="].map(|name| field(name).map_or(0, u128::from));
+        let [keys, expires, ttl, hashes] =
+            ["keys=", "expires=", "avg_ttl=", "subexpiry="].map(|name| field(name).map_or(0, u128::from));
         if let Ok(db) = db.parse() {
             let sums = databases.entry(db).or_default();
-            *sums = [sums[0] + keys, sums[1] + expires, sums[2].saturating_add(expires * ttl)];
+            *sums =
+                [sums[0] + keys, sums[1] + expires, sums[2].saturating_add(expires * ttl), sums[3] + hashes];
         }
     }
 }

@@ -156,10 +156,14 @@ pub(super) fn start_hooks<'s>(
     }))
 }
 
-/// The command with its TTL shortened, if it gives one to a leased key. A bad one is left for Redis to refuse.
+/// The command with its TTL shortened, if it gives one to keys of one leased source alone. A bad one is left for
+/// Redis to refuse.
 pub(super) fn with_jitter(call: &Call) -> Option<Vec<Vec<u8>>> {
     let source = call.routes.first().copied()??.lease_source()?;
     let ttl = call.command.ttl_argument(call.args)?;
+    if call.keys.iter().any(|key| key.space() != call.keys[0].space()) {
+        return None;
+    }
     let unit = word(call.args[ttl.unit]);
     let (in_millis, scale) = match &*unit {
         [b'p', ..] => (unit.to_vec(), 1),

@@ -91,8 +91,9 @@ impl Room {
     /// Whether `bytes` would fit once other loads and replies have been freed.
     pub(crate) fn could_ever_hold(&self, bytes: usize) -> bool {
         let budget = self.space.budget();
-        let transient = budget.held(Purpose::Pending) + budget.held(Purpose::Clients);
-        bytes <= self.available(Eviction::Allowed).saturating_add(transient)
+        let transient =
+            [Purpose::Pending, Purpose::Clients, Purpose::Garbage].map(|purpose| budget.held(purpose));
+        bytes <= self.available(Eviction::Allowed).saturating_add(transient.iter().sum())
     }
 
     fn evictable(&self) -> usize {

@@ -184,7 +184,7 @@ impl Shard {
         let space = &mut self.spaces[victim.space];
         let key = Key { bytes: space.values.get(victim.handle).key(), hash, space: victim.space };
         self.changes.key_changed(space.source.as_mut(), &key, Cause::Lifetime, Some(Change::Evicted));
-        space.values.remove(hash, victim.handle);
+        space.values.discard(hash, victim.handle);
         if order == Order::Adaptive {
             self.evictor.adaptive.evicted(hash, usage, resident);
         }

@@ -21,6 +21,8 @@ pub struct Census {
     pub keys: usize,
     /// Those of them that have a deadline.
     pub expiring: usize,
+    /// Keys with parts that have deadlines.
+    pub with_timed_parts: usize,
     /// Values past their deadline that are still resident.
     pub stale: usize,
     pub negative_entries: usize,
@@ -37,6 +39,7 @@ pub struct Stats {
     /// Of clients' own keys. A source counts its misses by what became of them.
     pub misses: u64,
     pub expired: u64,
+    pub expired_parts: u64,
     pub evicted: u64,
 }
 
@@ -70,6 +73,14 @@ impl Locked<'_> {
             let expiring = space.values.fresh_timed_len(self.now);
             census.keys += space.values.len_of(false) + expiring;
             census.expiring += expiring;
+            census.with_timed_parts += space.values.len_with_timed_parts();
+            space.values.each_lapsed(self.now, |entry| {
+                census.with_timed_parts -= 1;
+                if entry.is_fresh(self.now) {
+                    census.keys -= 1;
+                    census.expiring -= usize::from(entry.deadline().is_some());
+                }
+            });
             census.stale += space.values.len_of(true) - expiring;
             census.negative_entries +=
                 space.source.as_ref().map_or(0, |source| source.negative_entries.fresh_timed_len(self.now));
@@ -96,6 +107,7 @@ impl Locked<'_> {
         let mut stats = Stats::default();
         for shard in &self.guards {
             stats.expired += shard.stats.expired;
+            stats.expired_parts += shard.stats.expired_parts;
             stats.evicted += shard.stats.evicted;
             stats.hits += shard.stats.hits + shard.latest_hits.1;
             stats.misses += shard.stats.misses;
@@ -124,7 +136,7 @@ impl Locked<'_> {
         self.debug_assert_holds_all();
         self.parts_of(spaces)
             .flat_map(|space| space.values.entries())
-            .filter(|entry| entry.is_fresh(self.now))
+            .filter(|entry| entry.is_visible(self.now))
     }
 
     /// Visits the fresh ones among about `count` entries, and gives the next cursor. Start with 0, which
@@ -148,7 +160,7 @@ impl Locked<'_> {
                 }
                 bucket = space.values.scan(bucket, |entry| {
                     seen += 1;
-                    if entry.is_fresh(self.now) {
+                    if entry.is_visible(self.now) {
                         visit(entry);
                     }
                 });
@@ -183,7 +195,7 @@ impl Locked<'_> {
             }
             let spaces = &self.guards[shard].spaces;
             let picked = sample(spaces, &partitions[shard], 1, &mut rng)[0];
-            Some(spaces[picked.space].values.get(picked.handle)).filter(|entry| entry.is_fresh(self.now))
+            Some(spaces[picked.space].values.get(picked.handle)).filter(|entry| entry.is_visible(self.now))
         };
         // Where nearly all have expired, drawing may never find the few that have not.
         (0..32)

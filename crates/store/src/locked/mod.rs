@@ -138,17 +138,24 @@ impl<'a> Locked<'a> {
         Some(shard.spaces[key.space].values.get(handle))
     }
 
-    /// As [`peek`](Self::peek), for looking at several entries at once.
+    /// As [`peek`](Self::peek), for looking at several entries at once. Its collection may still have expired parts.
     pub fn entry(&self, key: &Key) -> Option<Entry<'_>> {
         let below = self.held & ((1 << self.store.shard_of(key)) - 1);
         assert!(self.holds(key), "the key was locked");
         let (_, entry) = self.guards[below.count_ones() as usize].spaces.get(key.space)?.values.find(key)?;
-        entry.is_fresh(self.now).then_some(entry)
+        entry.is_visible(self.now).then_some(entry)
     }
 
     /// Removes the key's value, stale copy, negative entry and ticket, and says whether it had a fresh value.
     pub fn remove(&mut self, key: &Key) -> bool {
         self.remove_for(key, Cause::Invalidation)
+    }
+
+    /// Leaves the large values that the command has removed to be freed in the background.
+    pub fn free_removed_in_background(&mut self) {
+        for object in self.deleted.extract_if(.., |object| object.is_slow_to_free()) {
+            self.store.budget.discard(Some(object));
+        }
     }
 
     fn remove_for(&mut self, key: &Key, cause: Cause) -> bool {

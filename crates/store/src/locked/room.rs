@@ -1,6 +1,6 @@
 //! Making room under the memory limit.
 //!
-//! Room is made before a write, for the blocks that it would really allocate. Expired keys go first,
+//! Room is made before a write, for the blocks that it would really allocate. Garbage and expired keys go first,
 //! wherever they are. Shards that are not held are only ever tried, so no cycle of waits can form.
 
 use std::sync::atomic::Ordering::Relaxed;
@@ -185,9 +185,12 @@ impl Locked<'_> {
         self.guards.first().map_or_else(|| self.store.tuning().policy, |shard| shard.evictor.tuning.policy)
     }
 
-    /// Reclaims some expired keys, if any shard within reach has them.
+    /// Reclaims some garbage that is in the way, or some expired keys, if any shard within reach has them.
     fn sweep_anywhere(&mut self, timeout: Duration) -> bool {
         let store = self.store;
+        if store.clear_garbage_from_way() {
+            return true;
+        }
         let now = self.now;
         let mut due_shards = store.next_sweeps.iter().enumerate().filter(|(_, due)| due.load(Relaxed) < now);
         due_shards.any(|(index, due)| {
@@ -221,8 +224,12 @@ impl Locked<'_> {
         if other_weight > first_weight + margin { other } else { first }
     }
 
-    /// Evicts from `first` or else from the next shard that can, and says which that was.
+    /// Evicts from `first` or else from the next shard that can, and says which that was. An earlier victim that is
+    /// still in the way is freed instead.
     fn evict_near(&mut self, victims: Victims, first: usize, spared: Option<&Key>) -> Option<usize> {
+        if self.store.clear_garbage_from_way() {
+            return Some(first);
+        }
         let count = self.store.shards.len();
         let now = self.now;
         [Duration::ZERO, SHARD_TIMEOUT].into_iter().find_map(|timeout| {

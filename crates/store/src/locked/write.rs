@@ -229,7 +229,8 @@ impl Locked<'_> {
 
     fn write_long_text(&mut self, key: &Key, text: &[u8], options: WriteOptions) -> Result<(), OutOfMemory> {
         let now = self.now;
-        let budget = &self.store.budget;
+        let store = self.store;
+        let budget = &store.budget;
         let credit = self.freeable_bytes(key);
         let mut reserved = self.room_for_object(key, heap_size(text.len()), options.deadline, credit)?;
         // The old value goes first, so that the two are never resident together.
@@ -238,9 +239,10 @@ impl Locked<'_> {
         if let Some((handle, _)) = shard.find(key, now) {
             let table = &mut shard.spaces[key.space].values;
             usage = Some(table.get(handle).usage());
-            table.remove(key.hash, handle);
+            table.discard(key.hash, handle);
         }
         reserved.set(heap_size(text.len()));
+        store.free_garbage_over_limit();
         let body = Body::Spilled(Object::Text(LongText::new(text, text.len(), budget)));
         drop(reserved);
         shard.write(key, None, usage, body, options, now);
@@ -285,6 +287,7 @@ impl Locked<'_> {
             Some(object) => Body::Spilled(object),
             None => Body::Spilled(Object::Text(LongText::new(&text, text.len(), budget))),
         };
+        self.schedule_sweep(to, body.first_part_deadline());
         let shard = self.shard(to);
         let replacing = shard.find(to, now).map(|(handle, _)| handle);
         shard.write(
@@ -330,19 +333,25 @@ impl Locked<'_> {
         let handle = shard.find_fresh(key, now)?;
         shard.touch(key.space, handle, Access::Write, now);
         let space = &mut shard.spaces[key.space];
-        let (result, has_changed) = space.values.edit_object(handle, edit)?;
+        let ((result, has_changed), first_part) =
+            space.values.edit_object(handle, |object| (edit(object), object.first_part_deadline()))?;
         if has_changed {
             shard.changes.key_changed(space.source.as_mut(), key, Cause::Invalidation, Some(Change::Written));
         }
+        self.schedule_sweep(key, first_part);
         Some(result)
     }
 
     pub(super) fn write(&mut self, key: &Key, body: Body, options: WriteOptions) {
         let now = self.now;
+        self.schedule_sweep(key, body.first_part_deadline());
         let shard = self.shard(key);
         let replacing = shard.find(key, now).map(|(handle, _)| handle);
         shard.write(key, replacing, None, body, options, now);
         self.schedule_sweep(key, options.deadline);
+        if replacing.is_some() {
+            self.store.free_garbage_over_limit();
+        }
     }
 
     fn growth(&mut self, key: &Key, layout: Layout) -> Option<usize> {

@@ -110,7 +110,10 @@ impl Table {
             cursor = self.index.scan(cursor, |handle| {
                 let entry = self.slab.get(handle);
                 let is_in_region = !shares_bucket || self.hasher.hash(entry.key()) & mask == region;
-                if is_in_region && !entry.is_dead(capture.instant, grace) {
+                if is_in_region
+                    && !entry.is_dead(capture.instant, grace)
+                    && entry.lapsed_len(capture.instant).is_none()
+                {
                     bytes += entry.memory();
                     let _callback = InCallback::enter();
                     capture.recorder.record(capture.placement, entry);

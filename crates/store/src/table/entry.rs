@@ -48,6 +48,13 @@ pub(crate) enum Body<'a> {
     Spilled(Object),
 }
 
+impl Body<'_> {
+    #[inline]
+    pub(crate) fn first_part_deadline(&self) -> Option<u64> {
+        if let Self::Spilled(object) = self { object.first_part_deadline() } else { None }
+    }
+}
+
 /// What decides an entry's size class.
 #[derive(Clone, Copy)]
 pub(crate) struct Layout {
@@ -184,6 +191,30 @@ impl<'a> Entry<'a> {
         self.slot.len() + super::index::BYTES_PER_KEY + self.spilled.map_or(0, Spilled::memory)
     }
 
+    /// The earliest deadline of a part of its collection.
+    #[inline(always)]
+    pub fn first_part_deadline(&self) -> Option<u64> {
+        self.spilled?.object.first_part_deadline()
+    }
+
+    #[inline(always)]
+    pub(crate) fn has_expired_parts(&self, now: u64) -> bool {
+        self.first_part_deadline().is_some_and(|deadline| deadline < now)
+    }
+
+    /// The number of its collection's parts, if all of them have expired.
+    #[inline]
+    pub(crate) fn lapsed_len(&self, now: u64) -> Option<usize> {
+        if let Object::Large(large) = self.object()? { large.lapsed_len(now) } else { None }
+    }
+
+    /// Whether it is fresh and has not lapsed, for a reader that cannot remove its expired parts.
+    #[inline]
+    pub(crate) fn is_visible(&self, now: u64) -> bool {
+        self.is_fresh(now) && self.lapsed_len(now).is_none()
+    }
+
+    /// By its own deadline, whatever those of its parts.
     #[inline(always)]
     pub(crate) fn is_fresh(&self, now: u64) -> bool {
         self.deadline().is_none_or(|deadline| now <= deadline && !self.is_marked_stale())

@@ -53,6 +53,14 @@ impl ExpiryIndex {
         }
     }
 
+    /// As [`lower`](Self::lower), for an index that has only the groups that it was told of.
+    pub(super) fn lower_or_add(&mut self, page: usize, slot: usize, due: u64) {
+        if self.groups.get(page).is_none_or(|groups| groups.len() <= slot / GROUP) {
+            self.resize_page(page, slot + 1);
+        }
+        self.lower(page, slot, due);
+    }
+
     pub(super) fn set(&mut self, page: usize, group: usize, due: u64) {
         if let Some(bound) = self.groups[page].get_mut(group) {
             *bound = due;

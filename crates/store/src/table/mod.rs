@@ -5,6 +5,7 @@ mod entry;
 mod expiry;
 mod index;
 mod lifetimes;
+mod parts;
 mod sizes;
 mod slab;
 
@@ -17,6 +18,8 @@ pub use self::entry::Entry;
 pub(crate) use self::entry::{Body, LONGEST_PACKED_KEY, Layout, Meta, Spilled};
 pub(crate) use self::expiry::NEVER;
 use self::index::{Index, Rehash};
+pub(crate) use self::parts::ExpiredParts;
+use self::parts::TimedParts;
 pub(crate) use self::slab::Handle;
 use self::slab::Slab;
 pub use self::slab::sampling::SampledEntry;
@@ -34,6 +37,7 @@ pub(crate) struct Table {
     pub grace: u64,
     /// Stale copies that a sweep has marked, so that counting fresh keys need not visit them.
     marked_stale: usize,
+    parts: TimedParts,
     overhead: Charge,
     /// Present until a running snapshot has all of the table.
     capture: Option<Box<Capture>>,
@@ -62,6 +66,7 @@ impl Table {
             hasher,
             grace,
             marked_stale: 0,
+            parts: TimedParts::default(),
             overhead: budget.charge(purpose.unwrap_or(Purpose::Index), 0),
             capture: None,
         }
@@ -187,7 +192,12 @@ impl Table {
         edit: impl FnOnce(&mut Object) -> T,
     ) -> Option<T> {
         self.preserve_entry(handle);
-        self.slab.edit_object(handle, edit)
+        let (result, before, after) = self.slab.edit_object(handle, |object| {
+            let before = object.first_part_deadline();
+            (edit(object), before, object.first_part_deadline())
+        })?;
+        self.follow_parts(handle, before, after);
+        Some(result)
     }
 
     /// The bytes that a write may add besides its object, or `None` if the table is full.
@@ -212,9 +222,12 @@ impl Table {
             return handle;
         }
         if let Some(old) = replacing {
-            self.unlink(key.hash, old);
+            let replaced = self.unlink(key.hash, old);
+            self.overhead.budget().discard(replaced);
         }
+        let first_part = body.first_part_deadline();
         let handle = self.slab.push(key.bytes, body, meta);
+        self.follow_parts(handle, None, first_part);
         self.index.insert(key.hash, handle, &Keys(&self.slab, &self.hasher));
         self.charge_overhead();
         handle
@@ -226,12 +239,25 @@ impl Table {
         self.unlink(hash, handle)
     }
 
+    /// As [`remove`](Self::remove), and a large value is freed in the background.
+    #[inline]
+    pub(crate) fn discard(&mut self, hash: u64, handle: Handle) {
+        let object = self.remove(hash, handle);
+        self.overhead.budget().discard(object);
+    }
+
     fn unlink(&mut self, hash: u64, handle: Handle) -> Option<Object> {
         self.marked_stale -= usize::from(self.get(handle).is_marked_stale());
         self.index.remove(hash, handle, &Keys(&self.slab, &self.hasher));
         let (object, moved_from) = self.slab.remove(handle, self.grace);
         if let Some(from) = moved_from {
             self.index.repoint(self.hash_of(handle), from, handle);
+        }
+        if let Some(object) = &object {
+            self.follow_parts(handle, object.first_part_deadline(), None);
+            if moved_from.is_some() {
+                self.schedule_parts(handle, self.get(handle).first_part_deadline());
+            }
         }
         self.charge_overhead();
         object
@@ -271,7 +297,7 @@ impl Table {
             }
         }
         for &(hash, handle) in &dead {
-            self.remove(hash, handle);
+            self.discard(hash, handle);
         }
         self.slab.tighten(page, group, self.grace);
         dead.len()
@@ -295,7 +321,12 @@ impl Table {
 
     #[inline]
     fn charge_overhead(&mut self) {
-        self.overhead.set(self.index.memory() + self.slab.overhead());
+        self.overhead.set(self.overhead_bytes());
+    }
+
+    #[inline]
+    fn overhead_bytes(&self) -> usize {
+        self.index.memory() + self.slab.overhead() + self.parts.expiry.memory()
     }
 
     pub(crate) fn validate(&self) {
@@ -311,6 +342,7 @@ impl Table {
             );
         }
         assert_eq!(self.entries().filter(Entry::is_marked_stale).count(), self.marked_stale);
-        assert_eq!(self.overhead.bytes(), self.index.memory() + self.slab.overhead());
+        assert_eq!(self.overhead.bytes(), self.overhead_bytes());
+        self.validate_parts();
     }
 }

@@ -30,12 +30,12 @@ impl Handle {
     }
 
     #[inline(always)]
-    fn page(self) -> usize {
+    pub(super) fn page(self) -> usize {
         (self.0 >> SLOT_BITS) as usize
     }
 
     #[inline(always)]
-    fn slot(self) -> usize {
+    pub(super) fn slot(self) -> usize {
         (self.0 & ((1 << SLOT_BITS) - 1)) as usize
     }
 }

@@ -89,7 +89,7 @@ fn tidewall_s_own_keys_are_hidden_and_refused() {
     assert_eq!(sorted(&client.ask("KEYS *")), ["a", "page:1"]);
     assert_eq!(scan_all(&mut client), ["a", "page:1"]);
     client.check("SELECT 3 => +OK\nSET b 1 => +OK");
-    assert_eq!(client.info("keyspace", "db3").unwrap(), "keys=1,expires=0,avg_ttl=0");
+    assert_eq!(client.info("keyspace", "db3").unwrap(), "keys=1,expires=0,avg_ttl=0,subexpiry=0");
 }
 
 #[test]

@@ -4,6 +4,7 @@ mod blocking;
 mod channels;
 mod cluster;
 mod commands;
+mod conditions;
 mod differential;
 mod failures;
 mod fleet;

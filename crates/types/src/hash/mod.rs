@@ -1,25 +1,35 @@
-//! Hashes. A small one is its fields and values in turn, in the order that they came.
+//! Hashes, whose fields may have deadlines. A deadline is the last Unix millisecond in which its field is there.
 
-use std::ops::Range;
+mod large;
+mod queue;
+mod small;
+#[cfg(test)]
+mod tests;
 
-use tidewall_store::packed::{self, Items};
-use tidewall_store::{Collection, Kind, heap_size};
+use tidewall_store::packed::Items;
+use tidewall_store::{Collection, Kind};
 
-use crate::members::{Either, Form, MOST_PACKED_BYTES, Table, is_same};
+use self::large::Large;
+use self::queue::Queue;
+use self::small::{Small, pairs};
+use crate::members::{Either, Form, is_same};
 
 /// Redis's `hash-max-listpack-entries`.
 pub const MOST_PACKED_FIELDS: usize = 512;
 /// Redis's `hash-max-listpack-value`.
 pub const LONGEST_PACKED_ITEM: usize = 64;
+/// The latest deadline that Redis lets a field have.
+pub const LATEST_DEADLINE: u64 = (1 << 46) - 1;
 
 /// A field and its value.
 pub type Pair<'a> = (&'a [u8], &'a [u8]);
 
 #[derive(Clone)]
-pub struct Hash(Form<Vec<u8>, Table>);
+pub struct Hash(Form<Small, Large>);
 
+/// A small hash is viewed as its run and its deadlines.
 #[derive(Clone, Copy)]
-pub struct HashView<'a>(Form<&'a [u8], &'a Table>);
+pub struct HashView<'a>(Form<(&'a [u8], &'a [u64]), &'a Large>);
 
 impl Default for Hash {
     fn default() -> Self {
@@ -28,56 +38,70 @@ impl Default for Hash {
 }
 
 impl Hash {
-    /// Says whether the field is new.
+    /// Stores a field with no deadline, and says whether it is new.
     #[inline]
     pub fn insert(&mut self, field: &[u8], value: &[u8]) -> bool {
-        let run = match &mut self.0 {
-            Form::Large(table) => return table.insert(field, value),
-            Form::Packed(run) => run,
-        };
-        if field.len().max(value.len()) <= LONGEST_PACKED_ITEM {
-            let found = find(run, field);
-            let most_added = field.len() + value.len() + 2;
-            match found {
-                Ok(span) if span.value.len() == value.len() + 1 => {
-                    run[span.value][1..].copy_from_slice(value);
-                    return false;
-                }
-                _ if run.len() + most_added > MOST_PACKED_BYTES => {}
-                Ok(span) => {
-                    packed::splice(run, span.value, &[value]);
-                    return false;
-                }
-                Err(fields) if fields >= MOST_PACKED_FIELDS => {}
-                Err(_) => {
-                    packed::push(run, field);
-                    packed::push(run, value);
-                    return true;
-                }
-            }
-        }
-        let mut table = Table::default();
-        for (field, value) in pairs(run) {
-            table.insert(field, value);
-        }
-        let is_new = table.insert(field, value);
-        self.0 = Form::Large(table);
+        self.insert_until(field, value, None)
+    }
+
+    /// Says whether the field is new.
+    #[inline]
+    pub fn insert_until(&mut self, field: &[u8], value: &[u8], deadline: Option<u64>) -> bool {
+        let (position, is_new) = self.put(field, value);
+        self.set_deadline_at(position, deadline);
         is_new
+    }
+
+    /// Stores a field, which keeps any deadline that it has.
+    #[inline]
+    pub fn update(&mut self, field: &[u8], value: &[u8]) {
+        self.put(field, value);
+    }
+
+    /// Does nothing if it lacks the field.
+    pub fn set_deadline(&mut self, field: &[u8], deadline: Option<u64>) {
+        if let Some(position) = self.view().position(field) {
+            self.set_deadline_at(position, deadline);
+        }
     }
 
     /// Says whether it had the field.
     pub fn remove(&mut self, field: &[u8]) -> bool {
         match &mut self.0 {
-            Form::Packed(run) => {
-                let Ok(span) = find(run, field) else { return false };
-                run.drain(span.field..span.value.end);
-            }
-            Form::Large(table) => {
-                let Some(position) = table.position(field) else { return false };
-                table.remove_at(position);
+            Form::Packed(small) => small.remove(field),
+            Form::Large(large) => {
+                large.table.position(field).map(|position| large.remove_at(position)).is_some()
             }
         }
-        true
+    }
+
+    /// Gives the field's position, and whether it is new.
+    #[inline]
+    fn put(&mut self, field: &[u8], value: &[u8]) -> (usize, bool) {
+        match &mut self.0 {
+            Form::Large(large) => large.table.put(field, value),
+            Form::Packed(small) => small.put(field, value).unwrap_or_else(|| self.grow_and_put(field, value)),
+        }
+    }
+
+    #[cold]
+    fn grow_and_put(&mut self, field: &[u8], value: &[u8]) -> (usize, bool) {
+        let mut large = Large::default();
+        for ((field, value), deadline) in self.view().with_deadlines() {
+            let (position, _) = large.table.put(field, value);
+            large.set_deadline_at(position, deadline);
+        }
+        let placed = large.table.put(field, value);
+        self.0 = Form::Large(large);
+        placed
+    }
+
+    #[inline]
+    fn set_deadline_at(&mut self, position: usize, deadline: Option<u64>) {
+        match &mut self.0 {
+            Form::Packed(small) => small.set_deadline_at(position, deadline),
+            Form::Large(large) => large.set_deadline_at(position, deadline),
+        }
     }
 }
 
@@ -85,8 +109,8 @@ impl<'a> HashView<'a> {
     #[inline]
     pub fn len(self) -> usize {
         match self.0 {
-            Form::Packed(run) => Items::new(run).count() / 2,
-            Form::Large(table) => table.len(),
+            Form::Packed((run, _)) => Items::new(run).count() / 2,
+            Form::Large(large) => large.table.len(),
         }
     }
 
@@ -97,25 +121,61 @@ impl<'a> HashView<'a> {
     #[inline]
     pub fn get(self, field: &[u8]) -> Option<&'a [u8]> {
         match self.0 {
-            Form::Packed(run) => pairs(run).find(|(name, _)| is_same(name, field)).map(|(_, value)| value),
-            Form::Large(table) => table.position(field).map(|position| table.get(position).1),
+            Form::Packed((run, _)) => {
+                pairs(run).find(|(name, _)| is_same(name, field)).map(|(_, value)| value)
+            }
+            Form::Large(large) => large.table.position(field).map(|position| large.table.get(position).1),
         }
+    }
+
+    /// As [`get`](Self::get), for a hash that may still have expired fields.
+    pub fn get_fresh(self, field: &[u8], now: u64) -> Option<&'a [u8]> {
+        let has_expired =
+            self.has_deadlines() && self.deadline(field)?.is_some_and(|deadline| deadline < now);
+        self.get(field).filter(|_| !has_expired)
+    }
+
+    /// If it has the field, that field's deadline.
+    pub fn deadline(self, field: &[u8]) -> Option<Option<u64>> {
+        self.position(field).map(|position| self.deadline_at(position))
+    }
+
+    pub fn has_deadlines(self) -> bool {
+        match self.0 {
+            Form::Packed((_, deadlines)) => !deadlines.is_empty(),
+            Form::Large(large) => large.queue.is_some(),
+        }
+    }
+
+    /// About how much it may grow when this many fields are given deadlines.
+    pub fn growth_for_deadlines(self, fields: usize) -> usize {
+        let uncovered = match self.0 {
+            Form::Packed(_) => 0,
+            Form::Large(large) => {
+                large.table.len() - large.queue.as_ref().map_or(0, |queue| queue.positions())
+            }
+        };
+        fields * Queue::BYTES_PER_DEADLINE + uncovered * Queue::BYTES_PER_POSITION
     }
 
     #[inline]
     pub fn iter(self) -> impl Iterator<Item = Pair<'a>> + Clone {
         match self.0 {
-            Form::Packed(run) => Either::Left(pairs(run)),
-            Form::Large(table) => Either::Right(table.iter()),
+            Form::Packed((run, _)) => Either::Left(pairs(run)),
+            Form::Large(large) => Either::Right(large.table.iter()),
         }
+    }
+
+    pub fn with_deadlines(self) -> impl Iterator<Item = (Pair<'a>, Option<u64>)> + Clone {
+        self.iter().enumerate().map(move |(position, pair)| (pair, self.deadline_at(position)))
     }
 
     /// Finds the pair at any position of [`iter`](Self::iter) in constant time. While a field stays in the
     /// hash, its position never rises.
     pub fn by_position(self) -> impl Fn(usize) -> Pair<'a> {
         let form = match self.0 {
-            Form::Packed(run) => Form::Packed(pairs(run).collect::<Vec<_>>()),
-            Form::Large(table) => Form::Large(table),
+            Form::Packed((run, _)) => Form::Packed(pairs(run).collect::<Vec<_>>()),
+            Form::Large(large) => Form::Large(&large.table),
         };
         move |position| match &form {
             Form::Packed(pairs) => pairs[position],
@@ -129,7 +189,25 @@ impl<'a> HashView<'a> {
 
     /// Redis's name for this form.
     pub fn encoding(self) -> &'static str {
-        if self.is_packed() { "listpack" } else { "hashtable" }
+        match self.0 {
+            Form::Packed((_, [])) => "listpack",
+            Form::Packed(_) => "listpackex",
+            Form::Large(_) => "hashtable",
+        }
+    }
+
+    fn position(self, field: &[u8]) -> Option<usize> {
+        match self.0 {
+            Form::Packed((run, _)) => small::position(run, field),
+            Form::Large(large) => large.table.position(field),
+        }
+    }
+
+    fn deadline_at(self, position: usize) -> Option<u64> {
+        match self.0 {
+            Form::Packed((_, deadlines)) => small::deadline_at(deadlines, position),
+            Form::Large(large) => large.deadline_at(position),
+        }
     }
 }
 
@@ -139,69 +217,66 @@ impl Collection for Hash {
 
     #[inline]
     fn from_packed(bytes: Vec<u8>) -> Self {
-        Self(Form::Packed(bytes))
+        Self(Form::Packed(Small::new(bytes)))
     }
 
     #[inline]
     fn packed(&self) -> Option<&[u8]> {
-        if let Form::Packed(run) = &self.0 { Some(run) } else { None }
+        match &self.0 {
+            Form::Packed(small) if small.deadlines.is_empty() => Some(&small.run),
+            _ => None,
+        }
     }
 
     #[inline]
     fn view(&self) -> HashView<'_> {
         HashView(match &self.0 {
-            Form::Packed(run) => Form::Packed(run),
-            Form::Large(table) => Form::Large(table),
+            Form::Packed(small) => Form::Packed((&small.run, &small.deadlines)),
+            Form::Large(large) => Form::Large(large),
         })
     }
 
     #[inline]
     fn view_packed(bytes: &[u8]) -> HashView<'_> {
-        HashView(Form::Packed(bytes))
+        HashView(Form::Packed((bytes, &[])))
     }
 
     #[inline]
     fn is_empty(&self) -> bool {
         match &self.0 {
-            Form::Packed(run) => run.is_empty(),
-            Form::Large(table) => table.len() == 0,
+            Form::Packed(small) => small.run.is_empty(),
+            Form::Large(large) => large.table.len() == 0,
         }
     }
 
     #[inline]
     fn memory(&self) -> usize {
         match &self.0 {
-            Form::Packed(run) => heap_size(run.capacity()),
-            Form::Large(table) => table.memory(),
+            Form::Packed(small) => small.memory(),
+            Form::Large(large) => large.memory(),
         }
     }
-}
 
-/// Where a pair lies in a run, with the lengths that lead its items.
-struct Span {
-    field: usize,
-    value: Range<usize>,
-}
-
-/// A field's span, or else how many fields there are.
-#[inline]
-fn find(run: &[u8], wanted: &[u8]) -> Result<Span, usize> {
-    let mut items = Items::new(run);
-    let mut passed = 0_usize;
-    loop {
-        let field = items.offset();
-        let is_wanted = is_same(items.next().ok_or(passed)?, wanted);
-        let value = items.offset();
-        items.next().ok_or(passed)?;
-        if is_wanted {
-            return Ok(Span { field, value: value..items.offset() });
+    #[inline]
+    fn first_deadline(&self) -> Option<u64> {
+        match &self.0 {
+            Form::Packed(small) => small.first_deadline(),
+            Form::Large(large) => large.first().map(|(deadline, _)| deadline),
         }
-        passed += 1;
     }
-}
 
-#[inline]
-fn pairs(run: &[u8]) -> impl Iterator<Item = Pair<'_>> + Clone {
-    let mut items = Items::new(run);
-    std::iter::from_fn(move || Some((items.next()?, items.next()?)))
+    fn lapsed_len(&self, now: u64) -> Option<usize> {
+        self.first_deadline().filter(|&deadline| deadline < now)?;
+        match &self.0 {
+            Form::Packed(small) => small.lapsed_len(now),
+            Form::Large(large) => large.lapsed_len(now),
+        }
+    }
+
+    fn remove_expired(&mut self, now: u64, most: usize) -> usize {
+        match &mut self.0 {
+            Form::Packed(small) => small.remove_expired(now),
+            Form::Large(large) => large.remove_expired(now, most),
+        }
+    }
 }

@@ -8,7 +8,7 @@ const CHUNK: usize = 512;
 
 /// Every chunk but the last is full, and none is empty.
 #[derive(Clone)]
-pub(super) struct Chunks<T>(Vec<Vec<T>>);
+pub(crate) struct Chunks<T>(Vec<Vec<T>>);
 
 impl<T> Default for Chunks<T> {
     fn default() -> Self {
@@ -18,23 +18,23 @@ impl<T> Default for Chunks<T> {
 
 impl<T> Chunks<T> {
     #[inline]
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.0.last().map_or(0, |last| (self.0.len() - 1) * CHUNK + last.len())
     }
 
-    pub(super) fn memory(&self) -> usize {
+    pub(crate) fn memory(&self) -> usize {
         let Some(last) = self.0.last() else { return 0 };
         heap_size(self.0.capacity() * size_of::<Vec<T>>())
             + heap_size(CHUNK * size_of::<T>()) * (self.0.len() - 1)
             + heap_size(last.capacity() * size_of::<T>())
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = &T> + Clone {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &T> + Clone {
         self.0.iter().flatten()
     }
 
     #[inline]
-    pub(super) fn push(&mut self, item: T) {
+    pub(crate) fn push(&mut self, item: T) {
         let len = self.len();
         let spare = self.spare();
         if len.is_multiple_of(CHUNK) {
@@ -51,7 +51,7 @@ impl<T> Chunks<T> {
     }
 
     #[inline]
-    pub(super) fn pop(&mut self) -> Option<T> {
+    pub(crate) fn pop(&mut self) -> Option<T> {
         let spare = self.spare();
         let last = self.0.last_mut()?;
         let item = last.pop();

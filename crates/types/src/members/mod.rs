@@ -6,6 +6,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use chunks::Chunks;
 pub(crate) use table::Table;
 
 /// The most bytes that a hash or set keeps packed, since every change copies them.

@@ -60,13 +60,19 @@ impl Table {
     /// Says whether the name is new. If not, its value is replaced.
     #[inline]
     pub(crate) fn insert(&mut self, name: &[u8], value: &[u8]) -> bool {
+        self.put(name, value).1
+    }
+
+    /// As [`insert`](Self::insert), and gives the member's position first.
+    #[inline]
+    pub(crate) fn put(&mut self, name: &[u8], value: &[u8]) -> (usize, bool) {
         let hash = self.hash(name);
         if let Some(position) = self.find(hash, name) {
             let member = &mut self.slots[position].member;
             self.boxed_memory -= member.memory();
             member.set_value(value);
             self.boxed_memory += member.memory();
-            return false;
+            return (position, false);
         }
         let member = Member::new(name, value);
         let position = self.len();
@@ -75,7 +81,7 @@ impl Table {
         self.slots.push(Slot { member, hash, next: END });
         self.add_bucket();
         self.link(position as Link);
-        true
+        (position, true)
     }
 
     pub(crate) fn remove_at(&mut self, position: usize) {

@@ -19,7 +19,11 @@ pub(super) fn hget(call: &mut Call, locked: &mut Locked) -> Done {
 }
 
 pub(super) fn hmget(call: &mut Call, locked: &mut Locked) -> Done {
-    let fields = &call.args[2..];
+    let args = call.args;
+    reply_with_values(call, locked, &args[2..])
+}
+
+pub(super) fn reply_with_values(call: &mut Call, locked: &mut Locked, fields: &[&[u8]]) -> Done {
     reply_from::<Hash>(call, locked, |hash, out| {
         out.array(fields.len());
         for field in fields.iter() {

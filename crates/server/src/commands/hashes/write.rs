@@ -61,7 +61,7 @@ pub(super) fn hdel(call: &mut Call, locked: &mut Locked) -> Done {
     Ok(())
 }
 
-/// Replaces a field's text, `0` if it has none, with the sum that `add` makes of it.
+/// Replaces a field's text, `0` if it has none, with the sum that `add` makes of it. Its deadline stays.
 fn add_to_field<Sum: ToString>(
     call: &mut Call,
     locked: &mut Locked,
@@ -70,7 +70,7 @@ fn add_to_field<Sum: ToString>(
     let field = call.args[2];
     let sum = call.edit(locked, 0, growth(field.len() + LONGEST_NUMBER), |hash: &mut Hash| {
         let sum = add(hash.view().get(field).unwrap_or(b"0"));
-        let has_changed = sum.as_ref().map(|sum| hash.insert(field, sum.to_string().as_bytes())).is_ok();
+        let has_changed = sum.as_ref().map(|sum| hash.update(field, sum.to_string().as_bytes())).is_ok();
         (sum, has_changed)
     })??;
     call.notify(Class::Hash, call.command.name, &call.keys[0]);

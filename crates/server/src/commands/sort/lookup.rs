@@ -52,7 +52,7 @@ impl Lookups {
         }
         if let Some(entry) = locked.entry(&key) {
             return match field {
-                Some(field) => entry.view::<Hash>().ok()?.get(field),
+                Some(field) => entry.view::<Hash>().ok()?.get_fresh(field, locked.now()),
                 None => entry.text(),
             };
         }

@@ -7,7 +7,7 @@ mod members;
 mod pop;
 mod range;
 mod sample;
-mod storing;
+pub(super) mod storing;
 
 use tidewall_resp::{Output, Protocol};
 use tidewall_spec::Routing::ByKeys;

@@ -3,9 +3,9 @@
 use tidewall_spec::Category;
 
 use crate::commands::{
-    acl, bitmaps, bloom, client, command, config, connection, counters, diagnostics, doctor, dump, expiry,
-    hashes, hyperloglog, info, keys, keyspace, lcs, lists, memory, module, persistence, pubsub, reload,
-    scripts, set, sets, shared_only, sort, sorted_sets, sources, strings, transaction,
+    acl, bitmaps, bloom, client, command, comparisons, config, connection, counters, diagnostics, doctor,
+    dump, expiry, geo, hashes, hyperloglog, info, keys, keyspace, lcs, lists, memory, module, persistence,
+    pubsub, reload, scripts, set, sets, shared_only, sort, sorted_sets, sources, strings, transaction,
 };
 use crate::exec::command::Command;
 
@@ -24,6 +24,7 @@ const fn family(group: &'static str, category: Option<Category>, commands: &'sta
 pub(super) static FAMILIES: &[Family] = &[
     family("string", Some(Category::String), strings::COMMANDS),
     family("string", Some(Category::String), set::COMMANDS),
+    family("string", Some(Category::String), comparisons::COMMANDS),
     family("string", Some(Category::String), counters::COMMANDS),
     family("string", Some(Category::String), lcs::COMMANDS),
     family("bitmap", Some(Category::Bitmap), bitmaps::COMMANDS),
@@ -33,6 +34,7 @@ pub(super) static FAMILIES: &[Family] = &[
     family("list", Some(Category::List), lists::POP_COMMANDS),
     family("set", Some(Category::Set), sets::COMMANDS),
     family("sorted-set", Some(Category::SortedSet), sorted_sets::COMMANDS),
+    family("geo", Some(Category::Geo), geo::COMMANDS),
     family("generic", None, sort::COMMANDS),
     family("generic", Some(Category::Keyspace), dump::COMMANDS),
     family("transactions", Some(Category::Transaction), transaction::COMMANDS),
@@ -57,7 +59,5 @@ pub(super) static FAMILIES: &[Family] = &[
     family("module", None, doctor::COMMANDS),
     family("module", None, reload::COMMANDS),
     family("stream", Some(Category::Stream), shared_only::STREAMS),
-    family("geo", Some(Category::Geo), shared_only::GEO),
-    family("hash", Some(Category::Hash), shared_only::HASHES),
     family("connection", Some(Category::Connection), shared_only::REPLICATION),
 ];

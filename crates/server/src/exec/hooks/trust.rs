@@ -34,7 +34,7 @@ pub(super) fn of_answer(call: &Call, locked: &mut Locked, index: usize) -> Trust
         _ => None,
     };
     if let Some(entry) = locked.peek(key) {
-        return match entry.deadline() {
+        return match entry.deadline().into_iter().chain(entry.first_part_deadline()).min() {
             _ if call.source(index).is_some() && loaded.is_some_and(|value| value != entry.bytes()) => {
                 Trust::None
             }

@@ -30,7 +30,8 @@ const LETTERS: &str = "g$lshzxenmKE";
 const USUAL: u16 = Class::New.bit() - 1;
 const BY_KEY: u16 = Class::Miss.bit() << 1;
 const BY_EVENT: u16 = BY_KEY << 1;
-const FROM_STORE: u16 = Class::Expired.bit() | Class::Evicted.bit() | Class::New.bit();
+const FROM_STORE: u16 =
+    Class::Expired.bit() | Class::Evicted.bit() | Class::New.bit() | Class::Hash.bit() | Class::Generic.bit();
 
 impl Class {
     const fn bit(self) -> u16 {
@@ -71,6 +72,8 @@ impl Events {
         match change {
             Change::Created => self.notify(db, Class::New, "new", key),
             Change::Expired => self.notify(db, Class::Expired, "expired", key),
+            Change::PartsExpired => self.notify(db, Class::Hash, "hexpired", key),
+            Change::Lapsed => self.notify(db, Class::Generic, "del", key),
             Change::Evicted => self.notify(db, Class::Evicted, "evicted", key),
             _ => {}
         }

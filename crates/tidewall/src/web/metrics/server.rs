@@ -10,7 +10,7 @@ use super::counts::Counts;
 use super::writer::Kind::{Counter, Gauge};
 use super::writer::MetricWriter;
 
-const PURPOSES: [(&str, Purpose); 9] = [
+const PURPOSES: [(&str, Purpose); 10] = [
     ("keys_without_ttl", Purpose::Lasting),
     ("keys_with_ttl", Purpose::Expiring),
     ("index", Purpose::Index),
@@ -19,6 +19,7 @@ const PURPOSES: [(&str, Purpose); 9] = [
     ("gates", Purpose::Gates),
     ("eviction_history", Purpose::History),
     ("pending", Purpose::Pending),
+    ("garbage", Purpose::Garbage),
     ("clients", Purpose::Clients),
 ];
 

@@ -1,5 +1,6 @@
 //! Snapshots, DUMP and RESTORE.
 
+mod field_ttls;
 mod functions;
 mod loading;
 mod payloads;

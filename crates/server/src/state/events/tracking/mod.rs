@@ -112,7 +112,9 @@ impl Tracking {
         with_batch(|batch| {
             let mut registry = self.registry.lock();
             // Expiry and eviction are nobody's own change, and may come from a command that goes on to wait.
-            let batch = batch.filter(|_| !matches!(change, Change::Expired | Change::Evicted));
+            let is_nobodys =
+                matches!(change, Change::Expired | Change::PartsExpired | Change::Lapsed | Change::Evicted);
+            let batch = batch.filter(|_| !is_nobodys);
             registry.invalidate(key, batch.as_ref().map(|batch| batch.client));
             match batch {
                 _ if !registry.has_prefixes() => {}

@@ -1,9 +1,13 @@
 //! One account of everything that the process holds above its idle size.
 
+mod garbage;
+
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
+use self::garbage::Garbage;
+pub use self::garbage::GarbageCounts;
 use crate::overdraft;
 use crate::pages::PAGE;
 
@@ -32,6 +36,8 @@ pub enum Purpose {
     Gates,
     /// Loads, warm-ups and writes that are under way.
     Pending,
+    /// Large values that have left the keyspace, and are yet to be freed in the background.
+    Garbage,
     Clients,
 }
 
@@ -44,7 +50,8 @@ pub struct OutOfMemory;
 pub struct Budget {
     /// Zero means none.
     limit: AtomicUsize,
-    /// Everything but negative entries, whose whole allowance is set aside so that they never displace a value.
+    /// Everything but negative entries, whose whole allowance is set aside so that they never displace a value,
+    /// and the garbage that writes need not wait for.
     committed: AtomicUsize,
     set_aside: AtomicUsize,
     peak: AtomicUsize,
@@ -53,6 +60,7 @@ pub struct Budget {
     allowed: Option<usize>,
     /// Whether it is one of the [`UNLIMITED_BUDGETS`].
     is_counted_as_unlimited: AtomicBool,
+    garbage: Garbage,
 }
 
 impl Drop for Budget {
@@ -123,7 +131,7 @@ impl Budget {
     }
 
     pub fn used(&self) -> usize {
-        self.committed.load(Relaxed) + self.held(Purpose::NegativeEntries)
+        self.committed.load(Relaxed) + self.held(Purpose::NegativeEntries) + self.garbage.excused()
     }
 
     pub fn peak(&self) -> usize {
@@ -188,6 +196,10 @@ pub struct Charge {
 }
 
 impl Charge {
+    pub(crate) fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
     pub fn bytes(&self) -> usize {
         self.bytes
     }

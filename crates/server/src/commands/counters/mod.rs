@@ -1,8 +1,10 @@
 //! Strings that hold numbers.
 
+mod bounded;
+
 use rust_decimal::Decimal;
 use tidewall_spec::Routing::ByKeys;
-use tidewall_spec::{FAST, Flags, GROWS, ONE, PARTIAL, RW, WRITE};
+use tidewall_spec::{Effect, FAST, Flags, GROWS, ONE, PARTIAL, RW, WRITE};
 use tidewall_store::Locked;
 
 use crate::exec::call::{Call, Text, integer};
@@ -21,6 +23,7 @@ pub(super) const COMMANDS: &[Command] = &[
     row("incrby", 3, COUNTS, Keyed(ONE.needs(RW), |call, locked| add(call, locked, call.integer(2)?)), ByKeys, "Adds to an integer."),
     row("decrby", 3, COUNTS, Keyed(ONE.needs(RW), decrby), ByKeys, "Takes from an integer."),
     row("incrbyfloat", 3, COUNTS, Keyed(ONE.needs(RW), incrbyfloat), ByKeys, "Adds to a decimal number."),
+    row("increx", -2, COUNTS, Keyed(ONE.needs(RW), bounded::increx), ByKeys, "Adds to a number within bounds, and may change its TTL.").effect(Effect::ExpiresByOption),
 ];
 
 /// The key's text, `0` if it has none, and its deadline.
