@@ -1,7 +1,5 @@
 //! Transactions that are undone, split, compressed, huge, or logged as statements.
 
-use tidewall_testkit::eventually;
-
 use crate::rig::{Db, dialect, items, source};
 
 #[test]
@@ -33,8 +31,7 @@ fn an_xa_transaction_is_reported_when_it_commits() {
     let cache = db.cache(&[items()]);
     assert_eq!(cache.read("item:1"), "n1");
     assert_eq!(cache.flushed_by("XA COMMIT 'early'"), "item");
-    // No position of MariaDB's says when an XA commit is visible, so it is reported twice.
-    eventually("the last flush has come", || cache.stream("item").flushes == dialect(2, 1));
+    assert_eq!(cache.stream("item").flushes, 1);
 
     for (end, value) in [("ROLLBACK", "a"), ("COMMIT", "b")] {
         cache.traces(&prepare("late", "b"));

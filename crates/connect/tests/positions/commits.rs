@@ -2,9 +2,9 @@
 
 use std::thread;
 
-use tidewall_testkit::{Database, Engine, MariaDb, Session, eventually};
+use tidewall_testkit::{Database, Engine, MariaDb, Proxy, Session, eventually};
 
-use crate::rig::{Cache, followed, on_both, server};
+use crate::rig::{Cache, Pair, followed, on_both, server, split};
 
 on_both!(
     a_commit_that_waits_for_a_replica_leaves_no_old_row_null_or_gate_behind,
@@ -108,6 +108,17 @@ fn a_commit_that_rotates_the_binlog_counts_only_once_it_is_visible() {
 }
 
 #[test]
+fn a_commit_counts_only_once_it_is_visible_also_with_a_tag_where_the_server_has_tags() {
+    let server = server(Engine::MariaDb);
+    let cache = Cache::start(followed(&server.url()));
+    let tag =
+        "SET @unused = 0 /*!80300 , gtid_next = IF(@@gtid_mode = 'ON', 'AUTOMATIC:tag', 'AUTOMATIC') */";
+    with_stalled_commit(&server, &[&[tag], WRITE].concat(), || cache.stays("1 9", "n1 -"));
+    cache.sync().unwrap();
+    assert_eq!((cache.read("1 9"), cache.stream().keys_changed), ("new in".into(), 2));
+}
+
+#[test]
 fn an_xa_commit_counts_only_once_it_is_visible() {
     let server = server(Engine::MariaDb);
     let cache = Cache::start(followed(&server.url()));
@@ -116,6 +127,57 @@ fn an_xa_commit_counts_only_once_it_is_visible() {
     with_stalled_commit(&server, &["XA COMMIT 'a'"], || cache.stays("1", "n1"));
     cache.sync().unwrap();
     assert_eq!(cache.read("1"), "new");
+}
+
+/// Nothing can hold an engine up between its log and its commit, so a second transaction takes the id.
+#[test]
+fn an_xa_commit_on_mariadb_waits_while_its_id_is_listed() {
+    let server = server(Engine::MariaDb);
+    let link = Proxy::start(server.port());
+    let cache = Cache::start(followed(&server.url_through(link.port())));
+    let mut writer = Session::connect(&server.url()).unwrap();
+    let mut xa = |steps: &[&str]| {
+        for step in steps {
+            let sql =
+                if step.starts_with("UPDATE") { step.to_string() } else { format!("XA {step} 'z', 'é', 7") };
+            writer.try_sql(&sql).unwrap();
+        }
+    };
+    xa(&["START", "UPDATE items SET name = 'new' WHERE id = 1", "END", "PREPARE"]);
+    assert_eq!(cache.read("1"), "n1");
+    link.hang();
+    xa(&["COMMIT", "START", "UPDATE items SET name = 'no' WHERE id = 2", "END", "PREPARE"]);
+    link.resume();
+    if !MariaDb::is_mysql() {
+        assert!(!cache.passes_soon());
+    }
+    xa(&["ROLLBACK"]);
+    cache.sync().unwrap();
+    assert_eq!(cache.read("1 2"), "new n2");
+}
+
+#[test]
+fn a_commit_from_a_replicas_log_counts_only_once_the_primary_shows_it() {
+    let pair = Pair::start(Engine::MariaDb);
+    let cache = Cache::start(split(&pair.primary.url(), &pair.replica.url()));
+    with_stalled_commit(&pair.primary, WRITE, || {
+        eventually("the replica has it", || pair.replica.sql("SELECT * FROM items WHERE id = 9").len() == 1);
+        cache.stays("1 9", "n1 -");
+    });
+    cache.sync().unwrap();
+    assert_eq!(cache.read("1 9"), "new in");
+    assert_eq!(cache.stream().keys_changed, 2);
+}
+
+#[test]
+fn an_idle_server_is_followed_and_passes_barriers_after_a_rotation() {
+    let server = server(Engine::MariaDb);
+    server.sql("FLUSH BINARY LOGS");
+    let cache = Cache::start(followed(&server.url()));
+    assert_eq!(cache.read("1"), "n1");
+    server.sql("UPDATE items SET name = 'new' WHERE id = 1; FLUSH BINARY LOGS; FLUSH BINARY LOGS");
+    cache.sync().unwrap();
+    assert_eq!((cache.read("1"), cache.stream().keys_changed), ("new".into(), 1));
 }
 
 #[test]

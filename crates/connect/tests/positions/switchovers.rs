@@ -13,6 +13,7 @@ on_both!(
     loads_that_are_not_followed_move_too,
     a_stream_that_stays_behind_is_lost,
     no_barrier_passes_on_a_primary_that_was_fenced,
+    no_barrier_passes_on_a_primary_that_was_left_writable,
 );
 
 fn switch_over(pair: &Pair, name: &Proxy) {
@@ -78,6 +79,20 @@ fn no_barrier_passes_on_a_primary_that_was_fenced(engine: Engine) {
     // While the name still leads there, nothing is written anywhere.
     cache.sync().unwrap();
     assert_eq!(cache.read("1"), "n1");
+    switch_over(&pair, &name);
+    pair.replica.sql(WRITE);
+    eventually("a barrier passes", || cache.sync().is_ok());
+    assert_eq!(cache.read("1 9"), "new in");
+}
+
+fn no_barrier_passes_on_a_primary_that_was_left_writable(engine: Engine) {
+    let pair = Pair::start(engine);
+    let name = Proxy::start(pair.primary.port());
+    let cache = Cache::start(followed(&pair.primary.url_through(name.port())));
+    pair.primary.sql("UPDATE items SET name = 'last' WHERE id = 1");
+    cache.sync().unwrap();
+    assert_eq!(cache.read("1 9"), "last -");
+    std::thread::sleep(std::time::Duration::from_millis(500));
     switch_over(&pair, &name);
     pair.replica.sql(WRITE);
     eventually("a barrier passes", || cache.sync().is_ok());

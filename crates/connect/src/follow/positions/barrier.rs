@@ -12,7 +12,7 @@ use tokio::select;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::locator::{MOVED, NO_PRIMARY, RECONNECT_PAUSE};
+use super::locator::{MOVED, NO_PRIMARY, PRIMARY_TERM, RECONNECT_PAUSE};
 use super::servers::Servers;
 use super::tracker::{State, Tracker};
 use crate::sql::Fault;
@@ -52,6 +52,7 @@ impl<S: Servers> Tracker<'_, S> {
         if !self.servers().layout().has_primary {
             return Err(Fault::Origin(NO_PRIMARY.into()));
         }
+        let began_at = Instant::now();
         let lookups = &self.positions.lookups;
         for round in 0.. {
             let submissions = self.state.lock().submissions;
@@ -63,7 +64,18 @@ impl<S: Servers> Tracker<'_, S> {
             }
             unless_abandoned(reply, lookups.drained()).await?;
         }
+        self.verify_if_quiet(began_at).await?;
         if self.have_loads_moved() { Err(Fault::Origin(MOVED.into())) } else { Ok(()) }
+    }
+
+    /// A server that nobody writes to may have been left for another without being fenced.
+    async fn verify_if_quiet(&self, barrier_began_at: Instant) -> Result<(), Fault> {
+        if self.state.lock().primary_as_of + PRIMARY_TERM < barrier_began_at {
+            let asked_at = Instant::now();
+            self.positions.locator.verify_if_reachable(&self.located).await?;
+            self.state.lock().primary_as_of = asked_at;
+        }
+        Ok(())
     }
 
     async fn pass_round(&self, round: usize, reply: &mut Reply) -> Result<(), Fault> {

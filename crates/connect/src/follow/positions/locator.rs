@@ -7,13 +7,16 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::servers::{Relation, Server, Servers, View, Visibility};
-use crate::destination::{Destination, Instance, PROBE_INTERVAL};
+use crate::destination::{Destination, Instance};
 use crate::sql::Fault;
 use crate::{OriginOptions, Warning};
 
 const VIEW_PAUSE: Duration = Duration::from_millis(2);
 /// Bounds the connections that strict reads open, where each needs a new one.
 pub(super) const RECONNECT_PAUSE: Duration = Duration::from_millis(20);
+/// For how long a barrier takes a server for the primary, after a change from it or a new connection that reached it.
+/// It must be above the lag's sample interval, by which changes are dated.
+pub(super) const PRIMARY_TERM: Duration = Duration::from_millis(500);
 pub(super) const MOVED: &str = "url has come to lead to another server";
 pub(super) const NO_PRIMARY: &str = "the followed server is a replica, so the primary's position is unknown; point changes-url at the primary";
 
@@ -47,7 +50,7 @@ enum WitnessKind<S: Servers> {
 
 impl<S: Servers> Witness<S> {
     pub fn has_expired(&self) -> bool {
-        self.opened_at.elapsed() >= PROBE_INTERVAL
+        self.opened_at.elapsed() >= PRIMARY_TERM
     }
 }
 
@@ -103,6 +106,17 @@ impl<S: Servers> Locator<S> {
             return Err(Fault::Origin("a server has been promoted or demoted".into()));
         }
         Ok(())
+    }
+
+    /// As [`verify`](Self::verify), but passes if no connection can be made. A server that takes no more needs its
+    /// cache most.
+    pub(super) async fn verify_if_reachable(&self, known: &Located<S>) -> Result<(), Fault> {
+        match self.verify(known).await {
+            Err(
+                Fault::Unreachable(_) | Fault::TooManyConnections(_) | Fault::Lost(_) | Fault::TimedOut(_),
+            ) => Ok(()),
+            outcome => outcome,
+        }
     }
 
     /// Returns once loads see all that was acknowledged before the call. Gives the connections to use next time.

@@ -106,7 +106,7 @@ pub(crate) enum Visibility {
     Visible,
     /// Nobody sees it, and its writer has not been answered. So nothing is stale yet.
     Uncommitted,
-    /// Only time can tell. It is reported at once, and again when it counts as visible.
+    /// Only `settle` can tell. It is reported at once, and again when it counts as visible.
     Unknown,
     /// Loads may not see it, though its writer may have been answered. That holds for later commits too.
     Behind,

@@ -67,6 +67,8 @@ pub(super) struct State<S: Servers> {
     pub samples: Samples<S::Position>,
     /// How often link values were handed over.
     pub submissions: u64,
+    /// The log's server was still the one that is written to at this time, or later.
+    pub primary_as_of: Instant,
 }
 
 pub(super) enum Sight<V> {
@@ -144,7 +146,13 @@ impl<'a, S: Servers> Tracker<'a, S> {
         // The log counts too: after a switchover, a node that is still on the old one removes nothing from the tier.
         let loads = if timer.is_none() { located.loads.0.as_str() } else { "" };
         changes.loads_from(xxh3_64(format!("{}\0{loads}", located.log.0).as_bytes()));
-        let state = State { held: Held::new(), position: None, samples: Samples::new(), submissions: 0 };
+        let state = State {
+            held: Held::new(),
+            position: None,
+            samples: Samples::new(),
+            submissions: 0,
+            primary_as_of: Instant::now(),
+        };
         Ok(Self {
             positions,
             located,
@@ -243,7 +251,11 @@ impl<'a, S: Servers> Tracker<'a, S> {
     }
 
     fn push(&self, commit: S::Commit, news: News) {
-        let State { held, submissions, samples, .. } = &mut *self.state.lock();
+        let State { held, submissions, samples, primary_as_of, .. } = &mut *self.state.lock();
+        if let News::Changed(_) = news {
+            // It was written after all that had been read. Other writes may be a demoted server's own upkeep.
+            *primary_as_of = samples.read_as_of().max(*primary_as_of);
+        }
         let committed_at = samples.oldest_unreached().unwrap_or_else(Instant::now);
         held.push(commit, news, committed_at, &mut self.reporter(submissions));
         self.arrived.notify_one();
@@ -306,17 +318,7 @@ impl<'a, S: Servers> Tracker<'a, S> {
         loop {
             sleep(VERIFY_INTERVAL).await;
             self.positions.witness.lock().take_if(|witness| witness.has_expired());
-            match self.positions.locator.verify(&self.located).await {
-                // A server that takes no more connections needs its cache most.
-                Ok(())
-                | Err(
-                    Fault::Unreachable(_)
-                    | Fault::TooManyConnections(_)
-                    | Fault::Lost(_)
-                    | Fault::TimedOut(_),
-                ) => {}
-                Err(fault) => return Err(fault),
-            }
+            self.positions.locator.verify_if_reachable(&self.located).await?;
         }
     }
 }

@@ -216,7 +216,11 @@ impl Reader<'_> {
         let Progress { plan, prepared, .. } = &mut *self.progress;
         let Some(outcome) = self.transaction.read(event, plan, prepared) else { return Ok(()) };
         if !outcome.invalidations.is_empty() {
-            let commit = Commit { end: self.position.clone(), id: mem::take(&mut self.commit_id) };
+            if outcome.xa_id.is_some() {
+                self.tracker.servers().primary.expect_xa();
+            }
+            let id = mem::take(&mut self.commit_id);
+            let commit = Commit { end: self.position.clone(), id, xa_id: outcome.xa_id };
             self.progress.report(commit, outcome.invalidations, self.tracker);
         }
         self.progress.position.clone_from(&self.position);

@@ -4,9 +4,6 @@ use std::ops::RangeInclusive;
 
 use super::cursor::Cursor;
 
-/// In the flags of MariaDB's GTID event: the group is an XA COMMIT or an XA ROLLBACK.
-const COMPLETES_XA: u8 = 128;
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Gtid {
     MySql {
@@ -16,7 +13,6 @@ pub(crate) enum Gtid {
     MariaDb {
         domain: u32,
         sequence: u64,
-        completes_xa: bool,
     },
     /// MySQL gives none while `gtid_mode` is off.
     Anonymous,
@@ -32,7 +28,7 @@ impl Gtid {
     pub(super) fn of_mariadb(mut body: Cursor) -> Option<Self> {
         let sequence = body.number(8)?;
         let domain = body.number(4)? as u32;
-        Some(Self::MariaDb { domain, sequence, completes_xa: body.byte()? & COMPLETES_XA != 0 })
+        Some(Self::MariaDb { domain, sequence })
     }
 }
 
@@ -67,7 +63,7 @@ impl GtidSet {
             Gtid::MySql { server, number } => {
                 Some(self.of_servers.iter().any(|(own, range)| *own == server && range.contains(&number)))
             }
-            Gtid::MariaDb { domain, sequence, .. } => {
+            Gtid::MariaDb { domain, sequence } => {
                 self.of_domains.iter().find(|(own, _)| *own == domain).map(|(_, last)| sequence <= *last)
             }
             Gtid::Anonymous => None,
@@ -104,8 +100,7 @@ mod tests {
     #[test]
     fn a_set_of_mariadb_speaks_only_of_its_domains() {
         let set = GtidSet::parse("0-1-5,7-2-3");
-        let holds =
-            |(domain, sequence)| set.contains(Gtid::MariaDb { domain, sequence, completes_xa: false });
+        let holds = |(domain, sequence)| set.contains(Gtid::MariaDb { domain, sequence });
         assert_eq!([(0, 5), (7, 4), (1, 1)].map(holds), [Some(true), Some(false), None]);
         assert_eq!(GtidSet::parse("").contains(Gtid::Anonymous), None);
     }

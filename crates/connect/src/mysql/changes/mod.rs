@@ -23,6 +23,7 @@ mod inspector;
 mod key_format;
 mod lexer;
 mod log;
+mod log_ends;
 mod login;
 mod mapping;
 mod payload;

@@ -1,14 +1,15 @@
 //! Asks a primary what it has committed. [`view`](super::view) says what the answers mean.
 
-use std::collections::{HashMap, VecDeque};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use mysql_async::Row;
-use parking_lot::Mutex;
+use tokio::sync::Mutex;
 use tokio::time::Instant;
 
 use super::gtid::GtidSet;
+use super::log_ends::LogEnds;
 use super::position::Position;
 use super::view::Committed;
 use super::visit::{Visit, binlog_off, end_in};
@@ -18,123 +19,149 @@ use crate::sql::Fault;
 /// `Uptime` stands for `read_only`, which would otherwise take a statement of its own.
 const STATUS: &str = "
 SHOW STATUS WHERE Variable_name IN ('Binlog_snapshot_file', 'Binlog_snapshot_position',
-    'Ongoing_anonymous_transaction_count', 'Rpl_semi_sync_master_wait_sessions', 'Rpl_semi_sync_master_yes_tx',
-    'Rpl_semi_sync_source_wait_sessions', 'Rpl_semi_sync_source_yes_tx', IF(@@global.read_only IN ('0', 'OFF'), '', 'Uptime'))";
-
-/// How long a commit is given to become visible, once no replica holds it up.
-const GRACE: Duration = Duration::from_millis(100);
-/// The most groups of commits that are logged and not yet through their wait.
-const PENDING_GROUPS: usize = 3;
-/// After a rotation the snapshot may have the file's header, and then an offset of the file before, with the new
-/// file's name. Only its later values are sure.
-const UNSURE_SNAPSHOTS: u32 = 2;
+    'Ongoing_anonymous_transaction_count', IF(@@global.read_only IN ('0', 'OFF'), '', 'Uptime'))";
+/// The list has one `#` for each transaction that has its GTID and has not committed.
+const OWNED_GTIDS: &str = "SELECT 'gtid_owned' AS Variable_name, @@global.gtid_owned AS Value";
 
 pub(super) struct Answer {
     /// Every acknowledged commit lies before it.
     pub end: Position,
     pub committed: Committed,
-    pub timer: Duration,
+    /// All that was logged longer ago than this is committed.
+    pub settled_age: Duration,
+    /// The XA transactions that the engine has not completed. `None` if that was not asked.
+    pub prepared: Option<HashSet<String>>,
     pub is_read_only: bool,
+}
+
+pub(super) struct Primary {
+    /// Whether the stream is this server's own, so that its positions mean something here.
+    is_followed: bool,
+    /// The anonymous transactions that the stream has begun to bring.
+    anonymous: AtomicU64,
+    uses_xa: AtomicBool,
+    /// Held for a whole question, so that answers are noted in their order.
+    history: Mutex<History>,
 }
 
 /// What earlier answers add to the latest.
 #[derive(Default)]
-pub(super) struct Primary {
-    /// The anonymous transactions that the stream has begun to bring.
-    anonymous: AtomicU64,
-    snapshots: Mutex<Snapshots>,
-    acknowledgements: Mutex<Acknowledgements>,
-}
-
-#[derive(Default)]
-struct Snapshots {
-    last: Option<Position>,
-    /// How many different ones were seen in its file.
-    count: u32,
-}
-
-#[derive(Default)]
-struct Acknowledgements {
-    count: u64,
-    /// The last times at which no commit waited for a replica, or the count had moved.
-    flowing_at: VecDeque<Instant>,
+struct History {
+    ends: LogEnds,
+    /// The file whose snapshots are known to be sure.
+    sure_file: String,
 }
 
 struct Status(HashMap<String, String>);
 
 impl Primary {
+    pub fn new(is_followed: bool) -> Self {
+        Self {
+            is_followed,
+            anonymous: AtomicU64::new(0),
+            uses_xa: AtomicBool::new(false),
+            history: Mutex::default(),
+        }
+    }
+
     /// Gives the transaction its number.
     pub fn count_anonymous(&self) -> u64 {
         self.anonymous.fetch_add(1, Relaxed) + 1
     }
 
-    pub async fn ask(&self, server: &Visit) -> Result<Answer, Fault> {
-        let asked_at = Instant::now();
-        let (status, end, committed) = if server.profile.is_mariadb() {
-            self.ask_mariadb(server).await?
-        } else {
-            self.ask_mysql(server).await?
-        };
-        let timer = self.acknowledgements.lock().timer(&status, asked_at);
-        Ok(Answer { end, committed, timer, is_read_only: status.0.contains_key("uptime") })
+    /// Makes later answers list the prepared transactions.
+    pub fn expect_xa(&self) {
+        self.uses_xa.store(true, Relaxed);
     }
 
-    async fn ask_mariadb(&self, server: &Visit) -> Result<(Status, Position, Committed), Fault> {
+    pub async fn ask(&self, server: &Visit) -> Result<Answer, Fault> {
+        let history = &mut *self.history.lock().await;
+        if server.profile.is_mariadb() {
+            self.ask_mariadb(server, history).await
+        } else {
+            self.ask_mysql(server, &mut history.ends).await
+        }
+    }
+
+    async fn ask_mariadb(&self, server: &Visit, history: &mut History) -> Result<Answer, Fault> {
+        let asked_at = Instant::now();
+        if !self.is_followed {
+            history.ends.push(server.log_end().await?, asked_at);
+        }
         let status = Status::of(&server.ask(STATUS).await?);
-        let file =
-            status.0.get("binlog_snapshot_file").filter(|file| !file.is_empty()).ok_or_else(binlog_off)?;
-        let offset = status.number("binlog_snapshot_position").ok_or_else(binlog_off)?;
-        let snapshot = Position { file: file.clone(), offset };
-        let is_sure = self.snapshots.lock().note(&snapshot);
-        if !is_sure {
-            let end = server.log_end().await?;
-            if snapshot > end {
-                return Ok((status, end, Committed::Unknown));
+        let snapshot = status.snapshot().ok_or_else(binlog_off)?;
+        let mut end = snapshot.clone();
+        let mut committed = Committed::Unknown;
+        if history.sure_file != snapshot.file {
+            // After a rotation, the snapshot may have an offset of the file before with the new file's name.
+            end = end.min(server.log_end().await?);
+            if end == snapshot && has_earlier_files_committed(server, &snapshot).await? {
+                history.sure_file.clone_from(&snapshot.file);
             }
         }
-        Ok((status, snapshot.clone(), Committed::MariaDb { snapshot, covers_earlier_files: is_sure }))
+        if history.sure_file == snapshot.file {
+            history.ends.settle_up_to(&snapshot);
+            committed = Committed::MariaDb { snapshot };
+        }
+        let mut prepared = None;
+        if self.uses_xa.load(Relaxed) {
+            prepared = server.ask("XA RECOVER").await?.iter().map(xa_id).collect();
+        }
+        let settled_age = history.ends.settled_age(asked_at);
+        Ok(Answer { end, committed, settled_age, prepared, is_read_only: status.is_read_only() })
     }
 
-    async fn ask_mysql(&self, server: &Visit) -> Result<(Status, Position, Committed), Fault> {
+    async fn ask_mysql(&self, server: &Visit, ends: &mut LogEnds) -> Result<Answer, Fault> {
+        let asked_at = Instant::now();
         let received = self.anonymous.load(Relaxed);
-        let rows = server.ask(&format!("{}; {STATUS}", server.log_status_sql)).await?;
+        let rows = server.ask(&format!("{}; {STATUS}; {OWNED_GTIDS}", server.log_status_sql)).await?;
         let end = end_in(rows.first())?;
         let status = Status::of(&rows[1..]);
-        let Some(ongoing) = status.number("ongoing_anonymous_transaction_count") else {
-            return Ok((status, end, Committed::Unknown));
-        };
+        let anonymous = status.number("ongoing_anonymous_transaction_count").ok_or_else(|| {
+            Fault::Origin("the server does not tell which commits are under way, as MySQL 5.7 does".into())
+        })?;
         let is_ordered = server.profile.get("binlog_order_commits") == "ON";
+        ends.push(end.clone(), asked_at);
+        let under_way = status.owned_gtids() + anonymous as usize;
+        if is_ordered || under_way == 0 {
+            ends.settle_all_but(under_way);
+        }
         let committed = Committed::MySql {
             gtids: GtidSet::parse(&text(&rows[0], "Executed_Gtid_Set").unwrap_or_default()),
-            settled: (ongoing == 0).then(|| end.clone()),
-            anonymous: if is_ordered { received.saturating_sub(ongoing) } else { 0 },
+            settled: (anonymous == 0).then(|| end.clone()),
+            anonymous: if is_ordered { received.saturating_sub(anonymous) } else { 0 },
         };
-        Ok((status, end, committed))
+        Ok(Answer {
+            end,
+            committed,
+            settled_age: ends.settled_age(asked_at),
+            // MySQL counts an XA commit as under way until the engine has completed it.
+            prepared: Some(HashSet::new()),
+            is_read_only: status.is_read_only(),
+        })
     }
 }
 
-impl Snapshots {
-    /// Says whether it is sure.
-    fn note(&mut self, snapshot: &Position) -> bool {
-        self.count = match self.last.replace(snapshot.clone()) {
-            Some(last) if last.file == snapshot.file => self.count.saturating_add((last != *snapshot).into()),
-            _ => 1,
-        };
-        self.count > UNSURE_SNAPSHOTS
-    }
+/// A rotation moves the snapshot to the new file's header before the last commits of the old one are visible. The
+/// header ends with a checkpoint, which names the oldest file that has such commits. The snapshot moves on with a
+/// later commit, or with the checkpoint that the server writes once they are done.
+async fn has_earlier_files_committed(server: &Visit, snapshot: &Position) -> Result<bool, Fault> {
+    let file = mysql_async::Value::from(&snapshot.file).as_sql(false);
+    let header = server.ask(&format!("SHOW BINLOG EVENTS IN {file} LIMIT 4")).await?;
+    let checkpoint =
+        header.iter().find(|event| text(event, "Event_type").as_deref() == Some("Binlog_checkpoint"));
+    let Some(checkpoint) = checkpoint.and_then(|event| Position::in_row(event, "Info", "End_log_pos")) else {
+        return Err(Fault::Origin("the binlog's header has no checkpoint".into()));
+    };
+    Ok(checkpoint.file == snapshot.file || checkpoint.offset < snapshot.offset)
 }
 
-impl Acknowledgements {
-    /// How old a commit must be to count as visible.
-    fn timer(&mut self, status: &Status, asked_at: Instant) -> Duration {
-        let count = status.semi_sync("yes_tx");
-        if std::mem::replace(&mut self.count, count) != count || status.semi_sync("wait_sessions") == 0 {
-            self.flowing_at.push_front(asked_at);
-            self.flowing_at.truncate(PENDING_GROUPS + 1);
-        }
-        let cleared_at = self.flowing_at.get(PENDING_GROUPS);
-        cleared_at.map_or(Duration::MAX, |&cleared_at| asked_at.saturating_duration_since(cleared_at) + GRACE)
-    }
+/// A row of XA RECOVER, as the binlog spells it.
+fn xa_id(row: &Row) -> Option<String> {
+    let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+    let data: Vec<u8> = row.get_opt("data")?.ok()?;
+    let (global, branch) = data.split_at_checked(row.get_opt("gtrid_length")?.ok()?)?;
+    Some(format!("X'{}',X'{}',{}", hex(global), hex(branch), text(row, "formatID")?))
 }
 
 impl Status {
@@ -147,10 +174,16 @@ impl Status {
         self.0.get(name)?.parse().ok()
     }
 
-    fn semi_sync(&self, counter: &str) -> u64 {
-        ["master", "source"]
-            .iter()
-            .filter_map(|role| self.number(&format!("rpl_semi_sync_{role}_{counter}")))
-            .sum()
+    fn snapshot(&self) -> Option<Position> {
+        let file = self.0.get("binlog_snapshot_file").filter(|file| !file.is_empty())?;
+        Some(Position { file: file.clone(), offset: self.number("binlog_snapshot_position")? })
+    }
+
+    fn owned_gtids(&self) -> usize {
+        self.0.get("gtid_owned").map_or(0, |list| list.matches('#').count())
+    }
+
+    fn is_read_only(&self) -> bool {
+        self.0.contains_key("uptime")
     }
 }

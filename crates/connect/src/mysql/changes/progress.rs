@@ -94,11 +94,7 @@ impl Progress {
     pub fn report_followed(&mut self, tracker: &Tracker) {
         for (source, state) in self.states.iter_mut().enumerate() {
             if let (SourceState::Waiting(continuity), None) = (*state, &self.plan.sources[source].blocker) {
-                tracker.follow(
-                    source,
-                    continuity,
-                    Commit { end: self.position.clone(), id: CommitId::Unknown },
-                );
+                tracker.follow(source, continuity, Commit::new(self.position.clone(), CommitId::Unknown));
                 *state = SourceState::Followed;
             }
         }
@@ -109,7 +105,7 @@ impl Progress {
         invalidations.flush(source, Flush::new(cause));
         // The cause is no later than the plan, or than the position if that is further on.
         let end = (&self.position).max(&self.plan.log.end).clone();
-        self.report(Commit { end, id: CommitId::Seen }, invalidations, tracker);
+        self.report(Commit::new(end, CommitId::Seen), invalidations, tracker);
     }
 
     fn note_flush(&mut self, source: usize) {

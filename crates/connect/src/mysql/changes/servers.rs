@@ -55,7 +55,8 @@ impl Servers for MySqlServers {
             None => (loads, None),
         };
         let applied = Mutex::new(Applied { awaited: VecDeque::new(), as_of: Instant::now() });
-        let servers = Self { log, loads, layout, primary: Primary::default(), applied };
+        let primary = Primary::new(!matches!(layout.relation, Relation::LogFromReplica));
+        let servers = Self { log, loads, layout, primary, applied };
         if !servers.layout.has_primary {
             lag_of(servers.first().known_channels())?;
         }
@@ -96,7 +97,7 @@ impl Servers for MySqlServers {
     }
 
     async fn latest_commit(&self) -> Result<Commit, Fault> {
-        Ok(Commit { end: self.log.log_end().await?, id: CommitId::Seen })
+        Ok(Commit::new(self.log.log_end().await?, CommitId::Seen))
     }
 
     async fn sample(&self) -> Result<Sample<Position>, Fault> {
@@ -130,13 +131,13 @@ impl MySqlServers {
             .unwrap_or(&self.log)
     }
 
-    fn view_of(&self, Answer { committed, timer, .. }: Answer) -> View {
+    fn view_of(&self, Answer { committed, settled_age, prepared, .. }: Answer) -> View {
         let committed = match (&self.layout.relation, committed) {
             (Relation::LogFromReplica, Committed::MySql { gtids, .. }) => Committed::Gtids(gtids),
             (Relation::LogFromReplica, _) => Committed::Unknown,
             (_, committed) => committed,
         };
-        View::Primary { committed, timer }
+        View::Primary { committed, settled_age, prepared }
     }
 
     async fn executed_by_log(&self) -> Result<Position, Fault> {

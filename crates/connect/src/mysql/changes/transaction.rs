@@ -35,6 +35,8 @@ struct MappedTable {
 pub(super) struct Outcome {
     pub invalidations: Invalidations,
     pub redefines_tables: bool,
+    /// The XA transaction that it commits.
+    pub xa_id: Option<String>,
 }
 
 impl Transaction {
@@ -93,6 +95,7 @@ impl Transaction {
                     Some(invalidations) => self.outcome.invalidations.merge(invalidations),
                     None => self.flush_all(plan, FlushCause::Gap),
                 }
+                self.outcome.xa_id = Some(id.into());
                 self.is_open = false;
             }
             Statement::XaRollback(id) => {

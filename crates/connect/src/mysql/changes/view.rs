@@ -3,13 +3,14 @@
 //! A primary writes a commit to its binlog, waits for semi-synchronous replicas, and only then commits it in its
 //! storage engine. What tells of that last step differs:
 //!
-//! - MariaDB moves `binlog_snapshot_position`.
+//! - MariaDB moves `binlog_snapshot_position`. It completes an XA transaction after that, and then stops listing it.
 //! - MySQL adds the commit to `gtid_executed`.
 //! - With no GTIDs, it stops counting it in `Ongoing_anonymous_transaction_count`. It commits in the order of its log,
 //!   so of those that are logged, at most that many of the last are invisible.
 //!
-//! Where none of these speaks for a commit, a timer does, which stands still while a replica is awaited.
+//! Where none of these speaks for a commit, it waits until [all that was logged](super::log_ends) by its arrival is.
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use super::gtid::{Gtid, GtidSet};
@@ -20,6 +21,14 @@ use crate::follow::{self, Visibility};
 pub(crate) struct Commit {
     pub end: Position,
     pub id: CommitId,
+    /// For an XA COMMIT.
+    pub xa_id: Option<String>,
+}
+
+impl Commit {
+    pub fn new(end: Position, id: CommitId) -> Self {
+        Self { end, id, xa_id: None }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -35,10 +44,11 @@ pub(crate) enum CommitId {
 }
 
 pub(crate) enum View {
-    /// Of the server that has the commits first.
+    /// Of the server that has the commits first. [`Answer`](super::primary::Answer) explains the fields.
     Primary {
         committed: Committed,
-        timer: Duration,
+        settled_age: Duration,
+        prepared: Option<HashSet<String>>,
     },
     Replica {
         executed: Position,
@@ -49,8 +59,6 @@ pub(crate) enum View {
 pub(crate) enum Committed {
     MariaDb {
         snapshot: Position,
-        /// A rotation moves the snapshot to the new file before the commit that caused it is visible.
-        covers_earlier_files: bool,
     },
     MySql {
         gtids: GtidSet,
@@ -67,10 +75,16 @@ pub(crate) enum Committed {
 impl follow::View<Commit> for View {
     fn shows(&self, commit: &Commit, age: Duration) -> Visibility {
         match self {
-            Self::Primary { committed, timer } => match committed.shows(commit) {
-                Visibility::Unknown if age >= *timer => Visibility::Visible,
-                visibility => visibility,
-            },
+            Self::Primary { committed, settled_age, prepared } => {
+                let by_age = if age > *settled_age { Visibility::Visible } else { Visibility::Behind };
+                let may_be_prepared = |id| prepared.as_ref().is_none_or(|prepared| prepared.contains(id));
+                match committed.shows(commit).unwrap_or(by_age) {
+                    Visibility::Visible if commit.xa_id.as_ref().is_some_and(may_be_prepared) => {
+                        Visibility::Behind
+                    }
+                    visibility => visibility,
+                }
+            }
             Self::Replica { executed, gtids } => {
                 let has_position = commit.end <= *executed;
                 let is_visible = match commit.id {
@@ -88,21 +102,16 @@ impl follow::View<Commit> for View {
 }
 
 impl Committed {
-    fn shows(&self, Commit { end, id }: &Commit) -> Visibility {
-        let visible_or = |is_visible, otherwise| if is_visible { Visibility::Visible } else { otherwise };
+    /// `None` if it has no word on the commit.
+    fn shows(&self, Commit { end, id, .. }: &Commit) -> Option<Visibility> {
+        let visible_or =
+            |is_visible, otherwise| Some(if is_visible { Visibility::Visible } else { otherwise });
         match (self, *id) {
-            (_, CommitId::Seen) => Visibility::Visible,
-            (Self::MariaDb { snapshot, .. }, CommitId::Global(_)) if end > snapshot => {
-                Visibility::Uncommitted
+            (_, CommitId::Seen) => Some(Visibility::Visible),
+            (Self::MariaDb { snapshot }, CommitId::Global(_)) => {
+                visible_or(end <= snapshot, Visibility::Uncommitted)
             }
-            // The engine completes an XA transaction after the snapshot has moved.
-            (Self::MariaDb { .. }, CommitId::Global(Gtid::MariaDb { completes_xa: true, .. })) => {
-                Visibility::Unknown
-            }
-            (Self::MariaDb { snapshot, covers_earlier_files }, _) => {
-                let is_covered = *covers_earlier_files || end.file == snapshot.file;
-                visible_or(end <= snapshot && is_covered, Visibility::Unknown)
-            }
+            (Self::MariaDb { snapshot }, _) => visible_or(end <= snapshot, Visibility::Behind),
             (Self::MySql { gtids, .. }, CommitId::Global(gtid)) => {
                 visible_or(gtids.contains(gtid) == Some(true), Visibility::Uncommitted)
             }
@@ -111,9 +120,9 @@ impl Committed {
                 visible_or(is_settled || number <= *anonymous, Visibility::Behind)
             }
             (Self::Gtids(gtids), CommitId::Global(gtid)) => {
-                visible_or(gtids.contains(gtid) == Some(true), Visibility::Unknown)
+                gtids.contains(gtid)?.then_some(Visibility::Visible)
             }
-            _ => Visibility::Unknown,
+            _ => None,
         }
     }
 }
@@ -123,39 +132,53 @@ mod tests {
     use super::*;
     use crate::follow::View as _;
 
-    const TIMER: Duration = Duration::from_millis(100);
+    const LONG: Duration = Duration::from_secs(3600);
 
-    fn at(file: u32, offset: u64) -> Position {
-        Position { file: format!("log.{file:06}"), offset }
+    fn commit(offset: u64, id: CommitId) -> Commit {
+        Commit::new(Position { file: "log.000001".into(), offset }, id)
     }
 
-    fn of_mariadb(end: Position, sequence: u64) -> Commit {
-        Commit { end, id: CommitId::Global(Gtid::MariaDb { domain: 0, sequence, completes_xa: false }) }
+    fn of_mariadb(offset: u64, sequence: u64) -> Commit {
+        commit(offset, CommitId::Global(Gtid::MariaDb { domain: 0, sequence }))
+    }
+
+    fn primary(committed: Committed, settled_age: Duration) -> View {
+        View::Primary { committed, settled_age, prepared: None }
     }
 
     #[test]
-    fn a_snapshot_that_a_rotation_moved_leaves_the_last_file_to_the_timer() {
-        let committed = Committed::MariaDb { snapshot: at(2, 339), covers_earlier_files: false };
-        let view = View::Primary { committed, timer: TIMER };
-        let shown = |end, age| view.shows(&of_mariadb(end, 1), age);
-        assert_eq!(shown(at(1, 900), Duration::ZERO), Visibility::Unknown);
-        assert_eq!(shown(at(1, 900), TIMER), Visibility::Visible);
-        assert_eq!(shown(at(2, 500), TIMER), Visibility::Uncommitted);
+    fn time_alone_makes_no_commit_visible() {
+        let shown =
+            |settled_age, age| primary(Committed::Unknown, settled_age).shows(&of_mariadb(900, 1), age);
+        assert_eq!(shown(Duration::MAX, LONG), Visibility::Behind);
+        assert_eq!(shown(Duration::ZERO, Duration::ZERO), Visibility::Behind);
+        assert_eq!(shown(Duration::ZERO, Duration::from_micros(1)), Visibility::Visible);
+    }
+
+    #[test]
+    fn an_xa_commit_is_visible_once_it_is_no_longer_listed_as_prepared() {
+        let xa = Commit { xa_id: Some("a".into()), ..of_mariadb(500, 1) };
+        let shown = |listed: Option<&str>| {
+            let committed = Committed::MariaDb { snapshot: xa.end.clone() };
+            let prepared = listed.map(|id| [id.to_owned()].into());
+            View::Primary { committed, settled_age: Duration::ZERO, prepared }.shows(&xa, LONG)
+        };
+        let expected = [Visibility::Behind, Visibility::Behind, Visibility::Visible];
+        assert_eq!([None, Some("a"), Some("b")].map(shown), expected);
     }
 
     #[test]
     fn the_last_anonymous_transactions_are_those_under_way_however_long_they_take() {
         let committed = Committed::MySql { gtids: GtidSet::default(), settled: None, anonymous: 3 };
-        let view = View::Primary { committed, timer: TIMER };
-        let shown =
-            |number| view.shows(&Commit { end: at(1, number), id: CommitId::Anonymous(number) }, 9 * TIMER);
+        let view = primary(committed, Duration::MAX);
+        let shown = |number| view.shows(&commit(number, CommitId::Anonymous(number)), LONG);
         assert_eq!([3, 4].map(shown), [Visibility::Visible, Visibility::Behind]);
     }
 
     #[test]
     fn a_replica_of_mariadb_must_have_both_the_position_and_the_id() {
-        let view = View::Replica { executed: at(1, 500), gtids: GtidSet::parse("0-1-7") };
-        let shown = |(offset, sequence)| view.shows(&of_mariadb(at(1, offset), sequence), TIMER);
+        let view = View::Replica { executed: of_mariadb(500, 7).end, gtids: GtidSet::parse("0-1-7") };
+        let shown = |(offset, sequence)| view.shows(&of_mariadb(offset, sequence), LONG);
         let expected = [Visibility::Visible, Visibility::Behind, Visibility::Behind];
         assert_eq!([(500, 7), (400, 8), (600, 7)].map(shown), expected);
     }
