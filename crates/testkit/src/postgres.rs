@@ -49,13 +49,22 @@ impl Postgres {
 
     /// Starts a streaming standby with this server's data and settings. Its `application_name` is `walreceiver`.
     pub fn start_replica(&self) -> Self {
+        self.start_backup(&["--write-recovery-conf"])
+    }
+
+    /// Starts a server of its own from a copy of this one's files. It stays on the same timeline.
+    pub fn start_copy(&self) -> Self {
+        self.start_backup(&[])
+    }
+
+    fn start_backup(&self, flags: &[&str]) -> Self {
         let process = Process::new(RunAs::Unprivileged, Signal::QUIT);
         let mut copy = process.command(&server_program("pg_basebackup"));
-        copy.args(["--dbname", &self.url(), "--pgdata=data", "--write-recovery-conf"]);
+        copy.args(["--dbname", &self.url(), "--pgdata=data"]).args(flags);
         run(copy.args(["--no-sync", "--checkpoint=fast"]), "").expect("the data folder is copied");
-        let replica = Self { process, settings: self.settings.clone() };
-        replica.start_again();
-        replica
+        let server = Self { process, settings: self.settings.clone() };
+        server.start_again();
+        server
     }
 
     /// Restarts with these lines at the top of `pg_hba.conf`.

@@ -9,8 +9,8 @@ use tokio::net::lookup_host;
 
 use crate::identity::MACHINE;
 
-/// What sets the host apart from others of its name. It is empty for a name that means the same everywhere, and
-/// `None` if the name does not resolve.
+/// What sets the host apart from others of its name. It is empty for an address that means the same everywhere,
+/// and `None` if the name does not resolve.
 pub(super) async fn describe(url: &Url) -> Option<String> {
     let host = url.host_str()?.trim_matches(['[', ']']);
     let addresses: BTreeSet<_> = lookup_host((host, 0)).await.ok()?.map(|address| address.ip()).collect();
@@ -22,7 +22,7 @@ fn describe_addresses(host: &str, addresses: &BTreeSet<IpAddr>) -> String {
         // Each container has a loopback interface of its own.
         let namespace = fs::read_link("/proc/self/ns/net").unwrap_or_default();
         format!("{} {}", *MACHINE, namespace.display())
-    } else if host.contains(['.', ':']) {
+    } else if host.parse::<IpAddr>().is_ok() {
         String::new()
     } else {
         addresses.iter().map(|address| format!("{address} ")).collect()
@@ -34,11 +34,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_name_that_depends_on_where_it_is_used_is_told_apart() {
+    fn a_name_is_told_apart_by_where_it_leads() {
         let of = |host, address: &str| describe_addresses(host, &[address.parse().unwrap()].into());
         assert!(of("localhost", "::1").contains(&*MACHINE));
         assert!(of("api.example", "127.0.0.1").contains(&*MACHINE));
         assert_ne!(of("api", "192.0.2.1"), of("api", "192.0.2.2"));
-        assert_eq!(of("api.example", "192.0.2.1"), "");
+        assert_ne!(of("api.example", "192.0.2.1"), of("api.example", "192.0.2.2"));
+        assert_eq!(of("192.0.2.1", "192.0.2.1"), "");
     }
 }

@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use reqwest::header::{ACCEPT_ENCODING, HeaderMap, HeaderName, HeaderValue};
 use reqwest::{StatusCode, Url};
 use tidewall_shield::{Allowance, LoadError, Loaded};
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
 use super::client::Connections;
 use super::{body, host, retry_after};
@@ -15,6 +17,8 @@ use crate::{DefinitionError, OriginOptions};
 
 /// Servers commonly stop at 8 KiB, and some answer a longer line by hanging up.
 const MAX_PATH_LEN: usize = 8000;
+/// A name's addresses change, and nodes that started at different times should come to agree on them.
+const IDENTITY_MAX_AGE: Duration = Duration::from_secs(30);
 /// These ask for an encoded, partial or omitted body. They come with headers copied from a browser.
 const UNSENT_HEADERS: [&str; 7] =
     ["accept-encoding", "te", "a-im", "range", "if-range", "if-none-match", "if-modified-since"];
@@ -23,6 +27,7 @@ pub(super) struct Service {
     pub base: Url,
     pub options: OriginOptions,
     pub identity: Identity,
+    identified_at: Mutex<Instant>,
     connections: Connections,
     slots: Semaphore,
 }
@@ -36,13 +41,17 @@ impl Service {
             base,
             options: options.clone(),
             identity: Identity::default(),
+            identified_at: Mutex::new(Instant::now()),
             slots: Semaphore::new(options.max_connections),
         })
     }
 
     pub async fn identify(&self, timeout: Duration) {
+        *self.identified_at.lock() = Instant::now();
         let description = tokio::time::timeout(timeout, host::describe(&self.base)).await;
-        self.identity.set(description.ok().flatten().as_deref());
+        if let Ok(Some(description)) = description {
+            self.identity.set(Some(&description));
+        }
     }
 
     /// A request cannot be cancelled, so this waits past `timeout` for the origin to finish.
@@ -58,7 +67,7 @@ impl Service {
         let exchange = async {
             let _slot = self.slots.acquire().await.expect("it is never closed");
             let response = self.connections.get(self.url(path), timeout).await.map_err(failed)?;
-            if self.identity.is_wanted() && self.identity.get().is_none() {
+            if self.should_identify() {
                 self.identify(timeout).await;
             }
             let status = response.status();
@@ -92,6 +101,11 @@ impl Service {
     /// Any status will do: it proves the address and the certificate.
     pub async fn reach(&self) -> reqwest::Result<()> {
         self.connections.head(self.base.clone(), self.options.check_timeout()).await.map(drop)
+    }
+
+    fn should_identify(&self) -> bool {
+        self.identity.is_wanted()
+            && (self.identity.get().is_none() || self.identified_at.lock().elapsed() >= IDENTITY_MAX_AGE)
     }
 
     fn url(&self, path: &str) -> Url {

@@ -22,8 +22,8 @@ impl Loader for Fingerprinted {
         super::fingerprint(&self.origin, &self.definition)
     }
 
-    fn empty_value(&self) -> Option<Bytes> {
-        self.loader.empty_value()
+    fn empty_value(&self, key: &[u8]) -> Option<Bytes> {
+        self.loader.empty_value(key)
     }
 
     fn origin_identity(&self) -> Option<u64> {

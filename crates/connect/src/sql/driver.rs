@@ -52,7 +52,7 @@ pub(crate) trait Session: Catalog + Send + 'static {
     /// Tells a database that can enforce a time limit by itself how long statements may take.
     fn set_timeout(&mut self, timeout: Duration) -> impl Future<Output = Result<(), Fault>> + Send;
 
-    /// Text that differs between databases with different data, and is the same for replicas where that can be told.
+    /// Text that differs between databases with different data, a copy and its original too.
     fn identity(&mut self) -> impl Future<Output = Result<String, Fault>> + Send;
 
     /// The server that it has reached, for a database that has servers.

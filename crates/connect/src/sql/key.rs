@@ -10,7 +10,7 @@ use tidewall_shield::PlaceholderKind;
 
 use super::{Cell, Date, Interval, MICROS_IN_A_DAY, Time};
 
-/// Far beyond what any index holds, and within every server's default limit on a request.
+/// Within every server's default limit on a request.
 pub(super) const MAX_KEY_LEN: usize = 1 << 20;
 
 const FIRST_POSTGRES_DATE: Date = Date { year: -4713, month: 11, day: 24 };

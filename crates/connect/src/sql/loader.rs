@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use parking_lot::RwLock;
 use tidewall_shield::{Allowance, KeySink, Listing, LoadError, Loaded, Loader, Pacer, SourceKey, Unpaced};
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
@@ -46,12 +47,20 @@ pub(super) struct SqlLoader<D: Driver> {
     source: Arc<Source>,
     /// Locked while planning, so that loads which start together plan once.
     plan: Mutex<Option<(PlanOf<D>, Instant)>>,
+    /// For those who cannot wait.
+    latest_plan: RwLock<Option<PlanOf<D>>>,
     listing_timeouts: listing::Timeouts,
 }
 
 impl<D: Driver> SqlLoader<D> {
     pub fn new(pool: Arc<Pool<D>>, source: Source, listing_timeouts: listing::Timeouts) -> Self {
-        Self { pool, source: Arc::new(source), plan: Mutex::new(None), listing_timeouts }
+        Self {
+            pool,
+            source: Arc::new(source),
+            plan: Mutex::new(None),
+            latest_plan: RwLock::new(None),
+            listing_timeouts,
+        }
     }
 
     /// The current plan and when it was made. If the current plan is `stale`, a new one is made.
@@ -72,7 +81,9 @@ impl<D: Driver> SqlLoader<D> {
             let source = Arc::clone(&source);
             Box::pin(async move { source.plan(session).await })
         });
-        Ok(current.insert((Arc::new(plan.await?), Instant::now())).clone())
+        let plan = Arc::new(plan.await?);
+        *self.latest_plan.write() = Some(Arc::clone(&plan));
+        Ok(current.insert((plan, Instant::now())).clone())
     }
 
     async fn load_replanning(
@@ -130,6 +141,10 @@ impl<D: Driver> SqlLoader<D> {
         };
         while let Some(group) = groups.pop() {
             if batch.bytes_of(group.clone()) > MAX_KEY_LEN {
+                if group.len() == 1 {
+                    results[group.start] = Loaded::Failed("the key is longer than 1 MiB".into());
+                    continue;
+                }
                 let middle = group.start + group.len() / 2;
                 groups.extend([middle..group.end, group.start..middle]);
                 continue;
@@ -195,8 +210,15 @@ impl<D: Driver> Loader for SqlLoader<D> {
         self.source.format == Format::Hash
     }
 
-    fn empty_value(&self) -> Option<Bytes> {
-        (self.source.format == Format::JsonRows).then_some(NO_ROWS)
+    fn empty_value(&self, key: &[u8]) -> Option<Bytes> {
+        if self.source.format != Format::JsonRows {
+            return None;
+        }
+        // As in a load, a key that its types cannot hold is absent.
+        if let Some(plan) = &*self.latest_plan.read() {
+            self.source.bind(&plan.parameters, &self.source.key.parse(key)?, &mut Vec::new())?;
+        }
+        Some(NO_ROWS)
     }
 
     fn origin_identity(&self) -> Option<u64> {
@@ -235,6 +257,11 @@ impl<D: Driver> Loader for SqlLoader<D> {
         sink: KeySink<'_>,
         pacer: &mut dyn Pacer,
     ) -> Result<(), LoadError> {
+        if self.source.format == Format::JsonRows {
+            // A gate's answers need the plan, and may come before any load.
+            let deadline = Deadline::after(self.listing_timeouts.step);
+            self.plan(None, LoadLimits { deadline, allowance: &Allowance::unlimited() }).await?;
+        }
         listing::list(&self.pool, &self.source, listing, self.listing_timeouts, sink, pacer).await
     }
 

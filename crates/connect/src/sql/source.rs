@@ -2,7 +2,7 @@
 
 use tidewall_shield::{Listing, Loaded, Pattern, PlaceholderKind, SourceKey};
 
-use super::key::{MAX_KEY_LEN, UUID_EXAMPLE};
+use super::key::UUID_EXAMPLE;
 use super::{Column, Fault, Param, Parameter, Plan, Session, Syntax, TableName, TableSource, Template};
 use crate::{Columns, Definition, DefinitionError, Fetch, Format};
 
@@ -87,9 +87,6 @@ impl Source {
 
     /// Appends the key as the plan's parameters. It stops, with `None`, if no row can answer the key.
     pub fn bind(&self, parameters: &[Parameter], key: &SourceKey, params: &mut Vec<Param>) -> Option<()> {
-        if key.as_bytes().len() > MAX_KEY_LEN {
-            return None;
-        }
         for (position, parameter) in parameters.iter().enumerate() {
             let part = match &self.lookup {
                 Lookup::Table(_) => position,

@@ -24,6 +24,7 @@ suite!(mysql: MySql, postgres: Postgres, pgbouncer: Pooled, sqlite: Sqlite => [
     formats_differ_on_no_row_null_and_several_rows,
     a_hash_has_a_field_for_each_column_that_is_not_null,
     a_query_takes_only_canonical_integers,
+    a_long_key_finds_its_row_or_fails,
     a_query_binds_text_and_leaves_strings_alone,
     an_error_that_a_key_provokes_fails_that_key,
     a_row_that_breaks_the_condition_spares_its_batch,
@@ -274,6 +275,20 @@ fn formats_differ_on_no_row_null_and_several_rows(kind: Kind) {
             [r#"[{"v":5}]"#, r#"[{"v":null}]"#, "[]", r#"[{"v":6},{"v":6}]"#].map(found)
         );
     }
+}
+
+fn a_long_key_finds_its_row_or_fails(kind: Kind) {
+    let db = Db::shared(kind);
+    let long = "x".repeat(100_000);
+    let columns = format!("id INT, t {}", db.dialect("MEDIUMTEXT", "TEXT", "TEXT"));
+    let name = db.table(&columns, &format!("(1, '{long}')"));
+    let too_long = format!("k:{}", "x".repeat(2 << 20));
+    let by_text = db.source(query("k:{t}", &format!("SELECT id FROM {name} WHERE t = {{t}}")));
+    assert_eq!(by_text.get(format!("k:{long}")), found(r#"{"id":1}"#));
+    assert_failed(&by_text.get(&too_long), "longer than 1 MiB");
+    let by_id = db.source(query("k:{id}", &format!("SELECT id FROM {name} WHERE id = {{id}}")));
+    // An integer column of SQLite's can hold text.
+    assert_eq!(by_id.get(&too_long) == Loaded::Absent, db.dialect(true, true, false));
 }
 
 fn a_hash_has_a_field_for_each_column_that_is_not_null(kind: Kind) {

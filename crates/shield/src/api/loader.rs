@@ -24,8 +24,9 @@ pub trait Loader: Send + Sync + 'static {
         false
     }
 
-    /// The value of a key that has no row, if such a key is not absent: an empty list, say. The gate answers with it.
-    fn empty_value(&self) -> Option<Bytes> {
+    /// The value of a key that has no row, if such a key is not absent: an empty list, say. The gate answers with it,
+    /// so it must be quick.
+    fn empty_value(&self, _key: &[u8]) -> Option<Bytes> {
         None
     }
 

@@ -178,8 +178,8 @@ impl<K: CacheKey> Loader for Listed<K> {
         self.loader.load_within(keys, timeout, allowance).await
     }
 
-    fn empty_value(&self) -> Option<Bytes> {
-        self.loader.empty_value()
+    fn empty_value(&self, key: &[u8]) -> Option<Bytes> {
+        self.loader.empty_value(key)
     }
 
     fn origin_identity(&self) -> Option<u64> {

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
 
+use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
 
 use super::{Flight, LoadSink, Message, Origin, OriginHandle, Reason};
@@ -96,6 +97,10 @@ impl Lane {
 
     pub(crate) fn loader(&self) -> Arc<dyn Loader> {
         Arc::clone(&self.loader.read())
+    }
+
+    pub(crate) fn empty_value(&self, key: &[u8]) -> Option<Bytes> {
+        self.loader.read().empty_value(key)
     }
 
     pub(crate) fn set_loader(&self, loader: Arc<dyn Loader>) {

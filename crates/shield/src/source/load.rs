@@ -36,8 +36,8 @@ impl Source {
         self.lane.submit(flights);
     }
 
-    fn has_row(&self, outcome: &Outcome) -> bool {
-        matches!(outcome, Outcome::Found(value) if self.empty_value.as_ref() != Some(value))
+    fn has_row(&self, flight: &Flight, outcome: &Outcome) -> bool {
+        matches!(outcome, Outcome::Found(value) if self.lane.empty_value(flight.key.as_bytes()).as_ref() != Some(value))
     }
 
     fn fill_for<'a>(
@@ -50,7 +50,7 @@ impl Source {
         let Retention::Until { deadline, is_provisional } = retention else { return Fill::Nothing };
         match outcome {
             // The gate goes on answering for the key.
-            _ if flight.reason == Reason::Audit && !self.has_row(outcome) => Fill::Nothing,
+            _ if flight.reason == Reason::Audit && !self.has_row(flight, outcome) => Fill::Nothing,
             Outcome::Found(_) | Outcome::Absent if self.keeps_nothing() => Fill::Nothing,
             Outcome::Found(text) if flight.reason == Reason::Warm && !self.admits_warmed(flight, text) => {
                 Fill::Nothing
@@ -126,7 +126,7 @@ impl LoadSink for Source {
         if was_live && matches!(fill, Fill::Value { .. } | Fill::Null { .. }) {
             self.stream.drop_set_aside(&mut locked, &key);
         }
-        let was_hidden = was_live && flight.reason == Reason::Audit && self.has_row(&outcome);
+        let was_hidden = was_live && flight.reason == Reason::Audit && self.has_row(flight, &outcome);
         if let Some(gate) = self.gate.load().as_ref().filter(|_| was_hidden) {
             gate.report_hidden_row(key.bytes());
         }

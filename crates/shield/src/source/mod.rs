@@ -24,7 +24,6 @@ use std::time::Duration;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use async_trait::async_trait;
-use bytes::Bytes;
 use parking_lot::RwLock;
 use tidewall_store::{Key, SpaceId};
 use tokio::task::JoinSet;
@@ -47,8 +46,8 @@ use crate::origin::{Lane, LoadSink, Origin, OriginHandle};
 use crate::runtime::{Health, Space};
 use crate::stream::{ChangeSink, FleetLink, Stream};
 
-/// A longer key is absent without a query.
-const LONGEST_KEY: usize = 64 << 10;
+/// A read of a longer key fails without a query.
+const LONGEST_KEY: usize = 16 << 20;
 
 /// What a user declares of a source.
 pub(crate) struct Declaration {
@@ -81,7 +80,6 @@ pub struct Source {
     /// That of `options`, where a hit can read it at no cost.
     refreshes_ahead: AtomicBool,
     gives_hashes: bool,
-    empty_value: Option<Bytes>,
     outranked_by: RwLock<Vec<Pattern>>,
     space: Space,
     pub(crate) lane: Arc<Lane>,
@@ -104,7 +102,6 @@ impl Source {
         let audit = Audit::new(options.audit, barrier.is_some(), space.budget());
         let gate = options.gate.clone().map(|options| Gate::new(options, space.budget()));
         let gives_hashes = loader.gives_hashes();
-        let empty_value = loader.empty_value();
         let lane = Lane::new(name, origin, loader, space.clone());
         let stream = Arc::new(stream);
         let source = Arc::new_cyclic(|this: &Weak<Self>| {
@@ -126,7 +123,6 @@ impl Source {
                 options: ArcSwap::from_pointee(options.clone()),
                 first_options: options,
                 gives_hashes,
-                empty_value,
                 space,
                 lane,
                 stream,

@@ -79,7 +79,7 @@ impl Source {
                 take_resident(locked, &copy, bytes_of)?.map(|value| Ok(Some(value)))
             }
             Fallback::Null => Some(Ok(None)),
-            Fallback::Gated => Some(Ok(self.empty_value.clone())),
+            Fallback::Gated => Some(Ok(self.lane.empty_value(key.bytes()))),
             Fallback::Failed(error) => Some(Err(error)),
         }
     }
@@ -127,7 +127,7 @@ impl Source {
                 if self.gate.load().as_ref().is_some_and(|gate| gate.is_audit_due(locked.now())) {
                     self.load_in_background(locked, key, Reason::Audit);
                 }
-                let value = self.empty_value.as_ref().map(|value| take(ValueRef::Empty(value)));
+                let value = self.lane.empty_value(key.bytes()).map(|value| take(ValueRef::Empty(&value)));
                 (ReadOutcome::Gated, Ok((value, Served::Gated)))
             }
             Fallback::Failed(error) => (ReadOutcome::Failed, Err(Miss::Failed(error))),
@@ -138,7 +138,7 @@ impl Source {
 
     pub(super) fn fallback(&self, locked: &mut Locked, key: &Key) -> Fallback {
         if key.bytes().len() > LONGEST_KEY {
-            return Fallback::Null;
+            return Fallback::Failed(self.origin().down("the key is longer than 16 MiB"));
         }
         if self.is_strict()
             && self.keeps_nothing()

@@ -42,7 +42,7 @@ async fn a_uuid_placeholder_takes_only_a_uuid_in_lower_case() {
 async fn a_key_that_does_not_fit_is_an_error_even_behind_a_gate() {
     let logins = start(echo::<String>("login:{name}").keys(|| async { Ok::<_, Infallible>([]) }).gate());
     logins.ready().await;
-    for name in ["", "a:b", &"x".repeat(100_000)] {
+    for name in ["", "a:b", &"x".repeat(17 << 20)] {
         assert!(matches!(logins.get(name).await, Err(CacheError::Key { .. })));
         assert!(matches!(logins.insert(name, &String::new()).await, Err(CacheError::Key { .. })));
         assert!(logins.invalidate(name).await.unwrap_err().to_string().len() < 500);

@@ -66,7 +66,11 @@ async fn a_value_too_large_to_keep_is_still_served() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_key_beyond_64_kib_is_absent_without_a_query() {
-    let rig = Rig::start(|_| ());
-    assert_eq!((rig.get("x".repeat(64 << 10)).await, rig.queries()), (Answer::Absent, 0));
+async fn a_long_key_is_not_a_missing_row() {
+    let long = "9".repeat(100_000);
+    let rig = Rig::start(|plan| plan.script.put(&long, "v"));
+    assert_eq!(rig.get(&long).await, value("v"));
+    let error = rig.shield.get(0, &item("9".repeat(17 << 20))).await.unwrap_err();
+    assert!(error.to_string().contains("longer than 16 MiB"));
+    assert_eq!(rig.queries(), 1);
 }

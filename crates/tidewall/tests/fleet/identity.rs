@@ -73,6 +73,21 @@ fn only_nodes_of_one_postgres_share() {
 }
 
 #[test]
+fn a_copy_of_a_database_shares_nothing_with_it() {
+    let redis = Redis::start();
+    let original = database(Engine::Postgres, "acme");
+    let Database::Postgres(server) = &original else { unreachable!() };
+    let copy = server.start_copy();
+    copy.sql("UPDATE items SET owner = 'copy'");
+    let (proxy, target) = switch(original.port());
+    let config = config(&redis, &original.url_through(proxy.port()), "");
+    let first = node(&config).start();
+    assert_eq!(get(&first, "item:1"), Reply::bulk("acme"));
+    target.store(copy.port(), Relaxed);
+    assert_eq!(get(&node(&config).start(), "item:1"), Reply::bulk("copy"));
+}
+
+#[test]
 fn a_named_origin_shares_from_the_start_of_an_outage() {
     let redis = Redis::start();
     let acme = database(Engine::Postgres, "acme");

@@ -38,3 +38,20 @@ fn the_gate_answers_an_empty_list_and_its_audit_finds_only_real_rows() {
     assert!(format!("{:?}", client.ask("TW.EXPLAIN orders:2")).contains("gated"));
     assert!(!node.stderr().contains("orders:2"), "{}", node.stderr());
 }
+
+#[test]
+fn a_key_that_its_column_cannot_hold_is_absent_with_a_gate_and_without() {
+    let database = tidewall_testkit::Engine::Postgres.start_with_change_log();
+    database.sql("CREATE TABLE orders (buyer INT, id INT)");
+    for bloom in [true, false] {
+        let config = format!(
+            "[origins.db]\nurl = '{}'\ntimeout = '25s'\n\
+             [sources.orders]\nkey = 'orders:{{buyer}}'\norigin = 'db'\nformat = 'json-rows'\n\
+             table = 'orders'\ncolumns = ['id']\nbloom = {bloom}",
+            database.url()
+        );
+        let node = builder().config(config).start();
+        assert_eq!(node.client().ask("GET orders:abc"), Reply::Nil);
+        assert_eq!(node.client().ask("GET orders:2"), Reply::bulk("[]"));
+    }
+}

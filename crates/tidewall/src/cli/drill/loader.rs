@@ -72,8 +72,8 @@ impl Loader for CountingLoader {
         self.loader.batch_limit()
     }
 
-    fn empty_value(&self) -> Option<Bytes> {
-        self.loader.empty_value()
+    fn empty_value(&self, key: &[u8]) -> Option<Bytes> {
+        self.loader.empty_value(key)
     }
 
     fn gives_hashes(&self) -> bool {
