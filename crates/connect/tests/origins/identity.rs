@@ -12,20 +12,14 @@ fn identity(url: &str) -> Option<u64> {
 }
 
 #[test]
-fn a_standby_has_its_primarys_identity_until_it_is_promoted() {
+fn an_identity_needs_no_privilege_and_lasts_while_its_server_runs() {
     let db = Db::private(Kind::Postgres);
     db.sql("CREATE ROLE visitor LOGIN PASSWORD 'p'");
     let url = db.url().replace("app@", "visitor:p@");
-    let primary = identity(&url).unwrap();
+    let first = identity(&url).unwrap();
+    assert_eq!(identity(&url), Some(first));
     db.postgres().restart_as_standby();
-    assert_eq!(identity(&url), Some(primary));
-    db.sql("SELECT pg_promote()");
-    let promoted = identity(&url).unwrap();
-    assert_ne!(promoted, primary);
-
-    db.sql("REVOKE EXECUTE ON FUNCTION pg_control_system FROM PUBLIC");
-    assert_ne!(identity(&url).unwrap(), promoted);
-    assert_eq!(identity(&url), identity(&url));
+    assert_ne!(identity(&url).unwrap(), first);
 }
 
 #[test]
@@ -43,21 +37,14 @@ fn a_path_that_leads_to_another_folder_has_another_identity() {
 }
 
 #[test]
-fn a_replica_has_its_sources_identity_only_where_gtids_name_their_server() {
-    let mut flags = vec!["--log-bin=binlog"];
-    if MariaDb::is_mysql() {
-        flags.extend(["--gtid-mode=ON", "--enforce-gtid-consistency"]);
+fn a_mysql_that_starts_from_the_same_files_has_another_identity() {
+    let server = MariaDb::start();
+    let first = identity(&server.url()).unwrap();
+    for _ in 0..8 {
+        std::thread::sleep(std::time::Duration::from_millis(150));
+        assert_eq!(identity(&server.url()), Some(first));
     }
-    let source = MariaDb::start_with(&flags, None);
-    let replica = source.start_replica();
-    if MariaDb::is_mysql() {
-        // Setting the replica up was a write of its own. The statement was renamed in 8.4.
-        replica.try_sql("RESET BINARY LOGS AND GTIDS").or_else(|_| replica.try_sql("RESET MASTER")).unwrap();
-    }
-    source.sql("CREATE TABLE t (id INT PRIMARY KEY)");
-    replica.catch_up_with(&source);
-    let of = |server: &MariaDb| identity(&server.url()).unwrap();
-    assert_eq!(of(&replica) == of(&source), MariaDb::is_mysql());
-    replica.sql("INSERT INTO t VALUES (1)");
-    assert_ne!(of(&replica), of(&source));
+    server.stop();
+    server.start_again();
+    assert_ne!(identity(&server.url()).unwrap(), first);
 }
