@@ -20,6 +20,7 @@ mod scale;
 mod soak;
 mod source_hit;
 mod speed;
+mod streams;
 mod strict;
 mod sync;
 mod threads;
@@ -53,6 +54,7 @@ pub const MEASURES: &[Measure] = &[
     history::MEASURE,
     queries::MEASURE,
     types::MEASURE,
+    streams::MEASURE,
     library::MEASURE,
     fleet::MEASURE,
     scale::MEASURE,

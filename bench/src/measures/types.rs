@@ -21,7 +21,7 @@ const HASHES: usize = 100_000;
 const FIELDS: usize = 10;
 const DEPTH: usize = 16;
 /// The commands of one round go to this many keys, so each connection has keys of its own.
-const KEYS: usize = READERS * DEPTH;
+pub(super) const KEYS: usize = READERS * DEPTH;
 const ROUND: usize = 50 * KEYS;
 const ROUNDS: usize = 11;
 /// The centre of the places.
@@ -39,16 +39,15 @@ const RELEASE: &str = "
     return redis.call('del', KEYS[1])";
 
 /// From the number of a request, its command and its reply.
-type Workload<'a> = &'a dyn Fn(usize) -> (Cmd, String);
+pub(super) type Workload<'a> = &'a dyn Fn(usize) -> (Cmd, String);
 
-struct Side {
-    server: Server,
-    readers: Readers,
+pub(super) struct Side {
+    pub server: Server,
+    pub readers: Readers,
 }
 
 fn run(lab: &Lab) -> Result<Vec<Verdict>> {
-    let side = |server: Server| Readers::connect(&server).map(|readers| Side { server, readers });
-    let mut sides = [side(lab.tidewall("")?)?, side(lab.valkey()?)?];
+    let mut sides = start_sides(lab)?;
     let mut verdicts = vec![hash_memory(&mut sides)?];
     let mut scripts = Vec::<String>::new();
     for side in &sides {
@@ -97,8 +96,19 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
             )
         }),
     ];
+    verdicts.extend(compare_cpu(&mut sides, &workloads)?);
+    Ok(verdicts)
+}
+
+pub(super) fn start_sides(lab: &Lab) -> Result<[Side; 2]> {
+    let side = |server: Server| Readers::connect(&server).map(|readers| Side { server, readers });
+    Ok([side(lab.tidewall("")?)?, side(lab.valkey()?)?])
+}
+
+pub(super) fn compare_cpu(sides: &mut [Side; 2], workloads: &[(&str, Workload)]) -> Result<Vec<Verdict>> {
+    let mut verdicts = Vec::new();
     println!("\nServer CPU time for a command at pipeline {DEPTH}, as the median of {ROUNDS} rounds:");
-    for (name, workload) in workloads {
+    for &(name, workload) in workloads {
         let mut costs = Vec::new();
         for round in 0..ROUNDS {
             let batches = batches(round * ROUND..(round + 1) * ROUND, workload);
@@ -135,7 +145,7 @@ fn hash_memory(sides: &mut [Side; 2]) -> Result<Verdict> {
     Ok(Verdict::at_most(1.0, bytes[0] / bytes[1], "memory for small hashes, Tidewall / Valkey"))
 }
 
-fn batches(numbers: std::ops::Range<usize>, workload: Workload) -> Vec<(Vec<u8>, Vec<u8>)> {
+pub(super) fn batches(numbers: std::ops::Range<usize>, workload: Workload) -> Vec<(Vec<u8>, Vec<u8>)> {
     let batch = |first: usize| {
         let (commands, replies): (Vec<_>, String) = (first..first + DEPTH).map(workload).unzip();
         (commands.iter().flat_map(Cmd::get_packed_command).collect(), replies.into_bytes())
@@ -168,7 +178,7 @@ fn field(number: usize) -> String {
     format!("field{number}")
 }
 
-fn value(number: usize) -> String {
+pub(super) fn value(number: usize) -> String {
     format!("value{number:07}")
 }
 
@@ -180,7 +190,7 @@ fn integer(number: usize) -> String {
     format!(":{number}\r\n")
 }
 
-fn array(items: &[String]) -> String {
+pub(super) fn array(items: &[String]) -> String {
     items.iter().fold(format!("*{}\r\n", items.len()), |reply, item| {
         reply + &format!("${}\r\n{item}\r\n", item.len())
     })

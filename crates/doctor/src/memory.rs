@@ -118,6 +118,7 @@ fn type_name(value: Value) -> &'static str {
         Value::Collection(Kind::List) => "list",
         Value::Collection(Kind::Set) => "set",
         Value::Collection(Kind::SortedSet) => "zset",
+        Value::Collection(Kind::Stream) => "stream",
     }
 }
 

@@ -1,5 +1,7 @@
 //! Between the store's values and RDB's, for snapshots and for DUMP and RESTORE alike.
 
+mod stream;
+
 use std::io::{self, Read, Write};
 
 use tidewall_rdb::{self as rdb, Error, ModuleId, ValueWriter};
@@ -9,6 +11,7 @@ use tidewall_types::hash::{Hash, LATEST_DEADLINE};
 use tidewall_types::list::List;
 use tidewall_types::set::Set;
 use tidewall_types::sorted_set::SortedSet;
+use tidewall_types::stream::Stream;
 
 use crate::filter::{self, FilterBuilder};
 use crate::redisbloom;
@@ -35,6 +38,7 @@ pub fn encode(entry: Entry, out: ValueWriter<impl Write>) -> io::Result<()> {
         Value::Collection(Kind::SortedSet) => {
             out.sorted_set(view::<SortedSet>(entry).len(), view::<SortedSet>(entry).iter())
         }
+        Value::Collection(Kind::Stream) => stream::encode(view::<Stream>(entry), out),
     }
 }
 
@@ -45,6 +49,7 @@ pub enum Decoded {
     Set(Set),
     Hash(Hash),
     SortedSet(SortedSet),
+    Stream(Stream),
     Filter(Filter),
     /// It was skipped.
     Unsupported(rdb::Kind),
@@ -94,6 +99,7 @@ impl Decoded {
                 value.scores(|member, score| check(set.insert(member, score).is_none(), set.memory()))?;
                 Ok(Self::SortedSet(set))
             }
+            rdb::Kind::Stream => stream::decode(value, room),
             rdb::Kind::Module(FILTER) => read_filter(value, room).map(Self::Filter),
             rdb::Kind::Module(id) if redisbloom::is_filter(id) => {
                 redisbloom::read(id, value.module_fields(), room).map(Self::Filter)
@@ -108,7 +114,7 @@ impl Decoded {
             Self::Set(set) => Collection::is_empty(set),
             Self::Hash(hash) => Collection::is_empty(hash),
             Self::SortedSet(set) => Collection::is_empty(set),
-            Self::Text(_) | Self::Filter(_) | Self::Unsupported(_) => false,
+            Self::Text(_) | Self::Stream(_) | Self::Filter(_) | Self::Unsupported(_) => false,
         }
     }
 
@@ -120,6 +126,7 @@ impl Decoded {
             Self::Set(set) => locked.put_collection(key, set, deadline),
             Self::Hash(hash) => locked.put_collection(key, hash, deadline),
             Self::SortedSet(set) => locked.put_collection(key, set, deadline),
+            Self::Stream(stream) => locked.put_collection(key, stream, deadline),
             Self::Filter(filter) => locked.put_built_filter(key, filter, deadline),
             Self::Unsupported(_) => Ok(()),
         }

@@ -1,46 +1,48 @@
 //! Redis's four layouts of small collections. Each is one string, walked here as a flat run of items.
 
 use crate::error::{Error, Result, ensure};
+use crate::listpack::{Element, Listpack};
 
 pub(crate) type Each<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 pub(crate) type Layout = fn(&[u8], Each) -> Result<()>;
 
-const END: u8 = 0xff;
+pub(crate) const END: u8 = 0xff;
 /// In a header, it says that there are too many items to count.
-const UNCOUNTED: u64 = 0xffff;
+pub(crate) const UNCOUNTED: u64 = 0xffff;
 
 /// What is left of a layout, and what to call its damage.
-struct Cursor<'a>(&'a [u8], &'static str);
+#[derive(Clone)]
+pub(crate) struct Cursor<'a>(pub &'a [u8], pub &'static str);
 
 impl<'a> Cursor<'a> {
-    fn take(&mut self, len: u64) -> Result<&'a [u8]> {
+    pub(crate) fn take(&mut self, len: u64) -> Result<&'a [u8]> {
         let len = usize::try_from(len).unwrap_or(usize::MAX);
         self.0.split_off(..len).ok_or(Error::Damaged(self.1))
     }
 
-    fn byte(&mut self) -> Result<u8> {
+    pub(crate) fn byte(&mut self) -> Result<u8> {
         Ok(self.take(1)?[0])
     }
 
     /// A little-endian number of one to eight bytes.
-    fn unsigned(&mut self, width: u64) -> Result<u64> {
+    pub(crate) fn unsigned(&mut self, width: u64) -> Result<u64> {
         Ok(self.take(width)?.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte)))
     }
 
-    fn signed(&mut self, width: u64) -> Result<i64> {
+    pub(crate) fn signed(&mut self, width: u64) -> Result<i64> {
         Ok(sign_extended(self.unsigned(width)?, 8 * width))
     }
 
-    fn check(&self, condition: bool) -> Result<()> {
+    pub(crate) fn check(&self, condition: bool) -> Result<()> {
         ensure(condition, self.1)
     }
 
-    fn is_at_end(&self) -> bool {
+    pub(crate) fn is_at_end(&self) -> bool {
         self.0 == [END]
     }
 }
 
-fn sign_extended(number: u64, bits: u64) -> i64 {
+pub(crate) fn sign_extended(number: u64, bits: u64) -> i64 {
     (number << (64 - bits)) as i64 >> (64 - bits)
 }
 
@@ -123,37 +125,13 @@ pub(crate) fn ziplist(bytes: &[u8], each: Each) -> Result<()> {
     rest.check(tail == last && [count, UNCOUNTED].contains(&announced))
 }
 
-/// `| size 4 | count 2 | encoding, data, their size in 7-bit groups | ... | END |`
 pub(crate) fn listpack(bytes: &[u8], each: Each) -> Result<()> {
-    let mut rest = Cursor(bytes, "a listpack is malformed");
-    let size = rest.unsigned(4)?;
-    let announced = rest.unsigned(2)?;
-    let mut count = 0;
-    rest.check(size == bytes.len() as u64)?;
-    while !rest.is_at_end() {
-        let before = rest.0.len();
-        match u64::from(rest.byte()?) {
-            small @ ..0x80 => give_integer(small as i64, each),
-            first @ 0x80..0xc0 => each(rest.take(first & 0x3f)?),
-            first @ 0xc0..0xe0 => give_integer(sign_extended(first << 8 | rest.unsigned(1)?, 13), each),
-            first @ 0xe0..=0xf0 => {
-                let len =
-                    if first == 0xf0 { rest.unsigned(4)? } else { (first & 0xf) << 8 | rest.unsigned(1)? };
-                each(rest.take(len)?)
-            }
-            first @ 0xf1..=0xf4 => give_integer(rest.signed([2, 3, 4, 8][first as usize - 0xf1])?, each),
-            _ => Err(Error::Damaged(rest.1)),
-        }?;
-        // The first group has its top bit clear and the others have it set. It may be a leading zero.
-        let size = (before - rest.0.len()) as u64;
-        let mut echoed = rest.unsigned(1)?;
-        for _ in 0..4 {
-            if echoed < size {
-                echoed = echoed << 7 | rest.unsigned(1)? ^ 0x80;
-            }
+    let mut listpack = Listpack::open(bytes)?;
+    while let Some(element) = listpack.next_element()? {
+        match element {
+            Element::Text(text) => each(text)?,
+            Element::Integer(number) => give_integer(number, each)?,
         }
-        rest.check(echoed == size)?;
-        count += 1;
     }
-    rest.check([count, UNCOUNTED].contains(&announced))
+    Ok(())
 }

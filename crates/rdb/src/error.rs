@@ -28,6 +28,6 @@ pub enum Error {
     Io(#[from] io::Error),
 }
 
-pub(crate) fn ensure(condition: bool, otherwise: &'static str) -> Result<()> {
+pub fn ensure(condition: bool, otherwise: &'static str) -> Result<()> {
     if condition { Ok(()) } else { Err(Error::Damaged(otherwise)) }
 }

@@ -12,19 +12,26 @@ mod codes;
 mod compact;
 mod error;
 mod input;
+mod listpack;
 mod module;
 mod payload;
 mod reader;
 mod skip;
+mod stream;
 mod timed_hash;
 mod value;
 mod writer;
 
 pub use checksum::Checksummed;
 pub use codes::ModuleId;
-pub use error::Error;
+pub use error::{Error, ensure};
+pub use listpack::Element;
 pub use module::{ModuleReader, ModuleWriter};
 pub use payload::Payload;
 pub use reader::{Reader, Record};
+pub use stream::{
+    Elements, EntriesRead, PendingEntry, StreamConsumer, StreamCounters, StreamEntry, StreamLayout,
+    StreamPart, StreamWriter,
+};
 pub use value::{Kind, Value};
 pub use writer::{ValueWriter, Writer, write_payload};

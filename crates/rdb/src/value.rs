@@ -9,6 +9,7 @@ use crate::compact::{Each, Layout, intset, listpack, ziplist, zipmap};
 use crate::error::{Error, Result, ensure};
 use crate::input::Input;
 use crate::module::ModuleReader;
+use crate::stream::{self, StreamPart};
 use crate::{skip, timed_hash};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,9 +20,12 @@ pub enum Kind {
     Hash,
     HashWithDeadlines,
     SortedSet,
-    Module(ModuleId),
-    /// These can only be skipped.
     Stream,
+    /// Only reading a stream shows that it is one of these two.
+    StreamWithProducerIds,
+    StreamWithReleasedEntries,
+    Module(ModuleId),
+    /// It can only be skipped.
     Array,
 }
 
@@ -38,6 +42,8 @@ impl fmt::Display for Kind {
                 None => return write!(out, "a value of the module type '{id}'"),
             },
             Self::Stream => "a stream",
+            Self::StreamWithProducerIds => "a stream with the producers' IDs of XADD IDMP",
+            Self::StreamWithReleasedEntries => "a stream with entries that XNACK released",
             Self::HashWithDeadlines => "a hash with field TTLs",
             Self::Array => "an array",
         })
@@ -146,6 +152,11 @@ impl<'a, R: Read> Value<'a, R> {
         })
     }
 
+    /// A stream, a part at a time.
+    pub fn stream(self, mut each: impl FnMut(StreamPart) -> Result<()>) -> Result<()> {
+        stream::read(self.input, self.code, &mut each)
+    }
+
     pub fn module_fields(self) -> ModuleReader<'a, R> {
         ModuleReader(self.input)
     }
@@ -169,7 +180,9 @@ impl<'a, R: Read> Value<'a, R> {
             Kind::SortedSet => self.scores(|_, _| Ok(())),
             Kind::Module(_) if self.code == MODULE_UNFRAMED => Err(Error::UnknownType(self.code)),
             Kind::Module(_) => skip::module_fields(self.input),
-            Kind::Stream => skip::stream(self.input, self.code),
+            Kind::Stream | Kind::StreamWithProducerIds | Kind::StreamWithReleasedEntries => {
+                self.stream(|_| Ok(()))
+            }
             Kind::HashWithDeadlines => self.timed_pairs(|_, _, _| Ok(())),
             Kind::Array => skip::array(self.input),
         }

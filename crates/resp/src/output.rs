@@ -258,6 +258,18 @@ impl Output {
         self.shared_len -= self.shared.drain(mark.shared..).map(|(_, text)| text.len()).sum::<usize>();
     }
 
+    /// Puts what `write` writes at the mark. It is for a header whose count is known only after its items.
+    #[inline]
+    pub fn insert(&mut self, mark: Mark, write: impl FnOnce(&mut Self)) {
+        let end = self.buffer.len();
+        write(self);
+        let len = self.buffer.len() - end;
+        self.buffer[mark.buffer..].rotate_right(len);
+        for (offset, _) in &mut self.shared[mark.shared..] {
+            *offset += len;
+        }
+    }
+
     /// Makes room for `bytes` at once, so that the buffer does not double past them.
     pub fn reserve(&mut self, bytes: usize) {
         self.buffer.reserve_exact(bytes);

@@ -265,8 +265,6 @@ pub(crate) static INERT: &[Inert] = &[
     inert("socket-mark-id", COUNT, "0"),
     inert("stream-idmp-duration", COUNT, "100"),
     inert("stream-idmp-maxsize", COUNT, "100"),
-    inert("stream-node-max-bytes", Memory, "4096"),
-    inert("stream-node-max-entries", COUNT, "100"),
     inert("syslog-enabled", Switch, "no"),
     inert("syslog-facility", Text, "local0"),
     inert("syslog-ident", Text, "redis"),

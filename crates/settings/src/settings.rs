@@ -71,6 +71,9 @@ pub struct Settings {
     pub latency_monitor_threshold: u64,
     /// 0 is no limit.
     pub tracking_table_max_keys: usize,
+    /// For both, 0 is no limit.
+    pub stream_node_max_entries: usize,
+    pub stream_node_max_bytes: u64,
     /// Empty for none, as the paths below are. [`file`](Self::file) resolves them.
     pub unixsocket: PathBuf,
     /// 0 leaves them to the umask.
@@ -144,6 +147,8 @@ impl Default for Settings {
             slowlog_max_len: 128,
             latency_monitor_threshold: 0,
             tracking_table_max_keys: 1_000_000,
+            stream_node_max_entries: 100,
+            stream_node_max_bytes: 4096,
             unixsocket: PathBuf::new(),
             unixsocketperm: 0,
             tls_port: 0,

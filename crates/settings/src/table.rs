@@ -171,6 +171,20 @@ pub(crate) static TABLE: &[Setting] = &[
         set: |s, text| socket_address(text).map(|value| s.http = value),
     },
     Setting {
+        name: "stream-node-max-entries",
+        help: "Most entries in a node of a stream, which is what `~` trims; 0 for no limit",
+        access: Live,
+        get: |s| s.stream_node_max_entries.to_string(),
+        set: |s, text| integer(text, 0..=i64::MAX as usize).map(|value| s.stream_node_max_entries = value),
+    },
+    Setting {
+        name: "stream-node-max-bytes",
+        help: "Most bytes in a node of a stream; 0 for no limit",
+        access: Live,
+        get: |s| s.stream_node_max_bytes.to_string(),
+        set: |s, text| memory(text, 0..=i64::MAX as u64).map(|value| s.stream_node_max_bytes = value),
+    },
+    Setting {
         name: "notify-keyspace-events",
         help: "Which keyspace events are published, in Redis's letters",
         access: Live,

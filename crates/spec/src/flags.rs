@@ -55,3 +55,5 @@ pub const KEEPS_CACHING: Flags = 1 << 28;
 pub const NODE_ONLY: Flags = 1 << 29;
 /// A write whose reply is bounded as a read's is. If the reply overflows it changes nothing, and runs again.
 pub const LONG_REPLY: Flags = 1 << 30;
+/// A write that often changes nothing, so its handler counts its changes for the `save` rules.
+pub const COUNTS_OWN_WRITES: Flags = 1 << 34;

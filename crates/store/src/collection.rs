@@ -14,11 +14,13 @@ pub enum Kind {
     List,
     Set,
     SortedSet,
+    Stream,
 }
 
 impl Kind {
     pub(crate) fn from_bits(bits: u32) -> Option<Self> {
-        [None, Some(Self::Hash), Some(Self::List), Some(Self::Set), Some(Self::SortedSet)][bits as usize]
+        [None, Some(Self::Hash), Some(Self::List), Some(Self::Set), Some(Self::SortedSet), Some(Self::Stream)]
+            [bits as usize]
     }
 }
 
@@ -51,6 +53,7 @@ pub trait Collection: Any + Clone + Default + Send {
 
     fn view_packed(bytes: &[u8]) -> Self::View<'_>;
 
+    /// Whether its key is to be removed, which a stream's never is.
     fn is_empty(&self) -> bool;
 
     /// The bytes that it holds on the heap, as the allocator rounds them. It must take constant time.

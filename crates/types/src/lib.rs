@@ -1,4 +1,4 @@
-//! Hashes, lists, sets and sorted sets, packed when small.
+//! Hashes, lists, sets and sorted sets, packed when small, and streams.
 
 #![forbid(unsafe_code)]
 #![doc(hidden)]
@@ -10,3 +10,4 @@ pub mod list;
 pub mod members;
 pub mod set;
 pub mod sorted_set;
+pub mod stream;

@@ -8,8 +8,8 @@ use tidewall_resp::Reply;
 use tidewall_settings::Directive;
 
 #[rustfmt::skip]
-pub const KEYS: [&str; 20] = [
-    "s", "n", "l", "l2", "h", "t", "t2", "z", "z2", "b", "p", "d",
+pub const KEYS: [&str; 22] = [
+    "s", "n", "l", "l2", "h", "t", "t2", "z", "z2", "b", "p", "d", "x", "x2",
     "user:1", "user:2", "user:3", "user:4", "user:5", "row:1", "row:2", "page:1",
 ];
 const NUMBERS: &str = "0 1 -1 2 -2 3 7 8 63 64 65 127 128 129 255 256 512 1000 -1000 65535 65536 100000 1000000 \
@@ -18,12 +18,13 @@ const NUMBERS: &str = "0 1 -1 2 -2 3 7 8 63 64 65 127 128 129 255 256 512 1000 -
     -9223372036854775808 9223372036854775808 18446744073709551615 0.5 -0 0.001 1e17 1e28 1e308 -1e308 5e-324 \
     79228162514264337593543950335 inf -inf nan";
 const TEXTS: &str = r#""" a b m1 x*64 x*65 x*300 x*2100 x*9000 x*70000 x*500000 9*30 #2 #130 #600 m#20 m#140 m#1100 x*70#3
-    % * - + (1 [a (b "\r\n" "\xff\x00" é*70 i64 u63 i1 #0"#;
+    % * - + (1 [a (b "\r\n" "\xff\x00" é*70 i64 u63 i1 #0 $ > 1-1 1-* (1-2 1-18446744073709551615 18446744073709551615-18446744073709551615"#;
 
 /// The seeds show each command in use, and so give every option's word.
-const SEEDS: [&str; 5] = [
+const SEEDS: [&str; 6] = [
     include_str!("../../seeds/commands/strings"),
     include_str!("../../seeds/commands/collections"),
+    include_str!("../../seeds/commands/streams"),
     include_str!("../../seeds/commands/keys"),
     include_str!("../../seeds/commands/clients"),
     include_str!("../../seeds/commands/server"),

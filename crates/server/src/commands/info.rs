@@ -119,6 +119,7 @@ fn clients(call: &Call, text: &mut String) {
         "pubsub_clients" => events.pubsub_clients,
         "tracking_clients" => events.tracking_clients,
         "total_blocking_keys" => call.server.observed.blocked.keys(),
+        "total_blocking_keys_on_nokey" => call.server.observed.blocked.keys_awaited_until_lost(),
         "blocked_clients" => clients.iter().filter(|client| client.is_loading.load(Relaxed)).count(),
     };
     lines(figures, text);

@@ -120,6 +120,7 @@ fn encoding(call: &mut Call, locked: &mut Locked) -> Done {
         Value::Collection(Kind::List) => entry.view::<List>()?.encoding(),
         Value::Collection(Kind::Set) => entry.view::<Set>()?.encoding(),
         Value::Collection(Kind::SortedSet) => entry.view::<SortedSet>()?.encoding(),
+        Value::Collection(Kind::Stream) => "stream",
     });
     Ok(())
 }

@@ -37,6 +37,7 @@ mod slowlog;
 mod sort;
 mod sorted_sets;
 mod sources;
+mod streams;
 mod strings;
 pub(crate) mod table;
 mod tracking;

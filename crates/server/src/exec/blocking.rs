@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tidewall_resp::{Output, Protocol, parse_double};
-use tidewall_store::{Kind, Locked};
+use tidewall_spec::READ;
+use tidewall_store::Locked;
 
 use crate::exec::access::{self, ClientAccess};
 use crate::exec::atomic::AtomicRun;
@@ -16,7 +17,7 @@ use crate::exec::fail::{Done, Fail};
 use crate::exec::hooks::Hooks;
 use crate::exec::nested::Context;
 use crate::exec::wait::Wait;
-use crate::state::blocked::{BlockedClient, BlockedCommand, Request};
+use crate::state::blocked::{Awaited, BlockedClient, BlockedCommand, Request};
 use crate::state::clients::Client;
 use crate::state::server::Server;
 
@@ -41,12 +42,28 @@ struct Saved {
 }
 
 impl Call<'_, '_> {
-    /// Waits until one of the first `awaited` keys holds a collection of `kind`, and then runs the command again.
-    /// Call it under their locks, having found them all empty. A transaction or a script times out at once.
+    /// Waits until one of the first `awaited_keys` has what is awaited, and then runs the command again.
+    /// Call it under their locks, having found that none has. A transaction or a script times out at once.
     pub(crate) fn block(
         &mut self,
-        awaited: usize,
-        kind: Kind,
+        awaited_keys: usize,
+        awaited: Awaited,
+        timeout: Option<Duration>,
+        on_timeout: fn(&mut Output),
+    ) -> Done {
+        self.block_as(self.owned_args(), awaited_keys, awaited, timeout, on_timeout)
+    }
+
+    pub(crate) fn owned_args(&self) -> Vec<Vec<u8>> {
+        self.args.iter().map(|argument| argument.to_vec()).collect()
+    }
+
+    /// As [`block`](Self::block), but it runs again with `args`, which name the same keys.
+    pub(crate) fn block_as(
+        &mut self,
+        args: Vec<Vec<u8>>,
+        awaited_keys: usize,
+        awaited: Awaited,
         timeout: Option<Duration>,
         on_timeout: fn(&mut Output),
     ) -> Done {
@@ -57,7 +74,7 @@ impl Call<'_, '_> {
         }
         let command = Saved {
             command: self.command,
-            args: self.args.iter().map(|argument| argument.to_vec()).collect(),
+            args,
             client: Arc::clone(&connection.client),
             access: connection.access.clone(),
             db: connection.db,
@@ -68,8 +85,8 @@ impl Call<'_, '_> {
             protocol: connection.protocol,
             db: connection.db,
             keys: self.keys.iter().map(|key| key.bytes().to_vec()).collect(),
+            awaited_keys,
             awaited,
-            kind,
             timeout,
             on_timeout,
             command: Box::new(command),
@@ -88,7 +105,7 @@ impl BlockedCommand for Saved {
         connection.protocol = self.protocol;
         connection.access = self.access.clone();
         let args: Vec<&[u8]> = self.args.iter().map(Vec::as_slice).collect();
-        let mark = out.begin_reply(usize::MAX);
+        let mark = out.begin_reply(if self.command.has(READ) { server.longest_reply() } else { usize::MAX });
         let now = locked.now();
         let context = Context { server, connection: &mut connection, out, held: Some(locked), now };
         let done = context.call(self.command, &args, |call| {

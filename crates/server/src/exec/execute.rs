@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use tidewall_resp::Mark;
 use tidewall_shield::internal::Route;
-use tidewall_spec::{LOADS, LONG_REPLY, PARTIAL, READ, RUNS_TRANSACTION, UNQUEUED, WRITE};
+use tidewall_spec::{COUNTS_OWN_WRITES, LOADS, LONG_REPLY, PARTIAL, READ, RUNS_TRANSACTION, UNQUEUED, WRITE};
 
 use crate::exec::access;
 use crate::exec::call::{Call, NOT_LOADED};
@@ -113,7 +113,8 @@ pub(crate) fn run(call: &mut Call, hooks: Hooks, mark: Mark) -> Done {
 /// Follows `calls` successful runs of the command, on the fast path too. The `save` rules go by this count.
 #[inline(always)]
 pub(crate) fn count_writes(call: &Call, calls: u64) {
-    call.connection.client.note_writes(if call.command.has(WRITE) { calls } else { 0 });
+    let is_counted = call.command.flags & (WRITE | COUNTS_OWN_WRITES) == WRITE;
+    call.connection.client.note_writes(if is_counted { calls } else { 0 });
 }
 
 /// A read of one source key, which is what a fleet's node is for, and needs no plan.
@@ -194,7 +195,7 @@ fn help(call: &mut Call) -> Done {
 
 #[cold]
 pub(crate) fn refuse_partial_write(command: &Command, source: &str) -> Fail {
-    let name = command.name.to_ascii_uppercase();
+    let name = command.name.to_ascii_uppercase().replace('|', " ");
     Fail::new(format!(
         "ERR {name} cannot be used on a key of source '{source}', whose values come from its origin; \
          write to the database, then DEL the key"

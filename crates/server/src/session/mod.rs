@@ -141,7 +141,7 @@ impl<'s> Session<'s> {
         let relay = &mut self.connection.relay;
         let ready = async {
             match &mut self.suspended {
-                Some(suspended) => suspended.wait().await,
+                Some(suspended) => suspended.wait(self.server).await,
                 None => wait_for_loads(self.server, &mut self.loads).await,
             }
         };

@@ -7,6 +7,7 @@ use tidewall_shield::{Shield, SyncError};
 
 use crate::exec::wait::{Resume, Waiting};
 use crate::state::blocked::BlockedClient;
+use crate::state::server::Server;
 
 /// A request that waits for its keys' loads has none of these: see [`PendingLoads`](super::pending_loads::PendingLoads).
 pub(super) enum Suspended<'s> {
@@ -43,10 +44,10 @@ impl<'s> Suspended<'s> {
     }
 
     /// It is safe to cancel.
-    pub(super) async fn wait(&mut self) {
+    pub(super) async fn wait(&mut self, server: &Server) {
         match self {
             Self::Lease(lease) => lease.wait().await,
-            Self::Blocked { client, .. } => *self = Self::Over(Resume::Reply(client.reply().await)),
+            Self::Blocked { client, .. } => *self = Self::Over(Resume::Reply(client.reply(server).await)),
             Self::Event(waiting) => *self = Self::Over(waiting.await),
             Self::Over(_) => {}
         }

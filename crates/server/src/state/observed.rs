@@ -34,8 +34,14 @@ impl Observed {
 
 impl Observer for Observed {
     fn key_changed(&self, space: SpaceId, key: &[u8], change: Change) {
-        if matches!(change, Change::Created | Change::Written) {
-            self.blocked.note_write(|| self.database_of(space), Some(key));
+        match change {
+            Change::Created | Change::Written => {
+                self.blocked.note_write(|| self.database_of(space), Some(key))
+            }
+            Change::Removed | Change::Expired | Change::Evicted => {
+                self.blocked.note_loss(|| self.database_of(space), key);
+            }
+            _ => {}
         }
         self.watches.key_changed(space, key, change);
         if self.events.is_interested()

@@ -11,6 +11,7 @@ use tidewall_settings::Settings;
 use tidewall_shield::Shield;
 use tidewall_spec::Catalogue;
 use tidewall_store::{Budget, Charge, OutOfMemory, Purpose, Tuning};
+use tidewall_types::stream::NodeLimits;
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, watch};
 
@@ -57,6 +58,9 @@ pub struct Server {
     settings: watch::Sender<Settings>,
     /// A copy of a setting that every request needs.
     longest_bulk: AtomicUsize,
+    /// Copies of those that every XADD needs.
+    stream_node_entries: AtomicUsize,
+    stream_node_bytes: AtomicUsize,
     /// Held throughout a change of settings.
     changing: Mutex<()>,
     pub(crate) started: Instant,
@@ -99,6 +103,8 @@ impl Server {
             clients: Clients::default(),
             settings: watch::Sender::new(settings.clone()),
             longest_bulk: AtomicUsize::new(0),
+            stream_node_entries: AtomicUsize::new(0),
+            stream_node_bytes: AtomicUsize::new(0),
             changing: Mutex::new(()),
             started: Instant::now(),
             run_id: std::iter::repeat_with(|| fastrand::digit(16)).take(40).collect(),
@@ -151,6 +157,8 @@ impl Server {
         settings.maxclients = self.fitting_maxclients(&settings);
         self.shield.store().tune(tuning_of(&settings));
         self.longest_bulk.store(settings.proto_max_bulk_len as usize, Relaxed);
+        self.stream_node_entries.store(settings.stream_node_max_entries, Relaxed);
+        self.stream_node_bytes.store(settings.stream_node_max_bytes as usize, Relaxed);
         self.access.configure(&settings);
         self.diagnostics.configure(&settings);
         self.persistence.configure(&settings);
@@ -176,6 +184,14 @@ impl Server {
     #[inline]
     pub(crate) fn longest_bulk(&self) -> usize {
         self.longest_bulk.load(Relaxed)
+    }
+
+    #[inline]
+    pub(crate) fn stream_node_limits(&self) -> NodeLimits {
+        NodeLimits {
+            entries: self.stream_node_entries.load(Relaxed),
+            bytes: self.stream_node_bytes.load(Relaxed),
+        }
     }
 
     /// Whether a script has kept other clients waiting for more than a moment.
@@ -207,6 +223,11 @@ impl Server {
     /// The most that all clients' buffers may hold together.
     pub fn clients_share(&self) -> usize {
         share_of(self.budget().limit())
+    }
+
+    /// No longer reply could be given room. Unlike finding that room, this may be asked under a lock.
+    pub(crate) fn longest_reply(&self) -> usize {
+        self.loads_share().min(LONGEST_REPLY)
     }
 
     /// The most that the values loaded for one request may hold. It is the clients' share, but has a bound with no limit.

@@ -1,25 +1,15 @@
 //! Lists, and commands that block on them.
 
-use tidewall_testclient::{Talk, show, words};
+use tidewall_testclient::{Talk, show};
 
-use crate::rig::{Client, Node, start};
-
-/// A client that waits in `command`.
-fn blocked(node: &Node, command: &str) -> Client {
-    let mut watcher = node.client();
-    let mut client = node.client();
-    let before = watcher.figure("blocked_clients");
-    client.send(words(command));
-    assert_eq!(watcher.figure("blocked_clients"), before + 1);
-    client
-}
+use crate::rig::start;
 
 #[test]
 fn waiters_are_served_oldest_first_before_the_pushers_next_command() {
     let node = start("");
     let waiters =
         ["BLPOP other jobs 0", "BLMOVE jobs next RIGHT LEFT 0", "BLMPOP 0 1 next LEFT", "BRPOP jobs 0"];
-    let mut waiters = waiters.map(|command| blocked(&node, command));
+    let mut waiters = waiters.map(|command| node.blocked(command));
     node.client().check_pipelined("RPUSH jobs a b c d => 4\n LRANGE jobs 0 -1 => ['b']\n EXISTS next => 0");
     let replies = waiters.each_mut().map(|waiter| show(&waiter.read()));
     assert_eq!(replies, ["['jobs', 'a']", "'d'", "['next', ['d']]", "['jobs', 'c']"]);
@@ -28,7 +18,7 @@ fn waiters_are_served_oldest_first_before_the_pushers_next_command() {
 #[test]
 fn only_a_list_that_outlasts_its_transaction_wakes_a_waiter() {
     let node = start("");
-    let mut waiter = blocked(&node, "BLPOP jobs 0");
+    let mut waiter = node.blocked("BLPOP jobs 0");
     node.client().check(
         "MULTI => +OK
          RPUSH jobs gone => +QUEUED

@@ -28,5 +28,6 @@ mod sort;
 mod sorted_sets;
 mod source_commands;
 mod source_pipelines;
+mod streams;
 mod transactions;
 mod upkeep;

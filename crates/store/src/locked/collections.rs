@@ -50,6 +50,15 @@ impl Locked<'_> {
         Ok(result)
     }
 
+    /// Makes room for growth that a full store needs in order to be emptied, so it may use the budget's slack.
+    #[inline]
+    pub fn make_room_within_slack(&mut self, key: &Key, growth: usize) -> Result<(), OutOfMemory> {
+        let fits = growth == 0
+            || self.make_room(Some(key), 0, |_| Some(growth)).is_ok()
+            || self.store.budget.has_slack_for(growth);
+        if fits { Ok(()) } else { Err(OutOfMemory) }
+    }
+
     /// Stores a collection in place of whatever the key held. An empty one removes the key.
     pub fn put_collection<C: Collection>(
         &mut self,

@@ -1,8 +1,8 @@
 //! Commands that wait in the shared Redis.
 
-use tidewall_testkit::{Client, Reply, eventually};
+use tidewall_testkit::{Client, Cluster, Reply, eventually};
 
-use crate::fleet::{next, standalone};
+use crate::fleet::{Fleet, next, standalone};
 use crate::rig::Talk;
 
 fn await_blocked(server: &mut Client, count: usize) {
@@ -71,4 +71,20 @@ fn a_client_that_may_no_longer_wait_on_its_key_is_closed_and_takes_nothing() {
     assert!(waiter.is_closed());
     await_blocked(&mut redis.client(), 0);
     admin.check("RPUSH jobs a => 1\nLLEN jobs => 1");
+}
+
+#[test]
+fn a_consumer_of_a_stream_waits_in_the_shared_redis_and_in_a_cluster() {
+    let (redis, plain) = standalone(2);
+    let cluster = Cluster::start();
+    let owner = cluster.owner_of(cluster.slot_of("q"));
+    for (fleet, mut server) in [(plain, redis.client()), (Fleet::over(&cluster.url(), 2), owner.client())] {
+        let [mut consumer, mut producer] = fleet.clients();
+        producer.check("XGROUP CREATE {q}a g $ MKSTREAM => +OK\nXGROUP CREATE {q}b g $ MKSTREAM => +OK");
+        consumer.send_raw("XREADGROUP GROUP g me BLOCK 0 STREAMS {q}a {q}b > >\r\n");
+        await_blocked(&mut server, 1);
+        producer.check("XADD {q}b 1 f v => '1-0'");
+        assert_eq!(next(&mut consumer), "[['{q}b', [['1-0', ['f', 'v']]]]]");
+        consumer.check("XACK {q}b g 1 => 1\nXREAD BLOCK 20 STREAMS {q}b $ => nil\nXGROUP WHAT => -ERR unknown subcommand...");
+    }
 }

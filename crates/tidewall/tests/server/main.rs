@@ -33,3 +33,4 @@ mod sorted_sets;
 mod source_pipelines;
 mod streams;
 mod transactions;
+mod wire;

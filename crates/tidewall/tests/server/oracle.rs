@@ -4,6 +4,7 @@ use fastrand::Rng;
 use tidewall_testkit::{Client, Node, Redis, Reply};
 
 use crate::rig::{show, start, words};
+use crate::streams::steady;
 
 /// For each lower-case word of a template, what may stand in its place. Those are templates too.
 pub type Choices = &'static [(&'static str, &'static [&'static str])];
@@ -106,6 +107,7 @@ fn agree(command: &str, ours: &Reply, theirs: &Reply) -> bool {
             std::mem::discriminant(ours) == std::mem::discriminant(theirs)
                 && sorted(ours, group) == sorted(theirs, group)
         }
+        _ if ["XINFO", "XPENDING"].contains(&name) => steady(ours) == steady(theirs),
         _ => ours == theirs,
     }
 }

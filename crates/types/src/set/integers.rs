@@ -5,11 +5,16 @@ use std::cmp::Ordering;
 
 const PADDING: u8 = b' ';
 
-/// Whether the text is a 64-bit integer, spelled as printing it would.
+/// Takes only a 64-bit integer that is spelled as printing it would.
+#[inline]
+pub(crate) fn parse_integer(text: &[u8]) -> Option<i64> {
+    let is_plain = text.len() <= 20 && matches!(text, b"0" | [b'1'..=b'9', ..] | [b'-', b'1'..=b'9', ..]);
+    str::from_utf8(Some(text).filter(|_| is_plain)?).ok()?.parse().ok()
+}
+
 #[inline]
 pub(super) fn is_integer(text: &[u8]) -> bool {
-    matches!(text, b"0" | [b'1'..=b'9', ..] | [b'-', b'1'..=b'9', ..])
-        && str::from_utf8(text).is_ok_and(|text| text.parse::<i64>().is_ok())
+    parse_integer(text).is_some()
 }
 
 #[derive(Clone, Copy)]

@@ -1,6 +1,6 @@
 //! Sets. A small one lists in the order that its members came, or in ascending order if they are integers.
 
-mod integers;
+pub(crate) mod integers;
 mod small;
 
 use tidewall_store::{Collection, Kind, heap_size};

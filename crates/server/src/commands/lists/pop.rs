@@ -15,8 +15,10 @@ use crate::exec::call::{Call, word};
 use crate::exec::command::Handler::Keyed;
 use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX};
+use crate::state::blocked::Awaited;
 use crate::state::events::Class;
 
+const AN_ITEM: Awaited = Awaited::Collection(Kind::List);
 const TAKES: Flags = WRITE | PARTIAL;
 const BEFORE_TIMEOUT: Keys = Keys::span(1, -2);
 
@@ -114,7 +116,7 @@ fn blocking_pop(call: &mut Call, locked: &mut Locked, end: End) -> Done {
     let timeout = timeout(call.args[call.args.len() - 1])?;
     match take_from_any(call, locked, end, None)? {
         true => Ok(()),
-        false => call.block(call.keys.len(), Kind::List, timeout, Output::null_array),
+        false => call.block(call.keys.len(), AN_ITEM, timeout, Output::null_array),
     }
 }
 
@@ -137,7 +139,7 @@ fn pop_first(call: &mut Call, locked: &mut Locked) -> Done {
     match (blocking_timeout(call, 1)?, take_from_any(call, locked, end, Some(count))?) {
         (_, true) => {}
         (Some(timeout), false) => {
-            return call.block(call.keys.len(), Kind::List, timeout, Output::null_array);
+            return call.block(call.keys.len(), AN_ITEM, timeout, Output::null_array);
         }
         (None, false) => call.out.null_array(),
     }
@@ -153,7 +155,7 @@ fn move_item(call: &mut Call, locked: &mut Locked) -> Done {
     let list = locked.peek(&call.keys[0]).map(|entry| entry.view::<List>()).transpose()?;
     let Some(item) = list.and_then(|list| list.iter_at(from).next()).map(<[u8]>::to_vec) else {
         match blocking.filter(|_| !call.connection.is_atomic()) {
-            Some(timeout) => return call.block(1, Kind::List, timeout, Output::null_array),
+            Some(timeout) => return call.block(1, AN_ITEM, timeout, Output::null_array),
             None => call.out.null(),
         }
         return Ok(());

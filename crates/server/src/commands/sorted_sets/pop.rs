@@ -9,7 +9,10 @@ use crate::commands::collections::notify_shrunk;
 use crate::exec::blocking::timeout;
 use crate::exec::call::{Call, word};
 use crate::exec::fail::{Done, Fail, SYNTAX};
+use crate::state::blocked::Awaited;
 use crate::state::events::Class;
+
+const A_MEMBER: Awaited = Awaited::Collection(Kind::SortedSet);
 
 #[derive(Clone, Copy)]
 enum End {
@@ -89,7 +92,7 @@ fn pop_or_wait(call: &mut Call, locked: &mut Locked, end: End) -> Done {
     let timeout = timeout(call.args[call.args.len() - 1])?;
     match begin_with_first_filled(call, locked, 3)? {
         Some(key_index) => take(call, locked, key_index, end, 1, None),
-        None => call.block(call.keys.len(), Kind::SortedSet, timeout, Output::null_array),
+        None => call.block(call.keys.len(), A_MEMBER, timeout, Output::null_array),
     }
 }
 
@@ -134,6 +137,6 @@ pub(super) fn bzmpop(call: &mut Call, locked: &mut Locked) -> Done {
     let timeout = timeout(call.args[1])?;
     match begin_with_first_filled(call, locked, 2)? {
         Some(key_index) => take(call, locked, key_index, end, count, Some(Layout::Pairs)),
-        None => call.block(call.keys.len(), Kind::SortedSet, timeout, Output::null_array),
+        None => call.block(call.keys.len(), A_MEMBER, timeout, Output::null_array),
     }
 }

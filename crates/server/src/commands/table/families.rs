@@ -5,7 +5,8 @@ use tidewall_spec::Category;
 use crate::commands::{
     acl, bitmaps, bloom, client, command, comparisons, config, connection, counters, diagnostics, doctor,
     dump, expiry, geo, hashes, hyperloglog, info, keys, keyspace, lcs, lists, memory, module, persistence,
-    pubsub, reload, scripts, set, sets, shared_only, sort, sorted_sets, sources, strings, transaction,
+    pubsub, reload, scripts, set, sets, shared_only, sort, sorted_sets, sources, streams, strings,
+    transaction,
 };
 use crate::exec::command::Command;
 
@@ -35,6 +36,7 @@ pub(super) static FAMILIES: &[Family] = &[
     family("set", Some(Category::Set), sets::COMMANDS),
     family("sorted-set", Some(Category::SortedSet), sorted_sets::COMMANDS),
     family("geo", Some(Category::Geo), geo::COMMANDS),
+    family("stream", Some(Category::Stream), streams::COMMANDS),
     family("generic", None, sort::COMMANDS),
     family("generic", Some(Category::Keyspace), dump::COMMANDS),
     family("transactions", Some(Category::Transaction), transaction::COMMANDS),
@@ -58,6 +60,5 @@ pub(super) static FAMILIES: &[Family] = &[
     family("module", None, sources::COMMANDS),
     family("module", None, doctor::COMMANDS),
     family("module", None, reload::COMMANDS),
-    family("stream", Some(Category::Stream), shared_only::STREAMS),
     family("connection", Some(Category::Connection), shared_only::REPLICATION),
 ];

@@ -1,8 +1,9 @@
-//! Clients that wait for a list or a sorted set to have something.
+//! Clients that wait for a list, a sorted set or a stream to have something.
 //!
 //! Whoever fills such a key then runs the waiting commands for their clients, oldest first, before its own next
 //! command. Each runs under the locks of its own keys, which is also what keeps two threads from serving one client.
 
+mod awaited;
 mod waiter;
 
 use std::collections::hash_map::Entry;
@@ -14,8 +15,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 use tidewall_shield::internal::Route;
-use tidewall_store::{Key, Kind, Purpose};
+use tidewall_store::{Key, Purpose};
 
+pub(crate) use self::awaited::Awaited;
 use self::waiter::Waiter;
 pub(crate) use self::waiter::{BlockedCommand, Request};
 pub use self::waiter::{SharedSocket, SocketLoan};
@@ -33,10 +35,18 @@ pub(crate) struct Blocked {
 
 #[derive(Default)]
 struct Queues {
-    by_key: HashMap<Place, VecDeque<Arc<Waiter>>>,
+    by_key: HashMap<Place, Queue>,
     by_client: HashMap<u64, Arc<Waiter>>,
     /// Awaited keys that have been written.
     ready: VecDeque<Place>,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// Oldest first, and each once.
+    waiters: VecDeque<Arc<Waiter>>,
+    /// How many of them stop waiting when the key goes.
+    ending_with_key: usize,
 }
 
 /// A client's place in the queues, which it leaves when this is dropped.
@@ -59,8 +69,13 @@ impl BlockedClient {
     }
 
     /// Waits for the command's reply, or that of its timeout. It is safe to cancel.
-    pub(crate) async fn reply(&self) -> Vec<u8> {
-        self.waiter.reply().await
+    pub(crate) async fn reply(&self, server: &Server) -> Vec<u8> {
+        loop {
+            match self.waiter.reply().await {
+                Some(reply) => return reply,
+                None => self.observed.blocked.serve(server),
+            }
+        }
     }
 }
 
@@ -72,14 +87,18 @@ impl Drop for BlockedClient {
 }
 
 fn places(request: &Request) -> impl Iterator<Item = Place> {
-    request.keys[..request.awaited].iter().map(|name| (request.db, name.clone()))
+    request.keys[..request.awaited_keys].iter().map(|name| (request.db, name.clone()))
 }
 
 impl Queues {
     fn join(&mut self, waiter: &Arc<Waiter>) {
         self.by_client.insert(waiter.request.client.id, Arc::clone(waiter));
         for place in places(&waiter.request) {
-            self.by_key.entry(place).or_default().push_back(Arc::clone(waiter));
+            let queue = self.by_key.entry(place).or_default();
+            if !queue.waiters.back().is_some_and(|last| Arc::ptr_eq(last, waiter)) {
+                queue.waiters.push_back(Arc::clone(waiter));
+                queue.ending_with_key += usize::from(waiter.request.awaited.ends_with_key());
+            }
         }
     }
 
@@ -91,12 +110,14 @@ impl Queues {
         }
         self.by_client.remove(&client);
         for place in places(&waiter.request) {
-            let Entry::Occupied(mut queue) = self.by_key.entry(place) else { continue };
-            if let Some(position) = queue.get().iter().position(|queued| Arc::ptr_eq(queued, waiter)) {
-                queue.get_mut().remove(position);
+            let Entry::Occupied(mut entry) = self.by_key.entry(place) else { continue };
+            let queue = entry.get_mut();
+            if let Some(position) = queue.waiters.iter().position(|queued| Arc::ptr_eq(queued, waiter)) {
+                queue.waiters.remove(position);
+                queue.ending_with_key -= usize::from(waiter.request.awaited.ends_with_key());
             }
-            if queue.get().is_empty() {
-                queue.remove();
+            if queue.waiters.is_empty() {
+                entry.remove();
             }
         }
     }
@@ -120,6 +141,22 @@ impl Blocked {
             None => ready.extend(by_key.keys().filter(|place| place.0 == db).cloned()),
         }
         self.has_ready.store(!ready.is_empty(), Relaxed);
+    }
+
+    /// Hears that a key is gone. No command need follow an expiry or an eviction, so the waiters are roused to serve
+    /// themselves.
+    pub(crate) fn note_loss(&self, db: impl FnOnce() -> Option<usize>, key: &[u8]) {
+        let Queues { by_key, ready, .. } = &mut *self.queues.lock();
+        if by_key.is_empty() {
+            return;
+        }
+        let Some(place) = db().map(|db| (db, key.to_vec())) else { return };
+        let Some(queue) = by_key.get(&place).filter(|queue| queue.ending_with_key > 0) else { return };
+        ready.push_back(place);
+        self.has_ready.store(true, Relaxed);
+        for waiter in queue.waiters.iter().filter(|waiter| waiter.request.awaited.ends_with_key()) {
+            waiter.rouse();
+        }
     }
 
     #[inline(always)]
@@ -157,8 +194,7 @@ impl Blocked {
             if routes.version() != shield.routes_version() {
                 continue;
             }
-            let Some(kind) = locked.peek(&keys[0]).and_then(|entry| entry.kind()) else { return };
-            let Some(waiter) = self.first(place, kind) else { return };
+            let Some(waiter) = self.first(place, locked.peek(&keys[0])) else { return };
             let is_locked = |other: &Vec<u8>| other == name || locked.holds(&store.key(database, other));
             if !waiter.request.keys.iter().all(is_locked) {
                 next = Some(waiter);
@@ -194,13 +230,24 @@ impl Blocked {
         self.queues.lock().by_key.len()
     }
 
+    /// How many of them have a client that stops waiting when the key goes.
+    pub(crate) fn keys_awaited_until_lost(&self) -> usize {
+        self.queues.lock().by_key.values().filter(|queue| queue.ending_with_key > 0).count()
+    }
+
     fn next_ready(&self) -> Option<Place> {
         let mut queues = self.queues.lock();
         self.has_ready.store(queues.ready.len() > 1, Relaxed);
         queues.ready.pop_front()
     }
 
-    fn first(&self, place: &Place, kind: Kind) -> Option<Arc<Waiter>> {
-        self.queues.lock().by_key.get(place)?.iter().find(|waiter| waiter.request.kind == kind).cloned()
+    /// The oldest waiter whose wait ends now that the key holds `entry`.
+    fn first(&self, place: &Place, entry: Option<tidewall_store::Entry>) -> Option<Arc<Waiter>> {
+        let queues = self.queues.lock();
+        let queue = queues.by_key.get(place).filter(|queue| entry.is_some() || queue.ending_with_key > 0)?;
+        let is_served = |Request { keys, awaited, .. }: &Request| {
+            awaited.is_met(entry, (0..keys.len()).filter(|&index| keys[index] == place.1))
+        };
+        queue.waiters.iter().find(|waiter| is_served(&waiter.request)).cloned()
     }
 }

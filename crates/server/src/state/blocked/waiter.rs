@@ -8,10 +8,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tidewall_resp::{Output, Protocol};
-use tidewall_store::{Charge, Interest, Kind, Locked};
+use tidewall_store::{Charge, Interest, Locked};
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
+use super::awaited::Awaited;
 use crate::state::clients::Client;
 use crate::state::server::Server;
 
@@ -24,10 +25,10 @@ pub(crate) struct Request {
     pub client: Arc<Client>,
     pub protocol: Protocol,
     pub db: usize,
-    /// All that the command names, of which it waits for the first `awaited`.
+    /// All that the command names, of which it waits for the first `awaited_keys`.
     pub keys: Vec<Vec<u8>>,
-    pub awaited: usize,
-    pub kind: Kind,
+    pub awaited_keys: usize,
+    pub awaited: Awaited,
     pub timeout: Option<Duration>,
     pub on_timeout: fn(&mut Output),
     pub command: Box<dyn BlockedCommand>,
@@ -116,14 +117,24 @@ impl Waiter {
         self.answered.notify_one();
     }
 
-    /// Waits for what is yet to be sent of the command's reply, or of its timeout's. It is safe to cancel.
-    pub(super) async fn reply(&self) -> Vec<u8> {
+    /// Waits for what is yet to be sent of the command's reply, or of its timeout's. Gives nothing if it was only
+    /// [roused](Self::rouse). It is safe to cancel.
+    pub(super) async fn reply(&self) -> Option<Vec<u8>> {
+        let notified = self.answered.notified();
         match self.deadline {
-            Some(deadline) => _ = timeout_at(deadline, self.answered.notified()).await,
-            None => self.answered.notified().await,
+            None => notified.await,
+            Some(deadline) => {
+                if timeout_at(deadline, notified).await.is_err() {
+                    self.answer(self.request.on_timeout);
+                }
+            }
         }
-        self.answer(self.request.on_timeout);
-        self.state.lock().reply.replace(Vec::new()).unwrap_or_default()
+        self.state.lock().reply.as_mut().map(std::mem::take)
+    }
+
+    /// Wakes the connection, though there is no reply yet.
+    pub(super) fn rouse(&self) {
+        self.answered.notify_one();
     }
 
     /// The client has left, so nothing may be taken for it.

@@ -20,12 +20,13 @@ pub(crate) enum Class {
     SortedSet,
     Expired,
     Evicted,
+    Stream,
     New,
     Miss,
 }
 
 /// The letter for each bit: the classes in their order, and then the two kinds of channel.
-const LETTERS: &str = "g$lshzxenmKE";
+const LETTERS: &str = "g$lshzxetnmKE";
 /// What the letter `A` stands for.
 const USUAL: u16 = Class::New.bit() - 1;
 const BY_KEY: u16 = Class::Miss.bit() << 1;

@@ -8,6 +8,7 @@ use tidewall_settings::{Setting, Settings};
 use tidewall_shield::internal::Clock;
 use tidewall_shield::{Builder, Limits, Loader, Shield, SourceOptions};
 use tidewall_store::{Store, StoreOptions};
+use tidewall_testclient::{Talk, words};
 
 use super::connection::Pipe;
 use super::executor::Executor;
@@ -49,6 +50,17 @@ impl Node {
 
     pub fn client(&self) -> Client {
         Client::new(Pipe::connect(&self.server, &self.executor))
+    }
+
+    /// A client that waits in `command`.
+    #[track_caller]
+    pub fn blocked(&self, command: &str) -> Client {
+        let mut watcher = self.client();
+        let mut client = self.client();
+        let before = watcher.figure("blocked_clients");
+        client.send(words(command));
+        assert_eq!(watcher.figure("blocked_clients"), before + 1);
+        client
     }
 
     pub fn store(&self) -> &Store {

@@ -3,6 +3,7 @@
 mod channels;
 mod control;
 mod sources;
+mod streams;
 mod tracking;
 
 use tidewall_testclient::pushes::exchange;

@@ -81,11 +81,11 @@ fn a_database_out_of_range_is_refused() {
 
 #[test]
 fn what_is_unsupported_is_named_and_left_out_only_on_request() {
-    let redis = Redis::start();
-    redis.client().check("XADD events 1-1 a 1 => '1-1'\nSET kept 1 => +OK\nSAVE => +OK");
+    let redis = Redis::start_recent(&[]);
+    redis.client().check("ARSET events 0 a => 1\nSET kept 1 => +OK\nSAVE => +OK");
     let file = read_snapshot(redis.folder());
     let complaint = refusal(&file, "");
-    assert!(["'events'", "a stream", "rdb-skip-unsupported"].iter().all(|part| complaint.contains(part)));
+    assert!(["'events'", "an array", "rdb-skip-unsupported"].iter().all(|part| complaint.contains(part)));
     let node = start_from(&file, "--rdb-skip-unsupported yes");
     node.client().check("KEYS * => ['kept']");
     assert!(node.stderr().contains("'events'"));

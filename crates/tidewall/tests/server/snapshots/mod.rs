@@ -8,6 +8,7 @@ mod redisbloom;
 mod saving;
 mod source_keys;
 mod stopping;
+mod streams;
 
 use std::path::{Path, PathBuf};
 

@@ -7,13 +7,13 @@ use super::{assert_same_contents, fill_with_every_type, keys, with_checksum};
 use crate::oracle::Oracle;
 use crate::rig::{MB, Site, Talk, resident, show, start, words};
 
-fn dump(client: &mut Client, key: &[u8]) -> Vec<u8> {
+pub(super) fn dump(client: &mut Client, key: &[u8]) -> Vec<u8> {
     let Reply::Bulk(payload) = client.call([b"DUMP", key]) else { panic!("the key has no payload") };
     payload
 }
 
 /// Sends a line in which the word `payload` stands for `payload`.
-fn restore(client: &mut Client, line: &str, payload: &[u8]) -> String {
+pub(super) fn restore(client: &mut Client, line: &str, payload: &[u8]) -> String {
     let arguments =
         words(line).into_iter().map(|word| if word == "payload" { payload } else { word.as_bytes() });
     show(&client.call(arguments))
@@ -101,10 +101,10 @@ fn a_bloom_filter_goes_between_tidewalls_only() {
 #[test]
 fn a_bad_payload_is_refused_with_its_cause_and_changes_nothing() {
     let node = start("");
-    let redis = Redis::start();
+    let redis = Redis::start_recent(&[]);
     let client = &mut node.client();
     let theirs = &mut redis.client();
-    theirs.ask("XADD stream * a 1");
+    theirs.ask("ARSET array 0 a");
     client.check("SET k kept => +OK");
     for (payload, cause) in [
         (sealed(b"\x02\x02\x01a\x01a"), "repeated"),
@@ -116,7 +116,7 @@ fn a_bad_payload_is_refused_with_its_cause_and_changes_nothing() {
         (sealed(b"\0\xc3\x02\x80\x10\0\0\0\0a"), "too long"),
         (sealed(b"\0\x01vv"), "more follows"),
         (sealed(b"\x63"), "unknown type"),
-        (dump(theirs, b"stream"), "stream"),
+        (dump(theirs, b"array"), "an array"),
     ] {
         let reply = restore(client, "RESTORE k 0 payload REPLACE", &payload);
         assert!(reply.starts_with("-ERR Bad data format") && reply.contains(cause), "{reply}, not {cause}");
