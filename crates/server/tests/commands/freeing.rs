@@ -18,7 +18,7 @@ fn a_large_value_of_any_type_is_left_to_upkeep_and_counted_meanwhile() {
     let mut client = node.client();
     client.check("SET small 1 => +OK");
     let idle = client.figure("used_memory");
-    for add in ["SADD big %", "RPUSH big %", "HSET big % 1", "ZADD big 1 %"] {
+    for add in ["SADD big %", "RPUSH big %", "HSET big % 1", "ZADD big 1 %", "XADD big * f %"] {
         make_large(&mut client, add, 1);
         for removal in
             ["UNLINK copy", "SET copy 1", "COPY small copy REPLACE", "EXPIRE copy 0", "EXISTS copy"]
@@ -39,7 +39,7 @@ fn a_large_value_of_any_type_is_left_to_upkeep_and_counted_meanwhile() {
         assert!(client.figure("used_memory") < idle + MB / 10, "DEL frees at once");
     }
     client.check("SETRANGE text 9000000 x => 9000001\n UNLINK text small => 2");
-    assert_eq!((client.figure("lazyfree_pending_objects"), client.figure("lazyfreed_objects")), (1, 20));
+    assert_eq!((client.figure("lazyfree_pending_objects"), client.figure("lazyfreed_objects")), (1, 25));
 }
 
 #[test]
