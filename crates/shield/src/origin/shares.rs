@@ -1,7 +1,7 @@
 //! How an origin's permits are shared, so that no source keeps the others out.
 //!
-//! The **ceiling** is never passed. Its last quarter goes only to sources that are being answered, and one source
-//! takes it all only while no other is in use. The adaptive **limit** is softer: whatever one source holds beyond
+//! The **ceiling** is never passed. Where there are several sources, none holds more than three quarters of it, and
+//! the last quarter goes to none that is stalled. The adaptive **limit** is softer: whatever one source holds beyond
 //! three quarters of it does not count against the others.
 
 use std::time::Duration;
@@ -61,11 +61,6 @@ impl Activity {
         self.running > 0 && self.latency.is_none_or(|latency| now > progress + 2 * latency + STALL_MARGIN)
     }
 
-    /// An answer from before this burst does not show that its table is not locked now.
-    fn is_being_answered(&self) -> bool {
-        self.last_answer > self.busy_since
-    }
-
     pub(super) fn is_in_use(&self, now: Instant) -> bool {
         self.last_miss.is_some_and(|miss| now < miss + IN_USE_FOR)
     }
@@ -85,18 +80,15 @@ pub(super) struct Shares {
     usage: Usage,
     now: Instant,
     sources: usize,
-    sources_in_use: usize,
     held_by_stalled: usize,
     most_held_by_one: usize,
 }
 
 impl Shares {
     pub(super) fn new<'a>(usage: Usage, sources: impl Iterator<Item = &'a Activity>, now: Instant) -> Self {
-        let mut shares =
-            Self { usage, now, sources: 0, sources_in_use: 0, held_by_stalled: 0, most_held_by_one: 0 };
+        let mut shares = Self { usage, now, sources: 0, held_by_stalled: 0, most_held_by_one: 0 };
         for source in sources {
             shares.sources += 1;
-            shares.sources_in_use += usize::from(source.is_in_use(now));
             shares.held_by_stalled += if source.is_stalled(now) { source.running } else { 0 };
             shares.most_held_by_one = shares.most_held_by_one.max(source.running);
         }
@@ -115,18 +107,10 @@ impl Shares {
 
     fn is_within_ceiling(&self, source: &Activity) -> bool {
         let Usage { ceiling, running, .. } = self.usage;
-        if self.sources == 1 || source.running == 0 || running < three_quarters(ceiling) {
-            return running < ceiling;
-        }
-        let are_others_in_use = self.sources_in_use > usize::from(source.is_in_use(self.now));
-        let share = match (source.is_being_answered(), are_others_in_use) {
-            _ if source.is_stalled(self.now) => 0,
-            (false, _) => three_quarters(ceiling),
-            // Rounded up, or a source would get only half of a ceiling of two.
-            (true, true) => ceiling - ceiling / 4,
-            (true, false) => ceiling,
-        };
-        running < ceiling && source.running < share
+        let share = share_of_one(ceiling, self.sources);
+        // Several sources that hang must not take the last quarter between them.
+        let is_held_back = running >= share && source.is_stalled(self.now);
+        running < ceiling && source.running < share && !is_held_back
     }
 
     fn is_within_limit(&self, source: &Activity, priority: Priority) -> bool {
@@ -143,6 +127,12 @@ impl Shares {
         }
         running - held_by_others.saturating_sub(three_quarters(limit)) < limit
     }
+}
+
+/// The most permits that one of that many sources may hold. Its table may be locked at any moment, and a query that
+/// hangs keeps its permit, so the rest cannot be lent to it.
+pub(super) fn share_of_one(ceiling: usize, sources: usize) -> usize {
+    if sources > 1 { three_quarters(ceiling).max(1) } else { ceiling }
 }
 
 /// Rounded down.

@@ -69,7 +69,7 @@ async fn one_probe_goes_at_a_time_and_three_successes_close_it() {
     assert_eq!(rig.script().most_running, 1);
     assert_eq!(answers(callers).await, vec![Answer::Absent; 20]);
     assert!(!rig.origin().breaker_open);
-    assert_eq!(rig.script().most_running, 16);
+    assert_eq!(rig.script().most_running, 12, "all that one source of two may hold");
 }
 
 #[tokio::test(start_paused = true)]

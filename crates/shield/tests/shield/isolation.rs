@@ -111,15 +111,16 @@ async fn a_source_that_hangs_leaves_a_quarter_of_the_permits() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_table_that_is_locked_during_a_flood_leaves_a_quarter_to_a_source_in_use() {
-    let rig = Rig::start(|plan| plan.script.delay = ms(10));
-    rig.get_other(0).await;
-    let _flood: Vec<_> = (0..1000).map(|id| rig.ask(id)).collect();
-    pass(105).await;
-    rig.hang_items();
-    pass(100).await;
-    assert_eq!(rig.script().most_running, 12);
-    assert_eq!(timed(rig.get_other(1)).await, (Answer::Absent, ms(10)));
+async fn a_table_that_is_locked_during_a_flood_leaves_a_quarter_to_a_source_that_was_never_read() {
+    for (permits, held) in [(16, 12), (5, 3), (2, 1)] {
+        let rig = Rig::start(|plan| (plan.limits.max_concurrency, plan.script.delay) = (permits, ms(10)));
+        let _flood: Vec<_> = (0..1000).map(|id| rig.ask(id)).collect();
+        pass(105).await;
+        rig.hang_items();
+        pass(100).await;
+        assert_eq!(rig.script().most_running, held);
+        assert_eq!(timed(rig.get_other(1)).await, (Answer::Absent, ms(10)));
+    }
 }
 
 #[tokio::test(start_paused = true)]

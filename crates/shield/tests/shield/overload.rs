@@ -5,7 +5,7 @@ use tokio::task::JoinHandle;
 
 use crate::rig::{Answer, Plan, Rig, answers, count, ms, pass, timed, value};
 
-/// An origin that can answer 20 queries a second.
+/// An origin that can answer 20 queries a second, and 10 for one source of two.
 fn narrow(plan: &mut Plan) {
     plan.limits.max_concurrency = 2;
     plan.limits.timeout = ms(1000);
@@ -27,7 +27,10 @@ fn flood(rig: &Rig, seconds: usize) -> JoinHandle<Vec<Answer>> {
 
 #[tokio::test(start_paused = true)]
 async fn a_healthy_origin_goes_on_serving_at_its_capacity() {
-    let rig = Rig::start(narrow);
+    let rig = Rig::start(|plan| {
+        narrow(plan);
+        plan.has_other_source = false;
+    });
     let replies = flood(&rig, 20).await.unwrap();
     for second in replies.chunks(200).skip(1) {
         assert!(count(second, &Answer::Absent) >= 19, "{}", count(second, &Answer::Absent));

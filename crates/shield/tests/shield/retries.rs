@@ -6,7 +6,12 @@ use crate::rig::{Answer, Rig, count, item, ms, pass, timed, value};
 
 #[tokio::test(start_paused = true)]
 async fn refused_connections_lower_the_limit_and_fail_no_read() {
-    let rig = Rig::start(|plan| (plan.script.connections, plan.script.delay) = (Some(4), ms(20)));
+    let rig = Rig::start(|plan| {
+        plan.has_other_source = false;
+        plan.limits.max_concurrency = 12;
+        plan.script.connections = Some(4);
+        plan.script.delay = ms(20);
+    });
     let (replies, took) = timed(rig.get_all(0..300)).await;
     assert_eq!(replies, vec![Answer::Absent; 300]);
     assert!(took <= ms(1540), "{took:?}");
@@ -15,7 +20,7 @@ async fn refused_connections_lower_the_limit_and_fail_no_read() {
 
     rig.script().connections = None;
     rig.get_all(1000..1800).await;
-    assert_eq!(rig.script().most_running, 16);
+    assert_eq!(rig.script().most_running, 12);
     rig.assert_nothing_left().await;
 }
 

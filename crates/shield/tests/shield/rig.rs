@@ -76,6 +76,8 @@ pub fn store(memory: Option<usize>) -> Arc<Store> {
 /// The defaults, but with no jitter and no refresh ahead.
 pub struct Plan {
     pub pattern: &'static str,
+    /// Without `other`, `item` may hold every permit.
+    pub has_other_source: bool,
     pub limits: Limits,
     pub options: SourceOptions,
     pub memory: Option<usize>,
@@ -101,6 +103,7 @@ impl Rig {
         options.refresh_ahead = false;
         let mut plan = Plan {
             pattern: "item:{id}",
+            has_other_source: true,
             limits: Limits::default(),
             options,
             memory: None,
@@ -113,11 +116,19 @@ impl Rig {
         let (tier, origin) = plan.fleet.unzip();
         let origin = origin.unwrap_or_else(|| Scripted(Arc::new(Mutex::new(plan.script))));
         let loader = Arc::new(origin.clone());
-        let shield = Shield::builder(store(plan.memory))
+        let mut shield = Shield::builder(store(plan.memory))
             .clock(plan.clock)
             .origin("shop", plan.limits)
-            .source("item", plan.pattern.parse().unwrap(), "shop", loader.clone(), plan.options)
-            .source("other", "other:{id}".parse().unwrap(), "shop", loader, SourceOptions::default());
+            .source("item", plan.pattern.parse().unwrap(), "shop", loader.clone(), plan.options);
+        if plan.has_other_source {
+            shield = shield.source(
+                "other",
+                "other:{id}".parse().unwrap(),
+                "shop",
+                loader,
+                SourceOptions::default(),
+            );
+        }
         let shield =
             tier.into_iter().fold(shield, |shield, tier| shield.shared(tier, SharedOptions::default()));
         let shield = plan.feed.into_iter().fold(shield, |shield, feed| shield.follow(feed)).start().unwrap();

@@ -12,7 +12,7 @@ use crate::origin::limit::ConnectionLimit;
 use crate::origin::permits::Holder;
 use crate::origin::query::Query;
 use crate::origin::queue::LaneQueue;
-use crate::origin::shares::{Shares, Usage};
+use crate::origin::shares::{Shares, Usage, share_of_one};
 use crate::origin::{Priority, QueryId, Work};
 
 /// A source that is failing lets the others probe the origin first, since its own failure would keep them out.
@@ -23,7 +23,8 @@ impl Dispatcher {
     pub(super) fn begin_queries(&mut self, now: Instant) -> Option<Instant> {
         let retry_at = self.fill_permits(now);
         let running = self.permits.running();
-        let is_at_limit = running >= self.limit.get();
+        let share = share_of_one(self.limit.ceiling(), self.lanes.len());
+        let is_at_limit = running >= self.limit.get().min(share);
         let is_at_ceiling = running >= self.ceiling_for_loads();
         if !is_at_limit && self.connections.is_none() {
             return retry_at;

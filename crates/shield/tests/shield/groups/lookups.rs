@@ -32,6 +32,7 @@ impl Followed {
 async fn loads_leave_a_permit_to_lookups_and_only_if_there_are_any() {
     for (has_lookups, most_loads) in [(false, 4), (true, 3)] {
         let rig = Followed::pages(|plan| {
+            plan.has_other_source = false;
             plan.limits.max_concurrency = 4;
             plan.script.delay = ms(1000);
         })
@@ -40,7 +41,6 @@ async fn loads_leave_a_permit_to_lookups_and_only_if_there_are_any() {
             rig.trace_by_lookup().await;
         }
         let _callers: Vec<_> = (0..50).map(|page| rig.ask(format!("1:{page}"))).collect();
-        // The last quarter of the permits waits for a first answer.
         pass(1100).await;
         assert_eq!(rig.script().running, most_loads);
         let (found, took) = timed(rig.look_up()).await;
