@@ -157,7 +157,7 @@ async fn more_network_delay_is_not_taken_for_congestion() {
 #[tokio::test(start_paused = true)]
 async fn latencies_that_vary_widely_neither_lower_the_limit_nor_hide_congestion() {
     // With a capacity of 4, a limit that stayed at the ceiling would get a half.
-    for (capacity, least) in [(32, 0.93), (4, 0.6)] {
+    for (capacity, least) in [(32, 0.93), (4, 0.75)] {
         let model = Model::new(capacity, 3);
         model.state().spread = 4.0;
         let (_node, _callers) =
@@ -186,34 +186,56 @@ async fn a_cold_start_has_all_of_its_permits_at_once() {
     assert_eq!(timed(rig.get_all(0..150)).await, (vec![Answer::Absent; 150], ms(900)));
 }
 
+/// As on a database that shares its processors with other work: each further query gets a little more, and none less.
 #[tokio::test(start_paused = true)]
-async fn ten_nodes_that_join_late_share_the_capacity_and_none_starves() {
-    for (seed, capacity) in [(0, 4), (1, 8), (2, 24)] {
-        let clock = clock(seed).await;
-        let model = Model::new(capacity, seed);
-        let mut nodes = Vec::new();
-        for _ in 0..10 {
-            nodes.push(loaded_node(clock, CEILING, &model, 3.0 * capacity as f64));
-            pass(1300).await;
-        }
-        pass(30_000).await;
-        let before: Vec<_> = nodes.iter().map(|(_, callers)| callers.answered()).collect();
-        let mut in_flight = Vec::new();
-        for _ in 0..200 {
-            pass(100).await;
-            in_flight.push(model.state().in_flight);
-        }
-        let answers: Vec<_> =
-            nodes.iter().zip(before).map(|((_, callers), before)| callers.answered() - before).collect();
-        in_flight.sort_unstable();
-        let [median, usual_most, most] = [100, 170, 199].map(|rank| in_flight[rank]);
-        println!("capacity {capacity}: in flight {median}, {usual_most} and {most}, answers {answers:?}");
-        // A trial of a higher limit, in one slot of 16, adds a query to each node.
-        let allowed = (2 * capacity).max(20);
-        assert!(usual_most <= allowed && most <= allowed + 10, "capacity {capacity}: {in_flight:?}");
-        let fair_share = answers.iter().sum::<usize>() / answers.len();
-        assert!(answers.iter().all(|&count| count >= fair_share / 3 && count > 0), "{answers:?}");
+async fn an_origin_that_slows_gradually_is_not_held_below_what_it_can_answer() {
+    for (seed, other_queries) in [(0, 0), (1, 1), (2, 3)] {
+        let model = Model::new(2, seed);
+        model.state().exponent = 1.0;
+        model.state().other_queries = other_queries;
+        model.state().spread = 1.5;
+        let node = node(clock(seed).await, CEILING, &[Table::of_single_keys(&model, ms(25))]);
+        let mut callers = Callers::default();
+        add_misses(&mut callers, &node, 0, 100.0, 1);
+        let best = 2.0 * CEILING as f64 / (CEILING + other_queries) as f64;
+        let share = model.throughput(30).await / best;
+        assert_at_least(0.92, share, &format!("slows gradually, beside {other_queries} other queries"));
     }
+}
+
+/// Together they ask for half as much again as the origin can answer.
+async fn check_ten_nodes(capacity: usize, seed: u64) {
+    let clock = clock(seed).await;
+    let model = Model::new(capacity, seed);
+    let mut nodes = Vec::new();
+    for _ in 0..10 {
+        nodes.push(loaded_node(clock, CEILING, &model, 3.0 * capacity as f64));
+        pass(1300).await;
+    }
+    pass(30_000).await;
+    let before: Vec<_> = nodes.iter().map(|(_, callers)| callers.answered()).collect();
+    model.state().most_in_flight = 0;
+    pass(20_000).await;
+    let answers: Vec<_> =
+        nodes.iter().zip(before).map(|((_, callers), before)| callers.answered() - before).collect();
+    let most = model.state().most_in_flight;
+    let figures = format!("capacity {capacity}, seed {seed}: at most {most} in flight, answers {answers:?}");
+    println!("{figures}");
+    assert!(most <= (2 * capacity).max(2 * nodes.len()), "{figures}");
+    let fair_share = answers.iter().sum::<usize>() / answers.len();
+    assert!(answers.iter().all(|&count| count >= fair_share / 3 && count > 0), "{figures}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn ten_nodes_that_join_late_keep_two_queries_each_at_most_and_none_starves() {
+    for (capacity, seed) in [(4, 0), (4, 1), (4, 2), (8, 3), (8, 4)] {
+        check_ten_nodes(capacity, seed).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn ten_nodes_that_join_late_keep_twice_the_capacity_at_most_and_none_starves() {
+    check_ten_nodes(24, 5).await;
 }
 
 /// Reads a second, of keys that are all equally hot. The origin can answer 80.

@@ -20,15 +20,20 @@ const TRIES: usize = 3;
 const PAUSE_BEFORE_RETRY: Duration = ms(100);
 
 pub struct State {
-    /// With `n` queries past this many, each takes `(n / capacity) ^ 1.5` times as long.
+    /// With `n` queries past this many, each takes `(n / capacity) ^ exponent` times as long.
     pub capacity: usize,
+    /// At 1 the queries only share the origin. Above it, the origin thrashes.
+    pub exponent: f64,
+    /// Queries of other users that are always running.
+    pub other_queries: usize,
     /// Each way. A query on its way takes none of the capacity.
     pub network_delay: Duration,
     /// Each query's work is multiplied by up to this, or divided by up to it.
     pub spread: f64,
     /// The work of all answered queries, as it would have taken alone.
     pub work_done: Duration,
-    pub in_flight: usize,
+    pub most_in_flight: usize,
+    in_flight: usize,
     working: usize,
     rng: Rng,
 }
@@ -56,9 +61,12 @@ impl Model {
     pub fn new(capacity: usize, seed: u64) -> Self {
         Self(Arc::new(Mutex::new(State {
             capacity,
+            exponent: 1.5,
+            other_queries: 0,
             network_delay: Duration::ZERO,
             spread: 1.2,
             work_done: Duration::ZERO,
+            most_in_flight: 0,
             in_flight: 0,
             working: 0,
             rng: Rng::with_seed(seed),
@@ -74,6 +82,7 @@ impl Model {
         let _in_flight = Counted::new(self, |state| &mut state.in_flight);
         let (work, delay) = {
             let state = &mut *self.state();
+            state.most_in_flight = state.most_in_flight.max(state.in_flight);
             (work.mul_f64(state.spread.powf(2.0 * state.rng.f64() - 1.0)), state.network_delay)
         };
         let mut due = Instant::now() + delay;
@@ -90,7 +99,8 @@ impl Model {
 
     fn slowdown(&self) -> f64 {
         let state = self.state();
-        (state.working as f64 / state.capacity as f64).max(1.0).powf(1.5)
+        let queries = state.working + state.other_queries;
+        (queries as f64 / state.capacity as f64).max(1.0).powf(state.exponent)
     }
 
     /// The seconds of work that it answers in a second, over the coming `seconds`.

@@ -152,7 +152,7 @@ impl Dispatcher {
             concurrency: self.permits.mean_since(query.start, now),
             has_timed_out: matches!(report.ending, Ending::Failed(_)),
         };
-        self.limit.record(sample, self.permits.running(), now);
+        self.limit.record(sample, now);
     }
 
     fn note_timeout(&mut self, id: QueryId, report: &Report, now: Instant) {

@@ -165,7 +165,6 @@ impl Dispatcher {
                 for mut queue in self.lanes.extract_if(.., |queue| queue.lane.id == lane) {
                     queue.clear();
                 }
-                self.limit.forget(lane);
             }
             Message::NewLimits(limits) => self.rate = limits.max_rate.map(Rate::new),
             Message::Load { lane, flights } => {

@@ -1,40 +1,43 @@
 //! Beginning a trial of another limit, and judging it.
 
 use std::f64::consts::LN_2;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::cycle::{Phase, Slot};
 use super::window::{Change, Window};
-use super::{LONG_SLOT_MS, Limit, SHORTEST_SLOT_MS, STEADY, SUSPICIOUS, is_fast};
+use super::{Limit, STEADY};
 
-/// To an eighth.
-const DEEPEST_CUT: f64 = 3.0 * LN_2;
 /// A smaller change of concurrency shows nothing.
 const LEAST_CHANGE: f64 = 0.03;
 
-const LEAST_ELASTICITY_TO_LOWER: f64 = 0.8;
-const MOST_ELASTICITY_TO_RAISE: f64 = 0.7;
-const LEAST_ELASTICITY_OF_A_CUT: f64 = 0.25;
-const ELASTICITY_OF_THRASHING: f64 = 1.2;
-/// When all nodes add a query, one that holds more than the others grows the least, and so sees more than this.
-const ELASTICITY_OF_A_LARGE_SHARE: f64 = 2.0;
+/// Both are near 1, or an origin that slows gradually would be held well below what it can answer.
+const LEAST_ELASTICITY_TO_LOWER: f64 = 0.95;
+const MOST_ELASTICITY_TO_RAISE: f64 = 0.9;
+/// A lower limit that shows less than this in its first slot is given up at once.
+const PROMISING_ELASTICITY: f64 = 0.6;
+/// A raise that shows less than this has met no queue.
+const SLIGHT_ELASTICITY: f64 = 0.4;
+/// If a lower limit moves latency by more, the origin has no room for a higher one from every node.
+const LARGE_EFFECT: f64 = 0.5;
 
+/// Past this latency, a smaller gain in speed is worth a lower limit.
+const TOLERATED_LATENCY: Duration = Duration::from_millis(250);
+const LEAST_TOLERANCE: f64 = 0.3;
+
+/// A retreat has helped once latency has fallen by this.
+const RELIEF: f64 = 0.3;
+const WORSENING: f64 = 0.25;
+/// Other nodes may begin their retreat later, so one step that changes nothing is not enough to go back.
+const IDLE_STEPS_TO_END_A_RETREAT: u32 = 3;
+
+/// A common trial is the one that all nodes begin with its phase. Any other follows a trial that succeeded.
 #[derive(Clone, Copy)]
 pub(super) enum Kind {
-    Lower {
-        step: f64,
-    },
-    /// In the slot in which all nodes raise.
-    CommonRaise {
-        step: f64,
-    },
-    LoneRaise {
-        step: f64,
-    },
-    Cut {
-        slowdown: f64,
-        expires: Instant,
-    },
+    Lower { step: f64, is_common: bool },
+    Raise { step: f64, is_common: bool },
+    Retreat { idle_steps: u32 },
 }
 
 pub(super) struct Trial {
@@ -42,161 +45,137 @@ pub(super) struct Trial {
     /// The limit to go back to.
     pub from: usize,
     pub reference: Window,
-    /// Answers to queries that began before it.
-    pub leftovers: usize,
-    pub is_extended: bool,
-    /// It follows another at once, and so may meet the end of other nodes' trials.
-    is_chained: bool,
-    suspects_congestion: bool,
-}
-
-impl Trial {
-    /// Whether slow queries have not shown the new limit yet. A raise that has already slowed them ends at once, or
-    /// it would profit from the nodes that end theirs.
-    pub fn needs_another_slot(&self, window: &Window) -> bool {
-        let has_failed = matches!(self.kind, Kind::CommonRaise { .. })
-            && window.change_from(&self.reference).is_none_or(|change| change.latency > SUSPICIOUS);
-        !self.is_extended && !has_failed && 2 * self.leftovers >= window.len()
-    }
 }
 
 impl Limit {
-    pub(super) fn begin(&mut self, kind: Kind, reference: Window) -> &mut Trial {
+    pub(super) fn begin(&mut self, kind: Kind, reference: Window) {
         let from = self.current;
         self.current = match kind {
-            Kind::Lower { step } => self.lowered(step, &reference),
-            Kind::CommonRaise { step } | Kind::LoneRaise { step } => self.raised(step),
-            // By the square root, since an origin that thrashes slows down faster than its load grows.
-            Kind::Cut { slowdown, .. } => self.lowered(DEEPEST_CUT.min(slowdown / 2.0), &reference),
+            Kind::Lower { step, .. } => self.lowered(step, &reference),
+            Kind::Raise { step, .. } => self.raised(step),
+            Kind::Retreat { .. } => self.lowered(LN_2, &reference),
         };
-        self.previous = None;
-        self.trial.insert(Trial {
-            kind,
-            from,
-            suspects_congestion: self.history.suspects_congestion(&reference),
-            reference,
-            leftovers: 0,
-            is_extended: false,
-            is_chained: false,
-        })
+        self.may_raise = false;
+        self.trial = Some(Trial { kind, from, reference });
     }
 
-    /// Keeps the trial's limit or goes back, and may begin the next trial.
-    pub(super) fn judge(&mut self, trial: Trial, window: Window) {
+    /// Keeps the trial's limit, goes back or goes on, and may begin the next trial.
+    pub(super) fn judge(&mut self, trial: Trial, window: Window, next: Slot, now: Instant) {
         let change = window.change_from(&trial.reference);
-        let change = change.filter(|change| change.concurrency.abs() >= LEAST_CHANGE);
-        if matches!(trial.kind, Kind::CommonRaise { .. })
-            && change.is_some_and(|change| self.shows_large_share(change))
-        {
-            self.current = (trial.from - trial.from.div_ceil(8)).max(1);
-            return;
-        }
-        if trial.suspects_congestion {
-            let has_timeouts = window.has_many_timeouts() || trial.reference.has_many_timeouts();
-            if has_timeouts || !change.is_some_and(Change::shows_no_effect) {
-                return self.keep_the_lower(trial, change, window);
-            }
-            self.acquit(&trial);
-        }
         match trial.kind {
-            Kind::Lower { step } => self.judge_lowering(trial, step, change, window),
-            Kind::CommonRaise { step } | Kind::LoneRaise { step } => {
-                self.judge_raise(trial, step, change, window)
+            Kind::Lower { step, is_common } => {
+                let change = change.filter(|change| change.concurrency < -LEAST_CHANGE);
+                let is_promising = change.is_none_or(|change| change.elasticity() > PROMISING_ELASTICITY);
+                if is_promising && next.continues(Phase::Lower) {
+                    // Whatever their slots, all nodes then end it together.
+                    self.window = window;
+                    self.trial = Some(trial);
+                } else if change.is_some_and(|change| self.favours_lower(change, &trial.reference)) {
+                    self.keep_lower(2.0 * step, window, now);
+                } else {
+                    self.current = trial.from;
+                    if is_common {
+                        self.settle(trial.reference, change, next, now);
+                    }
+                }
             }
-            Kind::Cut { .. } => self.judge_cut(&trial, change),
-        }
-    }
-
-    fn shows_large_share(&self, change: Change) -> bool {
-        let least_rise = change.latency - self.own_noise(change);
-        change.concurrency > 0.0 && least_rise > ELASTICITY_OF_A_LARGE_SHARE * change.concurrency
-    }
-
-    /// In slots above the shortest, jitter comes from other nodes' trials more than from this machine.
-    fn own_noise(&self, change: Change) -> f64 {
-        if self.slot_ms > SHORTEST_SLOT_MS { change.error } else { self.noise(change.error) }
-    }
-
-    fn keep_the_lower(&mut self, trial: Trial, change: Option<Change>, window: Window) {
-        self.acquittals = 0;
-        self.rest = 2;
-        self.is_recovering = has_ended_surge(&trial, change);
-        if trial.from < self.current {
-            self.undo(trial);
-        } else if !self.is_recovering && self.may_lower(&window) {
-            let step = if self.history.suspects_congestion(&window) { LN_2 } else { self.step_for(&window) };
-            self.chain(Kind::Lower { step }, window);
-        }
-    }
-
-    /// A very long slot has few samples, so it takes two.
-    fn acquit(&mut self, trial: &Trial) {
-        self.acquittals += 1;
-        if !trial.is_chained && (self.slot_ms <= LONG_SLOT_MS || self.acquittals >= 2) {
-            self.history.reset_baselines();
+            Kind::Raise { step, is_common } => {
+                let is_free = window.is_fast() || change.is_some_and(|change| self.shows_no_queue(change));
+                // Other nodes' raises have ended by the time of a further one, which must not take their place.
+                if !has_raise_helped(&trial.reference, &window, change) || !(is_common || is_free) {
+                    self.current = trial.from;
+                } else if is_free && self.has_room_to_grow(&window, now) {
+                    self.begin(Kind::Raise { step: LN_2.min(2.0 * step), is_common: false }, trial.reference);
+                }
+            }
+            Kind::Retreat { .. } if change.is_some_and(|change| change.latency + change.error < -RELIEF) => {
+                self.keep_lower(LN_2, window, now);
+            }
+            Kind::Retreat { idle_steps } => self.retreat_further(trial, idle_steps, window, change, now),
         }
     }
 
     /// In doubt the higher limit stays.
-    fn judge_lowering(&mut self, trial: Trial, step: f64, change: Option<Change>, window: Window) {
-        let is_clear =
-            |change: &Change| change.concurrency < 0.0 && change.latency < -2.0 * self.noise(change.error);
-        let elasticity = change.filter(is_clear).map_or(0.0, Change::elasticity);
-        if elasticity > LEAST_ELASTICITY_TO_LOWER {
-            self.rest = 2;
-            let next_step = if elasticity > ELASTICITY_OF_THRASHING { 3.0 * step } else { 2.0 * step };
-            if self.may_lower(&window) {
-                self.chain(Kind::Lower { step: next_step.min(LN_2) }, window);
-            }
+    fn favours_lower(&self, change: Change, reference: &Window) -> bool {
+        let doubt = self.noise(change.error) / change.concurrency.abs();
+        change.elasticity() - doubt > LEAST_ELASTICITY_TO_LOWER * tolerance(reference)
+    }
+
+    fn keep_lower(&mut self, next_step: f64, window: Window, now: Instant) {
+        self.is_settled = false;
+        self.fit_cycle(&window);
+        if !self.may_lower(&window) {
+            return;
+        }
+        if self.is_overloaded(&window, now) {
+            self.begin(Kind::Retreat { idle_steps: 0 }, window);
         } else {
-            self.undo(trial);
-            // It helped a little, so it may help enough in a slot in which other nodes try too.
-            if elasticity > 0.0 {
-                self.rest = self.rest.min(4);
-            }
+            self.begin(Kind::Lower { step: next_step.min(LN_2), is_common: false }, window);
         }
     }
 
-    fn judge_raise(&mut self, trial: Trial, step: f64, change: Option<Change>, window: Window) {
-        let is_steady =
-            is_fast(&window) || change.is_some_and(|change| change.latency < STEADY + self.own_noise(change));
-        let is_common = matches!(trial.kind, Kind::CommonRaise { .. });
-        let has_helped = match change {
-            _ if is_fast(&window) => true,
-            Some(change) => change.elasticity() < MOST_ELASTICITY_TO_RAISE && (is_steady || is_common),
-            // Nothing can be compared. The raise stays, unless the answers have stopped.
-            None => window.len() > 0 || !window.loads_waited,
-        };
-        if !has_helped {
-            self.undo(trial);
-            self.is_recovering = false;
-        } else if is_steady && window.loads_waited && self.current < self.ceiling {
-            self.chain(Kind::LoneRaise { step: LN_2.min(2.0 * step) }, window);
+    /// After the common trial of a lower limit has failed. One failure may be chance, so a raise takes two.
+    fn settle(&mut self, reference: Window, change: Option<Change>, next: Slot, now: Instant) {
+        let Some(change) = change else { return };
+        self.may_raise = self.is_settled && change.latency.abs() < LARGE_EFFECT;
+        self.is_settled |= change.elasticity() < LEAST_ELASTICITY_TO_LOWER * tolerance(&reference);
+        if next.begins(Phase::Raise) {
+            self.raise_if_allowed(reference, now);
         }
     }
 
-    fn judge_cut(&mut self, trial: &Trial, change: Option<Change>) {
-        if change.is_some_and(|change| change.elasticity().abs() < LEAST_ELASTICITY_OF_A_CUT) {
+    fn shows_no_queue(&self, change: Change) -> bool {
+        let steady = STEADY + self.noise(change.error).min(STEADY);
+        change.latency.abs() < steady.max(SLIGHT_ELASTICITY * change.concurrency)
+    }
+
+    fn has_room_to_grow(&self, window: &Window, now: Instant) -> bool {
+        window.loads_waited && self.current < self.ceiling && !self.baseline.is_exceeded_by(window, now)
+    }
+
+    /// The retreat has not helped yet.
+    fn retreat_further(
+        &mut self,
+        trial: Trial,
+        idle_steps: u32,
+        window: Window,
+        change: Option<Change>,
+        now: Instant,
+    ) {
+        self.fit_cycle(&window);
+        let has_worsened = change.is_some_and(|change| change.latency > WORSENING);
+        let awaits_answers = window.len() == 0 && window.loads_waited;
+        let idle_steps = idle_steps + u32::from(!has_worsened && !awaits_answers && !window.has_timeouts());
+        if idle_steps == IDLE_STEPS_TO_END_A_RETREAT {
             self.current = trial.from;
-            self.rest = 4;
-        } else {
-            self.is_recovering = has_ended_surge(trial, change);
-            self.rest = 2;
+            self.baseline.reset(window, now);
+            return;
         }
-    }
-
-    fn chain(&mut self, kind: Kind, reference: Window) {
-        self.begin(kind, reference).is_chained = true;
-    }
-
-    fn undo(&mut self, trial: Trial) {
-        self.current = trial.from;
-        self.previous = Some(trial.reference);
+        // The last step only waits for the others.
+        if window.len() > 0 && idle_steps + 1 < IDLE_STEPS_TO_END_A_RETREAT {
+            self.current = self.lowered(LN_2, &window);
+        }
+        let reference = if has_worsened { window } else { trial.reference };
+        self.trial = Some(Trial { kind: Kind::Retreat { idle_steps }, from: trial.from, reference });
     }
 }
 
-/// Whether it is a cut after which latency is back where it was.
-fn has_ended_surge(trial: &Trial, change: Option<Change>) -> bool {
-    let Kind::Cut { slowdown, .. } = trial.kind else { return false };
-    change.is_none_or(|change| slowdown + change.latency < SUSPICIOUS)
+fn has_raise_helped(reference: &Window, window: &Window, change: Option<Change>) -> bool {
+    match change {
+        _ if window.is_fast() => true,
+        _ if window.has_timeouts() => false,
+        Some(change) => {
+            change.concurrency > LEAST_CHANGE
+                && change.elasticity() < MOST_ELASTICITY_TO_RAISE * tolerance(reference)
+        }
+        // Nothing can be compared. The raise stays, unless the answers have stopped.
+        None => window.len() > 0,
+    }
+}
+
+/// What the thresholds of elasticity are multiplied by.
+fn tolerance(reference: &Window) -> f64 {
+    TOLERATED_LATENCY
+        .div_duration_f64(reference.mean_latency().unwrap_or_default())
+        .clamp(LEAST_TOLERANCE, 1.0)
 }

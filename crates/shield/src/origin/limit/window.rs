@@ -11,14 +11,16 @@ use crate::origin::LaneId;
 
 /// A load that is quicker than this may have sent nothing, as for a key that no row can have.
 const SHORTEST_COMPARED: Duration = Duration::from_micros(200);
-const NO_EFFECT: f64 = 0.05;
+/// An origin that answers this fast is not congested, and its latency is mostly this machine's scheduling.
+const FAST: Duration = Duration::from_millis(2);
+const SLOW: Duration = Duration::from_millis(300);
 /// Stands in for the variance while there are too few samples to show it.
 const ASSUMED_VARIANCE: f64 = 0.25;
 
 /// Queries that should take about as long as each other. Only those are ever compared.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(in crate::origin) struct Class {
-    pub lane: LaneId,
+    lane: LaneId,
     size: u32,
 }
 
@@ -39,13 +41,7 @@ pub(in crate::origin) struct Sample {
     pub has_timed_out: bool,
 }
 
-impl Sample {
-    pub(super) fn log_latency(&self) -> f64 {
-        self.latency.max(SHORTEST_COMPARED).as_secs_f64().ln()
-    }
-}
-
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Sums {
     count: f64,
     latency: f64,
@@ -53,7 +49,7 @@ struct Sums {
     concurrency: f64,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Window {
     classes: HashMap<Class, Sums>,
     count: u32,
@@ -61,8 +57,7 @@ pub(super) struct Window {
     total_concurrency: f64,
     /// Whether the limit kept any load waiting.
     pub loads_waited: bool,
-    /// Queries that timed out. They are in no other figure, unless they were added as samples too.
-    pub timeouts: usize,
+    timeouts: usize,
 }
 
 /// From one window to another, as logarithms of ratios.
@@ -75,11 +70,6 @@ pub(super) struct Change {
 }
 
 impl Change {
-    pub fn shows_no_effect(self) -> bool {
-        let tolerance = NO_EFFECT.max(2.0 * self.error);
-        -tolerance < self.latency && self.latency < 2.0 * tolerance
-    }
-
     /// 0 if more queries at once take no longer, 1 if they only wait for each other, and more if the origin thrashes.
     pub fn elasticity(self) -> f64 {
         self.latency / self.concurrency
@@ -89,10 +79,11 @@ impl Change {
 impl Window {
     pub fn add(&mut self, sample: &Sample) {
         self.count += 1;
+        self.timeouts += usize::from(sample.has_timed_out);
         self.total_latency += sample.latency;
         self.total_concurrency += sample.concurrency;
         if sample.latency >= SHORTEST_COMPARED {
-            let latency = sample.log_latency();
+            let latency = sample.latency.as_secs_f64().ln();
             let sums = self.classes.entry(sample.class).or_default();
             sums.count += 1.0;
             sums.latency += latency;
@@ -105,8 +96,20 @@ impl Window {
         self.count as usize
     }
 
+    pub fn has_timeouts(&self) -> bool {
+        self.timeouts > 0
+    }
+
     pub fn has_many_timeouts(&self) -> bool {
         self.timeouts > 1 && 4 * self.timeouts > self.len()
+    }
+
+    pub fn is_slow(&self) -> bool {
+        self.mean_latency().is_some_and(|latency| latency > SLOW)
+    }
+
+    pub fn is_fast(&self) -> bool {
+        self.mean_latency().is_some_and(|latency| latency < FAST)
     }
 
     pub fn mean_latency(&self) -> Option<Duration> {
@@ -115,19 +118,6 @@ impl Window {
 
     pub fn mean_concurrency(&self) -> f64 {
         self.total_concurrency / f64::from(self.count.max(1))
-    }
-
-    /// The logarithm of how many times slower its queries were than `baseline` says, which gives logarithms too.
-    pub fn slowdown(&self, baseline: impl Fn(&Class) -> Option<f64>) -> f64 {
-        let mut weights = 0.0;
-        let mut slowdown = 0.0;
-        for (class, sums) in &self.classes {
-            let latency = sums.latency / sums.count;
-            let weight = sums.count * latency.exp();
-            weights += weight;
-            slowdown += weight * baseline(class).map_or(0.0, |baseline| latency - baseline);
-        }
-        if weights > 0.0 { slowdown / weights } else { 0.0 }
     }
 
     /// `None` if the two have no class in common. A class weighs by the time for which it holds permits.
