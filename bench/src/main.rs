@@ -14,6 +14,7 @@ mod template;
 mod traffic;
 mod usage;
 mod verdict;
+mod writers;
 
 use std::panic::catch_unwind;
 use std::process::ExitCode;

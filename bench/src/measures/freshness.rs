@@ -1,17 +1,17 @@
 //! How long a cached key goes on giving its old value after its row's change has committed.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::thread::{self, sleep};
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use anyhow::{Error, Result, ensure};
-use tidewall_testkit::{Client, Engine, Node, Reply, Session};
+use anyhow::{Result, ensure};
+use tidewall_testkit::{Engine, Reply};
 
 use super::Measure;
 use super::expiry::millis;
 use crate::lab::Lab;
 use crate::server::TIMEOUT;
 use crate::verdict::{Verdict, percentile};
+use crate::writers::{FollowedTable, WRITES_A_SECOND, Writer};
 
 pub const MEASURE: Measure = Measure {
     name: "freshness",
@@ -22,11 +22,7 @@ pub const MEASURE: Measure = Measure {
 
 const MAX_P99_MS: f64 = 10.0;
 const MIN_SHARE_OF_RATE: f64 = 0.99;
-const WRITES_A_SECOND: usize = 1000;
 const SECONDS: usize = 30;
-const WRITES: usize = WRITES_A_SECOND * SECONDS;
-/// So many that waiting for a slow key does not hold back the next write.
-const WRITERS: usize = 32;
 const MIN_POLL_PAUSE: Duration = Duration::from_micros(200);
 
 struct Sample {
@@ -35,11 +31,6 @@ struct Sample {
     until_fresh: Duration,
     /// From the last sign of the old value, or else the commit, to the new value.
     uncertainty: Duration,
-}
-
-struct Writer {
-    session: Session,
-    client: Client,
 }
 
 fn run(lab: &Lab) -> Result<Vec<Verdict>> {
@@ -51,78 +42,36 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
 }
 
 fn measure(lab: &Lab, engine: Engine) -> Result<Vec<Sample>> {
-    let database = engine.start_with_change_log();
-    let rows = Vec::from_iter((0..WRITES).map(|id| format!("({id}, 'old')")));
-    database.sql("CREATE TABLE items (id BIGINT PRIMARY KEY, state VARCHAR(8) NOT NULL)");
-    database.sql(&format!("INSERT INTO items VALUES {}", rows.join(", ")));
-    let config = format!(
-        "[origins.shop]\nurl = '{}'\nfollow-changes = true\n\
-         [sources.item]\nkey = 'item:{{id}}'\norigin = 'shop'\ntable = 'items'\ncolumns = ['state']\n\
-         format = 'value'\nttl = '1h'\nwarm = true",
-        database.url()
-    );
-    let node = Node::builder(lab.tidewall_path()?).config(config).start();
-    let connect = |_| Ok(Writer { session: Session::connect(&database.url())?, client: node.client() });
-    let writers: Vec<_> = (0..WRITERS).map(connect).collect::<Result<_, String>>().map_err(Error::msg)?;
-    let mut ids = Vec::from_iter(0..WRITES);
+    let table = FollowedTable::start(lab, engine, SECONDS)?;
+    let mut ids = Vec::from_iter(0..table.rows);
     fastrand::Rng::with_seed(lab.seed).shuffle(&mut ids);
-
-    let ids = &ids;
-    let next = &AtomicUsize::new(0);
-    let start = Instant::now();
-    let samples: Result<Vec<_>> = thread::scope(|scope| {
-        let spawn = |mut writer: Writer| scope.spawn(move || writer.write_on_schedule(ids, next, start));
-        let threads = Vec::from_iter(writers.into_iter().map(spawn));
-        threads.into_iter().map(|thread| thread.join().expect("the server answers every writer")).collect()
-    });
+    let samples =
+        table.write_on_schedule(|writer, number, start| change_and_watch(writer, ids[number], start));
     for field in ["stream_losses", "stream_flushes"] {
-        let count = node.client().source_field("item", field).int();
+        let count = table.node.client().source_field("item", field).int();
         ensure!(count == 0, "{field} is {count} on {engine}, so keys were not invalidated one by one");
     }
-    Ok(samples?.into_iter().flatten().collect())
+    samples
 }
 
-impl Writer {
-    /// Takes the next write of the common schedule whenever it is free, until time is up.
-    fn write_on_schedule(
-        &mut self,
-        ids: &[usize],
-        next: &AtomicUsize,
-        start: Instant,
-    ) -> Result<Vec<Sample>> {
-        let mut samples = Vec::new();
-        loop {
-            let index = next.fetch_add(1, Relaxed);
-            let is_in_time = start.elapsed().as_secs() < SECONDS as u64;
-            let Some(&id) = ids.get(index).filter(|_| is_in_time) else { return Ok(samples) };
-            let due = start + Duration::from_secs(index as u64) / WRITES_A_SECOND as u32;
-            sleep(due.saturating_duration_since(Instant::now()));
-            samples.push(self.change_and_watch(id, start)?);
+fn change_and_watch(writer: &mut Writer, id: usize, start: Instant) -> Result<Sample> {
+    let key = format!("item:{id}");
+    ensure!(writer.client.call(["EXISTS", &key]) == Reply::Int(1), "{key} is not cached before its write");
+    let committed = writer.change(id)?;
+    let mut last_old = committed;
+    loop {
+        let sent = Instant::now();
+        let reply = writer.client.call(["GET", &key]);
+        if reply == Reply::bulk("new") {
+            let until_fresh = committed.elapsed();
+            let uncertainty = last_old.elapsed();
+            return Ok(Sample { committed: committed - start, until_fresh, uncertainty });
         }
-    }
-
-    fn change_and_watch(&mut self, id: usize, start: Instant) -> Result<Sample> {
-        let key = format!("item:{id}");
-        ensure!(self.client.call(["EXISTS", &key]) == Reply::Int(1), "{key} is not cached before its write");
-        self.session
-            .try_sql(&format!("UPDATE items SET state = 'new' WHERE id = {id}"))
-            .map_err(Error::msg)?;
-        let committed = Instant::now();
-        let mut last_old = committed;
-        loop {
-            let sent = Instant::now();
-            let reply = self.client.call(["GET", &key]);
-            if reply == Reply::bulk("new") {
-                let until_fresh = committed.elapsed();
-                let uncertainty = last_old.elapsed();
-                return Ok(Sample { committed: committed - start, until_fresh, uncertainty });
-            }
-            ensure!(reply == Reply::bulk("old"), "{key} gave {reply:?}");
-            ensure!(committed.elapsed() < TIMEOUT, "{key} is still old after {TIMEOUT:?}");
-            last_old = sent;
-            // Without backing off, polling would prolong the stall that it measures.
-            sleep(MIN_POLL_PAUSE.max(committed.elapsed() / 10));
-        }
+        ensure!(reply == Reply::bulk("old"), "{key} gave {reply:?}");
+        ensure!(committed.elapsed() < TIMEOUT, "{key} is still old after {TIMEOUT:?}");
+        last_old = sent;
+        // Without backing off, polling would prolong the stall that it measures.
+        sleep(MIN_POLL_PAUSE.max(committed.elapsed() / 10));
     }
 }
 
