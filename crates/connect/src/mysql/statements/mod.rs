@@ -29,8 +29,8 @@ pub(crate) struct Statements {
     open: VecDeque<Statement>,
     /// How many may stay open. It is read at first use.
     share: Option<usize>,
-    /// The last one must not run again.
-    is_last_spent: bool,
+    /// The last one that ran, if it must not run again. It stays open until its rows have been read.
+    spent: Option<Statement>,
 }
 
 pub(crate) enum Rows<'a> {
@@ -52,15 +52,17 @@ impl Statements {
             return Ok(Rows::Text(text::run(conn, sql, &values, layout.has_floats()).await?));
         };
         self.open.retain(|open| open.id() != statement.id());
-        self.open.push_back(statement.clone());
         // One without parameters is a scan's.
-        self.is_last_spent = !layout.is_reusable() || statement.num_params() == 0;
+        if layout.is_reusable() && statement.num_params() > 0 {
+            self.open.push_back(statement.clone());
+        } else {
+            self.spent = Some(statement.clone());
+        }
         Ok(Rows::Prepared(conn.exec_iter(statement, values).await?))
     }
 
     pub async fn close_last(&mut self, conn: &mut Conn) -> Result<(), Error> {
-        self.is_last_spent = false;
-        match self.open.pop_back() {
+        match self.spent.take().or_else(|| self.open.pop_back()) {
             Some(statement) => conn.close(statement).await,
             None => Ok(()),
         }
@@ -81,7 +83,7 @@ impl Statements {
     }
 
     async fn close_spent(&mut self, conn: &mut Conn) -> Result<(), Error> {
-        if self.is_last_spent { self.close_last(conn).await } else { Ok(()) }
+        if self.spent.is_some() { self.close_last(conn).await } else { Ok(()) }
     }
 }
 
