@@ -88,7 +88,7 @@ impl Catalog for MySqlSession {
 }
 
 /// `None` unless it is a view.
-pub(super) async fn view_definition(conn: &mut Conn, name: &TableName) -> Result<Option<String>, Fault> {
+async fn view_definition(conn: &mut Conn, name: &TableName) -> Result<Option<String>, Fault> {
     let view: Option<Option<String>> = conn
         .query_first(with_literals(VIEW, &[name.schema.clone().into(), name.name.clone().into()]))
         .await?;
@@ -97,8 +97,7 @@ pub(super) async fn view_definition(conn: &mut Conn, name: &TableName) -> Result
 
 pub(super) struct ShownTable {
     pub columns: Vec<(String, Declared)>,
-    /// SHOW COLUMNS gives no key to any column of a view.
-    pub may_be_view: bool,
+    pub is_view: bool,
 }
 
 pub(super) async fn show_table(conn: &mut Conn, table: &TableName) -> Result<ShownTable, Fault> {
@@ -107,8 +106,10 @@ pub(super) async fn show_table(conn: &mut Conn, table: &TableName) -> Result<Sho
         Some((text(row, "Field")?, declared))
     };
     let rows = show_columns(conn, table).await?;
-    let may_be_view = rows.iter().all(|row| text(row, "Key").is_none_or(|key| key.is_empty()));
-    Ok(ShownTable { columns: rows.iter().filter_map(column).collect(), may_be_view })
+    // SHOW COLUMNS gives no key to any column of a view, which spares most tables a query.
+    let has_key = rows.iter().any(|row| text(row, "Key").is_some_and(|key| !key.is_empty()));
+    let is_view = !has_key && view_definition(conn, table).await?.is_some();
+    Ok(ShownTable { columns: rows.iter().filter_map(column).collect(), is_view })
 }
 
 async fn show_columns(conn: &mut Conn, table: &TableName) -> Result<Vec<Row>, Fault> {

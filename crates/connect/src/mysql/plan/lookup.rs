@@ -7,7 +7,7 @@ use mysql_async::{Conn, Value};
 use super::catalog::show_table;
 use super::decoder::ResultTypes;
 use super::instant::{self, Expression, Passage};
-use super::repeated_hour::{is_view, merges_hours};
+use super::repeated_hour::merges_hours;
 use super::{
     Description, Layout, allow_impossible_dates, converted_parameter, describe, is_impossible_date,
     is_one_select, value,
@@ -137,11 +137,11 @@ pub(crate) async fn plan_table(conn: &mut Conn, table: &TableSource) -> Result<P
     }
     let parameters = keys.iter().map(|column| Parameter::exact(column.key_type)).collect();
     let result_types = ResultTypes { kinds: Vec::new(), extras: Vec::new(), passage: Passage::Direct };
-    let is_flat = is_one_select(&table.select(&table.quoted_keys(), "TRUE")) && !shown.may_be_view;
+    let is_flat = is_one_select(&table.select(&table.quoted_keys(), "TRUE")) && !shown.is_view;
     let mut lookup = Lookup { table: table.clone(), keys, extras: Vec::new(), result_types, is_flat };
     let Description { columns, kinds, instants, .. } = describe(conn, &lookup.sql(&lookup.keys, 1)).await?;
     let mut passage = Passage::Direct;
-    if !instants.is_empty() && merges_hours(conn).await? && is_view(conn, &table.name).await? {
+    if !instants.is_empty() && shown.is_view && merges_hours(conn).await? {
         passage = Passage::ThroughLocalTime;
         // Each row is corrected before it is assigned to its key.
         for key in lookup.keys.iter_mut().filter(|key| key.expression.is_some()) {

@@ -9,7 +9,7 @@ use super::catalog::show_table;
 use super::comparison::{in_utc, markers, without_between};
 use super::decoder::ResultTypes;
 use super::instant::{self, Expression, Passage};
-use super::repeated_hour::{is_view, merges_hours};
+use super::repeated_hour::merges_hours;
 use super::{
     Description, Layout, allow_impossible_dates, converted_parameter, describe, is_impossible_date,
     is_one_select, outline, value,
@@ -94,11 +94,12 @@ type TableColumns = Vec<Vec<(String, Declared)>>;
 pub(crate) async fn plan_query(conn: &mut Conn, query: &Template) -> Result<Plan<Layout>, Fault> {
     let description = describe(conn, &query.sql).await?;
     let mut table_columns = TableColumns::new();
-    let mut is_flat = is_one_select(&query.sql);
-    for table in query.tables.iter().filter(|_| !query.slots.is_empty()) {
+    let mut reads_view = false;
+    let needs_tables = !query.slots.is_empty() || !description.instants.is_empty();
+    for table in query.tables.iter().filter(|_| needs_tables) {
         table_columns.push(match show_table(conn, &table.name).await {
             Ok(shown) => {
-                is_flat &= !shown.may_be_view;
+                reads_view |= shown.is_view;
                 shown.columns
             }
             Err(fault @ Fault::Lost(_)) => return Err(fault),
@@ -119,7 +120,7 @@ pub(crate) async fn plan_query(conn: &mut Conn, query: &Template) -> Result<Plan
     let is_instant: Vec<_> =
         column_types.iter().map(|found| matches!(found, Some(KeyType::Instant(_)))).collect();
     let has_instants = is_instant.contains(&true) || !description.instants.is_empty();
-    let passages = if has_instants { Passages::of(conn, query).await? } else { Passages::DIRECT };
+    let passages = if has_instants { Passages::of(conn, query, reads_view).await? } else { Passages::DIRECT };
     let type_probes = type_probes(query, &table_columns);
     let (sql, result_types) = add_extras(conn, query, &description, &type_probes, passages).await?;
     let sql = without_between(&outline(&sql), &is_instant);
@@ -144,7 +145,7 @@ pub(crate) async fn plan_query(conn: &mut Conn, query: &Template) -> Result<Plan
             operands,
             passage: passages.from_tables,
             result_types,
-            is_flat,
+            is_flat: is_one_select(&query.sql) && !reads_view,
         }),
     })
 }
@@ -160,14 +161,11 @@ struct Passages {
 impl Passages {
     const DIRECT: Self = Self { from_tables: Passage::Direct, wrapped: Passage::Direct };
 
-    async fn of(conn: &mut Conn, query: &Template) -> Result<Self, Fault> {
+    async fn of(conn: &mut Conn, query: &Template, reads_view: bool) -> Result<Self, Fault> {
         if !merges_hours(conn).await? {
             return Ok(Self::DIRECT);
         }
-        let mut is_derived = has_derived_table(&outline(&query.sql));
-        for table in &query.tables {
-            is_derived = is_derived || is_view(conn, &table.name).await?;
-        }
+        let is_derived = reads_view || has_derived_table(&outline(&query.sql));
         let from_tables = if is_derived { Passage::ThroughLocalTime } else { Passage::Direct };
         Ok(Self { from_tables, wrapped: Passage::ThroughLocalTime })
     }

@@ -10,10 +10,9 @@ use std::collections::{HashMap, VecDeque};
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Value};
 
-use super::catalog::view_definition;
 use super::{Decoder, Layout, describe, instant, statement_in_utc};
 use crate::mysql::statements::{Statements, with_literals};
-use crate::sql::{Fault, Param, TableName};
+use crate::sql::{Fault, Param};
 
 const REMEDY: &str = "select and compare the column straight from its table, or add timezone=UTC to the URL";
 
@@ -21,10 +20,6 @@ const REMEDY: &str = "select and compare the column straight from its table, or 
 pub(super) async fn merges_hours(conn: &mut Conn) -> Result<bool, Fault> {
     // Only MariaDB reads this comment.
     Ok(describe(conn, "SELECT 1 /*M! , 2 */ FROM DUAL").await?.columns.len() == 1)
-}
-
-pub(super) async fn is_view(conn: &mut Conn, name: &TableName) -> Result<bool, Fault> {
-    Ok(view_definition(conn, name).await?.is_some())
 }
 
 /// Fails if one of a key's instants has a twin, from which no comparison could tell it.
