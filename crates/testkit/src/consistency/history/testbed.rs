@@ -2,7 +2,6 @@
 
 use std::path::Path;
 use std::thread::sleep;
-use std::time::Duration;
 
 use fastrand::Rng;
 use parking_lot::{Mutex, RwLock};
@@ -10,7 +9,7 @@ use parking_lot::{Mutex, RwLock};
 use super::reader::Reader;
 use super::writer::{self, WRITERS, Zone};
 use super::{Fault, Layout, Tally};
-use crate::{Database, Engine, Node, Proxy, Redis, eventually, eventually_within};
+use crate::{Database, Engine, Node, Proxy, Redis, eventually};
 
 /// Each source's name, and the settings that are its own.
 const SOURCES: [(&str, &str); 3] = [
@@ -23,8 +22,6 @@ const SOURCES: [(&str, &str); 3] = [
     ),
 ];
 const CONSISTENCIES: [&str; 2] = ["eventual", "strict"];
-/// After repeated faults a gate's rebuild backs off, and its node is not ready until then.
-const LONGEST_RECOVERY: Duration = Duration::from_secs(120);
 
 pub(super) struct Testbed {
     pub nodes: [Node; 2],
@@ -94,7 +91,7 @@ impl Testbed {
             Fault::Freeze => self.freeze(chosen, random),
             Fault::Switchover => self.switch_over(),
         }
-        eventually_within(LONGEST_RECOVERY, "both nodes pass a barrier and are ready", || {
+        eventually("both nodes pass a barrier and are ready", || {
             self.nodes.iter().all(|node| {
                 let mut client = node.client();
                 client.call(["TW.SYNC"]).error_code().is_none()
