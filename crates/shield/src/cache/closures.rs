@@ -12,7 +12,7 @@ use bytes::Bytes;
 
 use super::key::{self, CacheKey, KeyFormat};
 use super::value::CacheValue;
-use crate::api::{KeySink, Listing, LoadError, Loaded, Loader, Pacer, Pattern, SourceKey, Unpaced};
+use crate::api::{KeySink, Listing, LoadError, Loaded, Loader, Pacer, Pattern, SourceKey};
 use crate::intake::Allowance;
 
 type Query<T> = Pin<Box<dyn Future<Output = Result<T, LoadError>> + Send>>;
@@ -196,10 +196,6 @@ impl<K: CacheKey> Loader for Listed<K> {
 
     fn lists(&self, listing: Listing) -> bool {
         self.pages(listing).is_some() || self.loader.lists(listing)
-    }
-
-    async fn list(&self, listing: Listing, sink: KeySink<'_>) -> Result<(), LoadError> {
-        self.list_in_pages(listing, sink, &mut Unpaced).await
     }
 
     async fn list_in_pages(
