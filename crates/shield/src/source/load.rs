@@ -126,17 +126,9 @@ impl LoadSink for Source {
         if was_live && matches!(fill, Fill::Value { .. } | Fill::Null { .. }) {
             self.stream.drop_set_aside(&mut locked, &key);
         }
-        let was_hidden = was_live && flight.reason == Reason::Audit && self.has_row(flight, &outcome);
-        if let Some(gate) = self.gate.load().as_ref().filter(|_| was_hidden) {
-            gate.report_hidden_row(key.bytes());
-        }
         drop(locked);
-        if was_hidden {
-            tracing::warn!(
-                "source '{}': the gate hid {:?}, a row that it was never told of; DEL a row's key after inserting it",
-                self.name(),
-                String::from_utf8_lossy(key.bytes()),
-            );
+        if was_live && flight.reason == Reason::Audit && self.has_row(flight, &outcome) {
+            self.note_row_behind_gate(key.bytes());
         }
         flight.drop_unwanted_value(&mut outcome);
         flight.finish(outcome);

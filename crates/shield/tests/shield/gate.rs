@@ -3,6 +3,7 @@
 use tidewall_shield::{GateOptions, GateState, KeyState};
 use tidewall_store::Purpose;
 
+use crate::logged::following;
 use crate::rig::{Answer, Plan, Rig, ms, pass, value};
 use crate::script::Fault;
 
@@ -141,6 +142,32 @@ async fn a_row_found_by_an_audit_is_added_and_brings_the_rebuild_forward() {
     assert_eq!(rig.state("also"), KeyState::Gated);
     pass(2000).await;
     assert_eq!((rig.gate().builds, rig.get("also").await), (2, value("v")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_row_whose_change_is_on_its_way_raises_no_alarm() {
+    let (rig, log, feed) = following(gated).await;
+    let builds = rig.gate().builds;
+    feed.state().delay = ms(300);
+    log.commit(&rig, 500, "new");
+    assert_eq!(rig.get(500).await, Answer::Absent);
+    pass(1).await;
+    assert_eq!(rig.state(500), KeyState::Fresh, "the audit has found it");
+    pass(10_000).await;
+    assert_eq!((rig.gate().hidden_rows, rig.gate().builds), (0, builds));
+    assert_eq!(rig.get(500).await, value("new"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_row_that_the_log_never_had_is_reported_after_a_barrier() {
+    let (rig, _, _) = following(gated).await;
+    let builds = rig.gate().builds;
+    rig.script().put("hidden", "v");
+    rig.script().put("also", "v");
+    assert_eq!(rig.get("hidden").await, Answer::Absent);
+    pass(10_000).await;
+    assert_eq!((rig.gate().hidden_rows, rig.gate().builds), (1, builds + 1));
+    assert_eq!(rig.get("also").await, value("v"));
 }
 
 #[tokio::test(start_paused = true)]

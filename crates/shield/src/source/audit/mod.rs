@@ -4,6 +4,7 @@
 //! order, which is that of their hashes, since only they show a change that the log never had. A value that differs
 //! may have a change on its way. So it counts only if that same entry is still there after a barrier.
 
+mod hidden_rows;
 mod state;
 
 use std::sync::Arc;
@@ -48,6 +49,10 @@ struct Auditor<'s> {
 }
 
 pub(super) async fn run(source: Arc<Source>) {
+    tokio::join!(audit_values(&source), hidden_rows::judge_finds(&source));
+}
+
+async fn audit_values(source: &Source) {
     let audit = &source.audit;
     if !audit.is_on() {
         return;
@@ -61,7 +66,7 @@ pub(super) async fn run(source: Arc<Source>) {
             (period, (rate * period.as_secs_f64()).round() as usize)
         }
     };
-    let mut auditor = Auditor { source: &source, audit, cursor: 0, scanned: Vec::new() };
+    let mut auditor = Auditor { source, audit, cursor: 0, scanned: Vec::new() };
     let mut ticks = interval_at(Instant::now() + period, period);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {

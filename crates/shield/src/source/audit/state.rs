@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use tidewall_store::{Budget, Charge, Key, Purpose};
+use tokio::sync::Notify;
 
 /// How many of the lately invalidated keys are kept, and how long each may be.
 const RECENT_KEYS: usize = 128;
@@ -20,6 +21,9 @@ pub(crate) struct Audit {
     last_unnoted_write: AtomicU64,
     is_exempt: AtomicBool,
     recent: Mutex<VecDeque<Vec<u8>>>,
+    /// Keys behind the gate that have a row, and are yet to be judged. One comes each second at most.
+    gate_finds: Mutex<Vec<Vec<u8>>>,
+    has_gate_finds: Notify,
     /// Made at the first write.
     writes: OnceLock<Writes>,
     budget: Arc<Budget>,
@@ -47,6 +51,8 @@ impl Audit {
             last_unnoted_write: AtomicU64::new(0),
             is_exempt: AtomicBool::new(false),
             recent: Mutex::default(),
+            gate_finds: Mutex::default(),
+            has_gate_finds: Notify::new(),
             writes: OnceLock::new(),
             budget: Arc::clone(budget),
             audited: AtomicU64::new(0),
@@ -89,6 +95,17 @@ impl Audit {
     /// The oldest, which has had the most time to be loaded again.
     pub(super) fn take_recent(&self) -> Option<Vec<u8>> {
         self.recent.lock().pop_front()
+    }
+
+    pub(super) fn add_gate_find(&self, key: &[u8]) {
+        self.gate_finds.lock().push(key.to_vec());
+        self.has_gate_finds.notify_one();
+    }
+
+    /// Waits until one has been added.
+    pub(super) async fn take_gate_finds(&self) -> Vec<Vec<u8>> {
+        self.has_gate_finds.notified().await;
+        std::mem::take(&mut self.gate_finds.lock())
     }
 
     /// The key's shard must be locked.
