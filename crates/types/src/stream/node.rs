@@ -20,6 +20,8 @@ const OWN_NAMES: u64 = 0b10;
 const FLAG_BITS: u32 = 2;
 /// Up to this size a node's allocation doubles. Past it, it grows by a quarter at most.
 pub(super) const SMALL_NODE: usize = 4096;
+/// Shorter entries leave little of any allocation unused.
+const LONG_ENTRY: usize = 64;
 
 pub struct Node {
     /// The ID of the first entry that it was given.
@@ -118,7 +120,7 @@ impl Node {
         self.push_within(Draft::new(id, names, items), usize::MAX);
     }
 
-    /// Says whether it was added, which it is not if the node would pass `most_bytes`.
+    /// Says whether it was added, which it is not if the node would pass `most_bytes`, or is best ended short of that.
     #[inline]
     pub(super) fn push_within<'a>(
         &mut self,
@@ -129,7 +131,7 @@ impl Node {
             self.base = draft.id;
         }
         let size = draft.size(self.base);
-        if self.bytes.len() + size > most_bytes {
+        if self.bytes.len() + size > most_bytes || self.is_best_ended(size, most_bytes) {
             return false;
         }
         self.reserve(size);
@@ -143,6 +145,18 @@ impl Node {
         self.len += 1;
         self.added += 1;
         true
+    }
+
+    /// Whether it is nearly full, and fills its allocation better than it would with all the entries of `size` that fit.
+    #[inline]
+    fn is_best_ended(&self, size: usize, most_bytes: usize) -> bool {
+        let len = self.bytes.len();
+        if size < LONG_ENTRY || len < most_bytes / 3 * 2 || len + size <= heap_size(len) {
+            return false;
+        }
+        let full = most_bytes - (most_bytes - len) % size;
+        let cost = |len: usize| heap_size(len) + size_of::<Self>();
+        cost(len) * full < cost(full) * len
     }
 
     #[inline]

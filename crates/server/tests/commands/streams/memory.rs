@@ -111,3 +111,13 @@ fn naming_a_long_entry_many_times_gets_an_error_and_no_long_reply() {
         many("0")
     ));
 }
+
+#[test]
+fn long_entries_leave_little_of_their_nodes_unused() {
+    let node = start("");
+    let client = &mut node.client();
+    let value = "v".repeat(200);
+    client.pipeline((0..1000).map(|_| ["XADD", "s", "*", "f", &value]));
+    let usage = client.ask("MEMORY USAGE s").int();
+    assert!(usage < 1000 * 216, "{usage}");
+}
