@@ -7,6 +7,7 @@ use std::io::{self, Write};
 
 use tidewall_fuzz::{Caller, ask, check_copy, checksummed, payload_of, start_server, within_runtime};
 use tidewall_rdb::{Error, Kind, Payload, Reader, Record, Value, ValueWriter, write_payload};
+use tidewall_server::Server;
 
 const MAX_STRING_LEN: usize = 1 << 20;
 const LIBRARY: u8 = 245;
@@ -149,8 +150,10 @@ async fn load(file: &[u8]) {
         settings.rdb_skip_unsupported = true;
         Ok::<_, ()>(())
     });
-    if let Err(error) = server.load_snapshot() {
-        assert!(error.contains("dump.rdb"), "{error}");
+    let inspected = Server::inspect_snapshot(&folder.path().join("dump.rdb"), |_| {});
+    match server.load_snapshot() {
+        Ok(()) => assert!(inspected.is_ok(), "`check` refuses a file that loads: {inspected:?}"),
+        Err(error) => assert!(error.contains("dump.rdb"), "{error}"),
     }
     server.shield.store().validate();
 }

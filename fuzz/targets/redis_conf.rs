@@ -1,11 +1,15 @@
-//! redis.conf, with every setting's parser and ACL rules. What a file sets can be set again from CONFIG GET's text.
+//! redis.conf, with every setting's parser and ACL rules. What a file sets can be set again from CONFIG GET's text,
+//! and CONFIG REWRITE can put it into the file as it stands after a zero byte.
 
 #![no_main]
 
 use std::path::Path;
 use std::sync::LazyLock;
 
+use tidewall_server::Server;
 use tidewall_settings::{Directive, Settings};
+
+use self::config::rewrite::{Wanted, rewritten};
 
 /// These belong to the server's binary, so they are compiled here among the few names that they use.
 #[allow(dead_code)]
@@ -14,6 +18,7 @@ mod config {
     mod directives;
     mod problem;
     mod redis_conf;
+    pub mod rewrite;
 
     use std::path::{Path, PathBuf};
 
@@ -60,8 +65,12 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     if ["include", "aclfile"].iter().any(|name| text.to_ascii_lowercase().contains(name)) {
         return;
     }
-    match config::read(Path::new("redis.conf"), &text) {
-        Ok(settings) => check_round_trip(&settings),
+    let (text, old_file) = text.split_once('\0').unwrap_or((&text, ""));
+    match config::read(Path::new("redis.conf"), text) {
+        Ok(settings) => {
+            check_round_trip(&settings);
+            check_rewrite(settings, old_file);
+        }
         Err(problems) => assert!(problems.lines().all(|line| line.starts_with("redis.conf:")), "{problems}"),
     }
 });
@@ -87,5 +96,16 @@ fn check_round_trip(settings: &Settings) {
             assert_eq!(directive.set(&mut again, &value), Ok(()), "{} {value}", directive.name());
             assert_eq!(directive.get(&again), value, "{}", directive.name());
         }
+    }
+}
+
+fn check_rewrite(settings: Settings, old_file: &str) {
+    let path = Path::new("redis.conf");
+    let wanted = Wanted { users: Server::user_directives_under(&settings), settings };
+    let Ok(new_file) = rewritten(path, old_file.as_bytes(), &wanted) else { return };
+    assert_eq!(rewritten(path, &new_file, &wanted).as_ref(), Ok(&new_file));
+    let new_text = String::from_utf8_lossy(&new_file);
+    for comment in old_file.lines().filter(|line| line.starts_with('#')) {
+        assert!(new_text.contains(comment.trim_end()), "{comment} is lost");
     }
 }

@@ -1,6 +1,7 @@
 //! Users as they are written down: in the ACL file, and in `user` directives.
 
 use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::Path;
 
 use tidewall_resp::quoted;
@@ -86,15 +87,22 @@ pub fn load(path: &Path, context: RuleContext) -> Result<Vec<User>, String> {
     })
 }
 
-/// Replaces the file at once, so that a failure leaves the earlier one whole.
 pub fn save(path: &Path, lines: &[String]) -> io::Result<()> {
+    replace(path, (lines.join("\n") + "\n").as_bytes())
+}
+
+/// Replaces the file at once, so that a failure leaves the earlier one whole. A link to it stays a link.
+pub fn replace(path: &Path, contents: &[u8]) -> io::Result<()> {
     let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
     let folder = path.parent().ok_or(io::ErrorKind::IsADirectory)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     if let Ok(earlier) = path.metadata() {
+        // Only a privileged process may give a file away, or to a group that it is not in.
+        let _ = fchown(&file, None, Some(earlier.gid()));
+        let _ = fchown(&file, Some(earlier.uid()), None);
         file.as_file().set_permissions(earlier.permissions())?;
     }
-    file.write_all((lines.join("\n") + "\n").as_bytes())?;
+    file.write_all(contents)?;
     file.as_file().sync_all()?;
     file.persist(&path)?;
     std::fs::File::open(folder)?.sync_all()

@@ -3,8 +3,7 @@
 use indexmap::{IndexMap, IndexSet};
 use tidewall_glob::Glob;
 use tidewall_spec::{
-    ADMIN, ANY, Catalogue, Category, Channels, NO_SCRIPT, NODE_ONLY, PARENT, R, RW, Rights, Spec, W,
-    is_not_offered,
+    ADMIN, ANY, Catalogue, Category, Channels, HELPS, NO_SCRIPT, NODE_ONLY, PARENT, R, RW, Rights, Spec, W,
 };
 
 use crate::RuleContext;
@@ -129,7 +128,7 @@ impl Selector {
             self.set_allowed(allows, |spec| spec.categories.contains(category));
         } else if self.catalogue.all().iter().any(|spec| is_covered(spec.name)) {
             self.set_allowed(allows, |spec| is_covered(spec.name));
-        } else if !is_not_offered(name) {
+        } else {
             self.add_first_argument(name, allows)?;
         }
         self.command_rules.retain(|earlier| !is_covered(&earlier[1..]));
@@ -146,12 +145,10 @@ impl Selector {
         if argument.is_empty() {
             return Err(BAD_SYNTAX);
         }
-        match (spec.has(PARENT), argument) {
-            // A parent's own row answers HELP.
-            (true, "help") => self.allowed[spec.index] = allows,
-            (false, _) if allows => self.first_arguments.push((spec.index, argument.into())),
-            _ => return Err(UNKNOWN_NAME),
+        if spec.has(PARENT) || !allows {
+            return Err(UNKNOWN_NAME);
         }
+        self.first_arguments.push((spec.index, argument.into()));
         Ok(())
     }
 
@@ -176,8 +173,9 @@ impl Selector {
 
     /// Whether it allows all that a script could do.
     pub(crate) fn covers_scripts(&self) -> bool {
-        let is_covered =
-            |spec: &&Spec| self.allowed[spec.index] || spec.has(NO_SCRIPT | ADMIN | NODE_ONLY | PARENT);
+        let is_covered = |spec: &&Spec| {
+            self.allowed[spec.index] || spec.has(NO_SCRIPT | ADMIN | NODE_ONLY | PARENT | HELPS)
+        };
         self.has_all_keys() && self.has_all_channels() && self.catalogue.all().iter().all(is_covered)
     }
 

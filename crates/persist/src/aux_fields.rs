@@ -14,6 +14,8 @@ const SOURCE_KEYS: &str = "tidewall-source-keys";
 const VERSION: u8 = 1;
 /// Of the fields of a filter whose pieces are in RedisBloom's layout.
 const IMPORTED_VERSION: u8 = 2;
+/// What messages call [`AuxField::NewerVersion`].
+pub(crate) const NEWER_FIELD: &str = "a field from a later release";
 
 pub(crate) enum AuxField<'a> {
     /// The start of a filter, whose other pieces follow at once.

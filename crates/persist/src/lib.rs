@@ -7,6 +7,7 @@
 mod aux_fields;
 mod file;
 mod filter;
+mod inspect;
 mod load;
 mod redisbloom;
 mod save;
@@ -16,8 +17,9 @@ mod value;
 mod writer;
 
 pub use self::file::SnapshotFile;
+pub use self::inspect::{Item, inspect};
 pub use self::load::{Existing, LoadOptions, Unsupported, load};
-pub use self::save::{Save, SaveError, SaveOptions};
+pub use self::save::{Contents, Save, SaveError, SaveOptions};
 pub use self::saver::Saver;
 pub use self::status::{LoadCounts, SaveMode, Status};
 pub use self::value::{Decoded, encode};

@@ -9,7 +9,7 @@ use tidewall_shield::Shield;
 use tidewall_shield::internal::{Overlaps, Route, RouteTable};
 use tidewall_store::{Key, OutOfMemory, Purpose};
 
-use crate::aux_fields::AuxField;
+use crate::aux_fields::{AuxField, NEWER_FIELD};
 use crate::file::SnapshotFile;
 use crate::filter::{self, FilterBuilder};
 use crate::saver::Saver;
@@ -115,6 +115,12 @@ pub fn load(
     Ok(Some(loaded))
 }
 
+/// For a library that does not run.
+pub(crate) fn describe_library(code: &[u8], why: &str) -> String {
+    let first_line: Vec<_> = code.iter().copied().take_while(|&byte| byte != b'\n').take(128).collect();
+    format!("the function library '{}' ({why:?})", first_line.escape_ascii())
+}
+
 impl Loader<'_> {
     fn read(&mut self, file: File) -> Result<(), LoadError> {
         let len = file.metadata()?.len();
@@ -173,7 +179,7 @@ impl Loader<'_> {
                     }
                 }
             }
-            (AuxField::NewerVersion, None) => self.leave_out("a field from a later release".into())?,
+            (AuxField::NewerVersion, None) => self.leave_out(NEWER_FIELD.into())?,
         }
         Ok(())
     }
@@ -183,8 +189,7 @@ impl Loader<'_> {
             self.loaded.libraries += 1;
             return Ok(());
         };
-        let first_line: Vec<_> = code.iter().copied().take_while(|&byte| byte != b'\n').take(128).collect();
-        self.leave_out(format!("the function library '{}' ({why:?})", first_line.escape_ascii()))
+        self.leave_out(describe_library(code, &why))
     }
 
     fn store_current(&mut self, value: Decoded, deadline: Option<i64>) -> Result<(), LoadError> {

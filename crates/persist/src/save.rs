@@ -1,6 +1,7 @@
 //! One save, from its instant to the rename. Only one runs at a time.
 
-use std::io;
+use std::fs::File;
+use std::io::{self, Seek};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -17,12 +18,22 @@ use crate::writer::SnapshotWriter;
 pub struct SaveOptions<'a> {
     pub target: SnapshotFile,
     pub mode: SaveMode,
+    pub contents: Contents,
     /// The server's count of changes. Read it before the save begins, so that the snapshot holds all of them.
     pub changes: u64,
     /// For the file's `redis-ver` field.
     pub redis_version: &'static str,
     /// Gives the code of each library of functions. It is called at the snapshot's instant.
     pub libraries: &'a dyn Fn() -> Vec<Arc<[u8]>>,
+}
+
+/// What goes into a snapshot.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Contents {
+    #[default]
+    All,
+    Functions,
+    Nothing,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -40,7 +51,8 @@ pub struct Save {
 }
 
 struct Work {
-    snapshot: Snapshot,
+    /// There is none if keys are left out.
+    snapshot: Option<Snapshot>,
     libraries: Vec<Arc<[u8]>>,
     writer: Arc<SnapshotWriter>,
     file: NamedTempFile,
@@ -59,7 +71,7 @@ struct SavePermit {
 impl Save {
     /// Marks the snapshot's instant, unless another save is running. No lock may be held.
     pub fn begin(saver: &Saver, shield: &Shield, options: SaveOptions) -> Option<Self> {
-        let SaveOptions { target, mode, changes, redis_version, libraries } = options;
+        let SaveOptions { target, mode, contents, changes, redis_version, libraries } = options;
         let store = shield.store();
         let status = saver.status.clone();
         if status.borrow().running.is_some() {
@@ -73,7 +85,7 @@ impl Save {
                 shield.now(),
             )?;
             // Before the instant, so that a key which is warmed in between is saved twice and not lost.
-            for source in shield.sources() {
+            for source in shield.sources().iter().filter(|_| contents == Contents::All) {
                 source.unwarmed_keys(|name| writer.add_source_key(source.options().db, name));
             }
             Ok((Arc::new(writer), file))
@@ -89,13 +101,10 @@ impl Save {
             return None;
         }
         let work = prepared.and_then(|(writer, file)| {
-            let snapshot = store.snapshot(writer.clone(), shield.now());
-            Ok(Work {
-                snapshot: snapshot.ok_or(io::ErrorKind::ResourceBusy)?,
-                libraries: libraries(),
-                writer,
-                file,
-            })
+            let begin = || store.snapshot(writer.clone(), shield.now()).ok_or(io::ErrorKind::ResourceBusy);
+            let snapshot = (contents == Contents::All).then(begin).transpose()?;
+            let libraries = if contents == Contents::Nothing { Vec::new() } else { libraries() };
+            Ok(Work { snapshot, libraries, writer, file })
         });
         let keeps_file = status.borrow().must_keep_file;
         Some(Self { target, work, permit: SavePermit { status, changes, keeps_file, has_saved: false } })
@@ -103,13 +112,17 @@ impl Save {
 
     /// Finishes on a thread of its own.
     pub fn spawn(self) -> oneshot::Receiver<Result<(), SaveError>> {
-        let (sender, outcome) = oneshot::channel();
-        if let Err(error) =
-            std::thread::Builder::new().name("save".into()).spawn(|| sender.send(self.finish()))
-        {
-            tracing::error!("cannot start a thread for saving: {error}");
-        }
-        outcome
+        on_own_thread(|| self.finish())
+    }
+
+    /// As [`spawn`](Self::spawn), but it gives a file with no name, to be read. It does not count as a save.
+    pub fn spawn_export(self) -> oneshot::Receiver<io::Result<File>> {
+        let Self { work, permit, .. } = self;
+        on_own_thread(move || {
+            let mut file = work?.record(&permit)?.0.into_file();
+            file.rewind()?;
+            Ok(file)
+        })
     }
 
     /// Writes the file on this thread.
@@ -128,20 +141,33 @@ impl Save {
     }
 }
 
+fn on_own_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> oneshot::Receiver<T> {
+    let (sender, outcome) = oneshot::channel();
+    if let Err(error) = std::thread::Builder::new().name("save".into()).spawn(|| drop(sender.send(work()))) {
+        tracing::error!("cannot start a thread for saving: {error}");
+    }
+    outcome
+}
+
 impl Work {
-    fn write(self, target: &SnapshotFile, permit: &SavePermit) -> io::Result<u64> {
+    /// Gives the whole temporary file, and the number of keys in it.
+    fn record(self, permit: &SavePermit) -> io::Result<(NamedTempFile, u64)> {
         let Self { mut snapshot, libraries, writer, file } = self;
         for code in libraries {
             writer.add_library(&code)?;
         }
         let mut spare = Vec::new();
-        while snapshot.advance() {
+        while snapshot.as_mut().is_some_and(Snapshot::advance) {
             writer.drain(&mut spare)?;
             if permit.is_abandoned() {
                 return Err(io::ErrorKind::Interrupted.into());
             }
         }
-        let keys = writer.finish()?;
+        Ok((file, writer.finish()?))
+    }
+
+    fn write(self, target: &SnapshotFile, permit: &SavePermit) -> io::Result<u64> {
+        let (file, keys) = self.record(permit)?;
         if permit.keeps_file {
             target.keep()?;
             permit.status.send_modify(|status| status.must_keep_file = false);

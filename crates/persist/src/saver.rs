@@ -63,12 +63,20 @@ impl Saver {
         }
     }
 
+    /// Waits until no save runs.
+    pub fn ended(&self) -> impl Future<Output = ()> + use<> {
+        self.until(|status| status.running.is_none())
+    }
+
     /// Waits until no foreground save runs.
     pub fn foreground_ended(&self) -> impl Future<Output = ()> + use<> {
+        self.until(|status| status.running.is_none() || status.is_saving_in_background())
+    }
+
+    fn until(&self, is_met: fn(&Status) -> bool) -> impl Future<Output = ()> + use<> {
         let mut receiver = self.status.subscribe();
-        let has_ended = |status: &Status| status.running.is_none() || status.is_saving_in_background();
         async move {
-            let _ = receiver.wait_for(has_ended).await;
+            let _ = receiver.wait_for(is_met).await;
         }
     }
 }

@@ -108,6 +108,14 @@ impl Decoded {
         }
     }
 
+    /// Whether [`read`](Self::read) makes a value of this kind, and does not skip it.
+    pub(crate) fn supports(kind: rdb::Kind) -> bool {
+        match kind {
+            rdb::Kind::Module(id) => id == FILTER || redisbloom::is_filter(id),
+            other => other != rdb::Kind::Array,
+        }
+    }
+
     pub fn is_empty_collection(&self) -> bool {
         match self {
             Self::List(list) => Collection::is_empty(list),

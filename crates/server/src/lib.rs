@@ -13,4 +13,7 @@ pub use session::{Session, Stop};
 pub use state::blocked::{SharedSocket, SocketLoan};
 pub use state::clients::{Addresses, Client, Clients, Refusal};
 pub use state::fleet::UnsentHook;
+pub use state::reloads::FileJob;
 pub use state::server::{Server, tuning_of};
+pub use tidewall_acl::file::replace as replace_file;
+pub use tidewall_persist::Item;

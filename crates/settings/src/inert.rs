@@ -26,7 +26,7 @@ pub(crate) enum Kind {
 }
 
 const COUNT: Kind = Integer(0);
-const NO_REPLICATION: Kind = Only("replication is not offered yet");
+const NO_REPLICATION: Kind = Only("replication is not offered");
 const GUARD: Kind = Choice(&["no", "yes", "local"]);
 
 const fn inert(names: &'static str, kind: Kind, default: &'static str) -> Inert {
@@ -116,7 +116,7 @@ pub(crate) static INERT: &[Inert] = &[
     inert("appenddirname", Text, "appendonlydir"),
     inert("appendfilename", Text, "appendonly.aof"),
     inert("appendfsync", Choice(&["everysec", "always", "no"]), "everysec"),
-    inert("appendonly", Only("the append-only file is not offered yet"), "no"),
+    inert("appendonly", Only("the append-only file is not offered"), "no"),
     inert("array-slice-size", COUNT, "4096"),
     inert("array-sparse-kmax", COUNT, "10"),
     inert("array-sparse-kmin", COUNT, "5"),
@@ -187,8 +187,6 @@ pub(crate) static INERT: &[Inert] = &[
     inert("io-threads-do-reads", Switch, "no"),
     inert("jemalloc-bg-thread", Switch, "yes"),
     inert("key-memory-histograms", Switch, "no"),
-    inert("latency-tracking", Switch, "yes"),
-    inert("latency-tracking-info-percentiles", Text, "50 99 99.9"),
     inert("lazyfree-lazy-eviction", Switch, "no"),
     inert("lazyfree-lazy-expire", Switch, "no"),
     inert("lazyfree-lazy-server-del", Switch, "no"),

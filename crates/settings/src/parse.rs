@@ -69,24 +69,57 @@ pub(crate) fn choice<T: Copy>(text: &str, all: &[T], name: fn(T) -> &'static str
     })
 }
 
-/// Space-separated addresses: all of them, and those that a leading `-` marks as optional.
-pub(crate) fn addresses(text: &str) -> Result<(Vec<IpAddr>, Vec<IpAddr>), InvalidValue> {
-    let invalid = || InvalidValue::new("argument must be one or more IP addresses, localhost, * or ::*");
-    let mut all = Vec::new();
-    let mut optional = Vec::new();
+/// The words of `bind`. A leading `-` marks one as optional.
+#[derive(Default)]
+pub(crate) struct Addresses {
+    pub all: Vec<IpAddr>,
+    pub optional: Vec<IpAddr>,
+    /// Names that are yet to be looked up, as they were written.
+    pub hosts: Vec<String>,
+}
+
+pub(crate) fn addresses(text: &str) -> Result<Addresses, InvalidValue> {
+    let invalid = || InvalidValue::new("argument must be one or more IP addresses, host names, * or ::*");
+    let is_host = |name: &str| {
+        name.starts_with(|letter: char| letter.is_ascii_alphanumeric())
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte))
+    };
+    let mut found = Addresses::default();
     for word in text.split_whitespace() {
         let address = match word.strip_prefix('-').unwrap_or(word) {
             "*" => Ipv4Addr::UNSPECIFIED.into(),
             "::*" => Ipv6Addr::UNSPECIFIED.into(),
             name if name.eq_ignore_ascii_case("localhost") => Ipv4Addr::LOCALHOST.into(),
-            literal => literal.parse().map_err(|_| invalid())?,
+            name => match name.parse() {
+                Ok(address) => address,
+                Err(_) if is_host(name) => {
+                    found.hosts.push(word.into());
+                    continue;
+                }
+                Err(_) => return Err(invalid()),
+            },
         };
-        if !all.contains(&address) {
-            all.push(address);
-            optional.extend(word.starts_with('-').then_some(address));
+        if !found.all.contains(&address) {
+            found.all.push(address);
+            found.optional.extend(word.starts_with('-').then_some(address));
         }
     }
-    if all.is_empty() { Err(invalid()) } else { Ok((all, optional)) }
+    if text.trim().is_empty() { Err(invalid()) } else { Ok(found) }
+}
+
+/// Numbers from 0 to 100, each in its shortest form.
+pub(crate) fn percentiles(text: &str) -> Result<String, InvalidValue> {
+    const MOST: usize = 64;
+    let percent = |word: &str| match word.parse::<f64>() {
+        Ok(percent @ 0.0..=100.0) => Ok(percent.abs().to_string()),
+        Ok(_) => Err("latency-tracking-info-percentiles parameters should sit between [0.0,100.0]"),
+        Err(_) => Err("Invalid latency-tracking-info-percentiles parameters"),
+    };
+    match text.split_whitespace().map(percent).collect::<Result<Vec<_>, _>>() {
+        Ok(percents) if percents.len() <= MOST => Ok(percents.join(" ")),
+        Ok(_) => Err(InvalidValue(format!("argument must be at most {MOST} percentiles"))),
+        Err(reason) => Err(InvalidValue::new(reason)),
+    }
 }
 
 /// An address and a port, or a port alone for the loopback address. It may be empty.

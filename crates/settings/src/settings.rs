@@ -19,6 +19,8 @@ pub struct Settings {
     pub bind: Vec<IpAddr>,
     /// Those of `bind` that were written with a leading `-`, to be skipped if the machine lacks them.
     pub bind_optional: Vec<IpAddr>,
+    /// The host names in `bind`, with their `-`. They are looked up when the server listens.
+    pub bind_hosts: Vec<String>,
     /// 0 picks a free port, unless there is a Unix socket or a TLS port: then it is no plain TCP.
     pub port: u16,
     pub threads: usize,
@@ -69,6 +71,9 @@ pub struct Settings {
     pub slowlog_max_len: usize,
     /// In milliseconds; 0 is off.
     pub latency_monitor_threshold: u64,
+    pub latency_tracking: bool,
+    /// Numbers with spaces between them. [`latency_percentiles`](Self::latency_percentiles) reads them.
+    pub(crate) latency_percentiles: String,
     /// 0 is no limit.
     pub tracking_table_max_keys: usize,
     /// For both, 0 is no limit.
@@ -95,6 +100,8 @@ pub struct Settings {
     pub renames: Vec<Rename>,
     /// One of Redis's words: `no`, `upstart`, `systemd` or `auto`.
     pub supervised: &'static str,
+    /// The file that they were read from, as an absolute path.
+    pub config_file: Option<PathBuf>,
     /// The values given to directives that have no effect.
     pub(crate) inert: BTreeMap<&'static str, String>,
 }
@@ -112,6 +119,7 @@ impl Default for Settings {
         Self {
             bind: vec![Ipv4Addr::LOCALHOST.into()],
             bind_optional: Vec::new(),
+            bind_hosts: Vec::new(),
             port: 6379,
             threads: std::thread::available_parallelism().map_or(1, |cores| cores.get().min(MAX_THREADS)),
             maxmemory: 0,
@@ -146,6 +154,8 @@ impl Default for Settings {
             slowlog_log_slower_than: 10_000,
             slowlog_max_len: 128,
             latency_monitor_threshold: 0,
+            latency_tracking: true,
+            latency_percentiles: "50 99 99.9".into(),
             tracking_table_max_keys: 1_000_000,
             stream_node_max_entries: 100,
             stream_node_max_bytes: 4096,
@@ -163,6 +173,7 @@ impl Default for Settings {
             users: Vec::new(),
             renames: Vec::new(),
             supervised: "no",
+            config_file: None,
             inert: BTreeMap::new(),
         }
     }
@@ -182,6 +193,11 @@ impl Settings {
         if !self.is_save_given {
             self.save = vec![(3600, 1), (300, 100), (60, 10_000)];
         }
+    }
+
+    /// The percentiles of each command's time that INFO shows.
+    pub fn latency_percentiles(&self) -> Vec<f64> {
+        self.latency_percentiles.split(' ').filter_map(|percent| percent.parse().ok()).collect()
     }
 
     /// The file that a setting names, if any. As in Redis, a relative path starts from `dir`.

@@ -4,7 +4,7 @@ use tidewall_store::{ExpireMode, Policy};
 
 use crate::parse::{
     TLS_PROTOCOLS, addresses, choice, duration, event_classes, file_name, folder, integer, log_format,
-    memory, path, permissions, save_rules, socket_address, tls_protocols, yes_or_no,
+    memory, path, percentiles, permissions, save_rules, socket_address, tls_protocols, yes_or_no,
 };
 use crate::setting::Access::{Fixed, Live, Protected, Secret};
 use crate::settings::MAX_THREADS;
@@ -19,10 +19,14 @@ const MAX_KEEPALIVE: u64 = 32_767;
 pub(crate) static TABLE: &[Setting] = &[
     Setting {
         name: "bind",
-        help: "Addresses to listen on, separated by spaces",
+        help: "Addresses or host names to listen on, separated by spaces",
         access: Fixed,
         get: show_bind,
-        set: |s, text| addresses(text).map(|value| (s.bind, s.bind_optional) = value),
+        set: |s, text| {
+            addresses(text).map(|found| {
+                (s.bind, s.bind_optional, s.bind_hosts) = (found.all, found.optional, found.hosts)
+            })
+        },
     },
     Setting {
         name: "port",
@@ -268,6 +272,20 @@ pub(crate) static TABLE: &[Setting] = &[
         set: |s, text| integer(text, 0..=i64::MAX as u64).map(|value| s.latency_monitor_threshold = value),
     },
     Setting {
+        name: "latency-tracking",
+        help: "Keep a histogram of each command's time",
+        access: Live,
+        get: |s| show_switch(s.latency_tracking),
+        set: |s, text| yes_or_no(text).map(|value| s.latency_tracking = value),
+    },
+    Setting {
+        name: "latency-tracking-info-percentiles",
+        help: "The percentiles of those that INFO latencystats shows",
+        access: Live,
+        get: |s| s.latency_percentiles.clone(),
+        set: |s, text| percentiles(text).map(|value| s.latency_percentiles = value),
+    },
+    Setting {
         name: "tracking-table-max-keys",
         help: "Keys remembered for CLIENT TRACKING; 0 for no limit",
         access: Live,
@@ -368,7 +386,7 @@ pub(crate) static TABLE: &[Setting] = &[
 fn show_bind(settings: &Settings) -> String {
     let show =
         |address| format!("{}{address}", if settings.bind_optional.contains(address) { "-" } else { "" });
-    settings.bind.iter().map(show).collect::<Vec<_>>().join(" ")
+    settings.bind.iter().map(show).chain(settings.bind_hosts.clone()).collect::<Vec<_>>().join(" ")
 }
 
 fn show_switch(is_on: bool) -> String {

@@ -35,6 +35,8 @@ pub const PROBES: Flags = 1 << 17;
 pub const WHILE_BUSY: Flags = 1 << 18;
 /// It has subcommands.
 pub const PARENT: Flags = 1 << 19;
+/// It is the HELP of its parent.
+pub const HELPS: Flags = 1 << 40;
 /// CLIENT PAUSE WRITE holds it back, though it is not a [`WRITE`].
 pub const MAY_WRITE: Flags = 1 << 20;
 /// No CLIENT PAUSE holds it back.

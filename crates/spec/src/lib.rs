@@ -15,7 +15,7 @@ mod routing;
 
 use tidewall_resp::MOST_SHORT_ARGUMENTS;
 
-pub use self::catalogue::{Catalogue, is_not_offered};
+pub use self::catalogue::Catalogue;
 pub use self::category::{Categories, Category};
 pub use self::effect::{Effect, TtlArgument};
 pub use self::flags::*;

@@ -83,7 +83,7 @@ async fn scan<'c>(
 }
 
 /// The pattern with the most literal text takes a key. A leased key stays in Redis, and is not hidden.
-fn owner_of<'c>(key: &[u8], config: &'c Config, db: usize) -> Option<&'c SourceConfig> {
+pub fn owner_of<'c>(key: &[u8], config: &'c Config, db: usize) -> Option<&'c SourceConfig> {
     let matching =
         config.sources.iter().filter(|source| source.options.db == db && source.definition.key.matches(key));
     let source = matching.max_by_key(|source| source.definition.key.literal_len())?;

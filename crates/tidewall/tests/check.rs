@@ -165,8 +165,8 @@ fn check_redis_conf(text: impl AsRef<[u8]>) -> Outcome {
 #[test]
 fn a_redis_conf_is_checked_line_by_line() {
     for (line, message) in [
-        ("appendonly yes", "appendonly: the append-only file is not offered yet"),
-        ("slaveof 127.0.0.1 1", "slaveof: replication is not offered yet"),
+        ("appendonly yes", "appendonly: the append-only file is not offered"),
+        ("slaveof 127.0.0.1 1", "slaveof: replication is not offered"),
         ("cluster-enabled yes", "cluster-enabled: cluster mode is not offered"),
         ("rename-command FLUSHAL \"\"", "rename-command: there is no such command"),
         ("rename-command FLUSHALL get", "rename-command: another command has the new name"),
@@ -192,6 +192,7 @@ fn a_redis_conf_is_checked_line_by_line() {
     let users = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&users, "# Users\ruser default off\r").unwrap();
     check_redis_conf(format!("aclfile {}", users.path().display())).assert(1, &[":1: ", "not with CR alone"]);
+    check_redis_conf(format!("bind {}", "x".repeat(64))).assert(1, &[":1: bind: cannot find the host xxx"]);
     check_redis_conf("user a\nuser a").assert(1, &[":2: user: Duplicate user 'a'"]);
     check_redis_conf("user a\naclfile x").assert(1, &[":2: aclfile: cannot go with `user`"]);
     check_redis_conf("tls-port 1").assert(1, &["tls-cert-file: is missing"]);
@@ -213,6 +214,8 @@ fn a_redis_conf_is_checked_line_by_line() {
 fn a_redis_conf_is_warned_of_what_will_differ() {
     let stock = "bind *\ndaemonize yes\nlogfile redis.log\nappendonly no";
     check_redis_conf(stock).assert(0, &[":1: bind: ", ":2: daemonize: ", ":3: logfile: "]);
+    check_redis_conf("loadmodule redisbloom.so")
+        .assert(0, &[":1: loadmodule: ", "TOPK and TDIGEST are not offered"]);
     let quiet = "bind *\nuser default off\nmaxmemory 1gb\nlogfile \"\"";
     assert_eq!(check_redis_conf(quiet).stderr, "");
 }

@@ -107,6 +107,19 @@ impl Sketch {
         std::mem::replace(known, rank.max(*known)) < rank
     }
 
+    pub fn ranks(&self) -> &[u8] {
+        &*self.ranks
+    }
+
+    /// Whether it is written in the dense form however few its items are.
+    pub fn is_dense(&self) -> bool {
+        self.is_dense
+    }
+
+    pub fn make_dense(&mut self) {
+        self.is_dense = true;
+    }
+
     pub fn count(&self) -> u64 {
         let mut histogram = [0.0; 64];
         for &rank in self.ranks.iter() {

@@ -24,11 +24,11 @@ use tidewall_server::Server;
 use tidewall_store::Purpose;
 
 /// They reach files, or the process around the server. Scripts are refused them.
-const SKIPPED_COMMANDS: [&str; 5] = ["save", "bgsave", "debug", "shutdown", "tw.reload"];
+const SKIPPED_COMMANDS: [&str; 6] = ["save", "sync", "bgsave", "debug", "shutdown", "tw.reload"];
 /// The settings that bound the time and memory of a run.
 const FIXED_SETTINGS: [&str; 2] = ["maxmemory", "script-timeout"];
 /// After these, a request no longer has exactly one reply.
-const STARTS_PUSHES: [&str; 9] = [
+const STARTS_PUSHES: [&str; 10] = [
     "subscribe",
     "psubscribe",
     "ssubscribe",
@@ -37,6 +37,7 @@ const STARTS_PUSHES: [&str; 9] = [
     "sunsubscribe",
     "monitor",
     "reply",
+    "replconf",
     "tracking",
 ];
 /// After these, a new client may not be able to read every key.

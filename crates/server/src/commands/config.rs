@@ -1,16 +1,19 @@
 //! CONFIG: the table of settings, while the server runs.
 
 use std::fmt::Display;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tidewall_glob::Glob;
 use tidewall_settings::Directive;
 use tidewall_spec::Routing::Local;
-use tidewall_spec::{ADMIN, Args, BARRIER, NO_SCRIPT};
+use tidewall_spec::{ADMIN, Args, BARRIER, NO_MULTI, NO_SCRIPT};
 
+use super::reload::carry_out;
 use crate::exec::call::Call;
 use crate::exec::command::Handler::{Parent, Plain};
 use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX, quoted};
+use crate::state::reloads::FileJob;
 
 pub(super) const COMMANDS: &[Command] =
     &[row("config", -2, 0, Parent(SUBCOMMANDS, None), Local, "Reads and changes settings.")];
@@ -20,6 +23,7 @@ const SUBCOMMANDS: &[Command] = &[
     row("config|get", -3, ADMIN | NO_SCRIPT, Plain(get), Local, "Gives the settings that match patterns."),
     row("config|set", -4, ADMIN | NO_SCRIPT | BARRIER, Plain(set), Local, "Changes settings: all of those given, or none.").secrets(is_password),
     row("config|resetstat", 2, ADMIN | NO_SCRIPT, Plain(resetstat), Local, "Sets the counts of commands, clients and reads to zero."),
+    row("config|rewrite", 2, ADMIN | NO_SCRIPT | NO_MULTI, Plain(rewrite), Local, "Writes the present settings and users into the redis.conf."),
 ];
 
 /// Whether the argument is the value of a setting whose name suggests a password.
@@ -89,6 +93,14 @@ fn resetstat(call: &mut Call) -> Done {
     call.server.clients.reset_totals();
     call.server.diagnostics.tally.reset();
     call.server.access.reset_denials();
+    call.server.persistence.syncs.store(0, Relaxed);
     call.out.ok();
     Ok(())
+}
+
+fn rewrite(call: &mut Call) -> Done {
+    if call.server.settings().config_file.is_none() {
+        return Err(Fail::fixed("ERR The server is running without a config file"));
+    }
+    carry_out(FileJob::Rewrite, "Rewriting config file")
 }

@@ -18,6 +18,7 @@ use crate::state::events::Class;
 pub(super) const COMMANDS: &[Command] = &[
     row("dump", 2, READ, Unlocked(ONE.needs(R), dump), ByKeys, "Gives a key's value in the snapshot format."),
     row("restore", -4, WRITE | GROWS | PARTIAL | DANGEROUS, Keyed(ONE.needs(W), restore), ByKeys, "Stores a value that DUMP gave."),
+    row("restore-asking", -4, WRITE | GROWS | PARTIAL | DANGEROUS, Keyed(ONE.needs(W), restore), ByKeys, "As RESTORE. Another server's MIGRATE sends it."),
 ];
 
 /// A value of this size is dumped or restored without asking for room.

@@ -1,20 +1,24 @@
 //! INFO, under Redis's names, with a section of its own for the shield.
 
 use std::fmt::Write;
+use std::path::Path;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tidewall_shield::Reads;
-use tidewall_spec::Routing::Local;
-use tidewall_spec::{ADMIN, DANGEROUS, FAST, NO_SCRIPT, Routing};
+use tidewall_spec::{DANGEROUS, Routing};
 use tidewall_store::Purpose;
 
 use super::keyspace::spaces_of;
-use super::memory::{dataset_bytes, resident_bytes};
+use super::memory::dataset_bytes;
+use super::process::{cpu_times, resident_bytes, system_bytes};
 use super::sources::{lease_source_figures, origin_figures, source_figures};
+use super::{latency, module, replication};
 use crate::exec::call::Call;
 use crate::exec::command::Handler::Plain;
 use crate::exec::command::{Command, row};
 use crate::exec::fail::Done;
+use crate::state::clients::Client;
 use crate::state::figures::{Figure, Figures, figures, ratio};
 use crate::state::server::Server;
 use crate::state::version::{REDIS_VERSION, TIDEWALL_VERSION};
@@ -22,7 +26,6 @@ use crate::state::version::{REDIS_VERSION, TIDEWALL_VERSION};
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
     row("info", -1, DANGEROUS, Plain(info), Routing::Info, "Reports the server's state and counts."),
-    row("role", 1, ADMIN | FAST | NO_SCRIPT, Plain(role), Local, "Says that the server is a master with no replicas."),
 ];
 
 /// Keys whose TTLs are averaged, for each database.
@@ -36,13 +39,18 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Memory", memory),
     ("Persistence", |call, text| lines(super::persistence::info(call.server), text)),
     ("Stats", stats),
-    ("Replication", |_, text| lines(figures! { "role" => "master", "connected_slaves" => 0_u64 }, text)),
+    ("Replication", |call, text| lines(replication::info(call.server), text)),
+    ("CPU", |_, text| lines(cpu_times(), text)),
+    ("Modules", |_, text| line("module", module::info(), text)),
     ("Commandstats", commands),
     ("Errorstats", errors),
+    ("Latencystats", latency::percentiles),
     ("Cluster", |_, text| lines(figures! { "cluster_enabled" => false }, text)),
     ("Shield", shield),
     ("Keyspace", keyspace),
 ];
+
+const ONLY_ON_REQUEST: [&str; 2] = ["Commandstats", "Latencystats"];
 
 fn info(call: &mut Call) -> Done {
     let names = &call.args[1..];
@@ -51,20 +59,12 @@ fn info(call: &mut Call) -> Done {
     let wants_usual = names.is_empty() || is_named("default");
     let mut text = String::new();
     for (title, section) in SECTIONS {
-        if wants_all || is_named(title) || wants_usual && *title != "Commandstats" {
+        if wants_all || is_named(title) || wants_usual && !ONLY_ON_REQUEST.contains(title) {
             let _ = write!(text, "{}# {title}\r\n", if text.is_empty() { "" } else { "\r\n" });
             section(call, &mut text);
         }
     }
     call.out.verbatim(&text);
-    Ok(())
-}
-
-fn role(call: &mut Call) -> Done {
-    call.out.array(3);
-    call.out.bulk("master");
-    call.out.integer(0);
-    call.out.array(0);
     Ok(())
 }
 
@@ -80,13 +80,18 @@ fn line(label: &str, figures: Figures, text: &mut String) {
     let _ = write!(text, "{label}:{}\r\n", pairs.join(","));
 }
 
-fn human(bytes: usize) -> String {
+pub(super) fn human(bytes: usize) -> String {
     match bytes.max(1).ilog(1024).min(5) {
         0 => format!("{bytes}B"),
         power => {
             format!("{:.2}{}", bytes as f64 / 1024_f64.powi(power as i32), &" KMGTP"[power as usize..][..1])
         }
     }
+}
+
+/// A line end in it would begin a field of its own.
+fn path_text(path: Option<&Path>) -> String {
+    path.map(|path| path.display().to_string().replace(['\r', '\n'], " ")).unwrap_or_default()
 }
 
 fn server(call: &Call, text: &mut String) {
@@ -106,6 +111,8 @@ fn server(call: &Call, text: &mut String) {
         "server_time_usec" => call.now * 1000,
         "uptime_in_seconds" => uptime,
         "uptime_in_days" => uptime / 86_400,
+        "executable" => path_text(std::env::current_exe().ok().as_deref()),
+        "config_file" => path_text(settings.config_file.as_deref()),
     };
     lines(figures, text);
 }
@@ -113,8 +120,16 @@ fn server(call: &Call, text: &mut String) {
 fn clients(call: &Call, text: &mut String) {
     let clients = call.server.clients.list();
     let events = call.server.observed.events.figures();
+    let largest = |bytes: fn(&Client) -> &AtomicUsize| {
+        clients.iter().map(|client| bytes(client).load(Relaxed)).max().unwrap_or(0)
+    };
     let figures = figures! {
         "connected_clients" => clients.len(),
+        "cluster_connections" => 0_u64,
+        "client_recent_max_input_buffer" => largest(|client| &client.input_bytes),
+        "client_recent_max_output_buffer" => largest(|client| &client.output_bytes),
+        "watching_clients" => clients.iter().filter(|client| client.watched_keys.load(Relaxed) > 0).count(),
+        "total_watched_keys" => call.server.observed.watches.keys(),
         "maxclients" => call.server.settings().maxclients,
         "pubsub_clients" => events.pubsub_clients,
         "tracking_clients" => events.tracking_clients,
@@ -133,6 +148,7 @@ fn memory(call: &Call, text: &mut String) {
     let limit = tuning.limit.unwrap_or(0);
     let scripts = call.server.scripts.figures();
     let resident = resident_bytes();
+    let system = system_bytes();
     let dataset = dataset_bytes(budget);
     let figures = figures! {
         "used_memory" => used,
@@ -143,8 +159,11 @@ fn memory(call: &Call, text: &mut String) {
         "used_memory_peak_human" => human(peak),
         "used_memory_peak_perc" => format!("{}%", ratio(100 * used, peak)),
         "used_memory_overhead" => used.saturating_sub(dataset),
+        "used_memory_startup" => 0_u64,
         "used_memory_dataset" => dataset,
         "used_memory_dataset_perc" => format!("{}%", ratio(100 * dataset, used)),
+        "total_system_memory" => system,
+        "total_system_memory_human" => human(system),
         "maxmemory" => limit,
         "maxmemory_human" => human(limit),
         "maxmemory_policy" => tuning.policy.name(),
@@ -152,6 +171,11 @@ fn memory(call: &Call, text: &mut String) {
         "mem_fragmentation_ratio" => ratio(resident, used),
         "mem_fragmentation_bytes" => resident.saturating_sub(used),
         "mem_not_counted_for_evict" => 0_u64,
+        "mem_replication_backlog" => 0_u64,
+        "mem_clients_slaves" => 0_u64,
+        "mem_aof_buffer" => 0_u64,
+        "mem_allocator" => "jemalloc",
+        "active_defrag_running" => false,
         "mem_clients_normal" => budget.held(Purpose::Clients),
         "mem_index" => budget.held(Purpose::Index),
         "mem_sources" => budget.held(Purpose::Loaded),
@@ -174,6 +198,7 @@ fn stats(call: &Call, text: &mut String) {
     let server = call.server;
     let totals = call.server.clients.totals();
     let events = server.observed.events.figures();
+    let rates = *server.diagnostics.rates.lock();
     let denials = server.access.denials();
     let stats = server.shield.store().lock_all(call.now).stats();
     let not_hit = |reads: Reads| {
@@ -184,10 +209,18 @@ fn stats(call: &Call, text: &mut String) {
     let figures = figures! {
         "total_connections_received" => totals.connections,
         "total_commands_processed" => totals.commands,
-        "instantaneous_ops_per_sec" => server.commands_a_second.load(Relaxed),
+        "instantaneous_ops_per_sec" => rates.commands as u64,
+        "instantaneous_input_kbps" => Figure::Ratio(rates.bytes_in / 1024.0),
+        "instantaneous_output_kbps" => Figure::Ratio(rates.bytes_out / 1024.0),
         "total_net_input_bytes" => totals.bytes_in,
         "total_net_output_bytes" => totals.bytes_out,
         "rejected_connections" => server.clients.rejected.load(Relaxed),
+        "sync_full" => server.persistence.syncs.load(Relaxed),
+        "sync_partial_ok" => 0_u64,
+        "sync_partial_err" => 0_u64,
+        "latest_fork_usec" => 0_u64,
+        "total_forks" => 0_u64,
+        "migrate_cached_sockets" => 0_u64,
         "expired_subkeys" => stats.expired_parts,
         "expired_keys" => stats.expired,
         "evicted_keys" => stats.evicted,

@@ -2,46 +2,43 @@
 
 use tidewall_resp::parse_integer;
 use tidewall_spec::Routing::{ByKeys, Local};
-use tidewall_spec::{AFTER_SUBCOMMAND, ANY, Category, READ};
+use tidewall_spec::{AFTER_SUBCOMMAND, ANY, READ};
 use tidewall_store::{Budget, Entry, Kind, Locked, Policy, Purpose, Value};
 use tidewall_types::hash::Hash;
 use tidewall_types::list::List;
 use tidewall_types::set::Set;
 use tidewall_types::sorted_set::SortedSet;
 
+use super::info::human;
+use super::process::resident_bytes;
 use crate::exec::call::{Call, integer};
 use crate::exec::command::Handler::{Keyed, Parent, Plain};
 use crate::exec::command::{Command, row};
 use crate::exec::fail::{Done, Fail, SYNTAX};
-use crate::state::figures::{figures, ratio, reply_with_map};
+use crate::state::figures::{Figures, figures, ratio, reply_with_map};
 
-#[rustfmt::skip]
-pub(super) const COMMANDS: &[Command] = &[
-    row("memory", -2, 0, Parent(MEMORY, None), Local, "Reports on memory."),
-    row("object", -2, 0, Parent(OBJECT, None), Local, "Reports on one key."),
-];
+pub(super) const COMMANDS: &[Command] =
+    &[row("memory", -2, 0, Parent(MEMORY, None), Local, "Reports on memory.")];
+
+pub(super) const OBJECT: &[Command] =
+    &[row("object", -2, 0, Parent(OF_OBJECT, None), Local, "Reports on one key.")];
 
 #[rustfmt::skip]
 const MEMORY: &[Command] = &[
     row("memory|usage", -3, READ, Keyed(AFTER_SUBCOMMAND.needs(ANY), usage), ByKeys, "Gives the bytes that a key and its value take."),
     row("memory|stats", 2, 0, Plain(stats), Local, "Gives the bytes that are held for each purpose."),
+    row("memory|doctor", 2, 0, Plain(doctor), Local, "Says in words how memory is used, and whether the doctor has findings."),
+    row("memory|purge", 2, 0, Plain(purge), Local, "Has nothing to do: freed memory goes back to the system at once."),
+    row("memory|malloc-stats", 2, 0, Plain(malloc_stats), Local, "Gives MEMORY STATS as text."),
 ];
 
 #[rustfmt::skip]
-const OBJECT: &[Command] = &[
-    row("object|encoding", 3, READ, Keyed(AFTER_SUBCOMMAND.needs(ANY), encoding), ByKeys, "Names the encoding that Redis would use.").also_in(&[Category::Keyspace]),
-    row("object|freq", 3, READ, Keyed(AFTER_SUBCOMMAND.needs(ANY), freq), ByKeys, "Gives the LFU counter, or the adaptive use class.").also_in(&[Category::Keyspace]),
-    row("object|idletime", 3, READ, Keyed(AFTER_SUBCOMMAND.needs(ANY), idletime), ByKeys, "Gives the seconds since the key was used.").also_in(&[Category::Keyspace]),
-    row("object|refcount", 3, READ, Keyed(AFTER_SUBCOMMAND.needs(ANY), refcount), ByKeys, "Gives 1: keys share no values.").also_in(&[Category::Keyspace]),
+const OF_OBJECT: &[Command] = &[
+    row("object|encoding", 3, READ, Keyed(AFTER_SUBCOMMAND.needs(ANY), encoding), ByKeys, "Names the encoding that Redis would use."),
+    row("object|freq", 3, READ, Keyed(AFTER_SUBCOMMAND.needs(ANY), freq), ByKeys, "Gives the LFU counter, or the adaptive use class."),
+    row("object|idletime", 3, READ, Keyed(AFTER_SUBCOMMAND.needs(ANY), idletime), ByKeys, "Gives the seconds since the key was used."),
+    row("object|refcount", 3, READ, Keyed(AFTER_SUBCOMMAND.needs(ANY), refcount), ByKeys, "Gives 1: keys share no values."),
 ];
-
-/// The process's resident memory, where the system tells it; else 0.
-pub(super) fn resident_bytes() -> usize {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let kib =
-        status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.split_whitespace().next()?.parse().ok());
-    kib.unwrap_or(0) * 1024
-}
 
 pub(super) fn dataset_bytes(budget: &Budget) -> usize {
     [Purpose::Lasting, Purpose::Expiring, Purpose::Loaded].map(|purpose| budget.held(purpose)).iter().sum()
@@ -70,7 +67,50 @@ fn usage(call: &mut Call, locked: &mut Locked) -> Done {
     reply_with(call, locked, |entry| Ok(entry.memory() as u64))
 }
 
+fn doctor(call: &mut Call) -> Done {
+    let budget = call.server.budget();
+    let limit = budget
+        .limit()
+        .map_or("there is no maxmemory".into(), |limit| format!("maxmemory is {}", human(limit)));
+    // Findings name keys, which are not for every user to see.
+    let findings = call.server.doctor.findings();
+    let active: Vec<_> =
+        findings.iter().filter(|finding| finding.active).map(|finding| finding.kind).collect();
+    let verdict = match active[..] {
+        [] => "The doctor finds nothing wrong.".into(),
+        _ => format!(
+            "The doctor has findings ({}). `tidewall doctor` gives their causes and remedies.",
+            active.join(", ")
+        ),
+    };
+    let report = format!(
+        "{} are in use, and {limit}. Keys and values take {}, and clients {}. The peak was {}.\n{verdict}\n",
+        human(budget.used()),
+        human(dataset_bytes(budget)),
+        human(budget.held(Purpose::Clients)),
+        human(budget.peak()),
+    );
+    call.out.verbatim(&report);
+    Ok(())
+}
+
+fn purge(call: &mut Call) -> Done {
+    call.out.ok();
+    Ok(())
+}
+
+fn malloc_stats(call: &mut Call) -> Done {
+    let lines: Vec<_> = figures_of(call).iter().map(|(name, figure)| format!("{name}: {figure}\n")).collect();
+    call.out.verbatim(&lines.concat());
+    Ok(())
+}
+
 fn stats(call: &mut Call) -> Done {
+    reply_with_map(figures_of(call), call.out);
+    Ok(())
+}
+
+fn figures_of(call: &Call) -> Figures {
     let store = call.server.shield.store();
     let budget = call.server.budget();
     let databases = call.server.settings().databases;
@@ -82,7 +122,7 @@ fn stats(call: &mut Call) -> Done {
     let used = budget.used();
     let dataset = dataset_bytes(budget);
     let resident = resident_bytes();
-    let figures = figures! {
+    figures! {
         "peak.allocated" => budget.peak(),
         "total.allocated" => used,
         "startup.allocated" => 0_u64,
@@ -102,9 +142,7 @@ fn stats(call: &mut Call) -> Done {
         "peak.percentage" => ratio(100 * used, budget.peak()),
         "fragmentation" => ratio(resident, used),
         "fragmentation.bytes" => resident.saturating_sub(used),
-    };
-    reply_with_map(figures, call.out);
-    Ok(())
+    }
 }
 
 fn encoding(call: &mut Call, locked: &mut Locked) -> Done {

@@ -197,8 +197,13 @@ pub(super) fn info(server: &Server) -> Figures {
         "rdb_saves" => status.saves,
         "rdb_last_load_keys_expired" => status.last_load.expired,
         "rdb_last_load_keys_loaded" => status.last_load.keys,
+        "rdb_last_cow_size" => 0_u64,
         "aof_enabled" => false,
         "aof_rewrite_in_progress" => false,
         "aof_rewrite_scheduled" => false,
+        "aof_last_rewrite_time_sec" => "-1",
+        "aof_current_rewrite_time_sec" => "-1",
+        "aof_last_bgrewrite_status" => "ok",
+        "aof_last_write_status" => "ok",
     }
 }

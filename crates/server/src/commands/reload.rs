@@ -8,6 +8,7 @@ use crate::exec::command::Handler::Plain;
 use crate::exec::command::{Command, row};
 use crate::exec::fail::Done;
 use crate::exec::wait::{Resume, Wait};
+use crate::state::reloads::FileJob;
 
 #[rustfmt::skip]
 pub(crate) const COMMANDS: &[Command] = &[
@@ -15,11 +16,16 @@ pub(crate) const COMMANDS: &[Command] = &[
 ];
 
 fn reload(_: &mut Call) -> Done {
-    let wait = Wait::until(|server, _| {
+    carry_out(FileJob::Reload, "nothing was changed")
+}
+
+/// Waits for the job. If it fails, the error begins with `failure`.
+pub(super) fn carry_out(job: FileJob, failure: &'static str) -> Done {
+    let wait = Wait::until(move |server, _| {
         Box::pin(async move {
-            match server.reloads.request().await {
+            match server.reloads.request(job).await {
                 Ok(()) => Resume::ok(),
-                Err(why) => Resume::error(&format!("ERR nothing was changed: {}", why.replace('\n', " | "))),
+                Err(why) => Resume::error(&format!("ERR {failure}: {}", why.replace('\n', " | "))),
             }
         })
     });

@@ -22,8 +22,10 @@ pub(crate) enum Handler {
     Unlocked(KeySpec, fn(&mut Call) -> Done),
     /// Holds every shard.
     Whole(fn(&mut Call, &mut Locked) -> Done),
-    /// Subcommands, named as `parent|sub`. HELP is made from their rows.
+    /// Subcommands, named as `parent|sub`. The table adds HELP.
     Parent(&'static [Command], Option<fn(&mut Call) -> Done>),
+    /// Redis has it, so rules and `rename-command` may name it. It fails with this remedy.
+    NotOffered(&'static str),
 }
 
 #[derive(Clone, Copy)]
@@ -42,7 +44,9 @@ pub(crate) const fn row(
 ) -> Command {
     let keys = match handler {
         Handler::Keyed(keys, _) | Handler::Anywhere(keys, _) | Handler::Unlocked(keys, _) => keys,
-        Handler::Plain(_) | Handler::Whole(_) | Handler::Parent(..) => NONE.needs(ANY),
+        Handler::Plain(_) | Handler::Whole(_) | Handler::Parent(..) | Handler::NotOffered(_) => {
+            NONE.needs(ANY)
+        }
     };
     let flags = if let Handler::Parent(..) = handler { flags | PARENT } else { flags };
     Command { spec: Spec::new(name, arity, flags, keys, routing, summary), handler }
@@ -81,6 +85,11 @@ impl Command {
 impl Command {
     pub(crate) fn subcommands(&self) -> &'static [Command] {
         if let Handler::Parent(subcommands, _) = self.handler { subcommands } else { &[] }
+    }
+
+    /// Itself, and then its subcommands.
+    pub(crate) fn with_subcommands(&'static self) -> impl Iterator<Item = &'static Command> {
+        std::iter::once(self).chain(self.subcommands())
     }
 
     pub(crate) fn subcommand(&self, name: &[u8]) -> Option<&'static Command> {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tidewall_persist::Contents;
 use tidewall_resp::Protocol;
 use tidewall_shield::internal::{LeaseReader, Route, RouteTable};
 use tidewall_store::{Key, SpaceId};
@@ -11,6 +12,7 @@ use crate::exec::access::ClientAccess;
 use crate::exec::atomic::AtomicRun;
 use crate::exec::call::Call;
 use crate::exec::fail::Done;
+use crate::exec::hooks::diagnostics::Sampler;
 use crate::exec::hooks::replies::ReplyMode;
 use crate::exec::hooks::strict::PassedBarriers;
 use crate::exec::hooks::tracking::ClientTracking;
@@ -59,8 +61,17 @@ pub(crate) struct Connection<'s> {
     /// The number of the pause in which MULTI last came.
     pub multi_in_pause: u64,
     pub monitoring: Option<Monitoring>,
-    /// Counts short commands, of which only some are timed.
-    pub short_commands: u32,
+    pub sampler: Sampler,
+    pub sync: SyncOptions,
+}
+
+/// What REPLCONF has said.
+#[derive(Default)]
+pub(crate) struct SyncOptions {
+    /// Only a replica names a port.
+    pub has_port: bool,
+    pub wants_only_snapshot: bool,
+    pub contents: Contents,
 }
 
 /// Forwarding is a higher layer, so the session passes its entry points down.
@@ -112,7 +123,8 @@ impl<'s> Connection<'s> {
             reply_mode: ReplyMode::On,
             multi_in_pause: 0,
             monitoring: None,
-            short_commands: 0,
+            sampler: Sampler::default(),
+            sync: SyncOptions::default(),
         }
     }
 

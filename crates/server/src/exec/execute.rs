@@ -4,7 +4,9 @@ use std::fmt::Write;
 
 use tidewall_resp::Mark;
 use tidewall_shield::internal::Route;
-use tidewall_spec::{COUNTS_OWN_WRITES, LOADS, LONG_REPLY, PARTIAL, READ, RUNS_TRANSACTION, UNQUEUED, WRITE};
+use tidewall_spec::{
+    COUNTS_OWN_WRITES, LOADS, LONG_REPLY, PARENT, PARTIAL, READ, RUNS_TRANSACTION, UNQUEUED, WRITE,
+};
 
 use crate::exec::access;
 use crate::exec::call::{Call, NOT_LOADED};
@@ -61,16 +63,13 @@ fn check(call: &mut Call, hooks: Hooks) -> Done {
     if !call.command.accepts(call.args.len()) {
         return Err(Fail::arity(call.command.name));
     }
+    if call.command.has(PARENT) && call.args.len() > 1 {
+        return Err(unknown_subcommand(call));
+    }
     if hooks.is_empty() {
         return Ok(());
     }
     hooks.check_login(call)?;
-    if hooks.contains(Hooks::QUEUE)
-        && matches!(call.command.handler, Handler::Parent(..))
-        && call.args.len() > 1
-    {
-        check_subcommand(call)?;
-    }
     hooks.check(call)
 }
 
@@ -148,8 +147,11 @@ pub(crate) fn handle_here(call: &mut Call) -> Done {
             call.with_lock(Shards::All, |call, locked| handler(call, locked))
         }
         Handler::Plain(handler) | Handler::Unlocked(_, handler) => handler(call),
-        Handler::Parent(_, Some(handler)) if call.args.len() == 1 => handler(call),
-        Handler::Parent(..) => help(call),
+        Handler::Parent(_, Some(handler)) => handler(call),
+        Handler::Parent(_, None) => Err(unknown_subcommand(call)),
+        Handler::NotOffered(remedy) => {
+            Err(Fail::not_offered(&call.command.name.to_ascii_uppercase().replace('|', " "), remedy))
+        }
     }
 }
 
@@ -166,31 +168,9 @@ fn handle_with_room(call: &mut Call, bytes: usize) -> Done {
 
 /// For a request that named a parent and none of its subcommands.
 #[cold]
-fn check_subcommand(call: &Call) -> Done {
-    if call.args[1].eq_ignore_ascii_case(b"help") {
-        return Ok(());
-    }
+fn unknown_subcommand(call: &Call) -> Fail {
     let name = call.command.name.to_ascii_uppercase();
-    Err(Fail::new(format!("ERR unknown subcommand '{}'. Try {name} HELP.", quoted(call.args[1]))))
-}
-
-#[cold]
-fn help(call: &mut Call) -> Done {
-    check_subcommand(call)?;
-    if call.args.len() > 2 {
-        return Err(Fail::arity(&format!("{}|help", call.command.name)));
-    }
-    let subcommands = call.command.subcommands();
-    call.out.array(1 + 2 * subcommands.len());
-    call.out.status(&format!(
-        "{} <subcommand> [<arg> ...], where the subcommand is one of:",
-        call.command.name.to_ascii_uppercase()
-    ));
-    for subcommand in subcommands {
-        call.out.status(&subcommand.name.to_ascii_uppercase().replace('|', " "));
-        call.out.status(&format!("    {}", subcommand.summary));
-    }
-    Ok(())
+    Fail::new(format!("ERR unknown subcommand '{}'. Try {name} HELP.", quoted(call.args[1])))
 }
 
 #[cold]

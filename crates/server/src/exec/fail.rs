@@ -35,6 +35,10 @@ impl Fail {
         Self::Error(text.into())
     }
 
+    pub(crate) fn not_offered(what: &str, remedy: &str) -> Self {
+        Self::new(format!("ERR {what} is not offered: {remedy}"))
+    }
+
     pub(crate) fn arity(command: &str) -> Self {
         Self::new(format!("ERR wrong number of arguments for '{command}' command"))
     }

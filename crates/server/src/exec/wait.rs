@@ -55,6 +55,10 @@ pub(crate) enum Resume {
     Preloaded(Box<PreloadedValues>),
     /// It is done, and this is its reply on the wire.
     Reply(Vec<u8>),
+    /// This is a part of a long reply. The wait goes on once the client has taken most of it.
+    Part { bytes: Vec<u8>, rest: Waiting<'static> },
+    /// As [`Reply`](Self::Reply), and the connection then closes.
+    Last(Vec<u8>),
 }
 
 impl Wait {

@@ -4,44 +4,29 @@ mod batch;
 mod fast_path;
 mod leasing;
 mod lookahead;
+mod oversized;
 mod pending_loads;
 mod stopping;
 mod waiting;
 
-use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::{Context, Poll};
-use std::time::Duration;
+use std::task::Context;
 
-use tidewall_resp::{Limits, Output, Parsed, Partial, ProtocolError, Skip, is_wide, parse};
-use tidewall_shield::internal::Route;
-use tidewall_spec::LOADS;
-use tidewall_store::Key;
+use tidewall_resp::{Limits, Output, Parsed, Partial, ProtocolError, Skip, is_wide};
 
 use self::batch::{Batch, Request};
 use self::leasing::Leasing;
 use self::pending_loads::{CommandPins, PendingLoads};
 use self::waiting::Suspended;
-use crate::commands::table;
 use crate::exec::call::Call;
 use crate::exec::connection::Connection;
 use crate::exec::execute::{execute, unknown_command};
-use crate::exec::fail::OUT_OF_MEMORY;
-use crate::exec::hooks::replies::ReplyMode;
-use crate::exec::pin::Pin;
-use crate::exec::wait::{Resume, Wait};
 use crate::forward::FORWARDER;
-use crate::state::blocked::{SharedSocket, SocketLoan};
 use crate::state::clients::Client;
 use crate::state::server::Server;
 
 /// After this much input or output, other connections get to run.
 const SLICE: usize = 128 << 10;
-/// How often a long run of loads is checked for the memory that it holds.
-const WATCH_PERIOD: Duration = Duration::from_millis(5);
-
-const TOO_LARGE: &str = "OOM command not allowed: the request does not fit in 'client-query-buffer-limit', or in the \
-                         clients' share of 'maxmemory'";
 
 /// Why [`Session::run`] stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -136,44 +121,6 @@ impl<'s> Session<'s> {
         }
     }
 
-    /// Returns when the command that stopped for a load can run, or earlier replies have come. It is safe to cancel.
-    pub async fn wait(&mut self) {
-        let relay = &mut self.connection.relay;
-        let ready = async {
-            match &mut self.suspended {
-                Some(suspended) => suspended.wait(self.server).await,
-                None => wait_for_loads(self.server, &mut self.loads).await,
-            }
-        };
-        let relayed = poll_fn(|cx| match relay.as_mut().is_some_and(|relay| relay.poll(cx, false)) {
-            true => Poll::Ready(()),
-            false => Poll::Pending,
-        });
-        tokio::select! {
-            biased;
-            () = ready => {}
-            () = relayed => {}
-        }
-    }
-
-    /// Whether more input may end the wait, so that it is worth running again when some comes.
-    pub fn awaits_lease(&self) -> bool {
-        matches!(self.suspended, Some(Suspended::Lease(_)))
-    }
-
-    /// Whether it waits in a command such as BLPOP, which must take nothing for a client that has left.
-    pub fn is_blocked(&self) -> bool {
-        matches!(self.suspended, Some(Suspended::Blocked { .. }))
-    }
-
-    /// Lets the thread that ends such a wait send the reply, if the `unrun` bytes of input hold no later request.
-    /// All earlier replies must have been sent.
-    pub fn lend_socket(&self, socket: Arc<dyn SharedSocket>, unrun: usize) -> Option<SocketLoan> {
-        let Some(Suspended::Blocked { client, request_len }) = &self.suspended else { return None };
-        let is_idle = unrun == *request_len && self.connection.relay.is_none();
-        (is_idle && self.connection.reply_mode == ReplyMode::On).then(|| client.lend(socket))
-    }
-
     /// The client is not taking its replies, so nothing more is loaded or held for it until it does.
     pub fn forget_loads(&mut self) {
         self.loads.clear();
@@ -182,23 +129,6 @@ impl<'s> Session<'s> {
     /// The client has stopped sending, and is probably gone, so its loads need not keep their places.
     pub fn leave_loads(&mut self) {
         self.loads.leave();
-    }
-
-    /// The bytes that the unfinished request is known to take, or 0.
-    pub fn announced(&self) -> usize {
-        self.partial.map_or(0, |partial| partial.least_len())
-    }
-
-    /// Refuses the unfinished request for want of memory, if there is one. Its bytes are then passed over.
-    pub fn refuse_unfinished(&mut self, out: &mut Output) -> bool {
-        let Some(skip) = self.partial.and_then(Partial::skip) else { return false };
-        self.partial = None;
-        self.skipping = Some(skip);
-        match self.connection.relay.as_mut().filter(|relay| relay.has_pending()) {
-            Some(relay) => relay.refuse(TOO_LARGE),
-            None => out.error(TOO_LARGE),
-        }
-        true
     }
 
     /// The bytes held for loads under way.
@@ -287,48 +217,6 @@ impl<'s> Session<'s> {
         Ok(self.run_batch::<IN_FLEET>(&batch, input, done, limits, out))
     }
 
-    /// Finds room for the lists of a wide request, which can take several times the bytes that were sent.
-    /// Says whether it can run: it may be unfinished, or refused and passed over.
-    #[cold]
-    fn admit_wide(
-        &mut self,
-        input: &[u8],
-        done: &mut usize,
-        batch: &mut Batch,
-        out: &mut Output,
-    ) -> Result<bool, ProtocolError> {
-        let mut name = None;
-        let mut args = 0;
-        let parsed = parse(&input[*done..], self.limits(), |argument| {
-            name.get_or_insert(argument);
-            args += 1;
-        });
-        let len = match parsed? {
-            Parsed::Array(len) | Parsed::Inline(len, _) => len,
-            Parsed::Partial(partial) => {
-                self.partial = Some(partial);
-                return Ok(false);
-            }
-        };
-        let command = name.and_then(table::find).filter(|command| command.accepts(args));
-        let keys = command.map(|command| command.keys).map_or(0, |keys| {
-            if keys.last < 0 || keys.more.is_some() { args / usize::from(keys.step) } else { 2 }
-        });
-        let may_pin = self.loads.is_empty()
-            && command.is_some_and(|command| command.has(LOADS))
-            && batch.route_table.has_sources();
-        let key_bytes = size_of::<(Key, Option<&Route>)>() + usize::from(may_pin) * size_of::<Pin>();
-        let bytes = args * size_of::<&[u8]>() + keys * key_bytes;
-        let Ok(room) = self.server.make_buffer_room(&self.connection.client, bytes) else {
-            self.loads.clear();
-            out.error(OUT_OF_MEMORY);
-            *done += len;
-            return Ok(false);
-        };
-        batch.widen(args, keys, room);
-        Ok(true)
-    }
-
     /// Runs the batch's requests, which begin at `done` in the input. `done` moves past each one that is answered.
     #[inline]
     fn run_batch<const IN_FLEET: bool>(
@@ -387,7 +275,7 @@ impl<'s> Session<'s> {
         if !self.loads.is_empty() {
             pins = self.loads.take_ready(batch.route_table.version()).ok_or(Stop::Waiting)?;
         } else if self.suspended.is_some()
-            && let Some(reply) = self.end_wait(args, place, &mut pins)?
+            && let Some(reply) = self.end_wait(args, place, &mut pins, out)?
         {
             if self.connection.reply_mode.advance() {
                 out.raw(&reply);
@@ -427,70 +315,6 @@ impl<'s> Session<'s> {
         Ok(())
     }
 
-    /// For a request that has been tried with `pins` and must wait.
-    fn begin_wait(&mut self, wait: Wait, place: Place, pins: CommandPins) -> Stop {
-        if !matches!(wait, Wait::Loads) {
-            // What was loaded for later commands would be held for too long, or be from before a barrier.
-            self.loads.clear();
-        }
-        self.suspended = match wait {
-            Wait::Loads => {
-                self.loads.begin(self.server, &mut self.connection, place.input, place.limits, pins);
-                return Stop::Waiting;
-            }
-            // The relay holds the session back until they have come.
-            Wait::EarlierReplies => return Stop::NeedsInput,
-            Wait::NewRoutes => None,
-            Wait::Barriers(barriers) => {
-                let suspended = Suspended::at_barriers(&barriers);
-                self.connection.barriers.add(barriers, place.position + place.input.len() as u64);
-                Some(suspended)
-            }
-            Wait::Sync(origin) => Some(Suspended::in_sync(&self.server.shield, origin)),
-            Wait::Lease(lease) => Some(Suspended::Lease(lease)),
-            Wait::Blocked(client) => {
-                let request_len = match parse(place.input, place.limits, |_| ()) {
-                    Ok(Parsed::Array(len) | Parsed::Inline(len, _)) => len,
-                    _ => unreachable!("the request has been parsed before"),
-                };
-                self.suspended = Some(Suspended::Blocked { client, request_len });
-                if self.is_stopping {
-                    self.unblock_for_stop();
-                }
-                return Stop::Waiting;
-            }
-            Wait::Event(start) => Some(Suspended::Event(start(self.server, &mut self.connection))),
-        };
-        // The next run finds out how the wait stands.
-        Stop::Yield
-    }
-
-    /// Gives the request's reply if the wait has made one. Otherwise the request is to run again, with `pins`.
-    #[cold]
-    fn end_wait(
-        &mut self,
-        args: &[&[u8]],
-        place: Place,
-        pins: &mut CommandPins,
-    ) -> Result<Option<Vec<u8>>, Stop> {
-        match &self.suspended {
-            Some(Suspended::Lease(lease)) => {
-                let answer = self.leasing.release(lease, args[1], place.input, place.position, place.limits);
-                let answer = answer.or(self.is_stopping.then_some(None));
-                pins.push(Pin::Released(answer.ok_or(Stop::Waiting)?));
-            }
-            Some(Suspended::Blocked { .. } | Suspended::Event(_)) => return Err(Stop::Waiting),
-            Some(Suspended::Over(_)) | None => {}
-        }
-        match self.suspended.take() {
-            Some(Suspended::Over(Resume::Reply(reply))) => return Ok(Some(reply)),
-            Some(Suspended::Over(Resume::Preloaded(values))) => self.connection.preloaded = Some(values),
-            Some(Suspended::Over(Resume::Answered(answer))) => self.connection.answer = Some(answer),
-            _ => {}
-        }
-        Ok(None)
-    }
-
     /// Does what commands have left to be done once their locks are released.
     #[inline(always)]
     fn after_commands(&mut self, out: &mut Output) -> Option<Stop> {
@@ -526,18 +350,4 @@ struct Place<'i> {
     /// The bytes that came before it.
     position: u64,
     limits: Limits,
-}
-
-async fn wait_for_loads(server: &Server, loads: &mut PendingLoads) {
-    // How long the values are is not known until they come, and they are held until they are sent.
-    while loads.are_many() {
-        if tokio::time::timeout(WATCH_PERIOD, loads.wait()).await.is_ok() {
-            break;
-        }
-        if server.shield.arrived_bytes() > server.loads_share() {
-            let most = server.shield.sources().iter().map(|source| source.values_at_once()).min();
-            loads.shed(most.unwrap_or(0));
-        }
-    }
-    loads.wait().await;
 }

@@ -150,6 +150,7 @@ struct Registry {
     carried: [u64; Count::ALL.len()],
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct Totals {
     pub connections: u64,
     pub commands: u64,

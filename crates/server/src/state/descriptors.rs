@@ -55,7 +55,7 @@ impl Server {
 }
 
 fn reserved(settings: &Settings) -> usize {
-    let listeners = 2 * settings.bind.len() + 1;
+    let listeners = 2 * (settings.bind.len() + settings.bind_hosts.len()) + 1;
     let http = if settings.http.is_some() { HTTP } else { 0 };
     let tls = if settings.tls_port == 0 { 0 } else { TLS_REFUSALS };
     FIXED + settings.threads * PER_THREAD + listeners + http + tls + settings.origin_descriptors

@@ -1,12 +1,12 @@
 //! When snapshots are loaded and saved.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use parking_lot::Mutex;
 use tidewall_persist::{
-    Existing, LoadOptions, Save, SaveError, SaveMode, SaveOptions, Saver, SnapshotFile, Unsupported,
+    Contents, Existing, LoadOptions, Save, SaveError, SaveMode, SaveOptions, Saver, SnapshotFile, Unsupported,
 };
 use tidewall_settings::Settings;
 use tidewall_store::Policy;
@@ -20,6 +20,10 @@ use crate::state::version::REDIS_VERSION;
 pub(crate) struct Persistence {
     pub saver: Saver,
     pub(super) shutdown: Mutex<ShutdownState>,
+    /// Held from a SYNC's snapshot to its last byte, so that only one such file is on the disk.
+    pub sync_turn: Arc<tokio::sync::Mutex<()>>,
+    /// How many SYNCs have begun.
+    pub syncs: AtomicU64,
     has_rules: AtomicBool,
     began_from_snapshot: AtomicBool,
 }
@@ -119,6 +123,15 @@ impl Server {
 
     /// Marks a snapshot's instant, unless another save is running. No lock may be held.
     pub(crate) fn begin_save(&self, mode: SaveMode) -> Option<Save> {
+        self.begin_snapshot(mode, Contents::All)
+    }
+
+    /// The same for a snapshot that is sent to a client.
+    pub(crate) fn begin_export(&self, contents: Contents) -> Option<Save> {
+        self.begin_snapshot(SaveMode::Foreground, contents)
+    }
+
+    fn begin_snapshot(&self, mode: SaveMode, contents: Contents) -> Option<Save> {
         // Those of a fleet's node are only copies.
         let libraries = || match self.fleet.get() {
             Some(_) => Vec::new(),
@@ -127,6 +140,7 @@ impl Server {
         let options = SaveOptions {
             target: self.snapshot_file(),
             mode,
+            contents,
             changes: self.changes(),
             redis_version: REDIS_VERSION,
             libraries: &libraries,

@@ -1,7 +1,7 @@
 //! What all connections share: the shield, the settings, and the clients with their part of memory.
 
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
@@ -65,8 +65,6 @@ pub struct Server {
     changing: Mutex<()>,
     pub(crate) started: Instant,
     pub(crate) run_id: String,
-    pub(crate) commands_a_second: AtomicU64,
-    last_count: Mutex<(Instant, u64)>,
     /// Told by SHUTDOWN.
     pub shutdown: Notify,
     /// Told as well if nothing is to be saved, so that no script need be waited for.
@@ -108,8 +106,6 @@ impl Server {
             changing: Mutex::new(()),
             started: Instant::now(),
             run_id: std::iter::repeat_with(|| fastrand::digit(16)).take(40).collect(),
-            commands_a_second: AtomicU64::new(0),
-            last_count: Mutex::new((Instant::now(), 0)),
             shutdown: Notify::new(),
             shutdown_without_saving: Notify::new(),
         };
@@ -272,7 +268,7 @@ impl Server {
         self.make_buffer_room(client, bytes).map(drop)
     }
 
-    /// Closes idle clients, keeps the rest within their share, and takes the rate of commands.
+    /// Closes idle clients, keeps the rest within their share, and takes the rates of commands and bytes.
     pub fn tick(&self) {
         self.refit_maxclients();
         let now = self.shield.now();
@@ -285,10 +281,7 @@ impl Server {
         }
         // Values that were deleted while slow readers held them count for the clients too.
         while self.are_clients_over_share() && self.close_greediest(LEAST_GREEDY) {}
-        let count = self.clients.totals().commands;
-        let (then, before) = std::mem::replace(&mut *self.last_count.lock(), (Instant::now(), count));
-        let rate = count.saturating_sub(before) as f64 / then.elapsed().as_secs_f64();
-        self.commands_a_second.store(rate as u64, Relaxed);
+        self.diagnostics.rates.lock().sample(self.clients.totals());
     }
 
     /// Counts and logs the closing of a client whose buffers have no room.

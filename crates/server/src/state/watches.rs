@@ -45,6 +45,11 @@ impl Watches {
         }
     }
 
+    /// How many names are watched.
+    pub(crate) fn keys(&self) -> usize {
+        self.by_name.lock().len()
+    }
+
     pub(crate) fn is_watched(&self, space: SpaceId, key: &[u8]) -> bool {
         self.count.load(Relaxed) > 0
             && self.by_name.lock().get(key).into_iter().flatten().any(|watch| watch.space == space)

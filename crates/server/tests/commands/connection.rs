@@ -76,7 +76,8 @@ fn every_command_is_described_and_documented() {
         let name = command.items()[0].text();
         let docs = client.call(["COMMAND", "DOCS", name]);
         assert!(docs.field(name).unwrap().field("summary").is_some(), "{name}");
-        let mut manual_words = manual.split(|letter: char| !letter.is_alphabetic() && !"._".contains(letter));
+        let mut manual_words =
+            manual.split(|letter: char| !letter.is_alphabetic() && !"._-".contains(letter));
         assert!(manual_words.any(|word| word == name.to_uppercase()), "the manual lacks {name}");
     }
     client

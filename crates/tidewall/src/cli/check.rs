@@ -1,4 +1,4 @@
-//! `tidewall check`: asks each origin whether its sources would work, and tries the shared tier.
+//! `tidewall check`: asks each origin whether its sources would work, tries the shared tier, and reads the snapshot.
 
 use std::collections::HashSet;
 use std::error::Error;
@@ -8,8 +8,8 @@ use humantime::format_duration;
 use tidewall_connect::{Checker, DefinitionError, Fetch, Inspection};
 use tidewall_shield::{TracedTable, Tracing};
 
-use super::risks;
-use crate::config::{Config, ConfigError, LeaseConfig, OriginConfig, SharedConfig, SourceConfig};
+use super::{risks, snapshot};
+use crate::config::{self, Config, ConfigError, LeaseConfig, OriginConfig, SharedConfig, SourceConfig};
 use crate::hidden_keys;
 
 pub fn run(config: &Config) -> Result<(), Box<dyn Error>> {
@@ -17,7 +17,11 @@ pub fn run(config: &Config) -> Result<(), Box<dyn Error>> {
     // The checkers close their connections when they are dropped.
     let _inside = runtime.enter();
     let mut errors = Vec::new();
-    let mut warnings = risks::of(config);
+    let bindings = config::bind::resolve(&config.settings).unwrap_or_else(|fault| {
+        errors.push(config.server_place.problem("bind", fault));
+        Vec::new()
+    });
+    let mut warnings = risks::of(config, &bindings);
     // Further sources would only wait for the same failure and repeat it.
     let mut failed_origins = HashSet::new();
     let mut checkers: Vec<_> =
@@ -75,6 +79,12 @@ pub fn run(config: &Config) -> Result<(), Box<dyn Error>> {
             }
         };
         writeln!(out, "shared tier: {verdict}: {deployment}")?;
+    }
+
+    if let Some(found) = snapshot::check(config) {
+        writeln!(out, "{}", found.summary)?;
+        errors.extend(found.errors);
+        warnings.extend(found.warnings);
     }
 
     warnings.sort();

@@ -1,4 +1,4 @@
-//! The flags of `serve`: one for each directive, written as redis-server's are.
+//! The flags of `serve` and `check`: one for each directive, written as redis-server's are.
 
 use std::ffi::OsString;
 
@@ -11,7 +11,7 @@ use crate::config::{Flag, words_of};
 /// Takes out the directives, whose order matters and whose words may start with a hyphen, and gives them
 /// with the other arguments. What is misspelt or lacks its value stays, to be reported as wrong usage.
 pub fn take_from(arguments: Vec<OsString>) -> (Vec<Flag>, Vec<OsString>) {
-    if arguments.get(1).is_none_or(|command| command != "serve") {
+    if arguments.get(1).is_none_or(|command| command != "serve" && command != "check") {
         return (Vec::new(), arguments);
     }
     let mut flags = Vec::new();

@@ -7,6 +7,7 @@ mod flags;
 mod init;
 mod keys;
 mod risks;
+mod snapshot;
 
 use std::error::Error;
 use std::io::{self, Write};
@@ -38,15 +39,17 @@ enum Command {
     Init(init::Arguments),
     /// Serve Redis clients
     Serve {
-        /// A configuration file: TOML, or a redis.conf
+        /// A configuration file: TOML, or a redis.conf; `-` for standard input
         file: Option<PathBuf>,
         #[command(flatten)]
         flags: FlagHelp,
     },
-    /// Validate a file, connect to its origins, prepare every query and warn of risks
+    /// Validate a file, connect to its origins, prepare every query, read the snapshot and warn of risks
     Check {
         /// A configuration file: TOML, or a redis.conf
         file: PathBuf,
+        #[command(flatten)]
+        flags: FlagHelp,
     },
     /// Send three floods at a file's own sources, and find how many queries their origins take at once
     Drill(drill::Arguments),
@@ -87,7 +90,7 @@ fn dispatch(command: Command, flags: &[Flag]) -> Fallible<()> {
             }
             crate::serve::run(config, flags)
         }
-        Command::Check { file } => check::run(&config::load(&file)?),
+        Command::Check { file, .. } => check::run(&config::load_with(&file, flags)?),
         Command::Drill(arguments) => drill::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
         Command::Demo { exit } => {

@@ -3,18 +3,19 @@
 use tidewall_connect::Format;
 use tidewall_server::Server;
 
+use crate::config::bind::Binding;
 use crate::config::{Config, OriginConfig, Place, Problem, SourceConfig};
 
 /// A setting, whether the risk applies, and what to say about it.
 type Risk = (&'static str, bool, &'static str);
 
-pub fn of(config: &Config) -> Vec<Problem> {
+pub fn of(config: &Config, bindings: &[Binding]) -> Vec<Problem> {
     let mut found = config.warnings.clone();
     let mut note = |place: &Place, risks: &[Risk]| {
         let present = risks.iter().filter(|(_, applies, _)| *applies);
         found.extend(present.map(|(setting, _, message)| place.problem(setting, message)));
     };
-    note(&config.server_place, &of_server(config));
+    note(&config.server_place, &of_server(config, bindings));
     for (index, origin) in config.origins.iter().enumerate() {
         let unused = config.sources.iter().all(|source| source.origin != index);
         note(&origin.place, &[("url", unused, "no source uses this origin, so it was not tried")]);
@@ -25,8 +26,8 @@ pub fn of(config: &Config) -> Vec<Problem> {
     found
 }
 
-fn of_server(Config { settings, .. }: &Config) -> [Risk; 3] {
-    let is_public = settings.bind.iter().any(|address| !address.to_canonical().is_loopback());
+fn of_server(Config { settings, .. }: &Config, bindings: &[Binding]) -> [Risk; 3] {
+    let is_public = bindings.iter().any(|binding| !binding.address.to_canonical().is_loopback());
     let is_open = is_public && Server::is_open_under(settings);
     [
         (

@@ -16,6 +16,9 @@ const DIFFERENCES: &[(&str, &str)] = &[
     ("syslog-enabled", "has no effect: the log goes to standard error"),
 ];
 
+const BLOOM_ONLY: &str = "no module is loaded: the BF commands are built in, and CF, CMS, TOPK and TDIGEST are not \
+    offered";
+
 /// A directive given on the command line.
 #[derive(Clone)]
 pub struct Flag {
@@ -32,13 +35,16 @@ impl Flag {
 pub(super) struct Directives {
     pub settings: Settings,
     pub problems: Vec<Problem>,
+    warnings: Vec<Problem>,
     /// Where each was last given, as a problem without a message.
     places: HashMap<&'static str, Problem>,
     user_places: Vec<Problem>,
+    /// How many of the users come from the file, once the flags are being applied.
+    users_of_file: usize,
     rename_places: Vec<Problem>,
     /// Values that ask for something that Tidewall does not offer. A later value of the same directive removes the
     /// error.
-    refusals: BTreeMap<&'static str, Problem>,
+    pub refusals: BTreeMap<&'static str, Problem>,
     /// The files that are being read, each included by the one before.
     pub include_stack: Vec<PathBuf>,
     /// Whether a further `save` adds to the rules, and does not replace them.
@@ -60,11 +66,13 @@ impl Directives {
                 } else {
                     Vec::from_iter(words.iter().map(String::as_str))
                 };
-                self.settings.users.push(words.into_iter().map(Vec::from).collect());
-                self.user_places.push(place.clone());
+                self.add_user(words.into_iter().map(Vec::from).collect(), &place);
                 Ok(())
             }
-            "loadmodule" if words.first().is_some_and(|path| is_bloom_module(path)) => Ok(()),
+            "loadmodule" if words.first().is_some_and(|path| is_bloom_module(path)) => {
+                self.warnings.push(place.with_message(BLOOM_ONLY));
+                Ok(())
+            }
             "loadmodule" => {
                 Err("modules cannot be loaded, and only RedisBloom's filters are built in; remove it".into())
             }
@@ -78,6 +86,18 @@ impl Directives {
         if let Err(message) = applied {
             self.problems.push(place.with_message(message));
         }
+    }
+
+    /// A flag's user replaces the file's of that name, which CONFIG REWRITE may have copied from it.
+    fn add_user(&mut self, definition: Vec<Vec<u8>>, place: &Problem) {
+        let of_file = &self.settings.users[..self.users_of_file];
+        if let Some(position) = of_file.iter().position(|earlier| earlier.first() == definition.first()) {
+            self.settings.users.remove(position);
+            self.user_places.remove(position);
+            self.users_of_file -= 1;
+        }
+        self.settings.users.push(definition);
+        self.user_places.push(place.clone());
     }
 
     fn add_rename(&mut self, words: &[String], place: &Problem) -> Result<(), String> {
@@ -115,6 +135,7 @@ impl Directives {
 
     /// Applies the flags, and gives the settings, the problems and the warnings.
     pub fn finish(mut self, flags: &[Flag], file: &Place) -> (Settings, Vec<Problem>, Vec<Problem>) {
+        self.users_of_file = self.settings.users.len();
         for Flag { name, words } in flags {
             self.apply(name, words, Problem::new(None, None, &format!("--{name}"), ""));
         }
@@ -139,13 +160,13 @@ impl Directives {
                 .is_ok_and(|directive| directive.get(&self.settings) != directive.get(&Settings::default()))
         };
         let differences = DIFFERENCES.iter().filter(|(name, _)| is_changed(name));
-        let warnings = differences.map(|(name, message)| problem_for(name, message)).collect();
-        (self.settings, self.problems, warnings)
+        self.warnings.extend(differences.map(|(name, message)| problem_for(name, message)));
+        (self.settings, self.problems, self.warnings)
     }
 
     /// Makes `dir` absolute. Tools that copy the snapshot read it with CONFIG GET, and have another working
     /// directory.
-    fn canonicalize_dir(&mut self) -> Result<(), (&'static str, String)> {
+    pub fn canonicalize_dir(&mut self) -> Result<(), (&'static str, String)> {
         let folder = self.settings.dir.join(".").canonicalize();
         self.settings.dir =
             folder.map_err(|error| ("dir", format!("{error}; make the folder, or name another")))?;

@@ -3,6 +3,7 @@
 //! Reading goes on past an error, so that one run reports them all. No message quotes a line of the file or
 //! a value that could be a password.
 
+pub mod bind;
 mod directives;
 mod environment;
 mod fetch;
@@ -10,6 +11,7 @@ mod lease;
 mod origin;
 mod problem;
 mod redis_conf;
+pub mod rewrite;
 mod rules;
 mod section;
 mod server;
@@ -20,6 +22,7 @@ mod tests;
 pub mod tls;
 mod value;
 
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use tidewall_settings::Settings;
@@ -51,13 +54,24 @@ pub fn load(path: &Path) -> Result<Config, ConfigError> {
     load_with(path, &[])
 }
 
-/// Reads TOML or a redis.conf, with flags that win over its server settings.
+/// Reads TOML or a redis.conf, with flags that win over its server settings. The path `-` is standard input.
 pub fn load_with(path: &Path, flags: &[Flag]) -> Result<Config, ConfigError> {
-    let bytes = std::fs::read(path).map_err(|error| {
+    let unreadable = |error: io::Error| {
         let message = format!("cannot be read: {error}; give the path of a TOML file or a redis.conf");
         Problem::new(Some(path), None, "", message)
-    })?;
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    };
+    if path == Path::new("-") {
+        let mut bytes = Vec::new();
+        io::stdin().read_to_end(&mut bytes).map_err(unreadable)?;
+        return Ok(Config { path: None, ..decode(&bytes, path, flags)? });
+    }
+    let mut config = decode(&std::fs::read(path).map_err(unreadable)?, path, flags)?;
+    config.settings.config_file = Some(std::path::absolute(path).map_err(unreadable)?);
+    Ok(config)
+}
+
+fn decode(bytes: &[u8], path: &Path, flags: &[Flag]) -> Result<Config, ConfigError> {
+    let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     if redis_conf::is_redis_conf(path, &text) {
         return redis_conf::read(path, &text, flags);
     }

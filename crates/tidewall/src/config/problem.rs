@@ -24,6 +24,11 @@ impl Problem {
         Self { file: file.map(Path::to_owned), line, setting: setting.into(), message: message.to_string() }
     }
 
+    /// About a file as a whole.
+    pub fn of_file(file: &Path, message: impl ToString) -> Self {
+        Self::new(Some(file), None, "", message)
+    }
+
     /// Another message about the same place.
     pub(super) fn with_message(&self, message: impl ToString) -> Self {
         Self { message: message.to_string(), ..self.clone() }

@@ -68,7 +68,7 @@ pub fn words_of(line: &str) -> Result<Vec<String>, &'static str> {
 }
 
 impl Directives {
-    fn read(&mut self, path: &Path, text: &str) {
+    pub(super) fn read(&mut self, path: &Path, text: &str) {
         for (number, line) in lines(text) {
             let name = line.split_ascii_whitespace().next().unwrap_or_default();
             let name = name.trim_matches(['"', '\'']).to_ascii_lowercase();

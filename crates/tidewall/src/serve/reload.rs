@@ -1,10 +1,10 @@
-//! Reading the configuration file again, on SIGHUP or TW.RELOAD.
+//! Reading the configuration file again, on SIGHUP or TW.RELOAD, and writing it on CONFIG REWRITE.
 
 use std::convert::Infallible;
 use std::io;
 use std::sync::Arc;
 
-use tidewall_server::Server;
+use tidewall_server::{FileJob, Server, replace_file};
 use tidewall_settings::{Directive, Settings};
 use tidewall_shield::Shield;
 use tokio::runtime::Handle;
@@ -12,6 +12,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Mutex;
 
 use super::plan::{self, Feeds};
+use crate::config::rewrite::{Wanted, rewritten};
 use crate::config::{self, Config, ConfigError, Flag, SharedConfig};
 use crate::hidden_keys;
 
@@ -42,16 +43,19 @@ impl Reloader {
     pub(super) async fn serve(&mut self, server: &Arc<Server>) -> Infallible {
         loop {
             let mut current = Arc::clone(&self.current).lock_owned().await;
-            let reply_to = tokio::select! {
-                _ = self.sighup.recv() => None,
-                reply_to = server.asked_to_reload() => Some(reply_to),
+            let (job, reply_to) = tokio::select! {
+                _ = self.sighup.recv() => (FileJob::Reload, None),
+                (job, reply_to) = server.next_file_job() => (job, Some(reply_to)),
             };
             let server = Arc::clone(server);
             // A reload reads files and waits for the store, so it gets a thread of its own.
             tokio::task::spawn_blocking(move || {
-                let outcome = current.reload(&server);
+                let (outcome, failure) = match job {
+                    FileJob::Reload => (current.reload(&server), "not reloaded"),
+                    FileJob::Rewrite => (current.rewrite(&server), "not rewritten"),
+                };
                 for line in outcome.as_ref().err().into_iter().flat_map(|why| why.lines()) {
-                    tracing::warn!("not reloaded, and nothing was changed: {line}");
+                    tracing::warn!("{failure}, and nothing was changed: {line}");
                 }
                 if let Some(reply_to) = reply_to {
                     // The client may have left.
@@ -118,6 +122,36 @@ impl Current {
         self.config = config;
         self.feeds = feeds;
         Ok(())
+    }
+
+    fn rewrite(&mut self, server: &Server) -> Result<(), String> {
+        let path = self.config.path.clone().ok_or("the server was started without a file")?;
+        let failed = |why: String| format!("{}: {why}", path.display());
+        let wanted = Wanted { settings: self.settings_to_keep(server)?, users: server.user_directives() };
+        let old = std::fs::read(&path).map_err(|error| failed(error.to_string()))?;
+        let new = rewritten(&path, &old, &wanted).map_err(failed)?;
+        if new != old {
+            replace_file(&path, &new).map_err(|error| failed(error.to_string()))?;
+        }
+        tracing::info!("rewrote {}", path.display());
+        // The next reload applies what differs from the file as it is now.
+        if let Ok(config) = config::load_with(&path, &self.flags) {
+            self.config = config;
+        }
+        Ok(())
+    }
+
+    /// What was asked for, and not what the machine made of it, such as a port that was picked.
+    fn settings_to_keep(&self, server: &Server) -> Result<Settings, String> {
+        let mut present = server.settings().clone();
+        present.maxclients = present.maxclients_wanted;
+        let mut settings = self.config.settings.clone();
+        for setting in changed(&self.config.settings, &present).filter(|setting| !setting.is_fixed()) {
+            setting
+                .set(&mut settings, &setting.get(&present))
+                .map_err(|why| format!("{}: {why}", setting.name()))?;
+        }
+        Ok(settings)
     }
 
     /// In a fleet, clients' keys are in the shared Redis, where the shield does not see them.

@@ -19,6 +19,7 @@ mod hashes;
 mod hyperloglog;
 mod lifecycle;
 mod lists;
+mod lone;
 mod oracle;
 mod protection;
 mod reload;

@@ -4,12 +4,12 @@ use smallvec::SmallVec;
 use tidewall_lua::mlua::Lua;
 use tidewall_lua::{Meter, PLAIN, Scalar};
 use tidewall_resp::{Output, Protocol, Spelling};
-use tidewall_spec::{ADMIN, NO_SCRIPT, PUBLISHES, WRITE};
+use tidewall_spec::{ADMIN, NO_SCRIPT, PARENT, PUBLISHES, WRITE};
 
 use crate::commands::table;
 use crate::exec::access;
 use crate::exec::call::Call;
-use crate::exec::command::{Command, Handler};
+use crate::exec::command::Command;
 use crate::exec::nested::Context;
 use crate::state::scripts::api::{CHECK_ACCESS, ERROR, PENDING, Pending, STATUS, USE_RESP2, USE_RESP3};
 use crate::state::scripts::{Heap, ScriptFlags, scalar};
@@ -177,8 +177,5 @@ fn refusal(why: &'static str) -> Answer<'static> {
 
 /// As [`table::resolve`], but an unknown subcommand is an unknown command.
 fn resolve(args: &[&[u8]]) -> Option<&'static Command> {
-    table::resolve(args).filter(|command| {
-        !matches!(command.handler, Handler::Parent(..))
-            || args.get(1).is_none_or(|sub| sub.eq_ignore_ascii_case(b"help"))
-    })
+    table::resolve(args).filter(|command| !command.has(PARENT) || args.len() == 1)
 }

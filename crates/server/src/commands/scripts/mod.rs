@@ -35,6 +35,7 @@ const SCRIPT: &[Command] = &[
     row("script|exists", -3, NO_SCRIPT, Plain(exists), Routing::FindScripts, "Says which scripts are cached."),
     row("script|flush", -2, NO_SCRIPT, Plain(flush), Routing::FlushScripts, "Empties the cache."),
     row("script|kill", 2, NO_SCRIPT | WHILE_BUSY, Plain(|call| kill(call, Kind::Script)), Local, "Stops the running script, unless it has written."),
+    row("script|debug", 3, NO_SCRIPT, Plain(debug), Local, "Takes NO. There is no debugger."),
 ];
 
 fn eval(call: &mut Call) -> Done {
@@ -106,4 +107,13 @@ fn check_flush_mode(call: &Call, refusal: &'static str) -> Done {
         [mode] if matches!(&*word(mode), b"sync" | b"async") => Ok(()),
         _ => Err(Fail::fixed(refusal)),
     }
+}
+
+fn debug(call: &mut Call) -> Done {
+    match word(call.args[2]).as_slice() {
+        b"no" => call.out.ok(),
+        b"yes" | b"sync" => return Err(Fail::not_offered("the Lua debugger", "use redis.log")),
+        _ => return Err(Fail::fixed("ERR Use SCRIPT DEBUG YES/SYNC/NO")),
+    }
+    Ok(())
 }

@@ -3,10 +3,10 @@
 use tidewall_spec::Category;
 
 use crate::commands::{
-    acl, bitmaps, bloom, client, command, comparisons, config, connection, counters, diagnostics, doctor,
-    dump, expiry, geo, hashes, hyperloglog, info, keys, keyspace, lcs, lists, memory, module, persistence,
-    pubsub, reload, scripts, set, sets, shared_only, sort, sorted_sets, sources, streams, strings,
-    transaction,
+    acl, bitmaps, bloom, client, cluster, command, comparisons, config, connection, counters, diagnostics,
+    doctor, dump, expiry, geo, hashes, hyperloglog, info, keys, keyspace, lcs, lists, memory, module,
+    persistence, pubsub, reload, replication, scripts, set, sets, sort, sorted_sets, sources, streams,
+    strings, transaction,
 };
 use crate::exec::command::Command;
 
@@ -55,10 +55,12 @@ pub(super) static FAMILIES: &[Family] = &[
     family("server", None, config::COMMANDS),
     family("server", None, info::COMMANDS),
     family("server", None, memory::COMMANDS),
+    family("generic", Some(Category::Keyspace), memory::OBJECT),
+    family("server", None, replication::COMMANDS),
+    family("cluster", None, cluster::COMMANDS),
     family("server", None, module::COMMANDS),
     family("module", Some(Category::Bloom), bloom::COMMANDS),
     family("module", None, sources::COMMANDS),
     family("module", None, doctor::COMMANDS),
     family("module", None, reload::COMMANDS),
-    family("connection", Some(Category::Connection), shared_only::REPLICATION),
 ];

@@ -6,11 +6,12 @@ mod renames;
 
 use std::sync::LazyLock;
 
-use tidewall_spec::{Catalogue, SHARED_ONLY};
+use tidewall_spec::{Catalogue, Category, HELPS, SHARED_ONLY};
 
 use self::families::{FAMILIES, Family};
 pub(crate) use self::names::{find, find_short, resolve, resolve_in_fleet};
-pub(crate) use self::renames::{rename, rename_faults};
+pub(crate) use self::renames::{is_removed, rename, rename_faults};
+use crate::commands::help;
 use crate::exec::command::{Command, Handler};
 
 static COMMANDS: LazyLock<Vec<Command>> = LazyLock::new(|| {
@@ -27,12 +28,18 @@ static CATALOGUE: LazyLock<Catalogue> =
 
 /// Numbers a row, and then its subcommands.
 fn register(row: &Command, family: &Family, next_index: &mut usize) -> Command {
-    let spec = row.spec.registered(*next_index, family.group, family.category);
+    // As in Redis, a row that does none of its family's work is not in its category.
+    let category = match row.handler {
+        Handler::Parent(_, None) => None,
+        _ => family.category.filter(|&category| category != Category::PubSub || !row.has(HELPS)),
+    };
+    let spec = row.spec.registered(*next_index, family.group, category);
     *next_index += 1;
     let mut handler = row.handler;
     if let Handler::Parent(subcommands, _) = &mut handler {
-        let registered: Vec<_> = subcommands.iter().map(|row| register(row, family, next_index)).collect();
-        *subcommands = registered.leak();
+        let help = (!subcommands.iter().any(|row| row.has(HELPS))).then(|| help::row_for(row));
+        let rows = subcommands.iter().chain(&help);
+        *subcommands = rows.map(|row| register(row, family, next_index)).collect::<Vec<_>>().leak();
     }
     Command { spec, handler }
 }
@@ -48,5 +55,5 @@ pub(crate) fn local() -> impl Iterator<Item = &'static Command> {
 
 /// Every command and subcommand, in the order of their indexes.
 pub(crate) fn with_subcommands() -> impl Iterator<Item = &'static Command> {
-    COMMANDS.iter().flat_map(|command| std::iter::once(command).chain(command.subcommands()))
+    COMMANDS.iter().flat_map(Command::with_subcommands)
 }

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::OnceLock;
 
 use tidewall_settings::Rename;
-use tidewall_spec::is_not_offered;
 
 use super::local;
 use crate::exec::command::Command;
@@ -33,6 +32,11 @@ pub(super) fn is_renamed(command: &Command) -> bool {
     RENAMED.get().into_iter().flatten().any(|renamed| renamed.command.index == command.index)
 }
 
+pub(crate) fn is_removed(command: &Command) -> bool {
+    let mut renamed = RENAMED.get().into_iter().flatten();
+    renamed.any(|renamed| renamed.command.index == command.index && renamed.new_name.is_none())
+}
+
 #[cold]
 pub(super) fn find(name: &[u8]) -> Option<&'static Command> {
     let is_named = |new_name: &String| new_name.as_bytes().eq_ignore_ascii_case(name);
@@ -48,7 +52,6 @@ fn follow(renames: &[Rename]) -> (Vec<Renamed>, Vec<(usize, &'static str)>) {
         let from = rename.from.to_ascii_lowercase();
         let to = rename.to.to_ascii_lowercase();
         match by_name.remove(&from) {
-            None if is_not_offered(&from) => {}
             None => faults.push((position, "there is no such command; correct the name, or remove it")),
             Some(_) if by_name.contains_key(&to) => {
                 faults.push((position, "another command has the new name; choose a free one"));

@@ -1,7 +1,7 @@
 //! Counting, timing and showing each command.
 //!
-//! Reading the clock twice would cost a GET a third of its time. So short commands are timed one in 64, unless
-//! the slow log is set fine enough to want them all.
+//! Reading the clock twice would cost a GET a third of its time. So after a connection's first 64, short commands are
+//! timed one in 64, unless the slow log is set fine enough to want them all.
 
 use std::time::{Duration, Instant};
 
@@ -22,6 +22,33 @@ pub(crate) struct Timer {
     weight: u32,
 }
 
+/// Picks the short commands of one connection that are timed.
+pub(crate) struct Sampler {
+    /// The commands until the next that is timed, with that one.
+    left: u32,
+    /// What `left` began at.
+    gap: u32,
+    samples: u32,
+}
+
+impl Default for Sampler {
+    fn default() -> Self {
+        Self { left: 1, gap: 1, samples: 0 }
+    }
+}
+
+impl Sampler {
+    /// The gaps are random, or a client that takes turns with two commands would have only one of them timed.
+    #[cold]
+    fn start(&mut self) -> Timer {
+        let weight = self.gap;
+        self.samples = self.samples.saturating_add(1);
+        self.gap = if self.samples < TIMED_ONE_IN { 1 } else { fastrand::u32(1..2 * TIMED_ONE_IN) };
+        self.left = self.gap;
+        Timer { started: Instant::now(), weight }
+    }
+}
+
 /// Runs just before a handler, also within transactions and scripts.
 #[inline]
 pub(crate) fn before_handler(call: &mut Call, hooks: Hooks) -> Option<Timer> {
@@ -38,9 +65,9 @@ pub(crate) fn before_handler(call: &mut Call, hooks: Hooks) -> Option<Timer> {
 /// For a short command.
 #[inline(always)]
 pub(crate) fn sample(call: &mut Call) -> Option<Timer> {
-    let count = &mut call.connection.short_commands;
-    *count = count.wrapping_add(1);
-    count.is_multiple_of(TIMED_ONE_IN).then(|| Timer { started: Instant::now(), weight: TIMED_ONE_IN })
+    let sampler = &mut call.connection.sampler;
+    sampler.left -= 1;
+    (sampler.left == 0).then(|| sampler.start())
 }
 
 /// Runs after a handler that replied or gave `error`, and not after one that is to run again.
@@ -68,6 +95,9 @@ pub(crate) fn stop(call: &mut Call, timer: Option<Timer>) {
 fn record_time(call: &mut Call, took: Duration, weight: u32) {
     let diagnostics = &call.server.diagnostics;
     diagnostics.tally.count_time(call.command, took * weight);
+    if diagnostics.keeps_histograms() {
+        diagnostics.tally.add_to_histogram(call.command, took, weight);
+    }
     diagnostics.latency.note(call.command, call.now, took);
     // A transaction's commands are logged in its place.
     if !call.command.has(RUNS_TRANSACTION) {

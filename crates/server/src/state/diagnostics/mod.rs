@@ -1,7 +1,9 @@
 //! What tools ask about the commands that have run.
 
+mod histogram;
 pub(crate) mod latency;
 pub(crate) mod monitor;
+mod rates;
 pub(crate) mod slowlog;
 mod tally;
 
@@ -9,11 +11,13 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use parking_lot::Mutex;
 use tidewall_settings::Settings;
 use tidewall_spec::Spec;
 
 use self::latency::Latency;
 use self::monitor::Monitors;
+use self::rates::Rates;
 use self::slowlog::SlowLog;
 pub(crate) use self::tally::Tally;
 use crate::state::clients::Client;
@@ -27,7 +31,9 @@ pub(crate) struct Diagnostics {
     pub slowlog: SlowLog,
     pub latency: Latency,
     pub monitors: Arc<Monitors>,
+    pub rates: Mutex<Rates>,
     times_every_command: AtomicBool,
+    keeps_histograms: AtomicBool,
 }
 
 /// A command as the slow log and MONITOR show it.
@@ -43,8 +49,13 @@ impl Diagnostics {
     pub(crate) fn configure(&self, settings: &Settings) {
         self.slowlog.configure(settings);
         self.latency.configure(settings);
+        self.keeps_histograms.store(settings.latency_tracking, Relaxed);
         self.times_every_command
             .store((0..FINE_THRESHOLD).contains(&settings.slowlog_log_slower_than), Relaxed);
+    }
+
+    pub(crate) fn keeps_histograms(&self) -> bool {
+        self.keeps_histograms.load(Relaxed)
     }
 
     #[inline(always)]

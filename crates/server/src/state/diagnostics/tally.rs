@@ -9,6 +9,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tidewall_spec::{Catalogue, Spec};
 
+use super::histogram::{Histogram, Recorded};
+
 /// Threads count apart, so that a popular command's counter is no point of contention.
 const STRIPES: usize = 64;
 /// More than the number of commands and subcommands.
@@ -17,8 +19,13 @@ const MOST_COMMANDS: usize = 1024;
 const MOST_CODES: usize = 128;
 
 pub(crate) struct Tally {
-    stripes: [OnceLock<Box<[Counters; MOST_COMMANDS]>>; STRIPES],
+    stripes: [OnceLock<Box<Stripe>>; STRIPES],
     errors: Mutex<Errors>,
+}
+
+struct Stripe {
+    counters: [Counters; MOST_COMMANDS],
+    histograms: [OnceLock<Box<Recorded>>; MOST_COMMANDS],
 }
 
 #[derive(Default)]
@@ -59,6 +66,17 @@ impl Tally {
 
     pub(crate) fn count_time(&self, spec: &Spec, took: Duration) {
         self.counters(spec).nanos.fetch_add(took.as_nanos() as u64, Relaxed);
+    }
+
+    /// `took` is the time of one call, which stands for `calls` of them.
+    pub(crate) fn add_to_histogram(&self, spec: &Spec, took: Duration, calls: u32) {
+        self.stripe().histograms[spec.index].get_or_init(Box::default).add(took, calls);
+    }
+
+    /// Gives nothing for a command that has not been timed.
+    pub(crate) fn histogram(&self, spec: &Spec) -> Option<Histogram> {
+        let parts = self.stripes().filter_map(|stripe| stripe.histograms[spec.index].get());
+        Some(Histogram::sum(parts.map(Box::as_ref))).filter(|histogram| histogram.calls() > 0)
     }
 
     /// For a command that was refused before its handler, or is unknown.
@@ -102,8 +120,8 @@ impl Tally {
 
     fn counts(&self, spec: &Spec) -> Counts {
         let mut counts = Counts::default();
-        for stripe in self.stripes.iter().filter_map(OnceLock::get) {
-            let counters = &stripe[spec.index];
+        for stripe in self.stripes() {
+            let counters = &stripe.counters[spec.index];
             counts.calls += counters.calls.load(Relaxed);
             counts.nanos += counters.nanos.load(Relaxed);
             counts.refusals += counters.refusals.load(Relaxed);
@@ -117,19 +135,33 @@ impl Tally {
     }
 
     pub(crate) fn reset(&self) {
-        for counters in self.stripes.iter().filter_map(OnceLock::get).flat_map(|stripe| stripe.iter()) {
+        for counters in self.stripes().flat_map(|stripe| &stripe.counters) {
             for counter in [&counters.calls, &counters.nanos, &counters.refusals, &counters.failures] {
                 counter.store(0, Relaxed);
             }
         }
+        for recorded in self.stripes().flat_map(|stripe| &stripe.histograms).filter_map(OnceLock::get) {
+            recorded.reset();
+        }
         *self.errors.lock() = Errors::default();
+    }
+
+    fn stripes(&self) -> impl Iterator<Item = &Stripe> {
+        self.stripes.iter().filter_map(OnceLock::get).map(Box::as_ref)
     }
 
     #[inline(always)]
     fn counters(&self, spec: &Spec) -> &Counters {
+        &self.stripe().counters[spec.index]
+    }
+
+    #[inline(always)]
+    fn stripe(&self) -> &Stripe {
         static THREADS: AtomicUsize = AtomicUsize::new(0);
         thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Relaxed) % STRIPES);
-        let stripe = &self.stripes[STRIPE.with(|stripe| *stripe)];
-        &stripe.get_or_init(|| Box::new(std::array::from_fn(|_| Counters::default())))[spec.index]
+        self.stripes[STRIPE.with(|stripe| *stripe)].get_or_init(|| {
+            let counters = std::array::from_fn(|_| Counters::default());
+            Box::new(Stripe { counters, histograms: [const { OnceLock::new() }; MOST_COMMANDS] })
+        })
     }
 }

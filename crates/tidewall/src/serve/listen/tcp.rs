@@ -14,6 +14,7 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::Acceptor;
+use crate::config;
 use crate::serve::stream::PlainTcp;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -28,14 +29,14 @@ static REFUSALS: Semaphore = Semaphore::const_new(32);
 /// Listens on a port of every address. A port of 0 is replaced by the one that was picked.
 pub(super) fn bind(settings: &Settings, port: &mut u16, flag: &str) -> Result<Vec<TcpListener>, String> {
     let mut listeners = Vec::new();
-    for &ip in &settings.bind {
-        let address = SocketAddr::new(ip, *port);
+    for binding in config::bind::resolve(settings).map_err(|fault| format!("bind: {fault}"))? {
+        let address = SocketAddr::new(binding.address, *port);
         match listen(address, settings.tcp_backlog) {
             Ok((listener, picked)) => {
                 *port = picked;
                 listeners.push(listener);
             }
-            Err(error) if error.kind() != ErrorKind::AddrInUse && settings.bind_optional.contains(&ip) => {}
+            Err(error) if error.kind() != ErrorKind::AddrInUse && binding.is_optional => {}
             Err(error) => {
                 let remedy = match error.kind() {
                     ErrorKind::AddrInUse => {

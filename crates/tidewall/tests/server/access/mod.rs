@@ -3,6 +3,7 @@
 mod listeners;
 mod permissions;
 mod redis_conf;
+mod rewrite;
 mod users;
 
 use tidewall_testkit::{Client, Node};

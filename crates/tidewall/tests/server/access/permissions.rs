@@ -32,7 +32,8 @@ fn commands_are_in_the_categories_that_redis_gives_them() {
         differences.extend((&ours - &theirs).iter().map(|name| format!("{name} is in @{category}")));
         differences.extend((&theirs - &ours).iter().map(|name| format!("{name} is not in @{category}")));
     }
-    assert_eq!(differences, [""; 0]);
+    // WAIT is there from Redis 7.2 on.
+    assert_eq!(differences, ["wait is in @blocking"]);
 }
 
 #[test]

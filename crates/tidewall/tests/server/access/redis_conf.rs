@@ -77,7 +77,7 @@ fn config_set_takes_tuning_and_refuses_what_cannot_be_kept() {
         CONFIG GET list-max-listpack-size => ['list-max-listpack-size', '-1']
         CONFIG SET hz often => -ERR ... argument couldn't be parsed into an integer
         CONFIG SET lua-time-limit 1 busy-reply-threshold 2 => -ERR ... duplicate parameter
-        CONFIG SET min-slaves-to-write 1 => -ERR ... replication is not offered yet, so min-replicas-to-write must be 0
+        CONFIG SET min-slaves-to-write 1 => -ERR ... replication is not offered, so min-replicas-to-write must be 0
         CONFIG SET daemonize yes => -ERR ... can't set immutable config
         CONFIG SET dir . => -ERR ... can't set protected config
         CONFIG SET dbfilename other.rdb => -ERR ... can't set protected config
@@ -111,6 +111,7 @@ fn renamed_commands_answer_only_to_their_new_names() {
         CONFIG GET hz => -ERR unknown command 'CONFIG'...
         FIRST GET hz => -ERR unknown command 'FIRST'...
         C9 GET hz => ['hz', '10']
+        COMMAND INFO flushall => [nil]
         FETCH k => 'value'
         GET k => 5
         EVAL return(redis.call('flushall')) 0 => -ERR ...
@@ -134,4 +135,12 @@ fn a_refused_directive_is_judged_by_its_final_value() {
 fn a_redis_conf_of_comments_alone_has_the_defaults_of_one() {
     let node = builder().config_named("redis.conf", "# save \"\"\n").start();
     node.client().check("CONFIG GET save => ['save', '3600 1 300 100 60 10000']");
+}
+
+/// The system's resolver reads `127.1` itself, and refuses a label of 64 letters, so no name server is asked.
+#[test]
+fn host_names_in_bind_are_looked_up_by_their_final_value() {
+    let absent = "x".repeat(64);
+    let node = builder().config_named("redis.conf", format!("bind {absent}\nbind 127.1 -{absent}")).start();
+    node.client().check(&format!("CONFIG GET bind => ['bind', '127.1 -{absent}']"));
 }

@@ -1,5 +1,6 @@
 //! Snapshots, DUMP and RESTORE.
 
+mod checking;
 mod field_ttls;
 mod functions;
 mod loading;
@@ -9,6 +10,7 @@ mod saving;
 mod source_keys;
 mod stopping;
 mod streams;
+mod sync;
 
 use std::path::{Path, PathBuf};
 
