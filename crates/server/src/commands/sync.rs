@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_blocking;
 
 use super::replication::NO_REPLICAS;
@@ -28,6 +28,27 @@ enum Piece {
     Failed(String),
 }
 
+/// Held from a snapshot's start to its last byte, so that only one such file is on the disk.
+struct Turn(watch::Sender<bool>);
+
+impl Turn {
+    fn take(is_taken: &watch::Sender<bool>) -> Result<Self, Fail> {
+        if !is_taken.send_replace(true) {
+            return Ok(Self(is_taken.clone()));
+        }
+        let mut changes = is_taken.subscribe();
+        Err(again_after(async move {
+            let _ = changes.wait_for(|is_taken| !is_taken).await;
+        }))
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.0.send_replace(false);
+    }
+}
+
 pub(super) fn sync(call: &mut Call) -> Done {
     let connection = &*call.connection;
     let server = call.server;
@@ -43,10 +64,7 @@ pub(super) fn sync(call: &mut Call) -> Done {
     if connection.registration.is_some() || connection.monitoring.is_some() {
         return Err(Fail::fixed("ERR SYNC needs a connection that has not subscribed, tracked or monitored"));
     }
-    let turns = Arc::clone(&server.persistence.sync_turn);
-    let Ok(turn) = Arc::clone(&turns).try_lock_owned() else {
-        return Err(again_after(async move { drop(turns.lock().await) }));
-    };
+    let turn = Turn::take(&server.persistence.is_syncing)?;
     let Some(save) = server.begin_export(connection.sync.contents) else {
         return Err(again_after(server.persistence.saver.ended()));
     };

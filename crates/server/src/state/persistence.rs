@@ -10,6 +10,7 @@ use tidewall_persist::{
 };
 use tidewall_settings::Settings;
 use tidewall_store::Policy;
+use tokio::sync::watch;
 
 use crate::state::functions::{Policy as LibraryPolicy, RESTORE_TIME};
 use crate::state::server::{Server, tuning_of};
@@ -20,8 +21,8 @@ use crate::state::version::REDIS_VERSION;
 pub(crate) struct Persistence {
     pub saver: Saver,
     pub(super) shutdown: Mutex<ShutdownState>,
-    /// Held from a SYNC's snapshot to its last byte, so that only one such file is on the disk.
-    pub sync_turn: Arc<tokio::sync::Mutex<()>>,
+    /// Whether a SYNC's snapshot is being written or sent.
+    pub is_syncing: watch::Sender<bool>,
     /// How many SYNCs have begun.
     pub syncs: AtomicU64,
     has_rules: AtomicBool,

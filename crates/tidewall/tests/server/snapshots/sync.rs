@@ -76,6 +76,21 @@ fn a_client_that_does_not_read_holds_little_memory_and_nobody_up() {
 }
 
 #[test]
+fn clients_that_ask_at_once_are_all_served() {
+    let node = start("--threads 1");
+    node.client().fill("k", 100, 10_000, "");
+    std::thread::scope(|scope| {
+        for _ in 0..6 {
+            scope.spawn(|| {
+                let mut client = node.client();
+                client.send(["SYNC"]);
+                assert!(read_file(&mut client).len() > 1_000_000);
+            });
+        }
+    });
+}
+
+#[test]
 fn a_client_that_leaves_gives_up_its_turn() {
     let node = start("");
     let mut client = node.client();
