@@ -4,6 +4,7 @@
 #![doc(hidden)]
 
 pub mod file;
+mod foreign;
 pub mod log;
 mod selector;
 #[cfg(test)]

@@ -3,10 +3,12 @@
 use indexmap::{IndexMap, IndexSet};
 use tidewall_glob::Glob;
 use tidewall_spec::{
-    ADMIN, ANY, Catalogue, Category, Channels, HELPS, NO_SCRIPT, NODE_ONLY, PARENT, R, RW, Rights, Spec, W,
+    ADMIN, ANY, ANY_KEY, Catalogue, Category, Channels, HELPS, NO_SCRIPT, NODE_ONLY, PARENT, R, READ, RW,
+    Rights, Spec, W,
 };
 
 use crate::RuleContext;
+use crate::foreign::is_foreign;
 
 /// Why a rule was refused, in Redis's words. It never repeats the rule, which may be a password.
 pub type BadRule = &'static str;
@@ -120,15 +122,13 @@ impl Selector {
     fn add_command_rule(&mut self, rule: &str) -> Result<(), BadRule> {
         let allows = rule.starts_with('+');
         let name = &rule[1..];
-        let is_covered = |other: &str| {
-            other.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('|'))
-        };
+        let is_covered = |other: &str| covers(name, other);
         if let Some(category) = name.strip_prefix('@') {
             let category = Category::find(category).ok_or(UNKNOWN_NAME)?;
             self.set_allowed(allows, |spec| spec.categories.contains(category));
         } else if self.catalogue.all().iter().any(|spec| is_covered(spec.name)) {
             self.set_allowed(allows, |spec| is_covered(spec.name));
-        } else {
+        } else if !is_foreign(name) {
             self.add_first_argument(name, allows)?;
         }
         self.command_rules.retain(|earlier| !is_covered(&earlier[1..]));
@@ -168,7 +168,33 @@ impl Selector {
     }
 
     pub(crate) fn is_unrestricted(&self) -> bool {
-        self.has_all_keys() && self.has_all_channels() && !self.allowed.contains(&false)
+        self.has_all_keys()
+            && self.has_all_channels()
+            && self.starts_open
+            && self.denied_names().next().is_none()
+    }
+
+    /// The commands and categories of its `-` rules.
+    fn denied_names(&self) -> impl Iterator<Item = &str> {
+        self.command_rules.iter().filter_map(|rule| rule.strip_prefix('-'))
+    }
+
+    fn allows_command(&self, spec: &Spec) -> bool {
+        self.allowed.get(spec.index).copied().unwrap_or_else(|| self.allows_learned(spec))
+    }
+
+    /// A command that was learned from the shared Redis is judged by the last rule that is about it.
+    fn allows_learned(&self, spec: &Spec) -> bool {
+        let is_about_it = |rule: &&String| match rule[1..].strip_prefix('@') {
+            Some(category) => {
+                Category::find(category).is_some_and(|category| spec.categories.contains(category))
+            }
+            None => covers(&rule[1..], spec.name),
+        };
+        let last = self.command_rules.iter().rfind(is_about_it);
+        let has_its_keys =
+            !spec.has(ANY_KEY) || self.has_all_keys() || spec.has(READ) && self.reads_every_key();
+        has_its_keys && last.map_or(self.starts_open, |rule| rule.starts_with('+'))
     }
 
     /// Whether it allows all that a script could do.
@@ -176,7 +202,10 @@ impl Selector {
         let is_covered = |spec: &&Spec| {
             self.allowed[spec.index] || spec.has(NO_SCRIPT | ADMIN | NODE_ONLY | PARENT | HELPS)
         };
-        self.has_all_keys() && self.has_all_channels() && self.catalogue.all().iter().all(is_covered)
+        self.has_all_keys()
+            && self.has_all_channels()
+            && self.catalogue.all().iter().all(is_covered)
+            && !self.denied_names().any(is_foreign)
     }
 
     pub(crate) fn reads_every_key(&self) -> bool {
@@ -197,7 +226,7 @@ impl Selector {
             *index == spec.index
                 && args.get(1).is_some_and(|given| given.eq_ignore_ascii_case(first.as_bytes()))
         };
-        if !self.allowed[spec.index] && !self.first_arguments.iter().any(is_excepted) {
+        if !self.allows_command(spec) && !self.first_arguments.iter().any(is_excepted) {
             return Err(Denial::Command);
         }
         let allows_key = |key, needed: Rights| {
@@ -245,6 +274,11 @@ impl Selector {
         let parts = [self.describe_keys(), reset.into(), self.describe_channels(), self.describe_commands()];
         parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")
     }
+}
+
+/// Whether `name` is this command's, or its parent's.
+fn covers(name: &str, command: &str) -> bool {
+    command.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('|'))
 }
 
 fn rights_of(letters: &str) -> Option<Rights> {

@@ -154,15 +154,15 @@ function string.format(layout, ...)
     return format(layout, unpack(values, 1, select("#", ...)))
 end
 
--- In a replacement, 5.1 drops a `%` that escapes an ordinary character.
+-- In a replacement, 5.1 drops a `%` that escapes an ordinary character. One at the end escapes the C string's zero.
 local function unescape(character)
-    return not find(character, "[%d%%]") and character
+    return character == "" and "\0" or not find(character, "[%d%%]") and character
 end
 
 local function replace(text, pattern, replacement, most)
     local given = replacement
     if type(given) == "string" then
-        replacement = find(given, "%%%D") and gsub(given, "%%(.)", unescape) or given
+        replacement = (find(given, "%%%D") or sub(given, -1) == "%") and gsub(given, "%%(.?)", unescape) or given
     elseif type(given) == "function" then
         replacement = function(...)
             return spelt((given(...)))

@@ -25,8 +25,8 @@ pub const PRELOADS: Flags = 1 << 12;
 pub const BLOCKS: Flags = 1 << 13;
 /// In the ACL category of that name, as every ADMIN command is.
 pub const DANGEROUS: Flags = 1 << 14;
-/// Only the shared Redis runs it, so a lone node does not know it.
-pub const SHARED_ONLY: Flags = 1 << 15;
+/// Only the shared Redis has it, and the node cannot tell all the keys that it reaches.
+pub const ANY_KEY: Flags = 1 << 15;
 /// As quick as a FAST command, though Redis does not list it as one.
 pub const BRIEF: Flags = 1 << 16;
 /// Looks its last argument up in its key's Bloom filter.

@@ -15,7 +15,7 @@ mod routing;
 
 use tidewall_resp::MOST_SHORT_ARGUMENTS;
 
-pub use self::catalogue::Catalogue;
+pub use self::catalogue::{Catalogue, MOST_COMMANDS};
 pub use self::category::{Categories, Category};
 pub use self::effect::{Effect, TtlArgument};
 pub use self::flags::*;

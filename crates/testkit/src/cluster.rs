@@ -14,22 +14,27 @@ pub struct Cluster {
 impl Cluster {
     /// Takes about two seconds, which a new primary waits before it serves.
     pub fn start() -> Self {
-        Self::launch(PRIMARIES)
+        Self::launch(PRIMARIES, Redis::start_with)
+    }
+
+    /// For commands that the system's Redis may lack.
+    pub fn start_recent() -> Self {
+        Self::launch(PRIMARIES, Redis::start_recent)
     }
 
     /// With a replica for each primary.
     pub fn start_with_replicas() -> Self {
-        Self::launch(2 * PRIMARIES)
+        Self::launch(2 * PRIMARIES, Redis::start_with)
     }
 
-    fn launch(count: usize) -> Self {
+    fn launch(count: usize, start_with: fn(&[&str]) -> Redis) -> Self {
         let buses: Vec<_> = (0..count).map(|_| free_port()).collect();
         let start = |bus| {
             let flags = format!(
                 "--cluster-enabled yes --cluster-port {bus} --cluster-node-timeout 5000 \
                  --cluster-replica-no-failover yes --cluster-allow-replica-migration no --repl-ping-replica-period 1"
             );
-            Redis::start_with(&flags.split(' ').collect::<Vec<_>>())
+            start_with(&flags.split(' ').collect::<Vec<_>>())
         };
         let servers: Vec<_> = buses.iter().map(start).collect();
         for (index, server) in servers.iter().enumerate() {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use tidewall_acl::{BadRules, Channel, DEFAULT_USER, RuleContext, Selector, User, file, parse_name};
 use tidewall_resp::Output;
 use tidewall_spec::Routing::Local;
-use tidewall_spec::{ADMIN, BARRIER, Category, Flags, NO_SCRIPT, SHARED_ONLY};
+use tidewall_spec::{ADMIN, BARRIER, Category, Flags, NO_SCRIPT};
 
 use crate::commands::table;
 use crate::exec::access::explain;
@@ -62,9 +62,7 @@ fn cat(call: &mut Call) -> Done {
     };
     let category =
         Category::find(&name).ok_or_else(|| Fail::new(format!("ERR Unknown category '{name}'")))?;
-    let is_known = |command: &Command| call.connection.relay.is_some() || !command.has(SHARED_ONLY);
-    let members = table::with_subcommands()
-        .filter(|command| command.categories.contains(category) && is_known(command));
+    let members = table::with_subcommands().filter(|command| command.categories.contains(category));
     reply_with_all(call.out, &members.map(|command| command.name).collect::<Vec<_>>());
     Ok(())
 }

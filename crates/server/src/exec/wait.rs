@@ -43,6 +43,8 @@ pub(crate) enum Answer {
     Script,
     /// The code of the library that has a function, or an error.
     Library(Result<Option<Vec<u8>>, String>),
+    /// The error that came in place of the description of an unknown command.
+    Unavailable(String),
 }
 
 /// What follows a wait.

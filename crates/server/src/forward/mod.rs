@@ -13,6 +13,7 @@ mod plan;
 mod pubsub;
 mod scripts;
 mod transaction;
+mod unknown;
 
 use std::sync::Arc;
 
@@ -25,6 +26,7 @@ use tidewall_upstream::{
 };
 
 use self::plan::{LocalPart, Plan};
+pub(crate) use self::unknown::ask_about;
 use crate::exec::call::Call;
 use crate::exec::connection::Forwarder;
 use crate::exec::execute::handle_here;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tidewall_resp::{Protocol, Reply, parse_integer};
-use tidewall_spec::{Merge as MergeKind, PARTIAL, PRELOADS, Routing};
+use tidewall_spec::{ANY_KEY, Merge as MergeKind, PARTIAL, PRELOADS, Routing};
 use tidewall_upstream::{LARGE, PipelineMode, Role, Target, UpstreamRequest, encode_reply};
 
 use super::leases::{self, PostWriteHook};
@@ -115,6 +115,9 @@ pub(super) fn of<'s>(call: &Call<'_, 's>) -> Result<Option<Plan<'s>>, Fail> {
     if call.command.has(PRELOADS) {
         access::check_shared_script(call)?;
         guard::check(call)?;
+    }
+    if call.command.has(ANY_KEY) && call.command.routing == Routing::ByKeys {
+        check_every_argument(call)?;
     }
     if !call.keys.is_empty() {
         return with_keys(call).map(Some);
@@ -228,6 +231,14 @@ fn with_keys<'s>(call: &Call<'_, 's>) -> Result<Plan<'s>, Fail> {
     Ok(Plan { post_write_hooks: leases::post_write_hooks(call), ..plan })
 }
 
+/// For a command whose keys may be anywhere among its arguments.
+fn check_every_argument(call: &Call) -> Done {
+    call.args[1..].iter().try_for_each(|name| match call.route_table.source_of(call.connection.db, name) {
+        Some(source) => Err(refuse_partial_write(call.command, source.name())),
+        None => check_not_own(call, name),
+    })
+}
+
 /// Checks the keys that a command reaches without naming them in its own database.
 fn check_other_keys(call: &Call) -> Done {
     let values_of = |from: usize, names: &'static [&[u8]]| {
@@ -236,7 +247,7 @@ fn check_other_keys(call: &Call) -> Done {
     };
     let (db, key) = match call.command.routing {
         Routing::Sort => {
-            return values_of(2, &[b"by", b"get"]).try_for_each(|pattern| check_not_own(call, pattern));
+            return values_of(2, &[b"by", b"get"]).try_for_each(|pattern| check_sort_pattern(call, pattern));
         }
         Routing::Move => (Some(call.args[2]), call.args[1]),
         Routing::Copy => (values_of(3, &[b"db"]).next_back(), call.args[2]),
@@ -247,6 +258,24 @@ fn check_other_keys(call: &Call) -> Done {
         Some(source) => Err(refuse_partial_write(call.command, source.name())),
         None => Ok(()),
     }
+}
+
+/// The shared Redis would read nil for each source key that a BY or GET pattern spells.
+fn check_sort_pattern(call: &Call, pattern: &[u8]) -> Done {
+    /// Each kind of placeholder takes one of these.
+    const SAMPLES: [&[u8]; 2] = [b"1", b"00000000-0000-0000-0000-000000000000"];
+    check_not_own(call, pattern)?;
+    let Some(star) = memchr::memchr(b'*', pattern) else { return Ok(()) };
+    let after = &pattern[star + 1..];
+    let after = &after[..memchr::memmem::find(after, b"->").unwrap_or(after.len())];
+    let source_of =
+        |sample| call.route_table.source_of(call.connection.db, &[&pattern[..star], sample, after].concat());
+    let Some(source) = SAMPLES.into_iter().find_map(source_of) else { return Ok(()) };
+    Err(Fail::new(format!(
+        "ERR '{}' names keys of source '{}', which a SORT in the shared Redis cannot reach; read them with MGET",
+        quoted(pattern),
+        source.name()
+    )))
 }
 
 /// For the commands that are nothing but a list of keys, or of keys with values.

@@ -21,7 +21,8 @@ use self::waiting::Suspended;
 use crate::exec::call::Call;
 use crate::exec::connection::Connection;
 use crate::exec::execute::{execute, unknown_command};
-use crate::forward::FORWARDER;
+use crate::exec::wait::Answer;
+use crate::forward::{self, FORWARDER};
 use crate::state::clients::Client;
 use crate::state::server::Server;
 
@@ -270,7 +271,7 @@ impl<'s> Session<'s> {
             return Err(Stop::NeedsInput);
         }
         let args = &batch.args[request.args.clone()];
-        let Some(command) = request.command else { return self.refuse_unknown(args, out) };
+        let Some(command) = request.command else { return self.meet_unknown(args, place, out) };
         let mut pins = CommandPins::new();
         if !self.loads.is_empty() {
             pins = self.loads.take_ready(batch.route_table.version()).ok_or(Stop::Waiting)?;
@@ -326,17 +327,27 @@ impl<'s> Session<'s> {
         if self.connection.closing { Some(Stop::Close) } else { (out.len() >= SLICE).then_some(Stop::Yield) }
     }
 
+    /// Refuses a request that has no row. A node first asks its shared Redis, after which it is parsed again.
     #[cold]
-    fn refuse_unknown(&mut self, args: &[&[u8]], out: &mut Output) -> Result<(), Stop> {
+    fn meet_unknown(&mut self, args: &[&[u8]], place: Place, out: &mut Output) -> Result<(), Stop> {
         let Some(name) = args.first() else { return Ok(()) };
         // A web page can make a browser post commands to a local port. Its request line gives it away.
         if name.eq_ignore_ascii_case(b"post") || name.eq_ignore_ascii_case(b"host:") {
             return Err(Stop::Close);
         }
+        if self.suspended.is_some() {
+            self.end_wait(args, place, &mut CommandPins::new(), out)?;
+        } else if let Some(wait) = forward::ask_about(self.server, &mut self.connection, name) {
+            return Err(self.begin_wait(wait, place, CommandPins::new()));
+        }
+        let error = match self.connection.answer.take() {
+            Some(Answer::Unavailable(error)) => error,
+            _ => unknown_command(args),
+        };
         self.connection.transaction.note_error();
-        self.server.diagnostics.tally.count_refusal(None, "ERR");
+        self.server.diagnostics.tally.count_refusal(None, &error);
         if self.connection.reply_mode.advance() {
-            out.error(&unknown_command(args));
+            out.error(&error);
         }
         Ok(())
     }

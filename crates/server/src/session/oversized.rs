@@ -55,7 +55,9 @@ impl Session<'_> {
                 return Ok(false);
             }
         };
-        let command = name.and_then(table::find).filter(|command| command.accepts(args));
+        let command = name
+            .and_then(|name| table::find(name).or_else(|| table::learned::find(&[name])))
+            .filter(|command| command.accepts(args));
         let keys = command.map(|command| command.keys).map_or(0, |keys| {
             if keys.last < 0 || keys.more.is_some() { args / usize::from(keys.step) } else { 2 }
         });

@@ -8,6 +8,7 @@ mod conditions;
 mod differential;
 mod failures;
 mod fleet;
+mod learned;
 mod leases;
 #[allow(dead_code)]
 #[path = "../server/rig.rs"]

@@ -111,3 +111,8 @@ fn a_scan_finds_every_key_that_stays_while_others_come() {
     }
     assert_eq!(found.len(), 2000);
 }
+
+#[test]
+fn floats_may_be_hexadecimal() {
+    Oracle::start().agrees_on("SET a 0x10; INCRBYFLOAT a -0x1.8p1; INCRBYFLOAT a 0x; HINCRBYFLOAT h f 0XfF");
+}

@@ -3,6 +3,7 @@
 mod bounded;
 
 use rust_decimal::Decimal;
+use tidewall_resp::parse_double;
 use tidewall_spec::Routing::ByKeys;
 use tidewall_spec::{Effect, FAST, Flags, GROWS, ONE, PARTIAL, RW, WRITE};
 use tidewall_store::Locked;
@@ -68,7 +69,8 @@ pub(super) fn float_sum(left: &[u8], right: &[u8]) -> Result<String, Fail> {
 
 pub(super) fn number(text: &[u8]) -> Result<(f64, Option<Decimal>), Fail> {
     let text = str::from_utf8(text).unwrap_or_default();
-    let float = text.parse::<f64>().ok().filter(|float| !float.is_nan());
+    let float =
+        text.parse::<f64>().ok().filter(|float| !float.is_nan()).or_else(|| parse_double(text.as_bytes()));
     let float = float.ok_or(Fail::fixed("ERR value is not a valid float"))?;
     let exact = text.parse().or_else(|_| float.to_string().parse()).ok();
     Ok((float, exact))

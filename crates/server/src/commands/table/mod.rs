@@ -1,12 +1,14 @@
 //! The table of all commands. Rows are written beside their handlers, and are gathered and numbered here.
 
+mod description;
 mod families;
+pub(crate) mod learned;
 mod names;
 mod renames;
 
 use std::sync::LazyLock;
 
-use tidewall_spec::{Catalogue, Category, HELPS, SHARED_ONLY};
+use tidewall_spec::{Catalogue, Category, HELPS};
 
 use self::families::{FAMILIES, Family};
 pub(crate) use self::names::{find, find_short, resolve, resolve_in_fleet};
@@ -50,7 +52,7 @@ pub(crate) fn catalogue() -> &'static Catalogue {
 
 /// The commands that a lone node has, without their subcommands.
 pub(crate) fn local() -> impl Iterator<Item = &'static Command> {
-    COMMANDS.iter().filter(|command| !command.has(SHARED_ONLY))
+    COMMANDS.iter()
 }
 
 /// Every command and subcommand, in the order of their indexes.

@@ -1,13 +1,10 @@
 //! From a request's first argument to its row.
 
-use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use tidewall_resp::MOST_SHORT_ARGUMENTS;
-use tidewall_spec::{PARENT, SHARED_ONLY};
 
-use super::{local, renames, with_subcommands};
-use crate::exec::call::word;
+use super::{learned, local, renames};
 use crate::exec::command::{Command, Handler, KeyedHandler};
 
 const SLOTS: usize = 1024;
@@ -121,25 +118,8 @@ pub(crate) fn resolve(arguments: &[&[u8]]) -> Option<&'static Command> {
     }
 }
 
-/// As [`resolve`], on a node of a fleet, which also knows the commands that only the shared Redis runs.
+/// As [`resolve`], on a node of a fleet, which also knows the commands that it has learned from the shared Redis.
 #[inline]
 pub(crate) fn resolve_in_fleet(arguments: &[&[u8]]) -> Option<&'static Command> {
-    match resolve(arguments) {
-        Some(command) if !command.has(PARENT) => Some(command),
-        parent => find_shared_only(arguments).or(parent),
-    }
-}
-
-#[inline(never)]
-fn find_shared_only(arguments: &[&[u8]]) -> Option<&'static Command> {
-    static BY_NAME: LazyLock<HashMap<&[u8], &Command>> = LazyLock::new(|| {
-        let commands = with_subcommands().filter(|command| command.has(SHARED_ONLY));
-        commands.map(|command| (command.name.as_bytes(), command)).collect()
-    });
-    let name = word(arguments.first()?);
-    if name.contains(&b'|') {
-        return None;
-    }
-    let with_subcommand = || BY_NAME.get(&*[&name, &b"|"[..], &word(arguments.get(1)?)].concat());
-    BY_NAME.get(&*name).or_else(with_subcommand).copied()
+    resolve(arguments).or_else(|| learned::find(arguments))
 }

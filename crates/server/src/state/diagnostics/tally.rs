@@ -7,14 +7,12 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tidewall_spec::{Catalogue, Spec};
+use tidewall_spec::{Catalogue, MOST_COMMANDS, Spec};
 
 use super::histogram::{Histogram, Recorded};
 
 /// Threads count apart, so that a popular command's counter is no point of contention.
 const STRIPES: usize = 64;
-/// More than the number of commands and subcommands.
-const MOST_COMMANDS: usize = 1024;
 /// Scripts can make up error codes without end.
 const MOST_CODES: usize = 128;
 
@@ -114,7 +112,7 @@ impl Tally {
 
     /// The name and counts of each command that has been used.
     pub(crate) fn commands(&self, catalogue: &Catalogue) -> Vec<(&'static str, Counts)> {
-        let all = catalogue.all().iter().map(|spec| (spec.name, self.counts(spec)));
+        let all = catalogue.with_learned().into_iter().map(|spec| (spec.name, self.counts(spec)));
         all.filter(|(_, counts)| *counts != Counts::default()).collect()
     }
 

@@ -171,6 +171,7 @@ fn a_number_in_place_of_a_string_has_14_digits() {
         return {string.gsub(2/3, '6', '')}
         return {('ab'):gsub('%a', function(letter) return letter == 'a' and 1/3 end)}
         return {('a=b'):gsub('(%a)=(%a)', {a = 2^60})}
+        return {('ab'):gsub('a', '1%'), (('ab'):gsub('a', '1%%'))}
         return {('ab'):gsub('()', function(at) return at / 7 end)}",
     );
 }
