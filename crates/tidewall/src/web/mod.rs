@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use axum::extract::State;
 use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS};
-use axum::http::{HeaderValue, StatusCode, Uri};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Router, middleware};
@@ -81,13 +81,14 @@ async fn show_dashboard(State(state): State<Arc<WebState>>, uri: Uri) -> Respons
     state.views.respond(&state.server, "text/html; charset=utf-8", move |server| view.render(server)).await
 }
 
-async fn show_metrics(State(state): State<Arc<WebState>>) -> Response {
+async fn show_metrics(State(state): State<Arc<WebState>>, headers: HeaderMap) -> Response {
+    let format = metrics::Format::accepted_by(&headers);
     // Held through the throttle's pause, so that counting is throttled too.
     let mut count_cache = state.count_cache.lock().await;
     let counts = count_cache.count(&state.server).await;
     state
         .scrapes
-        .respond(&state.server, metrics::CONTENT_TYPE, |server| metrics::render(server, counts))
+        .respond(&state.server, format.content_type(), move |server| metrics::render(server, counts, format))
         .await
 }
 

@@ -69,9 +69,8 @@ fn the_manual_lists_every_metric() {
     let manual = include_str!("../../../../docs/operating.md");
     for line in Site::start("").get("/metrics").body.lines() {
         let Some(described) = line.strip_prefix("# TYPE tidewall_") else { continue };
-        let (name, kind) = described.split_once(' ').unwrap();
-        let suffix = if kind == "counter" { "_total" } else { "" };
-        assert!(manual.contains(&format!("`{name}{suffix}`")), "{name}{suffix}");
+        let (name, _) = described.split_once(' ').unwrap();
+        assert!(manual.contains(&format!("`{name}`")), "{name}");
     }
 }
 

@@ -1,6 +1,7 @@
 //! `/metrics`, read afresh for each scrape. It needs no password, so it never holds a key or a prefix.
 
 mod counts;
+mod format;
 mod server;
 mod shield;
 mod writer;
@@ -15,16 +16,15 @@ use tidewall_server::Server;
 
 pub(super) use self::counts::CountCache;
 use self::counts::Counts;
+pub(super) use self::format::Format;
 use self::writer::MetricWriter;
 
-pub(super) const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-
-pub(super) fn render(server: &Arc<Server>, counts: Arc<Counts>) -> String {
+pub(super) fn render(server: &Arc<Server>, counts: Arc<Counts>, format: Format) -> String {
     let mut registry = Registry::with_prefix("tidewall");
     let mut page = String::new();
     registry.register_collector(Box::new(Scrape { server: Arc::clone(server), counts }));
     text::encode(&mut page, &registry).expect("a string takes any text");
-    page
+    format.convert(page)
 }
 
 struct Scrape {
