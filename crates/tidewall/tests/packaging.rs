@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use tidewall_testkit::{Node, Reply, free_port};
+use tidewall_testkit::{Node, Reply, eventually, free_port};
 
 const TIDEWALL: &str = env!("CARGO_BIN_EXE_tidewall");
 
@@ -61,6 +61,20 @@ fn the_containers_configuration_wants_a_password() {
     assert!(
         String::from_utf8_lossy(&check().output().unwrap().stderr).contains("TIDEWALL_PASSWORD is not set")
     );
+}
+
+#[test]
+fn the_units_reload_needs_only_the_shell() {
+    let unit = fs::read_to_string(in_repository("packaging/tidewall.service")).unwrap();
+    let script =
+        unit.lines().find_map(|line| line.strip_prefix("ExecReload=/bin/sh -c '")?.strip_suffix('\''));
+    let node = serve("").start();
+    fs::write(node.folder().join("tidewall.toml"), "[server]\ntimeout = 77").unwrap();
+    let environment = [("PATH", node.folder().display().to_string()), ("MAINPID", node.pid().to_string())];
+    stdout_of(Command::new("/bin/sh").args(["-c", script.unwrap()]).envs(environment));
+    eventually("the file is read again", || {
+        node.client().call(["CONFIG", "GET", "timeout"]).items()[1].text() == "77"
+    });
 }
 
 #[test]

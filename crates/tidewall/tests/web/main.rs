@@ -5,4 +5,5 @@ mod browser;
 mod limits;
 mod log;
 mod metrics;
+mod monitoring;
 mod rig;
