@@ -6,6 +6,8 @@ use async_trait::async_trait;
 use tokio::time::{Instant, sleep_until};
 
 use crate::connector::Origin;
+use crate::schema::Setup;
+use crate::table_name::TableName;
 use crate::{Definition, DefinitionError, Inspection};
 
 /// A driver gives no count of what it sends, so each step is charged the most that it usually takes.
@@ -17,6 +19,8 @@ const BURST: Duration = Duration::from_secs(1);
 #[async_trait]
 pub(crate) trait FollowChecker: Send {
     async fn check(&mut self, definition: &Definition) -> Result<Inspection, DefinitionError>;
+
+    async fn setup(&mut self, tables: &[TableName]) -> Option<Setup>;
 }
 
 /// From [`Connector::checker`](crate::Connector::checker).
@@ -54,6 +58,14 @@ impl<'a> Checker<'a> {
     pub async fn derive_keys_query(&mut self, definition: &Definition) -> Result<String, DefinitionError> {
         self.wait_for(self.origin.statements_in_a_check() + STATEMENTS_TO_CONNECT).await;
         self.origin.derive_keys_query(definition).await
+    }
+
+    /// What an administrator must do so that the tables can be followed. There is none if the server does not tell,
+    /// or is of a kind that no statement mends; [`inspect`](Self::inspect) then says why.
+    pub async fn setup(&mut self, tables: &[&str]) -> Option<Setup> {
+        self.wait_for(2 * STATEMENTS_TO_CONNECT + STATEMENTS_TO_FOLLOW_A_TABLE).await;
+        let tables: Vec<_> = tables.iter().map(|table| TableName::parse(table)).collect();
+        self.following.as_mut()?.setup(&tables).await
     }
 
     async fn inspect_changes(&mut self, definition: &Definition) -> Result<Inspection, DefinitionError> {

@@ -1,5 +1,7 @@
 //! How a source's values are fetched and rendered, as the user declared it.
 
+use std::collections::BTreeMap;
+
 use tidewall_shield::{Pattern, PlaceholderKind, TracedTable};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -8,6 +10,8 @@ pub struct Definition {
     pub key: Pattern,
     pub fetch: Fetch,
     pub format: Format,
+    /// By name, the columns whose values take another form than their type gives them.
+    pub render: BTreeMap<String, Render>,
     /// SQL listing the keys to warm, in place of every key.
     pub warm_query: Option<String>,
     /// For an origin that follows changes: rules beside the derived ones, for tables that the SQL does not show.
@@ -60,6 +64,7 @@ impl Definition {
             key,
             fetch,
             format: Format::default(),
+            render: BTreeMap::new(),
             warm_query: None,
             invalidated_by: Vec::new(),
             ignore_changes: Vec::new(),
@@ -96,6 +101,26 @@ pub enum Format {
     Value,
     /// The row as a hash, with a field for each column that is not NULL.
     Hash,
+}
+
+/// A form for a column's values. NULL stays as it is, and an array's elements each take the form.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Render {
+    /// A number, a boolean or JSON becomes a string that holds its text.
+    String,
+    /// Text is nested as JSON. A key fails if its text is not JSON.
+    Json,
+}
+
+impl Render {
+    /// As the file has it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::String => "string",
+            Self::Json => "json",
+        }
+    }
 }
 
 /// A setting that cannot work.

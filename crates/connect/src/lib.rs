@@ -55,7 +55,9 @@ mod tls;
 #[doc(hidden)]
 pub use checker::Checker;
 pub use connector::Connector;
-pub use definition::{Columns, Definition, DefinitionError, Fetch, Format, Inspection, Rule, Warning};
+pub use definition::{
+    Columns, Definition, DefinitionError, Fetch, Format, Inspection, Render, Rule, Warning,
+};
 pub use options::{FollowOptions, OriginOptions, Password};
 #[doc(hidden)]
 pub use password::{key_passwords_in, passwords_in, without_password};

@@ -25,8 +25,21 @@ impl ListedTable {
 #[derive(Clone, Debug)]
 pub struct Table {
     pub columns: Vec<Column>,
-    /// Each set of columns that identifies a row: the primary key, and then the others, shortest first.
-    pub unique_keys: Vec<UniqueKey>,
+    /// The primary key, the other unique keys from the shortest on, and the foreign keys. No two have the same columns.
+    pub keys: Vec<Key>,
+    /// The columns that `render` may suit.
+    pub contents: Vec<(String, Content)>,
+}
+
+/// What a column's declaration says that it holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Content {
+    /// Integers of 64 bits.
+    BigInteger,
+    /// Text that the database has verified to be JSON.
+    CheckedJson,
+    /// Text that is meant to be JSON.
+    UncheckedJson,
 }
 
 #[derive(Clone, Debug)]
@@ -37,10 +50,18 @@ pub struct Column {
 }
 
 #[derive(Clone, Debug)]
-pub struct UniqueKey {
-    pub is_primary: bool,
+pub struct Key {
+    pub kind: KeyKind,
+    pub columns: Vec<String>,
     /// The columns, or why they cannot be part of a key.
     pub parts: Result<Vec<KeyPart>, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyKind {
+    Primary,
+    Unique,
+    Foreign,
 }
 
 #[derive(Clone, Debug)]
@@ -50,4 +71,17 @@ pub struct KeyPart {
     pub kind: PlaceholderKind,
     /// Whether only its values can tell if that kind is right.
     pub is_guess: bool,
+}
+
+/// What an administrator must do before the changes of some tables can be followed.
+#[derive(Clone, Debug, Default)]
+pub struct Setup {
+    /// In order, and each on one line. They may be run again.
+    pub statements: Vec<String>,
+    /// The database to run them in, where that matters.
+    pub database: Option<String>,
+    /// What is left to do after them.
+    pub by_hand: Option<String>,
+    /// The tables whose changes are never in the log.
+    pub unlogged: Vec<String>,
 }

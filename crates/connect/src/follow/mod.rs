@@ -32,8 +32,9 @@ pub(crate) use self::route::{Datum, Operation, Route, RowChange};
 pub(crate) use self::watch::{NewKeys, Target, Untraced, Watch};
 use crate::checker::FollowChecker;
 use crate::connector::Follower;
+use crate::schema::Setup;
 pub(crate) use crate::sql::CatalogReader;
-use crate::sql::{Database, Fault};
+use crate::sql::{Database, Fault, TableName};
 use crate::{Definition, DefinitionError, Inspection};
 
 /// One kind of change log.
@@ -47,6 +48,9 @@ pub(crate) trait ChangeLog: Send + Sync {
 pub(crate) trait LogChecker: Send {
     /// Verifies settings, privileges and tables for the one source of `subscription`, changing nothing.
     async fn check(&mut self, subscription: &Subscription) -> Result<Inspection, DefinitionError>;
+
+    /// Finds all that is missing for these tables at once, changing nothing.
+    async fn setup(&mut self, tables: &[TableName]) -> Result<Setup, Fault>;
 }
 
 /// The followed sources of one origin.
@@ -110,5 +114,9 @@ struct SourceChecker<'a> {
 impl FollowChecker for SourceChecker<'_> {
     async fn check(&mut self, definition: &Definition) -> Result<Inspection, DefinitionError> {
         self.log.check(&self.following.subscription(&[("", definition)])).await
+    }
+
+    async fn setup(&mut self, tables: &[TableName]) -> Option<Setup> {
+        self.log.setup(tables).await.ok()
     }
 }

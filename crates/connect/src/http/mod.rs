@@ -71,6 +71,11 @@ fn path_of(definition: &Definition) -> Result<PathTemplate, DefinitionError> {
         Fetch::Path(_) if matches!(definition.format, Format::JsonRows | Format::Hash) => Err(
             DefinitionError::new("format", "an HTTP body has no rows, and is served as it is", "remove it"),
         ),
+        Fetch::Path(_) if !definition.render.is_empty() => Err(DefinitionError::new(
+            "render",
+            "an HTTP body has no columns, and is served as it is",
+            "remove it",
+        )),
         Fetch::Path(path) => PathTemplate::parse(path, &definition.key),
     }
 }

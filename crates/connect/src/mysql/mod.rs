@@ -1,6 +1,7 @@
 //! MySQL and MariaDB, over prepared statements.
 
 mod changes;
+mod describe;
 mod dial;
 mod error;
 mod identity;

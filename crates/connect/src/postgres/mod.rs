@@ -5,6 +5,7 @@
 mod cancel;
 mod catalog;
 mod changes;
+mod describe;
 mod dial;
 mod error;
 mod handover;

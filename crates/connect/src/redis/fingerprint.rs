@@ -37,7 +37,8 @@ pub(crate) type Settings = Vec<(&'static str, String)>;
 /// It must stay the same from release to release, or an upgrade
 /// would load everything again; so a new setting adds to it only where it is used.
 pub fn fingerprint(origin: &Connector, definition: &Definition) -> u64 {
-    let Definition { key, fetch, format, warm_query: _, invalidated_by: _, ignore_changes: _ } = definition;
+    let Definition { key, fetch, format, render, warm_query: _, invalidated_by: _, ignore_changes: _ } =
+        definition;
     let key = key.to_string();
     let format = match format {
         Format::Json => "json",
@@ -58,6 +59,7 @@ pub fn fingerprint(origin: &Connector, definition: &Definition) -> u64 {
         Fetch::Query { query, keys_query: _ } => settings.push(("query", query)),
         Fetch::Path(path) => settings.push(("path", path)),
     }
+    settings.extend(render.iter().flat_map(|(column, form)| [("render", &**column), ("as", form.name())]));
     let lines: Vec<_> =
         settings.iter().map(|(name, value)| format!("{name} {} {value}\n", value.len())).collect();
     xxh3_64(lines.concat().as_bytes())
@@ -157,6 +159,19 @@ mod tests {
         ] {
             assert_eq!(of(first) == of(second), is_same, "{first} and {second}");
         }
+    }
+
+    #[cfg(feature = "sqlite")]
+    #[test]
+    fn render_counts_only_where_it_is_used() {
+        let origin = Connector::new(OriginOptions::new("sqlite:///shop.db")).unwrap();
+        let users = Fetch::Table { table: "users".into(), columns: Columns::All, condition: None };
+        let mut definition = Definition::new("u:{id}".parse().unwrap(), users);
+        let plain = "url 17 sqlite:///shop.db\nkey 6 u:{id}\nformat 4 json\ntable 5 users\n";
+        assert_eq!(fingerprint(&origin, &definition), xxh3_64(plain.as_bytes()));
+        definition.render.insert("id".into(), crate::Render::String);
+        let rendered = format!("{plain}render 2 id\nas 6 string\n");
+        assert_eq!(fingerprint(&origin, &definition), xxh3_64(rendered.as_bytes()));
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Asks the database for its tables, and for one table's columns and keys.
 
+use std::collections::{BTreeSet, HashSet};
 use std::iter;
 use std::sync::Arc;
 
@@ -7,7 +8,21 @@ use tidewall_shield::PlaceholderKind;
 
 use super::{Catalog, Cell, Driver, Fault, KeyType, RowSink, Session, TableName, TableSource, Template};
 use crate::Columns;
-use crate::schema::{KeyPart, ListedTable, Table, UniqueKey};
+use crate::schema::{Content, Key, KeyKind, KeyPart, ListedTable, Table};
+
+/// What only a first configuration asks of a database.
+pub(crate) trait Describe {
+    /// The table's own columns in each.
+    fn foreign_keys(
+        &mut self,
+        table: &TableName,
+    ) -> impl Future<Output = Result<Vec<Vec<String>>, Fault>> + Send;
+
+    fn contents(
+        &mut self,
+        table: &TableName,
+    ) -> impl Future<Output = Result<Vec<(String, Content)>, Fault>> + Send;
+}
 
 pub(super) async fn tables<D: Driver>(session: &mut D::Session) -> Result<Vec<ListedTable>, Fault> {
     let plan = session.plan_query(&plain(D::TABLES.into())).await?;
@@ -25,20 +40,28 @@ pub(super) async fn table<D: Driver>(session: &mut D::Session, name: TableName) 
     indexes.retain(|index| index.is_unique && !index.is_partial && index.columns.iter().all(is_column));
     indexes.sort_by_key(|index| (!index.is_primary, index.columns.len()));
 
-    let mut unique_keys = Vec::new();
-    for index in indexes {
+    let unique = indexes
+        .into_iter()
+        .map(|index| (if index.is_primary { KeyKind::Primary } else { KeyKind::Unique }, index.columns));
+    let mut found: Vec<_> = unique.collect();
+    found.extend(session.foreign_keys(&name).await?.into_iter().map(|columns| (KeyKind::Foreign, columns)));
+    let mut seen = HashSet::new();
+    found.retain(|(_, columns)| seen.insert(BTreeSet::from_iter(columns.clone())));
+
+    let mut keys = Vec::new();
+    for (kind, key_columns) in found {
         let source = TableSource {
             syntax: D::SYNTAX,
             name: name.clone(),
-            key_columns: index.columns.clone(),
-            key_kinds: vec![PlaceholderKind::Rest; index.columns.len()],
-            columns: Columns::Named(index.columns[..1].to_vec()),
+            key_columns: key_columns.clone(),
+            key_kinds: vec![PlaceholderKind::Rest; key_columns.len()],
+            columns: Columns::Named(key_columns[..1].to_vec()),
             condition: None,
         };
         let parts = match session.plan_table(&source).await {
             Ok(plan) => {
                 let mut parts = Vec::new();
-                for (column, parameter) in iter::zip(index.columns, plan.parameters) {
+                for (column, parameter) in iter::zip(key_columns.clone(), plan.parameters) {
                     let declared = session.declared_kind(&name, &column).await?;
                     parts.push(key_part(column, parameter.key_type, declared));
                 }
@@ -47,9 +70,10 @@ pub(super) async fn table<D: Driver>(session: &mut D::Session, name: TableName) 
             Err(Fault::Definition(error)) => Err(error.problem),
             Err(fault) => return Err(fault),
         };
-        unique_keys.push(UniqueKey { is_primary: index.is_primary, parts });
+        keys.push(Key { kind, columns: key_columns, parts });
     }
-    Ok(Table { columns, unique_keys })
+    let contents = session.contents(&name).await?;
+    Ok(Table { columns, keys, contents })
 }
 
 fn key_part(column: String, key_type: KeyType, declared: Option<PlaceholderKind>) -> KeyPart {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tidewall_analysis::Dialect;
 use tidewall_shield::{Allowance, LoadError, NoRoom};
 
-use super::{Catalog, Cell, Column, KeyType, PagedLayout, Param, Syntax, TableSource, Template};
+use super::{Catalog, Cell, Column, Describe, KeyType, PagedLayout, Param, Syntax, TableSource, Template};
 use crate::destination::Instance;
 use crate::{DefinitionError, MAX_VALUE_LEN};
 
@@ -43,7 +43,7 @@ pub(crate) trait Driver: Send + Sync + 'static {
 }
 
 /// One connection.
-pub(crate) trait Session: Catalog + Send + 'static {
+pub(crate) trait Session: Catalog + Describe + Send + 'static {
     /// What the driver needs to run a plan and to read its rows.
     type Layout: PagedLayout + Send + Sync + 'static;
     /// How many statements it usually takes to plan one.

@@ -187,10 +187,11 @@ impl<D: Driver> SqlLoader<D> {
         let batch = Arc::clone(batch);
         let format = self.source.format;
         let key_width = self.source.key_width();
+        let forms = self.source.forms(&plan.columns)?;
         let allowance = limits.allowance.clone();
         let results = self.pool.run_within(limits.deadline, allowance.clone(), move |session| {
             let results = Results::new(format, key_width, &plan.columns, Arc::clone(&batch), group.clone());
-            let results = results.within(allowance.clone(), used);
+            let results = results.rendered(forms.clone()).within(allowance.clone(), used);
             Box::pin(session.run(Arc::clone(&plan), batch.params_of(group.clone()), results))
         });
         results.await

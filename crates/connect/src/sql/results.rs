@@ -8,8 +8,8 @@ use tidewall_shield::{Allowance, Loaded, NoRoom};
 
 use super::batch::Batch;
 use super::cell::write_string;
-use super::{Cell, Column, Fault, RowSink};
-use crate::{Format, MAX_VALUE_LEN, TOO_LARGE};
+use super::{Cell, Column, Fault, RowSink, render};
+use crate::{Format, MAX_VALUE_LEN, Render, TOO_LARGE};
 
 /// The `json-rows` of a key that no row answers.
 pub(super) const NO_ROWS: Bytes = Bytes::from_static(b"[]");
@@ -55,6 +55,8 @@ pub(super) struct Results {
     format: Format,
     key_width: usize,
     names: Vec<String>,
+    /// One for each name, or none if all columns keep their own forms.
+    forms: Vec<Option<Render>>,
     batch: Arc<Batch>,
     /// The position in the batch of the first answer's key.
     first: usize,
@@ -79,6 +81,7 @@ impl Results {
             format,
             key_width,
             names: columns[key_width..].iter().map(|column| column.name.clone()).collect(),
+            forms: Vec::new(),
             batch,
             first: group.start,
             results: group.map(|_| KeyResult::NoRow).collect(),
@@ -87,6 +90,10 @@ impl Results {
             used: MemoryUse::default(),
             reserved: 0,
         }
+    }
+
+    pub fn rendered(self, forms: Vec<Option<Render>>) -> Self {
+        Self { forms, ..self }
     }
 
     /// `used` is the memory that the load's earlier statements took.
@@ -167,7 +174,9 @@ impl Results {
                 return Ok(KeyResult::NoFields);
             }
             (Format::Hash, KeyResult::NoRow) => return self.hash(cells).map(KeyResult::Whole),
-            (Format::Value, KeyResult::NoRow) => cells[0].raw()?.into_owned(),
+            (Format::Value, KeyResult::NoRow) => {
+                cells[0].raw().map_err(|reason| format!("column `{}`: {reason}", self.names[0]))?.into_owned()
+            }
             (Format::Json, KeyResult::NoRow) => self.append_object(Vec::with_capacity(capacity), cells)?,
             (Format::JsonRows, KeyResult::NoRow) => {
                 let mut rows = Vec::with_capacity(capacity);
@@ -214,6 +223,9 @@ impl RowSink for Results {
     async fn take(&mut self, row: &[Cell<'_>]) -> Result<(), Fault> {
         let (key, cells) = row.split_at(self.key_width);
         let Some(position) = self.position(key) else { return Ok(()) };
+        let rendered: Vec<_> =
+            self.forms.iter().zip(cells).map(|(&form, cell)| render::apply(form, cell)).collect();
+        let cells = if rendered.is_empty() { cells } else { &rendered[..] };
         let current = std::mem::replace(&mut self.results[position], KeyResult::NoRow);
         self.used.keys += usize::from(matches!(current, KeyResult::NoRow));
         self.used.bytes -= current.memory();

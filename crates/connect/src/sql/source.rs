@@ -1,14 +1,19 @@
 //! A definition that has passed every test that needs no database.
 
+use std::collections::BTreeMap;
+
 use tidewall_shield::{Listing, Loaded, Pattern, PlaceholderKind, SourceKey};
 
 use super::key::UUID_EXAMPLE;
-use super::{Column, Fault, Param, Parameter, Plan, Session, Syntax, TableName, TableSource, Template};
-use crate::{Columns, Definition, DefinitionError, Fetch, Format};
+use super::{
+    Column, Fault, Param, Parameter, Plan, Session, Syntax, TableName, TableSource, Template, render,
+};
+use crate::{Columns, Definition, DefinitionError, Fetch, Format, Render};
 
 pub(super) struct Source {
     pub key: Pattern,
     pub format: Format,
+    render: BTreeMap<String, Render>,
     pub lookup: Lookup,
     pub all_keys: Option<Template>,
     pub warm_keys: Option<Template>,
@@ -37,6 +42,9 @@ impl Source {
                     condition: condition.transpose()?.map(|condition| condition.sql),
                 };
                 validate_table(&table, definition.format)?;
+                if let Columns::Named(names) = columns {
+                    render::forms(&definition.render, names.iter())?;
+                }
                 let setting = if table.condition.is_some() { "where" } else { "table" };
                 let all_keys = listing(setting, Some(&table.select_keys()))?;
                 (Lookup::Table(table), all_keys)
@@ -54,7 +62,8 @@ impl Source {
             }
         };
         let warm_keys = listing("warm", definition.warm_query.as_deref())?;
-        Ok(Self { key: key.clone(), format: definition.format, lookup, all_keys, warm_keys })
+        let render = definition.render.clone();
+        Ok(Self { key: key.clone(), format: definition.format, render, lookup, all_keys, warm_keys })
     }
 
     pub fn listing(&self, listing: Listing) -> Option<&Template> {
@@ -79,10 +88,16 @@ impl Source {
             Lookup::Query(query) => (session.plan_query(query).await?, "query"),
         };
         self.validate_columns(setting, &plan.columns[self.key_width()..])?;
+        self.forms(&plan.columns)?;
         if let Lookup::Table(_) = self.lookup {
             self.validate_key(&plan.parameters)?;
         }
         Ok(plan)
+    }
+
+    /// What `render` says of each of the value's columns, among a plan's.
+    pub fn forms(&self, columns: &[Column]) -> Result<Vec<Option<Render>>, DefinitionError> {
+        render::forms(&self.render, columns[self.key_width()..].iter().map(|column| &column.name))
     }
 
     /// Appends the key as the plan's parameters. It stops, with `None`, if no row can answer the key.

@@ -1,5 +1,6 @@
 //! SQLite, opened read-only. Its calls block, so they run on tokio's blocking threads.
 
+mod describe;
 mod plan;
 mod session;
 mod value;

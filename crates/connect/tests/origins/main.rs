@@ -30,6 +30,7 @@ mod logins;
 mod mysql;
 mod postgres;
 mod reach;
+mod render;
 mod rig;
 mod servers;
 mod sqlite;

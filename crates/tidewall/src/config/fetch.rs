@@ -1,6 +1,8 @@
 //! How a source fetches its values, and which settings go with each way.
 
-use tidewall_connect::{Columns, Definition, Fetch, Format};
+use std::collections::BTreeMap;
+
+use tidewall_connect::{Columns, Definition, Fetch, Format, Render};
 use tidewall_shield::{Listing, Loader, SourceOptions};
 use toml::de::DeValue;
 
@@ -109,6 +111,20 @@ pub(super) fn format(value: &DeValue) -> Result<Format, String> {
         "hash" => Ok(Format::Hash),
         _ => Err("must be json, json-rows, value or hash".into()),
     }
+}
+
+pub(super) fn render(value: &DeValue) -> Result<BTreeMap<String, Render>, String> {
+    let table = value.as_table().ok_or("must be a table such as { id = \"string\", details = \"json\" }")?;
+    let mut forms = BTreeMap::new();
+    for (column, form) in table {
+        let column = column.get_ref().to_string();
+        let name = value::text(form.get_ref()).unwrap_or_default();
+        let form =
+            [Render::String, Render::Json].into_iter().find(|form| form.name().eq_ignore_ascii_case(&name));
+        let form = form.ok_or_else(|| format!("the form of {column:?} must be \"string\" or \"json\""))?;
+        forms.insert(column, form);
+    }
+    Ok(forms)
 }
 
 fn columns(value: &DeValue) -> Result<Columns, String> {

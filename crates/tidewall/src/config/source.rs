@@ -72,6 +72,7 @@ fn read(mut section: Section, key: Option<Pattern>, db: usize, origins: &[Declar
     let origin = section.get("origin", |value| find_origin(&value::text(value)?, origins));
     let fetch = fetch::read(&mut section);
     let format = section.get("format", fetch::format).unwrap_or_default();
+    let render = section.get("render", fetch::render);
     let (mut options, warm_query) = read_options(&mut section);
     options.db = db;
     let rules = section.get("invalidated-by", rules::read);
@@ -84,6 +85,7 @@ fn read(mut section: Section, key: Option<Pattern>, db: usize, origins: &[Declar
 
     let mut definition = Definition::new(key?, fetch?);
     definition.format = format;
+    definition.render = render.unwrap_or_default();
     definition.warm_query = warm_query;
     definition.invalidated_by = rules.unwrap_or_default();
     definition.ignore_changes = ignored.unwrap_or_default();

@@ -50,11 +50,30 @@ impl Folder {
         fs::read_to_string(self.folder.path().join("tidewall.toml")).unwrap()
     }
 
+    pub fn write(&self, text: &str) {
+        fs::write(self.folder.path().join("tidewall.toml"), text).unwrap();
+    }
+
+    /// Uncomments each offered source, from its heading to the next empty line.
+    pub fn take_offers(&self) {
+        let mut is_inside = false;
+        let mut text = String::new();
+        for line in self.file().split_inclusive('\n') {
+            is_inside = line.starts_with("# [sources.") || is_inside && line != "\n";
+            text += if is_inside { &line[2..] } else { line };
+        }
+        self.write(&text);
+    }
+
     /// Checks the file, which must raise no warning, and serves it.
     #[track_caller]
     pub fn serve(&self) -> Node {
         let checked = self.run(0, &["check", "tidewall.toml"]);
         assert!(!checked.contains("warning"), "{checked}");
+        self.serve_unchecked()
+    }
+
+    pub fn serve_unchecked(&self) -> Node {
         let node = Node::builder(TIDEWALL).config(self.file());
         let node = node.flags(["--http", &format!("127.0.0.1:{}", free_port())]);
         self.environment.iter().fold(node, |node, (name, value)| NodeBuilder::env(node, name, value)).start()

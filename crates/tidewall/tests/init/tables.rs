@@ -73,19 +73,45 @@ fn an_integer_column_of_sqlite_that_holds_text_takes_text() {
 }
 
 fn secrets_are_left_out(db: &Plain) {
-    let secrets = ["password_hash", "apiKey", "ACCESS_TOKEN", "clientsecret", "salt", "pwd", "ssn", "密码"];
+    let secrets = [
+        "password_hash",
+        "apiKey",
+        "ACCESS_TOKEN",
+        "clientsecret",
+        "salt",
+        "pwd",
+        "ssn",
+        "密码",
+        "reset_code",
+        "user_activation_key",
+        "VerificationCode",
+        "2fa_code",
+        "recovery_codes",
+        "security_answer",
+        "magic_link",
+        "access_key",
+        "sessionKey",
+        "backup_code",
+        "nonce",
+    ];
     let columns: String = secrets.iter().map(|name| format!(", \"{name}\" TEXT")).collect();
     db.sql(&format!(
         "CREATE TABLE staff (id INTEGER PRIMARY KEY, secretary TEXT, shipping TEXT{columns});
          CREATE TABLE logins (token VARCHAR(20) PRIMARY KEY, who INTEGER);
+         CREATE TABLE api_keys (id INTEGER PRIMARY KEY, \"key\" TEXT, zip_code TEXT, author_key TEXT);
+         INSERT INTO api_keys (id) VALUES (1);
          INSERT INTO staff (id) VALUES (1); INSERT INTO logins VALUES ('hunter2', 1);"
     ));
     let folder = Folder::new();
-    assert!(!folder.init(&db.url(), &["logins", "staff"]).contains("hunter2"));
+    assert!(!folder.init(&db.url(), &["logins", "staff", "api_keys"]).contains("hunter2"));
     assert_says(&folder.file(), &secrets);
     let node = folder.serve();
     assert_eq!(node.client().call(["GET", "staff:1"]).text(), r#"{"id":1,"secretary":null,"shipping":null}"#);
     assert_eq!(node.client().call(["GET", "logins:hunter2"]).text(), r#"{"who":1}"#);
+    assert_eq!(
+        node.client().call(["GET", "api_keys:1"]).text(),
+        r#"{"id":1,"zip_code":null,"author_key":null}"#
+    );
 }
 
 fn odd_names_are_served(db: &Plain) {

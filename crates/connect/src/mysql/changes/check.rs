@@ -11,7 +11,8 @@ use super::cascade::{AnyChange, Trigger};
 use super::plan::Plan;
 use super::server::{self, AtEnd, ControlConnection};
 use crate::follow::{Invalidations, LogChecker, Subscription};
-use crate::sql::Fault;
+use crate::schema::Setup;
+use crate::sql::{Fault, TableName};
 use crate::{DefinitionError, Inspection, Warning};
 
 pub(super) struct BinlogChecker<'a> {
@@ -32,6 +33,10 @@ impl LogChecker for BinlogChecker<'_> {
                 "check its host, port, user and password",
             ),
         })
+    }
+
+    async fn setup(&mut self, _tables: &[TableName]) -> Result<Setup, Fault> {
+        self.endpoint.with_timeout(super::setup::read(&self.endpoint.server)).await
     }
 }
 

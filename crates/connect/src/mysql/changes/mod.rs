@@ -37,6 +37,7 @@ mod rows;
 mod schema;
 mod server;
 mod servers;
+mod setup;
 mod statement;
 mod table;
 mod transaction;

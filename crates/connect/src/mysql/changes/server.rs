@@ -98,14 +98,18 @@ impl Account {
         })
     }
 
+    /// The statement that lets it read the binlog.
+    pub fn grant(&self) -> String {
+        format!("GRANT REPLICATION SLAVE, {} ON *.* TO {}", self.monitor_privilege, self.name)
+    }
+
     /// Adds the remedy to an error that a missing replication privilege causes.
     pub fn explain(&self, error: Error) -> Fault {
         match &error {
-            Error::Server(server) if DENIED.contains(&server.code) => {
-                let Self { name, monitor_privilege, .. } = self;
-                let remedy = format!("run: GRANT REPLICATION SLAVE, {monitor_privilege} ON *.* TO {name}");
-                config_error(format!("{name} may not read the binlog"), remedy)
-            }
+            Error::Server(server) if DENIED.contains(&server.code) => config_error(
+                format!("{} may not read the binlog", self.name),
+                format!("run: {}", self.grant()),
+            ),
             Error::Server(_) => Fault::Origin(error::cause(&error)),
             _ => Fault::Lost(error::cause(&error)),
         }

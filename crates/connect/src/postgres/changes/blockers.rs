@@ -22,7 +22,8 @@ fn setting_and_restart(name: &str, value: impl ToString) -> String {
 }
 
 impl Server {
-    pub fn verify(&self) -> Result<(), DefinitionError> {
+    /// Refuses a server that no setting would mend.
+    pub fn verify_kind(&self) -> Result<(), DefinitionError> {
         if self.major_version() < OLDEST_VERSION {
             let problem = format!("the server is PostgreSQL {}", self.major_version());
             return Err(blocker(problem, format!("upgrade to {OLDEST_VERSION} or later")));
@@ -30,6 +31,11 @@ impl Server {
         if self.is_standby {
             return Err(blocker("the server is a standby", "set changes-url to its primary"));
         }
+        Ok(())
+    }
+
+    pub fn verify(&self) -> Result<(), DefinitionError> {
+        self.verify_kind()?;
         if self.wal_level != "logical" {
             let problem = format!("wal_level is {}", self.wal_level);
             return Err(blocker(problem, setting_and_restart("wal_level", "logical")));
@@ -95,8 +101,9 @@ impl Catalog {
         Ok(missing)
     }
 
-    pub fn create_publication(&self, tables: Option<&Table>) -> String {
-        let tables = tables.map(|table| format!(" FOR TABLE {}", table.name)).unwrap_or_default();
+    pub fn create_publication(&self, tables: &[String]) -> String {
+        let tables =
+            if tables.is_empty() { String::new() } else { format!(" FOR TABLE {}", tables.join(", ")) };
         let options =
             if self.server.major_version() >= 18 { " WITH (publish_generated_columns = stored)" } else { "" };
         format!("CREATE PUBLICATION {}{tables}{options};", self.publication.name)
@@ -128,13 +135,13 @@ impl Catalog {
         }
     }
 
-    fn verify_may_publish(&self, root: &Table, missing: &[&Table]) -> Result<(), DefinitionError> {
+    pub fn verify_may_publish(&self, root: &Table, missing: &[&Table]) -> Result<(), DefinitionError> {
         let Server { role, database, .. } = &self.server;
         let publication = &self.publication;
         let name = &publication.name;
         let exists = publication.oid.is_some();
         let publish = || match missing {
-            _ if !exists => self.create_publication(Some(root)),
+            _ if !exists => self.create_publication(std::slice::from_ref(&root.name)),
             // Publishing a partitioned table covers its future partitions too.
             _ if root.is_partitioned() => format!("ALTER PUBLICATION {name} ADD TABLE {};", root.name),
             tables => self.add_to_publication(tables),
@@ -168,6 +175,16 @@ impl Catalog {
     }
 }
 
+impl Table {
+    pub fn is_in_log(&self) -> bool {
+        self.kind == "r" && self.is_logged && !self.is_sharded && self.unlogged_method().is_none()
+    }
+
+    fn unlogged_method(&self) -> Option<&str> {
+        self.access_method.as_deref().filter(|method| !LOGGED_METHODS.contains(method))
+    }
+}
+
 fn verify_table(table: &Table) -> Result<(), DefinitionError> {
     let name = &table.name;
     let not_logged = |what| format!("`{name}` is {what}, whose changes are not in the log");
@@ -175,16 +192,10 @@ fn verify_table(table: &Table) -> Result<(), DefinitionError> {
     let use_ttl = "name it in `ignore-changes`, so that `ttl` bounds how stale its rows get";
     let (problem, remedy) = match table.kind.as_str() {
         _ if table.is_sharded => (not_logged("a table of Citus"), use_ttl.into()),
-        "r" if let Some(method) =
-            table.access_method.as_deref().filter(|method| !LOGGED_METHODS.contains(method)) =>
-        {
-            (
-                format!(
-                    "`{name}` has the access method {method}, whose changes are not known to be in the log"
-                ),
-                use_ttl.into(),
-            )
-        }
+        "r" if let Some(method) = table.unlogged_method() => (
+            format!("`{name}` has the access method {method}, whose changes are not known to be in the log"),
+            use_ttl.into(),
+        ),
         "r" if !table.is_logged => {
             (not_logged("an unlogged table"), format!("run `ALTER TABLE {name} SET LOGGED;`"))
         }

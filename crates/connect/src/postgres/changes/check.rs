@@ -7,7 +7,8 @@ use super::catalog::{Catalog, TableTree};
 use super::control::{ControlConnection, with_timeout};
 use super::rules::Rules;
 use crate::follow::{LogChecker, Subscription, Untraced, Watch};
-use crate::sql::Fault;
+use crate::schema::Setup;
+use crate::sql::{Fault, TableName};
 use crate::{DefinitionError, Inspection, Warning};
 
 pub(super) struct ReplicationChecker<'a> {
@@ -30,6 +31,10 @@ impl LogChecker for ReplicationChecker<'_> {
                 DefinitionError::new(self.log.url_setting, fault, "check the URL, and that the server is up")
             }
         })
+    }
+
+    async fn setup(&mut self, tables: &[TableName]) -> Result<Setup, Fault> {
+        super::setup::read(self.log, tables).await
     }
 }
 

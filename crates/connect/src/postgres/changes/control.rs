@@ -14,6 +14,7 @@ use super::catalog::{Catalog, Server};
 use super::connection::Connection;
 use super::login::log_in;
 use super::publication::Publication;
+use crate::DefinitionError;
 use crate::destination::Instance;
 use crate::follow::Watch;
 use crate::postgres::instance;
@@ -80,10 +81,24 @@ impl<'a> ControlConnection<'a> {
     }
 
     pub async fn read_catalog(&self, watches: &[Watch]) -> Result<Catalog, Fault> {
+        self.read_catalog_if(Server::verify, watches).await
+    }
+
+    /// Also of a server that is not set up for following yet.
+    pub async fn read_catalog_before_setup(&self, watches: &[Watch]) -> Result<Catalog, Fault> {
+        self.read_catalog_if(Server::verify_kind, watches).await
+    }
+
+    async fn read_catalog_if(
+        &self,
+        verify: fn(&Server) -> Result<(), DefinitionError>,
+        watches: &[Watch],
+    ) -> Result<Catalog, Fault> {
         let client = self.client();
         let read = async {
             client.batch_execute(BEGIN_READ_ONLY).await?;
-            let server = self.server().await?;
+            let server = Server::read(client).await?;
+            verify(&server)?;
             let name = self.log.publication_name();
             let is_ours = self.log.publication.is_none();
             let publication = Publication::read(client, &server, name, is_ours).await?;
@@ -107,7 +122,7 @@ impl<'a> ControlConnection<'a> {
         let catalog = self.read_catalog(watches).await?;
         let publication = &catalog.publication;
         let mut publish_errors = PublishErrors::new();
-        let mut to_create = publication.oid.is_none().then(|| catalog.create_publication(None));
+        let mut to_create = publication.oid.is_none().then(|| catalog.create_publication(&[]));
         let mut has_run = false;
         let mut creation_failure = None;
         for table in &catalog.without_identity {

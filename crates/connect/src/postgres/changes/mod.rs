@@ -20,6 +20,7 @@ mod poller;
 mod publication;
 mod rules;
 mod servers;
+mod setup;
 mod slot;
 mod stream;
 mod version;

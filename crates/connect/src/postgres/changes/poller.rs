@@ -94,7 +94,7 @@ impl Poll {
             && catalog.publication.oid.is_none()
             && rules.iter().any(reads_no_table)
         {
-            control.alter(&catalog.create_publication(None)).await?;
+            control.alter(&catalog.create_publication(&[])).await?;
         }
         let by_source =
             rules.iter().map(|rules| published_source(rules, &watches, &catalog, &publish_errors)).collect();

@@ -5,22 +5,42 @@
 use std::ops::ControlFlow;
 use std::time::Duration;
 
-use tidewall_connect::schema::KeyPart;
+use tidewall_connect::schema::{Key, KeyPart};
 use tidewall_shield::{Listing, Loader, Pattern, PlaceholderKind};
 use tokio::time::timeout;
 
-use super::source::BY_HAND;
+use super::secrets::looks_secret;
 
-/// How long a table's keys are read, where their types do not tell what they hold.
-const MAX_SCAN_TIME: Duration = Duration::from_secs(10);
 /// How many keys are kept, to choose an example from.
 const SAMPLED_KEYS: usize = 100;
 
 /// A key's columns, each with its value in one row.
 pub(super) type Row = Vec<(String, Vec<u8>)>;
 
+/// The key's columns in a pattern's order, or why no pattern can have them.
+pub(super) fn usable_parts(key: &Key) -> Result<Vec<KeyPart>, String> {
+    let mut parts = key.parts.clone()?;
+    if let Some(column) =
+        key.columns.iter().find(|name| !name.chars().all(|c| c.is_alphanumeric() || c == '_'))
+    {
+        return Err(format!(
+            "the key's column {column:?} cannot name a placeholder, which takes letters, digits and underscores"
+        ));
+    }
+    put_colons_last(&mut parts)?;
+    Ok(parts)
+}
+
+pub(super) fn is_secret(table: &str, key: &[KeyPart]) -> bool {
+    key.iter().any(|part| looks_secret(table, &part.column))
+}
+
 /// Widens each guessed kind until it takes every value in the table, and gives some rows' keys.
-pub(super) async fn fit_to_rows(parts: &mut Vec<KeyPart>, loader: &dyn Loader) -> Result<Vec<Row>, String> {
+pub(super) async fn fit_to_rows(
+    parts: &mut Vec<KeyPart>,
+    loader: &dyn Loader,
+    time_limit: Duration,
+) -> Result<Vec<Row>, String> {
     let must_read_all = parts.iter().any(|part| part.is_guess);
     let mut sample = Vec::new();
     let mut take = |values: &[&[u8]]| {
@@ -36,7 +56,7 @@ pub(super) async fn fit_to_rows(parts: &mut Vec<KeyPart>, loader: &dyn Loader) -
         }
         ControlFlow::Continue(())
     };
-    match timeout(MAX_SCAN_TIME, loader.list(Listing::Warm, &mut take)).await {
+    match timeout(time_limit, loader.list(Listing::Warm, &mut take)).await {
         Ok(listed) => listed.map_err(|error| error.to_string())?,
         // The text that was left unread may hold colons.
         Err(_) => {
@@ -64,7 +84,7 @@ fn widen(part: &mut KeyPart, value: &[u8]) {
 }
 
 /// Only a pattern's last placeholder can match colons. A column that is sure to hold them comes before a guess.
-pub(super) fn put_colons_last(parts: &mut Vec<KeyPart>) -> Result<(), String> {
+fn put_colons_last(parts: &mut Vec<KeyPart>) -> Result<(), String> {
     let with_colons = |is_guess| {
         let is_one =
             |&index: &usize| parts[index].kind == PlaceholderKind::Rest && parts[index].is_guess == is_guess;
@@ -74,10 +94,7 @@ pub(super) fn put_colons_last(parts: &mut Vec<KeyPart>) -> Result<(), String> {
     if let [first, second, ..] = certain[..] {
         let first = &parts[first].column;
         let second = &parts[second].column;
-        return Err(format!(
-            "both {first:?} and {second:?} hold colons, which only a key's last part can; add another \
-             primary key, {BY_HAND}"
-        ));
+        return Err(format!("both {first:?} and {second:?} hold colons, which only a key's last part can"));
     }
     if let Some(index) = certain.first().copied().or(with_colons(true).pop()) {
         let last = parts.remove(index);
@@ -86,16 +103,10 @@ pub(super) fn put_colons_last(parts: &mut Vec<KeyPart>) -> Result<(), String> {
     Ok(())
 }
 
-/// `TABLE:{column}:{column}`.
-pub(super) fn pattern(table: &str, parts: &[KeyPart]) -> Result<Pattern, String> {
-    let mut text = table.replace('{', "{{").replace('}', "}}");
+/// `STEM:{column}:{column}`.
+pub(super) fn pattern(stem: &str, parts: &[KeyPart]) -> Result<Pattern, String> {
+    let mut text = stem.replace('{', "{{").replace('}', "}}");
     for (index, KeyPart { column, kind, .. }) in parts.iter().enumerate() {
-        if !column.chars().all(|c| c.is_alphanumeric() || c == '_') {
-            return Err(format!(
-                "the key's column {column:?} cannot name a placeholder, which takes letters, digits and \
-                 underscores; rename it, {BY_HAND}"
-            ));
-        }
         let kind = match kind {
             PlaceholderKind::Int => ":int",
             PlaceholderKind::Uuid => ":uuid",

@@ -1,9 +1,13 @@
 //! `tidewall init`: a first configuration, from a database's schema. It changes nothing in the database.
 
 mod address;
+mod changes;
 mod choice;
 mod file;
 mod key;
+mod names;
+mod offer;
+mod refusal;
 mod report;
 mod secrets;
 mod source;
@@ -12,9 +16,12 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 
-use tidewall_connect::{Connector, DefinitionError, FollowOptions};
+use tidewall_connect::{Connector, FollowOptions};
 
 use self::address::Address;
+use self::changes::{Changes, try_following};
+use self::names::Names;
+use self::refusal::{Refusal, explain, one_line};
 use self::source::Source;
 use super::{DEFAULT_FILE, Fallible};
 use crate::config;
@@ -26,23 +33,24 @@ const PERCENT_HINT: &str = "\nin a URL, `%` begins an escape; to have the passwo
 pub(super) struct Arguments {
     /// mysql://USER:PASSWORD@HOST/DATABASE (also for MariaDB), postgres://..., or sqlite:PATH
     url: String,
-    /// A table to serve, as NAME or SCHEMA.NAME; give it once for each. Without it, you pick from a list
+    /// A table to serve, as NAME or SCHEMA.NAME; give it once for each. Without it or --all, you pick from a list
     #[arg(long = "table", value_name = "NAME")]
     tables: Vec<String>,
+    /// Serve every table that has a key, and skip the others
+    #[arg(long, conflicts_with = "tables")]
+    all: bool,
+    /// With --all, tables to leave out: names or globs such as 'audit_*', separated by commas
+    #[arg(long, value_name = "NAMES", value_delimiter = ',', requires = "all", conflicts_with = "tables")]
+    exclude: Vec<String>,
 }
 
 /// All that the file will say.
 struct Draft {
     address: Address,
     sources: Vec<Source>,
+    /// Each table that `--all` could not serve, with the reason.
+    skipped: Vec<String>,
     changes: Changes,
-}
-
-enum Changes {
-    Followed,
-    /// The problems that block following, each with its remedy.
-    Blocked(Vec<String>),
-    NotLogged,
 }
 
 pub(super) fn run(arguments: Arguments) -> Fallible<()> {
@@ -69,54 +77,50 @@ pub(super) fn run(arguments: Arguments) -> Fallible<()> {
     Ok(report::print(&draft)?)
 }
 
-async fn draft(Arguments { url, tables }: Arguments) -> Fallible<Draft> {
+async fn draft(Arguments { url, tables, all, exclude }: Arguments) -> Fallible<Draft> {
     let address = Address::parse(&url)?;
     let mut options = address.options.clone();
+    // However many tables there are, the database runs one statement at a time.
+    options.max_connections = 1;
     let connector =
-        Connector::new(options.clone()).map_err(|error| format!("the URL: {}", one_line(error)))?;
+        Connector::new(options.clone()).map_err(|error| format!("the URL: {}", explain(error)))?;
     let hint = if address.has_percent_sign { PERCENT_HINT } else { "" };
     let listed =
-        connector.tables().await.map_err(|error| format!("{connector}: {}{hint}", one_line(error)))?;
+        connector.tables().await.map_err(|error| format!("{connector}: {}{hint}", explain(error)))?;
+    let tables = if all { choice::all_except(&listed, &exclude)? } else { choice::choose(&listed, &tables)? };
 
+    let mut names = Names::default();
     let mut sources = Vec::new();
-    let mut refusals = Vec::new();
-    for table in choice::choose(&listed, &tables)? {
-        match Source::read(&connector, &table, &sources).await {
+    let mut skipped = Vec::new();
+    for table in tables {
+        match Source::read(&connector, &table, &mut names).await {
             Ok(source) => sources.push(source),
-            Err(reason) => {
-                refusals.push(format!("table {table:?}: {}", choice::hint(reason, &table, &listed)))
+            Err(Refusal::Unfit(reason)) => {
+                skipped
+                    .push(one_line(&format!("table {table:?}: {}", choice::hint(reason, &table, &listed))));
+            }
+            Err(Refusal::Unreachable(reason)) => {
+                return Err(unwritten(&format!("table {table:?}: {reason}")).into());
             }
         }
     }
-    if !refusals.is_empty() {
-        return Err(format!("{}\nnothing was written", refusals.join("\n")).into());
+    if sources.is_empty() || !all && !skipped.is_empty() {
+        return Err(unwritten(&skipped.join("\n")).into());
     }
 
     options.follow = Some(FollowOptions::default());
-    let changes = match Connector::new(options) {
-        Ok(follower) => try_following(&follower, &sources).await,
-        Err(_) => Changes::NotLogged,
+    let follower = Connector::new(options).ok();
+    let changes = match &follower {
+        Some(follower) => try_following(follower, &mut sources).await,
+        None => Changes::NotLogged,
     };
-    Ok(Draft { address, sources, changes })
+    let as_served = follower.filter(|_| matches!(changes, Changes::Followed)).unwrap_or(connector);
+    offer::add_to(&mut sources, &as_served, &mut names).await.map_err(|reason| unwritten(&reason))?;
+    Ok(Draft { address, sources, skipped, changes })
 }
 
-async fn try_following(follower: &Connector, sources: &[Source]) -> Changes {
-    let mut checker = follower.checker(None);
-    let mut blockers = Vec::new();
-    for source in sources {
-        if let Err(error) = checker.inspect(&source.definition).await {
-            let blocker = one_line(error);
-            if !blockers.contains(&blocker) {
-                blockers.push(blocker);
-            }
-        }
-    }
-    if blockers.is_empty() { Changes::Followed } else { Changes::Blocked(blockers) }
-}
-
-/// On one line, whatever a name or a database's message holds.
-fn one_line(DefinitionError { problem, remedy, .. }: DefinitionError) -> String {
-    format!("{problem}; {remedy}").replace(char::is_control, " ")
+fn unwritten(reason: &str) -> String {
+    format!("{reason}\nnothing was written")
 }
 
 fn create(path: &Path, text: &str) -> std::io::Result<()> {

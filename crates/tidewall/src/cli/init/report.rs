@@ -2,17 +2,32 @@
 
 use std::io::{self, Write};
 
+use super::Draft;
+use super::changes::Changes;
 use super::file::DASHBOARD;
-use super::{Changes, Draft};
+use super::refusal::one_line;
 use crate::cli::DEFAULT_FILE;
 
-pub(super) fn print(Draft { address, sources, changes }: &Draft) -> io::Result<()> {
+const AFTERWARDS: &str =
+    "Then delete the file and run init again, or uncomment `follow-changes` and `bloom` in it.";
+
+pub(super) fn print(Draft { address, sources, skipped, changes }: &Draft) -> io::Result<()> {
     let mut out = io::stdout().lock();
     writeln!(out, "Wrote {DEFAULT_FILE}, which serves:\n")?;
     for source in sources {
-        writeln!(out, "  {}", source.definition.key.to_string().replace(char::is_control, " "))?;
+        writeln!(out, "  {}", one_line(&source.definition.key.to_string()))?;
         for note in &source.notes {
             writeln!(out, "      {note}")?;
+        }
+    }
+
+    if !skipped.is_empty() {
+        writeln!(out, "\nSkipped:\n\n  {}", skipped.join("\n  "))?;
+    }
+    match sources.iter().map(|source| source.offers.len()).sum::<usize>() {
+        0 => {}
+        count => {
+            writeln!(out, "\nSources by unique and foreign keys are in the file, commented out: {count}.")?
         }
     }
 
@@ -23,16 +38,20 @@ pub(super) fn print(Draft { address, sources, changes }: &Draft) -> io::Result<(
             if address.options.url.split("//").next().is_some_and(|scheme| scheme.contains("postg")) {
                 writeln!(
                     out,
-                    "Once it serves, Tidewall adds these tables to a publication named `tidewall`."
+                    "Once it serves, Tidewall sees to it that these tables are in the publication `tidewall`."
                 )?;
             }
+        }
+        Changes::NeedSetup { problem, script } => {
+            writeln!(out, "\nChanges cannot be followed yet ({problem}), {delete}.")?;
+            writeln!(out, "To follow them:\n\n{}\n\n{AFTERWARDS}", script.join("\n"))?;
         }
         Changes::Blocked(blockers) => {
             writeln!(out, "\nChanges cannot be followed yet, {delete}. To follow them, mend this:\n")?;
             for blocker in blockers {
                 writeln!(out, "  {blocker}")?;
             }
-            writeln!(out, "\nThen uncomment `follow-changes` and `bloom` in the file, and check it again.")?;
+            writeln!(out, "\n{AFTERWARDS}")?;
         }
         Changes::NotLogged => writeln!(
             out,

@@ -1,103 +1,141 @@
-//! The source for one table: its key, and which of its columns it serves.
+//! The source for one table: its key, which of its columns it serves, and in what form.
 
-use tidewall_connect::schema::{Column, KeyPart, UniqueKey};
-use tidewall_connect::{Columns, Connector, Definition, Fetch};
+use std::collections::BTreeMap;
+use std::time::Duration;
 
-use super::file::MAX_NAME_LEN;
-use super::key::{fit_to_rows, pattern, put_colons_last};
-use super::one_line;
+use tidewall_connect::schema::{Column, Content, Key, KeyKind, KeyPart};
+use tidewall_connect::{Columns, Connector, Definition, Fetch, Render};
+use tidewall_shield::{Pattern, PlaceholderKind};
+
+use super::key::{Row, fit_to_rows, is_secret, pattern, usable_parts};
+use super::names::Names;
+use super::offer::Offer;
+use super::refusal::Refusal;
 use super::secrets::looks_secret;
 use crate::cli::keys;
 
-pub(super) const BY_HAND: &str = "or write a source with a `query` by hand";
+const BY_HAND: &str = "or write a source with a `query` by hand";
+/// How long a table's keys are read, where their types do not tell what they hold.
+const MAX_SCAN_TIME: Duration = Duration::from_secs(10);
+/// Past it, JavaScript rounds.
+const MAX_SAFE_INTEGER: u128 = (1 << 53) - 1;
 
 pub(super) struct Source {
     pub name: String,
     pub table: String,
     pub columns: Vec<String>,
     pub definition: Definition,
+    /// Forms that may suit, beside those in the definition.
+    pub offered_render: BTreeMap<String, Render>,
     /// What the user should know of its key and its columns.
     pub notes: Vec<String>,
     /// The key of some row.
     pub example: Option<String>,
+    /// The table's keys that are yet to become offers.
+    pub other_keys: Vec<Key>,
+    pub offers: Vec<Offer>,
 }
 
 impl Source {
-    /// The error is why the table cannot be served, and its remedy.
-    pub async fn read(connector: &Connector, table: &str, earlier: &[Self]) -> Result<Self, String> {
-        let described = connector.describe(table).await.map_err(one_line)?;
-        let (is_primary, mut parts) = best_key(table, described.unique_keys)?;
+    pub async fn read(connector: &Connector, table: &str, names: &mut Names) -> Result<Self, Refusal> {
+        let described = connector.describe(table).await?;
+        let mut other_keys = described.keys;
+        let (position, mut parts) = best_key(table, &other_keys)?;
         let mut notes = Vec::new();
-        if !is_primary {
+        if other_keys.remove(position).kind != KeyKind::Primary {
             notes.push("The key is a unique one, for want of a primary key that fits.".into());
         }
-        let columns = servable_columns(described.columns, &mut notes);
+        let columns = servable_columns(table, described.columns, &mut notes);
         if columns.is_empty() {
-            return Err(
-                "each column looks like a secret or cannot be rendered; write its source by hand".into()
-            );
+            let reason = "each column looks like a secret or cannot be rendered; write its source by hand";
+            return Err(Refusal::Unfit(reason.into()));
         }
         let fetch =
             Fetch::Table { table: table.into(), columns: Columns::Named(columns.clone()), condition: None };
         let mut definition = Definition::new(pattern(table, &parts)?, fetch);
-        connector.check(&definition).await.map_err(one_line)?;
+        connector.check(&definition).await?;
 
-        let loader = connector.loader(definition.clone()).map_err(one_line)?;
-        let sample = fit_to_rows(&mut parts, &*loader).await?;
-        definition.key = pattern(table, &parts)?;
+        let sample = fit_to_rows(&mut parts, &*connector.loader(definition.clone())?, MAX_SCAN_TIME).await?;
+        let (name, key) = names.take(table, &parts)?;
+        definition.key = key;
 
-        let is_secret = is_secret(&parts);
-        if is_secret {
-            notes.push("The key looks like a secret, and the dashboard and the log can show keys.".into());
+        let mut offered_render = BTreeMap::new();
+        for (column, content) in described.contents {
+            match content {
+                Content::CheckedJson => definition.render.insert(column, Render::Json),
+                Content::UncheckedJson => offered_render.insert(column, Render::Json),
+                Content::BigInteger => offered_render.insert(column, Render::String),
+            };
         }
-        let example = sample.iter().filter(|_| !is_secret).find_map(|row| {
-            let value =
-                |part: &KeyPart| Some(row.iter().find(|(column, _)| *column == part.column)?.1.clone());
-            let values = parts.iter().map(value).collect::<Option<_>>()?;
-            let key = String::from_utf8(keys::build(&definition.key, &values)?.as_bytes().into()).ok()?;
-            (!key.contains(char::is_control)).then_some(key)
-        });
+        let rounded = parts.iter().filter(|part| would_be_rounded(part, &sample));
+        definition.render.extend(rounded.map(|part| (part.column.clone(), Render::String)));
+        definition.render.retain(|column, _| columns.contains(column));
+        offered_render
+            .retain(|column, _| columns.contains(column) && !definition.render.contains_key(column));
+
+        let example = if is_secret(table, &parts) {
+            notes.push("The key looks like a secret, and the dashboard and the log can show keys.".into());
+            None
+        } else {
+            sample.iter().find_map(|row| spell(&definition.key, &parts, row))
+        };
+        let table = table.into();
         Ok(Self {
-            name: unused_name(table, earlier),
-            table: table.into(),
+            name,
+            table,
             columns,
             definition,
+            offered_render,
             notes,
             example,
+            other_keys,
+            offers: Vec::new(),
         })
     }
 }
 
-/// Whether it is the primary key, and its columns. Among other keys, one that is no secret is preferred.
-fn best_key(table: &str, keys: Vec<UniqueKey>) -> Result<(bool, Vec<KeyPart>), String> {
-    let mut tried: Vec<_> = keys
-        .into_iter()
-        .map(|key| {
-            let mut parts =
-                key.parts.map_err(|problem| format!("{problem}; add another unique key, {BY_HAND}"))?;
-            put_colons_last(&mut parts)?;
-            pattern(table, &parts).map(|_| (key.is_primary, parts))
-        })
-        .collect();
-    tried.sort_by_key(|key| match key {
-        Ok((is_primary, parts)) => u8::from(!is_primary && is_secret(parts)),
+/// The key's position and its parts. Among keys other than the primary one, one that is no secret is preferred.
+fn best_key(table: &str, keys: &[Key]) -> Result<(usize, Vec<KeyPart>), String> {
+    let unique = keys.iter().enumerate().filter(|(_, key)| key.kind != KeyKind::Foreign);
+    let tried = unique.map(|(position, key)| match usable_parts(key) {
+        Ok(parts) => Ok((position, parts)),
+        Err(problem) => Err(format!("{problem}; add another unique key, {BY_HAND}")),
+    });
+    let best = tried.min_by_key(|key| match key {
+        Ok((position, parts)) => {
+            u8::from(keys[*position].kind != KeyKind::Primary && is_secret(table, parts))
+        }
         Err(_) => u8::MAX,
     });
-    let none = || Err(format!("it has no primary or unique key to find a row by; add one, {BY_HAND}"));
-    tried.into_iter().next().unwrap_or_else(none)
+    best.unwrap_or_else(|| {
+        Err(format!("it has no primary or unique key to find a row by; add one, {BY_HAND}"))
+    })
 }
 
-fn is_secret(key: &[KeyPart]) -> bool {
-    key.iter().any(|part| looks_secret(&part.column))
+fn value_in<'a>(row: &'a Row, part: &KeyPart) -> Option<&'a [u8]> {
+    Some(&row.iter().find(|(column, _)| *column == part.column)?.1)
 }
 
-fn servable_columns(columns: Vec<Column>, notes: &mut Vec<String>) -> Vec<String> {
+fn would_be_rounded(part: &KeyPart, sample: &[Row]) -> bool {
+    let number = |row| str::from_utf8(value_in(row, part)?).ok()?.parse::<i128>().ok();
+    part.kind == PlaceholderKind::Int
+        && sample.iter().filter_map(number).any(|number| number.unsigned_abs() > MAX_SAFE_INTEGER)
+}
+
+/// The row's key, if it can be typed.
+fn spell(pattern: &Pattern, parts: &[KeyPart], row: &Row) -> Option<String> {
+    let values = parts.iter().map(|part| value_in(row, part).map(Vec::from)).collect::<Option<_>>()?;
+    let key = String::from_utf8(keys::build(pattern, &values)?.as_bytes().into()).ok()?;
+    (!key.contains(char::is_control)).then_some(key)
+}
+
+fn servable_columns(table: &str, columns: Vec<Column>, notes: &mut Vec<String>) -> Vec<String> {
     let mut servable = Vec::new();
     let mut secret = Vec::new();
     let mut unrenderable = Vec::new();
     for Column { name, unrenderable: type_name } in columns {
         match type_name {
-            _ if looks_secret(&name) => secret.push(format!("{name:?}")),
+            _ if looks_secret(table, &name) => secret.push(format!("{name:?}")),
             Some(type_name) => unrenderable.push(format!("{name:?} ({})", type_name.escape_debug())),
             None => servable.push(name),
         }
@@ -109,11 +147,4 @@ fn servable_columns(columns: Vec<Column>, notes: &mut Vec<String>) -> Vec<String
         }
     }
     servable
-}
-
-fn unused_name(table: &str, earlier: &[Source]) -> String {
-    let mut stem = table.replace(|c: char| !c.is_alphanumeric() && c != '-', "_");
-    stem.truncate(stem.floor_char_boundary(MAX_NAME_LEN));
-    let mut names = (1..).map(|number| if number == 1 { stem.clone() } else { format!("{stem}_{number}") });
-    names.find(|name| earlier.iter().all(|source| source.name != *name)).expect("numbers do not run out")
 }
