@@ -80,6 +80,15 @@ fn ddl_flushes_only_the_sources_whose_values_it_can_change() {
 }
 
 #[test]
+fn a_query_that_is_planned_again_while_its_table_is_rebuilt_is_not_flushed() {
+    let db = Db::shared();
+    let cache = db.cache(&[query("query:{id}", "SELECT name FROM items WHERE id = {id}")]);
+    let rebuild = "OPTIMIZE TABLE items; ALTER TABLE items ENGINE = InnoDB;";
+    let round = format!("CREATE INDEX named ON items (name); {rebuild} DROP INDEX named ON items; {rebuild}");
+    cache.traces(&round.repeat(5));
+}
+
+#[test]
 fn a_table_is_traced_with_a_primary_key_that_the_server_made_and_hides() {
     let hiding = [
         "--loose-sql-generate-invisible-primary-key=ON",

@@ -9,7 +9,7 @@ use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Error, Row};
 
 use super::table::{Column, Table, TableId, View};
-use crate::mysql::plan::text;
+use crate::mysql::plan::{show_columns, text};
 use crate::mysql::types::Declared;
 
 /// Error codes: unknown database, invalid database name, invalid table name, unknown table.
@@ -130,7 +130,7 @@ async fn describe(conn: &mut Conn, id: &TableId, folds_case: bool) -> Result<Ent
         let view = definition("Create View").and_then(|definition| View::parse(&definition));
         return Ok(view.map_or(Entry::Unavailable(Unavailable::HiddenView), Entry::View));
     };
-    let columns: Vec<Row> = conn.query(format!("SHOW FULL COLUMNS FROM {id}")).await?;
+    let columns = show_columns(conn, &id.to_string()).await?;
     Ok(Entry::Table(Table::parse(&definition, columns.iter().map(column).collect(), id, folds_case)))
 }
 

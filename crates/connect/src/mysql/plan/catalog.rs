@@ -1,7 +1,7 @@
 //! What the server says of tables and functions.
 
 use mysql_async::prelude::Queryable;
-use mysql_async::{Conn, Row};
+use mysql_async::{Conn, Error, Row};
 use tidewall_shield::PlaceholderKind;
 
 use crate::mysql::MySql;
@@ -11,6 +11,7 @@ use crate::mysql::statements::with_literals;
 use crate::mysql::types::Declared;
 use crate::sql::{Catalog, CatalogReader, Driver, Fault, Index, Relation, TableName};
 
+const SKIPPED_FOR_CONCURRENT_DDL: u16 = 1684;
 /// The definition is empty for a user without SHOW VIEW.
 const VIEW: &str = "SELECT view_definition FROM information_schema.views
                     WHERE table_schema = COALESCE(?, DATABASE()) AND table_name = ?";
@@ -40,11 +41,12 @@ impl Catalog for MySqlSession {
         if let Some(definition) = view_definition(&mut self.conn, name).await? {
             return Ok(if definition.is_empty() { Relation::Unknown } else { Relation::View(definition) });
         }
-        let columns = match show_columns(&mut self.conn, name).await {
-            Ok(columns) => columns,
-            Err(fault @ Fault::Lost(_)) => return Err(fault),
-            Err(_) => return Ok(Relation::Unknown),
-        };
+        let columns =
+            match show_columns(&mut self.conn, &name.quoted(MySql::SYNTAX)).await.map_err(Fault::from) {
+                Ok(columns) => columns,
+                Err(fault @ Fault::Lost(_)) => return Err(fault),
+                Err(_) => return Ok(Relation::Unknown),
+            };
         // MariaDB lets a virtual column use the time, unless it is indexed.
         let is_volatile = |row: &&Row| {
             text(row, "Extra").is_some_and(|extra| extra.contains("VIRTUAL"))
@@ -105,15 +107,23 @@ pub(super) async fn show_table(conn: &mut Conn, table: &TableName) -> Result<Sho
         let declared = Declared { type_name: text(row, "Type")?, collation: text(row, "Collation") };
         Some((text(row, "Field")?, declared))
     };
-    let rows = show_columns(conn, table).await?;
+    let rows = show_columns(conn, &table.quoted(MySql::SYNTAX)).await?;
     // SHOW COLUMNS gives no key to any column of a view, which spares most tables a query.
     let has_key = rows.iter().any(|row| text(row, "Key").is_some_and(|key| !key.is_empty()));
     let is_view = !has_key && view_definition(conn, table).await?.is_some();
     Ok(ShownTable { columns: rows.iter().filter_map(column).collect(), is_view })
 }
 
-async fn show_columns(conn: &mut Conn, table: &TableName) -> Result<Vec<Row>, Fault> {
-    Ok(conn.query(format!("SHOW FULL COLUMNS FROM {}", table.quoted(MySql::SYNTAX))).await?)
+/// MySQL fails SHOW COLUMNS while DDL has the table locked, where a SELECT waits. So one is used to wait.
+pub(crate) async fn show_columns(conn: &mut Conn, quoted_table: &str) -> Result<Vec<Row>, Error> {
+    loop {
+        match conn.query(format!("SHOW FULL COLUMNS FROM {quoted_table}")).await {
+            Err(Error::Server(error)) if error.code == SKIPPED_FOR_CONCURRENT_DDL => {
+                conn.query_drop(format!("SELECT 1 FROM {quoted_table} LIMIT 0")).await?;
+            }
+            outcome => return outcome,
+        }
+    }
 }
 
 pub(crate) fn text(row: &Row, column: &str) -> Option<String> {

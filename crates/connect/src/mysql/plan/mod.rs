@@ -11,7 +11,7 @@ mod repeated_hour;
 
 use mysql_async::{Conn, Value};
 
-pub(super) use self::catalog::text;
+pub(super) use self::catalog::{show_columns, text};
 pub(super) use self::decoder::Decoder;
 
 use self::lookup::Lookup;
