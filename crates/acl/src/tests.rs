@@ -11,7 +11,7 @@ static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
         Spec::new("store", -3, WRITE, ALL.needs(W).then(R), Routing::ByKeys, ""),
         Spec::new("listen", -2, 0, NONE.needs(ANY), Routing::SubscribePattern, ""),
     ];
-    let register = |(index, spec): (usize, Spec)| spec.registered(index, "", Some(Category::String));
+    let register = |(index, spec): (usize, Spec)| spec.registered(index, Some(Category::String));
     let specs = specs.into_iter().enumerate().map(register).collect::<Vec<_>>().leak();
     Catalogue::new(specs.iter().collect())
 });

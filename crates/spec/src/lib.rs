@@ -44,10 +44,8 @@ pub struct Spec {
     /// Says whether a request blocks, for a [`BLOCKS`] command that does so only with an option.
     pub blocks_if: Option<fn(Args) -> bool>,
     pub summary: &'static str,
-    /// Its position in the [`Catalogue`]. This and the fields below are set by [`registered`](Self::registered).
+    /// Its position in the [`Catalogue`]. This and the field below are set by [`registered`](Self::registered).
     pub index: usize,
-    /// Its group in COMMAND DOCS.
-    pub group: &'static str,
     pub categories: Categories,
 }
 
@@ -72,15 +70,14 @@ impl Spec {
             blocks_if: None,
             summary,
             index: usize::MAX,
-            group: "",
             categories: Categories::of(&[]),
         }
     }
 
-    /// Adds what follows from the command's position in the table, and from its family's group and category.
-    pub fn registered(self, index: usize, group: &'static str, category: Option<Category>) -> Self {
+    /// Adds what follows from the command's position in the table, and from its family's category.
+    pub fn registered(self, index: usize, category: Option<Category>) -> Self {
         let categories = self.categories.union(Categories::implied(self.flags, category));
-        Self { index, group, categories, ..self }
+        Self { index, categories, ..self }
     }
 
     /// Whether it has any of the flags.

@@ -83,7 +83,7 @@ fn make(description: Description, index: usize) -> Option<Learned> {
     let categories = description.categories();
     let handler = Unlocked(keys.needs(first).then(others), refuse);
     let spec = row(description.name.leak(), arity, flags, handler, routing, "").also_in(&categories).spec;
-    Some(Learned { command: Command { spec: spec.registered(index, "", None), handler }, counted_keys })
+    Some(Learned { command: Command { spec: spec.registered(index, None), handler }, counted_keys })
 }
 
 fn entry(args: Args) -> Option<&'static Learned> {

@@ -35,7 +35,7 @@ fn register(row: &Command, family: &Family, next_index: &mut usize) -> Command {
         Handler::Parent(_, None) => None,
         _ => family.category.filter(|&category| category != Category::PubSub || !row.has(HELPS)),
     };
-    let spec = row.spec.registered(*next_index, family.group, category);
+    let spec = row.spec.registered(*next_index, category);
     *next_index += 1;
     let mut handler = row.handler;
     if let Handler::Parent(subcommands, _) = &mut handler {
