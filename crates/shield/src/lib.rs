@@ -23,8 +23,8 @@ mod stream;
 
 pub use api::{
     BuildError, Consistency, Explanation, Flush, FlushCause, FlushCounts, Fold, GateOptions, GateState,
-    GateStatus, Grouping, Invalidation, KeySink, KeyState, LeaseOptions, Limits, Listing, LoadError,
-    LoadTimes, Loaded, Loader, OriginStatus, Owner, Pacer, Pattern, PatternError, Placeholder,
+    GateStatus, Grouping, Invalidation, KeySink, KeyState, LastErrors, LeaseOptions, Limits, Listing,
+    LoadError, LoadTimes, Loaded, Loader, OriginStatus, Owner, Pacer, Pattern, PatternError, Placeholder,
     PlaceholderKind, ReadError, Reads, Record, Served, SharedOptions, SharedStatus, SharedTier, Slot,
     SourceKey, SourceOptions, SourceStatus, StreamStatus, Subscription, SyncError, TierError, TracedTable,
     Tracing, Unpaced, WarmStatus,

@@ -43,6 +43,8 @@ pub(crate) struct SourceState {
     pub has_origin: bool,
     /// Remembered nulls and failures.
     pub negative_entries: Table,
+    /// No remembered failure has a later deadline.
+    pub failures_until: u64,
     pub tickets: HashTable<(u64, Arc<dyn Ticket>)>,
 }
 
@@ -57,6 +59,7 @@ impl Space {
         let source = grace.map(|_| SourceState {
             has_origin: matches!(kind, SpaceKind::Loaded { .. }),
             negative_entries: Table::new(budget, hasher, Some(Purpose::NegativeEntries), 0),
+            failures_until: 0,
             tickets: HashTable::new(),
         });
         Self { kind, values, hits: 0, misses: 0, source }
@@ -82,6 +85,16 @@ impl Space {
 }
 
 impl SourceState {
+    /// Counts the negative entries that have a cause. They are short-lived, so few others are looked at.
+    pub(crate) fn failures(&self, now: u64) -> usize {
+        if now > self.failures_until {
+            return 0;
+        }
+        self.negative_entries.count_due(self.failures_until.saturating_add(1), |entry| {
+            entry.is_fresh(now) && entry.text().is_some_and(|cause| !cause.is_empty())
+        })
+    }
+
     pub(crate) fn ticket(&self, key: &Key) -> Option<&Arc<dyn Ticket>> {
         self.tickets.find(key.hash, |(_, ticket)| ticket.key() == key.bytes).map(|(_, ticket)| ticket)
     }

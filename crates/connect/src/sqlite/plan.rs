@@ -39,6 +39,10 @@ pub(super) fn plan_table(connection: &Connection, table: TableSource) -> Result<
     refresh_schema(connection)?;
     let known = columns_of(connection, &table.name).map_err(|error| match fault(error) {
         Fault::Rejected(cause) => {
+            let cause = match cause.strip_prefix("no such table: ") {
+                Some(name) => format!("{name} does not exist"),
+                None => cause,
+            };
             DefinitionError::new("table", cause, "name a table or view of this file").into()
         }
         other => other,

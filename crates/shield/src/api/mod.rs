@@ -23,8 +23,8 @@ pub use self::options::{Consistency, GateOptions, LeaseOptions, Limits, SourceOp
 pub use self::pacer::{Pacer, Unpaced};
 pub use self::pattern::{Pattern, PatternError, Placeholder, PlaceholderKind};
 pub use self::status::{
-    Explanation, GateState, GateStatus, KeyState, OriginStatus, Reads, Served, SharedStatus, SourceStatus,
-    StreamStatus, WarmStatus,
+    Explanation, GateState, GateStatus, KeyState, LastErrors, OriginStatus, Reads, Served, SharedStatus,
+    SourceStatus, StreamStatus, WarmStatus,
 };
 pub(crate) use self::status::{ReadCounters, ReadOutcome};
 pub use self::tier::{Invalidation, Owner, Record, SharedOptions, SharedTier, Slot, Subscription, TierError};

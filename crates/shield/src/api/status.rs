@@ -4,7 +4,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::{Flush, FlushCounts, LoadTimes, TracedTable};
+use parking_lot::Mutex;
+
+use super::{Flush, FlushCounts, LoadTimes, ReadError, TracedTable};
 
 /// Where an answer came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -46,12 +48,17 @@ pub struct SourceStatus {
     /// Fresh values.
     pub keys: usize,
     pub stale_copies: usize,
-    /// Remembered nulls and failures.
+    /// Remembered nulls.
     pub nulls: usize,
+    /// Remembered failures.
+    pub failures: usize,
     pub loading: usize,
     pub memory: usize,
     pub reads: Reads,
     pub load_times: LoadTimes,
+    /// Those of the queries in `load_times` that failed, or all of whose keys did.
+    pub failed_queries: u64,
+    pub last_errors: LastErrors,
     pub gate: Option<GateStatus>,
     pub warm: WarmStatus,
     pub stream: Option<StreamStatus>,
@@ -61,6 +68,17 @@ pub struct SourceStatus {
     pub audit_stale: u64,
     /// Whether its own breaker is open. Its origin has another.
     pub breaker_open: bool,
+}
+
+/// A source's latest error of each kind, however long ago it was.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LastErrors {
+    pub failed_read: Option<ReadError>,
+    pub shed_read: Option<ReadError>,
+    pub query: Option<String>,
+    /// Why the last key scan failed; `None` if it did not.
+    pub scan: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -216,21 +234,38 @@ pub(crate) enum ReadOutcome {
 /// Hits in memory are not here: each shard counts its own, under the lock that a hit takes anyway.
 #[derive(Default)]
 #[repr(align(128))]
-pub(crate) struct ReadCounters([AtomicU64; ReadOutcome::Failed as usize + 1]);
+pub(crate) struct ReadCounters {
+    counts: [AtomicU64; ReadOutcome::Failed as usize + 1],
+    pub last_failed: Mutex<Option<ReadError>>,
+    pub last_shed: Mutex<Option<ReadError>>,
+}
 
 impl ReadCounters {
     pub(crate) fn add(&self, outcome: ReadOutcome) {
-        self.0[outcome as usize].fetch_add(1, Relaxed);
+        self.counts[outcome as usize].fetch_add(1, Relaxed);
+    }
+
+    pub(crate) fn add_error(&self, error: &ReadError) {
+        let (outcome, last) = match error {
+            ReadError::Down { .. } => (ReadOutcome::Failed, &self.last_failed),
+            ReadError::Busy { .. } => (ReadOutcome::Shed, &self.last_shed),
+        };
+        let mut last = last.lock();
+        // A flood of one error is not copied for each read.
+        if last.as_ref() != Some(error) {
+            *last = Some(error.clone());
+        }
+        self.add(outcome);
     }
 
     pub(crate) fn reads(&self, hit: u64) -> Reads {
-        let counts = self.0.each_ref().map(|count| count.load(Relaxed));
+        let counts = self.counts.each_ref().map(|count| count.load(Relaxed));
         let [shared_hit, stale, null, gated, loaded, joined, shed, failed] = counts;
         Reads { hit: hit + shared_hit, stale, null, gated, loaded, joined, shed, failed }
     }
 
     pub(crate) fn reset(&self) {
-        for count in &self.0 {
+        for count in &self.counts {
             count.store(0, Relaxed);
         }
     }

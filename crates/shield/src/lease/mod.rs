@@ -23,8 +23,8 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 
 use crate::api::{
-    Explanation, KeyState, LeaseOptions, LoadTimes, Pattern, ReadCounters, ReadOutcome, SourceStatus,
-    WarmStatus,
+    Explanation, KeyState, LastErrors, LeaseOptions, LoadTimes, Pattern, ReadCounters, ReadOutcome,
+    SourceStatus, WarmStatus,
 };
 use crate::runtime::{Space, jittered, millis};
 
@@ -288,10 +288,13 @@ impl LeaseSource {
             keys: census.keys,
             stale_copies: census.stale,
             nulls: census.negative_entries,
+            failures: 0,
             loading: census.tickets,
             memory: census.memory,
             reads: self.counters.reads(census.hits),
             load_times: LoadTimes::default(),
+            failed_queries: 0,
+            last_errors: LastErrors::default(),
             gate: None,
             warm: WarmStatus::default(),
             stream: None,

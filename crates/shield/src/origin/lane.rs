@@ -35,8 +35,19 @@ pub(crate) struct Lane {
     queued_bytes: AtomicUsize,
     /// A running average of the length of loaded values.
     typical_len: AtomicUsize,
-    pub load_times: Mutex<LoadTimes>,
+    pub queries: Mutex<QueryLog>,
     pub(super) breaker_open: AtomicBool,
+}
+
+/// How a lane's queries have ended.
+#[derive(Clone, Default)]
+pub(crate) struct QueryLog {
+    /// Of loads, failed ones included.
+    pub times: LoadTimes,
+    pub failed: u64,
+    pub last_failure: Option<String>,
+    /// `None` once a key scan has succeeded.
+    pub scan_failure: Option<String>,
 }
 
 impl Lane {
@@ -55,7 +66,7 @@ impl Lane {
             loader: RwLock::new(loader),
             queued_bytes: AtomicUsize::new(0),
             typical_len: AtomicUsize::new(0),
-            load_times: Mutex::default(),
+            queries: Mutex::default(),
             breaker_open: AtomicBool::new(false),
         })
     }

@@ -40,13 +40,15 @@ impl Lane {
         };
         let loader = self.loader();
         let mut scan = pin!(failing_on_panic(loader.list_in_pages(listing, &mut sink, &mut pacer)));
-        loop {
+        let result = loop {
             match timeout(LONGEST_SILENCE, &mut scan).await {
-                Ok(result) => return result,
+                Ok(result) => break result,
                 Err(_) if is_alive.swap(false, Relaxed) => {}
-                Err(_) => return Err(LoadError::new(format!("no key came for {LONGEST_SILENCE:?}"))),
+                Err(_) => break Err(LoadError::new(format!("no key came for {LONGEST_SILENCE:?}"))),
             }
-        }
+        };
+        self.queries.lock().scan_failure = result.as_ref().err().map(ToString::to_string);
+        result
     }
 
     /// Roughly how many keys there are. It is only a hint, so a count that is slow or fails gives none.

@@ -72,6 +72,12 @@ pub(super) struct Query {
     locks: Option<Box<dyn KeyLocks>>,
 }
 
+/// The cause, if every key of an answered query failed, as they do on an expired token.
+fn failure_of_all(answers: &[Loaded]) -> Option<String> {
+    let Some(Loaded::Failed(cause)) = answers.first() else { return None };
+    answers.iter().all(|answer| matches!(answer, Loaded::Failed(_))).then(|| cause.to_string())
+}
+
 impl Query {
     pub(super) fn new(lane: Arc<Lane>, sink: Arc<dyn LoadSink>, batch: Batch, id: QueryId) -> Self {
         Self { lane, sink, batch, id, locks: None }
@@ -100,10 +106,10 @@ impl Query {
             Box::pin(failing_on_panic(async { loader.load_within(&keys, limit, &allowance).await }));
         let answered = timeout(limit, &mut load).await;
         let took = started.elapsed();
-        self.lane.load_times.lock().add(took);
         let Ok(answered) = answered else {
             // Callers and the breaker are told at once, but the permit waits for the origin.
             let error = LoadError::timed_out(format!("the query timed out after {limit:?}"));
+            self.log(took, Some(error.to_string()));
             self.report(Ending::Failed(error.clone()), took);
             let stopping = async {
                 let _ = timeout(limit.saturating_mul(TIMEOUTS_UNTIL_DROPPED - 1), load).await;
@@ -118,6 +124,11 @@ impl Query {
             len => Err(LoadError::of_source(format!("{len} answers came for {} keys", keys.len()))),
         });
         let refusal = allowance.refusal();
+        let failure = match &answered {
+            Ok(answers) => failure_of_all(answers),
+            Err(error) => refusal.is_none().then(|| error.to_string()),
+        };
+        self.log(took, failure);
         drop(allowance);
         match (answered, refusal) {
             (Ok(answers), _) => {
@@ -335,6 +346,15 @@ impl Query {
         match &warmed.outcome {
             Outcome::Found(value) => self.sink.admits_warmed(&warmed.flight, value),
             _ => true,
+        }
+    }
+
+    fn log(&self, took: Duration, failure: Option<String>) {
+        let mut log = self.lane.queries.lock();
+        log.times.add(took);
+        if failure.is_some() {
+            log.failed += 1;
+            log.last_failure = failure;
         }
     }
 

@@ -120,20 +120,23 @@ impl Source {
                 self.load_in_background(locked, key, Reason::Refresh);
                 let copy = self.copy_for_outage(locked, key).unwrap_or(*key);
                 let value = take_resident(locked, &copy, |entry| take(ValueRef::Stored(entry)));
-                (ReadOutcome::Stale, Ok((value, Served::Stale)))
+                (ReadOutcome::Stale, (value, Served::Stale))
             }
-            Fallback::Null => (ReadOutcome::Null, Ok((None, Served::Null))),
+            Fallback::Null => (ReadOutcome::Null, (None, Served::Null)),
             Fallback::Gated => {
                 if self.gate.load().as_ref().is_some_and(|gate| gate.is_audit_due(locked.now())) {
                     self.load_in_background(locked, key, Reason::Audit);
                 }
                 let value = self.lane.empty_value(key.bytes()).map(|value| take(ValueRef::Empty(&value)));
-                (ReadOutcome::Gated, Ok((value, Served::Gated)))
+                (ReadOutcome::Gated, (value, Served::Gated))
             }
-            Fallback::Failed(error) => (ReadOutcome::Failed, Err(Miss::Failed(error))),
+            Fallback::Failed(error) => {
+                self.counters.add_error(&error);
+                return Err(Miss::Failed(error));
+            }
         };
         self.counters.add(outcome);
-        answer
+        Ok(answer)
     }
 
     pub(super) fn fallback(&self, locked: &mut Locked, key: &Key) -> Fallback {

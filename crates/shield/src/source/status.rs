@@ -7,7 +7,7 @@ use tidewall_store::{Entry, NegativeEntry};
 
 use super::Source;
 use super::read::{Fallback, take_resident};
-use crate::api::{Explanation, GateState, GateStatus, KeyState, SourceStatus, WarmStatus};
+use crate::api::{Explanation, GateState, GateStatus, KeyState, LastErrors, SourceStatus, WarmStatus};
 use crate::fleet::LocalCache;
 
 impl Source {
@@ -34,14 +34,26 @@ impl Source {
         self.catch_up(self.space.now());
         let census = self.space.lock_all().census(&[self.space.id()]);
         let set_aside = self.space.lock_all().census(self.stream.aside_space().as_slice());
+        // Before the errors, so that each read which is counted has left its own.
+        let reads = self.counters.reads(census.hits);
+        let queries = self.lane.queries.lock().clone();
+        let last_errors = LastErrors {
+            failed_read: self.counters.last_failed.lock().clone(),
+            shed_read: self.counters.last_shed.lock().clone(),
+            query: queries.last_failure,
+            scan: queries.scan_failure,
+        };
         SourceStatus {
             keys: census.keys,
             stale_copies: census.stale + set_aside.keys + set_aside.stale,
-            nulls: census.negative_entries,
+            nulls: census.negative_entries - census.failures,
+            failures: census.failures,
             loading: census.tickets,
             memory: census.memory + set_aside.memory + self.stream.membership.memory(),
-            reads: self.counters.reads(census.hits),
-            load_times: self.lane.load_times.lock().clone(),
+            reads,
+            load_times: queries.times,
+            failed_queries: queries.failed,
+            last_errors,
             gate: self.gate_status(),
             warm: self.warm_status(),
             stream: self.stream.feed_status(),

@@ -198,11 +198,7 @@ impl Waiter {
             counters.add(ReadOutcome::Stale);
             return Ok((Some(copy), Served::Stale));
         }
-        counters.add(if let ReadError::Busy { .. } = error {
-            ReadOutcome::Shed
-        } else {
-            ReadOutcome::Failed
-        });
+        counters.add_error(&error);
         Err(error)
     }
 

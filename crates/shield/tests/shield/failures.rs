@@ -74,3 +74,19 @@ async fn a_long_key_is_not_a_missing_row() {
     assert!(error.to_string().contains("longer than 16 MiB"));
     assert_eq!(rig.queries(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_status_tells_failures_from_nulls_and_keeps_the_last_error() {
+    let rig = Rig::start(|_| ());
+    assert_eq!(rig.get(0).await, Answer::Absent);
+    rig.script().fault = Some(Fault::Error);
+    let error = rig.shield.get(0, &item(1)).await.unwrap_err();
+    let status = rig.source.status();
+    assert_eq!((status.nulls, status.failures), (1, 1));
+    assert_eq!((status.load_times.count(), status.failed_queries), (2, 1));
+    pass(1001).await;
+    let status = rig.source.status();
+    assert_eq!((status.nulls, status.failures), (1, 0));
+    assert_eq!(status.last_errors.failed_read, Some(error));
+    assert_eq!(status.last_errors.query.as_deref(), Some("connection refused"));
+}

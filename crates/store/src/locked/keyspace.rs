@@ -26,6 +26,8 @@ pub struct Census {
     /// Values past their deadline that are still resident.
     pub stale: usize,
     pub negative_entries: usize,
+    /// Those of them that are failures.
+    pub failures: usize,
     pub tickets: usize,
     pub memory: usize,
     pub hits: u64,
@@ -84,6 +86,7 @@ impl Locked<'_> {
             census.stale += space.values.len_of(true) - expiring;
             census.negative_entries +=
                 space.source.as_ref().map_or(0, |source| source.negative_entries.fresh_timed_len(self.now));
+            census.failures += space.source.as_ref().map_or(0, |source| source.failures(self.now));
             census.tickets += space.source.as_ref().map_or(0, |source| source.tickets.len());
             census.memory += space.tables().map(|table| table.memory()).sum::<usize>();
             census.hits += space.hits;

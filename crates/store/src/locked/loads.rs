@@ -153,7 +153,11 @@ impl Locked<'_> {
                     provisional: false,
                     kind: None,
                 };
-                self.source(key).negative_entries.write(key, None, Body::Packed(text), &meta);
+                let source = self.source(key);
+                source.negative_entries.write(key, None, Body::Packed(text), &meta);
+                if !text.is_empty() {
+                    source.failures_until = source.failures_until.max(deadline);
+                }
                 return self.schedule_sweep(key, Some(deadline));
             }
             if !self.shard(key).evict_negative_entry() {

@@ -93,12 +93,18 @@ impl Table {
 
     /// Fresh entries that have a deadline. It visits only those that a sweep has yet to reach.
     pub(crate) fn fresh_timed_len(&self, now: u64) -> usize {
-        let mut unswept = 0;
-        self.slab.expiry.each_due(now, &mut |page, group| {
-            let entries = self.slab.group(page, group).map(|handle| self.get(handle));
-            unswept += entries.filter(|entry| !entry.is_marked_stale() && !entry.is_fresh(now)).count();
-        });
+        let unswept = self.count_due(now, |entry| !entry.is_marked_stale() && !entry.is_fresh(now));
         self.len_of(true) - self.marked_stale - unswept
+    }
+
+    /// Counts the wanted entries in the groups that may hold one due before `time`.
+    pub(crate) fn count_due(&self, time: u64, wanted: impl Fn(&Entry) -> bool) -> usize {
+        let mut count = 0;
+        self.slab.expiry.each_due(time, &mut |page, group| {
+            let entries = self.slab.group(page, group).map(|handle| self.get(handle));
+            count += entries.filter(&wanted).count();
+        });
+        count
     }
 
     #[inline(always)]
