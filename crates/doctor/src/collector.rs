@@ -4,9 +4,10 @@ use std::time::Instant;
 
 use tidewall_store::Store;
 
-use crate::history::{Current, MemoryUsage, Point};
+use crate::history::{Current, MemoryUsage, Point, SharedLink};
 use crate::hot_keys::{RequestSampler, TopKeys};
 use crate::memory::MemorySampler;
+use crate::refusals::RefusalCounters;
 use crate::sources::{SourceCounters, increase};
 use crate::statistics::{ClientStatistics, Statistics};
 use crate::{expiries, format};
@@ -20,6 +21,7 @@ pub struct Collector {
     memory_sampler: MemorySampler,
     top_keys: TopKeys,
     source_counters: SourceCounters,
+    refusal_counters: RefusalCounters,
 }
 
 impl Collector {
@@ -55,11 +57,21 @@ impl Collector {
             wave: wave.map(Box::new),
             ..Point::default()
         };
-        self.source_counters.add_origins(statistics.origins, &mut point);
-        let sources = self.source_counters.add_sources(statistics.sources, store, &mut point);
+        let shared = statistics.shared.as_ref().map(|status| SharedLink {
+            down: status.down.as_deref().map(format::cause),
+            was_lost: status.gaps > 0,
+            unsent_keys: status.pending,
+        });
+        point.is_shared_down = shared.as_ref().is_some_and(|link| link.down.is_some());
         let largest_client =
-            statistics.largest_client.map(|client| (describe(&client), client.buffered_bytes));
-        (point, Current { sources, hot_keys, big_keys, expiries, largest_client })
+            statistics.largest_client.as_ref().map(|client| (describe(client), client.buffered_bytes));
+        let policy = statistics.policy;
+        let mut current =
+            Current { hot_keys, big_keys, expiries, largest_client, policy, shared, ..Current::default() };
+        self.refusal_counters.add(&statistics, &mut point, &mut current);
+        self.source_counters.add_origins(statistics.origins, &mut point);
+        self.source_counters.add_sources(statistics.sources, store, &mut point, &mut current);
+        (point, current)
     }
 }
 

@@ -2,11 +2,17 @@
 
 use std::collections::HashMap;
 
-use crate::history::{Current, MAX_SOURCES, MemoryUsage, OUTCOMES, OriginPoint, Point, SourceInfo, Timeline};
+use crate::history::{
+    Current, GATED, HIT, MemoryUsage, NULL, OUTCOMES, OriginPoint, Point, STALE, SourcePoint, SourceState,
+    Timeline,
+};
 use crate::prefixes::{MAX_SHARES, Share, Shares};
-use crate::report::{Finding, History, Memory, OriginHistory, Prefix, Report, Series, SourceHistory};
+use crate::report::{
+    Finding, History, Memory, OriginHistory, Prefix, Report, Series, SourceHistory, SourceSummary,
+};
 
 const MAX_PREFIX_SERIES: usize = 7;
+const SUMMARY_POINTS: usize = 10;
 
 type Part = fn(&MemoryUsage) -> u64;
 const PURPOSES: [(&str, Part); 7] = [
@@ -14,12 +20,17 @@ const PURPOSES: [(&str, Part); 7] = [
     ("keys with a TTL", |memory| memory.with_ttl),
     ("index", |memory| memory.index),
     ("sources", |memory| memory.loaded),
-    ("remembered nulls", |memory| memory.nulls),
+    ("nulls and failures", |memory| memory.nulls),
     ("gates", |memory| memory.gates),
     ("clients", |memory| memory.clients),
 ];
 
-pub(crate) fn report(timeline: &Timeline, current: &Current, findings: Vec<Finding>) -> Report {
+pub(crate) fn report(
+    timeline: &Timeline,
+    current: &Current,
+    findings: Vec<Finding>,
+    source: Option<&str>,
+) -> Report {
     let Some(latest) = timeline.recent.last() else { return Report::default() };
     let prefix = |share: &Share| Prefix {
         prefix: share.name.to_string(),
@@ -27,11 +38,14 @@ pub(crate) fn report(timeline: &Timeline, current: &Current, findings: Vec<Findi
         keys: share.amount.keys.round() as u64,
         bytes_without_ttl: share.amount.without_ttl as u64,
     };
+    let last = &timeline.recent[timeline.recent.len().saturating_sub(SUMMARY_POINTS)..];
     Report {
         now: latest.time,
         findings,
-        recent: history(&timeline.recent, latest, current),
-        hour: history(&timeline.hour, latest, current),
+        savings: current.savings,
+        sources: current.sources.iter().map(|state| summary(last, state)).collect(),
+        recent: history(&timeline.recent, latest, source),
+        hour: history(&timeline.hour, latest, source),
         prefixes: latest.shares.partition().into_iter().map(prefix).collect(),
         hot_keys: current.hot_keys.iter().map(|hot| hot.shown.clone()).collect(),
         big_keys: current.big_keys.clone(),
@@ -43,20 +57,14 @@ fn column<T>(points: &[Point], of: impl Fn(&Point) -> T) -> Vec<T> {
     points.iter().map(of).collect()
 }
 
-fn history(points: &[Point], latest: &Point, current: &Current) -> History {
-    let mut sources = current.sources.clone();
-    if sources.len() > MAX_SOURCES {
-        sources.sort_by_cached_key(|info| {
-            points.iter().filter(|point| point.source(&info.name).is_none()).count()
-        });
-        sources.truncate(MAX_SOURCES);
-        sources.sort_by(|a, b| a.name.cmp(&b.name));
-    }
+fn history(points: &[Point], latest: &Point, source_name: Option<&str>) -> History {
     History {
         times: column(points, |point| point.time),
+        seconds: column(points, |point| point.seconds),
         commands_a_second: column(points, |point| point.commands / point.seconds),
+        savings: column(points, |point| point.savings),
         memory: memory(points),
-        sources: sources.iter().map(|info| source(points, info)).collect(),
+        source: source_name.map(|name| source(points, name)),
         origins: latest.origins.iter().map(|latest| origin(points, latest)).collect(),
     }
 }
@@ -113,8 +121,29 @@ fn with_rest(mut parts: Vec<Series<u64>>, name: &str, total: &[u64]) -> Vec<Seri
     parts
 }
 
-fn source(points: &[Point], info: &SourceInfo) -> SourceHistory {
-    let found: Vec<_> = points.iter().map(|point| (point.source(&info.name), point.seconds)).collect();
+fn summary(points: &[Point], state: &SourceState) -> SourceSummary {
+    let info = &state.info;
+    let seconds: f32 = points.iter().map(|point| point.seconds).sum();
+    let found: Vec<_> = points.iter().filter_map(|point| point.source(&info.name)).collect();
+    let total = |of: &dyn Fn(&SourcePoint) -> f32| found.iter().fold(0.0, |sum, source| sum + of(source));
+    let reads: [f32; 8] = std::array::from_fn(|outcome| total(&|source| source.reads[outcome]));
+    let all_reads: f32 = reads.iter().sum();
+    // Under a lease, a null sends its reader to the database.
+    let absences = if info.origin.is_some() { reads[NULL] + reads[GATED] } else { 0.0 };
+    SourceSummary {
+        name: info.name.clone(),
+        reads_a_second: reads.map(|count| count / seconds),
+        errors_a_second: total(&SourcePoint::errors) / seconds,
+        failed_queries_a_second: total(&|source| source.failed_queries) / seconds,
+        hit_ratio: (all_reads > 0.0).then(|| (reads[HIT] + reads[STALE] + absences) / all_reads),
+        query_ms_a_second: total(&|source| source.queries.millis) / seconds,
+        savings: state.savings,
+        last_error: state.last_error.clone(),
+    }
+}
+
+fn source(points: &[Point], name: &str) -> SourceHistory {
+    let found: Vec<_> = points.iter().map(|point| (point.source(name), point.seconds)).collect();
     let reads = |(outcome, name): (usize, &&str)| Series {
         name: name.to_string(),
         values: found
@@ -123,8 +152,6 @@ fn source(points: &[Point], info: &SourceInfo) -> SourceHistory {
             .collect(),
     };
     SourceHistory {
-        name: info.name.clone(),
-        origin: info.origin.clone(),
         reads: OUTCOMES.iter().enumerate().map(reads).collect(),
         load_ms: found.iter().map(|&(source, _)| source?.queries.mean_millis()).collect(),
     }
@@ -158,7 +185,7 @@ mod tests {
     use std::sync::Arc;
 
     use super::*;
-    use crate::history::SourcePoint;
+    use crate::history::{FAILED, LOADED, Queries, SHED, SourceInfo};
     use crate::prefixes::{Amount, Sample};
 
     #[test]
@@ -173,13 +200,67 @@ mod tests {
             let sources = if used == 60 { vec![source] } else { vec![] };
             timeline.push(Point { seconds: 2.0, memory, shares, sources, ..Point::default() });
         }
-        let report = report(&timeline, &Current { sources: vec![info], ..Current::default() }, vec![]);
+        let report = report(&timeline, &Current::default(), vec![], Some("item"));
         let drawn = report.recent.memory.by_prefix.iter().map(|series| (&*series.name, &series.values[..]));
         let expected: [(_, &[u64]); 3] =
             [("export:", &[800, 0]), ("cart:", &[0, 50]), ("(everything else)", &[0, 10])];
         assert_eq!(Vec::from_iter(drawn), expected);
-        assert_eq!(report.recent.sources[0].reads[0].values, [0.0, 3.0]);
-        assert_eq!(report.hour.sources[0].reads[0].values, [1.5]);
+        assert_eq!(report.recent.source.as_ref().unwrap().reads[0].values, [0.0, 3.0]);
+        assert_eq!(report.hour.source.as_ref().unwrap().reads[0].values, [1.5]);
         assert_eq!((&report.hour.memory.used[..], &*report.prefixes[0].prefix), (&[800][..], "cart:"));
+    }
+
+    fn info(name: String, origin: Option<&str>) -> Arc<SourceInfo> {
+        Arc::new(SourceInfo { name, origin: origin.map(Into::into), ..SourceInfo::default() })
+    }
+
+    #[test]
+    fn each_of_hundreds_of_sources_has_its_own_rates_and_history() {
+        let infos: Vec<_> = (0..500).map(|number| info(format!("s{number:03}"), Some("shop"))).collect();
+        let mut timeline = Timeline::default();
+        for second in 0..30_usize {
+            let reading = |(number, info): (usize, &Arc<SourceInfo>)| {
+                let mut source = SourcePoint { info: Arc::clone(info), ..SourcePoint::default() };
+                source.reads[HIT] = 6.0 * number as f32;
+                source.reads[FAILED] = 2.0 * number as f32;
+                source
+            };
+            // Each is idle in every other second.
+            let sources = infos.iter().enumerate().filter(|(number, _)| (number + second).is_multiple_of(2));
+            timeline.push(Point {
+                seconds: 1.0,
+                sources: sources.map(reading).collect(),
+                ..Point::default()
+            });
+        }
+        let sources = infos.into_iter().map(|info| SourceState { info, ..SourceState::default() }).collect();
+        let report = report(&timeline, &Current { sources, ..Current::default() }, vec![], Some("s001"));
+        assert_eq!(report.sources.len(), 500);
+        for (number, source) in report.sources.iter().enumerate().skip(1) {
+            assert_eq!((source.errors_a_second, source.hit_ratio), (number as f32, Some(0.75)));
+        }
+        assert_eq!(report.hour.source.unwrap().reads[HIT].values, [3.0]);
+    }
+
+    #[test]
+    fn failed_queries_cost_no_savings_and_a_leases_misses_earn_none() {
+        let mut outage = SourcePoint {
+            info: info("item".into(), Some("shop")),
+            queries: Queries { count: 52.0, millis: 0.0 },
+            failed_queries: 50.0,
+            ..SourcePoint::default()
+        };
+        outage.reads[LOADED] = 10.0;
+        outage.reads[FAILED] = 50.0;
+        outage.reads[SHED] = 5.0;
+        let savings = outage.savings();
+        assert_eq!((savings.saved(), savings.batched, savings.errors), (8, 8, 55));
+
+        let mut leased = SourcePoint { info: info("page".into(), None), ..SourcePoint::default() };
+        for outcome in [HIT, NULL, LOADED, SHED] {
+            leased.reads[outcome] = 7.0;
+        }
+        let savings = leased.savings();
+        assert_eq!((savings.saved(), savings.queries, savings.errors), (7, 21, 0));
     }
 }

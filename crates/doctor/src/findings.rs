@@ -2,14 +2,14 @@
 
 use std::cmp::Reverse;
 
-use crate::report::Finding;
+use crate::report::{FINDING_KINDS, Finding};
 use crate::rules::Symptom;
 
 const ENDS_AFTER_MS: u64 = 10_000;
 /// A symptom that is back so soon continues its finding, and is not logged again.
 const SAME_EPISODE_MS: u64 = 300_000;
 const KEPT_MS: u64 = 24 * 3_600_000;
-/// So that one kind never crowds out another.
+/// For each origin, so that neither one kind nor one origin crowds out another.
 const MAX_OF_A_KIND: usize = 8;
 
 #[derive(Default)]
@@ -17,7 +17,7 @@ pub(crate) struct Findings(Vec<Episode>);
 
 struct Episode {
     finding: Finding,
-    /// Of the symptom that the finding's text comes from, which is the worst.
+    /// Of the worst symptom, which the finding's message and evidence come from.
     severity: f32,
     is_end_logged: bool,
 }
@@ -40,12 +40,23 @@ impl Findings {
     }
 
     fn record(&mut self, now: u64, symptom: Symptom) -> Option<Finding> {
-        let Symptom { kind, subject, severity, message, evidence, remedy, config } = symptom;
+        let Symptom { kind, subject, severity, message, cause, evidence, remedy, config } = symptom;
         let first_seen = now;
         let last_seen = now;
-        let finding =
-            Finding { kind, message, evidence, remedy, config, subject, active: true, first_seen, last_seen };
-        let of_kind = || self.0.iter().enumerate().filter(|(_, episode)| episode.finding.kind == kind);
+        let finding = Finding {
+            kind,
+            message,
+            cause,
+            evidence,
+            remedy,
+            config,
+            subject,
+            active: true,
+            first_seen,
+            last_seen,
+        };
+        let is_alike = |known: &Finding| known.kind == kind && known.subject.origin == finding.subject.origin;
+        let of_kind = || self.0.iter().enumerate().filter(|(_, episode)| is_alike(&episode.finding));
         let same =
             of_kind().find(|(_, episode)| episode.finding.subject == finding.subject).map(|(index, _)| index);
         let displaced = match same {
@@ -69,21 +80,23 @@ impl Findings {
     pub fn list(&self) -> Vec<Finding> {
         let mut findings: Vec<_> = self.0.iter().map(|episode| episode.finding.clone()).collect();
         findings.sort_by_key(|finding| {
+            let urgency = FINDING_KINDS.iter().position(|&kind| finding.active && kind == finding.kind);
             let time = if finding.active { finding.first_seen } else { finding.last_seen };
-            Reverse((finding.active, time))
+            (!finding.active, urgency, Reverse(time))
         });
         findings
     }
 }
 
 impl Episode {
-    fn continue_with(&mut self, latest: Finding, severity: f32) {
-        if severity >= self.severity || !self.finding.active {
-            self.finding = Finding { first_seen: self.finding.first_seen, ..latest };
-            self.severity = severity;
-        } else {
-            self.finding.last_seen = latest.last_seen;
+    /// The cause and the remedy are always the latest, since they say what is left to do.
+    fn continue_with(&mut self, mut latest: Finding, severity: f32) {
+        if severity < self.severity {
+            latest.message = std::mem::take(&mut self.finding.message);
+            latest.evidence = std::mem::take(&mut self.finding.evidence);
         }
+        self.severity = self.severity.max(severity);
+        self.finding = Finding { first_seen: self.finding.first_seen, ..latest };
     }
 }
 
@@ -131,6 +144,34 @@ mod tests {
         assert_eq!(changed, 2);
         assert_eq!(findings.update(900_000, symptom("a", 0, 1.0)).len(), 1);
         assert_eq!(states(findings.list()), [(true, 900_000, 900_000, "1".into())]);
+    }
+
+    #[test]
+    fn the_worst_moment_outlasts_a_pause_but_the_cause_and_the_remedy_are_the_latest() {
+        let mut findings = Findings::default();
+        findings.update(0, symptom("a", 0, 5.0));
+        findings.update(20_000, vec![]);
+        let mut milder = symptom("a", 0, 1.0);
+        milder[0].cause = Some("another cause".into());
+        milder[0].remedy = "another remedy".into();
+        findings.update(30_000, milder);
+        assert_eq!(states(findings.list()), [(true, 0, 30_000, "5".into())]);
+        let finding = findings.list().remove(0);
+        assert_eq!((finding.cause.as_deref(), &*finding.remedy), (Some("another cause"), "another remedy"));
+    }
+
+    #[test]
+    fn errors_come_first_and_one_origins_leave_room_for_anothers() {
+        let mut findings = Findings::default();
+        for key in 0..=50 {
+            let mut failing = symptom("failing-reads", key, 1.0);
+            failing[0].subject.origin = Some(if key < 50 { "shop" } else { "site" }.into());
+            findings.update(key, failing);
+        }
+        findings.update(99, symptom("hot-key", 0, 1.0));
+        let findings = findings.list();
+        assert_eq!(findings[0].subject.origin.as_deref(), Some("site"));
+        assert_eq!((findings.len(), findings[MAX_OF_A_KIND + 1].kind), (MAX_OF_A_KIND + 2, "hot-key"));
     }
 
     #[test]

@@ -1,6 +1,7 @@
 //! Keys and figures, as people read them.
 
-const MAX_SHOWN_LEN: usize = 120;
+const MAX_KEY_LEN: usize = 120;
+const MAX_CAUSE_LEN: usize = 500;
 
 /// Text that is safe in a log, a terminal or a page: other bytes and control characters are escaped.
 pub(crate) fn printable(bytes: &[u8]) -> String {
@@ -20,12 +21,28 @@ pub(crate) fn is_control(c: char) -> bool {
 }
 
 pub(crate) fn key(bytes: &[u8]) -> String {
-    let mut text = printable(bytes);
-    if text.len() > MAX_SHOWN_LEN {
-        text.truncate(text.floor_char_boundary(MAX_SHOWN_LEN));
+    shortened(printable(bytes), MAX_KEY_LEN)
+}
+
+/// An error's text, which an origin may have chosen.
+pub(crate) fn cause(text: &str) -> String {
+    shortened(printable(text.as_bytes()), MAX_CAUSE_LEN)
+}
+
+fn shortened(mut text: String, max_len: usize) -> String {
+    if text.len() > max_len {
+        text.truncate(text.floor_char_boundary(max_len));
         text.push('…');
     }
     text
+}
+
+/// Sets a name off in a sentence, as Markdown does: between more backticks than it has in a row.
+pub(crate) fn code(text: &str) -> String {
+    match text.split(|c| c != '`').map(str::len).max().unwrap_or(0) {
+        0 => format!("`{text}`"),
+        longest => format!("{0} {text} {0}", "`".repeat(longest + 1)),
+    }
 }
 
 /// In Redis's units, where a megabyte is 1024 kilobytes.
@@ -40,7 +57,16 @@ pub(crate) fn bytes(bytes: f32) -> String {
 pub(crate) fn about(number: f32) -> String {
     let number = number.round() as u64;
     let unit = 10_u64.pow(number.max(10).ilog10() - 1);
-    let digits = ((number + unit / 2) / unit * unit).to_string();
+    grouped((number + unit / 2) / unit * unit)
+}
+
+/// Such as `1 read` or `1,250 reads`.
+pub(crate) fn counted(count: f32, noun: &str) -> String {
+    format!("{} {noun}{}", grouped(count as u64), if count == 1.0 { "" } else { "s" })
+}
+
+pub(crate) fn grouped(number: u64) -> String {
+    let digits = number.to_string();
     let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
     groups.join(",")
 }
@@ -72,6 +98,11 @@ mod tests {
         assert_eq!(key("é:\x1b[2J\n\u{202e}".as_bytes()), r"é:\u{1b}[2J\n\u{202e}");
         assert_eq!(key(b"a\xff\xfeb"), r"a\xff\xfeb");
         assert_eq!(key(format!("a{}", "键".repeat(99)).as_bytes()), format!("a{}…", "键".repeat(39)));
+    }
+
+    #[test]
+    fn a_name_is_set_off_whatever_backticks_it_has() {
+        assert_eq!(["a:1", "a`b`", "``"].map(code), ["`a:1`", "`` a`b` ``", "``` `` ```"]);
     }
 
     #[test]

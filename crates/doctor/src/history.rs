@@ -1,18 +1,18 @@
 //! What the doctor has seen: plain data of bounded size, which the rules and the dashboard read.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tidewall_store::Purpose;
+use tidewall_shield::{Flush, TracedTable};
+use tidewall_store::{Policy, Purpose};
 
 use crate::expiries::Wave;
 use crate::prefixes::Shares;
-use crate::report::{BigKey, Expiries, HotKey};
+use crate::report::{BigKey, Expiries, HotKey, LastError, Savings};
 
 const RECENT_POINTS: usize = 300;
 const POINTS_MERGED: usize = 30;
 const HOUR_POINTS: usize = 120;
-/// A point keeps this many sources: those in trouble, and then the busiest.
-pub(crate) const MAX_SOURCES: usize = 32;
 
 /// Memory by purpose, in bytes.
 #[derive(Clone, Copy, Debug, Default)]
@@ -61,7 +61,14 @@ pub(crate) struct Point {
     /// Whether any source was being warmed.
     pub is_warming: bool,
     pub wave: Option<Box<Wave>>,
-    /// Without those that were idle.
+    /// Error replies by their code, for the watched codes that were given.
+    pub errors: Vec<(&'static str, f32)>,
+    /// Connections that were turned away.
+    pub rejections: f32,
+    pub is_shared_down: bool,
+    /// Of all sources.
+    pub savings: Savings,
+    /// In the order of their names, and without those that were idle.
     pub sources: Vec<SourcePoint>,
     pub origins: Vec<OriginPoint>,
 }
@@ -70,13 +77,22 @@ pub(crate) struct Point {
 pub(crate) struct SourceInfo {
     pub name: String,
     pub origin: Option<String>,
+    pub pattern: String,
     pub has_gate: bool,
+    pub is_followed: bool,
+    pub is_strict: bool,
+    pub has_stale_while_revalidate: bool,
+    pub has_stale_if_error: bool,
+    pub has_refresh_every: bool,
 }
 
 pub(crate) const OUTCOMES: [&str; 8] =
     ["hit", "stale", "null", "gated", "joined", "loaded", "shed", "failed"];
+pub(crate) const HIT: usize = 0;
+pub(crate) const STALE: usize = 1;
 pub(crate) const NULL: usize = 2;
 pub(crate) const GATED: usize = 3;
+pub(crate) const JOINED: usize = 4;
 pub(crate) const LOADED: usize = 5;
 pub(crate) const SHED: usize = 6;
 pub(crate) const FAILED: usize = 7;
@@ -89,11 +105,37 @@ pub(crate) struct SourcePoint {
     /// An estimate of the loads that found no row.
     pub found_absent: f32,
     pub queries: Queries,
+    pub failed_queries: f32,
+    /// Times that its stream emptied it.
+    pub flushes: f32,
+    pub last_flush: Option<Arc<Flush>>,
     pub hidden_rows: f32,
     pub audited: f32,
     pub audit_stale: f32,
     pub breaker_open: bool,
     pub is_warming: bool,
+}
+
+impl SourcePoint {
+    /// Reads that got an error. One that finds no room for a lease gets nil.
+    pub fn errors(&self) -> f32 {
+        self.reads[FAILED] + if self.info.origin.is_some() { self.reads[SHED] } else { 0.0 }
+    }
+
+    pub fn savings(&self) -> Savings {
+        let reads = self.reads.map(|count| count as u64);
+        let errors = self.errors() as u64;
+        let answered = reads.iter().sum::<u64>() - errors.min(reads[SHED] + reads[FAILED]);
+        let shared =
+            Savings { answered, errors, joined: reads[JOINED], stale: reads[STALE], ..Savings::default() };
+        if self.info.origin.is_none() {
+            // The application makes a query for each nil that it gets.
+            return Savings { queries: reads[LOADED] + reads[NULL] + reads[SHED], ..shared };
+        }
+        let queries = (self.queries.count - self.failed_queries) as u64;
+        let batched = reads[LOADED].saturating_sub(queries);
+        Savings { queries, gated: reads[GATED], nulls: reads[NULL], batched, ..shared }
+    }
 }
 
 /// Queries that have ended, and the time that they took together.
@@ -124,6 +166,7 @@ pub(crate) struct OriginPoint {
     pub queued: u32,
     pub limit: u32,
     pub max_concurrency: u32,
+    pub max_rate: Option<f32>,
     pub breaker_open: bool,
     pub stream_lag_ms: Option<u32>,
     /// Why the stream is down.
@@ -133,7 +176,15 @@ pub(crate) struct OriginPoint {
 
 impl Point {
     pub fn source(&self, name: &str) -> Option<&SourcePoint> {
-        self.sources.iter().find(|source| source.info.name == name)
+        self.place_of(name).ok().map(|index| &self.sources[index])
+    }
+
+    fn place_of(&self, source: &str) -> Result<usize, usize> {
+        self.sources.binary_search_by(|known| known.info.name.as_str().cmp(source))
+    }
+
+    pub fn errors_of(&self, code: &str) -> f32 {
+        self.errors.iter().find(|errors| errors.0 == code).map_or(0.0, |errors| errors.1)
     }
 
     pub fn origin(&self, name: &str) -> Option<&OriginPoint> {
@@ -146,18 +197,21 @@ impl Point {
         self.seconds += next.seconds;
         self.commands += next.commands;
         self.evictions += next.evictions;
+        self.savings += next.savings;
         if next.memory.used >= self.memory.used {
             self.memory = next.memory;
             self.shares = next.shares.clone();
         }
         for source in &next.sources {
-            if let Some(sum) = self.sources.iter_mut().find(|sum| sum.info.name == source.info.name) {
-                for (total, reads) in sum.reads.iter_mut().zip(source.reads) {
-                    *total += reads;
+            match self.place_of(&source.info.name) {
+                Ok(index) => {
+                    let sum = &mut self.sources[index];
+                    for (total, reads) in sum.reads.iter_mut().zip(source.reads) {
+                        *total += reads;
+                    }
+                    sum.queries.add(source.queries);
                 }
-                sum.queries.add(source.queries);
-            } else if self.sources.len() < MAX_SOURCES {
-                self.sources.push(source.clone());
+                Err(index) => self.sources.insert(index, source.clone()),
             }
         }
         for origin in &next.origins {
@@ -206,12 +260,44 @@ fn push_within(points: &mut Vec<Point>, point: Point, max: usize) {
 /// What is known of the latest point alone.
 #[derive(Default)]
 pub(crate) struct Current {
-    pub sources: Vec<Arc<SourceInfo>>,
+    /// In the order of their names.
+    pub sources: Vec<SourceState>,
+    /// Since the start, of removed sources too.
+    pub savings: Savings,
+    /// The latest text of each of the point's errors.
+    pub last_errors: BTreeMap<&'static str, String>,
+    pub last_rejection: String,
+    pub policy: Policy,
+    pub shared: Option<SharedLink>,
     pub hot_keys: Vec<HotKeyDetails>,
     pub big_keys: Vec<BigKey>,
     pub expiries: Expiries,
     /// The client with the largest buffers, and their bytes.
     pub largest_client: Option<(String, u64)>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct SourceState {
+    pub info: Arc<SourceInfo>,
+    /// Since a source of its name was first declared.
+    pub savings: Savings,
+    /// The latest errors of a failed and of a shed read, as clients got them.
+    pub failed_read: Option<String>,
+    pub shed_read: Option<String>,
+    pub failed_query: Option<String>,
+    /// Why its gate or its warm-up is still waiting for a key scan.
+    pub failed_scan: Option<String>,
+    /// The latest of all of those.
+    pub last_error: Option<LastError>,
+    pub tables: Vec<TracedTable>,
+}
+
+#[derive(Default)]
+pub(crate) struct SharedLink {
+    /// Why it is down.
+    pub down: Option<String>,
+    pub was_lost: bool,
+    pub unsent_keys: usize,
 }
 
 pub(crate) struct HotKeyDetails {

@@ -16,6 +16,7 @@ mod history;
 mod hot_keys;
 mod memory;
 mod prefixes;
+mod refusals;
 pub mod report;
 mod rules;
 mod sources;
@@ -32,7 +33,9 @@ use self::findings::Findings;
 use self::history::{Current, Timeline};
 use self::hot_keys::RequestSampler;
 use self::report::{Finding, Report};
-pub use self::statistics::{ClientStatistics, OriginStatistics, SourceStatistics, Statistics};
+pub use self::statistics::{
+    ClientStatistics, ErrorStatistics, OriginStatistics, SourceStatistics, Statistics, WATCHED_CODES,
+};
 
 /// The time between two calls of [`Doctor::examine`] that the rules assume.
 pub const PERIOD: Duration = Duration::from_secs(1);
@@ -52,9 +55,10 @@ struct State {
 }
 
 impl Doctor {
-    pub fn report(&self) -> Report {
+    /// Of the sources' histories it has only that of `source`, since there may be hundreds.
+    pub fn report(&self, source: Option<&str>) -> Report {
         let state = self.state.lock();
-        columns::report(&state.timeline, &state.current, state.findings.list())
+        columns::report(&state.timeline, &state.current, state.findings.list(), source)
     }
 
     pub fn findings(&self) -> Vec<Finding> {
@@ -89,7 +93,8 @@ fn log(finding: &Finding) {
     if finding.active {
         let evidence = finding.evidence.join(" ");
         let config = finding.config.as_deref();
-        tracing::warn!(kind, evidence, remedy, config, "{message}");
+        let cause = finding.cause.as_deref();
+        tracing::warn!(kind, cause, evidence, remedy, config, "{message}");
     } else {
         tracing::info!(kind, "ended: {message}");
     }

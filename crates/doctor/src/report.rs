@@ -3,13 +3,40 @@
 //! Times are Unix milliseconds. Every series is a column with one number for each of its history's `times`,
 //! and is zero from before its subject existed.
 
+use std::ops::AddAssign;
+
 use serde::Serialize;
+
+/// The kinds of finding, the most urgent first: errors that clients get, then wrong values, then load.
+pub const FINDING_KINDS: [&str; 17] = [
+    "shared-down",
+    "refused-writes",
+    "refused-requests",
+    "refused-clients",
+    "failing-reads",
+    "stream-lost",
+    "breaker-open",
+    "failing-scan",
+    "stream-lag",
+    "stale-value",
+    "hidden-row",
+    "frequent-flushes",
+    "slow-source",
+    "memory-spike",
+    "absent-flood",
+    "hot-key",
+    "expiry-wave",
+];
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Report {
     pub now: u64,
-    /// Those that are going on first, then those that ended, newest first.
+    /// Those that are going on first, by urgency, and then those that ended, newest first.
     pub findings: Vec<Finding>,
+    /// Since the start. Neither a reload nor CONFIG RESETSTAT sets it back.
+    pub savings: Savings,
+    /// In the order of their names.
+    pub sources: Vec<SourceSummary>,
     /// A point a second, for five minutes.
     pub recent: History,
     /// A point every 30 seconds, for an hour.
@@ -27,10 +54,74 @@ pub struct Report {
 pub struct History {
     /// Oldest first.
     pub times: Vec<u64>,
+    /// How long each point is.
+    pub seconds: Vec<f32>,
     pub commands_a_second: Vec<f32>,
+    /// Of all sources, in each point.
+    pub savings: Vec<Savings>,
     pub memory: Memory,
-    pub sources: Vec<SourceHistory>,
+    /// Of the source that was asked for.
+    pub source: Option<SourceHistory>,
     pub origins: Vec<OriginHistory>,
+}
+
+/// What sources' reads cost their origins, and which protection spared them more.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Savings {
+    /// Reads that got a value or a nil. With no cache, each would have been a query.
+    pub answered: u64,
+    /// Reads that got an error.
+    pub errors: u64,
+    /// Loads, refreshes, warm-ups and audits that the origin answered. Under a lease, each nil counts as one.
+    pub queries: u64,
+    pub gated: u64,
+    pub nulls: u64,
+    pub joined: u64,
+    pub stale: u64,
+    /// Loads that needed no query of their own: they were in another's batch, or in the shared tier.
+    pub batched: u64,
+}
+
+impl Savings {
+    pub fn saved(&self) -> u64 {
+        self.answered.saturating_sub(self.queries)
+    }
+}
+
+impl AddAssign for Savings {
+    fn add_assign(&mut self, other: Self) {
+        self.answered += other.answered;
+        self.errors += other.errors;
+        self.queries += other.queries;
+        self.gated += other.gated;
+        self.nulls += other.nulls;
+        self.joined += other.joined;
+        self.stale += other.stale;
+        self.batched += other.batched;
+    }
+}
+
+/// Rates are means of the last ten seconds.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct SourceSummary {
+    pub name: String,
+    /// `hit`, `stale`, `null`, `gated`, `joined`, `loaded`, `shed` and `failed`.
+    pub reads_a_second: [f32; 8],
+    pub errors_a_second: f32,
+    pub failed_queries_a_second: f32,
+    /// The share of its reads that memory answered, if there were any.
+    pub hit_ratio: Option<f32>,
+    /// The milliseconds that its queries took together, in each second.
+    pub query_ms_a_second: f32,
+    /// Since a source of its name was first declared.
+    pub savings: Savings,
+    pub last_error: Option<LastError>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct LastError {
+    pub time: u64,
+    pub text: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -54,9 +145,6 @@ pub struct Memory {
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct SourceHistory {
-    pub name: String,
-    /// None for a source with a lease.
-    pub origin: Option<String>,
     /// Reads a second: `hit`, `stale`, `null`, `gated`, `joined`, `loaded`, `shed` and `failed`.
     pub reads: Vec<Series<f32>>,
     /// The mean time of its queries, where there were any.
@@ -124,11 +212,13 @@ pub struct Expiries {
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Finding {
-    /// `memory-spike`, `slow-source`, `absent-flood`, `expiry-wave`, `hot-key`, `hidden-row`, `stale-value`, `stream-lag`,
-    /// `stream-lost` or `breaker-open`.
+    /// One of [`FINDING_KINDS`].
     pub kind: &'static str,
-    /// One sentence.
+    /// One sentence. As in the evidence and the remedy, names are set off as Markdown's code spans are.
     pub message: String,
+    /// The latest error behind it, as plain text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
     /// A sentence for each fact.
     pub evidence: Vec<String>,
     pub remedy: String,
@@ -154,4 +244,7 @@ pub struct Subject {
     pub source: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub origin: Option<String>,
+    /// Of an error reply.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub code: Option<&'static str>,
 }

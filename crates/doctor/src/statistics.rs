@@ -1,8 +1,22 @@
 //! What the server tells the doctor. Counts are totals since the start, or since CONFIG RESETSTAT.
 
-use std::time::Duration;
+use std::sync::Arc;
 
-use tidewall_shield::{OriginStatus, SourceStatus};
+use tidewall_shield::{Limits, OriginStatus, SharedStatus, SourceOptions, SourceStatus};
+use tidewall_store::Policy;
+
+/// The codes of errors that a client gets through no fault of its own. Sources count theirs themselves.
+pub const WATCHED_CODES: [&str; 9] = [
+    "OOM",
+    "MISCONF",
+    "READONLY",
+    "NOREPLICAS",
+    "BUSY",
+    "LOADING",
+    "CLUSTERDOWN",
+    "MASTERDOWN",
+    "BACKENDDOWN",
+];
 
 pub struct Statistics {
     /// In Unix milliseconds.
@@ -12,6 +26,12 @@ pub struct Statistics {
     pub hits: u64,
     pub misses: u64,
     pub evictions: u64,
+    pub policy: Policy,
+    /// For those of [`WATCHED_CODES`] that have been given.
+    pub errors: Vec<(&'static str, ErrorStatistics)>,
+    /// Connections that were turned away.
+    pub rejections: ErrorStatistics,
+    pub shared: Option<SharedStatus>,
     pub sources: Vec<SourceStatistics>,
     pub origins: Vec<OriginStatistics>,
     /// The client with the largest buffers, if clients hold enough for that to matter.
@@ -22,15 +42,22 @@ pub struct SourceStatistics {
     pub name: String,
     /// None for a source with a lease.
     pub origin: Option<String>,
-    /// Zero if it remembers no nulls.
-    pub null_ttl: Duration,
+    pub pattern: String,
+    /// None for a source with a lease.
+    pub options: Option<Arc<SourceOptions>>,
     pub status: SourceStatus,
 }
 
 pub struct OriginStatistics {
     pub name: String,
-    pub max_concurrency: usize,
+    pub limits: Limits,
     pub status: OriginStatus,
+}
+
+pub struct ErrorStatistics {
+    pub count: u64,
+    /// As the latest client got it.
+    pub last: String,
 }
 
 pub struct ClientStatistics {

@@ -7,8 +7,8 @@ use tidewall_shield::PlaceholderKind;
 use super::sources::FLOOD_POINTS;
 use super::{Symptom, last, rate, total};
 use crate::expiries::WAVE_MS;
-use crate::format::{about, is_control, millis, percent, time_of_day};
-use crate::history::{Current, HotKeyDetails, Point};
+use crate::format::{about, code, is_control, millis, percent, time_of_day};
+use crate::history::{Current, HotKeyDetails, Point, SourceInfo};
 use crate::report::Subject;
 
 const DAY_MS: u64 = 86_400_000;
@@ -39,15 +39,19 @@ pub(super) fn hot_key(points: &[Point], current: &Current, hot: &HotKeyDetails) 
     Some(Symptom {
         kind: "hot-key",
         subject: Subject { key: Some(key.clone()), ..Subject::default() },
-        severity: 0.0,
-        message: format!("The key `{key}` gets about {} requests a second, and has no protection.", about(a_second)),
-        evidence: vec![
-            format!("That is {} of all requests for keys.", percent(hot.share, 1.0)),
-            format!("{risk} all of its readers miss at once."),
-        ],
-        remedy: "If the application computes it after a GET that misses, add a source with a lease and send \
-                 TW.RELOAD. Then one reader computes while the others wait. Make `lease` longer than that takes."
-            .into(),
+        severity: a_second,
+        message: format!(
+            "The key {} gets about {} requests a second, and has no protection.",
+            code(key),
+            about(a_second)
+        ),
+        cause: None,
+        evidence: vec![format!("That is {} of all requests for keys.", percent(hot.share, 1.0))],
+        remedy: format!(
+            "{risk} all of its readers miss at once. If the application computes it after a GET that misses, \
+             add a source with a lease and send TW.RELOAD. Then one reader computes while the others wait. \
+             Make `lease` longer than that takes."
+        ),
         config: source_block(hot, current),
     })
 }
@@ -76,20 +80,28 @@ fn source_block(hot: &HotKeyDetails, current: &Current) -> Option<String> {
     let words =
         literal.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| (1..=16).contains(&word.len()));
     let mut name = ["hot"].into_iter().chain(words.take(3)).collect::<Vec<_>>().join("_");
-    while current.sources.iter().any(|source| source.name == name) {
+    while current.sources.iter().any(|source| source.info.name == name) {
         name += "_2";
     }
     let db = if hot.shown.db == 0 { String::new() } else { format!("db = {}\n", hot.shown.db) };
     Some(format!("[sources.{name}]\nkey = \"{quoted}\"\n{db}lease = \"1s\"\n"))
 }
 
-pub(super) fn expiry_wave(points: &[Point]) -> Option<Symptom> {
+pub(super) fn expiry_wave(points: &[Point], current: &Current) -> Option<Symptom> {
     let latest = points.last()?;
     let earlier = &points[points.len().checked_sub(WAVE_STILL_POINTS + 1)?];
     let wave = latest.wave.as_ref()?;
     earlier.wave.as_ref().filter(|earlier| earlier.time.abs_diff(wave.time) <= WAVE_DRIFT_MS)?;
-    let under = wave.prefix.as_ref().map_or(String::new(), |prefix| format!(" under `{prefix}`"));
-    let remedy = if wave.is_loaded {
+    let under = wave.prefix.as_ref().map_or(String::new(), |prefix| format!(" under {}", code(prefix)));
+    let may_hold_them = |info: &&SourceInfo| {
+        wave.prefix.as_ref().is_none_or(|prefix| info.pattern.starts_with(prefix.as_str()))
+    };
+    let mut sources = current.sources.iter().map(|state| &*state.info).filter(may_hold_them);
+    let remedy = if wave.is_loaded
+        && sources.any(|info| info.has_refresh_every || info.has_stale_while_revalidate)
+    {
+        "Raise the source's `jitter`."
+    } else if wave.is_loaded {
         "Raise the source's `jitter`, or give it `refresh-every` or `stale-while-revalidate`."
     } else {
         "Add a random part to these keys' TTLs where they are written, or match them with a source that has a \
@@ -113,7 +125,7 @@ pub(super) fn expiry_wave(points: &[Point]) -> Option<Symptom> {
             "Their readers will then miss at the same time.".into(),
         ],
         remedy: remedy.into(),
-        config: None,
+        ..Symptom::default()
     })
 }
 
@@ -140,6 +152,6 @@ pub(super) fn absent_flood(points: &[Point]) -> Option<Symptom> {
         remedy: "MONITOR shows the keys and the client. A source with an `origin` and `bloom = true` refuses such \
                  keys from memory."
             .into(),
-        config: None,
+        ..Symptom::default()
     })
 }

@@ -1,7 +1,7 @@
 //! Memory that has grown fast, and what it has grown in.
 
 use super::{Symptom, last, total};
-use crate::format::{about, bytes, percent};
+use crate::format::{about, bytes, code, percent};
 use crate::history::{Current, Point};
 use crate::prefixes::{Amount, DOMINANT_SHARE, NO_PREFIX, Share, is_under};
 use crate::report::Subject;
@@ -141,8 +141,11 @@ impl<'a> View<'a> {
         let name = &*share.name;
         let amount = share.amount;
         let growth = self.growth_of(share);
-        let what =
-            if name == NO_PREFIX { "Keys with no prefix".into() } else { format!("Keys under `{name}`") };
+        let what = if name == NO_PREFIX {
+            "Keys with no prefix".into()
+        } else {
+            format!("Keys under {}", code(name))
+        };
         let mut evidence = vec![match amount.keys {
             ..1.5 => "It is one key.".into(),
             keys => {
@@ -153,9 +156,9 @@ impl<'a> View<'a> {
         let is_big = |bytes: u64| bytes as f32 >= MB.min(growth.amount() / 4.0).max(growth.amount() / 50.0);
         let under = self.current.big_keys.iter().filter(|big| is_under(&big.key, name));
         for big in under.filter(|big| is_big(big.bytes)).take(MAX_NAMED) {
-            let key = &big.key;
+            let key = code(&big.key);
             let size = bytes(big.bytes as f32);
-            evidence.push(format!("The big key `{key}` in database {} is a {} of {size}.", big.db, big.kind));
+            evidence.push(format!("The big key {key} in database {} is a {} of {size}.", big.db, big.kind));
             remedies = vec!["Trim, split or UNLINK the big keys."];
         }
         if amount.without_ttl >= amount.bytes / 2.0 {
@@ -200,7 +203,7 @@ impl<'a> View<'a> {
     fn in_buffers(&self, growth: Growth) -> Symptom {
         let largest_client = self.current.largest_client.iter();
         let evidence = largest_client
-            .map(|(client, held)| format!("The client {client} holds {}.", bytes(*held as f32)));
+            .map(|(client, held)| format!("The client {} holds {}.", code(client), bytes(*held as f32)));
         let remedy = "Look in CLIENT LIST for clients that do not read their replies, or that send huge requests. \
                       CLIENT KILL ID closes one.";
         self.symptom("(client buffers)", "Client buffers", growth, evidence.collect(), remedy.into())
@@ -235,7 +238,7 @@ impl<'a> View<'a> {
             message: format!("{what} grew from {from} to {to} within {seconds:.0} s."),
             evidence,
             remedy,
-            config: None,
+            ..Symptom::default()
         }
     }
 }

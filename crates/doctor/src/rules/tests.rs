@@ -1,25 +1,32 @@
 //! The rules, fed with histories that are made up.
 
+mod errors;
+
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::*;
 use crate::expiries::Wave;
 use crate::history::{
-    GATED, HotKeyDetails, LOADED, MemoryUsage, OriginPoint, Queries, SourceInfo, SourcePoint, Timeline,
+    GATED, HotKeyDetails, LOADED, MemoryUsage, OriginPoint, Queries, SourceState, Timeline,
 };
 use crate::prefixes::{Amount, Sample, Shares};
-use crate::report::HotKey;
+use crate::report::{FINDING_KINDS, HotKey};
 
 const MB: f32 = 1_048_576.0;
 
 /// For each finding that ten minutes give: its kind, its prefix if any, and the seconds in which it is seen.
-fn seen(mut point_at: impl FnMut(u64) -> Point) -> Vec<(String, Range<u64>)> {
+fn seen(point_at: impl FnMut(u64) -> Point) -> Vec<(String, Range<u64>)> {
+    seen_with(&current_of(item()), point_at)
+}
+
+fn seen_with(current: &Current, mut point_at: impl FnMut(u64) -> Point) -> Vec<(String, Range<u64>)> {
     let mut timeline = Timeline::default();
     let mut seen = Vec::<(String, Range<u64>)>::new();
     for second in 0..600 {
         timeline.push(Point { time: second * 1000, seconds: 1.0, ..point_at(second) });
-        for symptom in apply(&timeline.recent, &Current::default()) {
+        for symptom in apply(&timeline.recent, current) {
+            assert!(FINDING_KINDS.contains(&symptom.kind));
             assert!(
                 !symptom.message.is_empty() && !symptom.remedy.is_empty() && !symptom.evidence.is_empty()
             );
@@ -127,8 +134,19 @@ fn with_origin(origin: OriginPoint) -> Point {
     Point { origins: vec![OriginPoint { name: "shop".into(), ..origin }], ..Point::default() }
 }
 
+fn item() -> SourceInfo {
+    SourceInfo { name: "item".into(), origin: Some("shop".into()), ..SourceInfo::default() }
+}
+
+fn current_of(info: SourceInfo) -> Current {
+    Current {
+        sources: vec![SourceState { info: Arc::new(info), ..SourceState::default() }],
+        ..Current::default()
+    }
+}
+
 fn with_source(source: SourcePoint) -> Point {
-    let info = Arc::new(SourceInfo { name: "item".into(), origin: Some("shop".into()), has_gate: false });
+    let info = Arc::new(item());
     Point { sources: vec![SourcePoint { info, ..source }], ..with_origin(OriginPoint::default()) }
 }
 
@@ -139,13 +157,14 @@ fn loading(count: f32, each_ms: f32) -> Point {
 #[test]
 fn a_sources_open_breaker_is_a_finding_of_its_own_only_while_the_origins_is_closed() {
     let point = |second| {
-        with_source(SourcePoint { breaker_open: (10..20).contains(&second), ..SourcePoint::default() })
+        let breaker_open = (10..20).contains(&second);
+        with_source(SourcePoint { breaker_open, failed_queries: 1.0, ..SourcePoint::default() })
     };
     assert_eq!(seen(point), only("breaker-open", 10..20));
     let mut both = point(10);
     both.origins[0].breaker_open = true;
     let sources: Vec<_> =
-        apply(&[both], &Current::default()).into_iter().map(|symptom| symptom.subject.source).collect();
+        apply(&[both], &current_of(item())).into_iter().map(|symptom| symptom.subject.source).collect();
     assert_eq!(sources, [None]);
 }
 

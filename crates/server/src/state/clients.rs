@@ -137,6 +137,7 @@ pub struct Clients {
     count: AtomicUsize,
     registry: Mutex<Registry>,
     pub(crate) rejected: AtomicU64,
+    pub(crate) last_refusal: Mutex<Option<Refusal>>,
     pub(crate) evicted: AtomicU64,
     is_draining: AtomicBool,
 }

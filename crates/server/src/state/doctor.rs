@@ -1,9 +1,11 @@
 //! Gathering the server's statistics for the doctor.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::Ordering::Relaxed;
 
-use tidewall_doctor::{ClientStatistics, Collector, OriginStatistics, PERIOD, SourceStatistics, Statistics};
+use tidewall_doctor::{
+    ClientStatistics, Collector, ErrorStatistics, OriginStatistics, PERIOD, SourceStatistics, Statistics,
+};
 use tidewall_store::Purpose;
 
 use crate::state::server::Server;
@@ -28,11 +30,12 @@ impl Server {
 
     fn statistics(&self) -> Statistics {
         let now = self.shield.now();
+        let policy = self.settings().maxmemory_policy;
         let totals = self.clients.totals();
         let stats = self.shield.store().lock_all(now).stats();
         let origins = self.shield.origins().into_iter().map(|origin| OriginStatistics {
             name: origin.name().into(),
-            max_concurrency: origin.limits().max_concurrency,
+            limits: origin.limits(),
             status: origin.status(),
         });
         Statistics {
@@ -42,23 +45,43 @@ impl Server {
             hits: stats.hits,
             misses: stats.misses,
             evictions: stats.evicted,
+            policy,
+            errors: self.error_statistics(),
+            rejections: self.rejections(),
+            shared: self.shield.shared_status(),
             origins: origins.collect(),
             sources: self.source_statistics(),
             largest_client: self.largest_client(),
         }
     }
 
+    fn error_statistics(&self) -> Vec<(&'static str, ErrorStatistics)> {
+        let errors = self.diagnostics.tally.errors();
+        let of_code = |(code, last): (&'static str, String)| {
+            (code, ErrorStatistics { count: errors.by_code.get(code).copied().unwrap_or(0), last })
+        };
+        errors.last_texts.into_iter().map(of_code).collect()
+    }
+
+    fn rejections(&self) -> ErrorStatistics {
+        let count = self.clients.rejected.load(Relaxed);
+        let reply = self.clients.last_refusal.lock().map_or("", |refusal| refusal.reply());
+        ErrorStatistics { count, last: reply.trim_start_matches('-').trim_end().into() }
+    }
+
     fn source_statistics(&self) -> Vec<SourceStatistics> {
         let with_origin = self.shield.sources().into_iter().map(|source| SourceStatistics {
             name: source.name().into(),
             origin: Some(source.origin().name().into()),
-            null_ttl: source.present_options().null_ttl,
+            pattern: source.pattern().to_string(),
+            options: Some(source.present_options()),
             status: source.status(),
         });
         let with_lease = self.shield.lease_sources().into_iter().map(|source| SourceStatistics {
             name: source.name().into(),
             origin: None,
-            null_ttl: Duration::ZERO,
+            pattern: source.pattern().to_string(),
+            options: None,
             status: source.status(),
         });
         with_origin.chain(with_lease).collect()

@@ -212,7 +212,10 @@ impl Server {
                 .register(addresses, most, self.budget(), self.shield.now())
                 .ok_or(Refusal::TooMany),
         };
-        let client = client.inspect_err(|_| _ = self.clients.rejected.fetch_add(1, Relaxed))?;
+        let client = client.inspect_err(|&refusal| {
+            *self.clients.last_refusal.lock() = Some(refusal);
+            self.clients.rejected.fetch_add(1, Relaxed);
+        })?;
         Ok((client, self.budget().charge(Purpose::Clients, BYTES_PER_CLIENT)))
     }
 

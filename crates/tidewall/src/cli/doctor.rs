@@ -59,6 +59,7 @@ struct Report {
 struct Finding {
     kind: String,
     message: String,
+    cause: Option<String>,
     evidence: Vec<String>,
     remedy: String,
     config: Option<String>,
@@ -160,6 +161,7 @@ fn paragraph(finding: &Finding, now: u64) -> String {
         format!("{}: {}", finding.kind, finding.message),
         format!("  First seen at {}; {state}.", humantime::format_rfc3339_seconds(began)),
     ];
+    lines.extend(finding.cause.iter().map(|cause| format!("  Cause: {cause}")));
     lines.extend(finding.evidence.iter().map(|fact| format!("  - {fact}")));
     lines.push(format!("  Remedy: {}", finding.remedy));
     if let Some(config) = &finding.config {

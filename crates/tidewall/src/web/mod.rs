@@ -78,7 +78,10 @@ fn routes(state: Arc<WebState>) -> Router {
 
 async fn show_dashboard(State(state): State<Arc<WebState>>, uri: Uri) -> Response {
     let view = dashboard::View::from_query(uri.query().unwrap_or_default());
-    state.views.respond(&state.server, "text/html; charset=utf-8", move |server| view.render(server)).await
+    state
+        .views
+        .respond(&state.server, "text/html; charset=utf-8", move |server| dashboard::render(server, &view))
+        .await
 }
 
 async fn show_metrics(State(state): State<Arc<WebState>>, headers: HeaderMap) -> Response {

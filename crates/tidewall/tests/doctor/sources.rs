@@ -35,14 +35,18 @@ fn a_source_that_becomes_slow_is_reported() {
 }
 
 #[test]
-fn a_source_that_is_always_slow_and_sometimes_fails_or_finds_nothing_is_healthy() {
+fn a_source_that_is_always_slow_and_sometimes_finds_nothing_is_healthy_but_for_its_errors() {
     let origin = HttpOrigin::start(|request| match request.path.as_str() {
-        path if path.ends_with("13") => Response::status(500),
+        path if path.ends_with("broken") => Response::status(500),
         path if path.ends_with('7') => Response::status(404),
         _ => answering_after(150),
     });
     let node = site(&origin);
-    assert_healthy(&node, 6, new_pages(&node, 10));
+    let mut traffic = new_pages(&node, 10);
+    assert_healthy(&node, 6, &mut traffic);
+    node.client().call(["GET", "page:broken"]);
+    until_found(&node, "failing-reads", &["500"], traffic);
+    assert_eq!(findings(&node).len(), 1);
 }
 
 #[test]
@@ -58,7 +62,8 @@ fn an_open_breaker_is_a_finding_that_ends_and_stays_listed() {
     let origin = HttpOrigin::start(|_| Response::status(500));
     let node = site(&origin);
     let mut traffic = new_pages(&node, 4);
-    assert_eq!(until_found(&node, "breaker-open", &[], &mut traffic)["origin"], "site");
+    let finding = until_found(&node, "breaker-open", &[], &mut traffic);
+    assert!(finding["origin"] == "site" && finding["cause"].to_string().contains("500"), "{finding}");
     origin.respond(|_| answering_after(0));
     until_found(&node, "breaker-open", &["\"active\":false"], traffic);
     eventually("the end is logged", || node.stderr().contains("ended: The breaker"));

@@ -53,7 +53,8 @@ fn a_stream_is_healthy_until_it_is_lost() {
     let node = following(&database, database.port());
     assert_healthy(&node, 4, || _ = database.sql("UPDATE items SET name = 'new'"));
     database.stop();
-    assert_eq!(until_found(&node, "stream-lost", &["The cause: "], || ())["origin"], "shop");
+    let finding = until_found(&node, "stream-lost", &[], || ());
+    assert!(finding["origin"] == "shop" && finding["cause"].as_str().is_some_and(|cause| !cause.is_empty()));
 }
 
 #[test]

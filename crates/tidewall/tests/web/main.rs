@@ -2,8 +2,12 @@
 
 mod access;
 mod browser;
+mod chromium;
+mod failures;
+mod figures;
 mod limits;
 mod log;
 mod metrics;
 mod monitoring;
 mod rig;
+mod sources;

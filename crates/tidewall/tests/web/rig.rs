@@ -6,6 +6,8 @@ use std::time::Duration;
 
 use tidewall_testkit::{HttpOrigin, Node, NodeBuilder, Response};
 
+use crate::chromium::Window;
+
 pub const ORIGIN_PASSWORD: &str = "origin-secret";
 pub const VALUE: &str = "the-private-value";
 
@@ -64,6 +66,11 @@ impl Site {
         let setting = node.client().call(["CONFIG", "GET", "http"]);
         let http_port = setting.items()[1].text().strip_prefix("127.0.0.1:").unwrap().parse().unwrap();
         Self { node, http_port }
+    }
+
+    /// The dashboard in a browser. `query` is empty, or begins with `?`.
+    pub fn open(&self, query: &str) -> Window {
+        Window::open(&format!("http://127.0.0.1:{}/{query}", self.http_port))
     }
 
     pub fn connect(&self) -> TcpStream {

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tidewall_doctor::WATCHED_CODES;
 use tidewall_spec::{Catalogue, MOST_COMMANDS, Spec};
 
 use super::histogram::{Histogram, Recorded};
@@ -15,6 +16,7 @@ use super::histogram::{Histogram, Recorded};
 const STRIPES: usize = 64;
 /// Scripts can make up error codes without end.
 const MOST_CODES: usize = 128;
+const LONGEST_TEXT: usize = 1024;
 
 pub(crate) struct Tally {
     stripes: [OnceLock<Box<Stripe>>; STRIPES],
@@ -47,6 +49,8 @@ pub(crate) struct Counts {
 #[derive(Clone, Default)]
 pub(crate) struct Errors {
     pub by_code: BTreeMap<String, u64>,
+    /// The latest text of each code that the doctor watches. Others may quote a client's value.
+    pub last_texts: BTreeMap<&'static str, String>,
     pub total: u64,
 }
 
@@ -105,7 +109,12 @@ impl Tally {
         let code = error.split(' ').next().filter(is_code).unwrap_or("ERR");
         let mut errors = self.errors.lock();
         errors.total += 1;
-        if errors.by_code.len() < MOST_CODES || errors.by_code.contains_key(code) {
+        let watched = WATCHED_CODES.into_iter().find(|&watched| watched == code);
+        if let Some(code) = watched {
+            error[..error.floor_char_boundary(LONGEST_TEXT)]
+                .clone_into(errors.last_texts.entry(code).or_default());
+        }
+        if watched.is_some() || errors.by_code.len() < MOST_CODES || errors.by_code.contains_key(code) {
             *errors.by_code.entry(code.into()).or_default() += 1;
         }
     }

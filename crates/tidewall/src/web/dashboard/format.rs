@@ -27,6 +27,12 @@ pub(super) fn period(millis: u64) -> String {
     format!("{} {unit}", seconds / size)
 }
 
+/// Such as `Stream lag`, for the kind `stream-lag`.
+pub(super) fn title(kind: &str) -> String {
+    let (first, rest) = kind.split_at(1);
+    first.to_uppercase() + &rest.replace('-', " ")
+}
+
 /// Rounded down, so that 100% means all.
 pub(super) fn share(part: u64, whole: u64) -> String {
     format!("{}%", (part as f64 * 1000.0 / whole.max(1) as f64).floor() / 10.0)

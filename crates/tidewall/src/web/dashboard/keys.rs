@@ -44,7 +44,7 @@ fn big(data: &PageData) -> Markup {
 
 fn expiries(data: &PageData) -> Markup {
     let expiries = &data.report.expiries;
-    let chart = Chart::of_future(data.width, expiries.step_ms, Color::AMBER, &expiries.keys);
+    let chart = Chart::of_future(data.view.width, expiries.step_ms, Color::AMBER, &expiries.keys);
     let aside = html! { @if expiries.step_ms > 0 { "keys in each " (format::period(expiries.step_ms)) } };
     cell("Coming expiries ≈", aside, chart.render("Keys that are about to expire", "No key expires soon"))
 }

@@ -71,8 +71,21 @@ fn by_prefix(data: &PageData, layers: &[Layer]) -> Markup {
             td { (format::bytes(prefix.bytes as f64)) }
         }
     });
+    // The chart still draws a prefix that has gone, so its colour needs a name.
+    let is_held = |name: &str| data.report.prefixes.iter().any(|prefix| prefix.prefix == name);
+    let gone = layers.iter().skip(1).filter(|(_, series)| !is_held(&series.name)).map(|(color, series)| {
+        let peak = series.values.iter().max().copied().unwrap_or(0);
+        html! {
+            td { (swatch(*color)) (key(&series.name)) }
+            td.faint colspan="3" { "earlier, up to " (format::bytes(peak as f64)) }
+        }
+    });
     let legend = html! { (swatch(Color::GREY)) "everything else" };
-    cell("By key prefix ≈", legend, table(&["Prefix", "Keys", "No TTL", "Size"], rows, "No keys yet"))
+    cell(
+        "By key prefix ≈",
+        legend,
+        table(&["Prefix", "Keys", "No TTL", "Size"], gone.chain(rows), "No keys yet"),
+    )
 }
 
 fn by_purpose(data: &PageData) -> Markup {

@@ -4,39 +4,37 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::iter::zip;
 
 use maud::{Markup, html};
-use tidewall_doctor::report::{Finding, History};
+use tidewall_doctor::report::{Finding, History, Savings};
 
 use super::chart::{Color, Unit};
 use super::parts::{Severity, badge, cell, prose, swatch};
-use super::{PageData, SourceSnapshot, current_rate, format};
+use super::{PageData, current_rate, format};
 
 pub(super) fn render(data: &PageData) -> Markup {
     html! {
         section #overview .card {
-            .summary { (headline(data.sources)) (tiles(data)) }
+            .summary { (headline(data)) (tiles(data)) }
             .cells { (traffic(data)) (findings(data)) }
         }
     }
 }
 
-fn headline(sources: &[SourceSnapshot]) -> Markup {
-    let total = |count: fn(&SourceSnapshot) -> u64| sources.iter().map(count).sum::<u64>();
-    let answered = total(SourceSnapshot::answered);
-    let queries = total(SourceSnapshot::queries);
-    let saved = total(SourceSnapshot::queries_saved);
+fn headline(data: &PageData) -> Markup {
+    let savings = data.report.savings;
     html! {
         .headline {
             h2 { "Queries saved" }
-            strong #saved { (format::exact(saved)) }
+            strong #saved { (format::exact(savings.saved())) }
             p {
-                @if sources.is_empty() {
+                @if data.sources.is_empty() {
                     "No source is set up. " code { "tidewall init URL" } " writes one."
-                } @else if answered == 0 {
+                } @else if savings.answered == 0 {
                     "No source has answered a read yet."
                 } @else {
-                    (format::share(saved, answered)) " of " (format::count(answered as f64)) " reads. Origins saw "
-                    (format::count(queries as f64)) @if queries == 1 { " query." } @else { " queries." }
+                    (format::share(savings.saved(), savings.answered)) " of "
+                    (format::count(savings.answered as f64)) " answered reads."
                 }
+                @if savings.errors > 0 { " " span.bad { (format::count(savings.errors as f64)) " got an error." } }
             }
         }
     }
@@ -68,15 +66,10 @@ fn traffic(data: &PageData) -> Markup {
         let chart = chart.area(Color::TEAL, history.commands_a_second.iter().copied());
         return cell("Commands a second", html! {}, chart.render("Commands a second", "No commands yet"));
     }
-    let reads = |are_errors: bool| {
-        let outcomes = history.sources.iter().flat_map(|source| &source.reads);
-        let wanted = outcomes.filter(|series| matches!(&*series.name, "shed" | "failed") == are_errors);
-        sum(history, wanted.map(|series| &series.values))
-    };
-    let queries = queries_a_second(history);
-    let saved: Vec<_> =
-        zip(reads(false), &queries).map(|(reads, queries)| (reads - queries).max(0.0)).collect();
-    let chart = chart.area(Color::ORANGE, queries).area(Color::TEAL, saved).area(Color::RED, reads(true));
+    let chart = chart
+        .area(Color::ORANGE, data.rates(|savings| savings.queries))
+        .area(Color::TEAL, data.rates(Savings::saved))
+        .area(Color::RED, data.rates(|savings| savings.errors));
     let legend = html! { (swatch(Color::TEAL)) "saved" (swatch(Color::ORANGE)) "queries" (swatch(Color::RED)) "errors" };
     cell(
         "Each second",
@@ -86,13 +79,9 @@ fn traffic(data: &PageData) -> Markup {
 }
 
 fn queries_a_second(history: &History) -> Vec<f32> {
-    sum(history, history.origins.iter().map(|origin| &origin.queries_a_second))
-}
-
-fn sum<'a>(history: &History, columns: impl Iterator<Item = &'a Vec<f32>>) -> Vec<f32> {
     let mut sums = vec![0.0; history.times.len()];
-    for column in columns {
-        for (sum, value) in zip(&mut sums, column) {
+    for origin in &history.origins {
+        for (sum, value) in zip(&mut sums, &origin.queries_a_second) {
             *sum += value;
         }
     }
@@ -102,13 +91,14 @@ fn sum<'a>(history: &History, columns: impl Iterator<Item = &'a Vec<f32>>) -> Ve
 fn findings(data: &PageData) -> Markup {
     let findings = &data.report.findings;
     let state = match findings.iter().filter(|finding| finding.active).count() {
-        0 => badge(Severity::Good, "All clear"),
+        0 if findings.is_empty() => badge(Severity::Good, "All clear"),
+        0 => badge(Severity::Waiting, &format!("{} ended", findings.len())),
         active => badge(Severity::Bad, &format!("{active} going on")),
     };
     let list = html! {
         @for finding in findings { (details(finding, data.report.now)) }
         @if findings.is_empty() {
-            p.empty { "Nothing is wrong. Memory spikes, slow sources, floods and waves of expiries would show here." }
+            p.empty { "Nothing is wrong. Errors, lost streams, stale values, floods and memory spikes would show here." }
         }
     };
     cell("Findings", state, list)
@@ -118,13 +108,16 @@ fn details(finding: &Finding, now: u64) -> Markup {
     let Finding { kind, subject, first_seen, last_seen, .. } = finding;
     // It lets the script keep a finding open while others come and go.
     let about = [&subject.prefix, &subject.key, &subject.source, &subject.origin];
-    let id = BuildHasherDefault::<DefaultHasher>::new().hash_one((kind, about, first_seen));
+    let id = BuildHasherDefault::<DefaultHasher>::new().hash_one((kind, about, subject.code, first_seen));
     let since = |time: &u64| format::period(now.saturating_sub(*time));
     html! {
         details.finding.ended[!finding.active] id=(format!("finding-{id:x}")) {
             summary {
                 span.kind { (kind.replace('-', " ")) }
-                span.message { (prose(&finding.message)) }
+                span.message {
+                    (prose(&finding.message))
+                    @if let Some(cause) = &finding.cause { " " span.cause { (cause) } }
+                }
                 span.when {
                     @if finding.active { "for " (since(first_seen)) } @else { "ended " (since(last_seen)) " ago" }
                 }

@@ -39,19 +39,14 @@ pub(super) fn key(text: &str) -> Markup {
     html! { code title=(text) { (text) } }
 }
 
-/// Sentences in which names stand between backticks.
+/// Sentences in which names are set off as Markdown's code spans are.
 pub(super) fn prose(text: &str) -> Markup {
-    // If they do not pair up, a key has one of its own, which must stay visible.
-    let are_paired = text.matches('`').count().is_multiple_of(2);
-    html! {
-        @if are_paired {
-            @for (index, piece) in text.split('`').enumerate() {
-                @if index.is_multiple_of(2) { (piece) } @else { code { (piece) } }
-            }
-        } @else {
-            (text)
-        }
-    }
+    let Some(start) = text.find('`') else { return html! { (text) } };
+    let rest = text[start..].trim_start_matches('`');
+    let fence = &text[start..text.len() - rest.len()];
+    let Some((name, after)) = rest.split_once(fence) else { return html! { (text) } };
+    let unpadded = name.strip_prefix(' ').and_then(|name| name.strip_suffix(' ')).filter(|_| fence.len() > 1);
+    html! { (text[..start]) code { (unpadded.unwrap_or(name)) } (prose(after)) }
 }
 
 /// Names and their figures, one under another.

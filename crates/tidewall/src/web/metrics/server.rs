@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use tidewall_doctor::report::FINDING_KINDS;
 use tidewall_server::Server;
 use tidewall_store::Purpose;
 
@@ -21,20 +22,6 @@ const PURPOSES: [(&str, Purpose); 10] = [
     ("pending", Purpose::Pending),
     ("garbage", Purpose::Garbage),
     ("clients", Purpose::Clients),
-];
-
-/// Each is there from the start, so that an alert has a zero to rise from.
-const FINDING_KINDS: [&str; 10] = [
-    "memory-spike",
-    "slow-source",
-    "absent-flood",
-    "expiry-wave",
-    "hot-key",
-    "hidden-row",
-    "stale-value",
-    "stream-lag",
-    "stream-lost",
-    "breaker-open",
 ];
 
 pub(super) fn write(writer: &mut MetricWriter, server: &Server, counts: &Counts) -> fmt::Result {
@@ -97,6 +84,7 @@ fn keys(writer: &mut MetricWriter, counts: &Counts) -> fmt::Result {
 }
 
 fn findings(writer: &mut MetricWriter, server: &Server) -> fmt::Result {
+    // Each is there from the start, so that an alert has a zero to rise from.
     let mut counts = BTreeMap::from(FINDING_KINDS.map(|kind| ([kind], 0_u64)));
     for finding in server.doctor.findings() {
         *counts.entry([finding.kind]).or_default() += u64::from(finding.active);

@@ -27,7 +27,8 @@ const OF_ORIGINS: &[(Kind, &str, &str, OfOrigin)] = &[
 const OF_SOURCES: &[(Kind, &str, &str, OfSource)] = &[
     (Gauge, "source_keys", "Fresh values.", |status| Some(status.keys.into())),
     (Gauge, "source_stale_copies", "Values past their TTL that are kept.", |status| Some(status.stale_copies.into())),
-    (Gauge, "source_nulls", "Remembered nulls and failures.", |status| Some(status.nulls.into())),
+    (Gauge, "source_nulls", "Remembered nulls.", |status| Some(status.nulls.into())),
+    (Gauge, "source_remembered_failures", "Keys whose failed load is remembered.", |status| Some(status.failures.into())),
     (Gauge, "source_memory_bytes", "Memory for the source's entries.", |status| Some(status.memory.into())),
     (Gauge, "source_warming", "Whether a warm-up is under way.", |status| Some(status.warm.running.into())),
     (Gauge, "source_breaker_open", "Whether the source's own breaker is open.", |status| Some(status.breaker_open.into())),
