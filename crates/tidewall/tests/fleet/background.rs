@@ -8,7 +8,8 @@ use crate::rig::*;
 
 #[test]
 fn one_node_warms_up_from_the_database_and_the_others_from_the_tier() {
-    const USERS: i64 = 300;
+    // Enough to outweigh the rows that each new connection reads about the server.
+    const USERS: i64 = 1000;
     let redis = Redis::start();
     let database = MariaDb::start();
     let values = Vec::from_iter((1..=USERS).map(|id| format!("({id}, 'n{id}')"))).join(",");
