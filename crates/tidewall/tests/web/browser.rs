@@ -21,7 +21,7 @@ fn the_page_is_live_behind_a_password_and_shows_keys_as_text_and_no_value() {
     let mut client = site.node.client();
     (0..50).for_each(|_| assert_eq!(client.call(["GET", "item:1"]), Reply::bulk(VALUE)));
     client.call(["SET", HOSTILE_KEY, &VALUE.repeat(200_000)]);
-    eventually("the big key is noticed", || site.get("/").body.contains("onerror"));
+    eventually("the big key is noticed", || site.get("/").body.contains("onerror=alert(1)"));
     client.call(["CONFIG", "SET", "requirepass", "open-sesame"]);
 
     let page = document(&Window::open(&format!("http://default:open-sesame@127.0.0.1:{}/", site.http_port)));
