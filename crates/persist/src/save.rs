@@ -13,7 +13,7 @@ use tokio::sync::{oneshot, watch};
 use crate::file::SnapshotFile;
 use crate::saver::Saver;
 use crate::status::{Running, SaveMode, Status};
-use crate::writer::SnapshotWriter;
+use crate::writer::{Saved, SnapshotWriter};
 
 pub struct SaveOptions<'a> {
     pub target: SnapshotFile,
@@ -133,7 +133,7 @@ impl Save {
         let outcome = work.and_then(|work| work.write(&target, &permit));
         permit.has_saved = outcome.is_ok();
         match &outcome {
-            Ok(keys) => tracing::info!("saved {keys} keys to {path} in {:.1?}", started.elapsed()),
+            Ok(saved) => tracing::info!("saved {saved} to {path} in {:.1?}", started.elapsed()),
             Err(_) if permit.is_abandoned() => tracing::info!("gave up the save that was running"),
             Err(cause) => tracing::error!("cannot save {path}: {cause}"),
         }
@@ -150,8 +150,8 @@ fn on_own_thread<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
 }
 
 impl Work {
-    /// Gives the whole temporary file, and the number of keys in it.
-    fn record(self, permit: &SavePermit) -> io::Result<(NamedTempFile, u64)> {
+    /// Gives the whole temporary file, and what is in it.
+    fn record(self, permit: &SavePermit) -> io::Result<(NamedTempFile, Saved)> {
         let Self { mut snapshot, libraries, writer, file } = self;
         for code in libraries {
             writer.add_library(&code)?;
@@ -166,14 +166,14 @@ impl Work {
         Ok((file, writer.finish()?))
     }
 
-    fn write(self, target: &SnapshotFile, permit: &SavePermit) -> io::Result<u64> {
-        let (file, keys) = self.record(permit)?;
+    fn write(self, target: &SnapshotFile, permit: &SavePermit) -> io::Result<Saved> {
+        let (file, saved) = self.record(permit)?;
         if permit.keeps_file {
             target.keep()?;
             permit.status.send_modify(|status| status.must_keep_file = false);
         }
         target.replace_with(file)?;
-        Ok(keys)
+        Ok(saved)
     }
 }
 

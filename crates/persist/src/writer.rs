@@ -3,6 +3,7 @@
 //! Entries come under the locks of their shards, so the saving thread does the writing, between slices and
 //! with no shard held. A thread that records an entry writes the buffer out only if it is full.
 
+use std::fmt;
 use std::fs::File;
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -25,11 +26,28 @@ pub(crate) struct SnapshotWriter {
     _buffers: Charge,
 }
 
+/// What a file holds.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Saved {
+    keys: u64,
+    source_keys: u64,
+}
+
+impl fmt::Display for Saved {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.keys, self.source_keys) {
+            (keys, 0) => write!(f, "{keys} keys"),
+            (0, source_keys) => write!(f, "the names of {source_keys} source keys"),
+            (keys, source_keys) => write!(f, "{keys} keys and the names of {source_keys} source keys"),
+        }
+    }
+}
+
 struct Encoder {
     writer: Writer<BufferedFile>,
     names: Vec<u8>,
     db_of_names: usize,
-    keys: u64,
+    saved: Saved,
     failure: Option<io::Error>,
 }
 
@@ -47,8 +65,13 @@ impl SnapshotWriter {
         writer.aux("redis-ver", &[redis_version.as_bytes()])?;
         writer.aux("tidewall-ver", &[env!("CARGO_PKG_VERSION").as_bytes()])?;
         writer.aux("ctime", &[(now / 1000).to_string().as_bytes()])?;
-        let encoder =
-            Mutex::new(Encoder { writer, names: Vec::new(), db_of_names: 0, keys: 0, failure: None });
+        let encoder = Mutex::new(Encoder {
+            writer,
+            names: Vec::new(),
+            db_of_names: 0,
+            saved: Saved::default(),
+            failure: None,
+        });
         Ok(Self { encoder, file, _buffers: budget.charge(Purpose::Pending, 2 * (size + NAMES_PER_FIELD)) })
     }
 
@@ -80,15 +103,15 @@ impl SnapshotWriter {
         file.write_all(spare)
     }
 
-    /// Ends the file once every entry has been recorded, and gives the number of keys in it.
-    pub(crate) fn finish(&self) -> io::Result<u64> {
+    /// Ends the file once every entry has been recorded, and says what is in it.
+    pub(crate) fn finish(&self) -> io::Result<Saved> {
         let mut encoder = self.encoder.lock();
         encoder.check()?;
         encoder.write_names()?;
         encoder.writer.end()?;
         encoder.writer.get_mut().flush()?;
         self.file.lock().end_file(encoder.writer.version())?;
-        Ok(encoder.keys)
+        Ok(encoder.saved)
     }
 }
 
@@ -108,7 +131,7 @@ impl Encoder {
         if is_loaded {
             return self.add_source_key(db, name);
         }
-        self.keys += 1;
+        self.saved.keys += 1;
         match entry.value() {
             Value::Filter(filter) => aux_fields::write_filter(&mut self.writer, db, name, deadline, filter),
             _ => value::encode(entry, self.writer.key(db as u64, name, deadline)?),
@@ -121,6 +144,7 @@ impl Encoder {
             self.db_of_names = db;
         }
         packed::push(&mut self.names, name);
+        self.saved.source_keys += 1;
         Ok(())
     }
 

@@ -45,6 +45,7 @@ fn a_cache_of_sources_alone_is_saved_by_the_rules() {
     let node = builder().config(config(&origin)).flags(["--save", "1 1"]).start();
     node.client().call(on_every_key("MGET"));
     eventually("it saves", || node.client().figure("rdb_changes_since_last_save") == 0);
+    eventually("it says what", || node.stderr().contains("saved the names of 200 source keys to"));
     node.kill();
     node.start_again();
     until_warm(&node);
