@@ -8,6 +8,7 @@ use crate::history::{Current, MemoryUsage, Point, SharedLink};
 use crate::hot_keys::{RequestSampler, TopKeys};
 use crate::memory::MemorySampler;
 use crate::refusals::RefusalCounters;
+use crate::sizing::Demand;
 use crate::sources::{SourceCounters, increase};
 use crate::statistics::{ClientStatistics, Statistics};
 use crate::{expiries, format};
@@ -39,6 +40,7 @@ impl Collector {
         let [commands, writes, hits, misses, evictions] =
             std::array::from_fn(|index| increase(counts[index], before[index]));
 
+        let simulated = store.simulate(now);
         self.top_keys.update(sampler, seconds);
         let hot_keys = self.top_keys.describe(store, now, &mut self.memory_sampler);
         let (shares, big_keys) = self.memory_sampler.sample(store, now);
@@ -54,6 +56,7 @@ impl Collector {
             evictions,
             memory,
             shares,
+            simulated,
             wave: wave.map(Box::new),
             ..Point::default()
         };
@@ -71,6 +74,7 @@ impl Collector {
         self.refusal_counters.add(&statistics, &mut point, &mut current);
         self.source_counters.add_origins(statistics.origins, &mut point);
         self.source_counters.add_sources(statistics.sources, store, &mut point, &mut current);
+        point.demand = Demand::of(&point);
         (point, current)
     }
 }

@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use tidewall_store::sizing::MissCause;
+
 use crate::history::{
     Current, GATED, HIT, MemoryUsage, NULL, OUTCOMES, OriginPoint, Point, STALE, SourcePoint, SourceState,
     Timeline,
@@ -10,12 +12,13 @@ use crate::prefixes::{MAX_SHARES, Share, Shares};
 use crate::report::{
     Finding, History, Memory, OriginHistory, Prefix, Report, Series, SourceHistory, SourceSummary,
 };
+use crate::sizing;
 
 const MAX_PREFIX_SERIES: usize = 7;
 const SUMMARY_POINTS: usize = 10;
 
 type Part = fn(&MemoryUsage) -> u64;
-const PURPOSES: [(&str, Part); 7] = [
+const PURPOSES: [(&str, Part); 8] = [
     ("keys without a TTL", |memory| memory.without_ttl),
     ("keys with a TTL", |memory| memory.with_ttl),
     ("index", |memory| memory.index),
@@ -23,6 +26,7 @@ const PURPOSES: [(&str, Part); 7] = [
     ("nulls and failures", |memory| memory.nulls),
     ("gates", |memory| memory.gates),
     ("clients", |memory| memory.clients),
+    ("the doctor", |memory| memory.doctor),
 ];
 
 pub(crate) fn report(
@@ -50,6 +54,7 @@ pub(crate) fn report(
         hot_keys: current.hot_keys.iter().map(|hot| hot.shown.clone()).collect(),
         big_keys: current.big_keys.clone(),
         expiries: current.expiries.clone(),
+        sizing: sizing::curve(&timeline.recent),
     }
 }
 
@@ -133,6 +138,7 @@ fn summary(points: &[Point], state: &SourceState) -> SourceSummary {
     SourceSummary {
         name: info.name.clone(),
         reads_a_second: reads.map(|count| count / seconds),
+        misses_a_second: std::array::from_fn(|cause| total(&|source| source.misses[cause]) / seconds),
         errors_a_second: total(&SourcePoint::errors) / seconds,
         failed_queries_a_second: total(&|source| source.failed_queries) / seconds,
         hit_ratio: (all_reads > 0.0).then(|| (reads[HIT] + reads[STALE] + absences) / all_reads),
@@ -144,15 +150,16 @@ fn summary(points: &[Point], state: &SourceState) -> SourceSummary {
 
 fn source(points: &[Point], name: &str) -> SourceHistory {
     let found: Vec<_> = points.iter().map(|point| (point.source(name), point.seconds)).collect();
-    let reads = |(outcome, name): (usize, &&str)| Series {
-        name: name.to_string(),
-        values: found
-            .iter()
-            .map(|(source, seconds)| source.map_or(0.0, |source| source.reads[outcome] / seconds))
-            .collect(),
+    let rates = |name: &str, of: &dyn Fn(&SourcePoint) -> f32| Series {
+        name: name.into(),
+        values: found.iter().map(|(source, seconds)| source.map_or(0.0, of) / seconds).collect(),
     };
+    let reads = |(outcome, name): (usize, &str)| rates(name, &|source| source.reads[outcome]);
+    let misses = |cause: MissCause| rates(cause.name(), &|source| source.misses[cause as usize]);
     SourceHistory {
-        reads: OUTCOMES.iter().enumerate().map(reads).collect(),
+        reads: OUTCOMES.into_iter().enumerate().map(reads).collect(),
+        misses: MissCause::ALL.map(misses).into(),
+        dropped_until: points.iter().rfind(|point| point.has_dropped_sources).map(|point| point.time),
         load_ms: found.iter().map(|&(source, _)| source?.queries.mean_millis()).collect(),
     }
 }

@@ -40,7 +40,8 @@ impl Findings {
     }
 
     fn record(&mut self, now: u64, symptom: Symptom) -> Option<Finding> {
-        let Symptom { kind, subject, severity, message, cause, evidence, remedy, config } = symptom;
+        let Symptom { kind, subject, severity, message, cause, evidence, remedy, config, maxmemory } =
+            symptom;
         let first_seen = now;
         let last_seen = now;
         let finding = Finding {
@@ -50,6 +51,7 @@ impl Findings {
             evidence,
             remedy,
             config,
+            maxmemory,
             subject,
             active: true,
             first_seen,

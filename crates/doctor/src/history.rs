@@ -4,15 +4,21 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use tidewall_shield::{Flush, TracedTable};
+use tidewall_store::sizing::Simulated;
 use tidewall_store::{Policy, Purpose};
 
 use crate::expiries::Wave;
 use crate::prefixes::Shares;
 use crate::report::{BigKey, Expiries, HotKey, LastError, Savings};
+use crate::sizing::Demand;
 
 const RECENT_POINTS: usize = 300;
 const POINTS_MERGED: usize = 30;
 const HOUR_POINTS: usize = 120;
+/// The sources' points take a 32nd of the memory limit, up to this.
+const MOST_SOURCE_BYTES: usize = 32 << 20;
+/// Rates and errors are counted over this many points, so they keep their sources whatever that takes.
+const POINTS_ALWAYS_WHOLE: usize = 10;
 
 /// Memory by purpose, in bytes.
 #[derive(Clone, Copy, Debug, Default)]
@@ -26,6 +32,7 @@ pub(crate) struct MemoryUsage {
     pub nulls: u64,
     pub gates: u64,
     pub clients: u64,
+    pub doctor: u64,
 }
 
 impl MemoryUsage {
@@ -41,6 +48,7 @@ impl MemoryUsage {
             nulls: held(Purpose::NegativeEntries),
             gates: held(Purpose::Gates),
             clients: held(Purpose::Clients),
+            doctor: held(Purpose::Doctor),
         }
     }
 }
@@ -66,10 +74,13 @@ pub(crate) struct Point {
     /// Connections that were turned away.
     pub rejections: f32,
     pub is_shared_down: bool,
+    pub simulated: Option<Simulated>,
+    pub demand: Demand,
     /// Of all sources.
     pub savings: Savings,
     /// In the order of their names, and without those that were idle.
     pub sources: Vec<SourcePoint>,
+    pub has_dropped_sources: bool,
     pub origins: Vec<OriginPoint>,
 }
 
@@ -102,6 +113,8 @@ pub(crate) struct SourcePoint {
     pub info: Arc<SourceInfo>,
     /// In the order of [`OUTCOMES`].
     pub reads: [f32; 8],
+    /// The reads that began a load, in the order of [`MissCause::ALL`](tidewall_store::sizing::MissCause::ALL).
+    pub misses: [f32; 4],
     /// An estimate of the loads that found no row.
     pub found_absent: f32,
     pub queries: Queries,
@@ -209,6 +222,9 @@ impl Point {
                     for (total, reads) in sum.reads.iter_mut().zip(source.reads) {
                         *total += reads;
                     }
+                    for (total, misses) in sum.misses.iter_mut().zip(source.misses) {
+                        *total += misses;
+                    }
                     sum.queries.add(source.queries);
                 }
                 Err(index) => self.sources.insert(index, source.clone()),
@@ -247,6 +263,24 @@ impl Timeline {
         }
         push_within(&mut self.recent, point, RECENT_POINTS);
         self.pushed += 1;
+    }
+
+    /// Drops the sources of the oldest points, the hour's first, until the rest fit. Gives the bytes that those take.
+    pub fn keep_sources_within(&mut self, limit: Option<usize>) -> usize {
+        let allowance = limit.map_or(MOST_SOURCE_BYTES, |limit| MOST_SOURCE_BYTES.min(limit / 32));
+        let bytes = |point: &Point| point.sources.capacity() * size_of::<SourcePoint>();
+        let mut held: usize = self.hour.iter().chain(&self.recent).map(bytes).sum();
+        // The hour's last point is still being added to.
+        let of_hour = self.hour.len().saturating_sub(1);
+        let of_recent = self.recent.len().saturating_sub(POINTS_ALWAYS_WHOLE);
+        for point in self.hour[..of_hour].iter_mut().chain(&mut self.recent[..of_recent]) {
+            if held > allowance && !point.sources.is_empty() {
+                held -= bytes(point);
+                point.sources = Vec::new();
+                point.has_dropped_sources = true;
+            }
+        }
+        held
     }
 }
 
@@ -333,5 +367,23 @@ mod tests {
         assert_eq!(timeline.recent.last().unwrap().time, timeline.hour.last().unwrap().time);
         assert!(timeline.hour.iter().all(|point| (point.seconds, point.commands) == (30.0, 60.0)));
         assert_eq!(timeline.hour.iter().filter(|point| point.memory.used == 900).count(), 1);
+    }
+
+    #[test]
+    fn many_busy_sources_keep_their_latest_points_within_a_share_of_the_limit() {
+        let info = |number| Arc::new(SourceInfo { name: format!("{number:03}"), ..SourceInfo::default() });
+        let sources: Vec<_> =
+            (0..100).map(|number| SourcePoint { info: info(number), ..SourcePoint::default() }).collect();
+        let whole_points = |limit: usize| {
+            let mut timeline = Timeline::default();
+            for _ in 0..400 {
+                timeline.push(Point { sources: sources.clone(), ..Point::default() });
+                assert!(timeline.keep_sources_within(Some(limit)) <= limit / 32);
+            }
+            assert!(timeline.recent.is_sorted_by_key(|point| !point.has_dropped_sources));
+            timeline.recent.iter().filter(|point| point.sources.len() == 100).count()
+        };
+        assert_eq!(whole_points(1 << 30), RECENT_POINTS);
+        assert!((30..60).contains(&whole_points(16 << 20)));
     }
 }

@@ -19,6 +19,7 @@ mod prefixes;
 mod refusals;
 pub mod report;
 mod rules;
+mod sizing;
 mod sources;
 mod statistics;
 
@@ -26,13 +27,13 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tidewall_shield::internal::Route;
-use tidewall_store::{Key, Store};
+use tidewall_store::{Charge, Key, Purpose, Store};
 
 pub use self::collector::Collector;
 use self::findings::Findings;
 use self::history::{Current, Timeline};
 use self::hot_keys::RequestSampler;
-use self::report::{Finding, Report};
+use self::report::{Curve, Finding, Report};
 pub use self::statistics::{
     ClientStatistics, ErrorStatistics, OriginStatistics, SourceStatistics, Statistics, WATCHED_CODES,
 };
@@ -52,6 +53,8 @@ struct State {
     timeline: Timeline,
     current: Current,
     findings: Findings,
+    /// For the sources' part of the timeline. The rest is of a fixed size.
+    charge: Option<Charge>,
 }
 
 impl Doctor {
@@ -63,6 +66,11 @@ impl Doctor {
 
     pub fn findings(&self) -> Vec<Finding> {
         self.state.lock().findings.list()
+    }
+
+    /// `None` while the server has nothing that it could evict.
+    pub fn sizing(&self) -> Option<Curve> {
+        sizing::curve(&self.state.lock().timeline.recent)
     }
 
     /// Call it with the keys of each batch of requests.
@@ -78,6 +86,9 @@ impl Doctor {
         let (point, current) = collector.collect(&self.sampler, store, statistics);
         let mut state = self.state.lock();
         state.timeline.push(point);
+        let budget = store.budget();
+        let held = state.timeline.keep_sources_within(budget.limit());
+        state.charge.get_or_insert_with(|| budget.charge(Purpose::Doctor, 0)).set(held);
         let symptoms = rules::apply(&state.timeline.recent, &current);
         state.current = current;
         let changed = state.findings.update(now, symptoms);

@@ -8,7 +8,7 @@ use std::ops::AddAssign;
 use serde::Serialize;
 
 /// The kinds of finding, the most urgent first: errors that clients get, then wrong values, then load.
-pub const FINDING_KINDS: [&str; 17] = [
+pub const FINDING_KINDS: [&str; 18] = [
     "shared-down",
     "refused-writes",
     "refused-requests",
@@ -22,6 +22,7 @@ pub const FINDING_KINDS: [&str; 17] = [
     "hidden-row",
     "frequent-flushes",
     "slow-source",
+    "too-small",
     "memory-spike",
     "absent-flood",
     "hot-key",
@@ -48,6 +49,36 @@ pub struct Report {
     /// Largest first.
     pub big_keys: Vec<BigKey>,
     pub expiries: Expiries,
+    pub sizing: Option<Curve>,
+}
+
+/// An estimate of what the recent reads would have cost under other memory limits.
+#[derive(Clone, Debug, Serialize)]
+pub struct Curve {
+    /// Five minutes, or the time since the present size was set.
+    pub seconds: f32,
+    /// Of sources, and of clients' own keys if the policy evicts any.
+    pub reads: u64,
+    pub sampled_share: f32,
+    /// The limit that would hold every key, if one of the points does.
+    pub working_set: Option<u64>,
+    /// Smallest first, without those that what cannot be evicted would fill.
+    pub points: Vec<CurvePoint>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct CurvePoint {
+    /// Of the present size, whose figures were counted and not estimated.
+    pub scale: f64,
+    pub maxmemory: u64,
+    pub misses: u64,
+    pub queries_a_second: f32,
+}
+
+impl Curve {
+    pub fn present(&self) -> &CurvePoint {
+        self.points.iter().find(|point| point.scale == 1.0).expect("the present size is never left out")
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
@@ -107,6 +138,8 @@ pub struct SourceSummary {
     pub name: String,
     /// `hit`, `stale`, `null`, `gated`, `joined`, `loaded`, `shed` and `failed`.
     pub reads_a_second: [f32; 8],
+    /// Of the `loaded`: `first_read`, `expired`, `evicted` and `invalidated`.
+    pub misses_a_second: [f32; 4],
     pub errors_a_second: f32,
     pub failed_queries_a_second: f32,
     /// The share of its reads that memory answered, if there were any.
@@ -147,6 +180,10 @@ pub struct Memory {
 pub struct SourceHistory {
     /// Reads a second: `hit`, `stale`, `null`, `gated`, `joined`, `loaded`, `shed` and `failed`.
     pub reads: Vec<Series<f32>>,
+    /// Loads a second, by cause.
+    pub misses: Vec<Series<f32>>,
+    /// Its figures up to this time were dropped to save memory, and are zero.
+    pub dropped_until: Option<u64>,
     /// The mean time of its queries, where there were any.
     pub load_ms: Vec<Option<f32>>,
 }
@@ -225,6 +262,9 @@ pub struct Finding {
     /// TOML to paste into the configuration.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub config: Option<String>,
+    /// The limit to set.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub maxmemory: Option<u64>,
     #[serde(flatten)]
     pub subject: Subject,
     /// Whether it is still going on.

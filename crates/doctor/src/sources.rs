@@ -166,6 +166,8 @@ fn change(info: &Arc<SourceInfo>, status: &SourceStatus, before: Option<&SourceS
     let reads = outcomes(&status.reads);
     let earlier_reads = before.map(|before| outcomes(&before.reads));
     let earlier_reads = earlier_reads.filter(|earlier| zip(earlier, &reads).all(|(then, now)| then <= now));
+    let earlier_misses =
+        before.filter(|_| earlier_reads.is_some()).map(|before| before.reads.misses.by_cause);
     let queried = before.filter(|before| before.load_times.count() <= status.load_times.count());
     let times = queried
         .map_or_else(|| status.load_times.clone(), |before| status.load_times.since(&before.load_times));
@@ -176,6 +178,9 @@ fn change(info: &Arc<SourceInfo>, status: &SourceStatus, before: Option<&SourceS
         info: Arc::clone(info),
         reads: std::array::from_fn(|outcome| {
             increase(reads[outcome], earlier_reads.unwrap_or_default()[outcome])
+        }),
+        misses: std::array::from_fn(|cause| {
+            increase(status.reads.misses.by_cause[cause], earlier_misses.unwrap_or_default()[cause])
         }),
         found_absent: 0.0,
         queries: Queries { count: times.count() as f32, millis: times.total().as_secs_f32() * 1000.0 },

@@ -2,6 +2,7 @@
 //!
 //! The methods that go with these types are hidden too. Most are in `impl` blocks that are marked "For the server".
 
+pub use crate::api::Misses;
 pub use crate::barrier::Barrier;
 pub use crate::feed::Turns;
 pub use crate::intake::BufferCharge;

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use crate::key::{Key, SpaceId};
 use crate::lock_rules::InCallback;
+use crate::sizing::Sizing;
 use crate::space::SourceState;
 use crate::stamp::Invalidations;
 use crate::store::Store;
@@ -62,6 +63,7 @@ pub(crate) struct Changes {
     observer: OnceLock<Arc<dyn Observer>>,
     interests: AtomicUsize,
     pub invalidations: Invalidations,
+    pub sizing: Sizing,
 }
 
 /// The observer hears of changes while one of these lives.
@@ -88,6 +90,7 @@ impl Changes {
                     }
                 }
                 Cause::Load => source.remove_negative_entry(key),
+                Cause::Lifetime if change == Some(Change::Expired) => self.sizing.note_expiry(key),
                 Cause::Lifetime => {}
             }
         }
@@ -101,6 +104,7 @@ impl Changes {
 
     /// Tickets need no voiding here: they leave with the tables that were flushed or removed.
     pub(crate) fn spaces_changed(&self, spaces: &[SpaceId]) {
+        self.sizing.spaces_changed(spaces);
         for &space in spaces {
             self.invalidations.count_space(space);
             if let Some(observer) = self.observer() {

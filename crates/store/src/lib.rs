@@ -22,6 +22,7 @@ pub mod panics;
 mod policy;
 mod shard;
 mod shard_lock;
+pub mod sizing;
 mod snapshot;
 mod sources;
 mod space;

@@ -214,7 +214,9 @@ impl Shard {
     #[inline(always)]
     pub(crate) fn read(&mut self, key: &Key, now: u64) -> Option<Entry<'_>> {
         self.tick_if_due();
-        let Some(handle) = self.find_fresh(key, now) else {
+        let found = self.find_fresh(key, now);
+        self.sample_read(key, found, now);
+        let Some(handle) = found else {
             self.spaces[key.space].misses += 1;
             return None;
         };
@@ -252,6 +254,7 @@ impl Shard {
         let usage = self.evictor.next_use(order, entry.usage(), Access::Write, now);
         values.replace_text(key.hash, handle, text, deadline, usage);
         self.changes.key_changed(None, key, Cause::Invalidation, Some(Change::Written));
+        self.sample_edit(key, handle, now);
         true
     }
 
@@ -295,6 +298,7 @@ impl Shard {
             Some(Change::Created)
         };
         self.changes.key_changed(space.source.as_mut(), key, options.cause, change);
+        self.sample_write(key, handle, options.cause, is_new, now);
         if replacing.is_none() {
             self.evictor.newest = Some(Candidate { space: key.space, handle });
         }

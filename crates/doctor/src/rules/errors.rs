@@ -53,7 +53,7 @@ pub(super) fn failing_reads(points: &[Point], state: &SourceState) -> Option<Sym
         cause: cause.clone(),
         evidence,
         remedy: remedy + stale_if_error_advice(info),
-        config: None,
+        ..Symptom::default()
     })
 }
 

@@ -55,7 +55,7 @@ pub(super) fn frequent(points: &[Point], state: &SourceState) -> Option<Symptom>
         cause: Some(format!("{}: {reason}", flush.cause.name())),
         evidence: vec!["Each time, all of its values have to be loaded again.".into()],
         remedy,
-        config: None,
+        ..Symptom::default()
     })
 }
 

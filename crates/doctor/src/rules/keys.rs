@@ -53,6 +53,7 @@ pub(super) fn hot_key(points: &[Point], current: &Current, hot: &HotKeyDetails) 
              Make `lease` longer than that takes."
         ),
         config: source_block(hot, current),
+        maxmemory: None,
     })
 }
 

@@ -6,6 +6,7 @@ mod keys;
 mod memory;
 mod origins;
 mod refusals;
+mod sizing;
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -28,6 +29,7 @@ pub(super) struct Symptom {
     pub evidence: Vec<String>,
     pub remedy: String,
     pub config: Option<String>,
+    pub maxmemory: Option<u64>,
 }
 
 /// `points` are oldest first, and end with the one that `current` belongs to.
@@ -53,6 +55,7 @@ pub(super) fn apply(points: &[Point], current: &Current) -> Vec<Symptom> {
     symptoms.extend(latest.errors.iter().filter_map(|&(code, _)| refusals::requests(points, current, code)));
     symptoms.extend(refusals::connections(points, current));
     symptoms.extend(refusals::shared_down(points, current));
+    symptoms.extend(sizing::too_small(points, current));
     symptoms.extend(keys::expiry_wave(points, current));
     symptoms.extend(keys::absent_flood(points));
     symptoms.extend(current.hot_keys.iter().filter_map(|hot| keys::hot_key(points, current, hot)));

@@ -53,7 +53,7 @@ pub(super) fn requests(points: &[Point], current: &Current, code: &'static str) 
         cause: Some(cause.clone()),
         evidence,
         remedy: remedy.into(),
-        config: None,
+        ..Symptom::default()
     })
 }
 

@@ -14,8 +14,9 @@ pub(super) const COMMANDS: &[Command] = &[
 ];
 
 fn report(call: &mut Call) -> Done {
-    let report =
-        serde_json::json!({ "now": call.server.shield.now(), "findings": call.server.doctor.findings() });
+    let doctor = &call.server.doctor;
+    let now = call.server.shield.now();
+    let report = serde_json::json!({ "now": now, "findings": doctor.findings(), "sizing": doctor.sizing() });
     call.out.bulk(report.to_string());
     Ok(())
 }

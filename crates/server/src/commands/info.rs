@@ -182,6 +182,7 @@ fn memory(call: &Call, text: &mut String) {
         "mem_nulls" => budget.held(Purpose::NegativeEntries),
         "mem_gates" => budget.held(Purpose::Gates),
         "mem_eviction_history" => budget.held(Purpose::History),
+        "mem_doctor" => budget.held(Purpose::Doctor),
         "mem_pending" => budget.held(Purpose::Pending),
         "mem_garbage" => budget.held(Purpose::Garbage),
         "lazyfree_pending_objects" => budget.garbage_counts().pending,

@@ -132,6 +132,7 @@ fn figures_of(call: &Call) -> Figures {
         "nulls.bytes" => budget.held(Purpose::NegativeEntries),
         "gates.bytes" => budget.held(Purpose::Gates),
         "eviction-history.bytes" => budget.held(Purpose::History),
+        "doctor.bytes" => budget.held(Purpose::Doctor),
         "pending.bytes" => budget.held(Purpose::Pending),
         "garbage.bytes" => budget.held(Purpose::Garbage),
         "overhead.total" => used.saturating_sub(dataset),

@@ -45,6 +45,7 @@ fn breaker_state(is_open: bool) -> &'static str {
 /// What every source has.
 fn key_figures(status: &SourceStatus) -> Figures {
     let reads = &status.reads;
+    let [first_read, expired, evicted, invalidated] = reads.misses.by_cause;
     figures! {
         "keys" => status.keys,
         "stale_copies" => status.stale_copies,
@@ -59,6 +60,11 @@ fn key_figures(status: &SourceStatus) -> Figures {
         "joined" => reads.joined,
         "shed" => reads.shed,
         "failed" => reads.failed,
+        "missed_first_read" => first_read,
+        "missed_expired" => expired,
+        "missed_evicted" => evicted,
+        "missed_invalidated" => invalidated,
+        "missed_estimated" => reads.misses.estimated,
     }
 }
 

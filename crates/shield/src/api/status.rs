@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{Flush, FlushCounts, LoadTimes, ReadError, TracedTable};
+use super::{Flush, FlushCounts, LoadTimes, MissCounters, Misses, ReadError, TracedTable};
 
 /// Where an answer came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,6 +40,8 @@ pub struct Reads {
     pub joined: u64,
     pub shed: u64,
     pub failed: u64,
+    #[doc(hidden)]
+    pub misses: Misses,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -225,7 +227,8 @@ pub(crate) enum ReadOutcome {
     Stale,
     Null,
     Gated,
-    Loaded,
+    /// Of a leased key in the shared Redis. Other loads are counted by their cause.
+    SharedLoad,
     Joined,
     Shed,
     Failed,
@@ -236,6 +239,7 @@ pub(crate) enum ReadOutcome {
 #[repr(align(128))]
 pub(crate) struct ReadCounters {
     counts: [AtomicU64; ReadOutcome::Failed as usize + 1],
+    pub misses: MissCounters,
     pub last_failed: Mutex<Option<ReadError>>,
     pub last_shed: Mutex<Option<ReadError>>,
 }
@@ -260,11 +264,14 @@ impl ReadCounters {
 
     pub(crate) fn reads(&self, hit: u64) -> Reads {
         let counts = self.counts.each_ref().map(|count| count.load(Relaxed));
-        let [shared_hit, stale, null, gated, loaded, joined, shed, failed] = counts;
-        Reads { hit: hit + shared_hit, stale, null, gated, loaded, joined, shed, failed }
+        let [shared_hit, stale, null, gated, shared_load, joined, shed, failed] = counts;
+        let misses = self.misses.read();
+        let loaded = shared_load + misses.by_cause.iter().sum::<u64>();
+        Reads { hit: hit + shared_hit, stale, null, gated, loaded, joined, shed, failed, misses }
     }
 
     pub(crate) fn reset(&self) {
+        self.misses.reset();
         for count in &self.counts {
             count.store(0, Relaxed);
         }

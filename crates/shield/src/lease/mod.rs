@@ -193,7 +193,13 @@ impl LeaseSource {
                 None => (ReadOutcome::Joined, LeaseRead::Wait(LeaseWait(Arc::clone(&held.0)))),
             },
             None if locked.negative_entry(key).is_some() => (ReadOutcome::Null, LeaseRead::Missing),
-            None if self.grant(locked, key, reader) => (ReadOutcome::Loaded, LeaseRead::Missing),
+            None if self.grant(locked, key, reader) => {
+                let miss = self.counters.misses.explain(locked.explain_miss(key));
+                if !reader.has_waited {
+                    self.counters.misses.add(miss);
+                }
+                return LeaseRead::Missing;
+            }
             None => (ReadOutcome::Shed, LeaseRead::Missing),
         };
         if !reader.has_waited {

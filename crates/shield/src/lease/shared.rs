@@ -200,7 +200,7 @@ impl SharedLeases {
             }
             let kind = T::kind_of(&reply);
             counters.add(match kind {
-                ReplyKind::Integer(..=0) => ReadOutcome::Loaded,
+                ReplyKind::Integer(..=0) => ReadOutcome::SharedLoad,
                 ReplyKind::Integer(_) => ReadOutcome::Joined,
                 ReplyKind::Null if may_grant => ReadOutcome::Null,
                 ReplyKind::Null | ReplyKind::SlotMoving => ReadOutcome::Shed,

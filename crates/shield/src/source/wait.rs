@@ -13,7 +13,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::read::{bytes_of, take_resident};
 use super::{Miss, Source, ValueRef};
-use crate::api::{ReadError, ReadOutcome, Served};
+use crate::api::{ExplainedMiss, ReadError, ReadOutcome, Served};
 use crate::fleet::LocalCache;
 use crate::origin::{Flight, Outcome, Phase, Reason};
 
@@ -30,8 +30,8 @@ pub struct Waiter {
     key: Bytes,
     /// `None` if the origin's queue was full.
     flight: Option<Arc<Flight>>,
-    /// Whether the load was already under way.
-    joined: bool,
+    /// Why it began the load, or `None` if that was already under way.
+    miss: Option<ExplainedMiss>,
     arrived: Instant,
     timeout: Duration,
     has_left: bool,
@@ -75,6 +75,8 @@ impl Loads {
         let live = live.filter(|flight| !source.keeps_nothing() || flight.is_queued());
         let joined = live.is_some();
         let flight = live.or_else(|| source.issue(locked, key, Reason::Caller));
+        let began = !joined && flight.is_some();
+        let miss = began.then(|| source.counters.misses.explain(locked.explain_miss(key)));
         if let Some(flight) = &flight {
             let was_promoted = flight.join(arrived);
             if !joined || was_promoted {
@@ -86,7 +88,7 @@ impl Loads {
             None => Bytes::copy_from_slice(key.bytes()),
         };
         let timeout = source.lane.limits().timeout;
-        Waiter { source: Arc::clone(source), key, flight, joined, arrived, timeout, has_left: false }
+        Waiter { source: Arc::clone(source), key, flight, miss, arrived, timeout, has_left: false }
     }
 
     fn unsent_for(&mut self, source: &Arc<Source>) -> &mut Vec<Arc<Flight>> {
@@ -183,16 +185,16 @@ impl Waiter {
 
     fn answer_served(self) -> ReadResult<Bytes> {
         let counters = &self.source.counters;
-        let error = match self.loaded() {
-            Ok(value) if self.joined => {
+        let error = match (self.loaded(), self.miss) {
+            (Ok(value), None) => {
                 counters.add(ReadOutcome::Joined);
                 return Ok((value, Served::Joined));
             }
-            Ok(value) => {
-                counters.add(ReadOutcome::Loaded);
+            (Ok(value), Some(miss)) => {
+                counters.misses.add(miss);
                 return Ok((value, Served::Loaded));
             }
-            Err(error) => error,
+            (Err(error), _) => error,
         };
         if let Some(copy) = self.fallback() {
             counters.add(ReadOutcome::Stale);

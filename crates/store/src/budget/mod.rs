@@ -10,6 +10,7 @@ use self::garbage::Garbage;
 pub use self::garbage::GarbageCounts;
 use crate::overdraft;
 use crate::pages::PAGE;
+use crate::policy::Policy;
 
 /// The most that remembered nulls and failures take, however high the limit.
 const MAX_NEGATIVE_BYTES: usize = 32 << 20;
@@ -34,6 +35,8 @@ pub enum Purpose {
     /// What the adaptive policy remembers of evicted keys.
     History,
     Gates,
+    /// The sample that sizes the cache, and the doctor's history of sources.
+    Doctor,
     /// Loads, warm-ups and writes that are under way.
     Pending,
     /// Large values that have left the keyspace, and are yet to be freed in the background.
@@ -173,6 +176,27 @@ impl Budget {
     #[inline]
     pub(crate) fn claimed(&self) -> usize {
         self.committed.load(Relaxed) + self.set_aside.load(Relaxed)
+    }
+
+    /// What evicting all that the policy allows would free.
+    pub(crate) fn evictable(&self, policy: Policy) -> usize {
+        let purposes = [
+            (Purpose::Loaded, true),
+            (Purpose::Expiring, policy.may_evict(false, true)),
+            (Purpose::Lasting, policy.may_evict(false, false)),
+            (Purpose::Index, policy.may_evict(false, false)),
+        ];
+        purposes.into_iter().filter(|&(_, may_evict)| may_evict).map(|(purpose, _)| self.held(purpose)).sum()
+    }
+
+    /// What would be held under any limit, and the share of the rest of a limit that entries would get.
+    pub(crate) fn room_for_entries(&self, policy: Policy) -> (usize, f64) {
+        let evictable = self.evictable(policy);
+        let history = self.held(Purpose::History);
+        let fixed = self.committed.load(Relaxed).saturating_sub(evictable + history);
+        let for_history = history as f64 / (evictable + history).max(1) as f64;
+        let for_nulls = self.limit().map_or(0.0, |limit| self.set_aside.load(Relaxed) as f64 / limit as f64);
+        (fixed, (1.0 - for_history) * (1.0 - for_nulls))
     }
 
     pub(crate) fn negative_allowance(&self) -> usize {

@@ -107,7 +107,7 @@ impl Adaptive {
         self.scores[class][age] / bytes as f32
     }
 
-    pub(super) fn evicted(&mut self, hash: u64, usage: Usage, resident: usize) {
+    pub(crate) fn evicted(&mut self, hash: u64, usage: Usage, resident: usize) {
         self.learning = true;
         self.ghost.fit(resident);
         if let Some(adaptive_usage) = usage.adaptive_usage() {
@@ -122,16 +122,16 @@ impl Adaptive {
     }
 
     #[inline]
-    pub(super) fn is_tick_due(&self) -> bool {
+    pub(crate) fn is_tick_due(&self) -> bool {
         self.requests_until_tick == 0
     }
 
     /// How many resident keys the next tick wants to see.
-    pub(super) fn samples_wanted(&self, resident: usize) -> usize {
+    pub(crate) fn samples_wanted(&self, resident: usize) -> usize {
         if self.learning { (resident / 128).clamp(8, 64).min(resident) } else { 0 }
     }
 
-    pub(super) fn tick(&mut self, resident: usize, samples: &[Usage], rng: &mut Rng) {
+    pub(crate) fn tick(&mut self, resident: usize, samples: &[Usage], rng: &mut Rng) {
         for usage in samples {
             self.expose(usage.adaptive_usage(), resident as f32 / samples.len() as f32);
             self.expose(self.ghost.sample(rng), self.ghost.slots() as f32 / samples.len() as f32);

@@ -3,12 +3,12 @@
 use fastrand::Rng;
 use smallvec::SmallVec;
 
-use super::{Usage, Victims};
+use super::{Evictor, Usage, Victims};
 use crate::changes::{Cause, Change};
 use crate::key::{Key, SpaceId};
 use crate::policy::Order;
 use crate::shard::{Shard, Spaces};
-use crate::table::{Entry, Handle};
+use crate::table::Handle;
 
 /// Fewer entries than this stay in the processor's cache, and gain nothing from being sampled early.
 const MIN_TO_LOOK_AHEAD: usize = 4096;
@@ -206,7 +206,7 @@ impl Shard {
             let Some(entry) = self.spaces.get(space).and_then(|space| space.values.try_get(handle)) else {
                 continue;
             };
-            let score = self.score(order, &entry, now);
+            let score = self.evictor.score(order, entry.usage(), entry.memory(), entry.deadline(), now);
             if shortlist.admits(score)
                 && partitions.iter().any(|partition| {
                     partition.space == space && partition.timed == entry.deadline().is_some()
@@ -215,24 +215,6 @@ impl Shard {
             {
                 shortlist.insert(score, candidate);
             }
-        }
-    }
-
-    /// The entry with the lowest score goes first.
-    #[inline(always)]
-    fn score(&self, order: Order, entry: &Entry, now: u64) -> u64 {
-        /// Above any idle time.
-        const FOREVER: u64 = (1 << 40) - 1;
-        let usage = entry.usage();
-        match order {
-            Order::Random => 0,
-            Order::Recency | Order::Modification => FOREVER - usage.idle(now),
-            Order::Frequency => {
-                u64::from(usage.frequency(now, &self.evictor.tuning)) << 40 | (FOREVER - usage.idle(now))
-            }
-            Order::Deadline => entry.deadline().unwrap_or(u64::MAX).min(u64::MAX - 1),
-            // Floats that are not negative are in the order of their bits.
-            Order::Adaptive => self.evictor.adaptive.score(usage, entry.memory()).to_bits().into(),
         }
     }
 
@@ -254,5 +236,31 @@ impl Shard {
         let usage = |sample: &Candidate| self.spaces[sample.space].values.get(sample.handle).usage();
         let samples: SmallVec<[Usage; 64]> = samples.iter().map(usage).collect();
         self.evictor.adaptive.tick(resident, &samples, &mut self.evictor.rng);
+    }
+}
+
+impl Evictor {
+    /// The entry with the lowest score goes first.
+    #[inline(always)]
+    pub(crate) fn score(
+        &self,
+        order: Order,
+        usage: Usage,
+        bytes: usize,
+        deadline: Option<u64>,
+        now: u64,
+    ) -> u64 {
+        /// Above any idle time.
+        const FOREVER: u64 = (1 << 40) - 1;
+        match order {
+            Order::Random => 0,
+            Order::Recency | Order::Modification => FOREVER - usage.idle(now),
+            Order::Frequency => {
+                u64::from(usage.frequency(now, &self.tuning)) << 40 | (FOREVER - usage.idle(now))
+            }
+            Order::Deadline => deadline.unwrap_or(u64::MAX).min(u64::MAX - 1),
+            // Floats that are not negative are in the order of their bits.
+            Order::Adaptive => self.adaptive.score(usage, bytes).to_bits().into(),
+        }
     }
 }

@@ -11,6 +11,7 @@ use crate::collection::Kind;
 use crate::evict::{Access, Usage};
 use crate::key::Key;
 use crate::shard::WriteOptions;
+use crate::sizing::Attribution;
 use crate::space::{SourceState, Ticket};
 use crate::table::{Body, Entry, LONGEST_PACKED_KEY, Layout, Meta};
 
@@ -78,6 +79,13 @@ impl Locked<'_> {
         source.tickets.insert_unique(key.hash, (key.hash, ticket), |(hash, _)| *hash);
     }
 
+    /// Why a source's key has no fresh value. Call it once for each read that begins a load, since it is also how
+    /// the [simulations](crate::sizing) hear of that read.
+    pub fn explain_miss(&mut self, key: &Key) -> Attribution {
+        let now = self.now;
+        self.shard(key).explain_miss(key, now)
+    }
+
     /// Stores a finished load, unless its ticket was voided. Says whether the ticket was still live.
     pub fn fill(&mut self, key: &Key, ticket: &dyn Ticket, fill: Fill) -> bool {
         if !self.source(key).take_ticket(key, |live| std::ptr::addr_eq(live, ticket)) {
@@ -94,6 +102,7 @@ impl Locked<'_> {
             }
             Fill::Null { deadline } => {
                 self.remove_for(key, Cause::Load);
+                self.store.changes.sizing.note_expiry(key);
                 if let Some(deadline) = deadline {
                     self.write_negative_entry(key, b"", deadline);
                 }

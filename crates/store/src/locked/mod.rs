@@ -168,6 +168,7 @@ impl<'a> Locked<'a> {
         // A client may have cached a source's nil, so an invalidation is reported even if there was no value.
         let is_visible = was_fresh || cause == Cause::Invalidation && space.is_loaded();
         shard.changes.key_changed(space.source.as_mut(), key, cause, is_visible.then_some(Change::Removed));
+        shard.sample_removal(key, found.is_some(), now);
         shard.forget_history_if_empty();
         self.deleted.extend(object);
         was_fresh

@@ -169,16 +169,8 @@ impl Locked<'_> {
                 (policy, entry.map_or(0, |entry| entry.object().map_or(0, |_| entry.memory())))
             }
         };
-        let evictable = [
-            (Purpose::Loaded, true),
-            (Purpose::Expiring, policy.may_evict(false, true)),
-            (Purpose::Lasting, policy.may_evict(false, false)),
-            (Purpose::Index, policy.may_evict(false, false)),
-        ];
         let budget = &self.store.budget;
-        let purposes = evictable.into_iter().filter(|&(_, may_evict)| may_evict);
-        let evictable: usize = purposes.map(|(purpose, _)| budget.held(purpose)).sum();
-        budget.claimed().saturating_sub(evictable) + spared
+        budget.claimed().saturating_sub(budget.evictable(policy)) + spared
     }
 
     fn any_policy(&self) -> Policy {

@@ -155,6 +155,7 @@ impl Locked<'_> {
             _ => return self.relocate(key, key, deadline, Cause::Lifetime).map(|()| true),
         }
         shard.touch(key.space, handle, Access::Write, now);
+        shard.sample_edit(key, handle, now);
         let source = shard.spaces[key.space].source.as_mut();
         shard.changes.key_changed(source, key, Cause::Lifetime, Some(Change::Written));
         self.schedule_sweep(key, deadline);
@@ -168,7 +169,9 @@ impl Locked<'_> {
             return Ok(true);
         }
         self.relocate(from, to, deadline, Cause::Invalidation)?;
+        let now = self.now;
         let shard = self.shard(from);
+        shard.sample_removal(from, true, now);
         let source = shard.spaces[from.space].source.as_mut();
         shard.changes.key_changed(source, from, Cause::Invalidation, Some(Change::Removed));
         Ok(true)
@@ -338,6 +341,7 @@ impl Locked<'_> {
         if has_changed {
             shard.changes.key_changed(space.source.as_mut(), key, Cause::Invalidation, Some(Change::Written));
         }
+        shard.sample_edit(key, handle, now);
         self.schedule_sweep(key, first_part);
         Some(result)
     }

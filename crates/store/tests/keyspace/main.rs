@@ -13,6 +13,7 @@ mod refusal;
 mod removal;
 mod rig;
 mod shares;
+mod sizing;
 mod snapshot;
 mod sources;
 mod threads;

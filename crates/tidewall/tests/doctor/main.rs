@@ -5,5 +5,6 @@ mod errors;
 mod keys;
 mod memory;
 mod rig;
+mod sizing;
 mod sources;
 mod streams;

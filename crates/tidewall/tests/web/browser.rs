@@ -105,8 +105,7 @@ fn no_label_is_cut_off() {
         window.until("textOf('#keys').includes('report:1')", || ());
         for size in [(1440, 900), WIDE, NARROW] {
             window.resize(size);
-            let charts_fit = "+document.querySelector('svg').getAttribute('width') === document.querySelector('.chart').clientWidth";
-            window.until(charts_fit, || ());
+            window.until_charts_fit();
             assert_eq!(window.value("cutOff()"), json!([]), "at {size:?}");
         }
     }

@@ -181,6 +181,13 @@ impl Window {
         self.resize(WIDE);
     }
 
+    /// The charts are drawn again after a resize.
+    #[track_caller]
+    pub fn until_charts_fit(&self) {
+        let charts_fit = "+document.querySelector('svg').getAttribute('width') === document.querySelector('.chart').clientWidth";
+        self.until(charts_fit, || ());
+    }
+
     /// Errors and messages on the page's console.
     pub fn console(&self) -> Vec<Value> {
         self.events(&["Runtime.exceptionThrown", "Runtime.consoleAPICalled", "Log.entryAdded"])

@@ -10,4 +10,5 @@ mod log;
 mod metrics;
 mod monitoring;
 mod rig;
+mod sizing;
 mod sources;

@@ -72,6 +72,26 @@ impl Unit {
     }
 }
 
+/// What the positions along a chart are.
+enum Axis {
+    /// Milliseconds from now.
+    Time,
+    /// Places in a list of sizes, one of which is marked.
+    Sizes { bytes: Vec<u64>, marked: i64 },
+}
+
+impl Axis {
+    fn show(&self, position: i64) -> String {
+        match self {
+            Self::Time if position == 0 => "now".into(),
+            Self::Time => {
+                format!("{}{}", if position < 0 { '−' } else { '+' }, format::period(position.unsigned_abs()))
+            }
+            Self::Sizes { bytes, .. } => format::bytes(bytes[position as usize] as f64),
+        }
+    }
+}
+
 struct Shape {
     color: Color,
     is_filled: bool,
@@ -82,10 +102,11 @@ struct Shape {
 pub(super) struct Chart {
     width: u32,
     unit: Unit,
-    /// In milliseconds from now, as are the two below.
+    axis: Axis,
+    /// Positions along the axis, as are the two below.
     range: (i64, i64),
     ticks: Vec<i64>,
-    offsets_ms: Vec<i64>,
+    positions: Vec<i64>,
     /// The top of the areas so far, at each moment.
     stacked: Vec<f64>,
     shapes: Vec<Shape>,
@@ -102,9 +123,10 @@ impl Chart {
         Self {
             width,
             unit,
+            axis: Axis::Time,
             range: (-span, 0),
             ticks: (0..=steps).map(|step| -span * step / steps).collect(),
-            offsets_ms: times.iter().map(|&time| time as i64 - last as i64).collect(),
+            positions: times.iter().map(|&time| time as i64 - last as i64).collect(),
             stacked: vec![0.0; times.len()],
             shapes: Vec::new(),
         }
@@ -133,6 +155,19 @@ impl Chart {
         }
     }
 
+    /// Series have a value for each of `sizes`, which are evenly spaced. A red line marks `present`.
+    pub fn of_sizes(width: u32, sizes: &[u64], present: u64) -> Self {
+        let places = 0..sizes.len() as i64;
+        let marked = sizes.iter().take_while(|&&size| size < present).count() as i64;
+        Self {
+            axis: Axis::Sizes { bytes: sizes.into(), marked },
+            range: (0, places.end - 1),
+            ticks: places.clone().filter(|place| place % 2 == marked % 2).collect(),
+            positions: places.collect(),
+            ..Self::of_past(width, Unit::Count, &[])
+        }
+    }
+
     /// An area on top of the earlier ones.
     pub fn area(mut self, color: Color, values: impl IntoIterator<Item = impl Into<f64>>) -> Self {
         let below = self.stacked.clone();
@@ -140,7 +175,7 @@ impl Chart {
             *top += value.into();
         }
         if self.stacked != below {
-            let edge = |heights: Vec<f64>| zip(self.offsets_ms.clone(), heights);
+            let edge = |heights: Vec<f64>| zip(self.positions.clone(), heights);
             let points = edge(self.stacked.clone()).chain(edge(below).rev()).collect();
             self.shapes.push(Shape { color, is_filled: true, points });
         }
@@ -150,7 +185,7 @@ impl Chart {
     /// A line that breaks where there is no value.
     pub fn line(mut self, color: Color, values: impl IntoIterator<Item = Option<f64>>) -> Self {
         let points: Vec<_> =
-            zip(&self.offsets_ms, values).map(|(&offset_ms, value)| Some((offset_ms, value?))).collect();
+            zip(&self.positions, values).map(|(&position, value)| Some((position, value?))).collect();
         for segment in points.split(Option::is_none).filter(|segment| !segment.is_empty()) {
             // With its first point twice, a segment of one point is drawn as a dot.
             let points = once(&segment[0]).chain(segment).flatten().copied().collect();
@@ -202,20 +237,11 @@ impl Chart {
             .disable_x_mesh()
             .axis_style(TRANSPARENT)
             .set_all_tick_mark_size(4)
-            .x_label_formatter(&|&offset_ms| match offset_ms {
-                0 => "now".into(),
-                _ => {
-                    format!(
-                        "{}{}",
-                        if offset_ms < 0 { '−' } else { '+' },
-                        format::period(offset_ms.unsigned_abs())
-                    )
-                }
-            })
+            .x_label_formatter(&|&position| self.axis.show(position))
             .y_label_formatter(&|&level| self.unit.show(top * level as f64 / PARTS as f64))
             .draw()?;
         for Shape { color, is_filled, points } in &self.shapes {
-            let scale = |&(offset_ms, value): &(i64, f64)| (offset_ms, (value / top * PARTS as f64) as i64);
+            let scale = |&(position, value): &(i64, f64)| (position, (value / top * PARTS as f64) as i64);
             let points: Vec<_> = points.iter().map(scale).collect();
             let rgb = RGBColor(0, 0, color.0);
             if *is_filled {
@@ -223,6 +249,14 @@ impl Chart {
             } else {
                 chart.draw_series(once(PathElement::new(points, rgb)))?;
             }
+        }
+        if let Axis::Sizes { marked, .. } = self.axis
+            && !self.shapes.is_empty()
+        {
+            chart.draw_series(once(PathElement::new(
+                [(marked, 0), (marked, PARTS)],
+                RGBColor(0, 0, Color::RED.0),
+            )))?;
         }
         Ok(canvas.present()?)
     }

@@ -11,6 +11,7 @@ mod origins;
 mod overview;
 mod parts;
 mod shared;
+mod sizing;
 mod source_card;
 mod source_state;
 mod source_table;
@@ -74,6 +75,7 @@ pub(super) fn render(server: &Server, view: &View) -> String {
                     (origins::render(&data))
                     (shared::render(&data))
                     (memory::render(&data))
+                    (sizing::render(&data))
                     (keys::render(&data))
                     (footer(server))
                 }

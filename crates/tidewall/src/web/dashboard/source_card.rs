@@ -8,7 +8,7 @@ use tidewall_shield::{GateState, SourceStatus, Tracing};
 
 use super::chart::{Color, Unit};
 use super::parts::{Severity, badge, cell, figures, key, swatch, table};
-use super::{PageData, SourceSnapshot, format};
+use super::{PageData, SourceSnapshot, format, sizing};
 
 /// In the order of [`SourceSnapshot::outcomes`]: a colour, the meaning, and the meaning under a lease.
 const OUTCOMES: [(Color, &str, &str); 8] = [
@@ -37,6 +37,7 @@ pub(super) fn render(data: &PageData) -> Markup {
             }
             .cells {
                 (reads(data)) (outcomes(source, &summary)) (facts(source, &summary))
+                (sizing::of_source(data, &source.status.reads.misses, &summary))
                 @if source.origin.is_some() {
                     (query_time(data, &source.status)) (last_error(data, &summary)) (tables(&source.status))
                 }
@@ -73,7 +74,11 @@ fn reads(data: &PageData) -> Markup {
     for (series, (color, ..)) in zip(data.history.source.iter().flat_map(|source| &source.reads), OUTCOMES) {
         chart = chart.area(color, series.values.iter().copied());
     }
-    cell("Reads a second", html! {}, chart.render("Reads a second, by outcome", "No reads in this time"))
+    let dropped_until = data.history.source.as_ref().and_then(|source| source.dropped_until);
+    let kept = html! {
+        @if let Some(time) = dropped_until { "kept for " (format::period(data.report.now.saturating_sub(time))) }
+    };
+    cell("Reads a second", kept, chart.render("Reads a second, by outcome", "No reads in this time"))
 }
 
 fn outcomes(source: &SourceSnapshot, summary: &SourceSummary) -> Markup {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::iter::zip;
 
 use tidewall_doctor::report::FINDING_KINDS;
 use tidewall_server::Server;
@@ -11,7 +12,7 @@ use super::counts::Counts;
 use super::writer::Kind::{Counter, Gauge};
 use super::writer::MetricWriter;
 
-const PURPOSES: [(&str, Purpose); 10] = [
+const PURPOSES: [(&str, Purpose); 11] = [
     ("keys_without_ttl", Purpose::Lasting),
     ("keys_with_ttl", Purpose::Expiring),
     ("index", Purpose::Index),
@@ -19,6 +20,7 @@ const PURPOSES: [(&str, Purpose); 10] = [
     ("nulls", Purpose::NegativeEntries),
     ("gates", Purpose::Gates),
     ("eviction_history", Purpose::History),
+    ("doctor", Purpose::Doctor),
     ("pending", Purpose::Pending),
     ("garbage", Purpose::Garbage),
     ("clients", Purpose::Clients),
@@ -28,6 +30,7 @@ pub(super) fn write(writer: &mut MetricWriter, server: &Server, counts: &Counts)
     activity(writer, server)?;
     memory(writer, server)?;
     keys(writer, counts)?;
+    sizing(writer, server)?;
     findings(writer, server)
 }
 
@@ -81,6 +84,23 @@ fn keys(writer: &mut MetricWriter, counts: &Counts) -> fmt::Result {
     writer.one(Counter, "keyspace_misses", "Reads that did not.", stats.misses)?;
     writer.one(Counter, "expired_keys", "Keys reclaimed after their TTL.", stats.expired)?;
     writer.one(Counter, "evicted_keys", "Keys evicted for room.", stats.evicted)
+}
+
+fn sizing(writer: &mut MetricWriter, server: &Server) -> fmt::Result {
+    let Some(curve) = server.doctor.sizing() else { return Ok(()) };
+    let scales: Vec<_> = curve.points.iter().map(|point| point.scale.to_string()).collect();
+    let points = || zip(&scales, &curve.points).map(|(scale, point)| ([scale.as_str()], point));
+    let sizes = points().map(|(scale, point)| (scale, point.maxmemory));
+    let queries = points().map(|(scale, point)| (scale, point.queries_a_second));
+    writer.each(Gauge, "sizing_limit_bytes", "The memory limits that are simulated.", ["scale"], sizes)?;
+    writer.each(
+        Gauge,
+        "sizing_query_rate",
+        "Estimated database queries a second under each.",
+        ["scale"],
+        queries,
+    )?;
+    writer.one(Gauge, "sizing_sampled_ratio", "The share of keys that are sampled.", curve.sampled_share)
 }
 
 fn findings(writer: &mut MetricWriter, server: &Server) -> fmt::Result {

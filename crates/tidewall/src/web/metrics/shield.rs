@@ -1,8 +1,10 @@
 //! The metrics of origins and sources.
 
 use std::fmt;
+use std::iter::zip;
 
 use tidewall_shield::{FlushCause, GateState, Limits, OriginStatus, SharedStatus, Shield, SourceStatus};
+use tidewall_store::sizing::MissCause;
 
 use super::writer::Kind::{self, Counter, Gauge};
 use super::writer::{MetricWriter, Number};
@@ -25,6 +27,7 @@ const OF_ORIGINS: &[(Kind, &str, &str, OfOrigin)] = &[
 
 #[rustfmt::skip]
 const OF_SOURCES: &[(Kind, &str, &str, OfSource)] = &[
+    (Counter, "misses_estimated", "Misses whose cause was taken from a sample.", |status| Some(status.reads.misses.estimated.into())),
     (Gauge, "source_keys", "Fresh values.", |status| Some(status.keys.into())),
     (Gauge, "source_stale_copies", "Values past their TTL that are kept.", |status| Some(status.stale_copies.into())),
     (Gauge, "source_nulls", "Remembered nulls.", |status| Some(status.nulls.into())),
@@ -106,6 +109,12 @@ fn sources(writer: &mut MetricWriter, sources: &[SourceSnapshot]) -> fmt::Result
         source.outcomes().map(|(outcome, count)| ([source.name.as_str(), outcome], count))
     });
     writer.each(Counter, "reads", "Reads, by where they ended.", ["source", "outcome"], reads)?;
+
+    let misses = sources.iter().flat_map(|source| {
+        let counts = zip(MissCause::ALL, source.status.reads.misses.by_cause);
+        counts.map(|(cause, count)| ([source.name.as_str(), cause.name()], count))
+    });
+    writer.each(Counter, "misses", "Reads that began a load, by cause.", ["source", "cause"], misses)?;
 
     let loaded = sources.iter().filter(|source| source.origin.is_some());
     let times = loaded.map(|source| (source.name.as_str(), &source.status.load_times));

@@ -18,7 +18,7 @@ pub(super) enum Kind {
 #[derive(Clone, Copy)]
 pub(super) enum Number {
     Whole(u64),
-    Seconds(Duration),
+    Real(f64),
 }
 
 impl MetricWriter<'_> {
@@ -82,7 +82,7 @@ fn escaped(label: &str) -> String {
 impl Kind {
     fn write(self, mut encoder: MetricEncoder, number: Number) -> fmt::Result {
         match (self, number) {
-            (_, Number::Seconds(time)) => encoder.encode_gauge(&time.as_secs_f64()),
+            (_, Number::Real(number)) => encoder.encode_gauge(&number),
             (Self::Gauge, Number::Whole(count)) => encoder.encode_gauge(&count.min(i64::MAX as u64)),
             (Self::Counter, Number::Whole(count)) => {
                 encoder.encode_counter::<NoLabelSet, _, u64>(&count, None)
@@ -120,6 +120,12 @@ impl From<bool> for Number {
 
 impl From<Duration> for Number {
     fn from(time: Duration) -> Self {
-        Self::Seconds(time)
+        Self::Real(time.as_secs_f64())
+    }
+}
+
+impl From<f32> for Number {
+    fn from(number: f32) -> Self {
+        Self::Real(number.into())
     }
 }
