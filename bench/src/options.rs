@@ -20,7 +20,7 @@ pub struct Options {
     /// Runs only the `workloads`, cases of `scale`, or databases of `queries`, `sync`, `strict` and `history` whose names hold this text
     #[arg(long, value_name = "TEXT")]
     pub only: Option<String>,
-    /// A trace for `misses`: one key a line, plain or .gz. May be repeated [default: synthetic traces]
+    /// A trace for `misses` and `sizing`: one key a line, plain or .gz. May be repeated [default: synthetic traces]
     #[arg(long = "trace", value_name = "FILE")]
     pub traces: Vec<PathBuf>,
     /// Seeds the choice of keys and the synthetic traces

@@ -17,6 +17,7 @@ mod misses;
 mod overload;
 mod queries;
 mod scale;
+mod sizing;
 mod soak;
 mod source_hit;
 mod speed;
@@ -41,6 +42,7 @@ pub const MEASURES: &[Measure] = &[
     overload::MEASURE,
     memory::MEASURE,
     misses::MEASURE,
+    sizing::MEASURE,
     source_hit::MEASURE,
     group_hit::MEASURE,
     expiry::MEASURE,

@@ -9,6 +9,7 @@ use fastrand::Rng;
 use flate2::read::MultiGzDecoder;
 
 use crate::keys::{YCSB_SKEW, zipf};
+use crate::lab::Lab;
 
 const READS: usize = 500_000;
 const KEYS: u64 = 50_000;
@@ -44,7 +45,16 @@ impl Trace {
     }
 }
 
-pub fn synthetic(seed: u64) -> Vec<Trace> {
+pub fn given_or_synthetic(lab: &Lab) -> Result<Vec<Trace>> {
+    let files = &lab.options.traces;
+    if files.is_empty() {
+        Ok(synthetic(lab.seed))
+    } else {
+        files.iter().map(|file| Trace::read(file)).collect()
+    }
+}
+
+fn synthetic(seed: u64) -> Vec<Trace> {
     let popular = |keys| (0..).zip(zipf(keys, YCSB_SKEW, seed));
     // A fifth of the reads come in runs of 10,000 keys that are never read again.
     let with_scans =
