@@ -10,6 +10,7 @@ use tokio_postgres::CancelToken;
 
 use super::handover::{Closing, Handover, erased};
 use super::socket::Route;
+use crate::remote::Endpoint;
 use crate::sql::Fault;
 
 #[derive(Clone)]
@@ -21,7 +22,11 @@ pub(crate) struct Canceller {
 
 impl Canceller {
     pub(super) async fn cancel(&self) -> Result<(), Fault> {
-        let stream = self.route.open().await?;
+        self.cancel_at(self.route.endpoint.clone()).await
+    }
+
+    pub(super) async fn cancel_at(&self, endpoint: Endpoint) -> Result<(), Fault> {
+        let stream = Route { endpoint, ..Route::clone(&self.route) }.open().await?;
         Ok(erased(self.token.cancel_query_raw(stream.socket, Handover(None, Closing::ByServer))).await?)
     }
 }

@@ -6,6 +6,7 @@ use futures_util::FutureExt;
 use tokio::task::spawn_blocking;
 use tokio_postgres::{Client, Config, Error};
 
+use super::cancel::Canceller;
 use super::error::{cause, login_fault};
 use super::passfile;
 use super::session::PostgresSession;
@@ -52,6 +53,11 @@ impl Dialer {
             }
         }
         connect_to(last_choice, Stragglers::Await).await
+    }
+
+    /// Sends a session's cancel request where the URL leads now, which may not be where that session is.
+    pub async fn cancel_by_name(&self, canceller: &Canceller) -> Result<(), Fault> {
+        self.target.hosts.connect(Stragglers::Await, |endpoint| canceller.cancel_at(endpoint).boxed()).await
     }
 
     async fn log_in(

@@ -21,6 +21,7 @@ use crate::sql::Fault;
 /// What ties a SCRAM exchange to the server's certificate.
 pub(super) type CertificateHash = Option<Vec<u8>>;
 
+#[derive(Clone)]
 pub(super) struct Route {
     /// The exact server, since a host name may resolve to several.
     pub endpoint: Endpoint,

@@ -3,6 +3,7 @@
 mod barriers;
 mod commits;
 mod lag;
+mod primacy;
 mod replicas;
 mod rig;
 mod switchovers;

@@ -10,9 +10,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::select;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, timeout};
 
-use super::locator::{MOVED, NO_PRIMARY, PRIMARY_TERM, RECONNECT_PAUSE};
+use super::locator::{MOVED, NO_PRIMARY};
+use super::primacy::Proof;
 use super::servers::Servers;
 use super::tracker::{State, Tracker};
 use crate::sql::Fault;
@@ -53,41 +54,31 @@ impl<S: Servers> Tracker<'_, S> {
             return Err(Fault::Origin(NO_PRIMARY.into()));
         }
         let began_at = Instant::now();
+        let mut proof = self.seek_proof(began_at);
         let lookups = &self.positions.lookups;
         for round in 0.. {
             let submissions = self.state.lock().submissions;
             let was_idle = lookups.is_idle();
-            self.pass_round(round, reply).await?;
+            self.pass_round(round, &mut proof, reply).await?;
             let had_no_lookup = was_idle && submissions == self.state.lock().submissions;
             if had_no_lookup || round >= lookups.greatest_depth() {
                 break;
             }
             unless_abandoned(reply, lookups.drained()).await?;
         }
-        self.verify_if_quiet(began_at).await?;
+        unless_abandoned(reply, self.until_proven(proof, began_at)).await??;
         if self.have_loads_moved() { Err(Fault::Origin(MOVED.into())) } else { Ok(()) }
     }
 
-    /// A server that nobody writes to may have been left for another without being fenced.
-    async fn verify_if_quiet(&self, barrier_began_at: Instant) -> Result<(), Fault> {
-        if self.state.lock().primary_as_of + PRIMARY_TERM < barrier_began_at {
-            let asked_at = Instant::now();
-            self.positions.locator.verify_if_reachable(&self.located).await?;
-            self.state.lock().primary_as_of = asked_at;
-        }
-        Ok(())
-    }
-
-    async fn pass_round(&self, round: usize, reply: &mut Reply) -> Result<(), Fault> {
+    async fn pass_round(&self, round: usize, proof: &mut Proof, reply: &mut Reply) -> Result<(), Fault> {
         let servers = self.servers();
         let asked_at = Instant::now();
         let end = servers.log_end().await?;
         self.observe(end.view, asked_at);
+        if end.is_read_only {
+            *proof = Proof::Login;
+        }
         if round == 0 {
-            if end.is_read_only {
-                sleep(RECONNECT_PAUSE).await;
-                self.positions.locator.verify(&self.located).await?;
-            }
             servers.until_ddl_is_noticed().await?;
         }
 
@@ -97,6 +88,7 @@ impl<S: Servers> Tracker<'_, S> {
             servers.hurry(&end.position).await?;
             unless_abandoned(reply, self.until(is_read)).await?;
         }
+        self.state.lock().evidence.note_read(asked_at);
         let arrivals = self.state.lock().held.arrivals();
         unless_abandoned(reply, self.until(|state| state.held.has_passed(arrivals, asked_at))).await
     }

@@ -4,8 +4,10 @@ use std::mem::discriminant;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, timeout};
 
+use super::primacy::{Frequency, Proof, TERM};
 use super::servers::{Relation, Server, Servers, View, Visibility};
 use crate::destination::{Destination, Instance};
 use crate::sql::Fault;
@@ -14,9 +16,6 @@ use crate::{OriginOptions, Warning};
 const VIEW_PAUSE: Duration = Duration::from_millis(2);
 /// Bounds the connections that strict reads open, where each needs a new one.
 pub(super) const RECONNECT_PAUSE: Duration = Duration::from_millis(20);
-/// For how long a barrier takes a server for the primary, after a change from it or a new connection that reached it.
-/// It must be above the lag's sample interval, by which changes are dated.
-pub(super) const PRIMARY_TERM: Duration = Duration::from_millis(500);
 pub(super) const MOVED: &str = "url has come to lead to another server";
 pub(super) const NO_PRIMARY: &str = "the followed server is a replica, so the primary's position is unknown; point changes-url at the primary";
 
@@ -28,6 +27,7 @@ pub(crate) struct Locator<S: Servers> {
     log: Option<DriverOf<S>>,
     pub(super) destination: Arc<Destination>,
     pub(super) settle: Duration,
+    pub(super) frequency: Mutex<Frequency>,
     timeout: Duration,
 }
 
@@ -35,6 +35,8 @@ pub(super) struct Located<S> {
     pub servers: S,
     pub loads: Instance,
     pub log: Instance,
+    /// No connection of these is older.
+    pub opened_at: Instant,
 }
 
 /// Connections that can tell what loads see, with no stream.
@@ -50,7 +52,7 @@ enum WitnessKind<S: Servers> {
 
 impl<S: Servers> Witness<S> {
     pub fn has_expired(&self) -> bool {
-        self.opened_at.elapsed() >= PRIMARY_TERM
+        self.opened_at.elapsed() >= TERM
     }
 }
 
@@ -61,7 +63,14 @@ impl<S: Servers> Locator<S> {
         options: &OriginOptions,
         destination: Arc<Destination>,
     ) -> Arc<Self> {
-        Arc::new(Self { loads, log, destination, settle: options.settle, timeout: options.check_timeout() })
+        Arc::new(Self {
+            loads,
+            log,
+            destination,
+            settle: options.settle,
+            frequency: Mutex::default(),
+            timeout: options.check_timeout(),
+        })
     }
 
     /// Verifies that loads and the log belong together.
@@ -88,8 +97,9 @@ impl<S: Servers> Locator<S> {
 
     /// Opens new connections.
     pub(super) async fn locate(&self) -> Result<Located<S>, Fault> {
+        let opened_at = Instant::now();
         let loads = self.visit_loads().await?;
-        self.locate_from(loads).await
+        self.locate_from(loads, opened_at).await
     }
 
     /// Fails unless new connections find the log's server where it was, and in the same role.
@@ -108,20 +118,26 @@ impl<S: Servers> Locator<S> {
         Ok(())
     }
 
-    /// As [`verify`](Self::verify), but passes if no connection can be made. A server that takes no more needs its
-    /// cache most.
-    pub(super) async fn verify_if_reachable(&self, known: &Located<S>) -> Result<(), Fault> {
-        match self.verify(known).await {
-            Err(
-                Fault::Unreachable(_) | Fault::TooManyConnections(_) | Fault::Lost(_) | Fault::TimedOut(_),
-            ) => Ok(()),
-            outcome => outcome,
+    /// Whether the URLs are shown to lead where they did, though a server takes no more connections.
+    pub(super) async fn is_refused_by(&self, known: &Located<S>) -> bool {
+        let Some(log) = &self.log else { return is_reached(known, &known.log, &self.loads).await };
+        for (driver, instance) in [(&self.loads, &known.loads), (log, &known.log)] {
+            let is_there = match self.bounded(S::Server::visit(driver)).await {
+                Ok(server) => server.instance() == instance,
+                Err(Fault::TooManyConnections(_)) => is_reached(known, instance, driver).await,
+                Err(_) => false,
+            };
+            if !is_there {
+                return false;
+            }
         }
+        true
     }
 
     /// Returns once loads see all that was acknowledged before the call. Gives the connections to use next time.
     pub(super) async fn until_visible(&self, kept: Option<Witness<S>>) -> Result<Option<Witness<S>>, Fault> {
-        if let Some(mut witness) = kept.filter(|witness| !witness.has_expired())
+        let proof = self.frequency.lock().count(Instant::now());
+        if let Some(mut witness) = kept.filter(|witness| proof == Proof::Recent && !witness.has_expired())
             && let Ok(true) = self.ask(&mut witness.kind).await
         {
             return Ok(Some(witness));
@@ -132,7 +148,7 @@ impl<S: Servers> Locator<S> {
         if loads.was_primary() {
             return Ok(Some(Witness { kind: WitnessKind::Primary(loads), opened_at }));
         }
-        let mut kind = WitnessKind::Pair(self.locate_from(loads).await?);
+        let mut kind = WitnessKind::Pair(self.locate_from(loads, opened_at).await?);
         // The connections are new, so even a server that is read-only is where the URL leads.
         let is_writable = self.ask(&mut kind).await?;
         Ok(is_writable.then_some(Witness { kind, opened_at }))
@@ -159,7 +175,7 @@ impl<S: Servers> Locator<S> {
         Ok(loads)
     }
 
-    async fn locate_from(&self, loads: S::Server) -> Result<Located<S>, Fault> {
+    async fn locate_from(&self, loads: S::Server, opened_at: Instant) -> Result<Located<S>, Fault> {
         let log = match &self.log {
             Some(driver) => Some(self.bounded(S::Server::visit(driver)).await?),
             None => None,
@@ -168,12 +184,20 @@ impl<S: Servers> Locator<S> {
             loads: loads.instance().clone(),
             log: log.as_ref().unwrap_or(&loads).instance().clone(),
             servers: self.bounded(S::relate(loads, log, self.timeout)).await?,
+            opened_at,
         })
     }
 
     async fn bounded<T>(&self, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
         timeout(self.timeout, work).await.unwrap_or(Err(Fault::TimedOut(self.timeout)))
     }
+}
+
+async fn is_reached<S: Servers>(known: &Located<S>, instance: &Instance, driver: &DriverOf<S>) -> bool {
+    let Some(server) = known.servers.each().find(|server| server.instance() == instance) else {
+        return false;
+    };
+    server.is_reached_by(driver).await
 }
 
 /// Says whether the primary takes writes.

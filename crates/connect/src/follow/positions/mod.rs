@@ -7,12 +7,13 @@
 //! that a source is followed waits in the same way, and with it the source's gate and warm-up.
 //!
 //! The [`locator`] finds the [`Servers`] behind the origin's URLs. For as long as one stream lasts, a [`Tracker`]
-//! asks them for views, measures the [`lag`] and answers [`barrier`]s.
+//! asks them for views, measures the [`lag`], checks the server's [`primacy`] and answers [`barrier`]s.
 
 mod barrier;
 mod held;
 mod lag;
 mod locator;
+mod primacy;
 mod servers;
 mod tracker;
 

@@ -20,6 +20,10 @@ pub(crate) trait Server: Sized + Send + Sync + 'static {
     fn was_primary(&self) -> bool;
 
     fn is_writable(&mut self) -> impl Future<Output = Result<bool, Fault>> + Send;
+
+    /// Whether this server, which may be full, is shown to be the one that the driver's new connections come to. It
+    /// bounds its own waits.
+    fn is_reached_by(&self, driver: &Self::Driver) -> impl Future<Output = bool> + Send;
 }
 
 /// Connections to the server that answers loads and to the one whose log is followed, which are often the same.
@@ -42,6 +46,9 @@ pub(crate) trait Servers: Sized + Send + Sync + 'static {
     ) -> impl Future<Output = Result<Self, Fault>> + Send;
 
     fn layout(&self) -> &Layout;
+
+    /// The connections that it has kept.
+    fn each(&self) -> impl Iterator<Item = &Self::Server>;
 
     /// Asks what loads see now. It is not called if the relation is unknown.
     fn view(&self) -> impl Future<Output = Result<Self::View, Fault>> + Send;

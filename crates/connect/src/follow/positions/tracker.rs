@@ -10,15 +10,16 @@ use parking_lot::Mutex;
 use tidewall_shield::{Changes, Continuity};
 use tokio::select;
 use tokio::sync::Notify;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until, timeout};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Positions;
 use super::held::{Held, News, Outlet};
 use super::lag::Samples;
 use super::locator::{Located, MOVED};
+use super::primacy::Evidence;
 use super::servers::{Relation, Servers, View, Visibility};
-use crate::destination::{Instance, PROBE_INTERVAL, Pin};
+use crate::destination::{Instance, Pin};
 use crate::follow::{Invalidations, Lookups};
 use crate::sql::Fault;
 
@@ -27,8 +28,6 @@ const MIN_VIEW_INTERVAL: Duration = Duration::from_millis(1);
 const MAX_VIEW_INTERVAL: Duration = Duration::from_millis(50);
 /// A transaction that stays invisible is asked for again after this share of its age.
 const AGE_TO_INTERVAL: u32 = 8;
-/// Sooner than the pool's probes, which then have nothing to do.
-const VERIFY_INTERVAL: Duration = PROBE_INTERVAL.saturating_sub(Duration::from_millis(500));
 /// A source that has waited this long to be followed says why.
 const EXPLAIN_AFTER: Duration = Duration::from_secs(1);
 
@@ -57,7 +56,8 @@ pub(crate) struct Tracker<'a, S: Servers> {
     /// The destination's moves at the start, while loads are pinned to one server.
     pinned: Option<(u64, Pin)>,
     arrived: Notify,
-    progressed: Notify,
+    pub(super) progressed: Notify,
+    pub(super) probe_wanted: Notify,
 }
 
 pub(super) struct State<S: Servers> {
@@ -67,8 +67,7 @@ pub(super) struct State<S: Servers> {
     pub samples: Samples<S::Position>,
     /// How often link values were handed over.
     pub submissions: u64,
-    /// The log's server was still the one that is written to at this time, or later.
-    pub primary_as_of: Instant,
+    pub evidence: Evidence,
 }
 
 pub(super) enum Sight<V> {
@@ -151,7 +150,7 @@ impl<'a, S: Servers> Tracker<'a, S> {
             position: None,
             samples: Samples::new(),
             submissions: 0,
-            primary_as_of: Instant::now(),
+            evidence: Evidence::new(located.opened_at),
         };
         Ok(Self {
             positions,
@@ -162,6 +161,7 @@ impl<'a, S: Servers> Tracker<'a, S> {
             pinned: (!is_balanced).then_some((moves, pin)),
             arrived: Notify::new(),
             progressed: Notify::new(),
+            probe_wanted: Notify::new(),
         })
     }
 
@@ -225,7 +225,7 @@ impl<'a, S: Servers> Tracker<'a, S> {
             never = self.positions.lookups.run(self.changes) => match never {},
             lost = self.keep_sampling() => lost,
             never = self.keep_reporting_lag() => match never {},
-            lost = self.keep_verifying() => lost,
+            lost = self.keep_probing() => lost,
         }
     }
 
@@ -251,10 +251,10 @@ impl<'a, S: Servers> Tracker<'a, S> {
     }
 
     fn push(&self, commit: S::Commit, news: News) {
-        let State { held, submissions, samples, primary_as_of, .. } = &mut *self.state.lock();
+        let State { held, submissions, samples, evidence, .. } = &mut *self.state.lock();
         if let News::Changed(_) = news {
-            // It was written after all that had been read. Other writes may be a demoted server's own upkeep.
-            *primary_as_of = samples.read_as_of().max(*primary_as_of);
+            evidence.note_read(samples.read_as_of());
+            evidence.note_commit();
         }
         let committed_at = samples.oldest_unreached().unwrap_or_else(Instant::now);
         held.push(commit, news, committed_at, &mut self.reporter(submissions));
@@ -311,14 +311,6 @@ impl<'a, S: Servers> Tracker<'a, S> {
         match &self.pinned {
             Some((moves, _)) => self.positions.locator.destination.until_moved_after(*moves).await,
             None => std::future::pending().await,
-        }
-    }
-
-    async fn keep_verifying(&self) -> Result<Infallible, Fault> {
-        loop {
-            sleep(VERIFY_INTERVAL).await;
-            self.positions.witness.lock().take_if(|witness| witness.has_expired());
-            self.positions.locator.verify_if_reachable(&self.located).await?;
         }
     }
 }

@@ -70,6 +70,10 @@ impl Servers for MySqlServers {
         &self.layout
     }
 
+    fn each(&self) -> impl Iterator<Item = &Visit> {
+        [&self.log].into_iter().chain(&self.loads)
+    }
+
     async fn view(&self) -> Result<View, Fault> {
         match (&self.layout.relation, &self.loads) {
             (Relation::LoadsFromReplica, Some(replica)) => {

@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Row};
 use tokio::sync::Mutex;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 
 use super::position::Position;
 use super::server::{Account, SET_UP};
@@ -16,6 +16,13 @@ use crate::follow::Server;
 use crate::mysql::MySql;
 use crate::mysql::profile::{Profile, Replication};
 use crate::sql::Fault;
+
+const REFUSALS: &str =
+    "SHOW GLOBAL STATUS WHERE Variable_name IN ('Aborted_connects', 'Connection_errors_max_connections')";
+/// More than a balancer's health checks would add to those counts in the same moment.
+const KNOCKS: u64 = 3;
+/// A server counts a refusal only after it has sent it.
+const COUNTING_PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_millis(5), Duration::from_millis(50)];
 
 pub(crate) struct Visit {
     /// Taken out for each question, and lost with one that is cut off.
@@ -63,9 +70,33 @@ impl Server for Visit {
             self.ask("SHOW GLOBAL VARIABLES WHERE Variable_name = 'read_only' AND Value = 'OFF'").await?;
         Ok(!rows.is_empty())
     }
+
+    /// A refusal does not name its server, but that server counts it.
+    async fn is_reached_by(&self, driver: &MySql) -> bool {
+        let Ok(before) = self.refusals().await else { return false };
+        for _ in 0..KNOCKS {
+            match timeout(self.timeout, Self::visit(driver)).await {
+                Ok(Ok(other)) => return other.instance == self.instance,
+                Ok(Err(Fault::TooManyConnections(_))) => {}
+                _ => return false,
+            }
+        }
+        for pause in COUNTING_PAUSES {
+            sleep(pause).await;
+            let after = self.refusals().await.unwrap_or_default();
+            if before.iter().zip(after).any(|(before, after)| after >= before + KNOCKS) {
+                return true;
+            }
+        }
+        false
+    }
 }
 
 impl Visit {
+    async fn refusals(&self) -> Result<Vec<u64>, Fault> {
+        Ok(self.ask(REFUSALS).await?.iter().filter_map(|row| row.get_opt(1)?.ok()).collect())
+    }
+
     /// The rows of all the statements.
     pub(super) async fn ask(&self, statements: &str) -> Result<Vec<Row>, Fault> {
         let mut slot = self.conn.lock().await;

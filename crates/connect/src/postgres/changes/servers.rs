@@ -71,6 +71,10 @@ impl Servers for PostgresServers {
         &self.layout
     }
 
+    fn each(&self) -> impl Iterator<Item = &Visit> {
+        [&self.primary].into_iter().chain(&self.standby)
+    }
+
     async fn view(&self) -> Result<View, Fault> {
         let Some(standby) = &self.standby else {
             return primary_view(self.ask(&self.primary, SNAPSHOT).await?.get(0));

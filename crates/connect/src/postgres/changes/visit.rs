@@ -1,6 +1,10 @@
 //! What a server is, and whether one is the standby of another.
 
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
 use tokio_postgres::Client;
+use tokio_postgres::error::SqlState;
 
 use super::pgoutput::Lsn;
 use crate::DefinitionError;
@@ -33,6 +37,12 @@ const PRIMARY_HISTORY: &str = "
 SELECT system_identifier, ('x' || left(pg_walfile_name(pg_current_wal_lsn()), 8))::bit(32)::int,
        (pg_current_wal_insert_lsn() - '0/0')::int8
 FROM pg_control_system()";
+
+/// Nothing but a cancel request can end it early.
+const SLEEP: &str = "SET LOCAL statement_timeout = 0; SELECT pg_sleep(1)";
+/// A cancel request that comes before its statement has begun is ignored.
+const CANCEL_AFTER: Duration = Duration::from_millis(10);
+const CANCEL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Visit {
     session: PostgresSession,
@@ -82,6 +92,19 @@ impl Server for Visit {
     async fn is_writable(&mut self) -> Result<bool, Fault> {
         let row = self.client().query_typed_one(&format!("SELECT {IS_READ_ONLY}"), &[]).await?;
         Ok(!row.get::<_, bool>(0) || self.is_read_only_by_choice)
+    }
+
+    /// A full server still takes cancel requests, and only this one knows this session's key.
+    async fn is_reached_by(&self, driver: &Postgres) -> bool {
+        let cancel = async {
+            // The sleep is sent right behind this, so the request can hit none of the connection's other questions.
+            self.client().batch_execute("").await?;
+            sleep(CANCEL_AFTER).await;
+            driver.0.cancel_by_name(&self.session.canceller).await
+        };
+        let both = async { tokio::join!(biased; cancel, self.client().batch_execute(SLEEP)) };
+        let outcome = timeout(CANCEL_TIMEOUT, both).await;
+        matches!(outcome, Ok((_, Err(error))) if error.code() == Some(&SqlState::QUERY_CANCELED))
     }
 }
 
