@@ -21,7 +21,7 @@ pub use self::effect::{Effect, TtlArgument};
 pub use self::flags::*;
 pub use self::keys::{AFTER_SUBCOMMAND, ALL, COUNTED_PAIRS, KeyPositions, Keys, NONE, ONE, PAIRS, TWO};
 pub use self::rights::{ANY, Channels, KeySpec, R, RW, Rights, W};
-pub use self::routing::{Merge, Routing};
+pub use self::routing::{Libraries, Merge, Routing};
 
 /// A request's arguments. The command's name is the first.
 pub type Args<'a> = &'a [&'a [u8]];

@@ -9,8 +9,6 @@ pub enum Routing {
     Local,
     /// At home.
     Home,
-    /// On every primary.
-    EveryPrimary,
 
     /// Where its keys are, which must be one place. With no key, at home.
     ByKeys,
@@ -63,6 +61,8 @@ pub enum Routing {
     LoadScript,
     FlushScripts,
     FindScripts,
+    /// A subcommand of FUNCTION.
+    Libraries(Libraries),
 
     // They concern the state that a client has in the shared Redis, as well as on this node.
     Exec,
@@ -85,6 +85,17 @@ pub enum Merge {
     Sum,
     /// They are all the same.
     Status,
+}
+
+/// What a subcommand does with the libraries of functions. Changes go to every primary, and questions home.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Libraries {
+    Load,
+    Restore,
+    Remove,
+    List,
+    Dump,
+    Stats,
 }
 
 impl Routing {

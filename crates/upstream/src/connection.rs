@@ -173,7 +173,8 @@ impl<'s> ServerConnection<'s> {
         for _ in 0..request.queued {
             self.expect(Expected::Queued(id));
         }
-        self.send_expecting(request.bytes.clone(), Expected::Request(id, request.role));
+        let bytes = request.abbreviation.as_ref().unwrap_or(&request.bytes);
+        self.send_expecting(bytes.clone(), Expected::Request(id, request.role));
         self.has_subscribed |= request.role == Role::Subscribes;
     }
 

@@ -36,6 +36,11 @@ impl<'s> UpstreamHandle<'s> {
         ResponseFuture { upstream: self.clone(), id }
     }
 
+    /// How often [`send`](Self::send) has been called.
+    pub fn requests_sent(&self) -> u64 {
+        self.lock().requests_sent
+    }
+
     /// Whether the client tracks keys in broadcast mode.
     pub fn is_broadcasting(&self) -> bool {
         self.lock().is_broadcasting()

@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::Poll;
 use std::time::Duration;
 
+use bytes::Bytes;
 use tidewall_resp::Reply;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::{Instant, sleep, timeout};
@@ -103,29 +104,50 @@ async fn next_reply(node: &dyn Node, wire: &mut Wire<'_>, limit: Duration) -> io
             node.on_message(message);
         }
     };
-    timeout(limit, read_reply(wire, |bytes| bytes < node.max_message_bytes(), on_push)).await?
+    let replies = read_replies(wire, 1, |bytes| bytes < node.max_message_bytes(), on_push);
+    Ok(timeout(limit, replies).await??.pop().unwrap_or_default())
 }
 
-async fn read_reply(
+/// Waits for at least `count`.
+async fn read_replies(
     wire: &mut Wire<'_>,
+    count: usize,
     mut has_room: impl FnMut(usize) -> bool,
     on_push: impl Fn(Reply),
-) -> io::Result<Vec<u8>> {
+) -> io::Result<Vec<Vec<u8>>> {
+    let mut replies = Vec::new();
     poll_fn(move |cx| {
         let mut frames = Vec::new();
-        let mut reply = None;
         wire.poll_write(cx)?;
         while wire.poll_read(cx, &mut frames, &mut has_room)?.is_ready() {
             for frame in frames.drain(..) {
                 match Reply(&frame) {
                     push if push.is_push() => on_push(push),
-                    _ => reply = Some(frame),
+                    _ => replies.push(frame),
                 }
             }
         }
-        reply.map_or(Poll::Pending, |reply| Poll::Ready(Ok(reply)))
+        if replies.len() < count { Poll::Pending } else { Poll::Ready(Ok(std::mem::take(&mut replies))) }
     })
     .await
+}
+
+impl SharedRedis {
+    /// Gives the replies to these commands, which it sends on a connection of their own.
+    pub async fn ask_apart(
+        &self,
+        address: &Address,
+        commands: Vec<Bytes>,
+        max_reply_bytes: usize,
+    ) -> io::Result<Vec<Vec<u8>>> {
+        let mut wire = Wire::new(self.backend.open(address));
+        let count = commands.len();
+        for command in commands {
+            wire.send(command);
+        }
+        timeout(REPLY_TIMEOUT, read_replies(&mut wire, count, |bytes| bytes < max_reply_bytes, |_| ()))
+            .await?
+    }
 }
 
 /// Checks an address from a redirection before the password is sent there, since a script can make one up.
@@ -135,10 +157,8 @@ pub(crate) async fn check_member(
     max_reply_bytes: usize,
 ) -> io::Result<()> {
     let home = redis.topology().home().cloned().ok_or(ErrorKind::NotConnected)?;
-    let mut wire = Wire::new(redis.backend.open(&home));
-    wire.send(encode_request(["cluster", "nodes"]));
     let nodes =
-        timeout(REPLY_TIMEOUT, read_reply(&mut wire, |bytes| bytes < max_reply_bytes, |_| ())).await??;
+        redis.ask_apart(&home, vec![encode_request(["cluster", "nodes"])], max_reply_bytes).await?.remove(0);
     let (host, port) = split_address(address);
     // The second field of a line is `IP:PORT@BUS,HOSTNAME`.
     let is_member = |line: &str| {

@@ -42,6 +42,8 @@ pub struct UpstreamRequest {
     pub target: Target,
     /// As it is sent.
     pub bytes: Bytes,
+    /// For an EVAL, the same as an EVALSHA. It is tried first if the client has no other request under way.
+    pub abbreviation: Option<Bytes>,
     pub state: ConnectionState,
     pub role: Role,
     /// For a transaction: the commands before EXEC, and the highest database that it selects.
@@ -58,6 +60,7 @@ impl UpstreamRequest {
         Self {
             target,
             bytes,
+            abbreviation: None,
             state,
             role: Role::Plain,
             queued: 0,

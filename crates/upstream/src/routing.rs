@@ -1,7 +1,7 @@
 //! Which server gets a request, and when.
 //!
 //! A client's requests for one slot form a queue, and run in order even while the slot moves. All that are under way
-//! are on one connection. One that has been redirected, or that might be told to try again, goes alone.
+//! are on one connection. One that has been redirected, or that might have to be sent again, goes alone.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -88,6 +88,11 @@ impl Upstream<'_> {
 
     /// Says whether the request has been sent, or has failed.
     fn try_send(&mut self, id: u64) -> bool {
+        let request = &mut self.requests.get_mut(&id).expect("it is unsent").request;
+        // Holding a pipeline up would cost more than the text does.
+        if self.unanswered > 1 || request.slot().is_none() {
+            request.abbreviation = None;
+        }
         let RequestEntry { request, retry, .. } = &self.requests[&id];
         let (address, is_asking) =
             match (retry.as_ref().and_then(|retry| retry.redirection.as_ref()), &request.target) {
@@ -102,7 +107,7 @@ impl Upstream<'_> {
         if queue.is_some_and(|queue| must_be_first || queue.is_exclusive || Some(&queue.address) != address) {
             return false;
         }
-        let is_exclusive = retry.is_some() || request.has_several_keys;
+        let is_exclusive = retry.is_some() || request.has_several_keys || request.abbreviation.is_some();
         let address = match self.admit(request, address) {
             Ok(address) => address,
             Err(response) => {
@@ -177,6 +182,12 @@ impl Upstream<'_> {
                     return self.complete(id, backend_down(format_args!("no server takes slot {its_slot}")));
                 }
                 Some(Redirection { address: redirected(from, target), is_asking: kind == "ASK" })
+            }
+            ["NOSCRIPT", ..] if entry.request.abbreviation.is_some() => {
+                entry.request.abbreviation = None;
+                entry.connection = None;
+                self.unsent.insert(id);
+                return;
             }
             ["TRYAGAIN", ..] if slot.is_some() && may_retry && !entry.request.returns_tryagain => None,
             ["CLUSTERDOWN" | "MASTERDOWN" | "LOADING" | "READONLY", ..] => {

@@ -57,7 +57,8 @@ pub struct Upstream<'s> {
     pub watch: Watch,
     /// For requests and connections alike.
     last_number: u64,
-    unanswered: usize,
+    pub requests_sent: u64,
+    pub unanswered: usize,
     request_bytes: usize,
     /// Of answers and messages that have not been taken.
     pub reply_bytes: usize,
@@ -92,6 +93,7 @@ impl<'s> Upstream<'s> {
             slot_queues: HashMap::new(),
             watch: Watch::None,
             last_number: 0,
+            requests_sent: 0,
             unanswered: 0,
             request_bytes: 0,
             reply_bytes: 0,
@@ -116,6 +118,7 @@ impl<'s> Upstream<'s> {
             request.has_several_keys = false;
         }
         let id = self.next_number();
+        self.requests_sent += 1;
         self.unanswered += 1;
         self.request_bytes += request.bytes.len();
         self.unsent.insert(id);

@@ -39,10 +39,12 @@ pub(crate) enum Wait {
 
 /// What the shared Redis said, when a command had to ask it something first.
 pub(crate) enum Answer {
-    /// If it had a script's text, that is now in the cache.
+    /// The node has learned those of the scripts whose texts it had.
     Script,
     /// The code of the library that has a function, or an error.
     Library(Result<Option<Vec<u8>>, String>),
+    /// The function has a guarded twin, if it exists. An error says why not.
+    Guarded(Result<(), String>),
     /// The error that came in place of the description of an unknown command.
     Unavailable(String),
 }

@@ -7,6 +7,7 @@ use tidewall_resp::Reply;
 use tidewall_upstream::Target;
 
 use super::Order;
+use super::libraries::{code_of, library_of};
 use crate::exec::call::Call;
 use crate::exec::fail::{Done, Fail};
 use crate::exec::wait::{Answer, Resume, Wait};
@@ -46,24 +47,12 @@ fn ask(call: &mut Call) -> Done {
         Box::pin(async move {
             for request in requests {
                 let response = upstream.send(request).await;
-                if let Some(answer) = code_of(&function, Reply(&response)).transpose() {
-                    return Resume::Answered(Answer::Library(answer.map(Some)));
+                if let Some(answer) = library_of(&function, Reply(&response)).transpose() {
+                    return Resume::Answered(Answer::Library(answer.map(code_of)));
                 }
             }
             Resume::Answered(Answer::Library(Ok(None)))
         })
     });
     Err(wait.into())
-}
-
-/// The code of the listed library that has this function.
-fn code_of(function: &[u8], listing: Reply) -> Result<Option<Vec<u8>>, String> {
-    if let Some(error) = listing.error() {
-        return Err(String::from_utf8_lossy(error).into());
-    }
-    let is_it = |listed: Reply| {
-        listed.field("name").and_then(Reply::text).is_some_and(|name| name.eq_ignore_ascii_case(function))
-    };
-    let has_it = |library: &Reply| library.field("functions").is_some_and(|listed| listed.items().any(is_it));
-    Ok(listing.items().find(has_it).and_then(|library| library.field("library_code")?.text()).map(Vec::from))
 }

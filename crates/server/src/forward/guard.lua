@@ -1,24 +1,27 @@
--- Goes before a script that runs in the shared Redis, on Lua 5.1. It makes a `redis` that refuses the keys of sources.
--- Its lines are joined into one, so a comment must have a line to itself.
-function(real, db, routes)
-    local SHAPES = {
-        text = "^[^:]+$",
-        int = "^%-?[1-9]%d*$",
-        rest = "^.+$",
-        uuid = "^" .. ("xxxxxxxx%-xxxx%-xxxx%-xxxx%-xxxxxxxxxxxx"):gsub("x", "[0-9a-f]") .. "$",
-    }
+-- Makes a `redis` that refuses the keys of sources, for code that runs in the shared Redis on Lua 5.1. It gives that
+-- twice, and then a `_G`, a `loadstring` and a `load` that lead to it. `start` must see to it that each run calls
+-- `enter` first. No global is used until then, since a library has none while it loads.
+--
+-- The lines are joined into one, so a comment must have a line to itself.
+function(start)
+    local guarded, globals = {}, {}
+    -- As `guard::routes` writes them.
+    local routes, db, width
 
     -- As `Pattern::matches` does.
-    local function matches(key, route)
-        local from = #route.prefix + 1
-        if key:sub(1, from - 1) ~= route.prefix then
+    local function matches(key, prefix, placeholders)
+        local from = #prefix + 1
+        if key:sub(1, from - 1) ~= prefix then
             return false
         end
-        for _, placeholder in ipairs(route) do
-            local kind, suffix = placeholder[1], placeholder[2]
-            local stop = suffix == "" and #key + 1 or key:find(suffix, from + (kind == "uuid" and 36 or 1), true)
+        for kind, suffix in placeholders:gmatch("(.)(.-)\254") do
+            local stop = suffix == "" and #key + 1 or key:find(suffix, from + (kind == "u" and 36 or 1), true)
             local text = stop and key:sub(from, stop - 1) or ""
-            if not (text:find(SHAPES[kind]) or kind == "int" and text == "0") then
+            local fits = kind == "r" and text ~= ""
+                or kind == "t" and text:find("^[^:]+$")
+                or kind == "i" and (text == "0" or text:find("^%-?[1-9]%d*$"))
+                or kind == "u" and text:gsub("[0-9a-f]", "0") == "00000000-0000-0000-0000-000000000000"
+            if not fits then
                 return false
             end
             from = stop + #suffix
@@ -26,47 +29,123 @@ function(real, db, routes)
         return from == #key + 1
     end
 
-    local function first_of_a_source(words)
-        for _, word in ipairs(words) do
-            for _, route in ipairs(routes) do
-                if route.db == db and matches(tostring(word), route) then
-                    if route.source then
-                        return word, route.source
-                    end
-                    break
+    local function source_of(key, number)
+        local head = "\255" .. key:sub(1, width)
+        local at = #key >= width and routes:find(head, 1, true)
+        while at do
+            local prefix, its_db, source, placeholders = routes:match("^(.-)\254(%d+)\254(.-)\254([^\255]*)", at + 1)
+            if tonumber(its_db) == number and matches(key, prefix, placeholders) then
+                return source ~= "" and source
+            end
+            at = routes:find(head, at + 1, true)
+        end
+    end
+
+    -- This and the next give a source, and how the command reaches it.
+    local function among(words, first, last, number)
+        for index = first, last do
+            local source = source_of(tostring(words[index]), number)
+            if source then
+                return source, "'" .. words[index] .. "' is a key"
+            end
+        end
+    end
+
+    local function reach(name, words)
+        if among(words, 2, #words, db) then
+            -- It may be only a value. Where Redis will not say, it counts as a key.
+            local keys = redis.pcall("command", "getkeys", unpack(words))
+            local is_unsure = keys.err and not keys.err:find("no key") and not keys.err:find("Invalid")
+            keys = is_unsure and words or keys
+            local source, how = among(keys, 1, #keys, db)
+            if source then
+                return source, how
+            end
+        end
+        if name == "sort" or name == "sort_ro" or name == "keys" or name == "scan" then
+            for index = 2, #words do
+                local pattern = tostring(words[index]):gsub("%->.*", "")
+                local source = pattern:find("*", 1, true)
+                    and (source_of(pattern:gsub("%*", "1"), db)
+                        or source_of(pattern:gsub("%*", "00000000-0000-0000-0000-000000000000"), db))
+                if source then
+                    return source, "'" .. words[index] .. "' names keys"
                 end
             end
+        elseif name == "move" then
+            return among(words, 2, 2, tonumber(words[3]))
+        elseif name == "copy" then
+            return among(words, 3, 3, tonumber(words[5]) or tonumber(words[6]))
+        elseif name == "flushdb" or name == "flushall" then
+            local number = name == "flushdb" and db or "%d+"
+            return routes:match("\255[^\254]*\254" .. number .. "\254([^\254]+)"), name:upper() .. " covers keys"
         end
     end
 
-    local function refusal(name, ...)
-        if not first_of_a_source({ ... }) then
-            return
+    function guarded.pcall(...)
+        local words = { ... }
+        local name = tostring(words[1]):lower()
+        local source, how = reach(name, words)
+        if source then
+            return {
+                err = "ERR " .. how .. " of source '" .. source .. "', which a script in the shared Redis cannot "
+                    .. "reach; declare such keys, in a script of their own",
+            }
         end
-        -- It may be only a value. Where Redis will not say, it counts as a key.
-        local keys = real.pcall("command", "getkeys", name, ...)
-        local is_unsure = keys.err and not keys.err:find("no key") and not keys.err:find("Invalid")
-        local key, source = first_of_a_source(is_unsure and { ... } or keys)
-        return key and {
-            err = "ERR '" .. key .. "' is a key of source '" .. source .. "', which a script in the shared Redis "
-                .. "cannot reach; give it a script of its own that declares it",
-        }
+        local reply = redis.pcall(...)
+        if name == "select" and reply.ok then
+            db = tonumber(words[2])
+        end
+        return reply
     end
 
-    local function guarded(call, refuse)
+    -- Where the caller was called, as in `user_script:3:`. It is empty after a tail call.
+    local function place()
+        return (select(2, pcall(error, "", 4)))
+    end
+
+    local function call_named_at(named_at)
         return function(...)
-            local problem = refusal(...)
-            if problem then
-                return refuse(problem)
+            local reply = guarded.pcall(...)
+            if type(reply) ~= "table" or not reply.err then
+                return reply
             end
-            local reply, name, number = call(...), ...
-            if tostring(name):lower() == "select" and reply.ok then
-                db = tonumber(number)
+            -- Redis 6 takes only text.
+            if not redis.REDIS_VERSION then
+                error(reply.err, 0)
             end
-            return reply
+            -- Redis would put this line's number in the error.
+            local chunk, line = (place() .. named_at):match("^(.-):(%d+):")
+            local origin = { source = "@" .. chunk, line = line }
+            error(setmetatable(reply, { __index = origin, __newindex = function() end }))
         end
     end
 
-    local pcall = guarded(real.pcall, function(problem) return problem end)
-    return setmetatable({ call = guarded(real.call, error), pcall = pcall }, { __index = real })
+    local function member(_, name)
+        return name == "call" and call_named_at(place()) or redis[name]
+    end
+
+    function globals.loadstring(text, name)
+        local head = "local redis, server, _G, loadstring, load = ... return function(...) "
+        local chunk, problem = loadstring(head .. text .. "\nend", name or text)
+        return chunk and chunk(guarded, guarded, globals, globals.loadstring, globals.load), problem
+    end
+
+    function globals.load(read, name)
+        local pieces = {}
+        repeat
+            local piece = read() or ""
+            pieces[#pieces + 1] = piece
+        until piece == ""
+        return globals.loadstring(table.concat(pieces), name)
+    end
+
+    globals.redis, globals.server, globals._G = guarded, guarded, globals
+    start(guarded, function(argument)
+        local number, least = argument:match("^(%d+) (%d+)")
+        routes, db, width = argument, tonumber(number), tonumber(least)
+        setmetatable(guarded, { __index = member, __newindex = redis })
+        setmetatable(globals, { __index = _G, __newindex = _G })
+    end)
+    return guarded, guarded, globals, globals.loadstring, globals.load
 end

@@ -8,18 +8,20 @@ mod functions;
 mod guard;
 mod keyspace;
 mod leases;
+mod libraries;
 mod messages;
 mod plan;
 mod pubsub;
 mod scripts;
 mod transaction;
+mod twins;
 mod unknown;
 
 use std::sync::Arc;
 
 use tidewall_resp::Reply;
 use tidewall_shield::internal::SharedLeases;
-use tidewall_spec::{Routing, SUBSCRIBES, WRITE};
+use tidewall_spec::{Libraries, Routing, SUBSCRIBES, WRITE};
 use tidewall_upstream::{
     Backend, ConnectionState, PipelineMode, Relay, SharedRedis, Target, UpstreamHandle, UpstreamRequest,
     encode_request, monitor,
@@ -42,7 +44,7 @@ impl Server {
     pub fn forward_to(self: &Arc<Self>, backend: impl Backend, prefix: &str, note_unsent: UnsentHook) {
         let redis = Arc::new(SharedRedis::new(Box::new(backend), prefix.into()));
         let leases = SharedLeases::new(prefix, redis.channel(), messages::LEASE_ENDED);
-        let fleet = Fleet { redis: Arc::clone(&redis), leases, note_unsent, textless: Default::default() };
+        let fleet = Fleet::new(Arc::clone(&redis), leases, note_unsent);
         assert!(self.fleet.set(fleet).is_ok(), "a node has one fleet");
         tokio::spawn(monitor(redis, self.clone()));
     }
@@ -67,7 +69,7 @@ impl<'s> Call<'_, 's> {
     }
 
     fn fleet(&self) -> &'s Fleet {
-        self.server.fleet.get().expect("the node is in a fleet")
+        self.server.fleet()
     }
 
     fn redis(&self) -> &'s SharedRedis {
@@ -153,7 +155,7 @@ fn handle(call: &mut Call) -> Done {
         _ if call.command.has(SUBSCRIBES) => pubsub::change_subscriptions(call),
         Routing::Function if plan::is_all_local(call) => functions::with_library(call, run_locally),
         _ => {
-            scripts::find_text(call)?;
+            prepare(call)?;
             match plan::of(call)? {
                 Some(plan) => execute_plan(call, plan),
                 None => run_locally(call),
@@ -162,9 +164,21 @@ fn handle(call: &mut Call) -> Done {
     }
 }
 
+/// Finds out what the plan of a command on scripts or functions needs to know.
+fn prepare(call: &mut Call) -> Done {
+    match call.command.routing {
+        Routing::Function if !plan::is_all_local(call) => twins::prepare(call),
+        Routing::Libraries(Libraries::Remove) => {
+            call.fleet().guarded_functions.lock().clear();
+            Ok(())
+        }
+        _ => scripts::prepare(call),
+    }
+}
+
 /// Checks a command that is about to be queued in a transaction.
 fn check_queued(call: &mut Call) -> Done {
-    scripts::find_text(call)?;
+    prepare(call)?;
     match plan::of(call)? {
         Some(plan) => transaction::check(call, &plan),
         None if call.command.has(SUBSCRIBES) => {
@@ -192,15 +206,21 @@ fn execute_plan<'s>(call: &mut Call<'_, 's>, plan: Plan<'s>) -> Done {
         }
     };
     let Some(local) = local else { return Ok(()) };
-    let Plan { requests, merge, post_write_hooks, mode, .. } = plan;
+    let Plan { requests, merge, post_write_hooks, second_try, mode, .. } = plan;
+    let server = call.server;
     let fleet = call.fleet();
     let upstream = call.upstream();
     let pending_responses: Vec<_> = requests.into_iter().map(|request| upstream.send(request)).collect();
+    let second_try = second_try.map(|second_try| (second_try, upstream.clone(), upstream.requests_sent()));
     let hooks = leases::start_hooks(fleet, upstream, post_write_hooks);
     call.defer_reply(mode, async move {
         let mut responses = Vec::with_capacity(pending_responses.len());
         for pending in pending_responses {
             responses.push(pending.await);
+        }
+        if let Some((second_try, upstream, sent)) = second_try {
+            let response = responses.remove(0);
+            responses.push(Box::pin(second_try.follow(server, &upstream, sent, response)).await);
         }
         if let Some(hooks) = hooks {
             hooks.await;

@@ -2,12 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use tidewall_resp::{Protocol, Reply, parse_integer};
 use tidewall_spec::{ANY_KEY, Merge as MergeKind, PARTIAL, PRELOADS, Routing};
-use tidewall_upstream::{LARGE, PipelineMode, Role, Target, UpstreamRequest, encode_reply};
+use tidewall_upstream::{
+    LARGE, PipelineMode, Role, SharedRedis, Target, UpstreamRequest, encode_reply, encode_request,
+};
 
 use super::leases::{self, PostWriteHook};
-use super::{guard, keyspace, pubsub, scripts};
+use super::twins::{self, SecondTry};
+use super::{keyspace, libraries, pubsub, scripts};
 use crate::exec::access;
 use crate::exec::call::{Call, word};
 use crate::exec::execute::refuse_partial_write;
@@ -23,15 +27,16 @@ pub(super) enum LocalPart {
     Instead(Vec<Vec<u8>>),
 }
 
-/// Makes one reply of the local one, which may be empty, and the requests'. None of them is an error.
-pub(super) type Merge<'s> = Box<dyn FnOnce(Reply, &[Reply]) -> Vec<u8> + Send + 's>;
+/// Makes one reply of the local one, which may be empty, and the requests', which may be errors.
+pub(super) type Merge<'s> = Box<dyn FnOnce(Reply, Vec<Vec<u8>>) -> Vec<u8> + Send + 's>;
 
 pub(super) struct Plan<'s> {
     pub local_part: LocalPart,
     pub requests: Vec<UpstreamRequest>,
-    /// Without it, the first request's reply is the command's.
+    /// Without it, the command's reply is the first error, or else the first request's reply.
     pub merge: Option<Merge<'s>>,
     pub post_write_hooks: Vec<PostWriteHook>,
+    pub second_try: Option<Box<SecondTry>>,
     pub mode: PipelineMode,
 }
 
@@ -46,28 +51,50 @@ impl<'s> Plan<'s> {
         // A request for a whole server has no slot queue to keep it in order with those that are redirected.
         let is_alone = requests.iter().any(|request| matches!(request.target, Target::Server(_)));
         let mode = if is_alone { PipelineMode::Exclusive } else { PipelineMode::Pipelined };
-        Self { local_part: LocalPart::Nothing, requests, merge: None, post_write_hooks: Vec::new(), mode }
+        Self {
+            local_part: LocalPart::Nothing,
+            requests,
+            merge: None,
+            post_write_hooks: Vec::new(),
+            second_try: None,
+            mode,
+        }
     }
 
     pub(super) fn and(self, local_part: LocalPart) -> Self {
         Self { local_part, ..self }
     }
 
+    /// `merge` is given no error. If there is one, the first is the command's reply.
     pub(super) fn merged(self, merge: impl FnOnce(Reply, &[Reply]) -> Vec<u8> + Send + 's) -> Self {
+        let merge = move |local: Reply, responses: Vec<Vec<u8>>| {
+            let replies: Vec<_> = responses.iter().map(|response| Reply(response)).collect();
+            if replies.iter().any(|reply| reply.error().is_some()) {
+                return first_failure_or_reply(responses);
+            }
+            merge(local, &replies)
+        };
         Self { merge: Some(Box::new(merge)), ..self }
+    }
+
+    /// For a plan with no local part.
+    pub(super) fn merged_with_errors(self, merge: impl FnOnce(Vec<Vec<u8>>) -> Vec<u8> + Send + 's) -> Self {
+        Self { merge: Some(Box::new(|_, responses| merge(responses))), ..self }
     }
 }
 
-/// The command's reply, which is the first error if there is any.
-pub(super) fn merge_replies(merge: Option<Merge>, local: Reply, mut responses: Vec<Vec<u8>>) -> Vec<u8> {
-    let failed = responses.iter().position(|response| Reply(response).error().is_some());
-    match (failed, merge) {
+/// The command's reply.
+pub(super) fn merge_replies(merge: Option<Merge>, local: Reply, responses: Vec<Vec<u8>>) -> Vec<u8> {
+    match merge {
         _ if local.error().is_some() => local.0.into(),
-        (None, Some(merge)) => {
-            merge(local, &responses.iter().map(|response| Reply(response)).collect::<Vec<_>>())
-        }
-        _ => responses.swap_remove(failed.unwrap_or(0)),
+        Some(merge) => merge(local, responses),
+        None => first_failure_or_reply(responses),
     }
+}
+
+pub(super) fn first_failure_or_reply(mut responses: Vec<Vec<u8>>) -> Vec<u8> {
+    let failed = responses.iter().position(|response| Reply(response).error().is_some());
+    responses.swap_remove(failed.unwrap_or(0))
 }
 
 pub(super) fn sum(local: Reply, responses: &[Reply]) -> Vec<u8> {
@@ -85,17 +112,18 @@ pub(super) fn array_of(items: &[Reply]) -> Vec<u8> {
     })
 }
 
-/// A request for each primary. With none known, it is one that will fail.
+/// With none known, it gives a target at which requests fail.
+pub(super) fn primaries(redis: &SharedRedis) -> Vec<Target> {
+    let topology = redis.topology();
+    if !redis.is_cluster || topology.primary_count() == 0 {
+        return vec![Target::Home];
+    }
+    topology.addresses().cloned().map(Target::Server).collect()
+}
+
 pub(super) fn for_every_primary<A: AsRef<[u8]>>(call: &Call, args: &[A]) -> Vec<UpstreamRequest> {
     let request = call.request(Target::Home, args);
-    let topology = call.redis().topology();
-    if !call.redis().is_cluster || topology.primary_count() == 0 {
-        return vec![request];
-    }
-    topology
-        .addresses()
-        .map(|address| UpstreamRequest { target: Target::Server(address.clone()), ..request.clone() })
-        .collect()
+    primaries(call.redis()).into_iter().map(|target| UpstreamRequest { target, ..request.clone() }).collect()
 }
 
 /// Whether it names keys, and they are all of sources that have an origin.
@@ -114,7 +142,6 @@ pub(super) fn of<'s>(call: &Call<'_, 's>) -> Result<Option<Plan<'s>>, Fail> {
     }
     if call.command.has(PRELOADS) {
         access::check_shared_script(call)?;
-        guard::check(call)?;
     }
     if call.command.has(ANY_KEY) && call.command.routing == Routing::ByKeys {
         check_every_argument(call)?;
@@ -132,8 +159,7 @@ pub(super) fn of<'s>(call: &Call<'_, 's>) -> Result<Option<Plan<'s>>, Fail> {
             return Err(not_in_cluster());
         }
         Routing::SwapDatabases | Routing::WaitForReplicas if is_cluster => return Err(not_in_cluster()),
-        Routing::Home | Routing::WaitForReplicas => Plan::one(whole(call, Target::Home)),
-        Routing::EveryPrimary => Plan::several(for_every_primary(call, call.args)),
+        Routing::Home | Routing::WaitForReplicas => whole(call, Target::Home),
         // The count of keys is 0, or one that Redis will refuse in its own words.
         Routing::ByKeys
         | Routing::Split(_)
@@ -143,7 +169,7 @@ pub(super) fn of<'s>(call: &Call<'_, 's>) -> Result<Option<Plan<'s>>, Fail> {
         | Routing::Sort
         | Routing::Move
         | Routing::Copy
-        | Routing::Watch => Plan::one(whole(call, Target::Home)),
+        | Routing::Watch => whole(call, Target::Home),
         Routing::CountKeys
         | Routing::ListKeys
         | Routing::ScanKeys
@@ -157,6 +183,7 @@ pub(super) fn of<'s>(call: &Call<'_, 's>) -> Result<Option<Plan<'s>>, Fail> {
         | Routing::ListShardChannels
         | Routing::CountShardSubscribers => pubsub::plan(call)?,
         Routing::LoadScript | Routing::FlushScripts | Routing::FindScripts => scripts::plan(call),
+        Routing::Libraries(subcommand) => libraries::plan(call, subcommand),
         Routing::Local | Routing::Select => return Ok(None),
         // These are forwarded without a plan. Inside a transaction or script they run on this node.
         Routing::Info
@@ -173,12 +200,23 @@ pub(super) fn of<'s>(call: &Call<'_, 's>) -> Result<Option<Plan<'s>>, Fail> {
     }))
 }
 
-fn whole(call: &Call, target: Target) -> UpstreamRequest {
-    let request = match leases::with_jitter(call).or_else(|| guard::guarded(call)) {
-        Some(args) => call.request(target, args),
-        None => call.request(target, call.args),
+/// For a command that goes to one place.
+fn whole<'s>(call: &Call<'_, 's>, target: Target) -> Plan<'s> {
+    let guarded = match call.command.routing {
+        Routing::Function => twins::plan(call, &target),
+        _ if call.command.has(PRELOADS) => scripts::plan_run(call, &target),
+        _ => None,
     };
+    guarded.unwrap_or_else(|| {
+        let bytes = leases::with_jitter(call).map_or_else(|| encode_request(call.args), encode_request);
+        Plan::one(request_for(call, target, bytes))
+    })
+}
+
+/// The request that stands for the whole command.
+pub(super) fn request_for(call: &Call, target: Target, bytes: Bytes) -> UpstreamRequest {
     let role = if call.command.may_block(call.args) { Role::Blocks } else { Role::Plain };
+    let request = UpstreamRequest::new(target, call.connection_state(), bytes);
     UpstreamRequest { role, has_several_keys: call.keys.len() > 1, ..request }
 }
 
@@ -207,12 +245,12 @@ fn with_keys<'s>(call: &Call<'_, 's>) -> Result<Plan<'s>, Fail> {
     check_other_keys(call)?;
     let plan = if let [key] = call.keys {
         check_not_own(call, key.bytes())?;
-        Plan::one(whole(call, Target::Slot(call.redis().slot_of(key.bytes()))))
+        whole(call, Target::Slot(call.redis().slot_of(key.bytes())))
     } else {
         let by_slot = shared_keys(call)?;
         let source = (0..call.keys.len()).find_map(|index| call.source(index));
         match (by_slot.first_key_value(), source, call.command.routing) {
-            (Some((&slot, _)), None, _) if by_slot.len() == 1 => Plan::one(whole(call, Target::Slot(slot))),
+            (Some((&slot, _)), None, _) if by_slot.len() == 1 => whole(call, Target::Slot(slot)),
             (.., Routing::Split(merge)) => split(call, by_slot, merge)?,
             (_, None, _) => return Err(CROSS_SLOT),
             (_, Some(source), _) if call.command.has(PARTIAL) => {

@@ -18,7 +18,7 @@ pub(crate) fn ask_about(server: &Server, connection: &mut Connection, name: &[u8
     }
     let name = name.to_vec();
     Some(Wait::until(move |server, connection| {
-        let redis = &server.fleet.get().expect("the node is in a fleet").redis;
+        let redis = &server.fleet().redis;
         let state = ConnectionState { db: connection.db, protocol: connection.protocol, caching: None };
         let request =
             UpstreamRequest::new(Target::Home, state, encode_request([b"command", &b"info"[..], &name]));

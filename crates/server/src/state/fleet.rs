@@ -10,9 +10,10 @@ use tidewall_shield::internal::SharedLeases;
 use tidewall_spec::Spec;
 use tidewall_store::Budget;
 use tidewall_upstream::{Address, BoxFuture, Relay, SharedRedis, error_reply};
+use tokio::sync::broadcast;
 
 use crate::state::clients::Client;
-use crate::state::scripts::Sha;
+use crate::state::known_scripts::KnownScripts;
 use crate::state::server::Server;
 
 pub type UnsentHook = Box<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>;
@@ -21,11 +22,32 @@ pub(crate) struct Fleet {
     pub redis: Arc<SharedRedis>,
     pub leases: SharedLeases,
     pub note_unsent: UnsentHook,
-    /// Scripts whose text was sought in vain, and is not sought again for a run in the shared Redis.
-    pub textless: Mutex<HashSet<Sha>>,
+    pub scripts: Mutex<KnownScripts>,
+    /// In lower case, the functions whose libraries had the guard when last seen.
+    pub guarded_functions: Mutex<HashSet<Vec<u8>>>,
+    /// The messages that nodes send only to hear them come back.
+    pub echoes: broadcast::Sender<Vec<u8>>,
+}
+
+impl Fleet {
+    pub fn new(redis: Arc<SharedRedis>, leases: SharedLeases, note_unsent: UnsentHook) -> Self {
+        let echoes = broadcast::Sender::new(256);
+        Self {
+            redis,
+            leases,
+            note_unsent,
+            scripts: Mutex::default(),
+            guarded_functions: Mutex::default(),
+            echoes,
+        }
+    }
 }
 
 impl Server {
+    pub(crate) fn fleet(&self) -> &Fleet {
+        self.fleet.get().expect("the node is in a fleet")
+    }
+
     /// Gives nothing on a lone node.
     pub(crate) fn new_relay(&self, client: &Arc<Client>) -> Option<Box<Relay<'_>>> {
         let redis = &self.fleet.get()?.redis;

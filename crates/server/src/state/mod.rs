@@ -12,6 +12,7 @@ pub(crate) mod figures;
 pub(crate) mod fleet;
 pub(crate) mod functions;
 pub(crate) mod inbox;
+pub(crate) mod known_scripts;
 pub(crate) mod observed;
 pub(crate) mod persistence;
 pub(crate) mod reloads;

@@ -35,10 +35,23 @@ impl Fleet {
         self.nodes[self.nodes.len() - 1].client()
     }
 
+    /// Gives every node the configuration that `edit` makes of the first.
+    pub fn reload(&self, edit: impl Fn(&str) -> String) {
+        for node in &self.nodes {
+            std::fs::write(node.folder().join("tidewall.toml"), edit(&self.config)).unwrap();
+            assert_eq!(node.client().call(["TW.RELOAD"]), Reply::ok());
+        }
+    }
+
     /// Of each node by turns.
     pub fn clients<const N: usize>(&self) -> [Client; N] {
         std::array::from_fn(|at| self.nodes[at % self.nodes.len()].client())
     }
+}
+
+/// For [`Fleet::reload`].
+pub fn without_sources(config: &str) -> String {
+    config[..config.find("[sources").unwrap()].into()
 }
 
 pub fn standalone(nodes: usize) -> (Redis, Fleet) {

@@ -1,13 +1,11 @@
-//! Functions through a node, and scripts that name source keys without declaring them.
+//! Functions through a node.
 
-use fastrand::Rng;
-use tidewall_testclient::scripts::{check, eval};
-use tidewall_testkit::{Client, Cluster, Redis, Reply};
+use tidewall_testclient::scripts::check;
+use tidewall_testkit::{Client, Cluster, Reply};
 
 use crate::fleet::{Fleet, standalone};
-use crate::rig::{Talk, show};
-
-const REFUSED: &str = "-ERR 'page:1' is a key of source 'page'...";
+use crate::guard::REFUSED;
+use crate::rig::Talk;
 
 /// Its function `read` gives `version`, and the value of its key.
 fn load(client: &mut Client, library: &str, version: u32) {
@@ -77,82 +75,4 @@ fn on_a_cluster_every_primary_has_each_library() {
         FCALL read 2 a b => -CROSSSLOT...",
     );
     check(&mut client, "1 a 1", &format!("return redis.call('get', 'page:' .. ARGV[1]) => {REFUSED}"));
-}
-
-#[test]
-fn a_script_in_the_shared_redis_is_refused_the_source_keys_that_it_did_not_declare() {
-    for redis in [Redis::start(), Redis::start_recent(&[])] {
-        let fleet = Fleet::over(&redis.url(), 1);
-        let [mut client] = fleet.clients();
-        check(
-            &mut client,
-            "1 k 1",
-            &format!(
-                "return redis.call('get', 'page:1') => {REFUSED}
-                return redis.call('mget', KEYS[1], 'page:' .. ARGV[1]) => {REFUSED}
-                #!lua⏎redis.setresp(3) return redis.call('set', ('page:%d'):format(1), 'stray') => {REFUSED}
-                return {{redis.pcall('del', 'page:1')}} => [{REFUSED}
-                redis.call('select', 1) return redis.call('set', 'page:1', 'plain') => +OK
-                redis.call('rpush', KEYS[1], 'page:1') return redis.call('lrange', KEYS[1], 0, -1) => ['page:1']
-                return {{redis.call('publish', 'page:1', 'x'), redis.call('incr', 'page:1:views')}} => [0, 1]
-                #!lua flags=no-writes⏎return redis.call('del', 'page:1:views') => -ERR Write commands are not allowed ...
-                -- page:⏎⏎error('mine') => -ERR user_script:3: mine ..."
-            ),
-        );
-        check(&mut client, "0 page:1", &format!("return redis.call('exists', ARGV[1]) => {REFUSED}"));
-        client.check(&format!(
-            "EVAL_RO return(redis.call('get','page:1')) 0 => {REFUSED}
-            FCALL any 1 k page:1 => {REFUSED}
-            MULTI => +OK
-            EVAL return(redis.call('get','page:1')) 0 => +QUEUED
-            EXEC => [{REFUSED}"
-        ));
-        redis.client().check("EXISTS page:1 => 0");
-    }
-}
-
-#[test]
-fn a_cached_script_is_guarded_through_every_node_or_else_is_asked_for() {
-    let (redis, mut fleet) = standalone(1);
-    let [mut first] = fleet.clients();
-    let loaded = first.ask("SCRIPT LOAD return(redis.call('get','page:'..ARGV[1]))").text().to_owned();
-    let script = "return(redis.call('get',ARGV[1]))";
-    let direct = redis.run(&format!("SCRIPT LOAD {script}")).text().to_owned();
-    for mut client in [fleet.grow(), first] {
-        client.check(&format!(
-            "EVALSHA {loaded} 0 1 => {REFUSED}
-            EVALSHA_RO {loaded} 0 1:views => nil
-            EVALSHA {direct} 0 k => nil
-            EVALSHA {direct} 0 page:1 => -NOSCRIPT...
-            EVAL {script} 0 k => nil
-            EVALSHA {direct} 0 page:1 => {REFUSED}"
-        ));
-    }
-}
-
-#[test]
-fn the_guard_matches_keys_as_the_node_does() {
-    let redis = Redis::start();
-    let source = |name: &str, key: &str| {
-        format!("[sources.{name}]\nkey = '{key}'\norigin = 'site'\npath = '/{{a}}'\n")
-    };
-    let sources =
-        [("int", "n:{a:int}"), ("two", "t:{a}-{b:int}%"), ("id", "u:{a:uuid}-x"), ("rest", "r:{a:rest}")];
-    let settings: String = sources.iter().map(|(name, key)| source(name, key)).collect();
-    let leased = "[sources.leased]\nkey = 'r:0:{a}'\nlease = '1s'";
-    let fleet = Fleet::with(&redis.url(), 1, &format!("lease = '1s'\n{settings}{leased}"));
-    let [mut client] = fleet.clients();
-    let starts = ["n:", "t:", "t:a-", "u:", "u:01234567-89ab-cdef-0123-456789abcdef", "r:", "r:0:", "page:"];
-    let pieces = ["0", "7", "-", "-x", "%", ":", "a"];
-    let rng = &mut Rng::with_seed(1);
-    let mut refusals = 0;
-    for _ in 0..1000 {
-        let tail: String = (0..rng.usize(..4)).map(|_| pieces[rng.usize(..pieces.len())]).collect();
-        let key = format!("{}{tail}", starts[rng.usize(..starts.len())]);
-        let is_local = show(&client.call(["RENAME", "none", &key])).contains("key of source");
-        let reply = eval(&mut client, "return redis.call('exists', ARGV[1])", &format!("0 {key}"));
-        assert_eq!(show(&reply).contains("is a key of source"), is_local, "{key}: {reply:?}");
-        refusals += usize::from(is_local);
-    }
-    assert!((100..900).contains(&refusals), "{refusals}");
 }

@@ -8,11 +8,13 @@ mod conditions;
 mod differential;
 mod failures;
 mod fleet;
+mod functions;
+mod guard;
+mod guarded_functions;
 mod learned;
 mod leases;
 #[allow(dead_code)]
 #[path = "../server/rig.rs"]
 mod rig;
-mod scripts;
 mod tracking;
 mod transactions;

@@ -3,7 +3,8 @@
 use tidewall_glob::Glob;
 use tidewall_rdb::{Error, Payload, Writer};
 use tidewall_resp::Output;
-use tidewall_spec::Routing::{EveryPrimary, Home, Local};
+use tidewall_spec::Libraries::{Dump, List, Load, Remove, Restore, Stats};
+use tidewall_spec::Routing::{Libraries, Local};
 use tidewall_spec::{Flags, GROWS, NO_SCRIPT, WHILE_BUSY, WRITE};
 use tidewall_store::OutOfMemory;
 
@@ -20,13 +21,13 @@ const CHANGES: Flags = WRITE | NO_SCRIPT;
 
 #[rustfmt::skip]
 pub(super) const SUBCOMMANDS: &[Command] = &[
-    row("function|load", -3, CHANGES | GROWS, Plain(load), EveryPrimary, "Runs a library, and keeps the functions that it registers."),
-    row("function|list", -2, NO_SCRIPT, Plain(list), Home, "Describes the libraries and their functions."),
-    row("function|delete", 3, CHANGES, Plain(delete), EveryPrimary, "Removes a library with its functions."),
-    row("function|flush", -2, CHANGES, Plain(flush), EveryPrimary, "Removes every library."),
-    row("function|dump", 2, NO_SCRIPT, Plain(dump), Home, "Gives all libraries in the snapshot format."),
-    row("function|restore", -3, CHANGES | GROWS, Plain(restore), EveryPrimary, "Loads what FUNCTION DUMP gave."),
-    row("function|stats", 2, NO_SCRIPT | WHILE_BUSY, Plain(stats), Home, "Names the running function, and counts the libraries."),
+    row("function|load", -3, CHANGES | GROWS, Plain(load), Libraries(Load), "Runs a library, and keeps the functions that it registers."),
+    row("function|list", -2, NO_SCRIPT, Plain(list), Libraries(List), "Describes the libraries and their functions."),
+    row("function|delete", 3, CHANGES, Plain(delete), Libraries(Remove), "Removes a library with its functions."),
+    row("function|flush", -2, CHANGES, Plain(flush), Libraries(Remove), "Removes every library."),
+    row("function|dump", 2, NO_SCRIPT, Plain(dump), Libraries(Dump), "Gives all libraries in the snapshot format."),
+    row("function|restore", -3, CHANGES | GROWS, Plain(restore), Libraries(Restore), "Loads what FUNCTION DUMP gave."),
+    row("function|stats", 2, NO_SCRIPT | WHILE_BUSY, Plain(stats), Libraries(Stats), "Names the running function, and counts the libraries."),
     row("function|kill", 2, NO_SCRIPT | WHILE_BUSY, Plain(|call| kill(call, Kind::Function)), Local, "Stops the running function, unless it has written."),
 ];
 

@@ -69,8 +69,7 @@ impl Scripts {
         if let Some(script) = self.get(&sha) {
             return Ok(script);
         }
-        let text = server.fleet.get().map(|_| source.into());
-        let script = Arc::new(Script { text, ..Script::compile(sha, source, allowance(budget))? });
+        let script = Arc::new(Script::compile(sha, source, allowance(budget))?);
         let most = budget.limit().map_or(MOST_BYTES, |limit| MOST_BYTES.min(LEAST_BYTES + limit / 64));
         let Cache { scripts, queue, charge, evicted } = &mut *self.cache.lock();
         if scripts.contains_key(&sha) {
@@ -101,7 +100,5 @@ impl Scripts {
 }
 
 fn size(script: &Script) -> usize {
-    heap_size(script.bytecode.size())
-        + script.text.as_ref().map_or(0, |text| heap_size(text.len()))
-        + BYTES_PER_SCRIPT
+    heap_size(script.bytecode.size()) + BYTES_PER_SCRIPT
 }

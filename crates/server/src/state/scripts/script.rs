@@ -59,8 +59,6 @@ pub(crate) struct Script {
     pub(crate) bytecode: Bytecode,
     /// The flags of its first line, if that is a shebang.
     pub(crate) shebang: Option<ScriptFlags>,
-    /// Kept on a node of a fleet, which may have to send it on.
-    pub(crate) text: Option<Box<[u8]>>,
 }
 
 impl Script {
@@ -75,7 +73,7 @@ impl Script {
         };
         let bytecode = tidewall_lua::compile(body, memory)
             .map_err(|why| format!("ERR Error compiling script (new function): user_script:{why}"))?;
-        Ok(Self { sha, bytecode, shebang, text: None })
+        Ok(Self { sha, bytecode, shebang })
     }
 }
 
