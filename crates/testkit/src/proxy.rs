@@ -1,6 +1,6 @@
 //! A TCP proxy that fails on request.
 
-use std::io::{Read, Write};
+use std::io::{ErrorKind, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -41,8 +41,12 @@ impl Proxy {
         let redirected = Arc::clone(&redirection);
         let listener = Listener::start(move |client| {
             let port = Some(redirected.load(Relaxed)).filter(|&port| port != 0).unwrap_or_else(&target_port);
-            let Ok(server) = TcpStream::connect((Ipv4Addr::LOCALHOST, port)) else { return };
+            let Some(held) = outlast_hang(&client, &shared) else { return };
+            let Ok(mut server) = TcpStream::connect((Ipv4Addr::LOCALHOST, port)) else { return };
             server.set_nodelay(true).expect("a TCP socket");
+            if server.write_all(&held).is_err() {
+                return;
+            }
             thread::scope(|scope| {
                 scope.spawn(|| {
                     forward(&server, &client, &shared);
@@ -85,7 +89,7 @@ impl Proxy {
         *self.pause.is_on.lock() = true;
     }
 
-    /// Ends a hang, delivering what was held back.
+    /// Ends a hang, delivering what was held back, except from connections that began and ended during it.
     pub fn resume(&self) {
         *self.pause.is_on.lock() = false;
         self.pause.ended.notify_all();
@@ -96,6 +100,20 @@ impl Drop for Proxy {
     fn drop(&mut self) {
         self.resume();
     }
+}
+
+/// Gives what a client that connected during a hang has sent by its end, or nothing if it has left. A network that
+/// was down would not have delivered that either, and pgbouncer 1.18 dies of a cancel request whose sender is gone.
+fn outlast_hang(mut client: &TcpStream, pause: &Pause) -> Option<Vec<u8>> {
+    let mut held = Vec::new();
+    if !*pause.is_on.lock() {
+        return Some(held);
+    }
+    pause.ended.wait_while(&mut pause.is_on.lock(), |is_on| *is_on);
+    client.set_nonblocking(true).ok()?;
+    client.read_to_end(&mut held).err().filter(|error| error.kind() == ErrorKind::WouldBlock)?;
+    client.set_nonblocking(false).ok()?;
+    Some(held)
 }
 
 fn forward(mut from: &TcpStream, mut to: &TcpStream, pause: &Pause) {
