@@ -44,7 +44,7 @@ impl MemoryUsage {
             without_ttl: held(Purpose::Lasting),
             with_ttl: held(Purpose::Expiring),
             index: held(Purpose::Index),
-            loaded: held(Purpose::Loaded),
+            loaded: held(Purpose::Loaded) + held(Purpose::Dictionaries),
             nulls: held(Purpose::NegativeEntries),
             gates: held(Purpose::Gates),
             clients: held(Purpose::Clients),

@@ -175,8 +175,8 @@ impl TopKeys {
             if let Some(entry) = entry {
                 memory_sampler.consider(space, entry);
             }
-            let number = entry.and_then(|entry| entry.text()).and_then(parse_integer);
-            let is_text = entry.is_none_or(|entry| entry.text().is_some());
+            let number = entry.and_then(|entry| entry.text_contents()?.with(parse_integer));
+            let is_text = entry.is_none_or(|entry| entry.text_contents().is_some());
             let expires_in_ms = entry.and_then(|entry| entry.deadline()).map(|deadline| deadline - now);
             drop(locked);
             top.is_counter |= number.zip(top.number).is_some_and(|(new, old)| new != old);

@@ -7,7 +7,7 @@ use std::io::{self, Read, Write};
 use tidewall_rdb::{self as rdb, Error, ModuleId, ValueWriter};
 use tidewall_store::bloom::Filter;
 use tidewall_store::{Collection, Entry, Key, Kind, Locked, OutOfMemory, Value};
-use tidewall_types::hash::{Hash, LATEST_DEADLINE};
+use tidewall_types::hash::{Hash, HashView, LATEST_DEADLINE};
 use tidewall_types::list::List;
 use tidewall_types::set::Set;
 use tidewall_types::sorted_set::SortedSet;
@@ -24,17 +24,20 @@ pub fn encode(entry: Entry, out: ValueWriter<impl Write>) -> io::Result<()> {
         entry.view::<C>().expect("its kind is its type")
     }
     match entry.value() {
-        Value::Text(text) => out.text(text),
+        Value::Text(text) => out.text(&text.read()),
         Value::Filter(filter) => match filter.export() {
             Some((chain, layers)) => redisbloom::write(out, chain, layers),
             None => out.module(FILTER, filter::pieces(filter)),
         },
         Value::Collection(Kind::List) => out.list(view::<List>(entry).len(), view::<List>(entry).iter()),
         Value::Collection(Kind::Set) => out.set(view::<Set>(entry).len(), view::<Set>(entry).iter()),
-        Value::Collection(Kind::Hash) if view::<Hash>(entry).has_deadlines() => {
-            out.timed_hash(view::<Hash>(entry).with_deadlines())
+        Value::Collection(Kind::Hash) => {
+            let write = |hash: HashView| match hash.has_deadlines() {
+                true => out.timed_hash(hash.with_deadlines()),
+                false => out.hash(hash.len(), hash.iter()),
+            };
+            entry.with_view::<Hash, _>(write).expect("its kind is its type")
         }
-        Value::Collection(Kind::Hash) => out.hash(view::<Hash>(entry).len(), view::<Hash>(entry).iter()),
         Value::Collection(Kind::SortedSet) => {
             out.sorted_set(view::<SortedSet>(entry).len(), view::<SortedSet>(entry).iter())
         }

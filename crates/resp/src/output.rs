@@ -188,6 +188,18 @@ impl Output {
         self.header(b'$', len);
     }
 
+    /// As [`bulk`](Self::bulk), for a string of `len` bytes that `append` writes in place.
+    #[inline]
+    pub fn bulk_with(&mut self, len: usize, append: impl FnOnce(&mut Vec<u8>)) {
+        if self.buffer.len() + len > self.ceiling {
+            self.left_out += len + 16;
+            return;
+        }
+        self.header(b'$', len);
+        append(&mut self.buffer);
+        self.buffer.extend_from_slice(b"\r\n");
+    }
+
     /// As [`bulk`](Self::bulk), but a long string is not copied.
     pub fn bulk_shared(&mut self, text: Bytes) {
         if text.len() < MIN_SHARED_LEN {

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use crate::bloom::Filter;
 use crate::budget::{Budget, Charge, Purpose, heap_size};
 use crate::collection::{Kind, Large};
+use crate::contents::Contents;
 
 /// From this size a collection, which may be thousands of allocations, is freed in the background.
 const SLOW_COLLECTION: usize = 128 << 10;
@@ -16,7 +17,7 @@ const SLOW_BLOCK: usize = 8 << 20;
 /// What a key holds.
 #[derive(Clone, Copy)]
 pub enum Value<'a> {
-    Text(&'a [u8]),
+    Text(Contents<'a>),
     Filter(&'a Filter),
     /// [`Entry::view`](crate::Entry::view) reads it.
     Collection(Kind),

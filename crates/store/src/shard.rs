@@ -131,6 +131,11 @@ impl Shard {
         *self.spaces.slot_mut(id) = Some(Box::new(self.new_space(SpaceKind::Database)));
     }
 
+    /// The values of a source with an origin, if the space is still one's.
+    pub(crate) fn loaded_values(&mut self, id: SpaceId) -> Option<&mut Table> {
+        self.spaces.get_mut(id).filter(|space| space.is_loaded()).map(|space| &mut space.values)
+    }
+
     /// Takes a space out for good. Eviction's candidates may still name it, but they are checked before each use.
     pub(crate) fn remove_space(&mut self, id: SpaceId) -> Option<Space> {
         // Otherwise its latest hits would go to the next space with this id.

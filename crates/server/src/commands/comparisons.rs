@@ -50,7 +50,7 @@ impl<'a> Comparison<'a> {
             Some(_) if self.operand.len() != 16 => {
                 return Err(Fail::fixed("ERR must be exactly 16 hexadecimal characters"));
             }
-            Some(text) => digest_of(text).as_bytes().eq_ignore_ascii_case(self.operand),
+            Some(text) => digest_of(&text).as_bytes().eq_ignore_ascii_case(self.operand),
         };
         Ok(is_equal != self.must_differ)
     }
@@ -61,7 +61,7 @@ fn digest_of(text: &[u8]) -> String {
 }
 
 fn digest(call: &mut Call, locked: &mut Locked) -> Done {
-    if call.read(locked, 0, |text, out| out.bulk(digest_of(text.bytes())))?.is_none() {
+    if call.read(locked, 0, |text, out| out.bulk(digest_of(&text.bytes())))?.is_none() {
         call.out.null();
     }
     Ok(())
@@ -74,7 +74,9 @@ fn delex(call: &mut Call, locked: &mut Locked) -> Done {
         _ => return Err(Fail::arity(call.command.name)),
     };
     delete_if(call, locked, |entry| {
-        entry.text().ok_or(Fail::fixed("ERR Key should be of string type if conditions are specified"))?;
+        entry
+            .text_contents()
+            .ok_or(Fail::fixed("ERR Key should be of string type if conditions are specified"))?;
         let comparison = Comparison::parse(&word(option), operand);
         comparison
             .ok_or(Fail::fixed("ERR Invalid condition. Use IFEQ, IFNE, IFDEQ, or IFDNE"))?

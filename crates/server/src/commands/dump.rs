@@ -42,8 +42,12 @@ fn dump(call: &mut Call) -> Done {
     if let Some(source) = call.source(0).filter(|_| !call.connection.is_atomic()) {
         source.catch_up(call.now);
     }
-    // Room is found with no lock held. A payload is never much larger than its value in memory.
-    let bytes = call.lock(Shards::OfKeys)?.peek(key).map_or(0, |entry| entry.memory() + entry.memory() / 64);
+    // Room is found with no lock held. A payload is never much larger than its value in memory, once that is decoded.
+    let size = |entry: tidewall_store::Entry| {
+        entry.memory().max(entry.contents().map_or(0, |contents| contents.len()))
+    };
+    let size = call.lock(Shards::OfKeys)?.peek(key).map_or(0, size);
+    let bytes = size + size / 64;
     let mut room = match bytes {
         ..SMALL => server.budget().charge(Purpose::Clients, 0),
         _ => server.make_buffer_room(&call.connection.client, bytes)?,

@@ -1,5 +1,7 @@
 //! HyperLogLog: counting distinct items in a string of at most 12 KB.
 
+use std::borrow::Cow;
+
 use tidewall_spec::Routing::{ByKeys, Local};
 use tidewall_spec::{
     ADMIN, AFTER_SUBCOMMAND, ALL, FAST, GROWS, MAY_WRITE, ONE, PARTIAL, R, READ, RW, W, WRITE,
@@ -31,7 +33,7 @@ impl From<Invalid> for Fail {
     }
 }
 
-fn text(entry: Option<Entry<'_>>) -> Result<Option<&[u8]>, Fail> {
+fn text(entry: Option<Entry<'_>>) -> Result<Option<Cow<'_, [u8]>>, Fail> {
     Ok(entry.map(Text::of).transpose()?.map(Text::bytes))
 }
 
@@ -40,7 +42,7 @@ fn union(call: &Call, locked: &mut Locked) -> Result<Sketch, Fail> {
     let mut sketch = Sketch::default();
     for key in call.keys {
         if let Some(text) = text(locked.read(key))? {
-            sketch.merge(text)?;
+            sketch.merge(&text)?;
         }
     }
     Ok(sketch)
@@ -57,10 +59,10 @@ fn pfadd(call: &mut Call, locked: &mut Locked) -> Done {
     let items = &call.args[2..];
     let old = text(locked.read(&call.keys[0]))?;
     let mut has_changed = old.is_none();
-    if !old.is_some_and(|old| already_counts(old, items)) {
+    if !old.as_ref().is_some_and(|old| already_counts(old, items)) {
         let mut sketch = Sketch::default();
         if let Some(old) = old {
-            sketch.merge(old)?;
+            sketch.merge(&old)?;
         }
         for item in items.iter() {
             has_changed |= sketch.add(item);
@@ -90,7 +92,7 @@ fn pfdebug(call: &mut Call, locked: &mut Locked) -> Done {
     let entry = locked.peek(&call.keys[0]);
     let deadline = entry.and_then(|entry| entry.deadline());
     let mut sketch = Sketch::default();
-    sketch.merge(text(entry)?.ok_or(Fail::fixed("ERR The specified key does not exist"))?)?;
+    sketch.merge(&text(entry)?.ok_or(Fail::fixed("ERR The specified key does not exist"))?)?;
     let was_dense = sketch.is_dense();
     let subcommand = word(call.args[1]);
     if !was_dense && matches!(subcommand.as_slice(), b"getreg" | b"todense") {

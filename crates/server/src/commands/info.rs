@@ -179,6 +179,7 @@ fn memory(call: &Call, text: &mut String) {
         "mem_clients_normal" => budget.held(Purpose::Clients),
         "mem_index" => budget.held(Purpose::Index),
         "mem_sources" => budget.held(Purpose::Loaded),
+        "mem_dictionaries" => budget.held(Purpose::Dictionaries),
         "mem_nulls" => budget.held(Purpose::NegativeEntries),
         "mem_gates" => budget.held(Purpose::Gates),
         "mem_eviction_history" => budget.held(Purpose::History),

@@ -23,7 +23,7 @@ type Match = [RangeInclusive<usize>; 2];
 fn lcs(call: &mut Call, locked: &mut Locked) -> Done {
     let mut texts = [Bytes::new(), Bytes::new()];
     for (key_index, kept) in texts.iter_mut().enumerate() {
-        let share = |text: Text| text.shared().unwrap_or_else(|| Bytes::copy_from_slice(text.bytes()));
+        let share = |text: Text| text.shared().unwrap_or_else(|| text.bytes().into_owned().into());
         match call.read(locked, key_index, |text, _| *kept = share(text)) {
             Err(_) if call.source(key_index).is_none() => {
                 return Err(Fail::fixed("ERR The specified keys must contain string values"));

@@ -133,6 +133,7 @@ fn figures_of(call: &Call) -> Figures {
         "gates.bytes" => budget.held(Purpose::Gates),
         "eviction-history.bytes" => budget.held(Purpose::History),
         "doctor.bytes" => budget.held(Purpose::Doctor),
+        "dictionaries.bytes" => budget.held(Purpose::Dictionaries),
         "pending.bytes" => budget.held(Purpose::Pending),
         "garbage.bytes" => budget.held(Purpose::Garbage),
         "overhead.total" => used.saturating_sub(dataset),
@@ -152,10 +153,10 @@ fn encoding(call: &mut Call, locked: &mut Locked) -> Done {
         return Ok(());
     };
     call.out.bulk(match entry.value() {
-        Value::Text(text) if text.len() <= 20 && parse_integer(text).is_some() => "int",
+        Value::Text(text) if text.len() <= 20 && text.with(parse_integer).is_some() => "int",
         Value::Text(text) if text.len() <= 44 => "embstr",
         Value::Text(_) | Value::Filter(_) => "raw",
-        Value::Collection(Kind::Hash) => entry.view::<Hash>()?.encoding(),
+        Value::Collection(Kind::Hash) => entry.with_view::<Hash, _>(|hash| hash.encoding())?,
         Value::Collection(Kind::List) => entry.view::<List>()?.encoding(),
         Value::Collection(Kind::Set) => entry.view::<Set>()?.encoding(),
         Value::Collection(Kind::SortedSet) => entry.view::<SortedSet>()?.encoding(),

@@ -134,7 +134,7 @@ fn getrange(call: &mut Call, locked: &mut Locked) -> Done {
     let start = call.integer(2)?;
     let end = call.integer(3)?;
     let found = call.read(locked, 0, |text, out| {
-        let len = text.bytes().len() as i64;
+        let len = text.len() as i64;
         let position = |index: i64| if index < 0 { (len + index).max(0) } else { index };
         let from = position(start);
         let to = position(end).min(len - 1);
@@ -152,13 +152,13 @@ fn getrange(call: &mut Call, locked: &mut Locked) -> Done {
 }
 
 fn strlen(call: &mut Call, locked: &mut Locked) -> Done {
-    let len = call.read(locked, 0, |text, _| text.bytes().len())?;
+    let len = call.read(locked, 0, |text, _| text.len())?;
     call.out.integer(len.unwrap_or(0));
     Ok(())
 }
 
 fn resident_len(call: &Call, locked: &mut Locked) -> Result<usize, Fail> {
-    Ok(locked.peek(&call.keys[0]).map(Text::of).transpose()?.map_or(0, |text| text.bytes().len()))
+    Ok(locked.peek(&call.keys[0]).map(Text::of).transpose()?.map_or(0, Text::len))
 }
 
 fn append(call: &mut Call, locked: &mut Locked) -> Done {

@@ -1,12 +1,14 @@
 //! What a handler is given.
 
+use std::borrow::Cow;
+
 use arrayvec::ArrayVec;
 use bytes::Bytes;
 use tidewall_resp::{Output, parse_integer};
 use tidewall_shield::internal::{Route, RouteTable, ValueRef};
 use tidewall_shield::{LeaseSource, Source};
 use tidewall_spec::LOADS;
-use tidewall_store::{Collection, Entry, Key, Kind, Locked};
+use tidewall_store::{Collection, Contents, Entry, Key, Kind, Locked};
 
 use crate::exec::command::Command;
 use crate::exec::connection::Connection;
@@ -57,24 +59,32 @@ impl<'a> From<ValueRef<'a>> for Found<'a> {
 /// A string that a read found.
 #[derive(Clone, Copy)]
 pub(crate) enum Text<'a> {
-    Stored(Entry<'a>, &'a [u8]),
+    Stored(Entry<'a>, Contents<'a>),
     Loaded(&'a Bytes),
 }
 
 impl<'a> Text<'a> {
     #[inline(always)]
     pub(crate) fn of(entry: Entry<'a>) -> Result<Self, Fail> {
-        match entry.text() {
+        match entry.text_contents() {
             Some(text) => Ok(Self::Stored(entry, text)),
             None => Err(WRONG_TYPE),
         }
     }
 
     #[inline(always)]
-    pub(crate) fn bytes(self) -> &'a [u8] {
+    pub(crate) fn bytes(self) -> Cow<'a, [u8]> {
         match self {
-            Self::Stored(_, text) => text,
-            Self::Loaded(text) => text,
+            Self::Stored(_, text) => text.read(),
+            Self::Loaded(text) => Cow::Borrowed(text),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn len(self) -> usize {
+        match self {
+            Self::Stored(_, text) => text.len(),
+            Self::Loaded(text) => text.len(),
         }
     }
 
@@ -88,11 +98,20 @@ impl<'a> Text<'a> {
 
     #[inline(always)]
     pub(crate) fn reply(self, out: &mut Output) {
-        match self.shared() {
-            None => out.bulk(self.bytes()),
-            Some(shared) => out.bulk_shared(shared),
+        match self {
+            Self::Stored(entry, text) => match (entry.shared_text(), text.plain()) {
+                (None, Some(plain)) => out.bulk(plain),
+                (None, None) => reply_decoded(text, out),
+                (Some(shared), _) => out.bulk_shared(shared),
+            },
+            Self::Loaded(text) => out.bulk_shared(text.clone()),
         }
     }
+}
+
+#[inline(never)]
+fn reply_decoded(text: Contents, out: &mut Output) {
+    out.bulk_with(text.len(), |buffer| text.append_to(buffer));
 }
 
 impl<'a, 's> Call<'a, 's> {
@@ -145,7 +164,7 @@ impl<'a, 's> Call<'a, 's> {
             index,
             #[inline(always)]
             |found, out| match found {
-                Found::Stored(entry) => Ok(take(entry.view::<C>()?, out)),
+                Found::Stored(entry) => Ok(entry.with_view::<C, _>(|view| take(view, out))?),
                 Found::Loaded(packed, kind) if kind == Some(C::KIND) => Ok(take(C::view_packed(packed), out)),
                 Found::Loaded(..) => Err(WRONG_TYPE),
             },

@@ -6,6 +6,7 @@ mod access;
 mod barriers;
 mod bitmaps;
 mod bloom;
+mod compact_rows;
 mod conditions;
 mod connection;
 mod diagnostics;

@@ -73,9 +73,10 @@ impl Raw {
             ValueRef::Stored(entry) => entry,
             ValueRef::Empty(bytes) => return bytes[..].into(),
         };
+        let contents = entry.contents().unwrap_or_default();
         match entry.shared_text() {
             Some(shared) => shared.into(),
-            None => entry.bytes().unwrap_or_default().into(),
+            None => contents.with(|bytes| bytes.into()),
         }
     }
 }

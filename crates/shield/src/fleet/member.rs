@@ -287,8 +287,8 @@ impl Member {
         let stamp = self.stamp().filter(|_| !self.gives_hashes && self.stream.is_live())?;
         let now = locked.now();
         let written = locked.peek(&key)?;
-        let text = written.text().filter(|text| text.len() <= self.longest_shared())?;
-        let value = written.shared_text().unwrap_or_else(|| Bytes::copy_from_slice(text));
+        let text = written.text_contents().filter(|text| text.len() <= self.longest_shared())?;
+        let value = written.shared_text().unwrap_or_else(|| text.with(Bytes::copy_from_slice));
         let fresh_for = written.deadline().map(|deadline| deadline.saturating_sub(now));
         Some((stamp, Answer { is_written: true, ..Answer::new(Some(value), fresh_for) }))
     }

@@ -82,7 +82,9 @@ impl Shield {
     /// The key's text, loading it if it is a source's and memory has no answer.
     pub async fn get(&self, db: usize, key: &[u8]) -> Result<Option<Bytes>, ReadError> {
         let text = |entry: Entry| {
-            entry.text().map(|text| entry.shared_text().unwrap_or_else(|| Bytes::copy_from_slice(text)))
+            entry
+                .text_contents()
+                .map(|text| entry.shared_text().unwrap_or_else(|| text.with(Bytes::copy_from_slice)))
         };
         let check_health =
             |source: &Source| self.fault().map_or(Ok(()), |fault| Err(source.origin().down(fault)));

@@ -1,15 +1,20 @@
-//! The thread that reclaims expired keys, keeps to the memory limit and frees flushed entries.
+//! The thread that reclaims expired keys, keeps to the memory limit and frees flushed entries, and the one that codes
+//! sources' values.
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError, SendError};
+use std::time::{Duration, Instant};
 
-use tidewall_store::{Flushed, Store};
+use tidewall_store::{Compactor, Flushed, Store};
 
 use super::{Clock, Health};
 
-/// The thread ends when the last of these is dropped.
+/// The threads end when the last of these is dropped.
 #[derive(Clone)]
-pub(crate) struct Upkeep(mpsc::Sender<Garbage>);
+pub(crate) struct Upkeep {
+    garbage: mpsc::Sender<Garbage>,
+    _compacting: mpsc::Sender<()>,
+}
 
 type LastLook = Box<dyn FnOnce(&Flushed) + Send>;
 
@@ -27,9 +32,15 @@ impl Garbage {
 }
 
 impl Upkeep {
-    /// A thread cannot follow a runtime's paused time, so under such a clock there is none.
+    /// A thread cannot follow a runtime's paused time, so under such a clock there are none.
     pub(crate) fn start(store: Arc<Store>, clock: Clock, health: &Health) -> Self {
-        let (sender, flushed) = mpsc::channel();
+        let (garbage, flushed) = mpsc::channel();
+        let (compacting, ended) = mpsc::channel();
+        let compact = {
+            let store = Arc::clone(&store);
+            let health = health.clone();
+            move || compact_until(&ended, &store, clock, &health)
+        };
         let health = health.clone();
         let work = move || {
             let _guard = health.guard("the upkeep thread");
@@ -42,12 +53,10 @@ impl Upkeep {
             }
         };
         if clock.is_real() {
-            std::thread::Builder::new()
-                .name("upkeep".into())
-                .spawn(work)
-                .expect("the system can start a thread");
+            spawn("upkeep", work);
+            spawn("compactor", compact);
         }
-        Self(sender)
+        Self { garbage, _compacting: compacting }
     }
 
     pub(crate) fn free(&self, entries: Flushed) {
@@ -61,8 +70,23 @@ impl Upkeep {
 
     fn send(&self, garbage: Garbage) {
         // With no thread, the entries are freed here.
-        if let Err(SendError(garbage)) = self.0.send(garbage) {
+        if let Err(SendError(garbage)) = self.garbage.send(garbage) {
             garbage.free();
         }
+    }
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) {
+    std::thread::Builder::new().name(name.into()).spawn(work).expect("the system can start a thread");
+}
+
+/// It has a thread of its own because training takes milliseconds, for which expiry should not wait.
+fn compact_until(ended: &mpsc::Receiver<()>, store: &Store, clock: Clock, health: &Health) {
+    let _guard = health.guard("the compactor");
+    let mut compactor = Compactor::default();
+    let mut rest = Duration::ZERO;
+    while ended.recv_timeout(rest) == Err(RecvTimeoutError::Timeout) {
+        let began = Instant::now();
+        rest = compactor.run(store, || clock.now()).rest(began.elapsed());
     }
 }

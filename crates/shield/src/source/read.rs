@@ -214,7 +214,7 @@ impl Source {
 
 /// The bytes of a text or of a packed hash.
 pub(super) fn bytes_of(entry: Entry) -> Option<Bytes> {
-    entry.shared_text().or_else(|| entry.bytes().map(Bytes::copy_from_slice))
+    entry.shared_text().or_else(|| Some(entry.contents()?.with(Bytes::copy_from_slice)))
 }
 
 /// Gives `take` the key's value, fresh or stale.

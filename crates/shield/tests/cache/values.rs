@@ -5,7 +5,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tidewall_shield::{Cache, CacheError, Raw, Served};
 
-use crate::rig::{Table, start};
+use crate::rig::{Table, ms, pass, start};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct User {
@@ -71,4 +71,28 @@ async fn a_float_that_json_cannot_hold_is_an_error_and_never_none() {
     assert_eq!(cache.get(&2).await.unwrap(), Some(readings(0.5)));
     assert!(cache.get(&0).await.unwrap_err().to_string().contains("JSON cannot hold inf"));
     assert!(matches!(cache.insert(&2, &readings(f64::NAN)).await, Err(CacheError::Encode { .. })));
+}
+
+/// It takes real time, since there is no compactor under a paused clock.
+#[tokio::test]
+async fn values_come_back_as_they_were_once_they_are_coded() {
+    const USERS: u64 = 4000;
+    // Some are short enough for a `Raw` to hold them inline.
+    let user = |id| User { id, nickname: Some("the quick brown fox ".repeat(1 + id as usize % 16)) };
+    let load = move |id| async move { Ok::<_, Infallible>(Some(user(id))) };
+    let users = Cache::builder("user", "user:{id}").load(load).start().unwrap();
+    let mut json_bytes = 0;
+    for id in 0..USERS {
+        json_bytes += users.raw().get(&id).await.unwrap().unwrap().len();
+    }
+    let is_coded = async {
+        while users.status().memory > json_bytes {
+            pass(20).await;
+        }
+    };
+    tokio::time::timeout(ms(60_000), is_coded).await.expect("the values were coded");
+    for id in 0..USERS {
+        let answer = users.lookup(&id).await.unwrap();
+        assert_eq!((answer.value, answer.served), (Some(user(id)), Served::Hit));
+    }
 }

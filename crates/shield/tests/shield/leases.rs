@@ -40,7 +40,8 @@ impl App {
     }
 
     fn read(&self, name: &str) -> LeaseRead<String> {
-        let text = |entry: tidewall_store::Entry| String::from_utf8_lossy(entry.text().unwrap()).into_owned();
+        let text =
+            |entry: tidewall_store::Entry| String::from_utf8_lossy(&entry.text().unwrap()).into_owned();
         self.with_key(name, |locked, key| self.pages.read(locked, key, LeaseReader::default(), text))
     }
 

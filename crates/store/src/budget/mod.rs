@@ -37,6 +37,8 @@ pub enum Purpose {
     Gates,
     /// The sample that sizes the cache, and the doctor's history of sources.
     Doctor,
+    /// What sources' values are coded and decoded with.
+    Dictionaries,
     /// Loads, warm-ups and writes that are under way.
     Pending,
     /// Large values that have left the keyspace, and are yet to be freed in the background.
@@ -124,8 +126,14 @@ impl Budget {
     }
 
     fn held_by_sources(&self) -> usize {
-        let purposes =
-            [Purpose::Loaded, Purpose::NegativeEntries, Purpose::History, Purpose::Gates, Purpose::Pending];
+        let purposes = [
+            Purpose::Loaded,
+            Purpose::NegativeEntries,
+            Purpose::History,
+            Purpose::Gates,
+            Purpose::Dictionaries,
+            Purpose::Pending,
+        ];
         purposes.into_iter().map(|purpose| self.held(purpose)).sum()
     }
 

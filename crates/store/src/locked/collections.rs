@@ -24,16 +24,16 @@ impl Locked<'_> {
         edit: impl FnOnce(&mut C) -> (T, bool),
     ) -> Result<T, EditError> {
         if growth > 0 && !self.store.budget.has_room_for(growth) {
-            self.peek(key).map(|entry| entry.view::<C>()).transpose()?;
+            self.peek(key).map(|entry| entry.with_view::<C, _>(|_| ())).transpose()?;
             self.make_room(Some(key), 0, |_| Some(growth))?;
         }
         let (mut collection, deadline) = match self.peek(key) {
             None => (C::default(), None),
             Some(entry) if entry.kind() != Some(C::KIND) => return Err(WrongType.into()),
             Some(entry) => {
-                let Some(packed) = entry.bytes() else { return Ok(self.edit_large(key, edit)) };
+                let Some(packed) = entry.contents() else { return Ok(self.edit_large(key, edit)) };
                 let mut bytes = Vec::with_capacity(packed.len() + growth.min(1024));
-                bytes.extend_from_slice(packed);
+                packed.append_to(&mut bytes);
                 (C::from_packed(bytes), entry.deadline())
             }
         };

@@ -60,7 +60,7 @@ impl Locked<'_> {
         let now = self.now;
         let (_, entry) =
             self.source(key).negative_entries.find(key).filter(|(_, entry)| entry.is_fresh(now))?;
-        let cause = entry.text()?;
+        let cause = entry.text_contents()?.plain()?;
         Some((
             if cause.is_empty() { NegativeEntry::Null } else { NegativeEntry::Failure(cause) },
             entry.deadline()?,

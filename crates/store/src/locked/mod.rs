@@ -22,7 +22,7 @@ use crate::policy::Tuning;
 use crate::shard::Shard;
 use crate::shard_lock::ShardGuard;
 use crate::store::Store;
-use crate::table::Entry;
+use crate::table::{Entry, Table};
 
 type Guards<'a> = SmallVec<[ShardGuard<'a>; 2]>;
 
@@ -178,6 +178,10 @@ impl<'a> Locked<'a> {
         self.guards.iter_mut().map(|shard| &mut **shard)
     }
 
+    pub(crate) fn loaded_values(&mut self, key: &Key) -> Option<&mut Table> {
+        self.shard(key).loaded_values(key.space)
+    }
+
     #[inline(always)]
     fn shard(&mut self, key: &Key) -> &mut Shard {
         self.held_shard(self.store.shard_of(key)).expect("the key was locked")
@@ -200,7 +204,7 @@ impl<'a> Locked<'a> {
 
     /// Tells the sweeper of a deadline in the key's shard.
     #[inline(always)]
-    fn schedule_sweep(&self, key: &Key, deadline: Option<u64>) {
+    pub(crate) fn schedule_sweep(&self, key: &Key, deadline: Option<u64>) {
         let Some(deadline) = deadline else { return };
         let due = &self.store.next_sweeps[self.store.shard_of(key)];
         if deadline < due.load(Relaxed) {

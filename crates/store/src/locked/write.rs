@@ -4,6 +4,7 @@ use super::Locked;
 use crate::bloom::Filter;
 use crate::budget::{Charge, OutOfMemory, Purpose, heap_size};
 use crate::changes::{Cause, Change};
+use crate::contents::Contents;
 use crate::evict::{Access, Usage};
 use crate::key::Key;
 use crate::object::{LongText, Object};
@@ -63,7 +64,7 @@ impl Locked<'_> {
         let object = entry.and_then(|entry| entry.object());
         let has_room = matches!(object, Some(Object::Text(text)) if text.can_hold(len));
         if !Layout::new(key.bytes, Some(len), true, true).spilled {
-            let mut text = text.to_vec();
+            let mut text = text.into_owned();
             text.resize(len, 0);
             edit(&mut text);
             return self.write_text(key, &text, options);
@@ -73,7 +74,7 @@ impl Locked<'_> {
             let reserved = self.room_for_object(key, heap_size(len), deadline, 0)?;
             let budget = &self.store.budget;
             let text = self.peek(key).and_then(|entry| entry.text()).unwrap_or_default();
-            let text = LongText::new(text, len, budget);
+            let text = LongText::new(&text, len, budget);
             drop(reserved);
             // The edit below is what counts as a use.
             self.write(key, Body::Spilled(Object::Text(text)), WriteOptions { is_use: false, ..options });
@@ -182,7 +183,7 @@ impl Locked<'_> {
         let is_loaded = self.shard(to).open(to.space).is_loaded();
         let Some(entry) = self.peek(from) else { return Ok(false) };
         let options = WriteOptions { kind: entry.kind(), ..WriteOptions::with_deadline(entry.deadline()) };
-        let len = entry.bytes().map(<[u8]>::len);
+        let len = entry.contents().map(Contents::len);
         let layout = Layout::new(to.bytes, len, options.deadline.is_some(), is_loaded);
         let object_bytes = len.map(heap_size).or(entry.object().map(Object::memory)).unwrap_or(0);
         let bytes = if layout.spilled { object_bytes + Spilled::overhead(to.bytes) } else { 0 };
@@ -194,9 +195,9 @@ impl Locked<'_> {
             (Some(Object::Filter(filter)), _) => (Vec::new(), Some(Object::Filter(filter.clone()))),
             (Some(Object::Large(large)), _) => (Vec::new(), Some(Object::Large(large.duplicate()))),
             (_, text) if layout.spilled => {
-                (Vec::new(), Some(Object::Text(LongText::new(text, text.len(), budget))))
+                (Vec::new(), Some(Object::Text(LongText::new(&text, text.len(), budget))))
             }
-            (_, text) => (text.to_vec(), None),
+            (_, text) => (text.into_owned(), None),
         };
         drop(reserved);
         self.write(to, object.map_or(Body::Packed(&text), Body::Spilled), options);
@@ -266,7 +267,7 @@ impl Locked<'_> {
         let budget = &self.store.budget;
         let is_loaded = self.shard(to).open(to.space).is_loaded();
         let entry = self.peek(from).expect("the entry is fresh");
-        let text_len = entry.bytes().map(<[u8]>::len);
+        let text_len = entry.contents().map(Contents::len);
         let is_packed = entry.object().is_none();
         let layout = Layout::new(to.bytes, text_len, deadline.is_some(), is_loaded);
         let bytes = match text_len {
@@ -284,7 +285,7 @@ impl Locked<'_> {
         let entry = table.get(handle);
         let usage = entry.usage();
         let kind = entry.kind();
-        let text = entry.bytes().filter(|_| is_packed || !layout.spilled).unwrap_or_default().to_vec();
+        let text = entry.bytes().filter(|_| is_packed || !layout.spilled).unwrap_or_default().into_owned();
         let body = match table.remove(from.hash, handle) {
             _ if !layout.spilled => Body::Packed(&text),
             Some(object) => Body::Spilled(object),

@@ -4,14 +4,19 @@
 //! | usage 4 | lengths, kind and flags         4 | deadline 8 | load time 8 | key | value |
 //!                                                 if TIMED    if LOADED       unless SPILLED
 //! ```
+//!
+//! The load time's top byte has the entry's [`Form`], which says whether the value is coded.
 
 use std::any::Any;
+use std::borrow::Cow;
 
 use bytes::Bytes;
 
+use super::form::{Dictionaries, Form, NO_DICTIONARIES};
 use super::sizes::size_class;
 use crate::budget::heap_size;
 use crate::collection::{Collection, Kind, WrongType};
+use crate::contents::Contents;
 use crate::evict::Usage;
 use crate::object::{Object, Value};
 
@@ -31,6 +36,8 @@ const SPILLED: u32 = 1 << 30;
 /// Past its deadline, and kept as a stale copy.
 const MARKED_STALE: u32 = 1 << 31;
 const PROVISIONAL: u64 = 1 << 63;
+const FORM_SHIFT: u32 = 56;
+const FORM_MASK: u64 = 0xf << FORM_SHIFT;
 
 /// Everything about an entry but its key and value. Times are Unix milliseconds.
 #[derive(Clone, Copy)]
@@ -45,6 +52,8 @@ pub(crate) struct Meta {
 
 pub(crate) enum Body<'a> {
     Packed(&'a [u8]),
+    /// A source's packed value, as it is stored in that form.
+    Recoded(Form, &'a [u8]),
     Spilled(Object),
 }
 
@@ -61,6 +70,7 @@ pub(crate) struct Layout {
     pub len: usize,
     pub timed: bool,
     pub spilled: bool,
+    pub form: Form,
 }
 
 impl Layout {
@@ -71,16 +81,20 @@ impl Layout {
         // Judged with the longest header, so that gaining a deadline never changes the answer.
         match text_len.map(|len| len.saturating_add(key.len())) {
             Some(len) if len <= LONGEST_SLOT - (HEADER + 16) && key.len() <= LONGEST_PACKED_KEY => {
-                Self { len: fixed + len, timed, spilled: false }
+                Self { len: fixed + len, timed, spilled: false, form: Form::NEW }
             }
-            _ => Self { len: fixed, timed, spilled: true },
+            _ => Self { len: fixed, timed, spilled: true, form: Form::NEW },
         }
     }
 
     #[inline(always)]
     pub(super) fn of(key: &[u8], body: &Body, meta: &Meta) -> Self {
-        let text_len = if let Body::Packed(text) = body { Some(text.len()) } else { None };
-        Self::new(key, text_len, meta.deadline.is_some(), meta.stored_at.is_some())
+        let (form, text_len) = match body {
+            Body::Packed(text) => (Form::NEW, Some(text.len())),
+            Body::Recoded(form, stored) => (*form, Some(stored.len())),
+            Body::Spilled(_) => (Form::NEW, None),
+        };
+        Self { form, ..Self::new(key, text_len, meta.deadline.is_some(), meta.stored_at.is_some()) }
     }
 }
 
@@ -105,9 +119,16 @@ impl Spilled {
 pub struct Entry<'a> {
     pub(super) slot: &'a [u8],
     pub(super) spilled: Option<&'a Spilled>,
+    pub(super) dictionaries: &'a Dictionaries,
 }
 
 impl<'a> Entry<'a> {
+    /// For reading a slot's header.
+    #[inline(always)]
+    pub(super) fn of_slot(slot: &'a [u8]) -> Self {
+        Self { slot, spilled: None, dictionaries: &NO_DICTIONARIES }
+    }
+
     #[inline(always)]
     pub fn key(&self) -> &'a [u8] {
         match self.spilled {
@@ -121,18 +142,42 @@ impl<'a> Entry<'a> {
         match (self.kind(), self.object()) {
             (Some(kind), _) => Value::Collection(kind),
             (None, Some(Object::Filter(filter))) => Value::Filter(filter),
-            (None, _) => Value::Text(self.bytes().unwrap_or_default()),
+            (None, _) => Value::Text(self.contents().unwrap_or_default()),
         }
     }
 
     #[inline(always)]
-    pub fn text(&self) -> Option<&'a [u8]> {
-        self.bytes().filter(|_| self.bits() & KIND_MASK == 0)
+    pub fn text(&self) -> Option<Cow<'a, [u8]>> {
+        self.text_contents().map(Contents::read)
     }
 
     /// The key's text, or its collection if that is packed.
     #[inline(always)]
-    pub fn bytes(&self) -> Option<&'a [u8]> {
+    pub fn bytes(&self) -> Option<Cow<'a, [u8]>> {
+        self.contents().map(Contents::read)
+    }
+
+    /// As [`text`](Self::text), but not yet decoded.
+    #[inline(always)]
+    pub fn text_contents(&self) -> Option<Contents<'a>> {
+        self.contents().filter(|_| self.bits() & KIND_MASK == 0)
+    }
+
+    /// As [`bytes`](Self::bytes), but not yet decoded.
+    #[inline(always)]
+    pub fn contents(&self) -> Option<Contents<'a>> {
+        let dictionary = if self.has(LOADED) { self.dictionaries.of(self.form()) } else { None };
+        Some(Contents::new(self.stored()?, dictionary))
+    }
+
+    #[inline(always)]
+    pub(super) fn form(&self) -> Form {
+        Form(((self.load_time().unwrap_or(0) & FORM_MASK) >> FORM_SHIFT) as u8)
+    }
+
+    /// The value in the entry's [form](Self::form).
+    #[inline(always)]
+    pub(super) fn stored(&self) -> Option<&'a [u8]> {
         let key_len = self.bits() & KEY_LEN_MASK;
         let len = self.bits() >> LEN_BITS & LEN_MASK;
         match self.spilled {
@@ -141,12 +186,30 @@ impl<'a> Entry<'a> {
         }
     }
 
+    /// It does not compile for a hash, which may be coded. See [`with_view`](Self::with_view).
     #[inline]
     pub fn view<C: Collection>(&self) -> Result<C::View<'a>, WrongType> {
+        const { assert!(!matches!(C::KIND, Kind::Hash), "a hash is read with `with_view`") };
+        self.view_of_stored::<C>()
+    }
+
+    /// Lends a view of any collection to `take`.
+    #[inline(always)]
+    pub fn with_view<C: Collection, T>(&self, take: impl FnOnce(C::View<'_>) -> T) -> Result<T, WrongType> {
+        match self.contents() {
+            Some(contents) if C::KIND == Kind::Hash && self.kind() == Some(Kind::Hash) => {
+                Ok(contents.with(|packed| take(C::view_packed(packed))))
+            }
+            _ => self.view_of_stored::<C>().map(take),
+        }
+    }
+
+    #[inline]
+    fn view_of_stored<C: Collection>(&self) -> Result<C::View<'a>, WrongType> {
         match self.object() {
             _ if self.kind() != Some(C::KIND) => Err(WrongType),
             Some(Object::Large(large)) => (&**large as &dyn Any).downcast_ref().map(C::view).ok_or(WrongType),
-            _ => self.bytes().map(C::view_packed).ok_or(WrongType),
+            _ => self.stored().map(C::view_packed).ok_or(WrongType),
         }
     }
 
@@ -171,7 +234,7 @@ impl<'a> Entry<'a> {
     /// When a source's entry was stored.
     #[inline(always)]
     pub fn stored_at(&self) -> Option<u64> {
-        self.load_time().map(|load_time| load_time & !PROVISIONAL)
+        self.load_time().map(|load_time| load_time & !(PROVISIONAL | FORM_MASK))
     }
 
     /// Whether the entry goes at its deadline whatever happens, leaving no stale copy.
@@ -325,7 +388,7 @@ pub(super) fn write(slot: &mut [u8], meta: &Meta, packed: Option<(&[u8], &[u8])>
 /// The slot must be [able to take](Entry::can_take) the text.
 #[inline(always)]
 pub(super) fn replace_text(slot: &mut [u8], text: &[u8]) {
-    let entry = Entry { slot, spilled: None };
+    let entry = Entry::of_slot(slot);
     let bits = entry.bits() & (TIMED | KEY_LEN_MASK) | (text.len() as u32) << LEN_BITS;
     let start = entry.key_offset() + (bits & KEY_LEN_MASK) as usize;
     slot[4..HEADER].copy_from_slice(&bits.to_le_bytes());
@@ -341,6 +404,12 @@ pub(super) fn set_usage(slot: &mut [u8], usage: Usage) {
 #[inline(always)]
 pub(super) fn set_deadline(slot: &mut [u8], deadline: u64) {
     slot[HEADER..HEADER + 8].copy_from_slice(&deadline.to_le_bytes());
+}
+
+/// The slot must be a source's, and just written.
+pub(super) fn set_form(slot: &mut [u8], form: Form) {
+    let top_of_load_time = Entry::of_slot(slot).key_offset() - 1;
+    slot[top_of_load_time] |= form.0;
 }
 
 pub(super) fn mark_stale(slot: &mut [u8]) {

@@ -23,9 +23,11 @@ impl Table {
             let entry = self.get(handle);
             let meta = Meta { deadline: Some(deadline(entry)), ..entry.meta() };
             let name = entry.key().to_vec();
-            let packed = entry.bytes().filter(|_| entry.object().is_none()).unwrap_or_default().to_vec();
+            let form = entry.form();
+            let stored = entry.stored().filter(|_| entry.object().is_none()).unwrap_or_default().to_vec();
             let key = Key { bytes: &name, hash: self.hash_of(handle), space };
-            let body = self.remove(key.hash, handle).map_or(Body::Packed(&packed), Body::Spilled);
+            // A coded value stays coded, or the source would grow severalfold.
+            let body = self.remove(key.hash, handle).map_or(Body::Recoded(form, &stored), Body::Spilled);
             if self.growth(None, Layout::of(&name, &body, &meta)).is_some() {
                 self.write(&key, None, body, &meta);
             }

@@ -3,6 +3,7 @@
 mod capture;
 mod entry;
 mod expiry;
+mod form;
 mod index;
 mod lifetimes;
 mod parts;
@@ -22,6 +23,7 @@ pub(crate) use self::parts::ExpiredParts;
 use self::parts::TimedParts;
 pub(crate) use self::slab::Handle;
 use self::slab::Slab;
+pub(crate) use self::slab::recoding::PackedCounts;
 pub use self::slab::sampling::SampledEntry;
 use crate::budget::{Budget, Charge, Purpose};
 use crate::cpu::Line;

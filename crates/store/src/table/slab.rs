@@ -3,12 +3,14 @@
 //! A class has no holes: its last entry moves into the place of a removed one. So memory follows the
 //! data when value sizes shift, with no defragmenter, and any position is a fair sample.
 
+pub(super) mod recoding;
 pub(super) mod sampling;
 
 use std::sync::Arc;
 
 use super::entry::{self, Body, Entry, Layout, Meta, Spilled};
 use super::expiry::{ExpiryIndex, GROUP, NEVER};
+use super::form::{Dictionaries, Form};
 use super::sizes::{CLASSES, Run, size_class};
 use crate::budget::{Budget, Charge, Purpose};
 use crate::cpu::Line;
@@ -51,6 +53,9 @@ struct Page {
 struct Class {
     run: Run,
     timed: bool,
+    form: Form,
+    /// Its place in `class_indexes`.
+    kind: u16,
     len: usize,
     pages: Vec<u32>,
     /// In a class of spilled entries, one for each position.
@@ -74,12 +79,14 @@ pub(super) struct Slab {
     /// Entries and their bytes, without and with a deadline.
     lens: [usize; 2],
     charges: [Charge; 2],
+    dictionaries: Dictionaries,
 }
 
 #[inline]
 fn class_kind(layout: Layout) -> usize {
     // No packed entry is short enough for size class 0.
-    2 * if layout.spilled { 0 } else { size_class(layout.len) } + usize::from(layout.timed)
+    let size_class = if layout.spilled { 0 } else { size_class(layout.len) };
+    2 * (usize::from(layout.form.0) * CLASSES + size_class) + usize::from(layout.timed)
 }
 
 impl Slab {
@@ -92,6 +99,7 @@ impl Slab {
             expiry: ExpiryIndex::default(),
             lens: [0; 2],
             charges: purposes.map(|purpose| budget.charge(purpose, 0)),
+            dictionaries: Dictionaries::NONE,
         }
     }
 
@@ -110,7 +118,7 @@ impl Slab {
     pub(super) fn overhead(&self) -> usize {
         self.pages.capacity() * (size_of::<Page>() + 8)
             + self.classes.capacity() * size_of::<Class>()
-            + self.class_indexes.len() * 2
+            + self.class_indexes.capacity() * 2
             + self.expiry.memory()
     }
 
@@ -120,7 +128,7 @@ impl Slab {
         let size = usize::from(page.slot_size);
         let slot = &page.block[handle.slot() * size..][..size];
         let spilled = || &self.classes[usize::from(page.class)].spilled[page.first as usize + handle.slot()];
-        Entry { slot, spilled: entry::is_spilled(slot).then(spilled) }
+        Entry { slot, spilled: entry::is_spilled(slot).then(spilled), dictionaries: &self.dictionaries }
     }
 
     /// Whether a handle from before some removals still names an entry.
@@ -151,14 +159,15 @@ impl Slab {
         let slot = &mut page.block[handle.slot() * size..][..size];
         let spilled = || &self.classes[usize::from(page.class)].spilled[page.first as usize + handle.slot()];
         let spilled = entry::is_spilled(slot).then(spilled);
-        entry::set_usage(slot, usage(Entry { slot, spilled }));
-        Entry { slot, spilled }
+        let dictionaries = &self.dictionaries;
+        entry::set_usage(slot, usage(Entry { slot, spilled, dictionaries }));
+        Entry { slot, spilled, dictionaries }
     }
 
     #[inline(always)]
     pub(super) fn replace_text(&mut self, handle: Handle, text: &[u8], deadline: Option<u64>, usage: Usage) {
         let slot = self.slot_mut(handle);
-        let old_deadline = Entry { slot, spilled: None }.deadline();
+        let old_deadline = Entry::of_slot(slot).deadline();
         entry::replace_text(slot, text);
         entry::set_usage(slot, usage);
         if let Some(deadline) = deadline {
@@ -213,7 +222,10 @@ impl Slab {
     #[inline]
     pub(super) fn growth(&self, layout: Layout) -> Option<usize> {
         let blocks = match self.class_index_of(layout).map(|class_index| &self.classes[class_index]) {
-            None => Self::run_for(layout).growth(0, 0) + 2 * size_of::<Class>() * self.classes.len() + 1024,
+            None => {
+                let lists = 2 * size_of::<Class>() * self.classes.len() + 2 * class_kind(layout);
+                Self::run_for(layout).growth(0, 0) + lists + 1024
+            }
             Some(class) => {
                 let last = class.pages.last().map_or(0, |&page| self.pages[page as usize].block.len());
                 class.run.growth(class.len, last)
@@ -236,6 +248,10 @@ impl Slab {
         let handle = self.classes[class_index].handle(position);
         match body {
             Body::Packed(text) => entry::write(self.slot_mut(handle), meta, Some((key, text))),
+            Body::Recoded(form, stored) => {
+                entry::write(self.slot_mut(handle), meta, Some((key, stored)));
+                entry::set_form(self.slot_mut(handle), form);
+            }
             Body::Spilled(object) => {
                 entry::write(self.slot_mut(handle), meta, None);
                 let spilled = Spilled { key: key.into(), object };
@@ -350,10 +366,22 @@ impl Slab {
 
     fn add_class(&mut self, layout: Layout) -> usize {
         let run = Self::run_for(layout);
-        let timed = layout.timed;
-        self.classes.push(Class { run, timed, len: 0, pages: Vec::new(), spilled: Vec::new() });
-        self.class_indexes.resize(2 * CLASSES, 0);
-        self.class_indexes[class_kind(layout)] = self.classes.len() as u16;
+        let Layout { timed, form, .. } = layout;
+        let kind = class_kind(layout);
+        self.classes.push(Class {
+            run,
+            timed,
+            form,
+            kind: kind as u16,
+            len: 0,
+            pages: Vec::new(),
+            spilled: Vec::new(),
+        });
+        if let Some(missing) = (kind + 1).checked_sub(self.class_indexes.len()) {
+            self.class_indexes.reserve_exact(missing);
+            self.class_indexes.resize(kind + 1, 0);
+        }
+        self.class_indexes[kind] = self.classes.len() as u16;
         self.classes.len() - 1
     }
 
@@ -414,6 +442,8 @@ impl Slab {
                 let entry = self.get(handle);
                 let bound = self.expiry.bound(handle.page(), handle.slot() / GROUP);
                 assert_eq!(entry.deadline().is_some(), class.timed);
+                assert_eq!(entry.form(), class.form);
+                assert!(class.form.place().is_none_or(|place| self.dictionaries.has(place)));
                 assert!(
                     self.expiry.earliest() <= bound && bound <= entry.due(grace),
                     "a deadline would be missed"

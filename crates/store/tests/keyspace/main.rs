@@ -2,6 +2,7 @@
 
 mod capacity;
 mod changes;
+mod compaction;
 mod eviction;
 mod expiry;
 mod index;

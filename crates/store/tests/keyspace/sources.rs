@@ -70,7 +70,7 @@ fn every_change_to_a_key_voids_its_load() {
         locked.issue(&key, load.clone());
         change(&mut locked, &key, &other);
         assert!(!locked.fill(&key, &*load, ROW));
-        assert_ne!(locked.peek(&key).and_then(|entry| entry.text()).map(<[u8]>::len), Some(KB));
+        assert_ne!(locked.peek(&key).and_then(|entry| entry.text()).map(|text| text.len()), Some(KB));
     }
 }
 

@@ -1,5 +1,6 @@
 //! `maxmemory` bounds the process, and what cannot fit costs nobody else anything.
 
+mod compact_rows;
 mod large_rows;
 mod large_table;
 

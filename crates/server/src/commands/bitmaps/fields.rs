@@ -132,7 +132,7 @@ pub(super) fn bitfield(call: &mut Call, locked: &mut Locked) -> Done {
                 reply(Some(operation.read(text)), out);
             }
         };
-        if call.read(locked, 0, |text, out| read_all(text.bytes(), out))?.is_none() {
+        if call.read(locked, 0, |text, out| read_all(&text.bytes(), out))?.is_none() {
             read_all(b"", call.out);
         }
         return Ok(());

@@ -7,12 +7,12 @@ use std::ops::Range;
 use tidewall_resp::parse_integer;
 use tidewall_spec::Routing::ByKeys;
 use tidewall_spec::{FAST, GROWS, Keys, LOADS, ONE, PARTIAL, R, READ, RW, W, WRITE};
-use tidewall_store::Locked;
+use tidewall_store::{Contents, Locked};
 
-use crate::exec::call::{Call, Text, integer, word};
+use crate::exec::call::{Call, integer, word};
 use crate::exec::command::Handler::Keyed;
 use crate::exec::command::{Command, row};
-use crate::exec::fail::{Done, Fail, SYNTAX};
+use crate::exec::fail::{Done, Fail, SYNTAX, WRONG_TYPE};
 use crate::state::events::Class;
 
 #[rustfmt::skip]
@@ -45,8 +45,10 @@ fn set_bit(text: &mut [u8], position: usize, is_set: bool) {
 }
 
 /// The key's string, which is empty if there is none.
-fn resident<'l>(call: &Call, locked: &'l Locked, key_index: usize) -> Result<&'l [u8], Fail> {
-    Ok(locked.entry(&call.keys[key_index]).map(Text::of).transpose()?.map(Text::bytes).unwrap_or_default())
+fn resident<'l>(call: &Call, locked: &'l Locked, key_index: usize) -> Result<Contents<'l>, Fail> {
+    locked
+        .entry(&call.keys[key_index])
+        .map_or(Ok(Contents::default()), |entry| entry.text_contents().ok_or(WRONG_TYPE))
 }
 
 fn setbit(call: &mut Call, locked: &mut Locked) -> Done {
@@ -56,7 +58,7 @@ fn setbit(call: &mut Call, locked: &mut Locked) -> Done {
     };
     let text = resident(call, locked, 0)?;
     let is_set = call.args[3] == b"1";
-    let was_set = bit(text, position);
+    let was_set = text.with(|text| bit(text, position));
     if was_set != is_set || text.len() <= position / 8 {
         locked.edit_text(&call.keys[0], position / 8 + 1, |text| set_bit(text, position, is_set))?;
         call.notify(Class::String, "setbit", &call.keys[0]);
@@ -67,7 +69,7 @@ fn setbit(call: &mut Call, locked: &mut Locked) -> Done {
 
 fn getbit(call: &mut Call, locked: &mut Locked) -> Done {
     let position = offset(call, call.args[2], 1)?;
-    let is_set = call.read(locked, 0, |text, _| bit(text.bytes(), position))?;
+    let is_set = call.read(locked, 0, |text, _| bit(&text.bytes(), position))?;
     call.out.integer(u8::from(is_set == Some(true)));
     Ok(())
 }
@@ -99,7 +101,7 @@ fn split(bits: Range<usize>) -> (Range<usize>, Range<usize>, Range<usize>) {
 fn bitcount(call: &mut Call, locked: &mut Locked) -> Done {
     let bounds = &call.args[2..];
     let count = call.read(locked, 0, |text, _| {
-        let text = text.bytes();
+        let text = &*text.bytes();
         if let [start, end, ..] = bounds
             && (integer(end)?.saturating_add(1)..0).contains(&integer(start)?)
         {
@@ -122,7 +124,7 @@ fn bitpos(call: &mut Call, locked: &mut Locked) -> Done {
     };
     let bounds = &call.args[3..];
     let found = call.read(locked, 0, |text, _| {
-        let text = text.bytes();
+        let text = &*text.bytes();
         let unwanted = if wanted { 0 } else { 0xff };
         let bits = span(text, bounds)?;
         let (head, bytes, tail) = split(bits.clone());
@@ -162,8 +164,9 @@ fn bitop(call: &mut Call, locked: &mut Locked) -> Done {
     let mut result = inputs[0].to_vec();
     result.resize(len, 0);
     for input in &inputs[1..] {
+        let input = input.read();
         let (shared, beyond) = result.split_at_mut(input.len());
-        let pairs = shared.iter_mut().zip(*input);
+        let pairs = shared.iter_mut().zip(&*input);
         match operation.as_slice() {
             b"or" => {
                 for (byte, other) in pairs {

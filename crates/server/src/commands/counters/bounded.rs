@@ -184,7 +184,7 @@ fn add<N: Number>(call: &mut Call, locked: &mut Locked, step: &N, options: &Opti
         return Err(Fail::fixed("ERR ENX flag requires an expiration"));
     }
     let (text, old_deadline) = current(call, locked)?;
-    let old = N::of_value(text)?;
+    let old = N::of_value(&text)?;
     let zero = N::of_value(b"0")?;
     let sum = old.plus(step)?;
     let passed =

@@ -2,6 +2,8 @@
 
 mod bounded;
 
+use std::borrow::Cow;
+
 use rust_decimal::Decimal;
 use tidewall_resp::parse_double;
 use tidewall_spec::Routing::ByKeys;
@@ -28,15 +30,15 @@ pub(super) const COMMANDS: &[Command] = &[
 ];
 
 /// The key's text, `0` if it has none, and its deadline.
-fn current<'l>(call: &Call, locked: &'l mut Locked) -> Result<(&'l [u8], Option<u64>), Fail> {
-    let Some(entry) = locked.peek(&call.keys[0]) else { return Ok((b"0", None)) };
+fn current<'l>(call: &Call, locked: &'l mut Locked) -> Result<(Cow<'l, [u8]>, Option<u64>), Fail> {
+    let Some(entry) = locked.peek(&call.keys[0]) else { return Ok((Cow::Borrowed(b"0"), None)) };
     Ok((Text::of(entry)?.bytes(), entry.deadline()))
 }
 
 fn add(call: &mut Call, locked: &mut Locked, step: i64) -> Done {
     let (text, deadline) = current(call, locked)?;
     let sum =
-        integer(text)?.checked_add(step).ok_or(Fail::fixed("ERR increment or decrement would overflow"))?;
+        integer(&text)?.checked_add(step).ok_or(Fail::fixed("ERR increment or decrement would overflow"))?;
     call.put(locked, 0, itoa::Buffer::new().format(sum).as_bytes(), deadline)?;
     call.notify(Class::String, "incrby", &call.keys[0]);
     call.out.integer(sum);
@@ -49,7 +51,7 @@ fn decrby(call: &mut Call, locked: &mut Locked) -> Done {
 
 fn incrbyfloat(call: &mut Call, locked: &mut Locked) -> Done {
     let (text, deadline) = current(call, locked)?;
-    let sum = float_sum(text, call.args[2])?;
+    let sum = float_sum(&text, call.args[2])?;
     call.put(locked, 0, sum.as_bytes(), deadline)?;
     call.notify(Class::String, "incrbyfloat", &call.keys[0]);
     call.out.bulk(sum);

@@ -21,10 +21,18 @@ const NOT_MET: i64 = 0;
 const CHANGED: i64 = 1;
 const REMOVED: i64 = 2;
 
-/// The key's hash, or an empty one. Most of these commands check the type before their arguments.
+/// Gives `take` the key's hash, or an empty one.
 #[inline]
-fn resident<'l>(call: &Call, locked: &'l mut Locked) -> Result<HashView<'l>, Fail> {
-    Ok(locked.peek(&call.keys[0]).map_or(Ok(Hash::view_packed(&[])), |entry| entry.view::<Hash>())?)
+fn with_resident<T>(call: &Call, locked: &mut Locked, take: impl FnOnce(HashView) -> T) -> Result<T, Fail> {
+    match locked.peek(&call.keys[0]) {
+        Some(entry) => Ok(entry.with_view::<Hash, _>(take)?),
+        None => Ok(take(Hash::view_packed(&[]))),
+    }
+}
+
+/// Most of these commands check the type before their arguments.
+fn check_type(call: &Call, locked: &mut Locked) -> Done {
+    with_resident(call, locked, |_| ())
 }
 
 /// Gives `lifetime` to each of the fields that `answer` says is [`CHANGED`] or [`REMOVED`], from its old deadline.
@@ -37,11 +45,12 @@ fn retime(
     answer: impl Fn(Option<u64>) -> i64,
     report: impl Fn(i64, &mut Call),
 ) -> Done {
-    let hash = resident(call, locked)?;
-    // Only a field's first deadline needs room, so a full server can still change the others.
-    let adds = matches!(lifetime, FieldLifetime::Until(_))
-        && fields.iter().any(|field| hash.deadline(field) == Some(None));
-    let growth = if adds { hash.growth_for_deadlines(fields.len()) } else { 0 };
+    let growth = with_resident(call, locked, |hash| {
+        // Only a field's first deadline needs room, so a full server can still change the others.
+        let adds = matches!(lifetime, FieldLifetime::Until(_))
+            && fields.iter().any(|field| hash.deadline(field) == Some(None));
+        if adds { hash.growth_for_deadlines(fields.len()) } else { 0 }
+    })?;
     let key = call.keys[0];
     let (has_changed, is_empty) = locked.edit(&key, growth, |hash: &mut Hash| {
         let mut has_changed = false;
@@ -80,7 +89,7 @@ fn persisted(old: Option<u64>) -> i64 {
 }
 
 pub(super) fn expire(call: &mut Call, locked: &mut Locked, unit: Unit) -> Done {
-    resident(call, locked)?;
+    check_type(call, locked)?;
     let Expiring { deadline, condition, fields } = field_lists::of_hexpire(call, unit)?;
     let lifetime = FieldLifetime::ending_at(deadline, call.now);
     let answer = |old| match lifetime {
@@ -93,7 +102,7 @@ pub(super) fn expire(call: &mut Call, locked: &mut Locked, unit: Unit) -> Done {
 }
 
 pub(super) fn hpersist(call: &mut Call, locked: &mut Locked) -> Done {
-    resident(call, locked)?;
+    check_type(call, locked)?;
     let fields = field_lists::plain(call.args)?;
     call.out.array(fields.len());
     retime(call, locked, fields, FieldLifetime::Endless, persisted, |answer, call| call.out.integer(answer))
@@ -116,7 +125,7 @@ pub(super) fn ttl(call: &mut Call, locked: &mut Locked, unit: Unit) -> Done {
 }
 
 pub(super) fn hgetex(call: &mut Call, locked: &mut Locked) -> Done {
-    resident(call, locked)?;
+    check_type(call, locked)?;
     let (lifetime, fields) = field_lists::of_hgetex(call)?;
     if let Some(source) = call.source(0).filter(|_| lifetime != FieldLifetime::Kept) {
         return Err(refuse_partial_write(call.command, source.name()));
@@ -137,7 +146,7 @@ pub(super) fn hgetex(call: &mut Call, locked: &mut Locked) -> Done {
 }
 
 pub(super) fn hgetdel(call: &mut Call, locked: &mut Locked) -> Done {
-    resident(call, locked)?;
+    check_type(call, locked)?;
     take(call, locked, field_lists::plain(call.args)?)
 }
 
@@ -156,14 +165,16 @@ fn take(call: &mut Call, locked: &mut Locked, fields: Args) -> Done {
 
 pub(super) fn hsetex(call: &mut Call, locked: &mut Locked) -> Done {
     let Setting { lifetime, must_exist, pairs } = field_lists::of_hsetex(call)?;
-    let hash = resident(call, locked)?;
-    let is_met =
-        must_exist.is_none_or(|wanted| pairs.iter().all(|[field, _]| hash.get(field).is_some() == wanted));
+    let (is_met, for_deadlines) = with_resident(call, locked, |hash| {
+        let is_met = must_exist
+            .is_none_or(|wanted| pairs.iter().all(|[field, _]| hash.get(field).is_some() == wanted));
+        (is_met, hash.growth_for_deadlines(pairs.len()))
+    })?;
     if is_met {
         let of_pairs: usize = pairs.iter().map(|[field, value]| growth(field.len() + value.len())).sum();
         let bytes = match lifetime {
             FieldLifetime::Kept | FieldLifetime::Endless => of_pairs,
-            FieldLifetime::Until(_) => of_pairs + hash.growth_for_deadlines(pairs.len()),
+            FieldLifetime::Until(_) => of_pairs + for_deadlines,
             FieldLifetime::Over => 0,
         };
         let is_empty = call.edit(locked, 0, bytes, |hash: &mut Hash| {

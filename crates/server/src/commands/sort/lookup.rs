@@ -1,5 +1,6 @@
 //! The keys that BY and GET name. Those of a source are read through, as GET would read them.
 
+use std::borrow::Cow;
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -7,7 +8,7 @@ use std::sync::Arc;
 use tidewall_shield::internal::{Loads, Miss, Route, RouteTable, ValueRef};
 use tidewall_shield::{Shield, Source};
 use tidewall_store::{Collection, Key, Kind, Locked};
-use tidewall_types::hash::Hash;
+use tidewall_types::hash::{Hash, HashView};
 
 use crate::exec::call::{Call, NOT_LOADED};
 use crate::exec::fail::{Done, Fail};
@@ -37,9 +38,9 @@ impl Lookups {
         locked: &'l Locked,
         pattern: &[u8],
         item: &'l [u8],
-    ) -> Option<&'l [u8]> {
+    ) -> Option<Cow<'l, [u8]>> {
         if pattern == b"#" {
-            return Some(item);
+            return Some(item.into());
         }
         let (prefix, rest) = pattern.split_at(memchr::memchr(b'*', pattern)?);
         let arrow = memchr::memmem::find(rest, b"->").filter(|arrow| arrow + 2 < rest.len());
@@ -52,7 +53,10 @@ impl Lookups {
         }
         if let Some(entry) = locked.entry(&key) {
             return match field {
-                Some(field) => entry.view::<Hash>().ok()?.get_fresh(field, locked.now()),
+                Some(field) => {
+                    let copy = |hash: HashView| hash.get_fresh(field, locked.now()).map(<[u8]>::to_vec);
+                    entry.with_view::<Hash, _>(copy).ok()?.map(Cow::Owned)
+                }
                 None => entry.text(),
             };
         }
@@ -62,8 +66,8 @@ impl Lookups {
         }
         let copy = self.answers.get(&name)?.as_ref()?;
         match (field, copy.kind) {
-            (Some(field), Some(Kind::Hash)) => Hash::view_packed(&copy.bytes).get(field),
-            (None, None) => Some(&copy.bytes),
+            (Some(field), Some(Kind::Hash)) => Hash::view_packed(&copy.bytes).get(field).map(Cow::Borrowed),
+            (None, None) => Some(Cow::Borrowed(&copy.bytes)),
             _ => None,
         }
     }
@@ -81,7 +85,7 @@ impl Lookups {
                 locate(shield, call.route_table, db, &name).expect("routes do not change under a lock");
             let copy = |value: ValueRef| match value {
                 ValueRef::Stored(entry) => {
-                    StaleCopy { bytes: entry.bytes().unwrap_or_default().to_vec(), kind: entry.kind() }
+                    StaleCopy { bytes: entry.bytes().unwrap_or_default().into_owned(), kind: entry.kind() }
                 }
                 ValueRef::Empty(text) => StaleCopy { bytes: text.to_vec(), kind: None },
             };

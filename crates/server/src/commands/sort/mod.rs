@@ -2,6 +2,7 @@
 
 mod lookup;
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::ops::Range;
 
@@ -53,7 +54,7 @@ struct Options<'a> {
 
 enum Weight<'a> {
     Number(f64),
-    Text(Option<&'a [u8]>),
+    Text(Option<Cow<'a, [u8]>>),
 }
 
 /// The position of the key after the last STORE.
@@ -115,6 +116,11 @@ fn items_of(entry: Entry<'_>) -> Result<Vec<&[u8]>, Fail> {
     })
 }
 
+/// The most that a sort may copy.
+fn most_bytes(call: &Call) -> usize {
+    call.server.clients_share().min(4 * call.server.longest_bulk())
+}
+
 fn sorted<'l>(
     call: &Call,
     locked: &'l Locked,
@@ -122,10 +128,16 @@ fn sorted<'l>(
     options: &Options,
     items: Vec<&'l [u8]>,
 ) -> Result<Vec<&'l [u8]>, Fail> {
-    let weigh = |item| {
-        let text = options.by.map_or(Some(item), |by| lookups.find(call, locked, by, item));
-        let number = match text.map(|text| str::from_utf8(text).unwrap_or("?")) {
-            _ if options.as_text => return Ok((Weight::Text(text), item)),
+    let mut room = most_bytes(call);
+    let weigh = |item: &'l [u8]| {
+        let text = options.by.map_or(Some(item.into()), |by| lookups.find(call, locked, by, item));
+        if options.as_text {
+            if let Some(Cow::Owned(copy)) = &text {
+                room = room.checked_sub(copy.capacity()).ok_or(tidewall_store::OutOfMemory)?;
+            }
+            return Ok((Weight::Text(text), item));
+        }
+        let number = match text.as_deref().map(|text| str::from_utf8(text).unwrap_or("?")) {
             None | Some("") => Some(0.0),
             Some(text) => text.trim_start().parse::<f64>().ok().filter(|number| !number.is_nan()),
         };
@@ -185,15 +197,15 @@ fn try_sort(call: &mut Call, locked: &mut Locked, lookups: &Lookups) -> Result<b
     if options.gets.is_empty() {
         options.gets.push(b"#");
     }
-    let results = |call: &Call| -> Result<Vec<Option<&[u8]>>, Fail> {
+    let results = |call: &Call| -> Result<Vec<Option<Cow<[u8]>>>, Fail> {
         let mut results = Vec::new();
         let mut bytes = 0;
-        let most = call.server.clients_share().min(4 * call.server.longest_bulk());
+        let most = most_bytes(call);
         for (item, pattern) in
             items.iter().flat_map(|item| options.gets.iter().map(move |pattern| (item, pattern)))
         {
             let result = lookups.find(call, locked, pattern, item);
-            bytes += size_of_val(&result) + result.map_or(0, <[u8]>::len);
+            bytes += size_of_val(&result) + result.as_deref().map_or(0, <[u8]>::len);
             results.push((bytes <= most).then_some(result).ok_or(tidewall_store::OutOfMemory)?);
         }
         Ok(results)
@@ -215,7 +227,7 @@ fn try_sort(call: &mut Call, locked: &mut Locked, lookups: &Lookups) -> Result<b
     let mut list = List::default();
     let len = results.len();
     for result in results {
-        list.push_back(result.unwrap_or_default());
+        list.push_back(&result.unwrap_or_default());
     }
     if len > 0 {
         locked.put_collection(destination, list, None)?;

@@ -35,7 +35,9 @@ pub(super) fn of_answer(call: &Call, locked: &mut Locked, index: usize) -> Trust
     };
     if let Some(entry) = locked.peek(key) {
         return match entry.deadline().into_iter().chain(entry.first_part_deadline()).min() {
-            _ if call.source(index).is_some() && loaded.is_some_and(|value| value != entry.bytes()) => {
+            _ if call.source(index).is_some()
+                && loaded.is_some_and(|value| value != entry.bytes().as_deref()) =>
+            {
                 Trust::None
             }
             Some(deadline) if expires_lazily => until(deadline),

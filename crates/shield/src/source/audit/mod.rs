@@ -158,7 +158,7 @@ impl Auditor<'_> {
         let entry = locked.peek(key).filter(|entry| !entry.is_provisional())?;
         let stored_at =
             entry.stored_at().filter(|&time| time < now && !self.audit.may_be_written(key, time))?;
-        Some(Version { stored_at, digest: xxh3_64(entry.bytes()?) })
+        Some(Version { stored_at, digest: entry.contents()?.with(xxh3_64) })
     }
 
     /// Gives how many agree with the origin, and those that differ. A key whose load fails is in neither.

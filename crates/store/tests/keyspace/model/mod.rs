@@ -32,7 +32,7 @@ enum Content {
 impl Content {
     fn matches(&self, value: Value) -> bool {
         match (self, value) {
-            (Self::Text(expected), Value::Text(text)) => expected == text,
+            (Self::Text(expected), Value::Text(text)) => expected[..] == *text.read(),
             (Self::Filter { items }, Value::Filter(filter)) => *items == filter.len(),
             _ => false,
         }

@@ -12,11 +12,12 @@ use super::counts::Counts;
 use super::writer::Kind::{Counter, Gauge};
 use super::writer::MetricWriter;
 
-const PURPOSES: [(&str, Purpose); 11] = [
+const PURPOSES: [(&str, Purpose); 12] = [
     ("keys_without_ttl", Purpose::Lasting),
     ("keys_with_ttl", Purpose::Expiring),
     ("index", Purpose::Index),
     ("sources", Purpose::Loaded),
+    ("dictionaries", Purpose::Dictionaries),
     ("nulls", Purpose::NegativeEntries),
     ("gates", Purpose::Gates),
     ("eviction_history", Purpose::History),

@@ -17,10 +17,16 @@ fn site(row_len: usize) -> (NodeBuilder, TempDir) {
          INSERT INTO items SELECT id FROM ids"
     );
     rusqlite::Connection::open(&file).unwrap().execute_batch(&table).unwrap();
+    // A row of up to 16 KiB would be stored compactly unless it is noise, which is slower to make.
+    let value = if row_len > 16 << 10 {
+        format!("hex(zeroblob({row_len} / 2))")
+    } else {
+        format!("randomblob({row_len})")
+    };
     let config = format!(
         "[origins.db]\nurl = 'sqlite://{}'\ntimeout = '25s'\n\
          [sources.item]\nkey = 'item:{{id:int}}'\norigin = 'db'\nformat = 'value'\n\
-         query = 'SELECT hex(zeroblob({row_len} / 2)) FROM items WHERE id = {{id}}'",
+         query = 'SELECT {value} FROM items WHERE id = {{id}}'",
         file.display()
     );
     (builder().config(config), folder)

@@ -1,0 +1,167 @@
+//! Coding short values against a dictionary that was trained on others like them.
+//!
+//! The method is OnPair (arXiv:2508.02280), and the crate of that name trains and parses. A dictionary
+//! has up to 4,096 *tokens* of 1 to 16 bytes, every single byte among them, and a value is a list of their numbers:
+//!
+//! ```text
+//! | the value's length 2 | two 12-bit numbers 3 | two more 3 | ...
+//! ```
+//!
+//! An odd list is padded with any token, which the length cuts off. Decoding is one fixed-size copy for each token.
+
+use std::sync::Arc;
+
+use onpair::{
+    Config, Dictionary as _, DictionaryView, MAX_TOKEN_SIZE, MaxDictBits, Parser, Threshold, Token,
+};
+
+use crate::budget::Charge;
+
+const TOKEN_BITS: u8 = 12;
+const TOKENS: usize = 1 << TOKEN_BITS;
+const LEN_BYTES: usize = 2;
+/// The room that a pair of tokens is copied into.
+const WINDOW: usize = 64;
+/// It changes no token's length, and shows the compiler that a pair fits the window.
+const TOKEN_LEN_MASK: u8 = 31;
+
+/// What decoding needs. Each table that has a value coded with it holds it.
+pub(crate) struct Dictionary {
+    /// Padded with zeros.
+    tokens: Box<[[u8; MAX_TOKEN_SIZE]; TOKENS]>,
+    lens: [u8; TOKENS],
+    _charge: Charge,
+}
+
+impl Dictionary {
+    pub(crate) const MEMORY: usize = TOKENS * (MAX_TOKEN_SIZE + 1) + 1024;
+
+    fn of(parser: &Parser, charge: Charge) -> Self {
+        let trained = parser.dict.as_view();
+        let mut tokens = vec![[0; MAX_TOKEN_SIZE]; TOKENS];
+        let mut lens = [0; TOKENS];
+        for number in 0..trained.num_tokens() {
+            let token = trained.token(number as Token);
+            tokens[number][..token.len()].copy_from_slice(token);
+            lens[number] = token.len() as u8;
+        }
+        Self { tokens: tokens.try_into().expect("it has that length"), lens, _charge: charge }
+    }
+
+    /// Appends the value that `coded` stands for.
+    #[inline(never)]
+    pub(crate) fn decode(&self, coded: &[u8], buffer: &mut Vec<u8>) {
+        let start = buffer.len();
+        let end = start + decoded_len(coded);
+        buffer.resize(end + WINDOW, 0);
+        let tokens = &*self.tokens;
+        let mut rest = &mut buffer[start..];
+        for &[low, middle, high] in coded[LEN_BYTES..].as_chunks().0 {
+            let pair = u32::from_le_bytes([low, middle, high, 0]) as usize;
+            let first = pair % TOKENS;
+            let second = pair / TOKENS;
+            let first_len = usize::from(self.lens[first] & TOKEN_LEN_MASK);
+            let second_len = usize::from(self.lens[second] & TOKEN_LEN_MASK);
+            let window: &mut [u8; WINDOW] = rest.first_chunk_mut().expect("the tokens add up to the length");
+            window[..MAX_TOKEN_SIZE].copy_from_slice(&tokens[first]);
+            window[first_len..][..MAX_TOKEN_SIZE].copy_from_slice(&tokens[second]);
+            rest = &mut rest[first_len + second_len..];
+        }
+        buffer.truncate(end);
+    }
+}
+
+#[inline]
+pub(crate) fn decoded_len(coded: &[u8]) -> usize {
+    u16::from_le_bytes([coded[0], coded[1]]).into()
+}
+
+/// What coding needs. It is six times as large as its dictionary, and only the compactor holds it.
+pub(super) struct Encoder {
+    parser: Parser,
+    pub dictionary: Arc<Dictionary>,
+    _charge: Charge,
+}
+
+/// A result of training that is not yet counted in the budget.
+pub(super) struct Trained(Parser);
+
+impl Trained {
+    pub(super) fn on(texts: &[Vec<u8>], seed: u64) -> Self {
+        let config = Config {
+            max_dict_bits: MaxDictBits::new(TOKEN_BITS).expect("the crate allows 9 to 16"),
+            threshold: Threshold::new(1.0).expect("the whole sample is a valid share"),
+            seed: Some(seed),
+        };
+        Self(Parser::train_rows(texts, config))
+    }
+
+    /// The bytes that the texts would be stored in.
+    pub(super) fn stored_len(&self, texts: &[Vec<u8>]) -> usize {
+        stored_len(&self.0, texts)
+    }
+}
+
+impl Encoder {
+    /// The parser's table of two-byte prefixes, and what it has for each token.
+    pub(super) const MEMORY: usize = (136 << 10) + TOKENS * 72;
+
+    /// The charges are for the encoder's and the dictionary's `MEMORY`.
+    pub(super) fn new(Trained(parser): Trained, charge: Charge, dictionary_charge: Charge) -> Self {
+        let dictionary = Arc::new(Dictionary::of(&parser, dictionary_charge));
+        Self { parser, dictionary, _charge: charge }
+    }
+
+    /// The bytes that the texts would be stored in.
+    pub(super) fn stored_len(&self, texts: &[Vec<u8>]) -> usize {
+        stored_len(&self.parser, texts)
+    }
+
+    /// Each text's coded form, if that is worth having. The parser is four times as fast on several texts as on one.
+    pub(super) fn encode(&self, texts: &[Vec<u8>]) -> Vec<Option<Vec<u8>>> {
+        let mut decoded = Vec::new();
+        let mut coded_texts = Vec::with_capacity(texts.len());
+        parse(&self.parser, texts, |text, tokens| {
+            let coded = coded_len(text, tokens).map(|len| pack(text, tokens, len));
+            // It costs a twentieth of the parsing to be sure that a fault there can never change a value.
+            coded_texts.push(coded.filter(|coded| {
+                decoded.clear();
+                self.dictionary.decode(coded, &mut decoded);
+                decoded == text
+            }));
+        });
+        coded_texts
+    }
+}
+
+fn parse(parser: &Parser, texts: &[Vec<u8>], mut parsed: impl FnMut(&[u8], &[Token])) {
+    let mut tokens = Vec::new();
+    let mut bounds = Vec::<u32>::new();
+    parser.parse_rows_into(texts, &mut tokens, &mut bounds);
+    for (text, bounds) in texts.iter().zip(bounds.windows(2)) {
+        parsed(text, &tokens[bounds[0] as usize..bounds[1] as usize]);
+    }
+}
+
+fn stored_len(parser: &Parser, texts: &[Vec<u8>]) -> usize {
+    let mut total = 0;
+    parse(parser, texts, |text, tokens| total += coded_len(text, tokens).unwrap_or(text.len()));
+    total
+}
+
+/// `None` unless coding saves a quarter of the text and a size class, since each hit pays for it.
+fn coded_len(text: &[u8], tokens: &[Token]) -> Option<usize> {
+    let len = LEN_BYTES + tokens.len().div_ceil(2) * 3;
+    (len + (text.len() / 4).max(8) <= text.len()).then_some(len)
+}
+
+fn pack(text: &[u8], tokens: &[Token], coded_len: usize) -> Vec<u8> {
+    let len = u16::try_from(text.len()).expect("only values that fit a slot are coded");
+    let mut coded = Vec::with_capacity(coded_len);
+    coded.extend_from_slice(&len.to_le_bytes());
+    for pair in tokens.chunks(2) {
+        let pair = u32::from(pair[0]) | u32::from(pair[pair.len() - 1]) << TOKEN_BITS;
+        coded.extend_from_slice(&pair.to_le_bytes()[..3]);
+    }
+    coded
+}
