@@ -9,6 +9,7 @@ mod outage;
 mod resources;
 mod rows;
 mod snapshots;
+mod streams;
 mod testbed;
 mod visits;
 
@@ -84,6 +85,7 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
 fn clients(testbed: &Testbed) -> Vec<(u64, Step<'_>)> {
     let mut clients = vec![(20, ballast::filler_client(testbed))];
     for side in [Side::Lone, Side::Fleet] {
+        clients.push((50, streams::stream_client(testbed, side)));
         for owner in 0..2 {
             clients.push((40, keys::owner(testbed, side, owner)));
             clients.push((50, accounts::transfer_client(testbed, side)));

@@ -32,6 +32,14 @@ pub const MAX_CONNECTIONS: usize = 2 * MAX_QUERIES + 2;
 enum Invalidation {
     ByDel,
     ByLog,
+    /// By the log too, and then a lookup, since its keys are those of a table that is joined to the rows.
+    ByLookup,
+    /// By the log, which each read waits for.
+    Strict,
+}
+
+impl Invalidation {
+    const ALL: [Self; 4] = [Self::ByDel, Self::ByLog, Self::ByLookup, Self::Strict];
 }
 
 pub struct Table {
@@ -44,6 +52,7 @@ pub struct Table {
 #[derive(Default)]
 struct Row {
     begun: usize,
+    committed: usize,
     /// When each version from 1 on had been committed, and its DELs answered.
     written: Vec<Instant>,
     /// The last version whose DEL each node has answered itself.
@@ -70,6 +79,8 @@ impl Table {
         let rows: Vec<_> = (0..ROWS).filter_map(|id| tuple(id, 0)).collect();
         database.sql("CREATE TABLE items (id INT PRIMARY KEY, body TEXT NOT NULL)");
         database.sql(&format!("INSERT INTO items VALUES {}", rows.join(",")));
+        database.sql("CREATE TABLE links (id INT PRIMARY KEY, item_id INT NOT NULL UNIQUE)");
+        database.sql("INSERT INTO links SELECT id, id FROM items");
         let rows = (0..ROWS + MISSING_ROWS).map(|_| Mutex::default()).collect();
         Self { engine, database, outages: Outages::default(), rows }
     }
@@ -98,7 +109,28 @@ impl Table {
                 follows = invalidation == Invalidation::ByLog,
             )
         };
-        section(Invalidation::ByDel) + &section(Invalidation::ByLog)
+        let others = format!(
+            "[sources.{join}]
+             key = '{join}:{{id}}'
+             origin = '{origin}'
+             query = 'SELECT i.body FROM links l JOIN items i ON i.id = l.item_id WHERE l.id = {{id}}'
+             format = 'value'
+             ttl = '40s'
+             stale-if-error = '1m'
+             [sources.{strict}]
+             key = '{strict}:{{id}}'
+             origin = '{origin}'
+             table = 'items'
+             columns = ['body']
+             format = 'value'
+             ttl = '40s'
+             consistency = 'strict'
+            ",
+            origin = self.source(Invalidation::ByLog),
+            join = self.source(Invalidation::ByLookup),
+            strict = self.source(Invalidation::Strict),
+        );
+        section(Invalidation::ByDel) + &section(Invalidation::ByLog) + &others
     }
 
     pub fn unwritten_key(&self) -> String {
@@ -133,29 +165,44 @@ impl Table {
 
     /// Reads in one pipeline, and checks each answer.
     fn read(&self, testbed: &Testbed, node: usize, client: &mut Client, reads: &[(Invalidation, usize)]) {
-        let deleted: Vec<_> = reads.iter().map(|&(_, id)| self.row(id).deleted_on[node]).collect();
+        let promised_version = |&(invalidation, id): &(Invalidation, usize)| match invalidation {
+            Invalidation::ByDel => self.row(id).deleted_on[node],
+            Invalidation::Strict => self.row(id).committed,
+            Invalidation::ByLog | Invalidation::ByLookup => 0,
+        };
+        let promised: Vec<_> = reads.iter().map(promised_version).collect();
         let sent = Instant::now();
         let replies = client
             .pipeline(reads.iter().map(|&(invalidation, id)| ["GET".into(), self.key(invalidation, id)]));
         let is_origin_away = self.outages.any_since(sent);
-        for ((&(invalidation, id), deleted), reply) in reads.iter().zip(deleted).zip(replies) {
+        for ((&(invalidation, id), promised), reply) in reads.iter().zip(promised).zip(replies) {
             if is_origin_away && matches!(reply.error_code(), Some("ORIGINDOWN" | "ORIGINBUSY")) {
                 testbed.events.count(Event::OriginError);
                 continue;
             }
             // Under `stale-if-error` a node serves what it had before it lost its log, or its link to the others.
             let is_cut_off = is_origin_away
-                && (invalidation == Invalidation::ByLog || testbed.lost_redis(Side::of(node), sent));
+                && (invalidation != Invalidation::ByDel || testbed.lost_redis(Side::of(node), sent));
             let row = self.row(id);
             let known_version =
                 if is_cut_off { 0 } else { row.written.partition_point(|&written| written + MAX_LAG < sent) };
-            let allowed =
-                known_version.max(if invalidation == Invalidation::ByDel { deleted } else { 0 })..=row.begun;
+            let allowed = known_version.max(promised)..=row.begun;
             let answer = |version| value(id, version).map_or(Reply::Nil, Reply::bulk);
             testbed.events.check(allowed.clone().rev().any(|version| answer(version) == reply), || {
                 format!("{}, {} at versions {allowed:?}: {reply:?}", NODES[node], self.key(invalidation, id))
             });
+            match invalidation {
+                Invalidation::ByLookup => _ = testbed.events.count(Event::JoinRead),
+                Invalidation::Strict => _ = testbed.events.count(Event::StrictRead),
+                Invalidation::ByDel | Invalidation::ByLog => {}
+            }
         }
+    }
+
+    /// Whether the node holds the row in less than the row's own length.
+    fn is_compact(&self, client: &mut Client, invalidation: Invalidation, id: usize) -> bool {
+        let usage = client.call(["MEMORY", "USAGE", &self.key(invalidation, id)]);
+        matches!(usage, Reply::Int(bytes) if (bytes as usize) < value(id, 0).map_or(0, |value| value.len()))
     }
 }
 
@@ -169,13 +216,14 @@ fn tuple(id: usize, version: usize) -> Option<String> {
 pub fn reader<'a>(testbed: &'a Testbed, table: &'a Table, node: usize) -> Step<'a> {
     let mut client = testbed.nodes[node].client();
     Box::new(move |rng| {
-        let any_read = |_| {
-            (
-                if rng.bool() { Invalidation::ByDel } else { Invalidation::ByLog },
-                any_id(rng, table.rows.len()),
-            )
-        };
-        table.read(testbed, node, &mut client, &(0..READS_AT_ONCE).map(any_read).collect::<Vec<_>>());
+        let any_read =
+            |_| (Invalidation::ALL[rng.usize(..Invalidation::ALL.len())], any_id(rng, table.rows.len()));
+        let reads: Vec<_> = (0..READS_AT_ONCE).map(any_read).collect();
+        let (invalidation, id) = reads[0];
+        if table.is_compact(&mut client, invalidation, id) {
+            testbed.events.count(Event::CompactRow);
+        }
+        table.read(testbed, node, &mut client, &reads);
     })
 }
 
@@ -196,6 +244,7 @@ pub fn writer<'a>(testbed: &'a Testbed, table: &'a Table) -> Step<'a> {
         }
         session = Some(opened);
         unfinished = None;
+        table.row(id).committed = version;
         for node in [LONE, Side::Fleet.any_node(rng)] {
             let sent = Instant::now();
             let reply = clients[node].call(["DEL", &table.key(Invalidation::ByDel, id)]);
@@ -203,7 +252,12 @@ pub fn writer<'a>(testbed: &'a Testbed, table: &'a Table) -> Step<'a> {
                 matches!(reply, Reply::Int(0 | 1)) || testbed.is_allowed_error(Side::of(node), sent, &reply);
             testbed.events.check(is_right, || format!("{}, DEL of a row's key: {reply:?}", NODES[node]));
             table.row(id).deleted_on[node] = version;
-            table.read(testbed, node, &mut clients[node], &[(Invalidation::ByDel, id)]);
+            table.read(
+                testbed,
+                node,
+                &mut clients[node],
+                &[(Invalidation::ByDel, id), (Invalidation::Strict, id)],
+            );
         }
         table.row(id).written.push(Instant::now());
         testbed.events.count(Event::RowWritten);
