@@ -17,12 +17,15 @@ pub struct Options {
     /// The memcached to compare with
     #[arg(long, value_name = "PATH", default_value = "memcached")]
     pub memcached: PathBuf,
-    /// Runs only the `workloads`, cases of `scale`, or databases of `queries`, `sync`, `strict` and `history` whose names hold this text
+    /// Runs only the `workloads`, cases of `scale`, tables of `rows`, or databases of `queries`, `sync`, `strict` and `history` whose names hold this text
     #[arg(long, value_name = "TEXT")]
     pub only: Option<String>,
     /// A trace for `misses` and `sizing`: one key a line, plain or .gz. May be repeated [default: synthetic traces]
     #[arg(long = "trace", value_name = "FILE")]
     pub traces: Vec<PathBuf>,
+    /// A database for `rows`, whose tables of 1,000 rows or more are measured [default: made-up tables]
+    #[arg(long, value_name = "FILE")]
+    pub sqlite: Option<PathBuf>,
     /// Seeds the choice of keys and the synthetic traces
     #[arg(long, value_name = "N", default_value_t = 1)]
     pub seed: u64,
@@ -39,6 +42,7 @@ impl Options {
         ];
         flags.extend(self.tidewall.iter().map(|path| ("--tidewall", path.into())));
         flags.extend(self.only.iter().map(|text| ("--only", text.into())));
+        flags.extend(self.sqlite.iter().map(|path| ("--sqlite", path.into())));
         flags.extend(self.traces.iter().map(|path| ("--trace", path.into())));
         flags.into_iter().flat_map(|(name, value)| [name.into(), value]).collect()
     }

@@ -16,6 +16,7 @@ mod memory;
 mod misses;
 mod overload;
 mod queries;
+mod rows;
 mod scale;
 mod sizing;
 mod soak;
@@ -41,6 +42,7 @@ pub const MEASURES: &[Measure] = &[
     cold_reads::MEASURE,
     overload::MEASURE,
     memory::MEASURE,
+    rows::MEASURE,
     misses::MEASURE,
     sizing::MEASURE,
     source_hit::MEASURE,

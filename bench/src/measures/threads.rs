@@ -142,7 +142,7 @@ fn work(store: &Store, writes: u8, clock: &Clock, mut random: Rng) -> Result<(In
                 locked.put(&key, VALUE, None)?;
             } else {
                 replies.extend_from_slice(
-                    locked.read(&key).and_then(|entry| entry.text()).context("a key was lost")?,
+                    &locked.read(&key).and_then(|entry| entry.text()).context("a key was lost")?,
                 );
             }
         }
