@@ -8,7 +8,8 @@ use crate::exec::fail::{Done, Fail};
 use crate::exec::wait::{Resume, Wait};
 
 pub(super) fn check(call: &mut Call) -> Done {
-    if call.command.has(WHILE_BUSY) || is_forwarded(call) {
+    // A transaction that holds its shards runs to its end. Whoever is taking the store is waiting for just that.
+    if call.connection.is_atomic() || call.command.has(WHILE_BUSY) || is_forwarded(call) {
         return Ok(());
     }
     Err(hold_back(call))
