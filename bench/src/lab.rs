@@ -83,6 +83,15 @@ impl Lab {
         self.start_without_snapshots(&self.options.redis, GET_REDIS)
     }
 
+    /// It saves into this folder, when it is told to.
+    pub fn redis_in(&self, folder: &Path) -> Result<Server> {
+        self.start(
+            Command::new(&self.options.redis).args(["--save", "", "--dir"]).arg(folder),
+            Protocol::Resp,
+            GET_REDIS,
+        )
+    }
+
     /// With one worker thread. It always has a memory limit.
     pub fn memcached(&self, mebibytes: u64) -> Result<Server> {
         let mut command = Command::new(&self.options.memcached);

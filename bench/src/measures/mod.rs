@@ -19,6 +19,7 @@ mod queries;
 mod rows;
 mod scale;
 mod sizing;
+mod snapshot;
 mod soak;
 mod source_hit;
 mod speed;
@@ -49,6 +50,7 @@ pub const MEASURES: &[Measure] = &[
     group_hit::MEASURE,
     expiry::MEASURE,
     growth::MEASURE,
+    snapshot::MEASURE,
     bloom::MEASURE,
     freshness::MEASURE,
     joins::MEASURE,

@@ -67,14 +67,29 @@ pub(crate) fn write_filter(
     deadline: Option<u64>,
     filter: &Filter,
 ) -> io::Result<()> {
-    let mut pieces = filter::pieces(filter);
-    let header = pieces.next().expect("a filter has a header");
+    let version = begin_filter(out, db, name, deadline, filter)?;
+    filter::pieces(filter).skip(1).try_for_each(|piece| write_filter_piece(out, version, &piece))
+}
+
+/// Writes its first piece, and gives the version of the fields of the others.
+pub(crate) fn begin_filter(
+    out: &mut Writer<impl Write>,
+    db: usize,
+    name: &[u8],
+    deadline: Option<u64>,
+    filter: &Filter,
+) -> io::Result<u8> {
+    let header = filter::pieces(filter).next().expect("a filter has a header");
     let db = (db as u32).to_le_bytes();
     let len = (name.len() as u32).to_le_bytes();
     let deadline = deadline.unwrap_or(0).min(i64::MAX as u64).to_le_bytes();
     let version = if filter.export().is_some() { IMPORTED_VERSION } else { VERSION };
     out.aux(FILTER, &[&[version], &db, &deadline, &len, name, &header])?;
-    pieces.try_for_each(|piece| out.aux(FILTER_PIECE, &[&[version], &piece]))
+    Ok(version)
+}
+
+pub(crate) fn write_filter_piece(out: &mut Writer<impl Write>, version: u8, piece: &[u8]) -> io::Result<()> {
+    out.aux(FILTER_PIECE, &[&[version], piece])
 }
 
 /// `names` is a [packed](tidewall_store::packed) run.

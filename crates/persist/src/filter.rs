@@ -13,8 +13,12 @@ pub(crate) fn pieces(filter: &Filter) -> impl Iterator<Item = Vec<u8>> {
     std::iter::from_fn(move || {
         let (next, bytes) = filter.dump(cursor).expect("the filter gave this cursor")?;
         cursor = next;
-        Some([&next.to_le_bytes(), &bytes[..]].concat())
+        Some(piece(next, &bytes))
     })
+}
+
+pub(crate) fn piece(cursor: u64, chunk: &[u8]) -> Vec<u8> {
+    [&cursor.to_le_bytes(), chunk].concat()
 }
 
 /// A filter whose pieces are arriving, in order.

@@ -5,9 +5,11 @@
 #![doc(hidden)]
 
 mod aux_fields;
+mod buffered;
 mod file;
 mod filter;
 mod inspect;
+mod large;
 mod load;
 mod redisbloom;
 mod save;

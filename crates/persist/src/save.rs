@@ -80,6 +80,7 @@ impl Save {
         let prepared = target.temporary().and_then(|file| {
             let writer = SnapshotWriter::new(
                 file.as_file().try_clone()?,
+                &target.folder,
                 store.budget(),
                 redis_version,
                 shield.now(),
@@ -156,14 +157,13 @@ impl Work {
         for code in libraries {
             writer.add_library(&code)?;
         }
+        let check = || if permit.is_abandoned() { Err(io::ErrorKind::Interrupted.into()) } else { Ok(()) };
         let mut spare = Vec::new();
         while snapshot.as_mut().is_some_and(Snapshot::advance) {
             writer.drain(&mut spare)?;
-            if permit.is_abandoned() {
-                return Err(io::ErrorKind::Interrupted.into());
-            }
+            check()?;
         }
-        Ok((file, writer.finish()?))
+        Ok((file, writer.finish(&mut spare, check)?))
     }
 
     fn write(self, target: &SnapshotFile, permit: &SavePermit) -> io::Result<Saved> {

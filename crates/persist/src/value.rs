@@ -1,6 +1,6 @@
 //! Between the store's values and RDB's, for snapshots and for DUMP and RESTORE alike.
 
-mod stream;
+pub(crate) mod stream;
 
 use std::io::{self, Read, Write};
 

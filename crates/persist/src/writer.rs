@@ -6,12 +6,16 @@
 use std::fmt;
 use std::fs::File;
 use std::io::{self, Write};
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use tidewall_rdb::{Checksummed, Writer};
+use tidewall_store::pieces::PieceRecorder;
 use tidewall_store::{Budget, Charge, Entry, Placement, Purpose, Recorder, Value, packed};
 
+use crate::buffered::BufferedFile;
+use crate::large::{LargeValues, Spool};
 use crate::{aux_fields, value};
 
 /// A 128th of the memory limit, within these bounds.
@@ -21,8 +25,10 @@ const NAMES_PER_FIELD: usize = 16 << 10;
 
 pub(crate) struct SnapshotWriter {
     encoder: Mutex<Encoder>,
-    /// Taken after `encoder`, and before that is released, which keeps the bytes in order.
-    file: Arc<Mutex<Checksummed<File>>>,
+    /// Where the spool of large values goes.
+    folder: PathBuf,
+    budget: Arc<Budget>,
+    buffer_size: usize,
     _buffers: Charge,
 }
 
@@ -44,35 +50,38 @@ impl fmt::Display for Saved {
 }
 
 struct Encoder {
-    writer: Writer<BufferedFile>,
+    writer: Writer<BufferedFile<Checksummed<File>>>,
+    /// Present from the first such value on.
+    large: Option<LargeValues>,
     names: Vec<u8>,
     db_of_names: usize,
     saved: Saved,
     failure: Option<io::Error>,
 }
 
-struct BufferedFile {
-    buffer: Vec<u8>,
-    file: Arc<Mutex<Checksummed<File>>>,
-}
-
 impl SnapshotWriter {
-    pub(crate) fn new(file: File, budget: &Arc<Budget>, redis_version: &str, now: u64) -> io::Result<Self> {
+    pub(crate) fn new(
+        file: File,
+        folder: &Path,
+        budget: &Arc<Budget>,
+        redis_version: &str,
+        now: u64,
+    ) -> io::Result<Self> {
         let size = (budget.limit().unwrap_or(usize::MAX) / 128).clamp(*BUFFER.start(), *BUFFER.end());
-        let file = Arc::new(Mutex::new(Checksummed::new(file)));
-        let mut writer =
-            Writer::file(BufferedFile { buffer: Vec::with_capacity(size), file: Arc::clone(&file) })?;
+        let mut writer = Writer::file(BufferedFile::new(Checksummed::new(file), size))?;
         writer.aux("redis-ver", &[redis_version.as_bytes()])?;
         writer.aux("tidewall-ver", &[env!("CARGO_PKG_VERSION").as_bytes()])?;
         writer.aux("ctime", &[(now / 1000).to_string().as_bytes()])?;
         let encoder = Mutex::new(Encoder {
             writer,
+            large: None,
             names: Vec::new(),
             db_of_names: 0,
             saved: Saved::default(),
             failure: None,
         });
-        Ok(Self { encoder, file, _buffers: budget.charge(Purpose::Pending, 2 * (size + NAMES_PER_FIELD)) })
+        let _buffers = budget.charge(Purpose::Pending, 2 * (size + NAMES_PER_FIELD));
+        Ok(Self { encoder, folder: folder.into(), budget: Arc::clone(budget), buffer_size: size, _buffers })
     }
 
     /// Adds a source's key that is not in the store.
@@ -87,30 +96,32 @@ impl SnapshotWriter {
         self.encoder.lock().writer.library(code)
     }
 
-    /// Writes out the buffer if it is a quarter full, leaving `spare` in its place for new entries.
+    /// Writes out each buffer that is a quarter full, leaving `spare` in its place for new entries.
     pub(crate) fn drain(&self, spare: &mut Vec<u8>) -> io::Result<()> {
         let mut encoder = self.encoder.lock();
         encoder.check()?;
-        let buffer = &mut encoder.writer.get_mut().buffer;
-        if buffer.len() < buffer.capacity() / 4 {
-            return Ok(());
-        }
-        spare.clear();
-        spare.reserve_exact(buffer.capacity());
-        std::mem::swap(buffer, spare);
-        let mut file = self.file.lock();
-        drop(encoder);
-        file.write_all(spare)
+        let spool = encoder.large.as_ref().map(LargeValues::spool);
+        BufferedFile::drain(encoder, |encoder| encoder.writer.get_mut(), spare)?;
+        spool.map_or(Ok(()), |spool| Spool::drain(&spool, spare))
     }
 
     /// Ends the file once every entry has been recorded, and says what is in it.
-    pub(crate) fn finish(&self) -> io::Result<Saved> {
+    /// `check` may end it early.
+    pub(crate) fn finish(
+        &self,
+        spare: &mut Vec<u8>,
+        check: impl Fn() -> io::Result<()>,
+    ) -> io::Result<Saved> {
         let mut encoder = self.encoder.lock();
         encoder.check()?;
         encoder.write_names()?;
+        if let Some(large) = encoder.large.take() {
+            large.write_to(&mut encoder.writer, spare, check)?;
+        }
         encoder.writer.end()?;
         encoder.writer.get_mut().flush()?;
-        self.file.lock().end_file(encoder.writer.version())?;
+        let version = encoder.writer.version();
+        encoder.writer.get_mut().file.lock().end_file(version)?;
         Ok(encoder.saved)
     }
 }
@@ -121,6 +132,36 @@ impl Recorder for SnapshotWriter {
         if encoder.failure.is_none() {
             encoder.failure = encoder.add(placement, entry).err();
         }
+    }
+
+    fn record_in_pieces(&self, placement: Placement, entry: Entry) -> Option<Weak<dyn PieceRecorder>> {
+        let encoder = &mut *self.encoder.lock();
+        if encoder.failure.is_some() {
+            return None;
+        }
+        let mut begin = || {
+            let large = match &mut encoder.large {
+                Some(large) => large,
+                none => none.insert(LargeValues::new(&self.folder, self.buffer_size, &self.budget)?),
+            };
+            large.add(placement.db, entry)
+        };
+        let pieces = begin().map_err(|error| encoder.failure = Some(error)).ok()?;
+        encoder.saved.keys += 1;
+        Some(pieces)
+    }
+
+    fn awaits_pieces(&self) -> bool {
+        self.encoder.lock().large.as_mut().is_some_and(LargeValues::awaits_pieces)
+    }
+
+    fn abandon(&self) {
+        let mut encoder = self.encoder.lock();
+        encoder.failure = Some(io::ErrorKind::Interrupted.into());
+        let large = encoder.large.take();
+        // Closing a long file takes a while.
+        drop(encoder);
+        drop(large);
     }
 }
 
@@ -158,23 +199,5 @@ impl Encoder {
 
     fn check(&mut self) -> io::Result<()> {
         self.failure.take().map_or(Ok(()), Err)
-    }
-}
-
-impl Write for BufferedFile {
-    #[inline]
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.buffer.len() == self.buffer.capacity() {
-            self.flush()?;
-        }
-        let taken = bytes.len().min(self.buffer.capacity() - self.buffer.len());
-        self.buffer.extend_from_slice(&bytes[..taken]);
-        Ok(taken)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.file.lock().write_all(&self.buffer)?;
-        self.buffer.clear();
-        Ok(())
     }
 }

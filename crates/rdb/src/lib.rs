@@ -34,4 +34,4 @@ pub use stream::{
     StreamPart, StreamWriter,
 };
 pub use value::{Kind, Value};
-pub use writer::{ValueWriter, Writer, write_payload};
+pub use writer::{Head, ValueWriter, Writer, write_payload};

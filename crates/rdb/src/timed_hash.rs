@@ -15,7 +15,7 @@ use crate::codes::types::*;
 use crate::compact::listpack;
 use crate::error::{Error, Result, ensure};
 use crate::input::Input;
-use crate::writer::ValueWriter;
+use crate::writer::{Head, ValueWriter, Writer};
 
 const BAD_DEADLINE: Error = Error::Damaged("a field's deadline is out of range");
 
@@ -68,14 +68,24 @@ impl<W: Write> ValueWriter<'_, W> {
         fields: impl Iterator<Item = ((&'f [u8], &'f [u8]), Option<u64>)> + Clone,
     ) -> io::Result<()> {
         let earliest = fields.clone().filter_map(|(_, deadline)| deadline).min().unwrap_or(0);
-        let writer = self.begin(TIMED_HASH_2)?;
-        writer.out.write_all(&earliest.to_le_bytes())?;
-        writer.length(fields.clone().count() as u64)?;
+        let writer = self.head(Head::TimedHash { len: fields.clone().count(), earliest })?;
         for ((field, value), deadline) in fields {
-            writer.length(deadline.map_or(0, |deadline| (deadline - earliest).saturating_add(1)))?;
-            writer.string(field)?;
-            writer.string(value)?;
+            writer.timed_field(earliest, field, value, deadline)?;
         }
         Ok(())
+    }
+}
+
+impl<W: Write> Writer<W> {
+    /// An element of a hash whose head has this `earliest`.
+    pub fn timed_field(
+        &mut self,
+        earliest: u64,
+        field: &[u8],
+        value: &[u8],
+        deadline: Option<u64>,
+    ) -> io::Result<()> {
+        self.length(deadline.map_or(0, |deadline| (deadline - earliest).saturating_add(1)))?;
+        self.field(field, value)
     }
 }

@@ -19,15 +19,39 @@ pub struct ValueWriter<'a, W> {
     name: Option<&'a [u8]>,
 }
 
+/// What comes before a value's elements, with their number.
+#[derive(Clone, Copy)]
+pub enum Head {
+    /// Its elements are bare bytes.
+    Text(usize),
+    List(usize),
+    Set(usize),
+    Hash(usize),
+    /// Some of its fields have deadlines, as Redis 7.4 and later read them.
+    TimedHash {
+        len: usize,
+        earliest: u64,
+    },
+    SortedSet(usize),
+}
+
 impl<W: Write> Writer<W> {
     /// Begins a file.
     pub fn file(mut out: W) -> Result<Self> {
         out.write_all(&header(LOWEST_VERSION))?;
-        Ok(Self::new(out))
+        Ok(Self::fragment(out))
     }
 
-    fn new(out: W) -> Self {
+    /// Begins bytes that will be [copied into](Self::take_fragment) a file.
+    pub fn fragment(out: W) -> Self {
         Self { out, db: None, version: LOWEST_VERSION }
+    }
+
+    /// Gives the output, for the records of a fragment that has this version.
+    pub fn take_fragment(&mut self, version: u16) -> &mut W {
+        self.db = None;
+        self.version = self.version.max(version);
+        &mut self.out
     }
 
     /// The lowest version that has all that was written so far. A file's goes to [`Checksummed::end_file`].
@@ -92,9 +116,22 @@ impl<W: Write> Writer<W> {
         }
     }
 
-    pub(crate) fn string(&mut self, text: &[u8]) -> Result<()> {
+    /// Also an element of a list or a set.
+    pub fn string(&mut self, text: &[u8]) -> Result<()> {
         self.length(text.len() as u64)?;
         self.out.write_all(text)
+    }
+
+    /// An element of a hash.
+    pub fn field(&mut self, field: &[u8], value: &[u8]) -> Result<()> {
+        self.string(field)?;
+        self.string(value)
+    }
+
+    /// An element of a sorted set.
+    pub fn scored(&mut self, member: &[u8], score: f64) -> Result<()> {
+        self.string(member)?;
+        self.out.write_all(&score.to_le_bytes())
     }
 }
 
@@ -111,7 +148,7 @@ pub fn write_payload<W: Write>(
 impl<W: Write> Writer<Checksummed<W>> {
     /// Begins a payload, such as FUNCTION DUMP's.
     pub fn payload(out: W) -> Self {
-        Self::new(Checksummed::new(out))
+        Self::fragment(Checksummed::new(out))
     }
 
     pub fn end_payload(mut self) -> Result<W> {
@@ -123,15 +160,15 @@ impl<W: Write> Writer<Checksummed<W>> {
 
 impl<'a, W: Write> ValueWriter<'a, W> {
     pub fn text(self, text: &[u8]) -> Result<()> {
-        self.begin(types::STRING)?.string(text)
+        self.head(Head::Text(text.len()))?.out.write_all(text)
     }
 
     pub fn list(self, len: usize, items: impl Iterator<Item: AsRef<[u8]>>) -> Result<()> {
-        self.collection(types::LIST, len, items, |writer, item| writer.string(item.as_ref()))
+        self.collection(Head::List, len, items, |writer, item| writer.string(item.as_ref()))
     }
 
     pub fn set(self, len: usize, members: impl Iterator<Item: AsRef<[u8]>>) -> Result<()> {
-        self.collection(types::SET, len, members, |writer, member| writer.string(member.as_ref()))
+        self.collection(Head::Set, len, members, |writer, member| writer.string(member.as_ref()))
     }
 
     pub fn hash(
@@ -139,9 +176,8 @@ impl<'a, W: Write> ValueWriter<'a, W> {
         len: usize,
         pairs: impl Iterator<Item = (impl AsRef<[u8]>, impl AsRef<[u8]>)>,
     ) -> Result<()> {
-        self.collection(types::HASH, len, pairs, |writer, (field, value)| {
-            writer.string(field.as_ref())?;
-            writer.string(value.as_ref())
+        self.collection(Head::Hash, len, pairs, |writer, (field, value)| {
+            writer.field(field.as_ref(), value.as_ref())
         })
     }
 
@@ -150,21 +186,37 @@ impl<'a, W: Write> ValueWriter<'a, W> {
         len: usize,
         members: impl Iterator<Item = (impl AsRef<[u8]>, f64)>,
     ) -> Result<()> {
-        self.collection(types::SORTED_SET, len, members, |writer, (member, score)| {
-            writer.string(member.as_ref())?;
-            writer.out.write_all(&score.to_le_bytes())
+        self.collection(Head::SortedSet, len, members, |writer, (member, score)| {
+            writer.scored(member.as_ref(), score)
         })
+    }
+
+    /// Gives the writer, for the elements.
+    pub fn head(self, head: Head) -> Result<&'a mut Writer<W>> {
+        let (code, len) = match head {
+            Head::Text(len) => (types::STRING, len),
+            Head::List(len) => (types::LIST, len),
+            Head::Set(len) => (types::SET, len),
+            Head::Hash(len) => (types::HASH, len),
+            Head::TimedHash { len, .. } => (types::TIMED_HASH_2, len),
+            Head::SortedSet(len) => (types::SORTED_SET, len),
+        };
+        let writer = self.begin(code)?;
+        if let Head::TimedHash { earliest, .. } = head {
+            writer.out.write_all(&earliest.to_le_bytes())?;
+        }
+        writer.length(len as u64)?;
+        Ok(writer)
     }
 
     fn collection<T>(
         self,
-        code: u8,
+        head: fn(usize) -> Head,
         len: usize,
         mut elements: impl Iterator<Item = T>,
         write: impl Fn(&mut Writer<W>, T) -> Result<()>,
     ) -> Result<()> {
-        let writer = self.begin(code)?;
-        writer.length(len as u64)?;
+        let writer = self.head(head(len))?;
         let written = elements.try_fold(0, |count, element| write(writer, element).map(|()| count + 1))?;
         if written == len { Ok(()) } else { Err(std::io::Error::other("a collection misstates its length")) }
     }

@@ -7,6 +7,9 @@
 //! removes expired parts before it gives out the entry, and a collection whose parts have all expired has *lapsed*.
 
 use std::any::Any;
+use std::sync::Weak;
+
+use crate::pieces::PieceRecorder;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -74,6 +77,14 @@ pub trait Collection: Any + Clone + Default + Send {
     fn remove_expired(&mut self, _now: u64, _most: usize) -> usize {
         0
     }
+
+    /// Makes the large form give the recorder all of its [pieces](crate::pieces) as they are now.
+    fn begin_capture(&mut self, recorder: &Weak<dyn PieceRecorder>);
+
+    /// Records the next piece, or the next few small ones.
+    fn advance_capture(&mut self);
+
+    fn is_being_captured(&self) -> bool;
 }
 
 /// A large collection of any type.
@@ -88,6 +99,12 @@ pub(crate) trait Large: Any + Send {
 
     /// Also says whether it is left empty.
     fn remove_expired(&mut self, now: u64, most: usize) -> (usize, bool);
+
+    fn begin_capture(&mut self, recorder: &Weak<dyn PieceRecorder>);
+
+    fn advance_capture(&mut self);
+
+    fn is_being_captured(&self) -> bool;
 }
 
 impl<C: Collection> Large for C {
@@ -109,5 +126,17 @@ impl<C: Collection> Large for C {
 
     fn remove_expired(&mut self, now: u64, most: usize) -> (usize, bool) {
         (Collection::remove_expired(self, now, most), self.is_empty())
+    }
+
+    fn begin_capture(&mut self, recorder: &Weak<dyn PieceRecorder>) {
+        Collection::begin_capture(self, recorder);
+    }
+
+    fn advance_capture(&mut self) {
+        Collection::advance_capture(self);
+    }
+
+    fn is_being_captured(&self) -> bool {
+        Collection::is_being_captured(self)
     }
 }

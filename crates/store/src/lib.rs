@@ -21,6 +21,8 @@ mod overdraft;
 pub mod packed;
 mod pages;
 pub mod panics;
+#[doc(hidden)]
+pub mod pieces;
 mod policy;
 mod shard;
 mod shard_lock;

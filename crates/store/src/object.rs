@@ -1,13 +1,15 @@
 //! Values that live on the heap: text too long to pack, and every other type.
 
-use std::sync::{Arc, OnceLock};
+use std::ops::Range;
+use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
 
-use crate::bloom::Filter;
+use crate::bloom::{Filter, Places};
 use crate::budget::{Budget, Charge, Purpose, heap_size};
 use crate::collection::{Kind, Large};
 use crate::contents::Contents;
+use crate::pieces::{Numbered, Piece, PieceRecorder, Unrecorded};
 
 /// From this size a collection, which may be thousands of allocations, is freed in the background.
 const SLOW_COLLECTION: usize = 128 << 10;
@@ -43,7 +45,36 @@ impl Object {
     pub(crate) fn is_slow_to_free(&self) -> bool {
         match self {
             Self::Large(large) => large.memory() >= SLOW_COLLECTION,
+            // What a snapshot still needs of it is recorded when it is dropped.
+            _ if self.is_being_captured() => true,
             Self::Text(_) | Self::Filter(_) => self.memory() >= SLOW_BLOCK && !self.is_shared(),
+        }
+    }
+
+    pub(crate) fn begin_capture(&mut self, recorder: &Weak<dyn PieceRecorder>) {
+        match self {
+            Self::Text(text) => {
+                let len = text.shared.bytes.len();
+                text.unrecorded = Unrecorded::numbered(recorder, len, len);
+            }
+            Self::Large(large) => large.begin_capture(recorder),
+            Self::Filter(filter) => filter.begin_capture(recorder),
+        }
+    }
+
+    pub(crate) fn advance_capture(&mut self) {
+        match self {
+            Self::Text(text) => text.record_next(),
+            Self::Large(large) => large.advance_capture(),
+            Self::Filter(filter) => Places(filter).record_next(),
+        }
+    }
+
+    pub(crate) fn is_being_captured(&self) -> bool {
+        match self {
+            Self::Text(text) => text.unrecorded.is_awaited(),
+            Self::Large(large) => large.is_being_captured(),
+            Self::Filter(filter) => filter.is_being_captured(),
         }
     }
 
@@ -65,6 +96,7 @@ impl Object {
 pub(crate) struct LongText {
     shared: Arc<Shared>,
     budget: Arc<Budget>,
+    unrecorded: Unrecorded,
 }
 
 struct Shared {
@@ -86,7 +118,8 @@ impl LongText {
     pub(crate) fn new(text: &[u8], len: usize, budget: &Arc<Budget>) -> Self {
         let mut bytes = Vec::with_capacity(heap_size(len));
         bytes.extend_from_slice(text);
-        Self { shared: Arc::new(Shared { bytes, left_to_readers: OnceLock::new() }), budget: budget.clone() }
+        let shared = Arc::new(Shared { bytes, left_to_readers: OnceLock::new() });
+        Self { shared, budget: budget.clone(), unrecorded: Unrecorded::NONE }
     }
 
     pub(crate) fn share(&self) -> Bytes {
@@ -106,8 +139,19 @@ impl LongText {
     }
 }
 
+impl Numbered for LongText {
+    fn unrecorded(&self) -> &Unrecorded {
+        &self.unrecorded
+    }
+
+    fn record_block(&mut self, block: Range<usize>) {
+        self.unrecorded.record_block(block.clone(), Piece::Text(&self.shared.bytes[block]));
+    }
+}
+
 impl Drop for LongText {
     fn drop(&mut self) {
+        self.preserve(Self::ALL);
         if Arc::strong_count(&self.shared) > 1 {
             let charge = || self.budget.charge(Purpose::Clients, self.shared.bytes.capacity());
             self.shared.left_to_readers.get_or_init(charge);

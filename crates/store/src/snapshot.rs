@@ -1,18 +1,23 @@
 //! One instant of the whole store, handed over entry by entry while writes go on.
 //!
 //! Nothing is copied. A write first records the entries that it is about to disturb, and a walk records the
-//! rest. A table that is flushed meanwhile is kept until the walk has been through it.
+//! rest. A table that is flushed meanwhile is kept until the walk has been through it. A large value is recorded in
+//! the same way, in [pieces](crate::pieces).
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use crate::lock_rules;
+use crate::pieces::PieceRecorder;
 use crate::shard::Shard;
 use crate::store::Store;
 use crate::table::{Entry, Table};
 
 /// The memory of the entries that are recorded under one hold of a lock.
 const SLICE: usize = 32 << 10;
+/// While another thread has a large value that is unfinished, as in moving it.
+const PAUSE: Duration = Duration::from_millis(1);
 
 /// Where an entry was at the snapshot's instant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,13 +31,32 @@ pub struct Placement {
 /// store.
 pub trait Recorder: Send + Sync {
     fn record(&self, placement: Placement, entry: Entry);
+
+    /// Offers a large value, of which it may read only what takes little time. If this gives what takes the value's
+    /// pieces, [`record`](Self::record) is not called for it.
+    #[doc(hidden)]
+    fn record_in_pieces(&self, _placement: Placement, _entry: Entry) -> Option<Weak<dyn PieceRecorder>> {
+        None
+    }
+
+    /// Whether any of those still has pieces to come.
+    #[doc(hidden)]
+    fn awaits_pieces(&self) -> bool {
+        false
+    }
+
+    /// The snapshot is given up. It must drop what takes pieces, and take no more values in that way.
+    #[doc(hidden)]
+    fn abandon(&self) {}
 }
 
 /// A snapshot under way. Dropping it gives it up, and its recorder is not called again.
 pub struct Snapshot {
     store: Arc<Store>,
+    recorder: Arc<dyn Recorder>,
     /// The shard that the walk comes to next.
     next: usize,
+    is_whole: bool,
 }
 
 impl Store {
@@ -57,7 +81,7 @@ impl Store {
                 space.values.begin_capture(&recorder, placement, now, &self.budget);
             }
         }
-        Some(Snapshot { store: Arc::clone(self), next: 0 })
+        Some(Snapshot { store: Arc::clone(self), recorder, next: 0, is_whole: false })
     }
 }
 
@@ -78,13 +102,22 @@ impl Snapshot {
             drop(finished);
             return true;
         }
-        false
+        // A large value that has been removed gives the rest of its pieces when it is freed.
+        self.is_whole = !self.recorder.awaits_pieces();
+        if !self.is_whole && !self.store.budget.free_some_garbage() {
+            std::thread::sleep(PAUSE);
+        }
+        !self.is_whole
     }
 }
 
 impl Drop for Snapshot {
     fn drop(&mut self) {
         lock_rules::assert_no_shard_held("Snapshot::drop");
+        // First, so that no table takes note of a large value after its turn below.
+        if !self.is_whole {
+            self.recorder.abandon();
+        }
         for shard in &self.store.shards {
             let mut shard = shard.lock();
             for table in shard.captured_tables() {

@@ -1,31 +1,69 @@
 //! Between a stream in memory and a stream in RDB.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 
 use tidewall_rdb::{
     self as rdb, Element, Elements, EntriesRead, Error, PendingEntry, StreamConsumer, StreamCounters,
-    StreamEntry, StreamLayout, StreamPart, ValueWriter, ensure,
+    StreamEntry, StreamLayout, StreamPart, StreamWriter, ValueWriter, ensure,
 };
 use tidewall_store::Collection;
-use tidewall_types::stream::{Group, Id, Item, Items, Names, Node, Pending, Stream};
+use tidewall_types::stream::{Consumer, Group, Id, Item, Items, Log, Names, Node, Pending, Stream};
 
 use super::Decoded;
 
+/// A run of a stream's elements. These come in the order in which the stream numbers its sections.
+pub(crate) enum Section<'a> {
+    Nodes(&'a Log),
+    Pending(&'a Group),
+    Ids(&'a Consumer),
+}
+
 pub(super) fn encode(stream: &Stream, out: ValueWriter<impl Write>) -> io::Result<()> {
+    encode_around(stream, out, |out, section| match section {
+        Section::Nodes(log) => log.nodes().try_for_each(|node| encode_node(node, out)),
+        Section::Pending(group) => {
+            group.pending().iter().try_for_each(|(&id, pending)| encode_pending(id, pending, out))
+        }
+        Section::Ids(consumer) => consumer.pending().iter().try_for_each(|&id| out.pending_id(id.into())),
+    })
+}
+
+/// For a part of a section, as a large stream gives it to a snapshot.
+pub(crate) fn encode_piece(piece: &dyn Any, out: &mut StreamWriter<impl Write>) -> io::Result<()> {
+    if let Some(node) = piece.downcast_ref::<Node>() {
+        return encode_node(node, out);
+    }
+    if let Some(entries) = piece.downcast_ref::<Vec<(Id, Pending)>>() {
+        return entries.iter().try_for_each(|(id, pending)| encode_pending(*id, pending, out));
+    }
+    let ids = piece.downcast_ref::<Vec<Id>>().expect("a stream has three kinds of section");
+    ids.iter().try_for_each(|&id| out.pending_id(id.into()))
+}
+
+fn encode_node(node: &Node, out: &mut StreamWriter<impl Write>) -> io::Result<()> {
+    let entries = node.entries().map(|entry| {
+        let (names, items) = entry.items();
+        StreamEntry { id: entry.id.into(), shares_names: names == Names::Shared, elements: elements(items) }
+    });
+    out.node(elements(node.names()), node.len(), entries)
+}
+
+fn encode_pending(id: Id, pending: &Pending, out: &mut StreamWriter<impl Write>) -> io::Result<()> {
+    let &Pending { delivered_at, deliveries, .. } = pending;
+    out.pending_entry(PendingEntry { id: id.into(), delivered_at, deliveries })
+}
+
+/// Writes all but the sections, which it leaves to `section`.
+pub(crate) fn encode_around<W: Write>(
+    stream: &Stream,
+    out: ValueWriter<W>,
+    mut section: impl FnMut(&mut StreamWriter<W>, Section) -> io::Result<()>,
+) -> io::Result<()> {
     let log = &stream.log;
     let mut out = out.stream(lowest_layout(stream), log.nodes().len())?;
-    for node in log.nodes() {
-        let entries = node.entries().map(|entry| {
-            let (names, items) = entry.items();
-            StreamEntry {
-                id: entry.id.into(),
-                shares_names: names == Names::Shared,
-                elements: elements(items),
-            }
-        });
-        out.node(elements(node.names()), node.len(), entries)?;
-    }
+    section(&mut out, Section::Nodes(log))?;
     let counters = StreamCounters {
         len: log.len() as u64,
         last_id: log.last_id.into(),
@@ -35,17 +73,17 @@ pub(super) fn encode(stream: &Stream, out: ValueWriter<impl Write>) -> io::Resul
     };
     out.counters(counters, stream.groups().len())?;
     for (name, group) in stream.groups() {
-        let pending = group.pending().iter().map(|(&id, &Pending { delivered_at, deliveries, .. })| {
-            PendingEntry { id: id.into(), delivered_at, deliveries }
-        });
-        out.group(name, group.last_delivered.into(), group.entries_read, pending, group.consumers().len())?;
+        out.group(name, group.last_delivered.into(), group.entries_read, group.pending().len())?;
+        section(&mut out, Section::Pending(group))?;
+        out.consumers(group.consumers().len())?;
         for consumer in group.consumers() {
             let saved = StreamConsumer {
                 name: &consumer.name,
                 seen_at: consumer.seen_at,
                 active_at: consumer.active_at,
             };
-            out.consumer(saved, consumer.pending().iter().map(|&id| id.into()))?;
+            out.consumer(saved, consumer.pending().len())?;
+            section(&mut out, Section::Ids(consumer))?;
         }
     }
     Ok(())

@@ -18,7 +18,8 @@ pub enum StreamLayout {
     WithActivity = STREAM_3,
 }
 
-/// Takes each node, then the counters, and then each group followed by its consumers.
+/// Takes each node, then the counters, and then each group: its pending entries, the number of its consumers, and each
+/// of those with its IDs.
 pub struct StreamWriter<'a, W> {
     writer: &'a mut Writer<W>,
     layout: StreamLayout,
@@ -33,7 +34,16 @@ impl<'a, W: Write> ValueWriter<'a, W> {
     }
 }
 
-impl<W: Write> StreamWriter<'_, W> {
+impl<'a, W: Write> StreamWriter<'a, W> {
+    /// For nodes, pending entries and IDs alone, which are the same in every layout.
+    pub fn within(writer: &'a mut Writer<W>) -> Self {
+        Self { writer, layout: StreamLayout::Plain, listpack: ListpackBuilder::default() }
+    }
+
+    pub fn get_mut(&mut self) -> &mut W {
+        self.writer.get_mut()
+    }
+
     /// `len` is the number of entries, and is not 0.
     pub fn node<'e>(
         &mut self,
@@ -83,35 +93,37 @@ impl<W: Write> StreamWriter<'_, W> {
         name: &[u8],
         last_id: u128,
         entries_read: Option<u64>,
-        pending: impl ExactSizeIterator<Item = PendingEntry>,
-        consumers: usize,
+        pending: usize,
     ) -> Result<()> {
         self.writer.string(name)?;
         self.id(last_id)?;
         if self.layout >= StreamLayout::Counted {
             self.writer.length(entries_read.unwrap_or(u64::MAX))?;
         }
-        self.writer.length(pending.len() as u64)?;
-        for PendingEntry { id, delivered_at, deliveries } in pending {
-            self.writer.out.write_all(&id.to_be_bytes())?;
-            self.writer.out.write_all(&delivered_at.to_le_bytes())?;
-            self.writer.length(deliveries)?;
-        }
-        self.writer.length(consumers as u64)
+        self.writer.length(pending as u64)
     }
 
-    pub fn consumer(
-        &mut self,
-        consumer: StreamConsumer,
-        mut pending: impl ExactSizeIterator<Item = u128>,
-    ) -> Result<()> {
+    pub fn pending_entry(&mut self, entry: PendingEntry) -> Result<()> {
+        self.pending_id(entry.id)?;
+        self.writer.out.write_all(&entry.delivered_at.to_le_bytes())?;
+        self.writer.length(entry.deliveries)
+    }
+
+    pub fn consumers(&mut self, count: usize) -> Result<()> {
+        self.writer.length(count as u64)
+    }
+
+    pub fn consumer(&mut self, consumer: StreamConsumer, pending: usize) -> Result<()> {
         self.writer.string(consumer.name)?;
         self.writer.out.write_all(&consumer.seen_at.to_le_bytes())?;
         if self.layout >= StreamLayout::WithActivity {
             self.writer.out.write_all(&consumer.active_at.unwrap_or(u64::MAX).to_le_bytes())?;
         }
-        self.writer.length(pending.len() as u64)?;
-        pending.try_for_each(|id| self.writer.out.write_all(&id.to_be_bytes()))
+        self.writer.length(pending as u64)
+    }
+
+    pub fn pending_id(&mut self, id: u128) -> Result<()> {
+        self.writer.out.write_all(&id.to_be_bytes())
     }
 
     fn id(&mut self, id: u128) -> Result<()> {

@@ -181,7 +181,9 @@ fn write_at(call: &mut Call, locked: &mut Locked, len: usize, offset: usize, par
     if end > call.server.longest_bulk() {
         return Err(Fail::fixed("ERR string exceeds maximum allowed size (proto-max-bulk-len)"));
     }
-    locked.edit_text(&call.keys[0], end, |text| text[offset..end].copy_from_slice(part))?;
+    locked.edit_text_within(&call.keys[0], end, Some(offset..end), |text| {
+        text[offset..end].copy_from_slice(part)
+    })?;
     call.notify(Class::String, call.command.name, &call.keys[0]);
     call.out.integer(len.max(end));
     Ok(())

@@ -15,15 +15,18 @@
 #![forbid(unsafe_code)]
 
 mod blocked;
+mod capture;
 mod imported;
 
 use std::fmt;
 use std::num::NonZeroU32;
 
 use self::blocked::Blocked;
+pub(crate) use self::capture::Places;
 use self::imported::Imported;
 #[doc(hidden)]
 pub use self::imported::{ChainRecord, LayerRecord};
+use crate::pieces::Unrecorded;
 
 pub const MIN_ERROR_RATE: f64 = 1e-20;
 /// The most items in one layer.
@@ -84,7 +87,10 @@ pub enum FilterError {
 }
 
 #[derive(Clone, PartialEq)]
-pub struct Filter(Layout);
+pub struct Filter {
+    layout: Layout,
+    unrecorded: Unrecorded,
+}
 
 #[derive(Clone, PartialEq)]
 enum Layout {
@@ -103,58 +109,65 @@ macro_rules! inside {
 }
 
 impl Filter {
+    fn of(layout: Layout) -> Self {
+        Self { layout, unrecorded: Unrecorded::NONE }
+    }
+
     pub fn new(shape: Shape) -> Result<Self, FilterError> {
         Self::with_seed(shape, DEFAULT_SEED)
     }
 
     /// Filters with different seeds have unrelated false positives.
     pub fn with_seed(shape: Shape, seed: u64) -> Result<Self, FilterError> {
-        Ok(Self(Layout::Blocked(Blocked::new(shape, seed)?)))
+        Ok(Self::of(Layout::Blocked(Blocked::new(shape, seed)?)))
     }
 
     /// Whether the item may have been added. `false` is certain.
     #[inline]
     pub fn contains(&self, item: &[u8]) -> bool {
-        inside!(&self.0, filter => filter.contains(item))
+        inside!(&self.layout, filter => filter.contains(item))
     }
 
     /// Starts loading what a lookup of the item would read.
     #[doc(hidden)]
     #[inline]
     pub fn prefetch(&self, item: &[u8]) {
-        if let Layout::Blocked(filter) = &self.0 {
+        if let Layout::Blocked(filter) = &self.layout {
             filter.prefetch(item);
         }
     }
 
     /// Records the item if there is room. Never allocates.
     pub fn add(&mut self, item: &[u8]) -> Added {
-        inside!(&mut self.0, filter => filter.add(item))
+        if self.is_being_captured() {
+            self.preserve_item(item);
+        }
+        inside!(&mut self.layout, filter => filter.add(item))
     }
 
     /// The bytes that [`grow`](Self::grow) would add to [`memory`](Self::memory).
     pub fn growth(&self) -> Result<usize, FilterError> {
-        inside!(&self.0, filter => filter.growth())
+        inside!(&self.layout, filter => filter.growth())
     }
 
     /// Adds a layer. On an error the filter is as it was.
     pub fn grow(&mut self) -> Result<(), FilterError> {
-        inside!(&mut self.0, filter => filter.grow())
+        inside!(&mut self.layout, filter => filter.grow())
     }
 
     /// The bytes that the filter takes, itself included.
     pub fn memory(&self) -> usize {
-        inside!(&self.0, filter => filter.memory())
+        inside!(&self.layout, filter => filter.memory())
     }
 
     /// The items that the present layers hold when full.
     pub fn capacity(&self) -> u64 {
-        inside!(&self.0, filter => filter.capacity())
+        inside!(&self.layout, filter => filter.capacity())
     }
 
     /// How many additions were [`Added::New`].
     pub fn len(&self) -> u64 {
-        inside!(&self.0, filter => filter.len())
+        inside!(&self.layout, filter => filter.len())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -162,18 +175,18 @@ impl Filter {
     }
 
     pub fn layers(&self) -> usize {
-        inside!(&self.0, filter => filter.layers())
+        inside!(&self.layout, filter => filter.layers())
     }
 
     pub fn expansion(&self) -> Option<NonZeroU32> {
-        inside!(&self.0, filter => filter.expansion())
+        inside!(&self.layout, filter => filter.expansion())
     }
 
     /// The piece after `cursor` and the cursor that goes with it, or `None` at the end.
     ///
     /// Cursor 0 gives the header, with cursor 1. No piece is larger than 1 MiB.
     pub fn dump(&self, cursor: u64) -> Result<Option<(u64, Vec<u8>)>, FilterError> {
-        inside!(&self.0, filter => filter.dump(cursor))
+        inside!(&self.layout, filter => filter.dump(cursor))
     }
 
     /// The bytes that [`from_header`](Self::from_header) would take. Validates it and allocates no bits.
@@ -184,7 +197,7 @@ impl Filter {
     /// A filter with the dumped one's shape and counts, whose bits [`load_chunk`](Self::load_chunk) fills in.
     /// The header may be RedisBloom's.
     pub fn from_header(header: &[u8]) -> Result<Self, FilterError> {
-        Ok(Self(if is_ours(header) {
+        Ok(Self::of(if is_ours(header) {
             Layout::Blocked(Blocked::from_header(header)?)
         } else {
             Layout::Imported(Imported::from_header(header)?)
@@ -194,13 +207,14 @@ impl Filter {
     /// Takes a chunk with the cursor that [`dump`](Self::dump) gave beside it, in any order.
     /// On an error the filter is as it was.
     pub fn load_chunk(&mut self, cursor: u64, chunk: &[u8]) -> Result<(), FilterError> {
-        inside!(&mut self.0, filter => filter.load_chunk(cursor, chunk))
+        self.preserve_chunk(cursor, chunk);
+        inside!(&mut self.layout, filter => filter.load_chunk(cursor, chunk))
     }
 
     /// How far a chunk's cursor is past the one before it.
     #[doc(hidden)]
     pub fn cursor_step(&self, chunk: &[u8]) -> u64 {
-        match self.0 {
+        match self.layout {
             Layout::Blocked(_) => Blocked::cursor_step(chunk),
             Layout::Imported(_) => chunk.len() as u64,
         }
@@ -209,13 +223,13 @@ impl Filter {
     /// RedisBloom's filter with these layers, oldest first, and their bits.
     #[doc(hidden)]
     pub fn import(chain: ChainRecord, layers: Vec<(LayerRecord, Vec<u8>)>) -> Result<Self, FilterError> {
-        Ok(Self(Layout::Imported(Imported::new(chain, layers)?)))
+        Ok(Self::of(Layout::Imported(Imported::new(chain, layers)?)))
     }
 
     /// What [`import`](Self::import) takes, if the filter came from RedisBloom.
     #[doc(hidden)]
     pub fn export(&self) -> Option<(ChainRecord, impl Iterator<Item = (LayerRecord, &[u8])>)> {
-        if let Layout::Imported(filter) = &self.0 { Some(filter.records()) } else { None }
+        if let Layout::Imported(filter) = &self.layout { Some(filter.records()) } else { None }
     }
 }
 

@@ -1,5 +1,7 @@
 //! Writes. Each makes its room first, and changes nothing if there is none.
 
+use std::ops::Range;
+
 use super::Locked;
 use crate::bloom::Filter;
 use crate::budget::{Charge, OutOfMemory, Purpose, heap_size};
@@ -8,6 +10,7 @@ use crate::contents::Contents;
 use crate::evict::{Access, Usage};
 use crate::key::Key;
 use crate::object::{LongText, Object};
+use crate::pieces::Numbered;
 use crate::shard::WriteOptions;
 use crate::table::{Body, Layout, Spilled};
 
@@ -55,6 +58,18 @@ impl Locked<'_> {
         len: usize,
         edit: impl FnOnce(&mut [u8]),
     ) -> Result<(), OutOfMemory> {
+        self.edit_text_within(key, len, [LongText::ALL], edit)
+    }
+
+    /// As [`edit_text`](Self::edit_text), for an edit that changes only these bytes. A running snapshot then need not
+    /// have the rest first.
+    pub fn edit_text_within(
+        &mut self,
+        key: &Key,
+        len: usize,
+        changed: impl IntoIterator<Item = Range<usize>>,
+        edit: impl FnOnce(&mut [u8]),
+    ) -> Result<(), OutOfMemory> {
         let entry = self.peek(key);
         let deadline = entry.and_then(|entry| entry.deadline());
         let provisional = entry.is_some_and(|entry| entry.is_provisional());
@@ -81,6 +96,7 @@ impl Locked<'_> {
         }
         self.edit_object(key, |object| {
             if let Object::Text(text) = object {
+                changed.into_iter().for_each(|bytes| text.preserve(bytes));
                 edit(text.extend_to(len));
             }
         });

@@ -3,13 +3,19 @@
 //! Its keys are divided into *regions* by the low bits of their hashes, about a bucket each. A region is
 //! recorded whole, once: before the first change to any key of it, or when the walk reaches it. So a region
 //! that has not been recorded is still as it was, and one bit a region is all that has to be remembered.
+//!
+//! Recording a large value only begins its [pieces](crate::pieces). The walk then follows it by its key.
 
 use std::sync::Arc;
 
-use super::{Handle, Table};
+use super::{Body, Handle, Table};
 use crate::budget::{Budget, Charge, Purpose, heap_size};
 use crate::lock_rules::InCallback;
+use crate::object::Object;
 use crate::snapshot::{Placement, Recorder};
+
+/// From this size a value is recorded in pieces.
+const LARGE: usize = 1 << 20;
 
 pub(super) struct Capture {
     recorder: Arc<dyn Recorder>,
@@ -49,15 +55,42 @@ impl Table {
     }
 
     pub(crate) fn is_being_captured(&self) -> bool {
-        self.capture.is_some()
+        self.capture.is_some() || !self.unfinished.is_empty()
     }
 
     pub(crate) fn end_capture(&mut self) {
         self.capture = None;
+        self.unfinished.clear();
     }
 
-    /// Records regions until their entries come to about `bytes`, and ends the capture after the last.
+    /// Must come before a body is stored, since it may be a large value that has moved from another key.
+    #[inline(always)]
+    pub(super) fn follow_capture(&mut self, name: &[u8], body: &Body) {
+        if matches!(body, Body::Spilled(object) if object.is_being_captured()) {
+            self.unfinished.insert(name.into());
+        }
+    }
+
+    /// Records a piece of a large value, and says whether there was one to look for.
+    fn advance_unfinished(&mut self) -> bool {
+        let Some(name) = self.unfinished.first() else { return false };
+        let is_it = |handle| (self.slab.get(handle).key() == &**name).then_some(handle);
+        let found = self.index.find(self.hasher.hash(name), is_it);
+        let advance = |object: &mut Object| {
+            object.advance_capture();
+            object.is_being_captured()
+        };
+        if found.and_then(|handle| self.slab.edit_object(handle, advance)) != Some(true) {
+            self.unfinished.pop_first();
+        }
+        true
+    }
+
+    /// Records a piece, or regions until their entries come to about `bytes`.
     pub(crate) fn advance_capture(&mut self, bytes: usize) {
+        if self.advance_unfinished() {
+            return;
+        }
         // Passing over a region that is recorded already is not free either.
         const BYTES_PER_REGION: usize = 8;
         let mut done = 0;
@@ -69,7 +102,7 @@ impl Table {
             capture.next += 1;
             done += BYTES_PER_REGION + self.record_region(region as u64);
             if is_last {
-                self.end_capture();
+                self.capture = None;
             }
         }
     }
@@ -106,6 +139,7 @@ impl Table {
         let grace = if capture.placement.is_loaded { self.grace } else { 0 };
         let mut cursor = region;
         let mut bytes = 0;
+        let mut large = Vec::new();
         loop {
             cursor = self.index.scan(cursor, |handle| {
                 let entry = self.slab.get(handle);
@@ -116,12 +150,23 @@ impl Table {
                 {
                     bytes += entry.memory();
                     let _callback = InCallback::enter();
-                    capture.recorder.record(capture.placement, entry);
+                    let Capture { recorder, placement, .. } = &**capture;
+                    let is_large =
+                        !placement.is_loaded && entry.object().is_some_and(|object| object.memory() >= LARGE);
+                    match is_large.then(|| recorder.record_in_pieces(*placement, entry)).flatten() {
+                        Some(pieces) => large.push((handle, pieces)),
+                        None => recorder.record(*placement, entry),
+                    }
                 }
             });
             if cursor == 0 || cursor & mask != region {
-                return bytes;
+                break;
             }
         }
+        for (handle, pieces) in large {
+            self.slab.edit_object(handle, |object| object.begin_capture(&pieces));
+            self.unfinished.insert(self.slab.get(handle).key().into());
+        }
+        bytes
     }
 }

@@ -10,6 +10,7 @@ mod parts;
 mod sizes;
 mod slab;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -43,6 +44,8 @@ pub(crate) struct Table {
     overhead: Charge,
     /// Present until a running snapshot has all of the table.
     capture: Option<Box<Capture>>,
+    /// The keys whose values that snapshot may still need [pieces](crate::pieces) of.
+    unfinished: BTreeSet<Box<[u8]>>,
 }
 
 struct Keys<'a>(&'a Slab, &'a Hasher);
@@ -71,6 +74,7 @@ impl Table {
             parts: TimedParts::default(),
             overhead: budget.charge(purpose.unwrap_or(Purpose::Index), 0),
             capture: None,
+            unfinished: BTreeSet::new(),
         }
     }
 
@@ -233,6 +237,7 @@ impl Table {
             let replaced = self.unlink(key.hash, old);
             self.overhead.budget().discard(replaced);
         }
+        self.follow_capture(key.bytes, &body);
         let first_part = body.first_part_deadline();
         let handle = self.slab.push(key.bytes, body, meta);
         self.follow_parts(handle, None, first_part);

@@ -1,6 +1,9 @@
 //! The large form: a table, and the deadlines of those of its fields that have one.
 
+use std::ops::Range;
+
 use tidewall_store::heap_size;
+use tidewall_store::pieces::{Numbered, Piece, Unrecorded};
 
 use super::queue::Queue;
 use crate::members::Table;
@@ -10,6 +13,7 @@ pub(super) struct Large {
     pub table: Table,
     /// Never empty.
     pub queue: Option<Box<Queue>>,
+    pub unrecorded: Unrecorded,
 }
 
 impl Large {
@@ -28,8 +32,20 @@ impl Large {
         self.queue.as_ref()?.get(position)
     }
 
+    /// Gives the field's position, and whether it is new.
+    #[inline]
+    pub(super) fn put(&mut self, field: &[u8], value: &[u8]) -> (usize, bool) {
+        if !self.unrecorded.is_empty()
+            && let Some(position) = self.table.position(field)
+        {
+            self.preserve(position..position + 1);
+        }
+        self.table.put(field, value)
+    }
+
     #[inline]
     pub(super) fn set_deadline_at(&mut self, position: usize, deadline: Option<u64>) {
+        self.preserve(position..position + 1);
         match deadline {
             Some(deadline) => self.queue.get_or_insert_default().set(position, deadline),
             None => self.shorten_queue(|queue| queue.clear(position)),
@@ -37,8 +53,12 @@ impl Large {
     }
 
     pub(super) fn remove_at(&mut self, position: usize) {
+        let last = self.table.len() - 1;
+        // The last field fills the gap.
+        for moved in [position, last] {
+            self.preserve(moved..moved + 1);
+        }
         self.table.remove_at(position);
-        let last = self.table.len();
         self.shorten_queue(|queue| queue.swap_remove(position, last));
     }
 
@@ -66,5 +86,23 @@ impl Large {
                 self.queue = None;
             }
         }
+    }
+}
+
+impl Numbered for Large {
+    fn unrecorded(&self) -> &Unrecorded {
+        &self.unrecorded
+    }
+
+    fn record_block(&mut self, block: Range<usize>) {
+        let deadline = |position| self.queue.as_ref()?.get(position);
+        let mut fields = block.clone().map(|position| (self.table.get(position), deadline(position)));
+        self.unrecorded.record_block(block, Piece::Fields(&mut fields));
+    }
+}
+
+impl Drop for Large {
+    fn drop(&mut self) {
+        self.preserve(Self::ALL);
     }
 }

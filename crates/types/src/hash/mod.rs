@@ -6,7 +6,10 @@ mod small;
 #[cfg(test)]
 mod tests;
 
+use std::sync::Weak;
+
 use tidewall_store::packed::Items;
+use tidewall_store::pieces::{Numbered, PieceRecorder, Unrecorded};
 use tidewall_store::{Collection, Kind};
 
 use self::large::Large;
@@ -79,7 +82,7 @@ impl Hash {
     #[inline]
     fn put(&mut self, field: &[u8], value: &[u8]) -> (usize, bool) {
         match &mut self.0 {
-            Form::Large(large) => large.table.put(field, value),
+            Form::Large(large) => large.put(field, value),
             Form::Packed(small) => small.put(field, value).unwrap_or_else(|| self.grow_and_put(field, value)),
         }
     }
@@ -278,5 +281,21 @@ impl Collection for Hash {
             Form::Packed(small) => small.remove_expired(now),
             Form::Large(large) => large.remove_expired(now, most),
         }
+    }
+
+    fn begin_capture(&mut self, recorder: &Weak<dyn PieceRecorder>) {
+        if let Form::Large(large) = &mut self.0 {
+            large.unrecorded = Unrecorded::numbered(recorder, large.table.len(), large.memory());
+        }
+    }
+
+    fn advance_capture(&mut self) {
+        if let Form::Large(large) = &mut self.0 {
+            large.record_next();
+        }
+    }
+
+    fn is_being_captured(&self) -> bool {
+        matches!(&self.0, Form::Large(large) if large.unrecorded.is_awaited())
     }
 }

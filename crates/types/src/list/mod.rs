@@ -2,9 +2,11 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
+use std::sync::Weak;
 
 use smallvec::SmallVec;
 use tidewall_store::packed::{self, Items};
+use tidewall_store::pieces::{Numbered, Piece, PieceRecorder, Unrecorded};
 use tidewall_store::{Collection, Kind, heap_size};
 
 /// A run takes no more items once it has this many, or would pass this many bytes.
@@ -23,12 +25,15 @@ pub struct List {
     runs: VecDeque<Run>,
     len: usize,
     run_memory: usize,
+    unrecorded: Unrecorded,
 }
 
 #[derive(Default)]
 struct Run {
     bytes: Vec<u8>,
     len: usize,
+    /// Its index when the last snapshot began. A later run has a recorded neighbour's, so these never fall.
+    place: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -42,7 +47,7 @@ impl Clone for Run {
     fn clone(&self) -> Self {
         let mut bytes = Vec::with_capacity(self.bytes.capacity());
         bytes.extend_from_slice(&self.bytes);
-        Self { bytes, len: self.len }
+        Self { bytes, ..*self }
     }
 }
 
@@ -99,7 +104,7 @@ impl List {
             if item_index == 0 || !self.runs[run_index].has_room_for(item) {
                 run_index += usize::from(item_index > 0);
                 item_index = 0;
-                self.runs.insert(run_index, Run::default());
+                self.insert_run(run_index);
             }
         }
         self.edit_run(run_index, |run| run.splice(item_index..item_index, &[item]));
@@ -168,15 +173,24 @@ impl List {
     fn split(&mut self, run_index: usize, item_index: usize) {
         let mut tail = Run::default();
         self.edit_run(run_index, |run| {
-            tail = Run { bytes: run.bytes.split_off(run.offset(item_index)), len: run.len - item_index };
+            let bytes = run.bytes.split_off(run.offset(item_index));
+            tail = Run { bytes, len: run.len - item_index, place: run.place };
             run.len = item_index;
         });
-        self.runs.insert(run_index + 1, Run::default());
+        self.insert_run(run_index + 1);
         self.edit_run(run_index + 1, |run| *run = tail);
+    }
+
+    fn insert_run(&mut self, run_index: usize) {
+        let place = self.runs.get(run_index.saturating_sub(1)).map_or(0, |neighbour| neighbour.place);
+        self.preserve(place..place + 1);
+        self.runs.insert(run_index, Run { place, ..Run::default() });
     }
 
     /// Keeps the counts, and says whether the run is still there.
     fn edit_run(&mut self, run_index: usize, edit: impl FnOnce(&mut Run)) -> bool {
+        let place = self.runs[run_index].place;
+        self.preserve(place..place + 1);
         let run = &mut self.runs[run_index];
         let len = run.len;
         let memory = heap_size(run.bytes.capacity());
@@ -202,7 +216,7 @@ impl Collection for List {
     fn from_packed(bytes: Vec<u8>) -> Self {
         let len = Items::new(&bytes).count();
         let run_memory = heap_size(bytes.capacity());
-        Self { runs: [Run { bytes, len }].into(), len, run_memory }
+        Self { runs: [Run { bytes, len, place: 0 }].into(), len, run_memory, unrecorded: Unrecorded::NONE }
     }
 
     fn packed(&self) -> Option<&[u8]> {
@@ -224,6 +238,39 @@ impl Collection for List {
 
     fn memory(&self) -> usize {
         self.run_memory + heap_size(self.runs.capacity() * size_of::<Run>())
+    }
+
+    fn begin_capture(&mut self, recorder: &Weak<dyn PieceRecorder>) {
+        for (place, run) in self.runs.iter_mut().enumerate() {
+            run.place = place;
+        }
+        self.unrecorded = Unrecorded::numbered(recorder, self.runs.len(), self.memory());
+    }
+
+    fn advance_capture(&mut self) {
+        self.record_next();
+    }
+
+    fn is_being_captured(&self) -> bool {
+        self.unrecorded.is_awaited()
+    }
+}
+
+impl Numbered for List {
+    fn unrecorded(&self) -> &Unrecorded {
+        &self.unrecorded
+    }
+
+    fn record_block(&mut self, block: Range<usize>) {
+        let first = self.runs.partition_point(|run| run.place < block.start);
+        let mut items = self.runs.range(first..first + block.len()).flat_map(|run| Items::new(&run.bytes));
+        self.unrecorded.record_block(block, Piece::Items(&mut items));
+    }
+}
+
+impl Drop for List {
+    fn drop(&mut self) {
+        self.preserve(Self::ALL);
     }
 }
 

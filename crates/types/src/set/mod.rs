@@ -1,10 +1,15 @@
 //! Sets. A small one lists in the order that its members came, or in ascending order if they are integers.
 
 pub(crate) mod integers;
+mod large;
 mod small;
 
+use std::sync::Weak;
+
+use tidewall_store::pieces::{Numbered, PieceRecorder, Unrecorded};
 use tidewall_store::{Collection, Kind, heap_size};
 
+use self::large::Large;
 use self::small::Small;
 use crate::members::{Either, Form, Table};
 
@@ -16,7 +21,7 @@ pub const MOST_PACKED_MEMBERS: usize = 128;
 pub const LONGEST_PACKED_MEMBER: usize = 64;
 
 #[derive(Clone)]
-pub struct Set(Form<Vec<u8>, Table>);
+pub struct Set(Form<Vec<u8>, Large>);
 
 #[derive(Clone, Copy)]
 pub struct SetView<'a>(Form<Small<'a>, &'a Table>);
@@ -32,7 +37,7 @@ impl Set {
     #[inline]
     pub fn insert(&mut self, member: &[u8]) -> bool {
         let bytes = match &mut self.0 {
-            Form::Large(table) => return table.insert(member, &[]),
+            Form::Large(large) => return large.table.insert(member, &[]),
             Form::Packed(bytes) => bytes,
         };
         if let Some(is_new) = small::insert(bytes, member) {
@@ -42,7 +47,7 @@ impl Set {
         for member in self.view().iter().chain([member]) {
             table.insert(member, &[]);
         }
-        self.0 = Form::Large(table);
+        self.0 = Form::Large(Large { table, unrecorded: Unrecorded::NONE });
         true
     }
 
@@ -57,7 +62,7 @@ impl Set {
     pub fn remove_at(&mut self, position: usize) {
         match &mut self.0 {
             Form::Packed(bytes) => small::remove_at(bytes, position),
-            Form::Large(table) => table.remove_at(position),
+            Form::Large(large) => large.remove_at(position),
         }
     }
 }
@@ -140,7 +145,7 @@ impl Collection for Set {
     fn view(&self) -> SetView<'_> {
         match &self.0 {
             Form::Packed(bytes) => Self::view_packed(bytes),
-            Form::Large(table) => SetView(Form::Large(table)),
+            Form::Large(large) => SetView(Form::Large(&large.table)),
         }
     }
 
@@ -153,7 +158,7 @@ impl Collection for Set {
     fn is_empty(&self) -> bool {
         match &self.0 {
             Form::Packed(bytes) => bytes.is_empty(),
-            Form::Large(table) => table.len() == 0,
+            Form::Large(large) => large.table.len() == 0,
         }
     }
 
@@ -161,7 +166,23 @@ impl Collection for Set {
     fn memory(&self) -> usize {
         match &self.0 {
             Form::Packed(bytes) => heap_size(bytes.capacity()),
-            Form::Large(table) => table.memory(),
+            Form::Large(large) => large.table.memory(),
         }
+    }
+
+    fn begin_capture(&mut self, recorder: &Weak<dyn PieceRecorder>) {
+        if let Form::Large(large) = &mut self.0 {
+            large.unrecorded = Unrecorded::numbered(recorder, large.table.len(), large.table.memory());
+        }
+    }
+
+    fn advance_capture(&mut self) {
+        if let Form::Large(large) = &mut self.0 {
+            large.record_next();
+        }
+    }
+
+    fn is_being_captured(&self) -> bool {
+        matches!(&self.0, Form::Large(large) if large.unrecorded.is_awaited())
     }
 }

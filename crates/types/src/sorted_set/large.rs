@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use tidewall_store::pieces::{Numbered, Piece, Unrecorded};
+
 use super::Scored;
 use super::members::{Id, Members};
 use super::tree::{Item, Tree};
@@ -10,6 +12,7 @@ use super::tree::{Item, Tree};
 pub(super) struct Large {
     members: Members,
     order: Tree,
+    pub unrecorded: Unrecorded,
 }
 
 /// The test for items that sort before this member with this score.
@@ -60,6 +63,7 @@ impl Large {
         let Some(score) = decide(old).filter(|&score| Some(score) != old) else { return old };
         let id = match found {
             Ok(id) => {
+                self.preserve(id as usize..id as usize + 1);
                 self.order.remove(before(&self.members, name, self.members.score(id)));
                 self.members.set_score(id, score);
                 id
@@ -88,7 +92,11 @@ impl Large {
     }
 
     fn remove_numbered(&mut self, id: Id) {
-        let Self { members, order } = self;
+        // The last member takes its number.
+        for moved in [id as usize, self.len() - 1] {
+            self.preserve(moved..moved + 1);
+        }
+        let Self { members, order, .. } = self;
         let before_member = |id| before(members, members.name(id), members.score(id));
         order.remove(before_member(id));
         let last = members.len() as Id - 1;
@@ -96,6 +104,23 @@ impl Large {
             order.renumber(id, before_member(last));
         }
         members.swap_remove(id);
+    }
+}
+
+impl Numbered for Large {
+    fn unrecorded(&self) -> &Unrecorded {
+        &self.unrecorded
+    }
+
+    fn record_block(&mut self, block: Range<usize>) {
+        let mut members = block.clone().map(|id| (self.members.name(id as Id), self.members.score(id as Id)));
+        self.unrecorded.record_block(block, Piece::Scored(&mut members));
+    }
+}
+
+impl Drop for Large {
+    fn drop(&mut self) {
+        self.preserve(Self::ALL);
     }
 }
 

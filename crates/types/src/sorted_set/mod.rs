@@ -10,7 +10,9 @@ mod tree;
 mod view;
 
 use std::ops::Range;
+use std::sync::Weak;
 
+use tidewall_store::pieces::{Numbered, PieceRecorder, Unrecorded};
 use tidewall_store::{Collection, Kind, heap_size};
 
 use self::large::Large;
@@ -144,5 +146,21 @@ impl Collection for SortedSet {
             Form::Packed(bytes) => heap_size(bytes.capacity()),
             Form::Large(set) => set.memory(),
         }
+    }
+
+    fn begin_capture(&mut self, recorder: &Weak<dyn PieceRecorder>) {
+        if let Form::Large(large) = &mut self.0 {
+            large.unrecorded = Unrecorded::numbered(recorder, large.len(), large.memory());
+        }
+    }
+
+    fn advance_capture(&mut self) {
+        if let Form::Large(large) = &mut self.0 {
+            large.record_next();
+        }
+    }
+
+    fn is_being_captured(&self) -> bool {
+        matches!(&self.0, Form::Large(large) if large.unrecorded.is_awaited())
     }
 }

@@ -5,7 +5,9 @@ use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 
 use tidewall_store::heap_size;
+use tidewall_store::pieces::Unrecorded;
 
+use super::capture::preserve_pending;
 use super::id::Id;
 use super::log::Log;
 use super::node::Entry;
@@ -16,9 +18,10 @@ pub struct Group {
     pub last_delivered: Id,
     /// How many entries were ever added up to `last_delivered`, if that is known.
     pub entries_read: Option<u64>,
-    pending: BTreeMap<Id, Pending>,
-    consumers: BTreeMap<Arc<[u8]>, Consumer>,
+    pub(super) pending: BTreeMap<Id, Pending>,
+    pub(super) consumers: BTreeMap<Arc<[u8]>, Consumer>,
     consumer_memory: usize,
+    pub(super) unrecorded: Unrecorded,
 }
 
 /// An entry that was delivered and not acknowledged. Times are in Unix milliseconds.
@@ -36,7 +39,8 @@ pub struct Consumer {
     pub seen_at: u64,
     /// When an entry last became its own.
     pub active_at: Option<u64>,
-    pending: BTreeSet<Id>,
+    pub(super) pending: BTreeSet<Id>,
+    pub(super) unrecorded: Unrecorded,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -107,6 +111,7 @@ impl Group {
             pending: BTreeMap::new(),
             consumers: BTreeMap::new(),
             consumer_memory: 0,
+            unrecorded: Unrecorded::NONE,
         }
     }
 
@@ -145,8 +150,9 @@ impl Group {
         }
         self.consumer_memory += Consumer::memory_for(name);
         let name = Arc::<[u8]>::from(name);
-        self.consumers
-            .insert(Arc::clone(&name), Consumer { name, seen_at, active_at, pending: BTreeSet::new() });
+        let consumer =
+            Consumer { name, seen_at, active_at, pending: BTreeSet::new(), unrecorded: Unrecorded::NONE };
+        self.consumers.insert(Arc::clone(&consumer.name), consumer);
         true
     }
 
@@ -162,6 +168,7 @@ impl Group {
         let consumer = self.consumers.remove(name)?;
         self.consumer_memory -= Consumer::memory_for(name);
         for id in &consumer.pending {
+            self.preserve(*id);
             self.pending.remove(id);
         }
         Some(consumer.pending.len())
@@ -170,22 +177,27 @@ impl Group {
     /// Makes an entry pending for a consumer that exists, whoever had it before.
     pub fn assign(&mut self, id: Id, name: &[u8], delivered_at: u64, deliveries: u64) -> &mut Consumer {
         let consumer = Arc::clone(&self.consumers[name].name);
+        self.preserve(id);
         if let Some(old) = self.pending.insert(id, Pending { consumer, delivered_at, deliveries }) {
-            self.consumer_mut(&old.consumer).pending.remove(&id);
+            self.consumer_to_change(&old.consumer, id).pending.remove(&id);
         }
-        let consumer = self.consumer_mut(name);
+        let consumer = self.consumer_to_change(name, id);
         consumer.pending.insert(id);
         consumer
     }
 
     /// Says whether the entry was pending.
     pub fn acknowledge(&mut self, id: Id) -> bool {
+        self.preserve(id);
         let Some(pending) = self.pending.remove(&id) else { return false };
-        self.consumer_mut(&pending.consumer).pending.remove(&id)
+        self.consumer_to_change(&pending.consumer, id).pending.remove(&id)
     }
 
-    fn consumer_mut(&mut self, name: &[u8]) -> &mut Consumer {
-        self.consumers.get_mut(name).expect("the consumer was added")
+    /// A consumer that is about to gain or lose this ID.
+    fn consumer_to_change(&mut self, name: &[u8], id: Id) -> &mut Consumer {
+        let consumer = self.consumers.get_mut(name).expect("the consumer was added");
+        consumer.preserve(id);
+        consumer
     }
 
     /// Moves the group past the entry that follows `last_delivered`, which a consumer that exists is given.
@@ -217,10 +229,11 @@ impl Group {
         after: Id,
         now: u64,
     ) -> impl Iterator<Item = (Id, Option<Entry<'a>>)> + use<'a> {
-        let Self { consumers, pending, .. } = self;
+        let Self { consumers, pending, unrecorded, .. } = self;
         consumers[consumer].pending_after(after).map(move |id| {
             let entry = log.get(id);
             if entry.is_some() {
+                preserve_pending(unrecorded, pending, id);
                 let pending = pending.get_mut(&id).expect("the group has what its consumers have");
                 pending.delivered_at = now;
                 pending.deliveries = MOST_COUNTED.min(pending.deliveries + 1);

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use tidewall_store::heap_size;
+use tidewall_store::pieces::Unrecorded;
 
 use super::MOST_COUNTED;
 use super::id::Id;
@@ -15,7 +16,7 @@ const LARGEST_NODE: usize = 256 << 20;
 #[derive(Clone, Default)]
 pub struct Log {
     /// None is empty.
-    nodes: VecDeque<Node>,
+    pub(super) nodes: VecDeque<Node>,
     node_memory: usize,
     len: usize,
     /// [`Id::MIN`] if there is no entry.
@@ -26,6 +27,7 @@ pub struct Log {
     pub max_deleted_id: Id,
     /// How many entries it has ever been given.
     pub added: u64,
+    pub(super) unrecorded: Unrecorded,
 }
 
 /// When a node takes no more entries. 0 is no limit.
@@ -60,6 +62,7 @@ impl Log {
             last_id: none,
             max_deleted_id: none,
             added: 0,
+            unrecorded: Unrecorded::NONE,
         }
     }
 
@@ -89,6 +92,7 @@ impl Log {
     #[inline]
     pub fn append(&mut self, id: Id, fields: &[&[u8]], limits: NodeLimits) {
         debug_assert!(id > self.last_id);
+        self.preserve(self.nodes.len().saturating_sub(1));
         let items = |first, step| fields[first..].iter().step_by(step).map(|text| Item::new(text));
         let most_bytes = if limits.bytes == 0 { LARGEST_NODE } else { limits.bytes.min(LARGEST_NODE) };
         let is_open = |node: &&mut Node| limits.entries == 0 || node.added() < limits.entries;
@@ -140,7 +144,7 @@ impl Log {
 
     /// The index of the one node that may hold `id`.
     #[inline]
-    fn locate(&self, id: Id) -> usize {
+    pub(super) fn locate(&self, id: Id) -> usize {
         self.nodes.partition_point(|node| node.base <= id).saturating_sub(1)
     }
 
@@ -178,6 +182,7 @@ impl Log {
     /// Says whether there was such an entry.
     pub fn delete(&mut self, id: Id) -> bool {
         let index = self.locate(id);
+        self.preserve(index);
         if self.nodes.get_mut(index).is_none_or(|node| node.delete(id, id, 1) == 0) {
             return false;
         }
@@ -201,7 +206,9 @@ impl Log {
             _ => return 0,
         };
         let most = if let Precision::WholeNodes(limit) = precision { excess.min(limit) } else { excess };
-        while let Some(node) = self.nodes.front_mut() {
+        while !self.nodes.is_empty() {
+            self.preserve(0);
+            let node = &mut self.nodes[0];
             let wanted = most - (before - self.len);
             let is_old = !matches!(threshold, Threshold::MinId(id) if !node.ends_before(id));
             if node.len() <= wanted && is_old {

@@ -1,5 +1,6 @@
 //! A stream: a log of entries, and the consumer groups that read it.
 
+mod capture;
 mod group;
 mod id;
 mod item;
@@ -9,7 +10,9 @@ mod node;
 mod tests;
 
 use std::collections::BTreeMap;
+use std::sync::Weak;
 
+use tidewall_store::pieces::PieceRecorder;
 use tidewall_store::{Collection, Kind, heap_size};
 
 pub use self::group::{Acknowledgement, Claim, Claimed, Consumer, Deliveries, Group, Pending};
@@ -95,6 +98,18 @@ impl Collection for Stream {
     #[inline]
     fn memory(&self) -> usize {
         self.log.memory() + self.group_memory
+    }
+
+    fn begin_capture(&mut self, recorder: &Weak<dyn PieceRecorder>) {
+        self.begin_sections(recorder);
+    }
+
+    fn advance_capture(&mut self) {
+        self.record_some();
+    }
+
+    fn is_being_captured(&self) -> bool {
+        self.has_unrecorded()
     }
 }
 

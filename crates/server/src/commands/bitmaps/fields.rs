@@ -126,7 +126,8 @@ pub(super) fn bitfield(call: &mut Call, locked: &mut Locked) -> Done {
     let operations = operations(call)?;
     call.out.array(operations.len());
     let written = operations.iter().filter(|operation| operation.action != Action::Get);
-    let Some(len) = written.map(|operation| operation.bits.end.div_ceil(8)).max() else {
+    let changed = written.map(|operation| operation.bits.start / 8..operation.bits.end.div_ceil(8));
+    let Some(len) = changed.clone().map(|bytes| bytes.end).max() else {
         let read_all = |text: &[u8], out: &mut Output| {
             for operation in &operations {
                 reply(Some(operation.read(text)), out);
@@ -142,7 +143,7 @@ pub(super) fn bitfield(call: &mut Call, locked: &mut Locked) -> Done {
     }
     resident(call, locked, 0)?;
     let out = &mut *call.out;
-    locked.edit_text(&call.keys[0], len, |text| {
+    locked.edit_text_within(&call.keys[0], len, changed, |text| {
         for operation in &operations {
             reply(operation.apply(text), out);
         }

@@ -60,7 +60,10 @@ fn setbit(call: &mut Call, locked: &mut Locked) -> Done {
     let is_set = call.args[3] == b"1";
     let was_set = text.with(|text| bit(text, position));
     if was_set != is_set || text.len() <= position / 8 {
-        locked.edit_text(&call.keys[0], position / 8 + 1, |text| set_bit(text, position, is_set))?;
+        let byte = position / 8;
+        locked.edit_text_within(&call.keys[0], byte + 1, Some(byte..byte + 1), |text| {
+            set_bit(text, position, is_set)
+        })?;
         call.notify(Class::String, "setbit", &call.keys[0]);
     }
     call.out.integer(u8::from(was_set));

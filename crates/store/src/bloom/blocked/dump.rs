@@ -4,7 +4,7 @@ use std::num::NonZeroU32;
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::layer::{BLOCK_BYTES, Block, Geometry};
+use super::layer::{BLOCK_BYTES, Block, Geometry, ItemHash, Layer};
 use super::{Blocked, memory_of};
 use crate::bloom::{FilterError, MAX_CAPACITY, MAX_LAYERS, Shape, take};
 
@@ -21,18 +21,32 @@ impl Blocked {
         let Some(start) = cursor.checked_sub(1) else {
             return Ok(Some((1, self.header())));
         };
-        if start == self.geometries().map(|layer| u64::from(layer.blocks)).sum() {
-            return Ok(None);
-        }
+        (start != self.places()).then(|| self.chunk_at(start, BLOCKS_PER_CHUNK)).transpose()
+    }
+
+    /// The blocks of all layers.
+    pub(in crate::bloom) fn places(&self) -> u64 {
+        self.geometries().map(|layer| u64::from(layer.blocks)).sum()
+    }
+
+    /// The blocks that adding the item may change.
+    pub(in crate::bloom) fn places_of(&self, item: &[u8]) -> Vec<usize> {
+        let Some(index) = self.layers.iter().position(Layer::has_room) else { return Vec::new() };
+        let before: usize = self.layers[..index].iter().map(|layer| layer.blocks.len()).sum();
+        self.layers[index].visits(ItemHash::new(item, self.seed)).map(|block| before + block).collect()
+    }
+
+    /// Up to `most` blocks of one layer, and their cursor.
+    pub(in crate::bloom) fn chunk_at(&self, start: u64, most: usize) -> Result<(u64, Vec<u8>), FilterError> {
         let (layer, offset) = self.locate(start)?;
         let rest = &self.layers[layer].blocks[offset..];
-        let blocks = &rest[..rest.len().min(BLOCKS_PER_CHUNK)];
+        let blocks = &rest[..rest.len().min(most)];
         let mut chunk = Vec::with_capacity(size_of_val(blocks) + CHECKSUM_BYTES);
         for Block(bytes) in blocks {
             chunk.extend_from_slice(bytes);
         }
-        let next = cursor + blocks.len() as u64;
-        Ok(Some((next, seal(chunk, self.seed ^ next))))
+        let next = start + 1 + blocks.len() as u64;
+        Ok((next, seal(chunk, self.seed ^ next)))
     }
 
     pub(in crate::bloom) fn memory_of_header(header: &[u8]) -> Result<usize, FilterError> {

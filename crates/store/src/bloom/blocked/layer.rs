@@ -117,6 +117,15 @@ impl Layer {
         Line::of(&self.blocks[hash.next_block(self.geometry.blocks)].0[0]).prefetch();
     }
 
+    /// The blocks that [`insert`](Self::insert) changes.
+    pub fn visits(&self, mut hash: ItemHash) -> impl Iterator<Item = usize> {
+        (0..self.geometry.visits).map(move |_| {
+            let block = hash.next_block(self.geometry.blocks);
+            hash.next_bits(self.geometry.bits, |_| ());
+            block
+        })
+    }
+
     pub fn insert(&mut self, mut hash: ItemHash) {
         for _ in 0..self.geometry.visits {
             let Block(bytes) = &mut self.blocks[hash.next_block(self.geometry.blocks)];

@@ -11,13 +11,27 @@ const NARROW_RECORD_BYTES: usize = 49;
 impl Imported {
     pub(in crate::bloom) fn dump(&self, cursor: u64) -> Result<Option<(u64, Vec<u8>)>, FilterError> {
         let Some(start) = cursor.checked_sub(1) else { return Ok(Some((1, self.header()))) };
-        if start == self.layers.iter().map(|layer| layer.record.bytes).sum() {
-            return Ok(None);
-        }
+        (start != self.places()).then(|| self.chunk_at(start, LONGEST_CHUNK)).transpose()
+    }
+
+    /// The bytes of all layers.
+    pub(in crate::bloom) fn places(&self) -> u64 {
+        self.layers.iter().map(|layer| layer.record.bytes).sum()
+    }
+
+    /// The bytes that adding the item may change.
+    pub(in crate::bloom) fn places_of(&self, item: &[u8]) -> Vec<usize> {
+        let newest = self.layers[self.layers.len() - 1].record;
+        let before = (self.places() - newest.bytes) as usize;
+        newest.places(self.hash(item)).map(|(byte, _)| before + byte).collect()
+    }
+
+    /// Up to `most` bytes of one layer, and their cursor.
+    pub(in crate::bloom) fn chunk_at(&self, start: u64, most: usize) -> Result<(u64, Vec<u8>), FilterError> {
         let (layer, offset) = self.locate(start)?;
         let rest = &self.layers[layer].bytes[offset..];
-        let chunk = &rest[..rest.len().min(LONGEST_CHUNK)];
-        Ok(Some((cursor + chunk.len() as u64, chunk.into())))
+        let chunk = &rest[..rest.len().min(most)];
+        Ok((start + 1 + chunk.len() as u64, chunk.into()))
     }
 
     pub(in crate::bloom) fn memory_of_header(header: &[u8]) -> Result<usize, FilterError> {

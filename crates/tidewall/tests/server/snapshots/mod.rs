@@ -3,6 +3,7 @@
 mod checking;
 mod field_ttls;
 mod functions;
+mod large_values;
 mod loading;
 mod payloads;
 mod redisbloom;
