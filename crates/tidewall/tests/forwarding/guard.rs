@@ -232,13 +232,31 @@ fn the_guard_matches_keys_as_the_node_does() {
     let source = |name: &str, key: &str| {
         format!("[sources.{name}]\nkey = '{key}'\norigin = 'site'\npath = '/{{a}}'\n")
     };
-    let sources =
-        [("int", "n:{a:int}"), ("two", "t:{a}-{b:int}%"), ("id", "u:{a:uuid}-x"), ("rest", "r:{a:rest}")];
+    let sources = [
+        ("int", "n:{a:int}"),
+        ("two", "t:{a}-{b:int}%"),
+        ("id", "u:{a:uuid}-x"),
+        ("rest", "r:{a:rest}"),
+        ("odd", "]^-{a}"),
+        ("high", "é{a}"),
+    ];
     let settings: String = sources.iter().map(|(name, key)| source(name, key)).collect();
     let leased = "[sources.leased]\nkey = 'r:0:{a}'\nlease = '1s'";
     let fleet = Fleet::with(&redis.url(), 1, &format!("lease = '1s'\n{settings}{leased}"));
     let [mut client] = fleet.clients();
-    let starts = ["n:", "t:", "t:a-", "u:", "u:01234567-89ab-cdef-0123-456789abcdef", "r:", "r:0:", "page:"];
+    let starts = [
+        "n:",
+        "t:",
+        "t:a-",
+        "u:",
+        "u:01234567-89ab-cdef-0123-456789abcdef",
+        "r:",
+        "r:0:",
+        "page:",
+        "]^-",
+        "]^",
+        "é",
+    ];
     let pieces = ["0", "7", "-", "-x", "%", ":", "a"];
     let rng = &mut Rng::with_seed(1);
     let mut refusals = 0;

@@ -165,7 +165,8 @@ fn guarding_a_library_never_undoes_a_direct_change() {
             thread::sleep(Duration::from_micros(u64::from(version) * 50));
             load(&mut direct, version + 1);
             eventually("the last change stands, and is guarded", || {
-                direct.call(["FCALL", "__tidewall1_version", "0", "0 0"]) == Reply::Int((version + 1).into())
+                direct.call(["FCALL", "__tidewall1_version", "0", "^$", "0 0"])
+                    == Reply::Int((version + 1).into())
             });
         }
         is_done.store(true, Relaxed);

@@ -1,11 +1,12 @@
 //! Keeping code that runs in the shared Redis away from source keys, which do not exist there. It would read nil for
 //! a row, and its DEL would invalidate nothing.
 //!
-//! A script or a library is sent behind `guard.lua`, which checks each command that it calls. The guarded text depends
-//! on nothing but the user's. The patterns go with each run as one more argument, so a reload changes no SHA-1 and no
+//! A script or a library is sent behind `redis.lua`, which checks each command that it calls. The guarded text depends
+//! on nothing but the user's. The patterns go with each run as two more arguments, so a reload changes no SHA-1 and no
 //! library, and nodes whose sources differ share both.
 
 use std::borrow::Cow;
+use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
 use memchr::memmem;
@@ -16,27 +17,54 @@ use tidewall_shield::internal::RouteTable;
 use crate::exec::call::Call;
 
 /// Begins the name under which a guarded library has each function a second time. Only a guarded library has it, so a
-/// call of that name can never run unguarded code. The number is that of the form of [`routes`].
+/// call of that name can never run unguarded code. The number is that of the form of [`arguments`].
 pub(super) const TWIN: &str = "__tidewall1_";
 const BEGIN: &str = "--[[tidewall]]";
 const END: &str = "--[[/tidewall]]";
 /// These begin a route and end a field. Neither occurs in UTF-8.
 const ROUTE: u8 = 255;
 const FIELD: u8 = 254;
+/// A longer start of a prefix would turn few more arguments away.
+const LONGEST_HEAD: usize = 12;
 
-static OF_SCRIPTS: LazyLock<String> =
-    LazyLock::new(|| prologue("function(_, enter) enter(table.remove(ARGV)) end"));
-static OF_LIBRARIES: LazyLock<String> =
-    LazyLock::new(|| prologue(&include_str!("guard_library.lua").replace("$TWIN", TWIN)));
+static OF_SCRIPTS: LazyLock<Prologues> =
+    LazyLock::new(|| Prologues::ending_with("enter(table.remove(ARGV), table.remove(ARGV))"));
+static OF_LIBRARIES: LazyLock<Prologues> =
+    LazyLock::new(|| Prologues::ending_with(&include_str!("library.lua").replace("$TWIN", TWIN)));
 
-/// It is on one line, so that the user's lines keep their numbers.
-fn prologue(start: &str) -> String {
-    let joined = |code: &str| {
-        let lines = code.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("--"));
-        lines.collect::<Vec<_>>().join(" ")
-    };
-    let guard = joined(include_str!("guard.lua"));
-    format!("{BEGIN}local redis, server, _G, loadstring, load = ({guard})({});{END}", joined(start))
+/// Each is on one line, so that the user's lines keep their numbers.
+struct Prologues {
+    usual: String,
+    with_globals: String,
+}
+
+impl Prologues {
+    fn ending_with(start: &str) -> Self {
+        let redis = include_str!("redis.lua").replace("$CHECK", include_str!("check.lua"));
+        let prologue = |names: &str, globals: &str, values: &str| {
+            let lines = [&redis, globals, start].into_iter().flat_map(str::lines).map(str::trim);
+            let code: Vec<_> = lines.filter(|line| !line.is_empty() && !line.starts_with("--")).collect();
+            format!("{BEGIN}local {names} = (function() {} return {values} end)();{END}", code.join(" "))
+        };
+        Self {
+            usual: prologue("redis, server", "", "guarded, guarded"),
+            with_globals: prologue(
+                "redis, server, _G, loadstring, load",
+                include_str!("globals.lua"),
+                "guarded, guarded, globals, globals.loadstring, globals.load",
+            ),
+        }
+    }
+
+    fn before(&self, text: &[u8]) -> Vec<u8> {
+        let names_globals = ["_G", "load"].iter().any(|name| memmem::find(text, name.as_bytes()).is_some());
+        let prologue = if names_globals { &self.with_globals } else { &self.usual };
+        match split_flags(text) {
+            // Redis refuses it.
+            ([.., last], _) if *last != b'\n' => text.into(),
+            (flags, body) => [flags, prologue.as_bytes(), body].concat(),
+        }
+    }
 }
 
 /// A first line of flags, which must stay first, and the rest.
@@ -45,21 +73,13 @@ fn split_flags(text: &[u8]) -> (&[u8], &[u8]) {
     text.split_at(if text.starts_with(b"#!") { end() } else { 0 })
 }
 
-fn behind(prologue: &str, text: &[u8]) -> Vec<u8> {
-    match split_flags(text) {
-        // Redis refuses it.
-        ([.., last], _) if *last != b'\n' => text.into(),
-        (flags, body) => [flags, prologue.as_bytes(), body].concat(),
-    }
-}
-
 pub(super) fn script(text: &[u8]) -> Vec<u8> {
-    behind(&OF_SCRIPTS, text)
+    OF_SCRIPTS.before(text)
 }
 
 /// The code may have a guard already, if it was taken from the shared Redis directly.
 pub(super) fn library(code: &[u8]) -> Vec<u8> {
-    behind(&OF_LIBRARIES, &unguarded(code))
+    OF_LIBRARIES.before(&unguarded(code))
 }
 
 /// A library's code as its user wrote it.
@@ -72,11 +92,32 @@ pub(super) fn unguarded(code: &[u8]) -> Cow<'_, [u8]> {
 }
 
 /// The arguments of a guarded run that follow the script or the function's name. There are none if the count of keys is
-/// wrong: Redis refuses that, but one more argument could make it right.
+/// wrong: Redis refuses that, but more arguments could make it right.
 pub(super) fn arguments<'a>(call: &Call<'a, '_>) -> Option<Vec<Cow<'a, [u8]>>> {
-    let routes = || routes(call.route_table, call.connection.db).into();
+    let own = || [heads(call.route_table), routes(call.route_table, call.connection.db)].map(Cow::from);
     let is_counted = parse_integer(call.args[2]) == i64::try_from(call.keys.len()).ok();
-    is_counted.then(|| call.args[2..].iter().map(|&argument| argument.into()).chain([routes()]).collect())
+    is_counted.then(|| call.args[2..].iter().map(|&argument| argument.into()).chain(own()).collect())
+}
+
+/// A Lua pattern that the start of every source's key matches, and that most other arguments do not.
+fn heads(table: &RouteTable) -> Vec<u8> {
+    let prefixes = || {
+        table.rows().filter(|(.., route)| route.source().is_some()).map(|(_, pattern, _)| pattern.prefix())
+    };
+    let Some(width) = prefixes().map(<[u8]>::len).min() else { return b"^$".into() };
+    let mut heads = b"^".to_vec();
+    for position in 0..width.min(LONGEST_HEAD) {
+        heads.push(b'[');
+        for byte in prefixes().map(|prefix| prefix[position]).collect::<BTreeSet<_>>() {
+            match byte {
+                0 => heads.extend(b"%z"),
+                _ if byte.is_ascii_punctuation() => heads.extend([b'%', byte]),
+                _ => heads.push(byte),
+            }
+        }
+        heads.push(b']');
+    }
+    heads
 }
 
 /// The client's database and the length of the shortest prefix, by which the guard searches. Then each route in the
