@@ -178,6 +178,11 @@ impl<'a> Locked<'a> {
         self.guards.iter_mut().map(|shard| &mut **shard)
     }
 
+    pub(crate) fn sample_resize(&mut self, key: &Key) {
+        let now = self.now;
+        self.shard(key).sample_resize(key, now);
+    }
+
     pub(crate) fn loaded_values(&mut self, key: &Key) -> Option<&mut Table> {
         self.shard(key).loaded_values(key.space)
     }

@@ -89,6 +89,16 @@ impl Shard {
         self.changes.sizing.replay(key, now, |sample| sample.store(key, facts, storing, now));
     }
 
+    /// For an entry that has been stored in another form.
+    pub(crate) fn sample_resize(&self, key: &Key, now: u64) {
+        let space = &self.spaces[key.space];
+        if self.is_sampled(key)
+            && let Some((_, entry)) = space.values.find(key)
+        {
+            self.changes.sizing.replay(key, now, |sample| sample.resize(key, Facts::of(&entry, space)));
+        }
+    }
+
     /// A key that has no value here may still have one at a larger size.
     #[inline]
     pub(crate) fn sample_removal(&self, key: &Key, had_value: bool, now: u64) {

@@ -1,6 +1,7 @@
 //! The causes of misses, and the size that would end them.
 
 use fastrand::Rng;
+use serde_json::Value;
 use tidewall_testkit::{Client, Node, Reply, eventually};
 
 use crate::rig::{MB, findings, get_each, server, until_found};
@@ -9,7 +10,11 @@ const ROWS: u32 = 6000;
 
 /// About a third of its rows fit. They are random, so that no encoding makes them smaller.
 fn small_cache(settings: &str) -> Node {
-    let builder = server().flags(["--maxmemory", "6mb"]).config(format!(
+    cache("6mb", "randomblob(2500)", settings)
+}
+
+fn cache(limit: &str, body: &str, settings: &str) -> Node {
+    let builder = server().flags(["--maxmemory", limit]).config(format!(
         "[origins.shop]\nurl = 'sqlite:shop.db'\ntimeout = '30s'
          [sources.item]\nkey = 'item:{{id:int}}'\norigin = 'shop'\ntable = 'items'\ncolumns = ['body']
          format = 'value'\nrefresh-ahead = false\n{settings}"
@@ -17,7 +22,7 @@ fn small_cache(settings: &str) -> Node {
     let rows = format!(
         "CREATE TABLE items (id INTEGER PRIMARY KEY, body BLOB);
          WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < {ROWS})
-         INSERT INTO items SELECT i, randomblob(2500) FROM n"
+         INSERT INTO items SELECT i, {body} FROM n"
     );
     rusqlite::Connection::open(builder.folder().join("shop.db")).unwrap().execute_batch(&rows).unwrap();
     builder.start()
@@ -42,12 +47,12 @@ fn is_too_small(node: &Node) -> bool {
     findings(node).iter().any(|finding| finding["kind"] == "too-small" && finding["active"] == true)
 }
 
+fn curve(node: &Node) -> Value {
+    serde_json::from_str::<Value>(node.client().call(["TW.DOCTOR"]).text()).unwrap()["sizing"].take()
+}
+
 fn until_doctor_has_seen_all(node: &Node) {
-    let seconds = || {
-        let report: serde_json::Value =
-            serde_json::from_str(node.client().call(["TW.DOCTOR"]).text()).unwrap();
-        report["sizing"]["seconds"].as_f64().unwrap()
-    };
+    let seconds = || curve(node)["seconds"].as_f64().unwrap();
     let before = seconds();
     eventually("the doctor looks again", || seconds() > before);
 }
@@ -143,4 +148,16 @@ fn clients_own_keys_that_do_not_fit_are_reported() {
     let traffic = || get_each(&mut client, (0..500).map(|_| format!("cart:{}", rng.u32(..20_000))));
     let finding = until_found(&node, "too-small", &[], traffic);
     assert!((20 * MB..=32 * MB).contains(&(finding["maxmemory"].as_u64().unwrap() as usize)), "{finding}");
+}
+
+#[test]
+fn rows_count_at_their_compact_size_though_they_are_never_hit() {
+    let node = cache("64mb", "hex(randomblob(100)) || hex(zeroblob(900))", "");
+    let mut client = node.client();
+    read(&mut client, 0..ROWS);
+    eventually("the rows are compact", || client.source_field("item", "memory").int() < 3 << 20);
+    // Plain, they would take 12 MB.
+    eventually("the curve knows", || {
+        curve(&node)["working_set"].as_u64().is_some_and(|bytes| bytes < 5 << 20)
+    });
 }

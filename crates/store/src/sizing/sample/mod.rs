@@ -160,6 +160,12 @@ impl Sample {
         }
     }
 
+    pub(super) fn resize(&mut self, key: &Key, facts: Facts) {
+        if let Some(number) = self.find(key) {
+            self.update(number, facts);
+        }
+    }
+
     pub(super) fn invalidate(&mut self, key: &Key) {
         if let Some(number) = self.find(key) {
             self.invalidate_record(number);
