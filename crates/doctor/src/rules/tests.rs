@@ -1,6 +1,7 @@
 //! The rules, fed with histories that are made up.
 
 mod errors;
+mod sizing;
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -60,7 +60,7 @@ fn sizes(curve: &Curve, present: &str) -> Markup {
     });
     let sample = html! {
         @if curve.sampled_share < 1.0 {
-            "from 1 key in " (format::count(curve.sampled_share.recip().into()))
+            "from 1 key in " (format::count(curve.sampled_share.recip().round().max(2.0).into()))
         } @else {
             "from every key"
         }
@@ -108,7 +108,7 @@ fn causes(title: &str, misses: &Misses, rates: [f32; 4]) -> Markup {
         }
     });
     let estimated = html! {
-        @if misses.estimated > 0 { "≈ for " (format::share(misses.estimated, misses.by_cause.iter().sum())) }
+        @if misses.estimated > 0 { (format::share(misses.estimated, misses.by_cause.iter().sum())) " estimated" }
     };
     cell(title, estimated, table(&["Cause", "A second", "In all"], rows, ""))
 }
