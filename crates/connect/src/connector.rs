@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use tidewall_shield::{ChangeFeed, Loader};
+use tidewall_shield::{ChangeFeed, LoadError, Loader};
 
 use crate::checker::{Checker, FollowChecker};
 use crate::password::escape_credentials;
@@ -19,6 +19,8 @@ pub(crate) trait Origin: Send + Sync {
     fn loader(&self, definition: Definition) -> Result<Arc<dyn Loader>, DefinitionError>;
 
     async fn check(&self, definition: &Definition) -> Result<Vec<Warning>, DefinitionError>;
+
+    async fn reach(&self) -> Result<(), LoadError>;
 
     /// The most statements that [`check`](Self::check) usually sends.
     fn statements_in_a_check(&self) -> u32 {
@@ -119,6 +121,16 @@ impl Connector {
     #[doc(hidden)]
     pub fn apart(&self, max_connections: usize) -> Result<Self, DefinitionError> {
         Self::new(OriginOptions { max_connections, follow: None, ..(*self.options).clone() })
+    }
+
+    /// Connects, logs in to a database, and leaves without a query or a request.
+    #[doc(hidden)]
+    pub async fn reach(&self) -> Result<(), LoadError> {
+        let timeout = self.options.check_timeout();
+        let reached = tokio::time::timeout(timeout, self.origin.reach()).await;
+        reached.unwrap_or_else(|_| {
+            Err(LoadError::new(format!("cannot connect: no answer came within {timeout:?}")))
+        })
     }
 
     #[doc(hidden)]

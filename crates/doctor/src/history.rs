@@ -301,6 +301,8 @@ pub(crate) struct Current {
     /// The latest text of each of the point's errors.
     pub last_errors: BTreeMap<&'static str, String>,
     pub last_rejection: String,
+    /// By origin, why it could not be connected to.
+    pub unreachable: BTreeMap<String, String>,
     pub policy: Policy,
     pub shared: Option<SharedLink>,
     pub hot_keys: Vec<HotKeyDetails>,

@@ -23,6 +23,7 @@ mod sizing;
 mod sources;
 mod statistics;
 
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -53,11 +54,26 @@ struct State {
     timeline: Timeline,
     current: Current,
     findings: Findings,
+    outages: Vec<Weak<Outage>>,
     /// For the sources' part of the timeline. The rest is of a fixed size.
     charge: Option<Charge>,
 }
 
+/// An origin that could not be connected to, before any query.
+pub struct Outage {
+    origin: String,
+    cause: String,
+}
+
 impl Doctor {
+    /// The finding goes on while the result is held.
+    #[must_use]
+    pub fn report_unreachable(&self, origin: &str, cause: &str) -> Arc<Outage> {
+        let outage = Arc::new(Outage { origin: origin.into(), cause: format::cause(cause) });
+        self.state.lock().outages.push(Arc::downgrade(&outage));
+        outage
+    }
+
     /// Of the sources' histories it has only that of `source`, since there may be hundreds.
     pub fn report(&self, source: Option<&str>) -> Report {
         let state = self.state.lock();
@@ -83,8 +99,11 @@ impl Doctor {
     /// be locked.
     pub fn examine(&self, collector: &mut Collector, store: &Store, statistics: Statistics) {
         let now = statistics.now;
-        let (point, current) = collector.collect(&self.sampler, store, statistics);
+        let (point, mut current) = collector.collect(&self.sampler, store, statistics);
         let mut state = self.state.lock();
+        state.outages.retain(|outage| outage.strong_count() > 0);
+        let outages = state.outages.iter().filter_map(Weak::upgrade);
+        current.unreachable = outages.map(|outage| (outage.origin.clone(), outage.cause.clone())).collect();
         state.timeline.push(point);
         let budget = store.budget();
         let held = state.timeline.keep_sources_within(budget.limit());

@@ -8,7 +8,7 @@ use std::ops::AddAssign;
 use serde::Serialize;
 
 /// The kinds of finding, the most urgent first: errors that clients get, then wrong values, then load.
-pub const FINDING_KINDS: [&str; 18] = [
+pub const FINDING_KINDS: [&str; 19] = [
     "shared-down",
     "refused-writes",
     "refused-requests",
@@ -17,6 +17,7 @@ pub const FINDING_KINDS: [&str; 18] = [
     "stream-lost",
     "breaker-open",
     "failing-scan",
+    "unreachable-origin",
     "stream-lag",
     "stale-value",
     "hidden-row",

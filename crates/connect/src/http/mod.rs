@@ -13,6 +13,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use tidewall_shield::{Allowance, LoadError, Loaded, Loader, SourceKey};
+use tokio::net::TcpStream;
 
 use self::path::PathTemplate;
 use self::service::Service;
@@ -52,11 +53,22 @@ impl Origin for HttpOrigin {
         }
         Ok(warnings)
     }
+
+    async fn reach(&self) -> Result<(), LoadError> {
+        let base = &self.service.base;
+        let port = base.port_or_known_default().unwrap_or_default();
+        let connected = TcpStream::connect((self.host(), port)).await;
+        connected.map(drop).map_err(|error| LoadError::new(format!("cannot connect: {error}")))
+    }
 }
 
 impl HttpOrigin {
+    fn host(&self) -> &str {
+        self.service.base.host_str().unwrap_or_default().trim_matches(['[', ']'])
+    }
+
     fn is_private(&self) -> bool {
-        let host = self.service.base.host_str().unwrap_or_default().trim_matches(['[', ']']);
+        let host = self.host();
         let is_local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
         is_local || self.service.base.scheme() == "https"
     }

@@ -39,7 +39,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tidewall_shield::Loader;
+use tidewall_shield::{LoadError, Loader};
 
 pub(crate) use self::analysis::{CatalogReader, SourceSql};
 pub(crate) use self::calendar::{Date, Interval, MICROS_IN_A_DAY, Time};
@@ -104,6 +104,10 @@ impl<D: Driver> Origin for SqlOrigin<D> {
         let is_derived = self.is_followed && definition.invalidated_by.iter().all(|rule| rule.key.is_none());
         let spellings = if is_derived { Spellings::All } else { Spellings::One };
         check::check(&self.pool, Source::new(definition, D::SYNTAX)?, spellings, self.check_timeout).await
+    }
+
+    async fn reach(&self) -> Result<(), LoadError> {
+        Ok(self.pool.driver.connect().await.map(drop)?)
     }
 
     fn statements_in_a_check(&self) -> u32 {

@@ -49,6 +49,7 @@ pub(super) fn apply(points: &[Point], current: &Current) -> Vec<Symptom> {
     }
     for origin in &latest.origins {
         symptoms.extend(origins::open_breaker(points, current, origin));
+        symptoms.extend(origins::unreachable(current, origin));
         symptoms.extend(origins::lost_stream(points, origin));
         symptoms.extend(origins::lagging_stream(points, origin));
     }

@@ -131,3 +131,11 @@ pub(super) fn lagging_stream(points: &[Point], origin: &OriginPoint) -> Option<S
                   Where a write must be read at once, DEL its key too.";
     Some(Symptom { severity: lag, ..symptom("stream-lag", origin, message, evidence, remedy) })
 }
+
+pub(super) fn unreachable(current: &Current, origin: &OriginPoint) -> Option<Symptom> {
+    let cause = current.unreachable.get(&*origin.name).cloned()?;
+    let message = format!("Origin `{}` cannot be connected to.", origin.name);
+    let evidence = vec!["Reads of its sources that need a load will fail.".into()];
+    let remedy = "Mend the cause; `tidewall check` tries the origin. It is tried again every few seconds.";
+    Some(Symptom { cause: Some(cause), ..symptom("unreachable-origin", origin, message, evidence, remedy) })
+}

@@ -6,6 +6,7 @@ mod connection;
 mod listen;
 mod logging;
 mod plan;
+mod probes;
 mod progress;
 mod reload;
 mod shared;
@@ -120,7 +121,7 @@ impl Running {
         if let Some(shared) = &config.shared {
             backend::attach(&server, shared);
         }
-        let reloader = Mutex::new(Reloader::new(config, flags, feeds)?);
+        let reloader = Mutex::new(Reloader::new(&server, config, flags, feeds)?);
         fill(&server)?;
         store.set_restoring(false);
         crate::web::start(&server)?;

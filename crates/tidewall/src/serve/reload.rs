@@ -12,6 +12,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Mutex;
 
 use super::plan::{self, Feeds};
+use super::probes::Probes;
 use crate::config::rewrite::{Wanted, rewritten};
 use crate::config::{self, Config, ConfigError, Flag, SharedConfig};
 use crate::hidden_keys;
@@ -29,13 +30,20 @@ struct Current {
     shared: Option<SharedConfig>,
     flags: Vec<Flag>,
     feeds: Feeds,
+    probes: Probes,
 }
 
 impl Reloader {
     /// Call it within a runtime.
-    pub(super) fn new(config: Config, flags: &[Flag], feeds: Feeds) -> io::Result<Self> {
+    pub(super) fn new(
+        server: &Arc<Server>,
+        config: Config,
+        flags: &[Flag],
+        feeds: Feeds,
+    ) -> io::Result<Self> {
         let shared = config.shared.clone();
-        let current = Arc::new(Mutex::new(Current { config, shared, flags: flags.to_vec(), feeds }));
+        let probes = Probes::start(server, &config);
+        let current = Arc::new(Mutex::new(Current { config, shared, flags: flags.to_vec(), feeds, probes }));
         Ok(Self { current, sighup: signal(SignalKind::hangup())? })
     }
 
@@ -67,7 +75,7 @@ impl Reloader {
 }
 
 impl Current {
-    fn reload(&mut self, server: &Server) -> Result<(), String> {
+    fn reload(&mut self, server: &Arc<Server>) -> Result<(), String> {
         let path = self.config.path.clone().ok_or("the server was started without a file")?;
         let mut config = config::load_with(&path, &self.flags).map_err(|error| error.to_string())?;
         self.refuse_hiding(&config)?;
@@ -119,6 +127,7 @@ impl Current {
         let same = kept.len();
         let new = config.sources.len() - kept.len();
         tracing::info!("reloaded {}: sources kept {same}, new or changed {new}", path.display());
+        self.probes = Probes::start(server, &config);
         self.config = config;
         self.feeds = feeds;
         Ok(())

@@ -1,6 +1,6 @@
 //! Findings about the errors that clients get. The browser's tests provoke more of them.
 
-use tidewall_testkit::{HttpOrigin, Reply, Response, eventually};
+use tidewall_testkit::{Engine, HttpOrigin, Reply, Response, eventually};
 
 use crate::rig::{assert_healthy, doctor_at, fill, findings, get_each, printed, server, until_found};
 
@@ -53,4 +53,23 @@ fn connections_past_maxclients_are_reported() {
     });
     assert_eq!(client.call(["CONFIG", "SET", "maxclients", "100"]), Reply::ok());
     until_found(&node, "refused-clients", &["max number of clients reached"], || ());
+}
+
+#[test]
+fn an_origin_that_is_down_from_the_start_is_reported_until_it_is_up_and_one_that_is_up_gets_no_request() {
+    let site = HttpOrigin::start(|_| Response::ok("page"));
+    let database = Engine::Postgres.start_with_change_log();
+    database.kill();
+    let config = format!(
+        "[origins.site]\nurl = '{}'\n[sources.page]\nkey = 'page:{{id}}'\norigin = 'site'\npath = '/{{id}}'
+         [origins.shop]\nurl = '{}'\n[sources.item]\nkey = 'item:{{id}}'\norigin = 'shop'\ntable = 'items'\ncolumns = '*'",
+        site.url(),
+        database.url()
+    );
+    let node = server().config(config).start();
+    let finding = until_found(&node, "unreachable-origin", &["refused"], || ());
+    assert_eq!(finding["origin"], "shop");
+    database.start_again();
+    until_found(&node, "unreachable-origin", &["\"active\":false"], || ());
+    assert_eq!((findings(&node).len(), site.request_count()), (1, 0));
 }

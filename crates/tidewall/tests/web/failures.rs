@@ -37,6 +37,16 @@ fn an_origin_that_is_missing_from_the_start() {
 }
 
 #[test]
+fn an_origin_that_nothing_has_asked_yet_is_missing() {
+    let config = "[origins.shop]\nurl = 'sqlite:missing.db'
+                  [sources.item]\nkey = 'item:{id}'\norigin = 'shop'\ntable = 'items'\ncolumns = ['id']";
+    let site = Site::start(config);
+    let window = site.open("");
+    window.until_first_screen_has(&["unreachable origin", "shop", "missing.db"], || ());
+    assert!(window.text("#source-item").contains("Unreachable origin"));
+}
+
+#[test]
 fn shed_reads() {
     let origin = origin();
     let config = sources(&origin).replace(r#"timeout = "30s""#, "timeout = '1s'\nmax-rate = 2");
