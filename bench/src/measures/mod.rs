@@ -3,6 +3,7 @@
 mod bloom;
 mod cold_reads;
 mod consistency;
+mod cost;
 mod expiry;
 mod filter_read;
 mod fleet;
@@ -46,6 +47,7 @@ pub const MEASURES: &[Measure] = &[
     rows::MEASURE,
     misses::MEASURE,
     sizing::MEASURE,
+    cost::MEASURE,
     source_hit::MEASURE,
     group_hit::MEASURE,
     expiry::MEASURE,

@@ -42,7 +42,7 @@ pub use changes::{Change, Interest, Observer};
 pub use collection::{Collection, EditError, Kind, WrongType};
 pub use compact::{Compactor, Pace};
 pub use contents::Contents;
-pub use evict::Usage;
+pub use evict::{Cost, Usage};
 pub use exclusive::Exclusive;
 pub use key::{Key, SpaceId};
 pub use locked::{Census, Fill, Flushed, Locked, NegativeEntry, Stats};

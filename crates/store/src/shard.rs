@@ -43,6 +43,11 @@ impl Spaces {
         Some(*space)
     }
 
+    /// How many ids a walk over them visits.
+    pub(crate) fn ids(&self) -> usize {
+        self.0.len()
+    }
+
     pub(crate) fn iter(&self) -> impl Iterator<Item = (SpaceId, &Space)> {
         self.0.iter().enumerate().filter_map(|(id, space)| Some((SpaceId(id as u16), space.as_deref()?)))
     }
@@ -97,6 +102,10 @@ pub(crate) struct WriteOptions {
     pub is_use: bool,
     /// What the bytes are, if they are not text.
     pub kind: Option<Kind>,
+    /// See [`Cost`](crate::Cost).
+    pub slowness: u8,
+    /// The slot that it replaces was a victim's, and not its own.
+    pub takes_over: bool,
 }
 
 impl Shard {
@@ -263,19 +272,20 @@ impl Shard {
         true
     }
 
-    /// Stores an entry for which there is room. `replacing` is what [`find`](Self::find) gave, and
+    /// Stores an entry for which there is room. `slot` is what [`find`](Self::find) gave, and
     /// `before` is the usage to carry on from.
     #[inline]
     pub(crate) fn write(
         &mut self,
         key: &Key,
-        replacing: Option<Handle>,
+        slot: Option<Handle>,
         before: Option<Usage>,
         body: Body,
         options: WriteOptions,
         now: u64,
     ) {
         self.tick_if_due();
+        let replacing = slot.filter(|_| !options.takes_over);
         let space = &mut self.spaces[key.space];
         let order = self.evictor.tuning.policy.order(space.is_loaded(), options.deadline.is_some());
         let usage = match before.or_else(|| replacing.map(|handle| space.values.get(handle).usage())) {
@@ -288,10 +298,11 @@ impl Shard {
             usage,
             deadline: options.deadline,
             stored_at,
+            slowness: options.slowness,
             provisional: options.provisional,
             kind: options.kind,
         };
-        let handle = space.values.write(key, replacing, body, &meta);
+        let handle = space.values.write(key, slot, body, &meta);
         let is_new = before.is_none() && replacing.is_none();
         self.source_keys_added += u64::from(is_new && space.is_loaded());
         let change = if !is_new {

@@ -126,6 +126,8 @@ struct State {
     /// How often the batch that it was first in has been split, to find the keys that break it.
     splits: Option<Arc<AtomicUsize>>,
     known_need: Option<Box<KnownNeed>>,
+    /// How much longer than a typical key it took: see [`tidewall_store::Cost`].
+    slowness: u8,
     /// Counts its value. It is dropped after `phase`, to see whether anybody else holds that value.
     arrival: Option<Arrival>,
 }
@@ -149,6 +151,7 @@ impl Flight {
             batch_limit: usize::MAX,
             splits: None,
             known_need: None,
+            slowness: 0,
             arrival: None,
         };
         Arc::new(Self { key, reason, issued: Instant::now(), state: Mutex::new(state), done: Notify::new() })
@@ -298,6 +301,14 @@ impl Flight {
         state.batch_limit = 1;
         state.known_need = Some(Box::new(KnownNeed { refusal, tries }));
         tries
+    }
+
+    pub(super) fn slowness(&self) -> u8 {
+        self.state.lock().slowness
+    }
+
+    pub(super) fn set_slowness(&self, slowness: u8) {
+        self.state.lock().slowness = slowness;
     }
 
     pub(crate) fn suspect_until(&self) -> Option<u64> {

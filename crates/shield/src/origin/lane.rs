@@ -4,10 +4,13 @@ use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::{Mutex, RwLock};
+use tidewall_store::Cost;
 
+use super::costs::Costs;
 use super::{Flight, LoadSink, Message, Origin, OriginHandle, Reason};
 use crate::api::{Limits, LoadTimes, Loader};
 use crate::intake::{Intake, Room};
@@ -35,6 +38,7 @@ pub(crate) struct Lane {
     queued_bytes: AtomicUsize,
     /// A running average of the length of loaded values.
     typical_len: AtomicUsize,
+    costs: Mutex<Costs>,
     pub queries: Mutex<QueryLog>,
     pub(super) breaker_open: AtomicBool,
 }
@@ -66,6 +70,7 @@ impl Lane {
             loader: RwLock::new(loader),
             queued_bytes: AtomicUsize::new(0),
             typical_len: AtomicUsize::new(0),
+            costs: Mutex::default(),
             queries: Mutex::default(),
             breaker_open: AtomicBool::new(false),
         })
@@ -125,6 +130,23 @@ impl Lane {
     pub(crate) fn record_lengths(&self, lengths: impl Iterator<Item = usize>) {
         let average = |typical, len| if typical == 0 { len } else { (7 * typical + len) / 8 };
         self.typical_len.store(lengths.fold(self.typical_len(), average), Relaxed);
+    }
+
+    /// Learns from an answered query what its keys cost the origin.
+    pub(super) fn record_time(&self, flights: &[Arc<Flight>], took: Duration) {
+        match flights {
+            [alone] => {
+                let slowness = self.costs.lock().record_alone(took, alone.key.as_bytes());
+                alone.set_slowness(slowness);
+            }
+            _ => self.costs.lock().record_batch(took, flights.len()),
+        }
+    }
+
+    /// What it would take to load the flight's key again, once this node has made any query for the source.
+    pub(crate) fn cost_of(&self, flight: &Flight) -> Option<Cost> {
+        let slowness = flight.slowness();
+        self.costs.lock().cost(slowness)
     }
 
     /// How many values make a reasonable amount to hold at once.

@@ -4,6 +4,7 @@
 
 mod batch_size;
 mod breaker;
+mod costs;
 mod dispatch;
 mod flight;
 mod hot_keys;

@@ -158,6 +158,7 @@ impl Query {
         let mut outcomes: Vec<_> = answers.into_iter().map(outcome).collect();
         let lengths = outcomes.iter().filter_map(Outcome::value_len);
         self.lane.record_lengths(lengths.clone());
+        self.lane.record_time(&self.batch.flights, took);
         // A loader that does not use its allowance is known only by its values.
         let value = lengths.clone().sum::<usize>() / lengths.count().max(1);
         let used = self.batch.allowance.used().max(Need { buffers: 0, value });

@@ -120,11 +120,15 @@ impl LoadSink for Source {
     fn complete(&self, flight: &Flight, mut outcome: Outcome, retention: Retention) {
         flight.charge_value(self.lane.intake(), &mut outcome);
         let key = self.key(flight.key.as_bytes());
+        let cost = self.lane.cost_of(flight);
         let mut locked = self.lock_key(&key);
         let fill = self.fill_for(flight, &outcome, retention, locked.now());
         let was_live = locked.fill(&key, flight, fill);
         if was_live && matches!(fill, Fill::Value { .. } | Fill::Null { .. }) {
             self.stream.drop_set_aside(&mut locked, &key);
+            if let Some(cost) = cost {
+                locked.set_cost(&key, cost);
+            }
         }
         drop(locked);
         if was_live && flight.reason == Reason::Audit && self.has_row(flight, &outcome) {

@@ -5,6 +5,7 @@ mod audit;
 mod batching;
 mod breaker;
 mod building;
+mod costs;
 mod failures;
 mod fleet;
 mod flushes;

@@ -26,6 +26,7 @@ pub struct Query {
 }
 
 type Refusal = Box<dyn Fn(&[String]) -> Option<LoadError> + Send>;
+type DelayOfKey = Box<dyn FnMut(&str) -> Duration + Send>;
 
 /// A query reads its rows when it begins and answers after its delay, so its answer can be out of date.
 #[derive(Default)]
@@ -35,6 +36,8 @@ pub struct Script {
     pub batch: usize,
     pub delay: Duration,
     pub delay_for_each_key: Duration,
+    /// A further delay for each key, by its whole name.
+    pub delay_of_key: Option<DelayOfKey>,
     pub fault: Option<Fault>,
     /// A query hangs if its first key starts with this.
     pub hanging_prefix: Option<&'static str>,
@@ -132,10 +135,13 @@ impl Loader for Scripted {
                 keys.iter().map(|key| String::from_utf8_lossy(key.as_bytes()).into_owned()).collect();
             let hangs = script.hanging_prefix.is_some_and(|prefix| names[0].starts_with(prefix));
             let error = script.refusal.as_ref().and_then(|refusal| refusal(&names));
+            let of_keys =
+                script.delay_of_key.as_mut().map(|delay| names.iter().map(|name| delay(name)).sum());
             script.queries.push(Query { at: Instant::now(), keys: names });
             let answered = keys.iter().skip(usize::from(script.omits_an_answer));
             let outcome = error.map_or_else(|| Ok(answered.map(|key| script.answer(key)).collect()), Err);
-            let delay = script.delay + script.delay_for_each_key * keys.len() as u32;
+            let delay =
+                script.delay + script.delay_for_each_key * keys.len() as u32 + of_keys.unwrap_or_default();
             (outcome, delay, if hangs { Some(Fault::Hang) } else { script.fault })
         };
         self.run(delay, fault).await.and(outcome)

@@ -104,7 +104,7 @@ impl Adaptive {
         // An entry from before a change of policy has not been used since.
         let (class, age) =
             usage.adaptive_usage().map_or((0, AGES - 1), |adaptive_usage| self.cell(adaptive_usage));
-        self.scores[class][age] / bytes as f32
+        self.scores[class][age] / bytes.cast_signed() as f32
     }
 
     pub(crate) fn evicted(&mut self, hash: u64, usage: Usage, resident: usize) {
@@ -113,6 +113,12 @@ impl Adaptive {
         if let Some(adaptive_usage) = usage.adaptive_usage() {
             self.ghost.remember(hash, adaptive_usage);
         }
+    }
+
+    /// Starts loading what is remembered of a key that is about to come or go.
+    #[inline]
+    pub(crate) fn prefetch(&self, hash: u64) {
+        self.ghost.prefetch(hash);
     }
 
     /// Lets go of the evicted keys.
@@ -194,7 +200,9 @@ impl Counts {
             let [reuses, exposure] =
                 [&self.reuses, &self.exposure].map(|cells| cells[class].iter().sum::<f32>());
             let credit = CLASS_CREDIT * reuses / exposure.max(1.0);
-            from_fn(|age| (scores[age] + credit / (age + 1) as f32) * (1.0 + BONUS_PER_CLASS * class as f32))
+            // The credit ends before ages wrap, or its weight could keep a slow source's dead entry for ever.
+            let credit_at = |age| if age + 1 < AGES { credit / (age + 1) as f32 } else { 0.0 };
+            from_fn(|age| (scores[age] + credit_at(age)) * (1.0 + BONUS_PER_CLASS * class as f32))
         })
     }
 }

@@ -4,6 +4,7 @@ use fastrand::Rng;
 
 use super::usage::AdaptiveUsage;
 use crate::budget::Charge;
+use crate::cpu::Line;
 
 const PER_PAGE: usize = 256;
 const USAGE_BITS: u32 = 15;
@@ -64,8 +65,21 @@ impl Ghost {
     }
 
     #[inline]
+    pub(super) fn prefetch(&self, hash: u64) {
+        let index = self.index_of(hash);
+        if let Some(page) = self.pages.get(index / PER_PAGE) {
+            Line::of(&page[index % PER_PAGE]).prefetch();
+        }
+    }
+
+    #[inline]
+    fn index_of(&self, hash: u64) -> usize {
+        ((u64::from(hash as u32) * (self.wanted_pages * PER_PAGE) as u64) >> 32) as usize
+    }
+
+    #[inline]
     fn slot(&mut self, hash: u64) -> Option<&mut u32> {
-        let index = ((u64::from(hash as u32) * (self.wanted_pages * PER_PAGE) as u64) >> 32) as usize;
+        let index = self.index_of(hash);
         Some(&mut self.pages.get_mut(index / PER_PAGE)?[index % PER_PAGE])
     }
 }

@@ -1,16 +1,25 @@
 //! Recording use, and choosing what to evict.
+//!
+//! `sample` says which entries to look at, `score` and `cost` what each is worth, `scan` keeps the lowest, and `victim`
+//! evicts them one at a time.
 
 mod adaptive;
+mod cost;
 mod ghost;
+mod sample;
+mod scan;
+mod score;
 mod usage;
 mod victim;
 
 use fastrand::Rng;
 
 pub(crate) use self::adaptive::Adaptive;
+pub use self::cost::Cost;
+use self::cost::MeanCost;
+pub(crate) use self::sample::{Candidate, sample};
+use self::scan::Scan;
 pub use self::usage::Usage;
-use self::victim::Candidates;
-pub(crate) use self::victim::{Candidate, sample};
 use crate::policy::{Order, Tuning};
 use crate::space::Space;
 use crate::table::{Entry, Handle};
@@ -20,12 +29,12 @@ pub(crate) struct Evictor {
     pub tuning: Tuning,
     pub adaptive: Adaptive,
     pub rng: Rng,
-    /// The runners-up of the last eviction, which compete again in the next.
-    runners_up: [Option<Candidate>; 2],
-    /// The sample for the next eviction in this order, drawn early so that its entries are loaded by then.
-    ahead: (Order, Candidates),
-    /// The last entry stored, which a sample would seldom catch while it is new.
+    scan: Scan,
+    mean_cost: MeanCost,
+    /// The last entry stored, which a scan would seldom catch while it is new.
     pub newest: Option<Candidate>,
+    /// How many more small writes evict here before one weighs this shard against another.
+    pub until_weighing: usize,
 }
 
 /// Whose entries an eviction may take, of those that the policy allows.
@@ -48,9 +57,10 @@ impl Evictor {
             tuning,
             adaptive,
             rng,
-            runners_up: [None; 2],
-            ahead: (Order::Random, Candidates::new()),
+            scan: Scan::default(),
+            mean_cost: MeanCost::default(),
             newest: None,
+            until_weighing: 0,
         }
     }
 

@@ -84,6 +84,15 @@ impl Usage {
         count.saturating_sub(decay.min(255) as u8)
     }
 
+    /// About how many uses its LFU counter stands for. Decay takes it below one.
+    pub(super) fn uses(self, now: u64, tuning: &Tuning) -> f64 {
+        let count = self.frequency(now, tuning);
+        let Some(steps) = count.checked_sub(FIRST_COUNT).map(f64::from) else {
+            return 1.0 / f64::from(1 << (FIRST_COUNT - count));
+        };
+        1.0 + steps + f64::from(tuning.lfu_log_factor) * steps * (steps - 1.0) / 2.0
+    }
+
     /// As if last used `idle` milliseconds ago, or as long ago as can be told. LFU takes no notice.
     pub fn with_idle(self, idle: u64, now: u64) -> Self {
         let (unit, mask) = self.clock();

@@ -1,221 +1,175 @@
-//! Finds a shard's next victim by sampling, in constant time.
+//! Evicting one entry of a shard: the best victim of the last scan, or a challenger that the scan could not know.
 
-use fastrand::Rng;
 use smallvec::SmallVec;
 
-use super::{Evictor, Usage, Victims};
+use super::sample::{Candidate, sample, total_len};
+use super::scan::Victim;
+use super::{Usage, Victims};
 use crate::changes::{Cause, Change};
-use crate::key::{Key, SpaceId};
-use crate::policy::Order;
+use crate::key::Key;
+use crate::policy::{Order, Policy};
 use crate::shard::{Shard, Spaces};
-use crate::table::Handle;
+use crate::table::{Entry, Handle, Layout, NEVER};
 
-/// Fewer entries than this stay in the processor's cache, and gain nothing from being sampled early.
-const MIN_TO_LOOK_AHEAD: usize = 4096;
-
-pub(crate) type Candidates = SmallVec<[Candidate; 16]>;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) struct Candidate {
-    pub space: SpaceId,
-    pub handle: Handle,
-}
-
-/// A space's entries with or without a deadline. They are stored apart, so that the volatile policies
-/// never sample a key that they must spare.
+/// What one eviction may take.
 #[derive(Clone, Copy)]
-pub(crate) struct Partition {
-    pub space: SpaceId,
-    pub timed: bool,
-    pub len: usize,
+struct Eligible<'a> {
+    policy: Policy,
+    victims: Victims,
+    spared: Option<&'a Key<'a>>,
 }
 
-/// Picks `count` entries, one from each equal stretch of the partitions, and starts loading them.
-pub(crate) fn sample(spaces: &Spaces, partitions: &[Partition], count: usize, rng: &mut Rng) -> Candidates {
-    let total: usize = partitions.iter().map(|partition| partition.len).sum();
-    let count = count.min(total);
-    let mut picked = SmallVec::new();
-    let Some(stretch) = total.checked_div(count) else { return picked };
-    let mut partitions = partitions.iter();
-    let mut passed = 0;
-    let mut start = 0;
-    let mut partition = Partition { space: SpaceId(0), timed: false, len: 0 };
-    let mut table = None;
-    for number in 0..count {
-        let len = stretch + usize::from(number < total % count);
-        let position = start + ((u128::from(rng.u64(..)) * len as u128) >> 64) as usize;
-        start += len;
-        while position >= passed + partition.len {
-            passed += partition.len;
-            partition = *partitions.next().expect("the position is below the total");
-            table = Some(&spaces[partition.space].values);
-        }
-        let table = table.expect("a partition was reached");
-        let handle = table.nth(partition.timed, position - passed);
-        table.prefetch_header(handle);
-        picked.push(Candidate { space: partition.space, handle });
-    }
-    picked
-}
-
-/// The three candidates with the lowest score so far, the lowest first.
-struct Shortlist([(u64, Option<Candidate>); 3]);
-
-impl Shortlist {
+impl Eligible<'_> {
+    /// The order of such entries, if they may be evicted.
     #[inline(always)]
-    fn admits(&self, score: u64) -> bool {
-        score < self.0[2].0
+    fn order(self, loaded: bool, timed: bool) -> Option<Order> {
+        let is_allowed = self.policy.may_evict(loaded, timed) && (loaded || self.victims == Victims::Any);
+        is_allowed.then(|| self.policy.order(loaded, timed))
     }
 
-    fn insert(&mut self, score: u64, candidate: Candidate) {
-        if self.0.iter().all(|&(_, placed)| placed != Some(candidate)) {
-            self.0[2] = (score, Some(candidate));
-            for rank in [2, 1] {
-                if self.0[rank].0 < self.0[rank - 1].0 {
-                    self.0.swap(rank, rank - 1);
-                }
-            }
-        }
+    /// The entry that the candidate names by now, if it may be evicted in this order.
+    #[inline(always)]
+    fn entry(self, spaces: &Spaces, candidate: Candidate, order: Order) -> Option<Entry<'_>> {
+        let space = spaces.get(candidate.space)?;
+        let entry = space.values.try_get(candidate.handle)?;
+        let is_spared = self.spared.is_some_and(|key| key.space == candidate.space && key.is(entry.key()));
+        let is_in_order = self.order(space.is_loaded(), entry.deadline().is_some()) == Some(order);
+        (is_in_order && !is_spared).then_some(entry)
     }
 }
 
 impl Shard {
-    /// The partitions that hold entries, and pass `wanted`, which is told whether they are a source's and timed.
-    pub(crate) fn partitions(
-        &self,
-        wanted: impl Fn(SpaceId, bool, bool) -> bool,
-    ) -> SmallVec<[Partition; 4]> {
-        let mut partitions = SmallVec::new();
-        for (id, space) in self.spaces.iter() {
-            for timed in [false, true] {
-                let len = space.values.len_of(timed);
-                if len > 0 && wanted(id, space.is_loaded(), timed) {
-                    partitions.push(Partition { space: id, timed, len });
-                }
-            }
-        }
-        partitions
-    }
-
     /// The bytes of the entries that the policy may evict.
     pub(crate) fn evictable_memory(&self, victims: Victims) -> usize {
-        let partitions = self.partitions(|_, loaded, timed| self.may_evict(victims, loaded, timed));
+        let eligible = Eligible { policy: self.evictor.tuning.policy, victims, spared: None };
+        let partitions = self.partitions(|_, loaded, timed| eligible.order(loaded, timed).is_some());
         partitions
             .iter()
             .map(|partition| self.spaces[partition.space].values.memory_of(partition.timed))
             .sum()
     }
 
-    fn may_evict(&self, victims: Victims, loaded: bool, timed: bool) -> bool {
-        self.evictor.tuning.policy.may_evict(loaded, timed) && (loaded || victims == Victims::Any)
-    }
-
     /// Evicts one entry other than `spared`, if the policy allows any.
     pub(crate) fn evict_one(&mut self, victims: Victims, now: u64, spared: Option<&Key>) -> bool {
-        let policy = self.evictor.tuning.policy;
-        let mut orders = [policy.order(false, true), Order::Adaptive];
-        let partitions_of = |order| {
-            self.partitions(|_, loaded, timed| {
-                self.may_evict(victims, loaded, timed) && policy.order(loaded, timed) == order
-            })
-        };
-        let mut partitions = [partitions_of(orders[0]), SmallVec::new()];
-        if orders[0] != orders[1] {
-            // Entries under different orders cannot be compared, so each order gives way by its share.
-            partitions[1] = partitions_of(orders[1]);
-            let [first, second] = partitions
-                .each_ref()
-                .map(|partitions| partitions.iter().map(|partition| partition.len).sum::<usize>());
-            if second > 0 && self.evictor.rng.usize(..first + second) >= first {
-                orders.swap(0, 1);
-                partitions.swap(0, 1);
-            }
-        }
-        orders
-            .into_iter()
-            .zip(&partitions)
-            .any(|(order, partitions)| self.evict_from(order, partitions, now, spared))
-    }
-
-    fn evict_from(&mut self, order: Order, partitions: &[Partition], now: u64, spared: Option<&Key>) -> bool {
-        let is_ranked = !matches!(order, Order::Random | Order::Deadline);
-        // At least two, since one may be the key that is being written.
-        let count = if is_ranked { self.evictor.tuning.samples.max(2) } else { 2 };
-        let resident = partitions.iter().map(|partition| partition.len).sum();
-        let looks_ahead = is_ranked && resident >= MIN_TO_LOOK_AHEAD;
-        let mut shortlist = Shortlist([(u64::MAX, None); 3]);
-        let rank = |shard: &Self, shortlist: &mut Shortlist, candidates: &[Candidate]| {
-            shard.rank(shortlist, candidates, (order, partitions), now, spared);
-        };
-        if looks_ahead && self.evictor.ahead.0 == order {
-            rank(self, &mut shortlist, &self.evictor.ahead.1);
-        }
-        if shortlist.0[0].1.is_none() {
-            let mut candidates = sample(&self.spaces, partitions, count, &mut self.evictor.rng);
-            match order {
-                Order::Random => self.evictor.rng.shuffle(&mut candidates),
-                Order::Deadline => {
-                    candidates.extend(partitions.iter().filter_map(|&Partition { space, .. }| {
-                        self.spaces[space].values.due_first().map(|(_, handle)| Candidate { space, handle })
-                    }))
-                }
-                _ => {}
-            }
-            rank(self, &mut shortlist, &candidates);
-        }
-        if is_ranked {
-            let [second, third] = self.evictor.runners_up;
-            let carried =
-                SmallVec::<[_; 3]>::from_iter([second, third, self.evictor.newest].into_iter().flatten());
-            rank(self, &mut shortlist, &carried);
-        }
-        let [(_, Some(victim)), (_, second), (_, third)] = shortlist.0 else { return false };
-        self.evictor.runners_up = [second, third];
-
-        let table = &mut self.spaces[victim.space].values;
-        let hash = table.hash_of(victim.handle);
-        let usage = table.get(victim.handle).usage();
-        if let Some([line]) = table.bucket_line(hash) {
-            line.prefetch();
-        }
-        if looks_ahead {
-            self.evictor.ahead = (order, sample(&self.spaces, partitions, count, &mut self.evictor.rng));
-        }
-        let space = &mut self.spaces[victim.space];
-        let key = Key { bytes: space.values.get(victim.handle).key(), hash, space: victim.space };
-        self.changes.key_changed(space.source.as_mut(), &key, Cause::Lifetime, Some(Change::Evicted));
-        space.values.discard(hash, victim.handle);
-        if order == Order::Adaptive {
-            self.evictor.adaptive.evicted(hash, usage, resident);
-        }
-        self.stats.evicted += 1;
+        let Some(victim) = self.next_victim(victims, now, spared) else { return false };
+        let hash = self.record_eviction(victim);
+        self.spaces[victim.space].values.discard(hash, victim.handle);
         true
     }
 
-    /// Removals may have outdated a candidate, which then names another entry or none.
-    #[inline(never)]
-    fn rank(
-        &self,
-        shortlist: &mut Shortlist,
-        candidates: &[Candidate],
-        (order, partitions): (Order, &[Partition]),
+    /// Evicts the next victim only if its slot suits a new key, which must then be [written](Self::write) there.
+    #[inline]
+    pub(crate) fn evict_in_place(
+        &mut self,
+        key: &Key,
+        layout: Layout,
+        victims: Victims,
         now: u64,
-        spared: Option<&Key>,
-    ) {
-        for &candidate @ Candidate { space, handle } in candidates {
-            let Some(entry) = self.spaces.get(space).and_then(|space| space.values.try_get(handle)) else {
-                continue;
-            };
-            let score = self.evictor.score(order, entry.usage(), entry.memory(), entry.deadline(), now);
-            if shortlist.admits(score)
-                && partitions.iter().any(|partition| {
-                    partition.space == space && partition.timed == entry.deadline().is_some()
-                })
-                && !spared.is_some_and(|key| key.space == space && key.is(entry.key()))
-            {
-                shortlist.insert(score, candidate);
+    ) -> Option<Handle> {
+        let victim = self.next_victim(victims, now, None)?;
+        if victim.space != key.space || !self.spaces[key.space].values.can_hand_over(victim.handle, layout) {
+            return None;
+        }
+        let hash = self.record_eviction(victim);
+        self.spaces[key.space].values.hand_over(victim.handle, hash, key.hash);
+        Some(victim.handle)
+    }
+
+    /// Does all of an eviction but for the removal, and gives the victim's hash.
+    #[inline]
+    fn record_eviction(&mut self, victim: Candidate) -> u64 {
+        let space = &mut self.spaces[victim.space];
+        let hash = space.values.hash_of(victim.handle);
+        let entry = space.values.get(victim.handle);
+        let key = Key { bytes: entry.key(), hash, space: victim.space };
+        self.changes.key_changed(space.source.as_mut(), &key, Cause::Lifetime, Some(Change::Evicted));
+        let scan = &mut self.evictor.scan;
+        scan.evictions_left -= 1;
+        scan.victims.pop_if(|best| best.candidate == victim);
+        if scan.order == Order::Adaptive {
+            self.evictor.adaptive.evicted(hash, entry.usage(), scan.resident);
+        }
+        self.stats.evicted += 1;
+        hash
+    }
+
+    #[inline]
+    fn next_victim(&mut self, victims: Victims, now: u64, spared: Option<&Key>) -> Option<Candidate> {
+        let eligible = Eligible { policy: self.evictor.tuning.policy, victims, spared };
+        self.best_victim(eligible, now).or_else(|| self.scan_for_victim(eligible, now))
+    }
+
+    #[inline(never)]
+    fn scan_for_victim(&mut self, eligible: Eligible, now: u64) -> Option<Candidate> {
+        let partitions_in =
+            |order| self.partitions(|_, loaded, timed| eligible.order(loaded, timed) == Some(order));
+        let own_order = eligible.policy.order(false, true);
+        let mut choices = [(own_order, partitions_in(own_order)), (Order::Adaptive, SmallVec::new())];
+        if own_order != Order::Adaptive && !eligible.policy.evicts_any_key() {
+            // Entries under different orders cannot be compared, so each order gives way by its share.
+            choices[1].1 = partitions_in(Order::Adaptive);
+            let [first, second] = choices.each_ref().map(|(_, partitions)| total_len(partitions));
+            if second > 0 && self.evictor.rng.usize(..first + second) >= first {
+                choices.swap(0, 1);
             }
         }
+        choices.iter().filter(|(_, partitions)| !partitions.is_empty()).find_map(|(order, partitions)| {
+            self.scan(*order, partitions, now);
+            self.best_victim(eligible, now)
+        })
+    }
+
+    /// `None` if it is time for another scan.
+    #[inline]
+    fn best_victim(&mut self, eligible: Eligible, now: u64) -> Option<Candidate> {
+        let order = self.evictor.scan.order;
+        if self.evictor.scan.evictions_left == 0 {
+            return None;
+        }
+        let challenger = self.challenger(eligible);
+        let (best, entry) = loop {
+            let &Victim { candidate, usage } = self.evictor.scan.victims.last()?;
+            match eligible.entry(&self.spaces, candidate, order) {
+                Some(entry) if entry.usage() == usage => break (candidate, entry),
+                _ => self.evictor.scan.victims.pop(),
+            };
+        };
+        let mut score = |candidate: Candidate, entry: Entry| {
+            let relative_cost = self.evictor.mean_cost.relative_cost(&self.spaces[candidate.space].values);
+            self.evictor.score_entry(order, &entry, relative_cost, now)
+        };
+        if let Some(challenger) = challenger
+            && let Some(its_entry) = eligible.entry(&self.spaces, challenger, order)
+            && score(challenger, its_entry) < score(best, entry)
+        {
+            return Some(challenger);
+        }
+        Some(best)
+    }
+
+    #[inline]
+    fn challenger(&mut self, eligible: Eligible) -> Option<Candidate> {
+        match self.evictor.scan.order {
+            Order::Random => None,
+            Order::Deadline => self.due_first(eligible),
+            _ => self.evictor.newest,
+        }
+    }
+
+    fn due_first(&mut self, eligible: Eligible) -> Option<Candidate> {
+        let mut earliest = NEVER;
+        let mut first = None;
+        for (id, space) in self.spaces.iter_mut() {
+            if space.values.next_due() < earliest
+                && eligible.order(space.is_loaded(), true).is_some()
+                && let Some((due, handle)) = space.values.due_first()
+                && due < earliest
+            {
+                earliest = due;
+                first = Some(Candidate { space: id, handle });
+            }
+        }
+        first
     }
 
     /// Advances the adaptive policy's logical time, if enough requests have passed.
@@ -230,37 +184,11 @@ impl Shard {
     fn tick(&mut self) {
         let policy = self.evictor.tuning.policy;
         let partitions = self.partitions(|_, loaded, timed| policy.order(loaded, timed) == Order::Adaptive);
-        let resident = partitions.iter().map(|partition| partition.len).sum();
+        let resident = total_len(&partitions);
         let wanted = self.evictor.adaptive.samples_wanted(resident);
         let samples = sample(&self.spaces, &partitions, wanted, &mut self.evictor.rng);
         let usage = |sample: &Candidate| self.spaces[sample.space].values.get(sample.handle).usage();
         let samples: SmallVec<[Usage; 64]> = samples.iter().map(usage).collect();
         self.evictor.adaptive.tick(resident, &samples, &mut self.evictor.rng);
-    }
-}
-
-impl Evictor {
-    /// The entry with the lowest score goes first.
-    #[inline(always)]
-    pub(crate) fn score(
-        &self,
-        order: Order,
-        usage: Usage,
-        bytes: usize,
-        deadline: Option<u64>,
-        now: u64,
-    ) -> u64 {
-        /// Above any idle time.
-        const FOREVER: u64 = (1 << 40) - 1;
-        match order {
-            Order::Random => 0,
-            Order::Recency | Order::Modification => FOREVER - usage.idle(now),
-            Order::Frequency => {
-                u64::from(usage.frequency(now, &self.tuning)) << 40 | (FOREVER - usage.idle(now))
-            }
-            Order::Deadline => deadline.unwrap_or(u64::MAX).min(u64::MAX - 1),
-            // Floats that are not negative are in the order of their bits.
-            Order::Adaptive => self.adaptive.score(usage, bytes).to_bits().into(),
-        }
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::Locked;
 use crate::changes::{Cause, Change};
 use crate::collection::Kind;
-use crate::evict::{Access, Usage};
+use crate::evict::{Access, Cost, Usage};
 use crate::key::Key;
 use crate::shard::WriteOptions;
 use crate::sizing::Attribution;
@@ -93,7 +93,13 @@ impl Locked<'_> {
         }
         match fill {
             Fill::Value { text, kind, deadline, provisional } => {
-                let options = WriteOptions { deadline, provisional, cause: Cause::Load, is_use: false, kind };
+                let options = WriteOptions {
+                    provisional,
+                    cause: Cause::Load,
+                    is_use: false,
+                    kind,
+                    ..WriteOptions::with_deadline(deadline)
+                };
                 if self.write_text(key, text, options).is_err() {
                     // Whatever was there is now known to be out of date.
                     self.remove_for(key, Cause::Load);
@@ -115,6 +121,18 @@ impl Locked<'_> {
             Fill::Nothing => {}
         }
         true
+    }
+
+    /// Tells eviction what it takes to load a source's key again, and with it the source's other keys.
+    pub fn set_cost(&mut self, key: &Key, cost: Cost) {
+        let space = self.shard(key).open(key.space);
+        debug_assert!(space.is_loaded() && cost.seconds > 0.0);
+        space.values.load_seconds = Some(cost.seconds);
+        if cost.slowness > 0
+            && let Some((handle, _)) = space.values.find(key)
+        {
+            space.values.set_slowness(handle, cost.slowness);
+        }
     }
 
     /// Whether a source's key has a value, a stale copy, a negative entry or a ticket.
@@ -159,6 +177,7 @@ impl Locked<'_> {
                     usage: Usage::recent(now),
                     deadline: Some(deadline),
                     stored_at: None,
+                    slowness: 0,
                     provisional: false,
                     kind: None,
                 };

@@ -13,11 +13,14 @@ use crate::key::Key;
 use crate::pages::PAGE;
 use crate::policy::Policy;
 use crate::shard::Shard;
+use crate::table::{Handle, Layout};
 
 /// How long to wait for a shard that is not held, when nothing else can give way.
 const SHARD_TIMEOUT: Duration = Duration::from_millis(5);
 /// Victims are taken from one shard this many times in a row, so that they add up to whole pages.
 const VICTIMS_PER_SHARD: usize = 256;
+/// At least this many small writes evict in their own shard before one weighs it against another.
+const WRITES_PER_WEIGHING: usize = 15;
 
 impl Locked<'_> {
     /// Frees memory until `need` fits. `need` is asked again after each step, since a victim often leaves
@@ -39,6 +42,30 @@ impl Locked<'_> {
         // Admitted writes are never refused, but a long run of them must still evict.
         let freed = self.free_until(key, bytes, &net);
         if self.admitted { Ok(()) } else { freed }
+    }
+
+    /// The usual way of a full cache: a new key takes the slot of the next victim, if that is of its kind. Then no
+    /// entry moves, and the memory that is held stays the same.
+    #[inline]
+    pub(super) fn take_victims_slot(&mut self, key: &Key, layout: Layout) -> Option<Handle> {
+        let now = self.now;
+        let is_alone = self.store.shards.len() == 1;
+        let evictor = &self.shard(key).evictor;
+        evictor.adaptive.prefetch(key.hash);
+        let policy = evictor.tuning.policy;
+        let must_weigh = !is_alone && evictor.until_weighing == 0;
+        if must_weigh
+            || self.admitted
+            || !self.store.budget.has_room_for(0)
+            || self.sweep_anywhere(Duration::ZERO)
+        {
+            return None;
+        }
+        let victims = self.victims(policy);
+        let shard = self.shard(key);
+        let slot = shard.evict_in_place(key, layout, victims, now)?;
+        shard.evictor.until_weighing = shard.evictor.until_weighing.saturating_sub(1);
+        Some(slot)
     }
 
     fn free_until(
@@ -198,16 +225,21 @@ impl Locked<'_> {
     /// anything large, the heavier of two shards gives way, which keeps them level.
     fn choose_shard(&mut self, victims: Victims, key: Option<&Key>, bytes: usize) -> usize {
         let count @ 2.. = self.store.shards.len() else { return 0 };
-        let mut draw =
-            || key.map_or_else(|| fastrand::usize(..), |key| self.shard(key).evictor.rng.usize(..));
-        let first = draw() % count;
-        let other = draw() % count;
-        let chance = draw();
-        let own = key.filter(|_| bytes <= 2 * PAGE).map(|key| self.store.shard_of(key));
-        if let Some(own) = own.filter(|_| !chance.is_multiple_of(16)) {
-            return own;
+        let small_write = key.filter(|_| bytes <= 2 * PAGE);
+        if let Some(key) = small_write {
+            let shard = self.shard(key);
+            if shard.evictor.until_weighing > 0 {
+                shard.evictor.until_weighing -= 1;
+                return self.store.shard_of(key);
+            }
+            // Weighing a shard visits all of its spaces, so it is rarer where they are many.
+            shard.evictor.until_weighing = shard.spaces.ids().max(WRITES_PER_WEIGHING);
         }
-        let first = own.unwrap_or(first);
+        let own = small_write.map(|key| self.store.shard_of(key));
+        let mut draw =
+            || key.map_or_else(|| fastrand::usize(..count), |key| self.shard(key).evictor.rng.usize(..count));
+        let first = own.unwrap_or_else(&mut draw);
+        let other = draw();
         let mut weight =
             |index| self.with_shard(index, Duration::ZERO, |shard| shard.evictable_memory(victims));
         let first_weight = weight(first).unwrap_or(0);
@@ -225,7 +257,7 @@ impl Locked<'_> {
         let count = self.store.shards.len();
         let now = self.now;
         [Duration::ZERO, SHARD_TIMEOUT].into_iter().find_map(|timeout| {
-            let mut shards = (first..first + count).map(|index| index % count);
+            let mut shards = (first..first + count).map(|index| index & (count - 1));
             shards.find(|&index| {
                 self.with_shard(index, timeout, |shard| shard.evict_one(victims, now, spared)) == Some(true)
             })

@@ -16,7 +16,15 @@ use crate::table::{Body, Layout, Spilled};
 
 impl WriteOptions {
     pub(super) fn with_deadline(deadline: Option<u64>) -> Self {
-        Self { deadline, provisional: false, cause: Cause::Invalidation, is_use: true, kind: None }
+        Self {
+            deadline,
+            provisional: false,
+            cause: Cause::Invalidation,
+            is_use: true,
+            kind: None,
+            slowness: 0,
+            takes_over: false,
+        }
     }
 }
 
@@ -239,8 +247,16 @@ impl Locked<'_> {
         if space.values.growth(found, layout).is_some_and(|bytes| budget.has_room_for(bytes)) {
             shard.write(key, found, None, Body::Packed(text), options, now);
             self.schedule_sweep(key, options.deadline);
+            return Ok(());
+        }
+        let credit = found.map_or(0, |handle| space.values.get(handle).freeable_bytes());
+        if found.is_none()
+            && let slot @ Some(_) = self.take_victims_slot(key, layout)
+        {
+            let options = WriteOptions { takes_over: true, ..options };
+            self.shard(key).write(key, slot, None, Body::Packed(text), options, now);
+            self.schedule_sweep(key, options.deadline);
         } else {
-            let credit = found.map_or(0, |handle| space.values.get(handle).freeable_bytes());
             self.make_room(Some(key), credit, |locked| locked.growth(key, layout))?;
             self.write(key, Body::Packed(text), options);
         }
@@ -301,6 +317,7 @@ impl Locked<'_> {
         let entry = table.get(handle);
         let usage = entry.usage();
         let kind = entry.kind();
+        let slowness = entry.slowness();
         let text = entry.bytes().filter(|_| is_packed || !layout.spilled).unwrap_or_default().into_owned();
         let body = match table.remove(from.hash, handle) {
             _ if !layout.spilled => Body::Packed(&text),
@@ -315,7 +332,7 @@ impl Locked<'_> {
             replacing,
             Some(usage),
             body,
-            WriteOptions { kind, cause, ..WriteOptions::with_deadline(deadline) },
+            WriteOptions { kind, slowness, cause, ..WriteOptions::with_deadline(deadline) },
             now,
         );
         self.schedule_sweep(to, deadline);

@@ -200,11 +200,14 @@ impl Simulation {
         if spares_clients && candidates.iter().any(|resident| record(resident).facts.is_loaded) {
             candidates.retain(|resident| record(resident).facts.is_loaded);
         }
-        let order_of = |resident: &Resident| self.order(record(resident), resident.deadline);
+        let order_of = |resident: &Resident| {
+            tuning.policy.order(record(resident).facts.is_loaded, resident.deadline != NEVER)
+        };
         let order = order_of(&candidates[0]);
         let score = |resident: &Resident| {
-            let deadline = Some(resident.deadline).filter(|&deadline| deadline != NEVER);
-            self.evictor.score(order, resident.usage, record(resident).facts.bytes as usize, deadline, now)
+            let deadline = || Some(resident.deadline).filter(|&deadline| deadline != NEVER);
+            let bytes = record(resident).facts.bytes as usize;
+            self.evictor.score(order, resident.usage, bytes, deadline, 1.0, now).to_bits()
         };
         let rivals = candidates.iter().copied().filter(|resident| order_of(resident) == order);
         rivals.min_by_key(score).expect("the first is of its own order")

@@ -6,6 +6,7 @@
 //! ```
 //!
 //! The load time's top byte has the entry's [`Form`], which says whether the value is coded.
+//! The byte below it has the entry's slowness, for eviction.
 
 use std::any::Any;
 use std::borrow::Cow;
@@ -35,6 +36,8 @@ const LOADED: u32 = 1 << 29;
 const SPILLED: u32 = 1 << 30;
 /// Past its deadline, and kept as a stale copy.
 const MARKED_STALE: u32 = 1 << 31;
+const TIME_MASK: u64 = (1 << SLOWNESS_SHIFT) - 1;
+const SLOWNESS_SHIFT: u32 = 48;
 const PROVISIONAL: u64 = 1 << 63;
 const FORM_SHIFT: u32 = 56;
 const FORM_MASK: u64 = 0xf << FORM_SHIFT;
@@ -46,6 +49,8 @@ pub(crate) struct Meta {
     pub deadline: Option<u64>,
     /// When a source's entry was stored.
     pub stored_at: Option<u64>,
+    /// See [`Cost`](crate::Cost).
+    pub slowness: u8,
     pub provisional: bool,
     pub kind: Option<Kind>,
 }
@@ -234,7 +239,18 @@ impl<'a> Entry<'a> {
     /// When a source's entry was stored.
     #[inline(always)]
     pub fn stored_at(&self) -> Option<u64> {
-        self.load_time().map(|load_time| load_time & !(PROVISIONAL | FORM_MASK))
+        self.load_time().map(|load_time| load_time & TIME_MASK)
+    }
+
+    /// How many times as long as its source's typical key it takes to load.
+    #[inline(always)]
+    pub(crate) fn cost_factor(&self) -> f64 {
+        f64::from(1_u32 << self.slowness().min(30))
+    }
+
+    #[inline(always)]
+    pub(crate) fn slowness(&self) -> u8 {
+        self.load_time().map_or(0, |load_time| (load_time >> SLOWNESS_SHIFT) as u8)
     }
 
     /// Whether the entry goes at its deadline whatever happens, leaving no stale copy.
@@ -315,6 +331,7 @@ impl<'a> Entry<'a> {
             usage: self.usage(),
             deadline: self.deadline(),
             stored_at: self.stored_at(),
+            slowness: self.slowness(),
             provisional: self.is_provisional(),
             kind: self.kind(),
         }
@@ -375,7 +392,8 @@ pub(super) fn write(slot: &mut [u8], meta: &Meta, packed: Option<(&[u8], &[u8])>
     }
     if let Some(stored_at) = meta.stored_at {
         bits |= LOADED;
-        append(&(stored_at | if meta.provisional { PROVISIONAL } else { 0 }).to_le_bytes());
+        let load_time = stored_at & TIME_MASK | u64::from(meta.slowness) << SLOWNESS_SHIFT;
+        append(&(load_time | if meta.provisional { PROVISIONAL } else { 0 }).to_le_bytes());
     }
     if let Some((key, text)) = packed {
         append(key);
@@ -410,6 +428,12 @@ pub(super) fn set_deadline(slot: &mut [u8], deadline: u64) {
 pub(super) fn set_form(slot: &mut [u8], form: Form) {
     let top_of_load_time = Entry::of_slot(slot).key_offset() - 1;
     slot[top_of_load_time] |= form.0;
+}
+
+/// The slot must be a source's.
+pub(super) fn set_slowness(slot: &mut [u8], slowness: u8) {
+    let load_time = Entry::of_slot(slot).key_offset() - 8;
+    slot[load_time + SLOWNESS_SHIFT as usize / 8] = slowness;
 }
 
 pub(super) fn mark_stale(slot: &mut [u8]) {

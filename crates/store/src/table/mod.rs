@@ -38,6 +38,8 @@ pub(crate) struct Table {
     hasher: Hasher,
     /// How many milliseconds past its deadline an entry stays as a stale copy.
     pub grace: u64,
+    /// The time that a source's typical key takes to load, once that is known.
+    pub load_seconds: Option<f32>,
     /// Stale copies that a sweep has marked, so that counting fresh keys need not visit them.
     marked_stale: usize,
     parts: TimedParts,
@@ -70,6 +72,7 @@ impl Table {
             slab: Slab::new(budget, purpose.map_or([Purpose::Lasting, Purpose::Expiring], |one| [one; 2])),
             hasher,
             grace,
+            load_seconds: None,
             marked_stale: 0,
             parts: TimedParts::default(),
             overhead: budget.charge(purpose.unwrap_or(Purpose::Index), 0),
@@ -163,11 +166,6 @@ impl Table {
         })
     }
 
-    #[inline(always)]
-    pub(crate) fn prefetch_header(&self, handle: Handle) {
-        self.slab.lines(handle)[0].prefetch();
-    }
-
     pub(crate) fn hash_of(&self, handle: Handle) -> u64 {
         Keys(&self.slab, &self.hasher).rehash(handle)
     }
@@ -196,6 +194,11 @@ impl Table {
     pub(crate) fn set_deadline(&mut self, handle: Handle, deadline: u64) {
         self.preserve_entry(handle);
         self.slab.set_deadline(handle, deadline);
+    }
+
+    /// The entry must be a source's.
+    pub(crate) fn set_slowness(&mut self, handle: Handle, slowness: u8) {
+        self.slab.set_slowness(handle, slowness);
     }
 
     pub(crate) fn edit_object<T>(
@@ -257,6 +260,23 @@ impl Table {
     pub(crate) fn discard(&mut self, hash: u64, handle: Handle) {
         let object = self.remove(hash, handle);
         self.overhead.budget().discard(object);
+    }
+
+    /// Whether a new key of this layout can take the entry's slot, and so need no memory.
+    #[inline]
+    pub(crate) fn can_hand_over(&self, handle: Handle, layout: Layout) -> bool {
+        self.slab.can_overwrite(handle, layout) && self.index.growth() == 0
+    }
+
+    /// Takes an entry's key out of the index, and enters a new key, which must then be written over it.
+    #[inline]
+    pub(crate) fn hand_over(&mut self, handle: Handle, old_hash: u64, new_hash: u64) {
+        self.preserve(old_hash);
+        self.preserve(new_hash);
+        let keys = Keys(&self.slab, &self.hasher);
+        self.index.remove(old_hash, handle, &keys);
+        self.index.insert(new_hash, handle, &keys);
+        self.charge_overhead();
     }
 
     fn unlink(&mut self, hash: u64, handle: Handle) -> Option<Object> {

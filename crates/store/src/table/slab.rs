@@ -3,6 +3,7 @@
 //! A class has no holes: its last entry moves into the place of a removed one. So memory follows the
 //! data when value sizes shift, with no defragmenter, and any position is a fair sample.
 
+mod neighbours;
 pub(super) mod recoding;
 pub(super) mod sampling;
 
@@ -185,6 +186,10 @@ impl Slab {
 
     pub(super) fn mark_stale(&mut self, handle: Handle) {
         entry::mark_stale(self.slot_mut(handle));
+    }
+
+    pub(super) fn set_slowness(&mut self, handle: Handle, slowness: u8) {
+        entry::set_slowness(self.slot_mut(handle), slowness);
     }
 
     /// Changes a spilled value in place, and charges the difference in size.

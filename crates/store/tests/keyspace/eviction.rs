@@ -181,3 +181,47 @@ fn the_history_of_evictions_goes_with_the_last_key() {
         assert_eq!(rig.used(), 0);
     }
 }
+
+#[test]
+fn a_victim_that_is_used_before_its_turn_is_spared() {
+    let mut rig = Rig::limited(Policy::AllKeysLru, MB);
+    rig.fill("first", 0..6000, 100, None);
+    rig.fill("second", 0..1500, 100, None);
+    evict(&mut rig, 1);
+    let resident = rig.kept("first", 0..6000);
+    rig.read("first", 0..6000);
+    rig.fill("third", 0..200, 100, None);
+    assert!(rig.kept("first", 0..6000) >= resident - 0.0005, "{} of {resident}", rig.kept("first", 0..6000));
+}
+
+#[test]
+fn a_new_key_evicts_one_of_its_size_and_keeps_its_own_deadline() {
+    for &policy in Policy::ALL.iter().filter(|&&policy| policy != Policy::NoEviction) {
+        let mut rig = Rig::limited(policy, MB);
+        rig.fill("old", 1000..3000, LEN, TTL);
+        let before = (rig.census().keys, rig.stats().evicted);
+        rig.fill("new", 1000..1100, LEN, Some(2 * HOUR));
+        assert_eq!((rig.census().keys, rig.stats().evicted), (before.0, before.1 + 100), "{policy:?}");
+        rig.put("brief:99", LEN, Some(10)).unwrap();
+        rig.store.validate();
+        rig.now += 11;
+        rig.maintain();
+        assert_eq!(rig.stats().expired, 1, "{policy:?}");
+    }
+}
+
+#[test]
+fn volatile_ttl_finds_the_nearest_deadlines_in_every_database() {
+    let mut rig = Rig::limited(Policy::VolatileTtl, MB);
+    let databases = [1, 2].map(|db| rig.store.database(db).unwrap());
+    for database in databases {
+        rig.space = database;
+        rig.fill("far", 0..200, LEN, Some(9 * HOUR));
+        rig.fill("near", 0..10, LEN, Some(HOUR / 2));
+    }
+    evict(&mut rig, 20);
+    for database in databases {
+        rig.space = database;
+        assert_eq!((rig.kept("far", 0..200), rig.kept("near", 0..10)), (1.0, 0.0));
+    }
+}

@@ -3,6 +3,7 @@
 mod capacity;
 mod changes;
 mod compaction;
+mod costs;
 mod eviction;
 mod expiry;
 mod index;

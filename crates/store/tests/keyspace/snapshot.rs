@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use tidewall_store::{Entry, Placement, Policy, Purpose, Recorder, Store};
 
-use crate::rig::{MB, Rig};
+use crate::rig::{MB, Rig, names};
 
 /// The database, whether it is a source's, and the key, text and deadline.
 type Line = (usize, bool, Vec<u8>, Vec<u8>, Option<u64>);
@@ -109,4 +109,23 @@ fn one_runs_at_a_time_and_giving_it_up_frees_what_it_held() {
     drop(snapshot);
     assert_eq!((store.budget().used(), Arc::strong_count(&lines)), (0, 1));
     assert!(store.snapshot(lines, rig.now).is_some());
+}
+
+#[test]
+fn it_holds_the_victims_whose_slots_new_keys_took() {
+    let mut rig = Rig::limited(Policy::AllKeysLru, MB / 4);
+    rig.fill("old", 1000..2000, 500, None);
+    let store = Arc::new(rig.store);
+    let expected = contents(&store, rig.now);
+    let lines = Arc::<Lines>::default();
+    let mut snapshot = store.snapshot(lines.clone(), rig.now).unwrap();
+    for name in names("new", 1000..1300) {
+        let key = store.key(rig.space, name.as_bytes());
+        store.lock(&[key], rig.now + 1000).put(&key, &[b'n'; 500], None).unwrap();
+    }
+    while snapshot.advance() {}
+    let mut recorded = std::mem::take(&mut *lines.0.lock().unwrap());
+    recorded.sort();
+    assert!(recorded == expected, "{} entries, not {}", recorded.len(), expected.len());
+    store.validate();
 }
