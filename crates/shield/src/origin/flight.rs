@@ -95,6 +95,14 @@ pub(crate) enum Phase {
     Done(Outcome),
 }
 
+/// What a waiter needs to know of the [`Phase`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Progress {
+    Unanswered,
+    Answered,
+    Done,
+}
+
 /// What queries for this key alone showed of its size, by running out of memory.
 struct KnownNeed {
     refusal: Refusal,
@@ -103,6 +111,8 @@ struct KnownNeed {
 
 pub(crate) struct Flight {
     pub key: SourceKey,
+    /// The key's hash in the store.
+    pub hash: u64,
     pub reason: Reason,
     pub issued: Instant,
     state: Mutex<State>,
@@ -139,7 +149,7 @@ impl Ticket for Flight {
 }
 
 impl Flight {
-    pub(crate) fn new(key: SourceKey, reason: Reason, sharing: Sharing) -> Arc<Self> {
+    pub(crate) fn new(key: SourceKey, hash: u64, reason: Reason, sharing: Sharing) -> Arc<Self> {
         let state = State {
             phase: if sharing == Sharing::Alone { Phase::Queued } else { Phase::AwaitingLookup },
             priority: if reason == Reason::Caller { Priority::Caller } else { Priority::Background },
@@ -154,7 +164,14 @@ impl Flight {
             slowness: 0,
             arrival: None,
         };
-        Arc::new(Self { key, reason, issued: Instant::now(), state: Mutex::new(state), done: Notify::new() })
+        Arc::new(Self {
+            key,
+            hash,
+            reason,
+            issued: Instant::now(),
+            state: Mutex::new(state),
+            done: Notify::new(),
+        })
     }
 
     /// The memory that a flight for `key` takes, with its ticket and its place in a queue.
@@ -164,6 +181,15 @@ impl Flight {
 
     pub(crate) fn phase(&self) -> Phase {
         self.state.lock().phase.clone()
+    }
+
+    /// Unlike [`phase`](Self::phase), it does not touch the outcome, whose count of holders is another core's.
+    pub(crate) fn progress(&self) -> Progress {
+        match self.state.lock().phase {
+            Phase::AwaitingLookup | Phase::Queued | Phase::Claimed => Progress::Unanswered,
+            Phase::Answered => Progress::Answered,
+            Phase::Done(_) => Progress::Done,
+        }
     }
 
     pub(crate) fn is_queued(&self) -> bool {

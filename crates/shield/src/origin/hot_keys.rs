@@ -4,10 +4,10 @@
 //! back, and the older ones follow it: its query begins after all of their callers came, so its answer is theirs too.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use hashbrown::HashTable;
 use tokio::time::{Instant, timeout_at};
 
 use super::{Flight, Lane, LoadSink, Outcome, Reason, Retention};
@@ -21,40 +21,47 @@ pub(super) struct Follower {
     leader: Option<Arc<Flight>>,
 }
 
+/// Stands for a key while its query runs. Two keys that share one, by a chance of 2^-64, only wait for each other.
+pub(super) type KeyHash = u64;
+
 #[derive(Default)]
 pub(super) struct HotKeys {
-    running: HashMap<Bytes, usize>,
+    /// How many queries each key is in.
+    running: HashTable<(KeyHash, usize)>,
     held: HashMap<Bytes, Arc<Flight>>,
     /// Until a task takes them.
     pub followers: Vec<Follower>,
 }
 
+fn queries_of(running: &HashTable<(KeyHash, usize)>, key: KeyHash) -> usize {
+    running.find(key, |&(own, _)| own == key).map_or(0, |&(_, queries)| queries)
+}
+
 impl HotKeys {
-    pub(super) fn begin(&mut self, keys: &[Bytes]) {
-        for key in keys {
-            *self.running.entry(key.clone()).or_default() += 1;
+    pub(super) fn begin(&mut self, keys: &[KeyHash]) {
+        for &key in keys {
+            let entry = self.running.entry(key, |&(own, _)| own == key, |&(own, _)| own);
+            entry.or_insert((key, 0)).get_mut().1 += 1;
         }
     }
 
     /// Gives the loads that were held back for these keys.
-    pub(super) fn end(&mut self, keys: Vec<Bytes>) -> Vec<Arc<Flight>> {
-        let mut released = Vec::new();
-        for key in keys {
-            if !self.held.is_empty() {
-                released.extend(self.held.remove(&key));
-            }
-            if let Entry::Occupied(mut running) = self.running.entry(key) {
-                *running.get_mut() -= 1;
-                if *running.get() == 0 {
+    pub(super) fn end(&mut self, keys: &[KeyHash]) -> Vec<Arc<Flight>> {
+        for &key in keys {
+            if let Ok(mut running) = self.running.find_entry(key, |&(own, _)| own == key) {
+                running.get_mut().1 -= 1;
+                if running.get().1 == 0 {
                     running.remove();
                 }
             }
         }
-        released
+        let may_run =
+            |_: &Bytes, flight: &mut Arc<Flight>| queries_of(&self.running, flight.hash) < MOST_RUNNING;
+        self.held.extract_if(may_run).map(|(_, flight)| flight).collect()
     }
 
     pub(super) fn must_hold(&self, flight: &Flight) -> bool {
-        self.running.get(&flight.key.bytes).is_some_and(|&running| running >= MOST_RUNNING)
+        queries_of(&self.running, flight.hash) >= MOST_RUNNING
     }
 
     /// Takes a claimed load.
@@ -87,7 +94,7 @@ impl HotKeys {
     /// Gives back the memory of a flood.
     pub(super) fn shrink(&mut self) {
         if self.running.is_empty() {
-            self.running.shrink_to(16);
+            self.running.shrink_to(16, |&(key, _)| key);
         }
     }
 }

@@ -29,7 +29,7 @@ use tidewall_store::{Charge, Purpose};
 use tokio::sync::{mpsc, oneshot};
 
 use self::dispatch::Dispatcher;
-pub(crate) use self::flight::{Flight, Outcome, Phase, Priority, Reason, Retention, Sharing};
+pub(crate) use self::flight::{Flight, Outcome, Phase, Priority, Progress, Reason, Retention, Sharing};
 pub(crate) use self::lane::{Lane, LaneId};
 use self::query::Report;
 pub(crate) use self::sink::{KeyLocks, LoadSink};

@@ -4,13 +4,12 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use bytes::Bytes;
 use tidewall_store::Purpose;
 use tokio::time::Instant;
 
 use super::batch_size::BatchSize;
 use super::breaker::Breaker;
-use super::hot_keys::HotKeys;
+use super::hot_keys::{HotKeys, KeyHash};
 use super::query::Batch;
 use super::shares::Activity;
 use super::{Flight, Lane, LoadSink, Outcome, Priority};
@@ -75,14 +74,14 @@ impl LaneQueue {
     }
 
     /// Gives the batch's keys, which count as running until [`end_query`](Self::end_query).
-    pub(super) fn begin_query(&mut self, batch: &Batch, priority: Priority, now: Instant) -> Vec<Bytes> {
-        let keys: Vec<_> = batch.flights.iter().map(|flight| flight.key.bytes.clone()).collect();
+    pub(super) fn begin_query(&mut self, batch: &Batch, priority: Priority, now: Instant) -> Vec<KeyHash> {
+        let keys: Vec<_> = batch.flights.iter().map(|flight| flight.hash).collect();
         self.hot_keys.begin(&keys);
         self.activity.begin(priority, now);
         keys
     }
 
-    pub(super) fn end_query(&mut self, keys: Vec<Bytes>, priority: Priority) {
+    pub(super) fn end_query(&mut self, keys: &[KeyHash], priority: Priority) {
         self.activity.end(priority);
         for flight in self.hot_keys.end(keys) {
             self.queues[flight.priority() as usize].push_front(flight);

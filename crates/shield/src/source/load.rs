@@ -22,7 +22,8 @@ impl Source {
         }
         // An audit is a question for the origin, about this node's gate.
         let is_shared = self.member.is_some() && reason != Reason::Audit && !self.keeps_nothing();
-        let flight = Flight::new(parsed, reason, if is_shared { Sharing::Shared } else { Sharing::Alone });
+        let flight =
+            Flight::new(parsed, key.hash(), reason, if is_shared { Sharing::Shared } else { Sharing::Alone });
         self.stream.membership.enter(key.bytes());
         locked.issue(key, flight.clone());
         Some(flight)

@@ -15,7 +15,7 @@ use super::read::{bytes_of, take_resident};
 use super::{Miss, Source, ValueRef};
 use crate::api::{ExplainedMiss, ReadError, ReadOutcome, Served};
 use crate::fleet::LocalCache;
-use crate::origin::{Flight, Outcome, Phase, Reason};
+use crate::origin::{Flight, Outcome, Phase, Progress, Reason};
 
 /// Loads that are begun together, and handed to their origins together when this is dropped, so that
 /// they can share queries.
@@ -27,6 +27,7 @@ pub struct Loads {
 /// One caller's place in a load. Dropping it leaves the load to the others.
 pub struct Waiter {
     source: Arc<Source>,
+    /// Empty if there is a flight, which has the key.
     key: Bytes,
     /// `None` if the origin's queue was full.
     flight: Option<Arc<Flight>>,
@@ -84,7 +85,7 @@ impl Loads {
             }
         }
         let key = match &flight {
-            Some(flight) => flight.key.bytes.clone(),
+            Some(_) => Bytes::new(),
             None => Bytes::copy_from_slice(key.bytes()),
         };
         let timeout = source.lane.limits().timeout;
@@ -142,11 +143,11 @@ impl Waiter {
     /// Whether [`wait`](Self::wait) would return at once.
     pub fn is_ready(&self) -> bool {
         let Some(flight) = &self.flight else { return true };
-        match flight.phase() {
-            Phase::Done(_) => true,
+        match flight.progress() {
+            Progress::Done => true,
             _ if self.source.health.fault().is_some() => true,
-            Phase::Answered => false,
-            Phase::AwaitingLookup | Phase::Queued | Phase::Claimed => Instant::now() >= self.deadline(flight),
+            Progress::Answered => false,
+            Progress::Unanswered => Instant::now() >= self.deadline(flight),
         }
     }
 
@@ -154,7 +155,7 @@ impl Waiter {
     pub async fn wait(&self) {
         let Some(flight) = &self.flight else { return };
         while !self.is_ready() {
-            if let Phase::Answered = flight.phase() {
+            if flight.progress() == Progress::Answered {
                 // With no deadline, only a fault ends the wait if the task that was to finish it has died.
                 tokio::select! {
                     _ = flight.outcome() => {}
@@ -225,7 +226,7 @@ impl Waiter {
 
     /// Read now and not when the wait began, so that a copy invalidated meanwhile is not served.
     fn fallback(&self) -> Option<Bytes> {
-        let key = self.source.key(&self.key);
+        let key = self.source.key(self.flight.as_ref().map_or(&self.key, |flight| flight.key.as_bytes()));
         let mut locked = self.source.lock_key(&key);
         let copy = match locked.peek(&key) {
             Some(_) => key,

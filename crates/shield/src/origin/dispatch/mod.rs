@@ -11,12 +11,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use bytes::Bytes;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::breaker::Breaker;
+use super::hot_keys::KeyHash;
 use super::limit::{ConnectionLimit, Limit};
 use super::permits::{Holder, Mark, Permits};
 use super::queue::LaneQueue;
@@ -52,7 +52,7 @@ pub(super) struct Dispatcher {
 struct RunningQuery {
     lane: LaneId,
     priority: Priority,
-    keys: Vec<Bytes>,
+    keys: Vec<KeyHash>,
     start: Mark,
     probes_origin: bool,
     probes_source: bool,
@@ -224,7 +224,7 @@ impl Dispatcher {
             Work::Load(id) => {
                 let query = self.queries.remove(&id).expect("a permit is released once");
                 if let Some(queue) = self.queue_of(query.lane) {
-                    queue.end_query(query.keys, query.priority);
+                    queue.end_query(&query.keys, query.priority);
                 }
                 holder_of(query.priority)
             }

@@ -170,7 +170,8 @@ impl Auditor<'_> {
             if let Some(key) = pattern.parse(&sample.key)
                 && lane.take_place(&sample.key, Reason::Comparison)
             {
-                loads.push((sample, Flight::new(key, Reason::Comparison, Sharing::Alone)));
+                let hash = self.source.key(&sample.key).hash();
+                loads.push((sample, Flight::new(key, hash, Reason::Comparison, Sharing::Alone)));
             }
         }
         lane.submit(loads.iter().map(|(_, flight)| Arc::clone(flight)).collect());
