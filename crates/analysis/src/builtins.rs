@@ -65,6 +65,11 @@ pub(crate) fn mysql(name: &str, arguments: usize) -> Option<Function> {
     }
 }
 
+/// Whether MySQL has a function of this name, in any case, that gives one value for each row.
+pub fn is_mysql_scalar(name: &str) -> bool {
+    mysql(&name.to_ascii_lowercase(), 1).is_some_and(|function| function.kind == FunctionKind::Scalar)
+}
+
 /// A bare name in lower case that only looks like a function's.
 pub(crate) fn postgres_grammar(name: &str) -> Option<Function> {
     if lists(POSTGRES_GRAMMAR, name) {

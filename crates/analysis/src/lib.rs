@@ -19,6 +19,7 @@ mod trace;
 
 use std::{panic, thread};
 
+pub use builtins::is_mysql_scalar;
 pub use catalog::{
     Catalog, Column, Comparison, Function, FunctionBody, FunctionKind, Name, Need, Relation, Table, View,
 };

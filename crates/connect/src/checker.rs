@@ -48,9 +48,10 @@ impl<'a> Checker<'a> {
     pub async fn inspect(&mut self, definition: &Definition) -> Result<Inspection, DefinitionError> {
         definition.invalidated_by.iter().try_for_each(|rule| rule.verify(&definition.key))?;
         self.wait_for(self.origin.statements_in_a_check()).await;
-        let warnings = self.origin.check(definition).await?;
-        let mut inspection = self.inspect_changes(definition).await?;
-        inspection.warnings.splice(..0, warnings);
+        let mut inspection = self.origin.check(definition).await?;
+        let changes = self.inspect_changes(definition).await?;
+        inspection.warnings.extend(changes.warnings);
+        inspection.tables = changes.tables;
         Ok(inspection)
     }
 

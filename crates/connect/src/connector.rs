@@ -18,7 +18,8 @@ use crate::{Definition, DefinitionError, Inspection, OriginOptions, Warning};
 pub(crate) trait Origin: Send + Sync {
     fn loader(&self, definition: Definition) -> Result<Arc<dyn Loader>, DefinitionError>;
 
-    async fn check(&self, definition: &Definition) -> Result<Vec<Warning>, DefinitionError>;
+    /// It leaves the tables to the follower.
+    async fn check(&self, definition: &Definition) -> Result<Inspection, DefinitionError>;
 
     async fn reach(&self) -> Result<(), LoadError>;
 

@@ -147,6 +147,8 @@ pub struct Inspection {
     pub warnings: Vec<Warning>,
     /// How the changes of each table reach the source, if its origin follows them.
     pub tables: Vec<TracedTable>,
+    /// Why each key takes a request of its own. `None` if keys share statements, for as long as that is faster.
+    pub unbatched_because: Option<String>,
 }
 
 /// A setting that works, but at a risk.

@@ -71,6 +71,14 @@ impl Database {
         either!(self, server => server.sql(statements))
     }
 
+    /// How many SELECTs the server has counted. Asking adds none.
+    pub fn selects(&self) -> u64 {
+        match self {
+            Self::MariaDb(server) => server.selects(),
+            Self::Postgres(server) => server.selects(""),
+        }
+    }
+
     /// Starts a replica, whose own log can be followed once it is promoted. Call it before making any table.
     pub fn start_replica(&self) -> Self {
         match self {

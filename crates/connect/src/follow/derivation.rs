@@ -71,6 +71,7 @@ impl Derivation {
         Inspection {
             warnings: [self.warnings.clone(), warnings].concat(),
             tables: self.traced_tables(watches),
+            unbatched_because: None,
         }
     }
 

@@ -19,7 +19,9 @@ use self::path::PathTemplate;
 use self::service::Service;
 use crate::cause::root_cause;
 use crate::connector::Origin;
-use crate::{Definition, DefinitionError, Fetch, Format, OriginOptions, Warning};
+use crate::{Definition, DefinitionError, Fetch, Format, Inspection, OriginOptions, Warning};
+
+const UNBATCHED: &str = "each key has a path of its own";
 
 pub(crate) fn open(options: &OriginOptions) -> Result<Arc<dyn Origin>, DefinitionError> {
     Ok(Arc::new(HttpOrigin { service: Arc::new(Service::new(options)?) }))
@@ -35,7 +37,7 @@ impl Origin for HttpOrigin {
         Ok(Arc::new(PathLoader { service: Arc::clone(&self.service), path: path_of(&definition)? }))
     }
 
-    async fn check(&self, definition: &Definition) -> Result<Vec<Warning>, DefinitionError> {
+    async fn check(&self, definition: &Definition) -> Result<Inspection, DefinitionError> {
         let path = path_of(definition)?;
         self.service.reach().await.map_err(|error| {
             let problem = format!("cannot connect: {}", root_cause(&error.without_url()));
@@ -51,7 +53,7 @@ impl Origin for HttpOrigin {
             let problem = format!("`{name}` is not sent, since only a whole, unencoded body is a value");
             warnings.push(Warning::new("headers", problem));
         }
-        Ok(warnings)
+        Ok(Inspection { warnings, tables: Vec::new(), unbatched_because: Some(UNBATCHED.into()) })
     }
 
     async fn reach(&self) -> Result<(), LoadError> {
@@ -99,6 +101,10 @@ struct PathLoader {
 
 #[async_trait]
 impl Loader for PathLoader {
+    fn unbatched_because(&self) -> Option<String> {
+        Some(UNBATCHED.into())
+    }
+
     fn origin_identity(&self) -> Option<u64> {
         self.service.identity.get()
     }

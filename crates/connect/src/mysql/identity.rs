@@ -3,14 +3,13 @@
 use mysql_async::Conn;
 use mysql_async::prelude::Queryable;
 
-use super::profile::Profile;
+use crate::destination::Instance;
 use crate::sql::Fault;
 
 const ATTEMPTS: usize = 3;
 
 /// It names the running server, since all that is on disk is the same in a copy, `server_uuid` too.
-pub(super) async fn read(conn: &mut Conn) -> Result<String, Fault> {
-    let instance = Profile::read(conn).await?.instance();
+pub(super) async fn read(conn: &mut Conn, instance: &Instance) -> Result<String, Fault> {
     Ok(format!("{} {}", instance.0, start_time(conn).await?))
 }
 

@@ -9,11 +9,11 @@ use mysql_async::{Conn, Value};
 use tidewall_shield::Allowance;
 
 use super::kill::SessionLock;
-use super::plan::{self, Decoder, HeldRows, Layout, SET_UP};
+use super::plan::{self, Decoder, HeldRows, Layout, RowKeys, SET_UP};
 use super::profile::Profile;
 use super::statements::Statements;
 use crate::destination::Instance;
-use crate::sql::{Fault, Param, Plan, RowLimit, RowSink, Session, TableSource, Template};
+use crate::sql::{BatchPlans, Cell, Fault, Param, Plan, RowLimit, RowSink, Session, TableSource, Template};
 
 /// The server's own limit comes just after ours, for when KILL cannot get a connection.
 const LIMIT_MARGIN: Duration = Duration::from_millis(100);
@@ -31,6 +31,8 @@ pub(crate) struct MySqlSession {
     pub(super) conn: Conn,
     pub(super) session_lock: SessionLock,
     statements: Statements,
+    /// The server that it has reached, once that has been asked.
+    instance: Option<Instance>,
     limit: Option<Duration>,
     /// The driver's `max_allowed_packet`, which is fixed when it connects.
     row_limit: RowLimit,
@@ -45,10 +47,18 @@ impl MySqlSession {
             conn,
             session_lock,
             statements: Statements::default(),
+            instance: None,
             limit: None,
             row_limit,
             longest_row: 0,
         })
+    }
+
+    async fn reached(&mut self) -> Result<Instance, Fault> {
+        if let Some(known) = &self.instance {
+            return Ok(known.clone());
+        }
+        Ok(self.instance.insert(Profile::read(&mut self.conn).await?.instance()).clone())
     }
 
     async fn stream(
@@ -62,6 +72,7 @@ impl MySqlSession {
         let allowance = sink.allowance();
         let mut result = self.statements.run(&mut self.conn, sql, values.to_vec(), &plan.layout).await?;
         let decoder = Decoder::new(plan, result.columns())?;
+        let mut row_keys = RowKeys::of(&plan.layout, params);
         let mut held = HeldRows::default();
         let mut held_len = 0;
         while let Some(values) = result.next().await? {
@@ -69,7 +80,11 @@ impl MySqlSession {
             self.longest_row = self.longest_row.max(len);
             if held.is_empty() && decoder.first_twins(&values).is_none() {
                 self.row_limit.reserve_for_row(&allowance, len).await?;
-                sink.take(&decoder.cells(&values)).await?;
+                let mut cells = decoder.cells(&values);
+                if let Some(row_keys) = &mut row_keys {
+                    cells.insert(0, Cell::Int(row_keys.position(&values)? as i128));
+                }
+                sink.take(&cells).await?;
                 continue;
             }
             held_len += len + size_of_val(&*values);
@@ -86,7 +101,7 @@ impl MySqlSession {
                 sink.take(&decoder.cells(&row)).await?;
             }
         }
-        Ok(())
+        row_keys.map_or(Ok(()), RowKeys::finish)
     }
 }
 
@@ -105,11 +120,12 @@ impl Session for MySqlSession {
     }
 
     async fn identity(&mut self) -> Result<String, Fault> {
-        super::identity::read(&mut self.conn).await
+        let instance = self.reached().await?;
+        super::identity::read(&mut self.conn, &instance).await
     }
 
     async fn instance(&mut self) -> Result<Option<Instance>, Fault> {
-        Ok(Some(Profile::read(&mut self.conn).await?.instance()))
+        self.reached().await.map(Some)
     }
 
     async fn is_replica(&mut self) -> Result<bool, Fault> {
@@ -125,6 +141,14 @@ impl Session for MySqlSession {
         plan::plan_query(&mut self.conn, query).await
     }
 
+    async fn plan_batches(
+        &mut self,
+        query: &Template,
+        single: &Plan<Layout>,
+    ) -> Result<BatchPlans<Layout>, Fault> {
+        plan::plan_batches(&mut self.conn, query, single).await
+    }
+
     async fn run<S: RowSink>(
         &mut self,
         plan: Arc<Plan<Layout>>,
@@ -135,7 +159,7 @@ impl Session for MySqlSession {
         let is_plain = |param: &Param| !matches!(param, Param::Text(text) if !text.is_ascii());
         let keys_always_convert = matches!(plan.layout, Layout::Table(_)) || params.iter().all(is_plain);
         plan::refuse_twins(&mut self.conn, plan::loosely_compared(&plan.layout, &params)).await?;
-        let (sql, values) = plan::statement(&plan.layout, params.clone());
+        let (sql, values) = plan::statement(&plan.layout, params.clone())?;
         // The limit also applies to the packets that are sent.
         self.row_limit.reserve_for_row(&sink.allowance(), sql.len().max(packet_len(&values))).await?;
         let outcome = match self.stream(&plan, &params, &sql, &values, &mut sink).await {
@@ -148,7 +172,10 @@ impl Session for MySqlSession {
             outcome => outcome,
         };
         // After any other fault the connection is closed, and the rest of a result must not be read.
-        if let Ok(()) | Err(Fault::Rejected(_) | Fault::Data(_) | Fault::InvalidParameter(_)) = outcome {
+        if let Ok(())
+        | Err(Fault::Rejected(_) | Fault::Data(_) | Fault::InvalidParameter(_) | Fault::Inexact(_)) =
+            outcome
+        {
             self.statements.close_surplus(&mut self.conn).await?;
         }
         outcome.map(|()| sink)

@@ -160,6 +160,10 @@ impl Types {
         })
     }
 
+    pub fn is_domain(&self, oid: Oid) -> bool {
+        self.entries.get(&oid).is_some_and(|entry| entry.base != 0)
+    }
+
     /// A domain resolves to its base type, so that its constraints never judge a key.
     pub fn resolve(&self, oid: Oid) -> Result<PgType, Fault> {
         let entry = self.entries.get(&oid).ok_or(Fault::Stale)?;

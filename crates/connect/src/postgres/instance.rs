@@ -9,9 +9,10 @@ use crate::sql::Fault;
 pub(super) const INSTANCE: &str =
     "extract(epoch FROM pg_postmaster_start_time())::text || ':' || current_setting('port')";
 
-pub(super) async fn read(client: &Client) -> Result<Instance, Fault> {
-    let row = client.query_typed_one(&format!("SELECT {INSTANCE}"), &[]).await?;
-    Ok(Instance(row.try_get(0)?))
+/// Also gives the id of the server's process that answered.
+pub(super) async fn read(client: &Client) -> Result<(Instance, i32), Fault> {
+    let row = client.query_typed_one(&format!("SELECT {INSTANCE}, pg_backend_pid()"), &[]).await?;
+    Ok((Instance(row.try_get(0)?), row.try_get(1)?))
 }
 
 pub(super) async fn is_standby(client: &Client) -> Result<bool, Fault> {

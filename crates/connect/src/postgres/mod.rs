@@ -1,6 +1,6 @@
 //! PostgreSQL, directly or through a transaction pooler.
 //!
-//! Each statement is unnamed, and no setting outlasts its transaction, so any server connection will do.
+//! Behind a pooler each statement is unnamed, and no setting outlasts its transaction, so any server connection will do.
 
 mod cancel;
 mod catalog;
@@ -12,6 +12,7 @@ mod handover;
 mod identity;
 mod inspect;
 mod instance;
+mod named;
 mod passfile;
 mod plan;
 mod record;

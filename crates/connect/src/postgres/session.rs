@@ -13,12 +13,13 @@ use super::cancel::Canceller;
 use super::error::cause;
 use super::handover::{Closing, Handover, erased};
 use super::instance;
+use super::named::NamedStatements;
 use super::plan::{self, Layout, Signature};
 use super::record;
 use super::socket::{Route, Stream};
 use super::throttle::{ReadThrottle, ResultReader, ThrottledSocket};
 use crate::destination::Instance;
-use crate::sql::{Fault, Param, Plan, RowSink, Session, TableSource, Template};
+use crate::sql::{BatchPlans, Fault, Param, Plan, RowSink, Session, TableSource, Template};
 
 /// How long a dropped session has to send its Terminate message.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
@@ -27,6 +28,8 @@ pub(crate) struct PostgresSession {
     pub(super) client: Client,
     pub(super) canceller: Canceller,
     throttle: Arc<ReadThrottle>,
+    /// There are some once the connection is known to be direct.
+    named: Option<NamedStatements>,
     longest_row: usize,
     _open: oneshot::Sender<()>,
 }
@@ -55,7 +58,7 @@ impl PostgresSession {
             }
         });
         let canceller = Canceller { token: client.cancel_token(), route: Arc::new(route) };
-        Ok(Self { client, canceller, throttle, longest_row: 0, _open: open })
+        Ok(Self { client, canceller, throttle, named: None, longest_row: 0, _open: open })
     }
 
     async fn stream(
@@ -67,7 +70,10 @@ impl PostgresSession {
         let layout = &plan.layout;
         let (sql, values) = layout.statement(params, plan.parameters.len());
         let mut reader = ResultReader::begin(&self.throttle, sink.allowance());
-        let mut rows = pin!(reader.next(self.client.query_typed_raw(sql, values)).await??);
+        let mut rows = pin!(match self.named.as_mut().filter(|_| layout.may_be_named()) {
+            Some(named) => reader.next(named.run(&self.client, sql, values)).await??,
+            None => reader.next(self.client.query_typed_raw(sql, values)).await??,
+        });
         while let Some(row) = reader.next(rows.try_next()).await?? {
             match Signature::of(&row) {
                 Some(signature) if signature == layout.signature => {}
@@ -75,7 +81,7 @@ impl PostgresSession {
                 None => {
                     let record: &[u8] = row.get(0);
                     self.longest_row = self.longest_row.max(record.len());
-                    sink.take(&record::cells(record, &layout.signature.column_types, &layout.kinds)?).await?;
+                    sink.take(&record::cells(record, &layout.field_types, &layout.kinds)?).await?;
                 }
             }
         }
@@ -102,7 +108,9 @@ impl Session for PostgresSession {
     }
 
     async fn instance(&mut self) -> Result<Option<Instance>, Fault> {
-        instance::read(&self.client).await.map(Some)
+        let (instance, process) = instance::read(&self.client).await?;
+        self.named = NamedStatements::if_direct(&self.client, process).await;
+        Ok(Some(instance))
     }
 
     async fn is_replica(&mut self) -> Result<bool, Fault> {
@@ -117,6 +125,14 @@ impl Session for PostgresSession {
         plan::plan_query(&self.client, query).await
     }
 
+    async fn plan_batches(
+        &mut self,
+        query: &Template,
+        single: &Plan<Layout>,
+    ) -> Result<BatchPlans<Layout>, Fault> {
+        plan::plan_batch(&self.client, query, single).await
+    }
+
     async fn run<S: RowSink>(
         &mut self,
         plan: Arc<Plan<Layout>>,
@@ -124,14 +140,14 @@ impl Session for PostgresSession {
         mut sink: S,
     ) -> Result<S, Fault> {
         // A transaction keeps a pooler on one server connection, and takes the setting with it when it ends.
-        if plan.layout.turns_row_security_off {
+        if plan.layout.guard.turns_row_security_off {
             self.client.batch_execute("BEGIN; SET LOCAL row_security = off").await?;
         }
         let outcome = self.stream(&plan, &params, &mut sink).await;
         // The driver would read the rest of a result that was left.
         if !matches!(outcome, Err(Fault::Abandoned(_) | Fault::NoRoom(_) | Fault::Stale)) {
             self.throttle.remove_limit();
-            if plan.layout.turns_row_security_off {
+            if plan.layout.guard.turns_row_security_off {
                 end_transaction(&self.client).await?;
             }
         }

@@ -39,6 +39,10 @@ impl Loader for Fingerprinted {
         self.loader.batch_limit()
     }
 
+    fn unbatched_because(&self) -> Option<String> {
+        self.loader.unbatched_because()
+    }
+
     fn gives_hashes(&self) -> bool {
         self.loader.gives_hashes()
     }

@@ -31,6 +31,7 @@ impl Cell<'_> {
     pub fn write_json(&self, json: &mut Vec<u8>) -> Result<(), &'static str> {
         match self {
             Self::Null => json.extend_from_slice(b"null"),
+            Self::Int(number) => write_integer(*number, json),
             Self::Text(text) => write_string(text, json)?,
             Self::Padded(text) => write_string(text, json)?,
             Self::Binary(bytes) => write_string(STANDARD.encode(bytes).as_bytes(), json)?,
@@ -73,12 +74,25 @@ impl Cell<'_> {
 
     /// The one text that stands for this value in a key. NULL has none.
     pub fn key_text(&self) -> Option<Vec<u8>> {
-        match self {
-            Self::Null => None,
-            Self::Padded(text) => Some(text[..text.iter().rposition(|&byte| byte != b' ')? + 1].to_vec()),
-            _ => self.raw().ok().map(Cow::into_owned),
-        }
+        let mut text = Vec::new();
+        self.write_key_text(&mut text).map(|()| text)
     }
+
+    pub fn write_key_text(&self, out: &mut Vec<u8>) -> Option<()> {
+        match self {
+            Self::Null => return None,
+            Self::Int(number) => write_integer(*number, out),
+            Self::Padded(text) => {
+                out.extend_from_slice(&text[..=text.iter().rposition(|&byte| byte != b' ')?])
+            }
+            _ => out.extend_from_slice(&self.raw().ok()?),
+        }
+        Some(())
+    }
+}
+
+fn write_integer(number: i128, out: &mut Vec<u8>) {
+    serde_json::to_writer(out, &number).expect("a Vec takes any number");
 }
 
 pub(crate) fn hex(bytes: &[u8]) -> String {

@@ -8,8 +8,8 @@ use tidewall_shield::PlaceholderKind;
 use super::listing::key_positions;
 use super::pool::{Deadline, Pool};
 use super::source::{Lookup, Source};
-use super::{Driver, Fault, Index, Parameter, Session, TableSource, Template};
-use crate::{DefinitionError, Format, Warning};
+use super::{Catalog, Driver, Fault, Index, Parameter, Session, TableSource, Template, batchable};
+use crate::{DefinitionError, Format, Inspection, Warning};
 
 /// Which of the keys that reach a row are invalidated with it.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,16 +24,16 @@ pub(super) async fn check<D: Driver>(
     source: Source,
     spellings: Spellings,
     timeout: Duration,
-) -> Result<Vec<Warning>, DefinitionError> {
+) -> Result<Inspection, DefinitionError> {
     let source = Arc::new(source);
     let whereabouts = Arc::clone(&pool.whereabouts);
     let outcome = pool.run(Deadline::after(timeout), move |session| {
         let source = Arc::clone(&source);
         let whereabouts = Arc::clone(&whereabouts);
         Box::pin(async move {
-            let mut warnings = inspect(session, &source, spellings).await?;
-            warnings.extend(whereabouts.check(session).await?);
-            Ok(warnings)
+            let mut inspection = inspect::<D>(session, &source, spellings).await?;
+            inspection.warnings.extend(whereabouts.check(session).await?);
+            Ok(inspection)
         })
     });
     outcome.await.map_err(explain)
@@ -53,11 +53,12 @@ pub(super) fn explain(fault: Fault) -> DefinitionError {
     }
 }
 
-async fn inspect(
-    session: &mut impl Session,
+async fn inspect<D: Driver>(
+    session: &mut D::Session,
     source: &Source,
     spellings: Spellings,
-) -> Result<Vec<Warning>, Fault> {
+) -> Result<Inspection, Fault> {
+    let mut unbatched_because = None;
     let warnings = match &source.lookup {
         Lookup::Table(table) => {
             let scan = source.all_keys.as_ref().expect("a table lists its keys");
@@ -72,6 +73,7 @@ async fn inspect(
         }
         Lookup::Query(query) => {
             let plan = source.plan(session).await.map_err(attribute_to_setting("query", None))?;
+            unbatched_because = batchable::plan::<D>(session, source, &plan).await?.err();
             ambiguous_key_warnings(source, query, &plan.parameters, spellings)
         }
     };
@@ -79,7 +81,7 @@ async fn inspect(
         let plan = session.plan_query(listing).await.map_err(attribute_to_setting(listing.setting, None))?;
         key_positions(listing.setting, &source.key, &plan.columns)?;
     }
-    Ok(warnings)
+    Ok(Inspection { warnings, tables: Vec::new(), unbatched_because })
 }
 
 /// Turns a database error into an error of `setting`. If the SQL is at fault and the user wrote some, the error

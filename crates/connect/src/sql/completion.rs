@@ -5,7 +5,8 @@
 
 use super::outline::{SET_OPERATORS, Span};
 use super::source::{Lookup, Source};
-use super::{Catalog, Fault, Outline, Relation, Syntax, TableName, Template};
+use super::volatility::{Period, VolatilitySearch};
+use super::{Catalog, Fault, Outline, Syntax, Template};
 
 /// With one of these, letting more rows through WHERE can take rows out of the result.
 const NOT_MONOTONIC: &[&str] = &["LIMIT", "OFFSET", "FETCH", "HAVING", "EXCEPT", "MINUS"];
@@ -23,7 +24,7 @@ pub(super) async fn complete(
     syntax: &Syntax,
 ) -> Result<KeyListing, Fault> {
     let outline = Outline::parse(&listing.sql, syntax).expect("a template's SQL has been parsed before");
-    let mut search = VolatilitySearch { catalog, syntax, relations: Vec::new() };
+    let mut search = VolatilitySearch::new(catalog, syntax, Period::Unbounded);
     for table in &listing.tables {
         search.look_up(&table.name).await?;
     }
@@ -64,7 +65,7 @@ fn removable_conditions(sql: &Outline) -> Vec<Span> {
     let mut pending: Vec<_> = clauses.map(|position| sql.clause(position + 1)).collect();
     let mut conditions = Vec::new();
     while let Some(span) = pending.pop() {
-        let parts = conjuncts(sql, span.clone());
+        let parts = sql.conjuncts(span.clone());
         let is_bracketed = sql.is(span.start, &["("]) && sql.inside(span.start).end + 1 == span.end;
         let holds_query = sql.starts_query(span.start + 1)
             || sql.level(span.start + 1).any(|position| sql.is(position, SET_OPERATORS));
@@ -78,77 +79,4 @@ fn removable_conditions(sql: &Outline) -> Vec<Span> {
     }
     conditions.sort_by_key(|condition| condition.start);
     conditions
-}
-
-fn conjuncts(sql: &Outline, span: Span) -> Vec<Span> {
-    // These bind more loosely than AND. In MySQL, `||` is OR.
-    let mut level = sql.level(span.start).take_while(|position| span.contains(position));
-    if level.any(|position| sql.is(position, &["OR", "XOR", "|"])) {
-        return vec![span];
-    }
-    let mut is_in_between = false;
-    sql.split(span, |position| {
-        is_in_between |= sql.is(position, &["BETWEEN"]);
-        sql.is(position, &["AND"]) && !std::mem::take(&mut is_in_between)
-    })
-}
-
-struct VolatilitySearch<'a, C> {
-    catalog: &'a mut C,
-    syntax: &'a Syntax,
-    relations: Vec<(TableName, Relation)>,
-}
-
-impl<C: Catalog> VolatilitySearch<'_, C> {
-    /// Looks the relation up, once, and returns its index in `relations`.
-    async fn look_up(&mut self, name: &TableName) -> Result<usize, Fault> {
-        if let Some(known) = self.relations.iter().position(|(known, _)| known == name) {
-            return Ok(known);
-        }
-        let relation = self.catalog.relation(name).await?;
-        self.relations.push((name.clone(), relation));
-        Ok(self.relations.len() - 1)
-    }
-
-    /// Names something in `sql`, or in a view that it reads, that can change while no row does.
-    async fn find_volatile(&mut self, sql: &str) -> Result<Option<String>, Fault> {
-        let mut pending = vec![(sql.to_owned(), String::new())];
-        let mut visited = Vec::new();
-        while let Some((sql, location)) = pending.pop() {
-            let Ok(outline) = Outline::parse(&sql, self.syntax) else {
-                return Ok(Some(format!("SQL that cannot be read{location}")));
-            };
-            for table in outline.tables() {
-                let index = self.look_up(&table.name).await?;
-                match &self.relations[index].1 {
-                    Relation::View(definition) if !visited.contains(&index) => {
-                        visited.push(index);
-                        pending.push((definition.clone(), format!(" in the view `{}`", table.name)));
-                    }
-                    Relation::Unknown if !table.may_be_local => {
-                        return Ok(Some(format!("`{}`, whose definition this user may not see", table.name)));
-                    }
-                    _ => {}
-                }
-            }
-            let mut volatile = outline.volatile_token().or(self.volatile_column(&outline)).map(String::from);
-            let functions = outline.functions();
-            if volatile.is_none() && !functions.is_empty() {
-                volatile = self.catalog.volatile_function(&functions).await?;
-            }
-            if let Some(name) = volatile {
-                return Ok(Some(format!("`{name}`{location}")));
-            }
-        }
-        Ok(None)
-    }
-
-    fn volatile_column(&self, sql: &Outline) -> Option<&str> {
-        self.relations.iter().find_map(|(_, relation)| match relation {
-            Relation::Table { volatile_columns } => {
-                volatile_columns.iter().map(String::as_str).find(|name| sql.mentions(name))
-            }
-            _ => None,
-        })
-    }
 }

@@ -13,6 +13,9 @@ use crate::{DefinitionError, MAX_VALUE_LEN};
 /// The most of one row that a driver buffers: the largest value, its key and the framing.
 pub(crate) const MAX_ROW_LEN: usize = MAX_VALUE_LEN + (64 << 10);
 
+/// The most keys in one statement.
+pub(crate) const BATCH_LIMIT: usize = 500;
+
 pub(crate) trait Driver: Send + Sync + 'static {
     type Session: Session;
     /// Identifies a session to `cancel`.
@@ -76,7 +79,17 @@ pub(crate) trait Session: Catalog + Describe + Send + 'static {
         query: &Template,
     ) -> impl Future<Output = Result<Plan<Self::Layout>, Fault>> + Send;
 
-    /// Runs one statement for some keys, whose parameters follow each other. A query takes exactly one key.
+    /// Plans the statements that give, for several keys, what `single` gives for each. The query is known to depend
+    /// on its keys and the data alone.
+    fn plan_batches(
+        &mut self,
+        _query: &Template,
+        _single: &Plan<Self::Layout>,
+    ) -> impl Future<Output = Result<BatchPlans<Self::Layout>, Fault>> + Send {
+        async { Ok(Err("this database has no statement for it".into())) }
+    }
+
+    /// Runs one statement for some keys, whose parameters follow each other. A query's own plan takes exactly one key.
     fn run<S: RowSink>(
         &mut self,
         plan: Arc<Plan<Self::Layout>>,
@@ -123,6 +136,15 @@ pub(crate) struct Plan<Layout> {
     pub columns: Vec<Column>,
     pub layout: Layout,
 }
+
+/// A statement for several keys of a query. Before the plan's columns, each row has its key's position among them.
+pub(crate) struct BatchPlan<Layout> {
+    pub plan: Arc<Plan<Layout>>,
+    pub most_keys: usize,
+}
+
+/// At least one, the fastest first, or why there is none.
+pub(crate) type BatchPlans<Layout> = Result<Vec<BatchPlan<Layout>>, String>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Parameter {
@@ -178,6 +200,12 @@ pub(crate) enum Fault {
     /// One of the three above, in a batch of several keys. The shield will halve it.
     #[error("{0}")]
     BrokenBatch(String),
+    /// A [`BatchPlan`] ran to its end, and its rows show that it may not answer as the query does.
+    #[error("{0}")]
+    Inexact(String),
+    /// A query's keys were not answered together. The shield will try at most `keys` of them at a time.
+    #[error("{cause}")]
+    Regroup { keys: usize, cause: String },
     /// The result was left unread, and the shield will try its keys again.
     #[error(transparent)]
     NoRoom(#[from] NoRoom),
@@ -191,7 +219,8 @@ impl From<Fault> for LoadError {
             Fault::Unreachable(_) => Self::unreachable(fault),
             Fault::TooManyConnections(_) => Self::too_many_connections(fault),
             Fault::TimedOut(_) | Fault::StatementLimit(_) => Self::timed_out(fault),
-            Fault::BrokenBatch(_) => Self::bad_key(fault),
+            Fault::BrokenBatch(_) | Fault::Inexact(_) => Self::bad_key(fault),
+            Fault::Regroup { keys, .. } => Self::regroup(fault, keys),
             // A lock or a missing privilege may be one table's or every table's, and one query may end its connection.
             Fault::Lost(_) | Fault::Origin(_) | Fault::NoRoom(_) => Self::new(fault),
             Fault::Stale

@@ -7,6 +7,7 @@
 
 mod analysis;
 mod batch;
+mod batchable;
 mod calendar;
 mod catalog;
 mod cell;
@@ -34,6 +35,7 @@ mod source;
 mod table;
 mod template;
 mod usage;
+mod volatility;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -48,14 +50,16 @@ pub(crate) use self::cell::{Cell, hex};
 use self::check::Spellings;
 pub(crate) use self::database::Database;
 pub(crate) use self::describe::Describe;
-pub(crate) use self::driver::{Driver, Fault, MAX_ROW_LEN, Parameter, Plan, RowSink, Session};
+pub(crate) use self::driver::{
+    BATCH_LIMIT, BatchPlan, BatchPlans, Driver, Fault, MAX_ROW_LEN, Parameter, Plan, RowSink, Session,
+};
 pub(crate) use self::finder::{Finder, Found, MAX_BATCH_LEN, Parts};
 pub(crate) use self::key::{Calendar, KeyType, Param, inet6};
 pub(crate) use self::lexer::{Syntax, Token};
 pub(crate) use self::listing::PagedLayout;
 use self::loader::SqlLoader;
 use self::locate::Whereabouts;
-pub(crate) use self::outline::{Outline, SET_OPERATORS};
+pub(crate) use self::outline::{Outline, SET_OPERATORS, Span};
 use self::pool::{Deadline, Pool};
 pub(crate) use self::row_limit::{RowLimit, SHORT_ROW};
 use self::source::Source;
@@ -67,7 +71,7 @@ use crate::destination::Destination;
 pub(crate) use crate::schema::Column;
 use crate::schema::{ListedTable, Table};
 pub(crate) use crate::table_name::TableName;
-use crate::{Definition, DefinitionError, OriginOptions, Warning};
+use crate::{Definition, DefinitionError, Inspection, OriginOptions};
 
 pub(crate) fn open<D: Driver>(
     driver: D,
@@ -100,7 +104,7 @@ impl<D: Driver> Origin for SqlOrigin<D> {
         Ok(Arc::new(SqlLoader::new(Arc::clone(&self.pool), source, timeouts)))
     }
 
-    async fn check(&self, definition: &Definition) -> Result<Vec<Warning>, DefinitionError> {
+    async fn check(&self, definition: &Definition) -> Result<Inspection, DefinitionError> {
         let is_derived = self.is_followed && definition.invalidated_by.iter().all(|rule| rule.key.is_none());
         let spellings = if is_derived { Spellings::All } else { Spellings::One };
         check::check(&self.pool, Source::new(definition, D::SYNTAX)?, spellings, self.check_timeout).await
@@ -112,7 +116,8 @@ impl<D: Driver> Origin for SqlOrigin<D> {
 
     fn statements_in_a_check(&self) -> u32 {
         // It plans the load, the same without a key, and the listing. It also asks for indexes, and about replication.
-        3 * D::Session::STATEMENTS_TO_PLAN + 5
+        // The rest is for a query's batches.
+        3 * D::Session::STATEMENTS_TO_PLAN + 5 + batchable::USUAL_STATEMENTS
     }
 
     async fn derive_keys_query(&self, definition: &Definition) -> Result<String, DefinitionError> {

@@ -141,9 +141,14 @@ impl<'a> Outline<'a> {
             || (self.is(position, &["FROM"]) && !self.follows(position, &["DISTINCT"]))
             || (self.is(position, CLAUSE_KEYWORDS) && !expects_operand)
             || is_pair(&["GROUP", "ORDER"], &["BY"])
-            || is_pair(&["FOR"], &["UPDATE", "SHARE", "NO", "KEY"])
-            || is_pair(&["LOCK"], &["IN"])
+            || self.starts_lock(position)
             || is_pair(&["WITH"], &["ROLLUP"])
+    }
+
+    /// Whether a clause such as FOR UPDATE starts here.
+    pub fn starts_lock(&self, position: usize) -> bool {
+        let is_pair = |first, second| self.is(position, first) && self.is(position + 1, second);
+        is_pair(&["FOR"], &["UPDATE", "SHARE", "NO", "KEY"]) || is_pair(&["LOCK"], &["IN"])
     }
 
     /// The pieces of a span between its commas.
@@ -163,6 +168,20 @@ impl<'a> Outline<'a> {
             start = end + 1;
         }
         pieces
+    }
+
+    /// The conditions that AND joins in a span.
+    pub fn conjuncts(&self, span: Span) -> Vec<Span> {
+        // These bind more loosely than AND. In MySQL, `||` is OR.
+        let mut level = self.level(span.start).take_while(|position| span.contains(position));
+        if level.any(|position| self.is(position, &["OR", "XOR", "|"])) {
+            return vec![span];
+        }
+        let mut is_in_between = false;
+        self.split(span, |position| {
+            is_in_between |= self.is(position, &["BETWEEN"]);
+            self.is(position, &["AND"]) && !std::mem::take(&mut is_in_between)
+        })
     }
 
     pub fn starts_query(&self, position: usize) -> bool {

@@ -187,7 +187,13 @@ impl<D: Driver> Pool<D> {
         let outcome = self.run_cancellable(handle, stop, work).await;
         match outcome {
             Ok(_)
-            | Err(Fault::Rejected(_) | Fault::Data(_) | Fault::InvalidParameter(_) | Fault::Definition(_)) => {
+            | Err(
+                Fault::Rejected(_)
+                | Fault::Data(_)
+                | Fault::InvalidParameter(_)
+                | Fault::Inexact(_)
+                | Fault::Definition(_),
+            ) => {
                 self.idle.put(connection, allowance);
             }
             // Close the connection after a cancel: a late cancel could otherwise stop the next job's statement.

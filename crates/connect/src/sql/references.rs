@@ -33,6 +33,33 @@ const VOLATILE_FUNCTIONS: &[&str] = &[
     "RANDOMBLOB",
     "RANDOM_BYTES",
 ];
+/// Those of the above, and of the functions without arguments, that give the time at which the statement began.
+const STATEMENT_TIMES: &[&str] = &[
+    "AGE",
+    "CURDATE",
+    "CURRENT_DATE",
+    "CURRENT_TIME",
+    "CURRENT_TIMESTAMP",
+    "CURTIME",
+    "LOCALTIME",
+    "LOCALTIMESTAMP",
+    "NOW",
+    "UNIX_TIMESTAMP",
+    "UTC_DATE",
+    "UTC_TIME",
+    "UTC_TIMESTAMP",
+];
+/// Functions that are called for their effect, whatever they give.
+const EFFECTS: &[&str] = &[
+    "BENCHMARK",
+    "LAST_INSERT_ID",
+    "PG_SLEEP",
+    "PG_SLEEP_FOR",
+    "PG_SLEEP_UNTIL",
+    "RELEASE_LOCK",
+    "SETVAL",
+    "SLEEP",
+];
 /// Text that PostgreSQL or SQLite reads as a time that moves.
 const RELATIVE_TIMES: &[&str] = &["now", "today", "tomorrow", "yesterday", "subsec", "subsecond"];
 
@@ -84,6 +111,19 @@ impl Outline<'_> {
     /// The first thing of the database's own whose value can change while no row does.
     pub fn volatile_token(&self) -> Option<&str> {
         let position = self.all().find(|&position| self.is_volatile(position))?;
+        Some(self.text(position..position + 1))
+    }
+
+    /// The first thing of the database's own that has an effect, or may give two values within one statement.
+    pub fn token_that_acts_per_call(&self) -> Option<&str> {
+        let acts = |&position: &usize| {
+            let is_steady =
+                self.is(position, STATEMENT_TIMES) || matches!(self.tokens[position], Token::String(_));
+            (self.is_volatile(position) && !is_steady)
+                || (self.is(position, EFFECTS) && self.is(position + 1, &["("]))
+                || (self.is(position, &["NEXT", "PREVIOUS"]) && self.is(position + 1, &["VALUE"]))
+        };
+        let position = self.all().find(acts)?;
         Some(self.text(position..position + 1))
     }
 

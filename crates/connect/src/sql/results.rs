@@ -1,4 +1,4 @@
-//! Assigns each row to the key that its key columns give, and renders that key's value.
+//! Assigns each row to its key, and renders that key's value.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -19,6 +19,7 @@ const SEVERAL_ROWS: &str =
 const MAX_SURPLUS_ROWS: usize = 1000;
 /// Values may grow by this much before more memory is reserved.
 const UNRESERVED_BYTES: usize = 16 << 10;
+const LONGEST_USUAL_ROW: usize = 1 << 10;
 
 enum KeyResult {
     NoRow,
@@ -51,10 +52,24 @@ pub(super) struct MemoryUse {
     keys: usize,
 }
 
+/// How a row shows which key it answers.
+#[derive(Clone, Copy)]
+pub(super) enum RowKey {
+    /// By this many of the plan's columns. With none, the group has one key, and every row answers it.
+    Columns(usize),
+    /// By that key's position in the group, which comes before the plan's columns.
+    Position,
+}
+
 pub(super) struct Results {
     format: Format,
-    key_width: usize,
+    row_key: RowKey,
     names: Vec<String>,
+    /// What comes before each column's value in JSON.
+    labels: Vec<Vec<u8>>,
+    /// The last row's length in JSON, if it was short. The next is likely to need as much.
+    usual_len: usize,
+    key_scratch: Vec<u8>,
     /// One for each name, or none if all columns keep their own forms.
     forms: Vec<Option<Render>>,
     batch: Arc<Batch>,
@@ -69,18 +84,28 @@ pub(super) struct Results {
 }
 
 impl Results {
-    /// With a `key_width` of 0 the group has one key, and every row answers it.
     pub fn new(
         format: Format,
-        key_width: usize,
+        row_key: RowKey,
         columns: &[Column],
         batch: Arc<Batch>,
         group: Range<usize>,
     ) -> Self {
+        let columns = match row_key {
+            RowKey::Columns(key_width) => &columns[key_width..],
+            RowKey::Position => columns,
+        };
         Self {
             format,
-            key_width,
-            names: columns[key_width..].iter().map(|column| column.name.clone()).collect(),
+            row_key,
+            names: columns.iter().map(|column| column.name.clone()).collect(),
+            labels: columns
+                .iter()
+                .enumerate()
+                .map(|(position, column)| label(position, &column.name))
+                .collect(),
+            usual_len: 0,
+            key_scratch: Vec::new(),
             forms: Vec::new(),
             batch,
             first: group.start,
@@ -126,13 +151,20 @@ impl Results {
         })
     }
 
-    /// The index of the result for the key that these cells give.
-    fn position(&self, key: &[Cell]) -> Option<usize> {
-        if key.is_empty() {
-            return Some(0);
-        }
-        let position = self.batch.position(key)?;
-        position.checked_sub(self.first).filter(|&position| position < self.results.len())
+    /// The index of the result that a row belongs to, and the cells of its value.
+    fn assign<'r, 'c>(&mut self, row: &'r [Cell<'c>]) -> Option<(usize, &'r [Cell<'c>])> {
+        let (index, cells) = match (self.row_key, row) {
+            (RowKey::Columns(0), _) => (0, row),
+            (RowKey::Columns(key_width), _) => {
+                let (key, cells) = row.split_at(key_width);
+                (self.batch.position(key, &mut self.key_scratch)?.checked_sub(self.first)?, cells)
+            }
+            (RowKey::Position, [Cell::Int(position), cells @ ..]) => {
+                (usize::try_from(*position).ok()?, cells)
+            }
+            (RowKey::Position, _) => unreachable!("a batch's rows start with a position"),
+        };
+        (index < self.results.len()).then_some((index, cells))
     }
 
     /// Finds the length of a long row's text before it is made, since escapes can make it six times longer.
@@ -208,10 +240,8 @@ impl Results {
     }
 
     fn append_object(&self, mut json: Vec<u8>, cells: &[Cell]) -> Result<Vec<u8>, String> {
-        for (position, (name, cell)) in self.names.iter().zip(cells).enumerate() {
-            json.push(if position == 0 { b'{' } else { b',' });
-            write_string(name.as_bytes(), &mut json)?;
-            json.push(b':');
+        for ((name, label), cell) in self.names.iter().zip(&self.labels).zip(cells) {
+            json.extend_from_slice(label);
             cell.write_json(&mut json).map_err(|reason| format!("column `{name}`: {reason}"))?;
         }
         json.push(b'}');
@@ -221,8 +251,7 @@ impl Results {
 
 impl RowSink for Results {
     async fn take(&mut self, row: &[Cell<'_>]) -> Result<(), Fault> {
-        let (key, cells) = row.split_at(self.key_width);
-        let Some(position) = self.position(key) else { return Ok(()) };
+        let Some((position, cells)) = self.assign(row) else { return Ok(()) };
         let rendered: Vec<_> =
             self.forms.iter().zip(cells).map(|(&form, cell)| render::apply(form, cell)).collect();
         let cells = if rendered.is_empty() { cells } else { &rendered[..] };
@@ -232,7 +261,13 @@ impl RowSink for Results {
         let is_appended = self.format == Format::JsonRows && matches!(current, KeyResult::Value(_));
         let is_rendered = is_appended || matches!(current, KeyResult::NoRow);
         let added = match self.long_row_len(cells).filter(|_| is_rendered) {
-            None => self.add(current, cells, 0),
+            None if is_appended => self.add(current, cells, 0),
+            None => {
+                let added = self.add(current, cells, self.usual_len);
+                self.usual_len =
+                    added.as_ref().map_or(0, KeyResult::len).min(LONGEST_USUAL_ROW).next_multiple_of(32);
+                added
+            }
             Some(row_len) if current.len() + row_len > MAX_VALUE_LEN => Err(TOO_LARGE.into()),
             Some(row_len) => {
                 let capacity = self.reserve_for_row(&current, row_len).await?;
@@ -261,6 +296,13 @@ impl RowSink for Results {
     fn allowance(&self) -> Allowance {
         self.allowance.clone()
     }
+}
+
+fn label(position: usize, name: &str) -> Vec<u8> {
+    let mut label = vec![if position == 0 { b'{' } else { b',' }];
+    write_string(name.as_bytes(), &mut label).expect("a name is UTF-8");
+    label.push(b':');
+    label
 }
 
 /// The bytes of a value that may be long, and 0 for one that cannot.

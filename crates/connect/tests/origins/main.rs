@@ -16,6 +16,7 @@ macro_rules! suite {
 }
 
 mod balancer;
+mod batches;
 mod certificates;
 mod check;
 mod check_limits;
@@ -28,6 +29,7 @@ mod kept_alive;
 mod listings;
 mod logins;
 mod mysql;
+mod named;
 mod postgres;
 mod reach;
 mod render;

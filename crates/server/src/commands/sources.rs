@@ -155,6 +155,10 @@ fn sources(call: &mut Call) -> Done {
         let mut figures = named(source.name(), source.pattern(), source.options().db);
         let status = source.status();
         figures.extend(source_figures(&source, &status));
+        figures.extend(figures! {
+            "batch_limit" => status.batch_limit,
+            "unbatched_because" => status.unbatched_because,
+        });
         figures.extend(status.stream.into_iter().flat_map(stream_details));
         let origin = source.origin().status();
         figures.extend(figures! {

@@ -14,9 +14,14 @@ use crate::intake::Allowance;
 /// Fetches one source's values. The shield applies every limit, so a loader only runs queries.
 #[async_trait]
 pub trait Loader: Send + Sync + 'static {
-    /// The most keys that one query can take.
+    /// The most keys that one query can take. It may change at any time.
     fn batch_limit(&self) -> usize {
         1
+    }
+
+    /// Why [`batch_limit`](Self::batch_limit) is 1, for the source's status.
+    fn unbatched_because(&self) -> Option<String> {
+        None
     }
 
     /// Whether its values are hashes, each made by [`Loaded::hash`].
@@ -143,6 +148,7 @@ pub(crate) enum LoadErrorKind {
     TooManyConnections,
     RetryAfter(Duration),
     BadKey,
+    Regroup(usize),
     IncompleteListing,
 }
 
@@ -185,14 +191,21 @@ impl LoadError {
         Self::of_kind(LoadErrorKind::BadKey, cause)
     }
 
+    /// The keys cannot share this query. They are queued again for queries of at most `keys`, or of fewer than they
+    /// were if that is less, and no breaker counts it. A lone key fails.
+    pub fn regroup(cause: impl ToString, keys: usize) -> Self {
+        Self::of_kind(LoadErrorKind::Regroup(keys), cause)
+    }
+
     /// Says that [`Listing::All`] would lack keys that can come to exist unannounced, as by the passing of
     /// time. The gate then stands open.
     pub fn incomplete_listing(cause: impl ToString) -> Self {
         Self::of_kind(LoadErrorKind::IncompleteListing, cause)
     }
 
+    /// Whether it is [`bad_key`](Self::bad_key) or [`regroup`](Self::regroup), which smaller batches can mend.
     pub fn is_bad_key(&self) -> bool {
-        self.kind == LoadErrorKind::BadKey
+        matches!(self.kind, LoadErrorKind::BadKey | LoadErrorKind::Regroup(_))
     }
 
     pub fn is_incomplete_listing(&self) -> bool {

@@ -61,6 +61,10 @@ pub struct SourceStatus {
     /// Those of the queries in `load_times` that failed, or all of whose keys did.
     pub failed_queries: u64,
     pub last_errors: LastErrors,
+    /// The most keys that its loader takes in one query at present.
+    pub batch_limit: usize,
+    /// Why that is 1, if the loader says.
+    pub unbatched_because: Option<String>,
     pub gate: Option<GateStatus>,
     pub warm: WarmStatus,
     pub stream: Option<StreamStatus>,

@@ -165,6 +165,10 @@ impl<K: CacheKey> Loader for Listed<K> {
         self.loader.batch_limit()
     }
 
+    fn unbatched_because(&self) -> Option<String> {
+        self.loader.unbatched_because()
+    }
+
     async fn load(&self, keys: &[SourceKey], timeout: Duration) -> Result<Vec<Loaded>, LoadError> {
         self.loader.load(keys, timeout).await
     }

@@ -301,6 +301,8 @@ impl LeaseSource {
             load_times: LoadTimes::default(),
             failed_queries: 0,
             last_errors: LastErrors::default(),
+            batch_limit: 1,
+            unbatched_because: None,
             gate: None,
             warm: WarmStatus::default(),
             stream: None,

@@ -126,6 +126,7 @@ impl Query {
         let refusal = allowance.refusal();
         let failure = match &answered {
             Ok(answers) => failure_of_all(answers),
+            Err(error) if matches!(error.kind(), LoadErrorKind::Regroup(_)) => None,
             Err(error) => refusal.is_none().then(|| error.to_string()),
         };
         self.log(took, failure);
@@ -179,7 +180,13 @@ impl Query {
             LoadErrorKind::TooManyConnections => vec![Outcome::Shed; keys],
             LoadErrorKind::TimedOut if keys > 1 => self.shrink(cause),
             LoadErrorKind::BadKey if keys > 1 && self.may_split() => return self.split().await,
-            LoadErrorKind::BadKey => vec![Outcome::Refused(cause); keys],
+            LoadErrorKind::Regroup(most) if keys > 1 => {
+                for flight in &self.batch.flights {
+                    flight.limit_batch(most.clamp(1, keys - 1));
+                }
+                vec![Outcome::Shed; keys]
+            }
+            LoadErrorKind::BadKey | LoadErrorKind::Regroup(_) => vec![Outcome::Refused(cause); keys],
             _ => vec![Outcome::Failed(cause); keys],
         };
         self.retry_shed(outcomes, Need::default()).await;

@@ -43,6 +43,7 @@ impl Source {
             query: queries.last_failure,
             scan: queries.scan_failure,
         };
+        let loader = self.lane.loader();
         SourceStatus {
             keys: census.keys,
             stale_copies: census.stale + set_aside.keys + set_aside.stale,
@@ -54,6 +55,8 @@ impl Source {
             load_times: queries.times,
             failed_queries: queries.failed,
             last_errors,
+            batch_limit: loader.batch_limit(),
+            unbatched_because: loader.unbatched_because(),
             gate: self.gate_status(),
             warm: self.warm_status(),
             stream: self.stream.feed_status(),

@@ -97,6 +97,18 @@ async fn callers_are_answered_after_the_servers_own_time_limit_ends_their_batch(
     assert_eq!(rig.origin().failures, 0);
 }
 
+#[tokio::test(start_paused = true)]
+async fn regrouped_keys_end_in_queries_that_take_them_and_nothing_counts_as_failed() {
+    let rig = Rig::start(|plan| plan.script.batch = 500);
+    // The second request is for no fewer keys than there were.
+    rig.script().refuse(|keys| (keys.len() > 9).then(|| LoadError::regroup("too many", 10)));
+    assert_eq!(rig.get_together(0..500).await, vec![Answer::Absent; 500]);
+    assert_eq!((rig.origin().failures, rig.source.status().failed_queries), (0, 0));
+    rig.script().refuse(|_| Some(LoadError::regroup("never", 1)));
+    assert_eq!(rig.get_together(500..520).await, vec![Answer::Down; 20]);
+    rig.assert_nothing_left().await;
+}
+
 fn break_batches_with(rig: &Rig, is_bad: fn(&str) -> bool) {
     rig.script()
         .refuse(move |keys| keys.iter().any(|key| is_bad(key)).then(|| LoadError::bad_key("overflow")));

@@ -8,6 +8,7 @@ mod deployment;
 mod generator;
 mod probe;
 mod reach;
+mod sample;
 mod schema;
 mod source;
 mod traffic;
@@ -18,6 +19,7 @@ use std::path::Path;
 
 use self::deployment::Deployment;
 pub use self::reach::Rule;
+pub use self::sample::{Query, Sample};
 use self::schema::Schema;
 use crate::Engine;
 

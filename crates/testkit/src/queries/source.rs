@@ -25,6 +25,7 @@ pub(super) struct Key {
 
 pub(super) struct Source {
     pub name: String,
+    pub pattern: String,
     pub sql: String,
     pub keys: Vec<Key>,
     pub readings: Vec<Reading>,
@@ -68,9 +69,20 @@ impl Source {
         };
         let keys =
             variants.iter().flat_map(|variant| (1..=DOMAIN).map(|number| key(number, variant))).collect();
-        let settings = format!("key = '{name}:{pattern}'\n{settings}");
+        let pattern = format!("{name}:{pattern}");
+        let settings = format!("key = '{pattern}'\n{settings}");
         let Generator { readings, views, .. } = generator;
-        Self { name, sql, keys, readings, views, has_groups: shape != KeyShape::Number, is_table, settings }
+        Self {
+            name,
+            pattern,
+            sql,
+            keys,
+            readings,
+            views,
+            has_groups: shape != KeyShape::Number,
+            is_table,
+            settings,
+        }
     }
 
     pub fn describe(&self) -> String {

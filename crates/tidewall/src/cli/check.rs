@@ -32,6 +32,7 @@ pub fn run(config: &Config) -> Result<(), Box<dyn Error>> {
         let origin = &config.origins[source.origin];
         let problem = |setting, message| source.place.or(&origin.place, setting).problem(setting, message);
         let mut tables = Vec::new();
+        let mut batching = None;
         let verdict = if failed_origins.contains(&source.origin) {
             "not checked"
         } else {
@@ -40,6 +41,7 @@ pub fn run(config: &Config) -> Result<(), Box<dyn Error>> {
                     let risks = found.warnings.into_iter();
                     warnings.extend(risks.map(|warning| problem(warning.setting, warning.message)));
                     tables = found.tables;
+                    batching = describe_batching(&source.definition.fetch, found.unbatched_because);
                     "ok"
                 }
                 Err(error) => {
@@ -52,6 +54,9 @@ pub fn run(config: &Config) -> Result<(), Box<dyn Error>> {
             }
         };
         writeln!(out, "source {}: {verdict}: {}", source.name, describe(source, origin))?;
+        if let Some(batching) = batching {
+            writeln!(out, "  {batching}")?;
+        }
         for TracedTable { table, tracing, .. } in &tables {
             writeln!(out, "  {table}: {}", describe_tracing(tracing))?;
         }
@@ -107,6 +112,12 @@ async fn inspect(source: &SourceConfig, checker: &mut Checker<'_>) -> Result<Ins
         checker.derive_keys_query(definition).await?;
     }
     Ok(inspection)
+}
+
+/// Only a query can go either way.
+fn describe_batching(fetch: &Fetch, unbatched_because: Option<String>) -> Option<String> {
+    let text = unbatched_because.map_or("batched".into(), |reason| format!("not batched, because {reason}"));
+    matches!(fetch, Fetch::Query { .. }).then_some(text)
 }
 
 fn describe_tracing(tracing: &Tracing) -> String {

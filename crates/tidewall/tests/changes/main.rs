@@ -18,6 +18,7 @@ macro_rules! on_both_databases {
 }
 
 mod audit;
+mod batches;
 mod check;
 mod consistency;
 mod groups;

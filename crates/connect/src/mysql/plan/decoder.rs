@@ -9,7 +9,8 @@ use crate::mysql::types::Kind;
 use crate::sql::{Cell, Fault, Plan};
 
 /// The kinds of a result's columns. After the plan's own come extras: first the seconds of each TIMESTAMP, then
-/// the distance to each one's twin if they pass through local time, and then any that only show a type.
+/// the distance to each one's twin if they pass through local time, then any that only show a type, and last
+/// those of a [batch](super::batch).
 #[derive(Clone)]
 pub(super) struct ResultTypes {
     pub kinds: Vec<Kind>,
@@ -26,10 +27,8 @@ pub(crate) struct Decoder {
 impl Decoder {
     /// Fails if the result's columns are not those that were planned.
     pub fn new(plan: &Plan<Layout>, columns: &[Column]) -> Result<Self, Fault> {
-        let (result_types, key_width) = match &plan.layout {
-            Layout::Table(lookup) => (&lookup.result_types, plan.parameters.len()),
-            Layout::Query(query) => (&query.result_types, 0),
-        };
+        let result_types = plan.layout.result_types();
+        let key_width = if let Layout::Table(_) = plan.layout { plan.parameters.len() } else { 0 };
         let (own, extras) = columns.split_at_checked(result_types.kinds.len()).ok_or(Fault::Stale)?;
         let kinds: Vec<_> = own.iter().map(Kind::of).collect();
         let is_instant = |kind: &Kind| *kind == Kind::Instant;

@@ -1,5 +1,6 @@
 //! Statements for MySQL. Planning uses SHOW, PREPARE and the catalog, so it reads no row.
 
+mod batch;
 mod catalog;
 mod comparison;
 mod decoder;
@@ -11,9 +12,12 @@ mod repeated_hour;
 
 use mysql_async::{Conn, Value};
 
+use self::batch::QueryBatch;
+pub(super) use self::batch::{RowKeys, plan_batches};
 pub(super) use self::catalog::{show_columns, text};
 pub(super) use self::decoder::Decoder;
 
+use self::decoder::ResultTypes;
 use self::lookup::Lookup;
 pub(super) use self::lookup::plan_table;
 use self::query::Query;
@@ -32,6 +36,7 @@ pub(super) const SET_UP: &str = "SET NAMES utf8mb4, autocommit = 1, sql_select_l
 pub(crate) enum Layout {
     Table(Lookup),
     Query(Query),
+    QueryBatch(QueryBatch),
 }
 
 impl Layout {
@@ -41,23 +46,30 @@ impl Layout {
         match self {
             Self::Table(lookup) => lookup.is_flat,
             Self::Query(query) => query.is_flat,
+            Self::QueryBatch(batch) => batch.is_reusable(),
+        }
+    }
+
+    fn result_types(&self) -> &ResultTypes {
+        match self {
+            Self::Table(lookup) => &lookup.result_types,
+            Self::Query(query) => &query.result_types,
+            Self::QueryBatch(batch) => &batch.result_types,
         }
     }
 
     pub(super) fn has_floats(&self) -> bool {
-        let types = match self {
-            Self::Table(lookup) => &lookup.result_types,
-            Self::Query(query) => &query.result_types,
-        };
+        let types = self.result_types();
         types.kinds.iter().chain(&types.extras).any(|kind| *kind == Kind::Float)
     }
 }
 
 /// The SQL and its values.
-pub(super) fn statement(layout: &Layout, params: Vec<Param>) -> (String, Vec<Value>) {
+pub(super) fn statement(layout: &Layout, params: Vec<Param>) -> Result<(String, Vec<Value>), Fault> {
     match layout {
-        Layout::Table(lookup) => lookup.statement(params),
-        Layout::Query(query) => query.statement(params),
+        Layout::Table(lookup) => Ok(lookup.statement(params)),
+        Layout::Query(query) => Ok(query.statement(params)),
+        Layout::QueryBatch(batch) => batch.statement(params),
     }
 }
 
@@ -66,6 +78,7 @@ fn statement_in_utc(layout: &Layout, params: Vec<Param>) -> (String, Vec<Value>)
     let (sql, values) = match layout {
         Layout::Table(lookup) => lookup.statement_in_utc(params),
         Layout::Query(query) => query.statement(params),
+        Layout::QueryBatch(_) => unreachable!("a query whose instants may merge is not batched"),
     };
     (with_hint(&sql, "SET_VAR(time_zone = '+00:00')"), values)
 }
@@ -73,7 +86,7 @@ fn statement_in_utc(layout: &Layout, params: Vec<Param>) -> (String, Vec<Value>)
 /// The instants of a key that are compared with values which have passed through local time.
 pub(super) fn loosely_compared(layout: &Layout, params: &[Param]) -> Vec<Value> {
     match layout {
-        Layout::Table(_) => Vec::new(),
+        Layout::Table(_) | Layout::QueryBatch(_) => Vec::new(),
         Layout::Query(query) => query.loosely_compared(params),
     }
 }
@@ -123,6 +136,11 @@ fn with_hint(sql: &str, hint: &str) -> String {
         Some(rest) => format!("{before} /*+ {hint} {rest}"),
         None => format!("{before} /*+ {hint} */{after}"),
     }
+}
+
+async fn is_mysql(conn: &mut Conn) -> Result<bool, Fault> {
+    // Only MariaDB reads this comment.
+    Ok(describe(conn, "SELECT 1 /*M! , 2 */ FROM DUAL").await?.columns.len() == 1)
 }
 
 /// Whether it is one SELECT with no query inside it.

@@ -29,6 +29,9 @@ pub(crate) struct Query {
     pub(super) result_types: ResultTypes,
     /// It has no nested query, and reads no view.
     pub(super) is_flat: bool,
+    pub(super) reads_view: bool,
+    /// The subqueries in its select list that only show a type.
+    pub(super) type_probes: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -58,6 +61,13 @@ impl Operand {
 }
 
 impl Query {
+    /// The type of the column that each parameter is compared with, unless some key needs other SQL, or a second look.
+    pub(super) fn plain_operands(&self) -> Option<Vec<Option<KeyType>>> {
+        let is_plain = self.result_types.passage == Passage::Direct
+            && self.operands.iter().all(|operand| operand.rewrite.is_none());
+        is_plain.then(|| self.operands.iter().map(|operand| operand.column_type).collect())
+    }
+
     pub(super) fn loosely_compared(&self, params: &[Param]) -> Vec<Value> {
         if self.passage == Passage::Direct {
             return Vec::new();
@@ -146,6 +156,8 @@ pub(crate) async fn plan_query(conn: &mut Conn, query: &Template) -> Result<Plan
             passage: passages.from_tables,
             result_types,
             is_flat: is_one_select(&query.sql) && !reads_view,
+            reads_view,
+            type_probes,
         }),
     })
 }
@@ -172,7 +184,7 @@ impl Passages {
 }
 
 /// A common table expression counts, and so may a subquery in a list.
-fn has_derived_table(sql: &Outline) -> bool {
+pub(super) fn has_derived_table(sql: &Outline) -> bool {
     let openers = ["FROM", "JOIN", "STRAIGHT_JOIN", "LATERAL", "AS", ",", "("];
     sql.all().any(|position| {
         sql.is(position, &["("]) && sql.follows(position, &openers) && sql.starts_query(position + 1)
@@ -259,7 +271,7 @@ async fn result_types_of(
 }
 
 /// `None` unless the query is one SELECT from some table.
-fn extend_select_list(sql: &Outline, extras: &str) -> Option<String> {
+pub(super) fn extend_select_list(sql: &Outline, extras: &str) -> Option<String> {
     let select = sql.level(0).find(|&position| sql.is(position, &["SELECT"]))?;
     let from = sql.table_clause_of(select)?;
     let is_alone = !sql.level(0).any(|position| sql.is(position, SET_OPERATORS));

@@ -10,7 +10,7 @@ use std::collections::{HashMap, VecDeque};
 use mysql_async::prelude::Queryable;
 use mysql_async::{Conn, Value};
 
-use super::{Decoder, Layout, describe, instant, statement_in_utc};
+use super::{Decoder, Layout, instant, is_mysql, statement_in_utc};
 use crate::mysql::statements::{Statements, with_literals};
 use crate::sql::{Fault, Param};
 
@@ -18,8 +18,7 @@ const REMEDY: &str = "select and compare the column straight from its table, or 
 
 /// Whether this server turns the two instants into one.
 pub(super) async fn merges_hours(conn: &mut Conn) -> Result<bool, Fault> {
-    // Only MariaDB reads this comment.
-    Ok(describe(conn, "SELECT 1 /*M! , 2 */ FROM DUAL").await?.columns.len() == 1)
+    is_mysql(conn).await
 }
 
 /// Fails if one of a key's instants has a twin, from which no comparison could tell it.

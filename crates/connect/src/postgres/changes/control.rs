@@ -69,7 +69,7 @@ impl<'a> ControlConnection<'a> {
     }
 
     pub async fn instance(&self) -> Result<Instance, Fault> {
-        with_timeout(QUERY_TIMEOUT, instance::read(self.client())).await
+        with_timeout(QUERY_TIMEOUT, instance::read(self.client())).await.map(|(instance, _)| instance)
     }
 
     pub async fn query(

@@ -5,6 +5,7 @@
 //! server can cut an oversized row short. A last row, the signature, carries the names and types as
 //! they are now, so that even an empty result shows a changed schema.
 
+mod batch;
 mod row_security;
 
 use std::iter;
@@ -13,36 +14,41 @@ use postgres_protocol::escape::escape_literal;
 use tokio_postgres::types::{Oid, ToSql, Type};
 use tokio_postgres::{Client, Row};
 
+pub(super) use self::batch::plan_batch;
 use self::row_security::Guard;
+use super::Postgres;
 use super::catalog::{self, Types};
 use super::record;
 use super::types::{Kind, PgType};
 use super::untyped::Untyped;
 use crate::DefinitionError;
 use crate::sql::{
-    Cell, Column, Fault, KeyType, MAX_ROW_LEN, PagedLayout, Param, Parameter, Plan, TableSource, Template,
-    Usage, hex,
+    Cell, Column, Driver, Fault, KeyType, MAX_ROW_LEN, Outline, PagedLayout, Param, Parameter, Plan,
+    TableSource, Template, Usage, hex,
 };
 
 #[derive(Clone)]
 pub(crate) struct Layout {
     statement: Statement,
     pub(super) signature: Signature,
+    /// The types of a row's fields, and how each is read.
+    pub(super) field_types: Vec<Oid>,
     pub(super) kinds: Vec<Option<Kind>>,
     parameter_kinds: Vec<Option<Kind>>,
-    pub(super) turns_row_security_off: bool,
+    pub(super) guard: Guard,
 }
 
 #[derive(Clone)]
 enum Statement {
-    Table { one_key: String, many_keys: String },
+    Table { one_key: String, many_keys: String, may_be_named: bool },
     Query(String),
+    QueryBatch(String),
 }
 
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Signature {
     names: Vec<String>,
-    pub column_types: Vec<Oid>,
+    column_types: Vec<Oid>,
     parameter_types: Vec<Oid>,
 }
 
@@ -111,15 +117,26 @@ pub(super) async fn plan_table(client: &Client, table: &TableSource) -> Result<P
     let keys = table.quoted_keys();
     let every_row = table.select(&keys, "true");
     let guard = row_security::verify(client, "table", &every_row).await?;
-    let signature = Signature::sql(&every_row, 0, &guard.unchanged);
+    // A named statement would go on reading a table that another has come to hide in the search path.
+    let name = escape_literal(&table.name.quoted(Postgres::SYNTAX));
+    let unchanged = format!("{} AND {name}::regclass = to_regclass({name})", guard.unchanged);
+    let signature = Signature::sql(&every_row, 0, &unchanged);
     let [one_key, many_keys] =
         filters(&keys, &key_types).map(|filter| rows_then(&table.select(&keys, &filter), &signature));
     let signature = Signature { names, column_types, parameter_types: Vec::new() };
     let parameter_kinds = key_types.into_iter().map(|key_type| key_type.kind).collect();
-    finish(parameters, parameter_kinds, Statement::Table { one_key, many_keys }, signature, &guard, &types)
+    let statement = Statement::Table { one_key, many_keys, may_be_named: may_be_named(table) };
+    finish(parameters, parameter_kinds, statement, signature, guard, &types)
 }
 
-/// The filter for one key, whose parameters are texts, and the one for many, whose are arrays of them.
+/// The server reads a literal such as `'now'` only once, when it parses the statement.
+fn may_be_named(table: &TableSource) -> bool {
+    let is_steady =
+        |sql: &String| Outline::parse(sql, Postgres::SYNTAX).is_ok_and(|sql| sql.volatile_token().is_none());
+    table.condition.as_ref().is_none_or(is_steady)
+}
+
+/// The filter for one key, whose parameters are texts, and the one for many, whose are arrays of texts or integers.
 fn filters(keys: &[String], types: &[PgType]) -> [String; 2] {
     let each = |write: &dyn Fn(usize, &PgType) -> String| {
         types
@@ -193,14 +210,8 @@ pub(super) async fn plan_query(client: &Client, query: &Template) -> Result<Plan
         });
         parameter_kinds.push(kind);
     }
-    finish(
-        parameters,
-        parameter_kinds,
-        Statement::Query(rows_and_signature(query, &guard.unchanged)),
-        signature,
-        &guard,
-        &types,
-    )
+    let statement = Statement::Query(rows_and_signature(query, &guard.unchanged));
+    finish(parameters, parameter_kinds, statement, signature, guard, &types)
 }
 
 fn finish(
@@ -208,7 +219,7 @@ fn finish(
     parameter_kinds: Vec<Option<Kind>>,
     statement: Statement,
     signature: Signature,
-    guard: &Guard,
+    guard: Guard,
     types: &Types,
 ) -> Result<Plan<Layout>, Fault> {
     let mut columns = Vec::new();
@@ -218,14 +229,19 @@ fn finish(
         columns.push(Column { name: name.clone(), unrenderable: kind.is_none().then_some(type_name) });
         kinds.push(kind);
     }
-    let turns_row_security_off = guard.turns_row_security_off;
-    let layout = Layout { statement, signature, kinds, parameter_kinds, turns_row_security_off };
+    let field_types = signature.column_types.clone();
+    let layout = Layout { statement, signature, field_types, kinds, parameter_kinds, guard };
     Ok(Plan { parameters, columns, layout })
 }
 
-type Bound = (Box<dyn ToSql + Send + Sync>, Type);
+pub(super) type Bound = (Box<dyn ToSql + Send + Sync>, Type);
 
 impl Layout {
+    /// Whether a connection may keep it prepared. A query's parameters must have their types worked out each time.
+    pub(super) fn may_be_named(&self) -> bool {
+        matches!(self.statement, Statement::Table { may_be_named: true, .. })
+    }
+
     /// The SQL and its values, for keys of `width` parameters each.
     pub(super) fn statement(&self, params: &[Param], width: usize) -> (&str, Vec<Bound>) {
         let text = |param: &Param, position: usize| match (param, &self.parameter_kinds[position]) {
@@ -236,6 +252,8 @@ impl Layout {
             (Param::Binary(bytes), _) => format!("\\x{}", hex(bytes)),
         };
         let texts = params.iter().enumerate().map(|(position, param)| text(param, position % width));
+        let keys = || params.chunks(width);
+        let texts_of = |part: usize| keys().map(move |key| text(&key[part], part));
         match &self.statement {
             Statement::Query(sql) => {
                 (sql, texts.map(|text| (Box::new(Untyped(Some(text))) as _, Type::UNKNOWN)).collect())
@@ -244,10 +262,18 @@ impl Layout {
                 (one_key, texts.map(|text| (Box::new(text) as _, Type::TEXT)).collect())
             }
             Statement::Table { many_keys, .. } => {
-                let column =
-                    |part: usize| params.chunks(width).map(|key| text(&key[part], part)).collect::<Vec<_>>();
-                (many_keys, (0..width).map(|part| (Box::new(column(part)) as _, Type::TEXT_ARRAY)).collect())
+                let array = |part: usize| -> Bound {
+                    let integer = |key: &[Param]| {
+                        if let Param::Signed(number) = key[part] { Some(number) } else { None }
+                    };
+                    match keys().map(integer).collect::<Option<Vec<_>>>() {
+                        Some(integers) => (Box::new(integers), Type::INT8_ARRAY),
+                        None => (Box::new(texts_of(part).collect::<Vec<_>>()), Type::TEXT_ARRAY),
+                    }
+                };
+                (many_keys, (0..width).map(array).collect())
             }
+            Statement::QueryBatch(sql) => (sql, batch::values((0..width).map(texts_of))),
         }
     }
 }

@@ -78,7 +78,8 @@ const VERSION: &str = "concat(c.xmin, row_security_active(c.oid), \
                        ARRAY(SELECT xmin FROM pg_rewrite WHERE ev_class = c.oid ORDER BY oid))";
 
 /// What each load must do so that no policy hides rows from it.
-pub(super) struct Guard {
+#[derive(Clone)]
+pub(crate) struct Guard {
     /// An SQL condition that is true while the relations and their policies are unchanged.
     pub unchanged: String,
     pub turns_row_security_off: bool,

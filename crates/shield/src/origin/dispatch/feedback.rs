@@ -36,7 +36,9 @@ fn blame_for(report: &Report) -> Blame {
         Ending::Answered { .. } | Ending::Stopped => Blame::Nobody,
         Ending::Unused => Blame::NotCounted,
         Ending::Failed(error) => match error.kind() {
-            LoadErrorKind::TooManyConnections | LoadErrorKind::BadKey => Blame::NotCounted,
+            LoadErrorKind::TooManyConnections | LoadErrorKind::BadKey | LoadErrorKind::Regroup(_) => {
+                Blame::NotCounted
+            }
             // It may only have been too large.
             LoadErrorKind::TimedOut if report.keys > SHRINK_ON_TIMEOUT => Blame::NotCounted,
             LoadErrorKind::OfSource | LoadErrorKind::IncompleteListing => Blame::Source,

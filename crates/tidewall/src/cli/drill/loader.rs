@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use tidewall_shield::{KeySink, Listing, LoadError, Loaded, Loader, Pacer, SourceKey};
+use tidewall_shield::{Allowance, KeySink, Listing, LoadError, Loaded, Loader, Pacer, SourceKey};
 use tokio::sync::SetOnce;
 
 use crate::query_counter::{QueryCounter, QueryCounts};
@@ -80,11 +80,20 @@ impl Loader for CountingLoader {
         self.loader.gives_hashes()
     }
 
-    /// An HTTP loader waits on past the timeout, but a query that late has failed.
     async fn load(&self, keys: &[SourceKey], timeout: Duration) -> Result<Vec<Loaded>, LoadError> {
+        self.load_within(keys, timeout, &Allowance::unlimited()).await
+    }
+
+    /// An HTTP loader waits on past the timeout, but a query that late has failed.
+    async fn load_within(
+        &self,
+        keys: &[SourceKey],
+        timeout: Duration,
+        allowance: &Allowance,
+    ) -> Result<Vec<Loaded>, LoadError> {
+        let load = self.loader.load_within(keys, timeout, allowance);
         let late = |_| LoadError::new(format!("a query took longer than its timeout of {timeout:?}"));
-        let query =
-            async { tokio::time::timeout(timeout, self.loader.load(keys, timeout)).await.map_err(late)? };
+        let query = async { tokio::time::timeout(timeout, load).await.map_err(late)? };
         self.measure(query).await
     }
 

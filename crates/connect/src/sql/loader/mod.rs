@@ -1,5 +1,8 @@
 //! Loads a batch of keys with one statement.
 
+mod query_batch;
+mod trials;
+
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,15 +14,15 @@ use tidewall_shield::{Allowance, KeySink, Listing, LoadError, Loaded, Loader, Pa
 use tokio::sync::Mutex;
 use tokio::time::{Instant, timeout_at};
 
+use self::query_batch::QueryBatches;
 use super::batch::Batch;
 use super::key::MAX_KEY_LEN;
 use super::pool::{Deadline, Pool};
-use super::results::{MemoryUse, NO_ROWS, Results};
+use super::results::{MemoryUse, NO_ROWS, Results, RowKey};
 use super::source::{Lookup, Source};
-use super::{Driver, Fault, Plan, Session, listing};
+use super::{BATCH_LIMIT, Driver, Fault, Plan, Session, batchable, listing};
 use crate::Format;
 
-const BATCH_LIMIT: usize = 500;
 /// How long a plan is trusted when it rejects every key of a load. No statement runs then, so nothing would show
 /// that the plan is stale.
 const UNCONFIRMED_PLAN_MAX_AGE: Duration = Duration::from_secs(1);
@@ -35,30 +38,78 @@ struct LoadLimits<'a> {
     allowance: &'a Allowance,
 }
 
+impl LoadLimits<'_> {
+    /// Only a shield tries keys again. Any other caller's keys are loaded one after another.
+    fn can_regroup(self) -> bool {
+        !self.allowance.is_unlimited()
+    }
+}
+
 struct BoundKeys<'k> {
     keys: &'k [SourceKey],
-    batch: Batch,
+    batch: Arc<Batch>,
     /// Each key's position in the batch, or `None` if no row can have that key.
     positions: Vec<Option<usize>>,
+}
+
+impl BoundKeys<'_> {
+    /// The answers of the statement's keys.
+    fn finish<L>(&self, source: &Source, plan: &Plan<L>, results: Results) -> impl Iterator<Item = Loaded> {
+        results.finish(move |position| {
+            let index = self.positions.iter().position(|known| *known == Some(position));
+            source.hash_of_key(&self.keys[index.expect("some key has each position")], &plan.columns)
+        })
+    }
+}
+
+/// One statement of a load.
+struct Statement<'a, D: Driver> {
+    plan: &'a PlanOf<D>,
+    row_key: RowKey,
+    /// Its keys' positions in the batch.
+    group: Range<usize>,
+    /// The memory that the load's earlier statements took.
+    used: MemoryUse,
+}
+
+struct Planned<D: Driver> {
+    plan: PlanOf<D>,
+    at: Instant,
+    /// It then serves no load, but still tells the gate the keys' types.
+    is_stale: bool,
+}
+
+enum Batching<D: Driver> {
+    /// The plan takes any number of keys.
+    Table,
+    Query(Box<QueryBatches<D>>),
+    /// With the reason.
+    Never(String),
 }
 
 pub(super) struct SqlLoader<D: Driver> {
     pool: Arc<Pool<D>>,
     source: Arc<Source>,
-    /// Locked while planning, so that loads which start together plan once.
-    plan: Mutex<Option<(PlanOf<D>, Instant)>>,
-    /// For those who cannot wait.
-    latest_plan: RwLock<Option<PlanOf<D>>>,
+    planned: RwLock<Option<Planned<D>>>,
+    /// Held while planning, so that loads which start together plan once.
+    planning: Mutex<()>,
+    batching: Batching<D>,
     listing_timeouts: listing::Timeouts,
 }
 
 impl<D: Driver> SqlLoader<D> {
     pub fn new(pool: Arc<Pool<D>>, source: Source, listing_timeouts: listing::Timeouts) -> Self {
+        let batching = match source.lookup {
+            Lookup::Table(_) => Batching::Table,
+            Lookup::Query(_) => batchable::refusal::<D>(&source)
+                .map_or_else(|| Batching::Query(Box::new(QueryBatches::new())), Batching::Never),
+        };
         Self {
             pool,
             source: Arc::new(source),
-            plan: Mutex::new(None),
-            latest_plan: RwLock::new(None),
+            planned: RwLock::new(None),
+            planning: Mutex::new(()),
+            batching,
             listing_timeouts,
         }
     }
@@ -69,12 +120,19 @@ impl<D: Driver> SqlLoader<D> {
         stale: Option<&PlanOf<D>>,
         limits: LoadLimits<'_>,
     ) -> Result<(PlanOf<D>, Instant), Fault> {
+        if let Some(stale) = stale
+            && let Some(planned) = &mut *self.planned.write()
+        {
+            planned.is_stale |= Arc::ptr_eq(&planned.plan, stale);
+        }
+        if let Some(current) = self.current_plan() {
+            return Ok(current);
+        }
         let LoadLimits { deadline, allowance } = limits;
         let late = |_| Fault::TimedOut(deadline.timeout);
-        let mut current = timeout_at(deadline.instant, self.plan.lock()).await.map_err(late)?;
-        current.take_if(|(plan, _)| stale.is_some_and(|stale| Arc::ptr_eq(plan, stale)));
-        if let Some(current) = &*current {
-            return Ok(current.clone());
+        let _planning = timeout_at(deadline.instant, self.planning.lock()).await.map_err(late)?;
+        if let Some(current) = self.current_plan() {
+            return Ok(current);
         }
         let source = Arc::clone(&self.source);
         let plan = self.pool.run_within(deadline, allowance.clone(), move |session| {
@@ -82,8 +140,17 @@ impl<D: Driver> SqlLoader<D> {
             Box::pin(async move { source.plan(session).await })
         });
         let plan = Arc::new(plan.await?);
-        *self.latest_plan.write() = Some(Arc::clone(&plan));
-        Ok(current.insert((plan, Instant::now())).clone())
+        let at = Instant::now();
+        *self.planned.write() = Some(Planned { plan: Arc::clone(&plan), at, is_stale: false });
+        Ok((plan, at))
+    }
+
+    fn current_plan(&self) -> Option<(PlanOf<D>, Instant)> {
+        let planned = self.planned.read();
+        planned
+            .as_ref()
+            .filter(|planned| !planned.is_stale)
+            .map(|planned| (Arc::clone(&planned.plan), planned.at))
     }
 
     async fn load_replanning(
@@ -110,6 +177,9 @@ impl<D: Driver> SqlLoader<D> {
         }
         let (plan, _) = self.plan(Some(&plan), limits).await?;
         match (self.run_batch(&plan, self.bind(&plan, keys), limits).await, &self.source.lookup) {
+            (Err(Fault::Rejected(cause)), Lookup::Query(_)) if keys.len() > 1 && limits.can_regroup() => {
+                Err(Fault::Regroup { keys: 1, cause })
+            }
             // The database has just accepted the query, so it is the key that it rejects.
             (Err(Fault::Rejected(cause)), Lookup::Query(_)) => Ok(vec![Loaded::Failed(cause); keys.len()]),
             (outcome, _) => outcome,
@@ -118,27 +188,47 @@ impl<D: Driver> SqlLoader<D> {
 
     fn bind<'k>(&self, plan: &PlanOf<D>, keys: &'k [SourceKey]) -> BoundKeys<'k> {
         let (batch, positions) = Batch::new(&self.source, &plan.parameters, keys);
-        BoundKeys { keys, batch, positions }
+        BoundKeys { keys, batch: Arc::new(batch), positions }
     }
 
-    /// Runs one statement, unless it is given more keys than a shield ever gives.
     async fn run_batch(
         &self,
         plan: &PlanOf<D>,
         bound: BoundKeys<'_>,
         limits: LoadLimits<'_>,
     ) -> Result<Vec<Loaded>, Fault> {
-        let BoundKeys { keys, batch, positions } = bound;
+        let len = bound.batch.len();
+        let results = match &self.batching {
+            Batching::Query(batches) if len > 1 => match batches.load(self, plan, &bound, limits).await {
+                Err(Fault::Regroup { .. }) if !limits.can_regroup() => {
+                    self.run_plan(plan, &bound, limits).await?
+                }
+                outcome => outcome?,
+            },
+            _ => self.run_plan(plan, &bound, limits).await?,
+        };
+        if bound.positions.iter().copied().eq((0..len).map(Some)) {
+            return Ok(results);
+        }
+        let answer =
+            |position: Option<usize>| position.map_or(Loaded::Absent, |position| results[position].clone());
+        Ok(bound.positions.into_iter().map(answer).collect())
+    }
+
+    /// Answers the batch's keys by the source's own plan: with one statement, unless they are more than it takes.
+    async fn run_plan(
+        &self,
+        plan: &PlanOf<D>,
+        bound: &BoundKeys<'_>,
+        limits: LoadLimits<'_>,
+    ) -> Result<Vec<Loaded>, Fault> {
+        let batch = &bound.batch;
         let len = batch.len();
-        let limit = self.batch_limit();
-        let batch = Arc::new(batch);
+        let limit = if let Batching::Table = self.batching { BATCH_LIMIT } else { 1 };
+        let row_key = RowKey::Columns(self.source.key_width());
         let mut results = vec![Loaded::Absent; len];
         let mut groups: Vec<_> = (0..len).step_by(limit).map(|first| first..len.min(first + limit)).collect();
         let mut used = MemoryUse::default();
-        let without_fields = |position| {
-            let index = positions.iter().position(|known| *known == Some(position));
-            self.source.hash_of_key(&keys[index.expect("some key has each position")], &plan.columns)
-        };
         while let Some(group) = groups.pop() {
             if batch.bytes_of(group.clone()) > MAX_KEY_LEN {
                 if group.len() == 1 {
@@ -149,10 +239,13 @@ impl<D: Driver> SqlLoader<D> {
                 groups.extend([middle..group.end, group.start..middle]);
                 continue;
             }
-            match self.fetch(plan, &batch, group.clone(), used, limits).await {
-                Ok(found) => {
+            match self.fetch(Statement { plan, row_key, group: group.clone(), used }, batch, limits).await {
+                Ok((found, took)) => {
+                    if let Batching::Query(batches) = &self.batching {
+                        batches.note_lone_key(took, limits.deadline.timeout);
+                    }
                     used = found.used();
-                    for (index, result) in group.zip(found.finish(without_fields)) {
+                    for (index, result) in group.zip(bound.finish(&self.source, plan, found)) {
                         results[index] = result;
                     }
                 }
@@ -166,33 +259,30 @@ impl<D: Driver> SqlLoader<D> {
                 Err(fault) => return Err(fault),
             }
         }
-        if positions.iter().copied().eq((0..len).map(Some)) {
-            return Ok(results);
-        }
-        Ok(positions
-            .into_iter()
-            .map(|position| position.map_or(Loaded::Absent, |position| results[position].clone()))
-            .collect())
+        Ok(results)
     }
 
+    /// Also gives how long the statement took, without the wait for a connection.
     async fn fetch(
         &self,
-        plan: &PlanOf<D>,
+        statement: Statement<'_, D>,
         batch: &Arc<Batch>,
-        group: Range<usize>,
-        used: MemoryUse,
         limits: LoadLimits<'_>,
-    ) -> Result<Results, Fault> {
+    ) -> Result<(Results, Duration), Fault> {
+        let Statement { plan, row_key, group, used } = statement;
         let plan = Arc::clone(plan);
         let batch = Arc::clone(batch);
         let format = self.source.format;
-        let key_width = self.source.key_width();
         let forms = self.source.forms(&plan.columns)?;
         let allowance = limits.allowance.clone();
         let results = self.pool.run_within(limits.deadline, allowance.clone(), move |session| {
-            let results = Results::new(format, key_width, &plan.columns, Arc::clone(&batch), group.clone());
+            let results = Results::new(format, row_key, &plan.columns, Arc::clone(&batch), group.clone());
             let results = results.rendered(forms.clone()).within(allowance.clone(), used);
-            Box::pin(session.run(Arc::clone(&plan), batch.params_of(group.clone()), results))
+            let run = session.run(Arc::clone(&plan), batch.params_of(group.clone()), results);
+            Box::pin(async move {
+                let started = Instant::now();
+                Ok((run.await?, started.elapsed()))
+            })
         });
         results.await
     }
@@ -201,9 +291,18 @@ impl<D: Driver> SqlLoader<D> {
 #[async_trait]
 impl<D: Driver> Loader for SqlLoader<D> {
     fn batch_limit(&self) -> usize {
-        match self.source.lookup {
-            Lookup::Table(_) => BATCH_LIMIT,
-            Lookup::Query(_) => 1,
+        match &self.batching {
+            Batching::Table => BATCH_LIMIT,
+            Batching::Query(batches) => batches.limit(),
+            Batching::Never(_) => 1,
+        }
+    }
+
+    fn unbatched_because(&self) -> Option<String> {
+        match &self.batching {
+            Batching::Table => None,
+            Batching::Query(batches) => batches.unbatched_because(),
+            Batching::Never(reason) => Some(reason.clone()),
         }
     }
 
@@ -216,7 +315,7 @@ impl<D: Driver> Loader for SqlLoader<D> {
             return None;
         }
         // As in a load, a key that its types cannot hold is absent.
-        if let Some(plan) = &*self.latest_plan.read() {
+        if let Some(Planned { plan, .. }) = &*self.planned.read() {
             self.source.bind(&plan.parameters, &self.source.key.parse(key)?, &mut Vec::new())?;
         }
         Some(NO_ROWS)
