@@ -1,14 +1,16 @@
 //! What the sample adds to a GET.
 //!
-//! A hundredth is below the noise between two servers. So the same reads go to two stores in this process, of which one
-//! is sampled, and the difference is set against a server's time for a pipelined GET. The stores' clock runs as if they
-//! served such GETs without a pause. Both compare each key's hash with the threshold, so that is not counted.
+//! A hundredth is below the noise between two servers, or even two stores. So one store in this process is read in
+//! alternate rounds, of any keys and of those alone that are not sampled. The difference is set against a server's time
+//! for a pipelined GET. The store's clock runs as if it served such GETs without a pause. Every read compares its key's
+//! hash with the threshold, so that is not counted.
 
 use std::hint::black_box;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use fastrand::Rng;
+use tidewall_store::sizing::Attribution;
 use tidewall_store::{Policy, Store, StoreOptions};
 
 use crate::lab::Lab;
@@ -21,25 +23,19 @@ const KEYS: u64 = MILLION;
 /// It holds every key, and the smallest simulation has to evict.
 const LIMIT: usize = 256 << 20;
 const DEPTH: usize = 16;
-const ROUNDS: usize = 501;
+/// In the first of them the sampling rate is still falling.
+const ROUNDS: usize = 1200;
+const FIRST_ROUNDS: usize = 200;
 const READS_A_ROUND: usize = 16_000;
 
 pub(super) fn measure(lab: &Lab) -> Result<Verdict> {
     let get_ns = time_of_get(lab)?;
-    let stores = [filled(true)?, filled(false)?];
-    let mut random = Rng::with_seed(lab.seed);
-    let mut added_ns = Vec::new();
-    for round in 0..ROUNDS {
-        let names: Vec<_> = (0..READS_A_ROUND).map(|_| load::key(random.u64(..KEYS))).collect();
-        let now = ((round * READS_A_ROUND) as f64 * get_ns / 1e6) as u64;
-        let mut times = [0.0; 2];
-        for side in [round % 2, 1 - round % 2] {
-            times[side] = time_of_read(&stores[side], &names, now);
-        }
-        added_ns.push(times[0] - times[1]);
-    }
-    let added_ns = median(added_ns);
-    println!("\nThe sample adds {added_ns:.1} ns to a read. A GET at pipeline {DEPTH} takes {get_ns:.0} ns.");
+    let [first_ns, added_ns] = time_added(get_ns, lab.seed)?;
+    let first_reads = FIRST_ROUNDS * READS_A_ROUND;
+    println!("\nA GET at pipeline {DEPTH} takes {get_ns:.0} ns.");
+    println!(
+        "The sample adds {first_ns:.1} ns to each of the first {first_reads} reads, and then {added_ns:.1} ns."
+    );
     Ok(Verdict::at_most(MAX_SHARE, added_ns / get_ns, "the sample's share of a GET"))
 }
 
@@ -53,16 +49,44 @@ fn time_of_get(lab: &Lab) -> Result<f64> {
     Ok((cpu_time(server.pid())? - before).as_nanos() as f64 / KEYS as f64)
 }
 
-fn filled(is_sampled: bool) -> Result<Store> {
+/// In the first rounds, and after them.
+fn time_added(get_ns: f64, seed: u64) -> Result<[f64; 2]> {
+    let store = filled()?;
+    let sides = [Vec::from_iter(0..KEYS), unsampled(&store)];
+    let mut random = Rng::with_seed(seed);
+    let mut differences = Vec::new();
+    for round in 0..ROUNDS {
+        let now = ((round * READS_A_ROUND) as f64 * get_ns / 1e6) as u64;
+        let mut times = [0.0; 2];
+        for side in [round % 2, 1 - round % 2] {
+            let draw = |_| load::key(sides[side][random.usize(..sides[side].len())]);
+            times[side] = time_of_read(&store, &Vec::from_iter((0..READS_A_ROUND).map(draw)), now);
+        }
+        differences.push(times[0] - times[1]);
+    }
+    let later = differences.split_off(FIRST_ROUNDS);
+    Ok([differences, later].map(median))
+}
+
+/// A name is sampled in every space or in none, and a source's miss shows which.
+fn unsampled(store: &Store) -> Vec<u64> {
+    let source = store.add_source(0, Duration::ZERO).expect("a store has room for a source");
+    let is_unsampled = |&number: &u64| {
+        let name = load::key(number);
+        let key = store.key(source, name.as_bytes());
+        store.lock(&[key], 0).explain_miss(&key) == Attribution::Unknown
+    };
+    (0..KEYS).filter(is_unsampled).collect()
+}
+
+fn filled() -> Result<Store> {
     let mut options = StoreOptions::default();
     options.threads = 1;
     options.seed = Some(1);
     options.tuning.limit = Some(LIMIT);
     options.tuning.policy = Policy::AllKeysAdaptive;
     let store = Store::new(&options);
-    if is_sampled {
-        store.simulate(0);
-    }
+    store.simulate(0);
     let space = store.database(0).expect("a store has a database");
     for name in (0..KEYS).map(load::key) {
         let key = store.key(space, name.as_bytes());

@@ -20,12 +20,15 @@ const BYTES_PER_KEY: usize = 128;
 const EVENTS_PER_CHECK: u32 = 64;
 /// Work is counted in events. An eviction from one simulation takes as long as this many.
 const WORK_PER_EVICTION: u32 = 2;
-/// The work that may be done in the long run: about a 400th of one core.
-const WORK_PER_MS: u64 = 10;
-/// Work beyond that is a debt, and each time this much more is owed the highest rate is halved. So a burst of traffic
-/// is sampled well, and a longer one ever more thinly. Less is worth spending where there is no limit to choose.
-const DEBT_PER_HALVING: u64 = 150_000;
-const DEBT_PER_HALVING_WITHOUT_LIMIT: u64 = 5000;
+/// The work that may be done in the long run. An event takes up to about a microsecond, when it finds nothing in the
+/// processor's caches, so this is at most a 200th of one core.
+const WORK_PER_MS: u64 = 5;
+/// Work beyond that is a debt, and the rate is halved when it stands for this many requests. So a burst of traffic is
+/// sampled well, and a longer one ever more thinly.
+const REQUESTS_PER_HALVING: f32 = 2e6;
+const MOST_DEBT: u64 = 150_000;
+/// No more is worth spending where there is no limit to choose.
+const LEAST_DEBT: u64 = 5000;
 const MS_BETWEEN_RISES: u64 = 30_000;
 
 /// An account of the sample's work.
@@ -74,18 +77,15 @@ impl Sample {
     pub(super) fn adapt(&mut self, now: u64) {
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.work.repaid_at, now));
         self.work.debt = self.work.debt.saturating_sub(WORK_PER_MS * elapsed);
-        let (allowance, debt_per_halving) = match self.budget.limit() {
-            Some(limit) => (MOST_BYTES.min(limit / 32), DEBT_PER_HALVING),
-            None => (MOST_BYTES, DEBT_PER_HALVING_WITHOUT_LIMIT),
+        let (allowance, most_debt) = match self.budget.limit() {
+            Some(limit) => (MOST_BYTES.min(limit / 32), MOST_DEBT),
+            None => (MOST_BYTES, LEAST_DEBT),
         };
-        let highest = EVERY_KEY >> (self.work.debt / debt_per_halving).min(32);
-        if self.threshold > highest {
-            self.lower_threshold(highest);
-        } else if self.work.allows_rise(now)
-            && self.threshold < highest
-            && self.is_too_thin(allowance / BYTES_PER_KEY, now)
-        {
-            self.threshold = highest.min(2 * self.threshold);
+        if self.work.debt > ((REQUESTS_PER_HALVING / self.weight()) as u64).clamp(LEAST_DEBT, most_debt) {
+            self.work.debt = 0;
+            self.lower_threshold(self.threshold / 2);
+        } else if self.work.allows_rise(now) && self.is_too_thin(allowance / BYTES_PER_KEY, now) {
+            self.threshold = EVERY_KEY.min(2 * self.threshold);
         }
         while self.memory() + self.history_memory() > allowance && self.records.len() > 64 {
             self.make_room(now);
