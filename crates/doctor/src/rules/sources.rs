@@ -62,7 +62,9 @@ pub(super) fn slow(points: &[Point], info: &SourceInfo) -> Option<Symptom> {
     if refused > 0.0 {
         evidence.push(format!("{refused} reads failed or were shed in the last {FLOOD_POINTS} s."));
     }
-    let mut remedy = String::from("Look at the origin for locks, a lost index or other load.");
+    let mut remedy = String::from(
+        "Look at the origin for locks, a lost index or other load, and at whether this machine is short of CPU.",
+    );
     if !info.has_stale_while_revalidate && !info.is_strict {
         remedy += " `stale-while-revalidate` would spare readers the wait.";
     }
