@@ -100,7 +100,7 @@ impl Recoded<'_> {
             let table = locked.loaded_values(key)?;
             table.recode(key, table.find(key)?.0, form, stored);
         }
-        locked.sample_resize(key);
+        locked.sample_again(key);
         // A stale copy's new slot is first due at its deadline, which has passed.
         locked.schedule_sweep(key, deadline);
         Some(())

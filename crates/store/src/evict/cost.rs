@@ -25,7 +25,7 @@ pub struct Cost {
 
 /// Moves a cost that is relative to the mean toward 1, by as much as the tolerance.
 #[inline(always)]
-pub(super) fn weight_of(relative_cost: f64) -> f64 {
+pub(crate) fn weight_of(relative_cost: f64) -> f64 {
     let least = relative_cost * (1.0 / TOLERANCE);
     let most = relative_cost * TOLERANCE;
     // Plain comparisons, which unlike `clamp` are one instruction each.

@@ -17,6 +17,7 @@ use fastrand::Rng;
 pub(crate) use self::adaptive::Adaptive;
 pub use self::cost::Cost;
 use self::cost::MeanCost;
+pub(crate) use self::cost::weight_of;
 pub(crate) use self::sample::{Candidate, sample};
 use self::scan::Scan;
 pub use self::usage::Usage;

@@ -132,6 +132,7 @@ impl Locked<'_> {
             && let Some((handle, _)) = space.values.find(key)
         {
             space.values.set_slowness(handle, cost.slowness);
+            self.sample_again(key);
         }
     }
 

@@ -178,9 +178,9 @@ impl<'a> Locked<'a> {
         self.guards.iter_mut().map(|shard| &mut **shard)
     }
 
-    pub(crate) fn sample_resize(&mut self, key: &Key) {
+    pub(crate) fn sample_again(&mut self, key: &Key) {
         let now = self.now;
-        self.shard(key).sample_resize(key, now);
+        self.shard(key).sample_again(key, now);
     }
 
     pub(crate) fn loaded_values(&mut self, key: &Key) -> Option<&mut Table> {

@@ -89,13 +89,13 @@ impl Shard {
         self.changes.sizing.replay(key, now, |sample| sample.store(key, facts, storing, now));
     }
 
-    /// For an entry that has been stored in another form.
-    pub(crate) fn sample_resize(&self, key: &Key, now: u64) {
+    /// For an entry whose size or cost has changed, with no use of it.
+    pub(crate) fn sample_again(&self, key: &Key, now: u64) {
         let space = &self.spaces[key.space];
         if self.is_sampled(key)
             && let Some((_, entry)) = space.values.find(key)
         {
-            self.changes.sizing.replay(key, now, |sample| sample.resize(key, Facts::of(&entry, space)));
+            self.changes.sizing.replay(key, now, |sample| sample.revise(key, Facts::of(&entry, space)));
         }
     }
 

@@ -16,6 +16,9 @@ pub(super) struct Facts {
     pub bytes: u32,
     /// How long it stays as a stale copy.
     pub grace: u32,
+    /// Its source's, or 0 if that is not known.
+    pub load_seconds: f32,
+    slowness: u8,
     pub is_loaded: bool,
     pub is_sources: bool,
 }
@@ -26,6 +29,8 @@ impl Facts {
             deadline: entry.deadline().unwrap_or(NEVER),
             bytes: saturate(entry.memory() as u64),
             grace: saturate(space.values.grace),
+            load_seconds: space.values.load_seconds.unwrap_or(0.0),
+            slowness: entry.slowness(),
             is_loaded: space.is_loaded(),
             is_sources: space.source.is_some(),
         }
@@ -68,6 +73,12 @@ impl Record {
     /// The deadline that a value would get if it were loaded now.
     pub(super) fn deadline_from(&self, now: u64) -> u64 {
         if self.facts.deadline == NEVER { NEVER } else { now + u64::from(self.ttl) }
+    }
+
+    /// The seconds that it would take to load, given each space's latest time.
+    pub(super) fn cost(&self, load_seconds: &[f32]) -> Option<f64> {
+        let typical = load_seconds.get(usize::from(self.space.0)).filter(|&&seconds| seconds > 0.0)?;
+        Some(f64::from(*typical) * f64::from(1_u32 << self.facts.slowness.min(30)))
     }
 
     pub(super) fn is_simulated(&self) -> bool {

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::record::{Facts, NOWHERE, Record};
 use crate::budget::{Budget, Purpose};
-use crate::evict::{Access, Adaptive, Evictor, Usage};
+use crate::evict::{Access, Adaptive, Evictor, Usage, weight_of};
 use crate::policy::{Order, Tuning};
 use crate::table::NEVER;
 
@@ -153,13 +153,13 @@ impl Simulation {
     }
 
     /// Gets back within its room, and gives the number of evictions that it took.
-    pub(super) fn shrink(&mut self, records: &mut [Record], now: u64) -> u32 {
+    pub(super) fn shrink(&mut self, records: &mut [Record], load_seconds: &[f32], now: u64) -> u32 {
         if self.bytes() > self.room && self.stores_since_sweep >= self.len() / SWEEPS_PER_TURNOVER {
             self.sweep(records, now);
         }
         let mut evicted = 0;
         while self.bytes() > self.room {
-            let Resident { deadline, usage, record } = self.victim(records, now);
+            let Resident { deadline, usage, record } = self.victim(records, load_seconds, now);
             let victim = &records[usize::from(record)];
             if self.order(victim, deadline) == Order::Adaptive {
                 self.evictor.adaptive.evicted(victim.mixed_hash(), usage, self.residents.len());
@@ -190,7 +190,7 @@ impl Simulation {
     }
 
     /// As in a shard, orders give way by their share, and a volatile policy takes sources' entries while they are many.
-    fn victim(&mut self, records: &[Record], now: u64) -> Resident {
+    fn victim(&mut self, records: &[Record], load_seconds: &[f32], now: u64) -> Resident {
         let tuning = self.evictor.tuning;
         let spares_clients = tuning.policy.is_volatile() && self.bytes[1] >= self.room / 4;
         let mut candidates: SmallVec<[Resident; 24]> = self.draw(tuning.samples.max(2)).collect();
@@ -204,10 +204,15 @@ impl Simulation {
             tuning.policy.order(record(resident).facts.is_loaded, resident.deadline != NEVER)
         };
         let order = order_of(&candidates[0]);
+        // The candidates stand for all residents in the mean.
+        let costs = candidates.iter().filter_map(|resident| record(resident).cost(load_seconds));
+        let (count, total) = costs.fold((0.0, 0.0), |(count, total), cost| (count + 1.0, total + cost));
         let score = |resident: &Resident| {
             let deadline = || Some(resident.deadline).filter(|&deadline| deadline != NEVER);
             let bytes = record(resident).facts.bytes as usize;
-            self.evictor.score(order, resident.usage, bytes, deadline, 1.0, now).to_bits()
+            let weight =
+                record(resident).cost(load_seconds).map_or(1.0, |cost| weight_of(cost * count / total));
+            self.evictor.score(order, resident.usage, bytes, deadline, weight, now).to_bits()
         };
         let rivals = candidates.iter().copied().filter(|resident| order_of(resident) == order);
         rivals.min_by_key(score).expect("the first is of its own order")

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use tidewall_store::sizing::{Attribution, MissCause, PRESENT, SCALES, Simulated};
-use tidewall_store::{Fill, Policy, Purpose};
+use tidewall_store::{Cost, Fill, Policy, Purpose};
 
 use crate::rig::{HOUR, KB, MB, Rig};
 
@@ -195,4 +195,37 @@ fn a_hot_key_outside_the_sample_has_its_own_cause() {
     load(&rig, &name, HOUR);
     rig.remove(&name);
     assert_eq!(explain(&rig, &name), Attribution::Noted(MissCause::Invalidated));
+}
+
+#[test]
+fn the_curve_knows_that_a_slow_source_keeps_the_room_of_a_busier_one() {
+    let misses_in = |limit: usize| {
+        let mut rig = Rig::limited(Policy::AllKeysLru, limit);
+        let sources = [1.0, 0.001].map(|seconds| {
+            rig.enter_source(0);
+            (rig.space, Cost { seconds, slowness: 0 })
+        });
+        let before = rig.store.simulate(rig.now).unwrap();
+        let mut rng = Rng::with_seed(7);
+        let mut misses = 0.0;
+        for _ in 0..60_000 {
+            let (space, cost) = sources[usize::from(rng.u32(..5) > 0)];
+            let name = rng.u32(..if cost.seconds == 1.0 { 5000 } else { 1000 }).to_string();
+            rig.space = space;
+            rig.now += 1;
+            if rig.with(&name, |locked, key| locked.read(key).is_none()) {
+                misses += 1.0;
+                explain(&rig, &name);
+                load(&rig, &name, HOUR);
+                rig.with(&name, |locked, key| locked.set_cost(key, cost));
+            }
+        }
+        let simulated = before.followed_by(rig.store.simulate(rig.now).unwrap());
+        simulated.predict(misses, rig.stats().evicted as f32)
+    };
+    let curve = misses_in(LIMIT);
+    for (index, limit) in [(PRESENT - 1, LIMIT / 2), (PRESENT + 1, 2 * LIMIT)] {
+        let measured = misses_in(limit)[PRESENT];
+        assert!((curve[index] / measured - 1.0).abs() < 0.1, "{curve:?} for {measured} in {limit}");
+    }
 }

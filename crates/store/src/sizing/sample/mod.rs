@@ -52,6 +52,8 @@ pub(super) struct Sample {
     records: Vec<Record>,
     index: HashTable<u16>,
     simulations: Vec<Simulation>,
+    /// By space. All of a source's entries follow when its time changes.
+    load_seconds: Vec<f32>,
     /// The hash of the last event's key, if that was a hit.
     last_hit: Option<u64>,
     counts: Simulated,
@@ -78,6 +80,7 @@ impl Sample {
             records: Vec::new(),
             index: HashTable::new(),
             simulations: (0..SCALES.len()).map(|number| Simulation::new(number, budget, tuning)).collect(),
+            load_seconds: Vec::new(),
             last_hit: None,
             counts: Simulated::default(),
             room_per_byte: 1.0,
@@ -160,7 +163,7 @@ impl Sample {
         }
     }
 
-    pub(super) fn resize(&mut self, key: &Key, facts: Facts) {
+    pub(super) fn revise(&mut self, key: &Key, facts: Facts) {
         if let Some(number) = self.find(key) {
             self.update(number, facts);
         }
@@ -184,7 +187,7 @@ impl Sample {
     pub(super) fn end_event(&mut self, now: u64) -> bool {
         let mut evictions = 0;
         for index in 0..SCALES.len() {
-            let evicted = self.simulations[index].shrink(&mut self.records, now);
+            let evicted = self.simulations[index].shrink(&mut self.records, &self.load_seconds, now);
             evictions += evicted;
             if index == PRESENT {
                 self.counts.evictions += evicted as f32 * self.weight();
@@ -234,7 +237,7 @@ impl Sample {
         for (simulation, scale) in self.simulations.iter_mut().zip(SCALES) {
             let left = self.counts.size as f64 * scale - unevictable as f64;
             simulation.room = (left * self.room_per_byte) as usize;
-            simulation.shrink(&mut self.records, now);
+            simulation.shrink(&mut self.records, &self.load_seconds, now);
         }
     }
 
@@ -267,6 +270,11 @@ impl Sample {
         if self.threshold < EVERY_KEY {
             // The rooms are scaled down and values are not, so one large value could empty a simulation.
             facts.bytes = (facts.bytes as usize).min(self.simulations[PRESENT].room / 16).max(1) as u32;
+        }
+        if facts.is_loaded {
+            let space = usize::from(self.records[number].space.0);
+            self.load_seconds.resize(self.load_seconds.len().max(space + 1), 0.0);
+            self.load_seconds[space] = facts.load_seconds;
         }
         let is_covered = self.scope.covers(facts);
         if !is_covered {
