@@ -9,10 +9,10 @@ use tidewall_store::Policy;
 use crate::rig::{Answer, Rig, ms};
 
 const LIMIT: usize = 1 << 20;
-/// About 450 fit.
-const ROW: &[u8] = &[b'v'; 2000];
-const ROWS: usize = 2000;
-const READS: usize = 6000;
+/// About 150 fit.
+const ROW: &[u8] = &[b'v'; 6000];
+const ROWS: usize = 660;
+const READS: usize = 2000;
 const POLICIES: [Policy; 2] = [Policy::NoEviction, Policy::AllKeysLru];
 
 fn full_cache(policy: Policy, delay_of_key: impl FnMut(&str) -> Duration + Send + 'static) -> Rig {
@@ -54,10 +54,10 @@ fn kept(rig: &Rig, ids: impl Iterator<Item = usize> + Clone) -> f64 {
 async fn a_slow_source_stays_and_spares_the_origin() {
     for policy in POLICIES {
         let rig = full_cache(policy, by_source(100, 1));
-        read(&rig, 500, 1750, READS).await;
-        let spent = read(&rig, 500, 1750, READS).await;
+        read(&rig, 170, 580, READS).await;
+        let spent = read(&rig, 170, 580, READS).await;
         // A policy that is blind to cost misses four reads in five of each source.
-        let blind = ms(500 * 100 + 1750).mul_f64(0.8 * READS as f64 / 2250.0);
+        let blind = ms(170 * 100 + 580).mul_f64(0.8 * READS as f64 / 750.0);
         assert!(spent < blind.mul_f64(0.6), "{policy:?}: {spent:?} of {blind:?}");
     }
 }
@@ -67,8 +67,8 @@ async fn noisy_timings_of_equal_sources_favour_neither() {
     for policy in POLICIES {
         let mut rng = Rng::with_seed(1);
         let rig = full_cache(policy, move |_| ms(if rng.u8(..20) == 0 { 100 } else { rng.u64(1..4) }));
-        read(&rig, 1000, 1000, READS).await;
-        let share = kept(&rig, 0..1000);
+        read(&rig, 330, 330, READS).await;
+        let share = kept(&rig, 0..330);
         assert!((0.15..0.3).contains(&share), "{policy:?}: {share}");
     }
 }
@@ -101,9 +101,9 @@ async fn keys_that_were_slow_once_do_not_stay() {
 async fn a_batch_s_time_is_shared_among_its_keys() {
     let rig = full_cache(Policy::NoEviction, by_source(1, 10));
     // A query for `item` takes five times as long as one for `other`, and a key a tenth.
-    for first in (0..ROWS).step_by(50) {
+    for first in (0..ROWS - 50).step_by(50) {
         rig.get_together(first..first + 50).await;
-        read(&rig, 0, 1000, 50).await;
+        read(&rig, 0, 330, 150).await;
     }
     assert!(kept(&rig, 0..ROWS) < 0.04, "{}", kept(&rig, 0..ROWS));
 }
@@ -112,9 +112,9 @@ async fn a_batch_s_time_is_shared_among_its_keys() {
 async fn a_value_that_a_client_set_weighs_as_its_source_s_others() {
     let rig = full_cache(Policy::NoEviction, by_source(100, 1));
     rig.get(0).await;
-    for id in 1..100 {
+    for id in 1..40 {
         rig.set(id, str::from_utf8(ROW).unwrap());
     }
-    read(&rig, 0, ROWS, 1500).await;
-    assert!(kept(&rig, 1..100) > 0.95, "{}", kept(&rig, 1..100));
+    read(&rig, 0, ROWS, 500).await;
+    assert!(kept(&rig, 1..40) > 0.95, "{}", kept(&rig, 1..40));
 }
