@@ -4,10 +4,10 @@
 //! has up to 4,096 *tokens* of 1 to 16 bytes, every single byte among them, and a value is a list of their numbers:
 //!
 //! ```text
-//! | the value's length 2 | two 12-bit numbers 3 | two more 3 | ...
+//! | the value's length 2 | four 12-bit numbers 6 | four more 6 | ...
 //! ```
 //!
-//! An odd list is padded with any token, which the length cuts off. Decoding is one fixed-size copy for each token.
+//! The last group is padded with token 0, which the length cuts off. Decoding is one fixed-size copy for each token.
 
 use std::sync::Arc;
 
@@ -20,9 +20,11 @@ use crate::budget::Charge;
 const TOKEN_BITS: u8 = 12;
 const TOKENS: usize = 1 << TOKEN_BITS;
 const LEN_BYTES: usize = 2;
-/// The room that a pair of tokens is copied into.
-const WINDOW: usize = 64;
-/// It changes no token's length, and shows the compiler that a pair fits the window.
+const GROUP: usize = 4;
+const GROUP_BYTES: usize = 6;
+/// The room that a group of tokens is copied into.
+const WINDOW: usize = 128;
+/// It changes no token's length, and shows the compiler that a group fits the window.
 const TOKEN_LEN_MASK: u8 = 31;
 
 /// What decoding needs. Each table that has a value coded with it holds it.
@@ -56,16 +58,14 @@ impl Dictionary {
         buffer.resize(end + WINDOW, 0);
         let tokens = &*self.tokens;
         let mut rest = &mut buffer[start..];
-        for &[low, middle, high] in coded[LEN_BYTES..].as_chunks().0 {
-            let pair = u32::from_le_bytes([low, middle, high, 0]) as usize;
-            let first = pair % TOKENS;
-            let second = pair / TOKENS;
-            let first_len = usize::from(self.lens[first] & TOKEN_LEN_MASK);
-            let second_len = usize::from(self.lens[second] & TOKEN_LEN_MASK);
+        for &group in coded[LEN_BYTES..].as_chunks().0 {
             let window: &mut [u8; WINDOW] = rest.first_chunk_mut().expect("the tokens add up to the length");
-            window[..MAX_TOKEN_SIZE].copy_from_slice(&tokens[first]);
-            window[first_len..][..MAX_TOKEN_SIZE].copy_from_slice(&tokens[second]);
-            rest = &mut rest[first_len + second_len..];
+            let mut filled = 0;
+            for number in unpack(group) {
+                window[filled..][..MAX_TOKEN_SIZE].copy_from_slice(&tokens[number]);
+                filled += usize::from(self.lens[number] & TOKEN_LEN_MASK);
+            }
+            rest = &mut rest[filled..];
         }
         buffer.truncate(end);
     }
@@ -151,7 +151,7 @@ fn stored_len(parser: &Parser, texts: &[Vec<u8>]) -> usize {
 
 /// `None` unless coding saves a quarter of the text and a size class, since each hit pays for it.
 fn coded_len(text: &[u8], tokens: &[Token]) -> Option<usize> {
-    let len = LEN_BYTES + tokens.len().div_ceil(2) * 3;
+    let len = LEN_BYTES + tokens.len().div_ceil(GROUP) * GROUP_BYTES;
     (len + (text.len() / 4).max(8) <= text.len()).then_some(len)
 }
 
@@ -159,9 +159,17 @@ fn pack(text: &[u8], tokens: &[Token], coded_len: usize) -> Vec<u8> {
     let len = u16::try_from(text.len()).expect("only values that fit a slot are coded");
     let mut coded = Vec::with_capacity(coded_len);
     coded.extend_from_slice(&len.to_le_bytes());
-    for pair in tokens.chunks(2) {
-        let pair = u32::from(pair[0]) | u32::from(pair[pair.len() - 1]) << TOKEN_BITS;
-        coded.extend_from_slice(&pair.to_le_bytes()[..3]);
+    for group in tokens.chunks(GROUP) {
+        let numbers = group.iter().rev().fold(0, |later, &number| later << TOKEN_BITS | u64::from(number));
+        coded.extend_from_slice(&numbers.to_le_bytes()[..GROUP_BYTES]);
     }
     coded
+}
+
+#[inline(always)]
+fn unpack([a, b, c, d, e, f]: [u8; GROUP_BYTES]) -> [usize; GROUP] {
+    // Two words that overlap take fewer instructions than one of six bytes.
+    let low = u32::from_le_bytes([a, b, c, d]) as usize;
+    let high = u32::from_le_bytes([c, d, e, f]) as usize;
+    [low % TOKENS, (low >> 12) % TOKENS, (high >> 8) % TOKENS, high >> 20]
 }
