@@ -11,10 +11,12 @@ fn rows_shrink_in_the_background_and_their_dictionary_goes_with_them() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("shop.db");
     let table = format!(
-        "CREATE TABLE orders (id INTEGER PRIMARY KEY, shipping_address TEXT, payment_method TEXT, cancelled_at TEXT);
+        "CREATE TABLE orders (id INTEGER PRIMARY KEY, shipping_address TEXT, payment_method TEXT, note TEXT);
          WITH RECURSIVE ids(id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM ids WHERE id < {ROWS})
          INSERT INTO orders SELECT id, (id * 7919 % 1000) || ' Harbour Road, Northern Industrial Estate, Portsmouth',
-             'credit card, paid in three instalments', NULL FROM ids"
+             'credit card, paid in three instalments',
+             'Leave the parcel with a neighbour if nobody is in, and ring twice, since the bell is quiet. Thank you!'
+         FROM ids"
     );
     rusqlite::Connection::open(&file).unwrap().execute_batch(&table).unwrap();
     let config = format!(
