@@ -77,7 +77,8 @@ fn a_good_file_gets_a_line_for_each_source() {
     let lines: Vec<_> = outcome.stdout.lines().collect();
     assert!(lines[0].starts_with("source user: ok: user:{id} from table users at shop"), "{lines:#?}");
     assert!(lines[1].starts_with("source name: ok: "), "{lines:#?}");
-    assert_eq!(lines[2..], ["etc/tidewall.toml is ready to serve"]);
+    assert_eq!(lines[2], "  not batched, because only MySQL's and PostgreSQL's queries are batched");
+    assert_eq!(lines[3..], ["etc/tidewall.toml is ready to serve"]);
 }
 
 #[test]

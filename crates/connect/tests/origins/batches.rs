@@ -260,7 +260,9 @@ fn no_type_of_mysql_changes_in_a_batch() {
             for tail in ["", "ORDER BY 1 LIMIT 5"] {
                 let sql = format!("SELECT {expression} AS v FROM {name} WHERE id = {{id}} {tail}");
                 let (_, limit) = compare(&db, rows("k:{id}", &sql), &keys([4, 1, 2, 3]));
-                let is_refused = |reason: &String| !must_be_batched && reason.contains("`v`");
+                let is_refused = |reason: &String| {
+                    !must_be_batched && (reason.contains("`v`") || reason.contains("TIMESTAMP"))
+                };
                 assert!(limit.as_ref().err().is_none_or(is_refused), "{limit:?}: {sql}");
             }
         }

@@ -17,7 +17,7 @@ on_both_databases!(
     failing_keys_fail_no_others_however_many_they_are,
     a_key_that_never_ends_leaves_the_others_their_answers,
     a_failing_origin_is_never_a_missing_row,
-    a_key_that_is_invalidated_during_its_batch_is_loaded_again,
+    a_key_that_is_invalidated_during_its_batch_is_not_stored,
     nodes_of_a_fleet_share_what_their_batches_load,
     a_batch_that_outgrows_its_memory_goes_on_in_smaller_ones,
 );
@@ -124,23 +124,21 @@ fn a_failing_origin_is_never_a_missing_row(engine: Engine) {
     eventually("the rows come", || get_all(&node, 101..=800) == Vec::from_iter((101..=800).map(orders_of)));
 }
 
-fn a_key_that_is_invalidated_during_its_batch_is_loaded_again(engine: Engine) {
+fn a_key_that_is_invalidated_during_its_batch_is_not_stored(engine: Engine) {
     let database = shop(engine);
     let proxy = Proxy::start(database.port());
     let node = server(&config(&database.url_through(proxy.port()), "25s", JOIN)).start();
     assert_orders(&node, 1..=300);
-    // The database reads the rows at once, and they take a while to arrive.
-    proxy.limit_rate(Some(8_000));
-    let before = database.selects();
+    proxy.hang();
     thread::scope(|scope| {
-        scope.spawn(|| get_all(&node, 301..=500));
-        eventually("the batch has run", || database.selects() > before && field(&node, "loading").int() > 0);
-        database.sql("UPDATE users SET name = 'new' WHERE id = 400");
-        node.client().call(["DEL", "list:400"]);
+        scope.spawn(|| assert_orders(&node, 301..=500));
+        eventually("every key is loading", || field(&node, "loading").int() == 200);
+        // The pipeline would load any later key again.
+        node.client().call(["DEL", "list:301"]);
+        proxy.resume();
     });
-    proxy.limit_rate(None);
-    assert!(get_all(&node, 400..=400)[0].text().contains("new"));
-    assert_orders(&node, 401..=500);
+    let exists = |key| node.client().call(["EXISTS", key]).int();
+    assert_eq!(["list:301", "list:302", "list:500"].map(exists), [0, 1, 1]);
 }
 
 fn nodes_of_a_fleet_share_what_their_batches_load(engine: Engine) {
