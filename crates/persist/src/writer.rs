@@ -139,14 +139,10 @@ impl Recorder for SnapshotWriter {
         if encoder.failure.is_some() {
             return None;
         }
-        let mut begin = || {
-            let large = match &mut encoder.large {
-                Some(large) => large,
-                none => none.insert(LargeValues::new(&self.folder, self.buffer_size, &self.budget)?),
-            };
-            large.add(placement.db, entry)
-        };
-        let pieces = begin().map_err(|error| encoder.failure = Some(error)).ok()?;
+        let large = encoder
+            .large
+            .get_or_insert_with(|| LargeValues::new(&self.folder, self.buffer_size, &self.budget));
+        let pieces = large.add(placement.db, entry).map_err(|error| encoder.failure = Some(error)).ok()?;
         encoder.saved.keys += 1;
         Some(pieces)
     }

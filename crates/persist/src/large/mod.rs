@@ -12,7 +12,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::ops::{Range, RangeInclusive};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -39,10 +39,35 @@ struct LargeValue {
 }
 
 pub(crate) struct Spool {
-    writer: Writer<BufferedFile<File>>,
+    writer: Writer<BufferedFile<SpoolFile>>,
     extents: Vec<Extent>,
     failure: Option<io::Error>,
     charge: Charge,
+}
+
+/// It is created at its first use, when as a rule no shard is held. That can take long on a busy disk.
+struct SpoolFile {
+    folder: PathBuf,
+    file: Option<File>,
+}
+
+impl SpoolFile {
+    fn open(&mut self) -> io::Result<&mut File> {
+        Ok(match &mut self.file {
+            Some(file) => file,
+            none => none.insert(tempfile::tempfile_in(&self.folder)?),
+        })
+    }
+}
+
+impl Write for SpoolFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.open()?.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// Where in the spool some pieces are that follow each other in a value.
@@ -54,11 +79,12 @@ struct Extent {
 }
 
 impl LargeValues {
-    pub(crate) fn new(folder: &Path, buffer_size: usize, budget: &Arc<Budget>) -> io::Result<Self> {
-        let writer = Writer::fragment(BufferedFile::new(tempfile::tempfile_in(folder)?, buffer_size));
+    pub(crate) fn new(folder: &Path, buffer_size: usize, budget: &Arc<Budget>) -> Self {
+        let file = SpoolFile { folder: folder.into(), file: None };
+        let writer = Writer::fragment(BufferedFile::new(file, buffer_size));
         let charge = budget.charge(Purpose::Pending, buffer_size);
         let spool = Spool { writer, extents: Vec::new(), failure: None, charge };
-        Ok(Self { spool: Arc::new(Mutex::new(spool)), values: Vec::new() })
+        Self { spool: Arc::new(Mutex::new(spool)), values: Vec::new() }
     }
 
     pub(crate) fn spool(&self) -> Arc<Mutex<Spool>> {
@@ -92,7 +118,8 @@ impl LargeValues {
         spool.writer.get_mut().flush()?;
         spool.extents.sort_unstable_by_key(|extent| (extent.value, extent.section, *extent.places.start()));
         buffer.resize(buffer.capacity().max(64 << 10), 0);
-        let file = spool.writer.get_mut().file.lock();
+        let mut file = spool.writer.get_mut().file.lock();
+        let file = file.open()?;
         let mut extents = spool.extents.iter().peekable();
         for value in &self.values {
             value.outline.fill(out, |section, out| {
