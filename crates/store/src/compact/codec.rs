@@ -51,23 +51,28 @@ impl Dictionary {
     }
 
     /// Appends the value that `coded` stands for.
+    #[allow(unsafe_code)]
     #[inline(never)]
     pub(crate) fn decode(&self, coded: &[u8], buffer: &mut Vec<u8>) {
-        let start = buffer.len();
-        let end = start + decoded_len(coded);
-        buffer.resize(end + WINDOW, 0);
+        let len = decoded_len(coded);
+        buffer.reserve(len + WINDOW);
         let tokens = &*self.tokens;
-        let mut rest = &mut buffer[start..];
-        for &group in coded[LEN_BYTES..].as_chunks().0 {
-            let window: &mut [u8; WINDOW] = rest.first_chunk_mut().expect("the tokens add up to the length");
+        // Zeroing the room first would add a seventh to the time.
+        let mut rest = buffer.spare_capacity_mut();
+        let room = rest.len();
+        for group in coded[LEN_BYTES..].as_chunks().0 {
+            let window: &mut [_; WINDOW] = rest.first_chunk_mut().expect("the tokens add up to the length");
             let mut filled = 0;
             for number in unpack(group) {
-                window[filled..][..MAX_TOKEN_SIZE].copy_from_slice(&tokens[number]);
+                window[filled..][..MAX_TOKEN_SIZE].write_copy_of_slice(&tokens[number]);
                 filled += usize::from(self.lens[number] & TOKEN_LEN_MASK);
             }
             rest = &mut rest[filled..];
         }
-        buffer.truncate(end);
+        assert!(room - rest.len() >= len, "the tokens add up to the length");
+        // SAFETY: no token is longer than the bytes that were written for it, so all before `rest` is initialised,
+        // and that is at least `len`.
+        unsafe { buffer.set_len(buffer.len() + len) };
     }
 }
 
@@ -167,9 +172,9 @@ fn pack(text: &[u8], tokens: &[Token], coded_len: usize) -> Vec<u8> {
 }
 
 #[inline(always)]
-fn unpack([a, b, c, d, e, f]: [u8; GROUP_BYTES]) -> [usize; GROUP] {
+fn unpack(group: &[u8; GROUP_BYTES]) -> [usize; GROUP] {
     // Two words that overlap take fewer instructions than one of six bytes.
-    let low = u32::from_le_bytes([a, b, c, d]) as usize;
-    let high = u32::from_le_bytes([c, d, e, f]) as usize;
+    let low = u32::from_le_bytes(group[..4].try_into().expect("four bytes")) as usize;
+    let high = u32::from_le_bytes(group[2..].try_into().expect("four bytes")) as usize;
     [low % TOKENS, (low >> 12) % TOKENS, (high >> 8) % TOKENS, high >> 20]
 }
