@@ -96,7 +96,7 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
 
 fn measure(lab: &Lab, name: &str, file: &Path, dataset: &Dataset) -> Result<Figures> {
     let config = format!(
-        "[origins.db]\nurl = 'sqlite://{}'\n[sources.row]\nkey = 'row:{{id}}'\norigin = 'db'\nttl = '1h'\n{}\n",
+        "[origins.db]\nurl = 'sqlite://{}'\ntimeout = '25s'\n[sources.row]\nkey = 'row:{{id}}'\norigin = 'db'\nttl = '1h'\n{}\n",
         file.display(),
         dataset.settings
     );
