@@ -119,13 +119,16 @@ fn replay(lab: &Lab, policy: &str, reads: &[String], slow_delay: Duration) -> Re
     let origin = HttpOrigin::start(move |request| {
         let (cost, delay) = if request.path.starts_with("/slow") { (SLOW, slow_delay) } else { (FAST, FAST) };
         counter.fetch_add(cost.as_micros() as u64, Relaxed);
-        Response::ok([b'v'; VALUE_LEN]).after(delay)
+        // Random, or values would be stored compactly, and far more than a fifth would fit.
+        let mut value = [0; VALUE_LEN];
+        fastrand::fill(&mut value);
+        Response::ok(value).after(delay)
     });
     let source =
         |name| format!("[sources.{name}]\nkey = '{name}:{{id}}'\norigin = 'api'\npath = '/{name}/{{id}}'\n");
     let server = lab.tidewall(&format!(
         "[server]\nmaxmemory = '{}'\nmaxmemory-policy = '{policy}'\n\
-         [origins.api]\nurl = '{}'\nmax-concurrency = 32\n{}{}",
+         [origins.api]\nurl = '{}'\nmax-concurrency = 32\ntimeout = '20s'\n{}{}",
         KEYS as usize / 5 * VALUE_LEN + OVERHEAD,
         origin.url(),
         source("slow"),
