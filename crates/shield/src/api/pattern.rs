@@ -139,6 +139,13 @@ fn is_uuid(text: &[u8]) -> bool {
         && text.iter().zip(UUID_SHAPE).all(|(&byte, &shape)| Class::in_uuid(shape).holds(byte))
 }
 
+/// As `strip_prefix`. Literals are short, so a call to compare them would cost more than the loop.
+#[inline(always)]
+fn after_literal<'a>(text: &'a [u8], literal: &[u8]) -> Option<&'a [u8]> {
+    let (start, rest) = text.split_at_checked(literal.len())?;
+    start.iter().zip(literal).all(|(byte, wanted)| byte == wanted).then_some(rest)
+}
+
 /// Every read of a source asks this, nearly always of a few bytes, for which a call to search would cost more.
 #[inline(always)]
 fn has_colon(text: &[u8]) -> bool {
@@ -203,7 +210,7 @@ impl Pattern {
     pub fn matches(&self, key: &[u8]) -> bool {
         match self.placeholders.as_slice() {
             [last] if last.suffix.is_empty() => {
-                key.strip_prefix(&*self.prefix).is_some_and(|rest| last.kind.accepts(rest))
+                after_literal(key, &self.prefix).is_some_and(|rest| last.kind.accepts(rest))
             }
             _ => self.walk(key, |_| ()).is_some(),
         }
@@ -250,7 +257,7 @@ impl Pattern {
 
     #[inline]
     fn walk(&self, key: &[u8], mut found: impl FnMut(Range<usize>)) -> Option<()> {
-        let mut rest = key.strip_prefix(self.prefix.as_slice())?;
+        let mut rest = after_literal(key, &self.prefix)?;
         for Placeholder { kind, suffix, .. } in &self.placeholders {
             let len = match suffix.as_slice() {
                 [] => rest.len(),
@@ -258,8 +265,10 @@ impl Pattern {
                 _ if *kind == PlaceholderKind::Uuid => {
                     rest.get(UUID_SHAPE.len()..)?.starts_with(suffix).then_some(UUID_SHAPE.len())?
                 }
-                [byte] => 1 + memchr::memchr(*byte, rest.get(1..)?)?,
-                _ => 1 + memchr::memmem::find(rest.get(1..)?, suffix)?,
+                [first, ..] => {
+                    let mut starts = memchr::memchr_iter(*first, rest.get(1..)?).map(|position| 1 + position);
+                    starts.find(|&start| after_literal(&rest[start..], suffix).is_some())?
+                }
             };
             kind.accepts(&rest[..len]).then_some(())?;
             let start = key.len() - rest.len();

@@ -3,6 +3,7 @@
 mod builder;
 mod migrate;
 mod overlap;
+mod pattern_tree;
 mod reconfigure;
 mod route;
 mod sync;

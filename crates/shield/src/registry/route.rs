@@ -12,6 +12,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use arc_swap::{ArcSwap, Guard};
 use tidewall_store::{Flushed, Key, Locked, SpaceId};
 
+use super::pattern_tree::PatternTree;
 use crate::api::Pattern;
 use crate::lease::LeaseSource;
 use crate::source::Source;
@@ -29,6 +30,7 @@ pub enum Route {
 pub struct RouteTable {
     /// Those with the most literal text come first.
     rows: Vec<Row>,
+    tree: PatternTree,
     has_strict: bool,
     version: usize,
 }
@@ -45,7 +47,8 @@ struct Row {
 pub struct Routes(Option<Guard<Arc<RouteTable>>>);
 
 /// The table of a shield that has never had a source.
-static NO_ROUTES: RouteTable = RouteTable { rows: Vec::new(), has_strict: false, version: 0 };
+static NO_ROUTES: RouteTable =
+    RouteTable { rows: Vec::new(), tree: PatternTree::Leaf(Vec::new()), has_strict: false, version: 0 };
 
 #[derive(Default)]
 pub(super) struct CurrentRoutes {
@@ -92,7 +95,8 @@ impl RouteTable {
         routes.sort_by_key(|route| Reverse(route.pattern().literal_len()));
         let has_strict = routes.iter().filter_map(Route::source).any(|source| source.may_need_barriers());
         let row = |route: Route| Row { db: route.db(), pattern: route.pattern().clone(), route };
-        Self { rows: routes.into_iter().map(row).collect(), has_strict, version }
+        let tree = PatternTree::new(routes.iter().map(Route::pattern));
+        Self { rows: routes.into_iter().map(row).collect(), tree, has_strict, version }
     }
 
     /// A key that this table routed is in the right space if, once the key is locked, this is still the
@@ -110,7 +114,8 @@ impl RouteTable {
 
     #[inline(never)]
     fn search(&self, db: usize, key: &[u8]) -> Option<&Route> {
-        self.rows.iter().find(|row| row.db == db && row.pattern.matches(key)).map(|row| &row.route)
+        let matches = |number: usize| self.rows[number].db == db && self.rows[number].pattern.matches(key);
+        self.tree.first(key, &matches).map(|number| &self.rows[number].route)
     }
 
     /// The source with an origin that `key` belongs to.
@@ -119,7 +124,7 @@ impl RouteTable {
         self.route(db, key)?.source()
     }
 
-    /// Each route with its database and its pattern, in the order in which they are tried.
+    /// Each route with its database and its pattern, in their order of precedence.
     pub fn rows(&self) -> impl Iterator<Item = (usize, &Pattern, &Route)> {
         self.rows.iter().map(|row| (row.db, &row.pattern, &row.route))
     }
