@@ -102,6 +102,10 @@ impl Lab {
         self.start(command.arg(format!("--memory-limit={mebibytes}")), Protocol::Memcached, GET_MEMCACHED)
     }
 
+    pub fn echo(&self) -> Result<Server> {
+        self.on_servers_core(Server::spawn_echo).context("cannot start the server that echoes")
+    }
+
     /// Prints what each peer calls itself, since an old one would flatter every ratio.
     pub fn print_peers(&self) {
         for program in [&self.options.redis, &self.options.valkey, &self.options.memcached] {
@@ -125,17 +129,19 @@ impl Lab {
     }
 
     fn start(&self, command: &mut Command, protocol: Protocol, remedy: &str) -> Result<Server> {
-        // A child inherits the core of the thread that starts it.
-        if let Some(cores) = self.cores {
-            set_for_current(cores.server);
-        }
-        let server = Server::spawn(command, protocol);
-        if let Some(cores) = self.cores {
-            set_for_current(cores.client);
-        }
+        let server = self.on_servers_core(|| Server::spawn(command, protocol));
         let program = command.get_program().display();
         let mut server = server.with_context(|| format!("cannot start {program}; {remedy}"))?;
         server.wait_until_up().with_context(|| format!("{program} does not answer"))?;
         Ok(server)
+    }
+
+    /// A child inherits the core of the thread that starts it.
+    fn on_servers_core<T>(&self, spawn: impl FnOnce() -> T) -> T {
+        let Some(cores) = self.cores else { return spawn() };
+        set_for_current(cores.server);
+        let spawned = spawn();
+        set_for_current(cores.client);
+        spawned
     }
 }

@@ -3,8 +3,10 @@
 mod all;
 mod connection;
 mod contest;
+mod echo;
 mod keys;
 mod lab;
+mod latency;
 mod load;
 mod measures;
 mod options;
@@ -41,8 +43,9 @@ struct Cli {
 
 fn measure_names() -> PossibleValuesParser {
     let all = PossibleValue::new("all").help("Every measure in turn, and then all of their verdicts");
+    let echo = PossibleValue::new(echo::ARGUMENT).hide(true);
     PossibleValuesParser::new(
-        MEASURES.iter().map(|known| PossibleValue::new(known.name).help(known.about)).chain([all]),
+        MEASURES.iter().map(|known| PossibleValue::new(known.name).help(known.about)).chain([all, echo]),
     )
 }
 
@@ -66,6 +69,7 @@ fn main() -> ExitCode {
     let Cli { measure, options } = Cli::parse();
     let status = match MEASURES.iter().find(|known| known.name == measure) {
         Some(measure) => run(measure, options),
+        None if measure == echo::ARGUMENT => echo::serve(),
         None => all::run(&options),
     };
     ExitCode::from(status.unwrap_or_else(|error| {

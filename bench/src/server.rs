@@ -1,14 +1,18 @@
 //! A server in a process of its own.
 
+use std::env;
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::os::fd::OwnedFd;
 use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use redis::{Client, Connection, InfoDict};
+
+use crate::echo;
 
 /// How long anything is waited for, so that every measure ends by itself.
 pub const TIMEOUT: Duration = Duration::from_secs(30);
@@ -18,6 +22,8 @@ pub enum Protocol {
     Resp,
     /// Its text protocol.
     Memcached,
+    /// Requests are in RESP, and come back as they are.
+    Echo,
 }
 
 /// It listens on a free loopback port, and is killed when dropped.
@@ -36,6 +42,16 @@ impl Server {
         command.args([bind, &address.ip().to_string(), "--port", &address.port().to_string()]);
         let child = command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log.try_clone()?).spawn()?;
         Ok(Self { address, protocol, child, log })
+    }
+
+    /// It is handed a socket that listens already, so there is no need to wait for it.
+    pub fn spawn_echo() -> io::Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?;
+        let address = listener.local_addr()?;
+        let log = tempfile::tempfile()?;
+        let mut command = Command::new(env::current_exe()?);
+        let child = command.arg(echo::ARGUMENT).stdin(OwnedFd::from(listener)).spawn()?;
+        Ok(Self { address, protocol: Protocol::Echo, child, log })
     }
 
     pub fn wait_until_up(&mut self) -> Result<()> {

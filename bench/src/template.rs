@@ -78,6 +78,10 @@ impl PipelineTemplate {
         let (request, reply) = match protocol {
             Protocol::Resp => operation.in_resp(&key, &value),
             Protocol::Memcached => operation.in_memcached(&key, &value),
+            Protocol::Echo => {
+                let (request, _) = operation.in_resp(&key, &value);
+                (request.clone(), String::from_utf8(request).expect("keys and values are text"))
+            }
         };
         Self {
             requests: Template::new(request.repeat(depth)),

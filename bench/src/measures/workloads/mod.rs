@@ -1,27 +1,32 @@
 //! Whether the lead at pipeline 16 holds away from the plainest load, and the latency there.
 
+mod sources;
+mod tails;
+
 use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use redis::cmd;
 
+use self::sources::sources_of_items;
+use self::tails::{Tails, print_tails};
 use super::Measure;
 use super::source_hit::table_of_items;
 use super::speed::{AMPLE_MEMORY, LEAD_AT_16};
 use crate::contest::{self, CACHES, Score, run_interleaved, wait_until_quiet};
 use crate::keys::{Numbers, YCSB_SKEW, uniform, zipf};
 use crate::lab::Lab;
+use crate::latency;
 use crate::load::{FIRST_ID, MILLION};
 use crate::server::Server;
-use crate::table;
 use crate::template::Operation::{self, Get, MultiGet, Set, SetWithTtl};
 use crate::traffic::{Traffic, TrafficSpec, run_once_per_key};
-use crate::verdict::{Verdict, percentile};
+use crate::verdict::Verdict;
 
 pub const MEASURE: Measure = Measure {
     name: "workloads",
-    about: "Speed and tail latency of ten workloads at pipeline 16, beside Redis, Valkey and memcached",
+    about: "Speed and tail latency of other loads at pipeline 16, beside Redis, Valkey and memcached",
     is_pinned: true,
     run,
 };
@@ -29,8 +34,6 @@ pub const MEASURE: Measure = Measure {
 const DEPTH: usize = 16;
 const ROUNDS: usize = 11;
 const ROUND: Duration = Duration::from_millis(120);
-const FIXED_RATE_ROUNDS: usize = 4;
-const FIXED_RATE_ROUND: Duration = Duration::from_millis(500);
 /// The fixed rate, as a share of what the slowest server did when kept busy.
 const FIXED_RATE_SHARE: f64 = 0.5;
 /// In MiB. It holds about a million keys.
@@ -38,8 +41,9 @@ const LIMIT: u64 = 100;
 /// Drawing one costs more than serving it, so they are drawn beforehand.
 const ZIPF_DRAWS: usize = 2_000_000;
 
-const WORKLOADS: [Workload; 10] = [
-    Workload { setting: Setting::Source, ..Workload::of("GET, source keys", Get) },
+const WORKLOADS: [Workload; 11] = [
+    Workload { setting: Setting::Sources(1), ..Workload::of("GET, source keys", Get) },
+    Workload { setting: Setting::Sources(100), ..Workload::of("GET, keys of 100 sources", Get) },
     Workload { setting: Setting::Zipf, ..Workload::of("GET, Zipf keys", Get) },
     Workload::of("SET with a TTL", SetWithTtl),
     Workload::at_limit("SET at the limit, allkeys-lru", "allkeys-lru", "allkeys-lru"),
@@ -66,8 +70,8 @@ struct Workload {
 #[derive(Clone, Copy, PartialEq)]
 enum Setting {
     Plain,
-    /// Tidewall has read its keys through from SQLite.
-    Source,
+    /// Tidewall has read its keys through from SQLite, in equal shares for so many sources.
+    Sources(u64),
     Zipf,
     /// Nearly every key is new, and takes the place of another under these policies.
     AtLimit {
@@ -89,20 +93,23 @@ fn run(lab: &Lab) -> Result<Vec<Verdict>> {
     for workload in wanted {
         let folder = tempfile::tempdir()?;
         let servers = workload.start(lab, folder.path())?;
+        let echo = lab.echo()?;
         let mut sides = workload.warm_up(&servers, lab.seed)?;
         let before = counters(&servers)?;
         let scores = run_interleaved(&mut sides, ROUNDS, ROUND)?;
         let lead = contest::print_row(workload.name, &scores);
         verdicts.push(Verdict::at_least(LEAD_AT_16, lead, format!("{}, lead", workload.name)));
-        tails.push((workload.name, tail_latencies(&mut sides, &scores)?));
+        if workload.is_at_limit() {
+            let what = format!("{}, over memcached", workload.name);
+            verdicts.push(Verdict::at_least(1.0, scores[0].over(&scores[3]), what));
+        }
+        let rate = FIXED_RATE_SHARE * scores.iter().map(Score::per_second).fold(f64::INFINITY, f64::min);
+        sides.push(Traffic::new(&echo, workload.spec, workload.numbers(lab.seed))?);
+        tails.push(Tails { name: workload.name, rate, sides: latency::measure(&mut sides, rate)? });
         workload.check(&before, &counters(&servers)?)?;
     }
-    println!("\nMicroseconds from when a pipeline was due to its last reply, p99 / p99.9.");
-    println!("The rate is in thousands of operations a second.\n");
-    table::head("Workload", &[&["Rate"], CACHES.as_slice()].concat());
-    for (name, cells) in tails {
-        table::row(name, cells);
-    }
+    print_tails(&tails);
+    verdicts.extend(tails.iter().map(Tails::verdict));
     Ok(verdicts)
 }
 
@@ -122,9 +129,12 @@ impl Workload {
 
     /// Gives the [`CACHES`], filled.
     fn start(&self, lab: &Lab, folder: &Path) -> Result<[Server; 4]> {
-        let is_source = self.setting == Setting::Source;
-        let config =
-            if is_source { table_of_items(&folder.join("items.db"), self.keys)? } else { String::new() };
+        let is_source = matches!(self.setting, Setting::Sources(_));
+        let config = match self.setting {
+            Setting::Sources(1) => table_of_items(&folder.join("items.db"), self.keys)?,
+            Setting::Sources(count) => sources_of_items(&folder.join("items.db"), self.keys, count)?,
+            _ => String::new(),
+        };
         let memory = if self.is_at_limit() { LIMIT } else { AMPLE_MEMORY };
         let servers = [lab.tidewall(&config)?, lab.redis()?, lab.valkey()?, lab.memcached(memory)?];
         if let Setting::AtLimit { ours, theirs } = self.setting {
@@ -157,7 +167,7 @@ impl Workload {
 
     fn numbers(&self, seed: u64) -> Numbers {
         match self.setting {
-            Setting::Plain | Setting::Source => uniform(0..self.keys, seed),
+            Setting::Plain | Setting::Sources(_) => uniform(0..self.keys, seed),
             Setting::AtLimit { .. } => uniform(0..FIRST_ID, seed),
             Setting::Zipf => {
                 // A clone of a range is free, unlike that of a vector's iterator.
@@ -193,22 +203,4 @@ fn counters(servers: &[Server]) -> Result<Vec<Counters>> {
         Ok(Counters { misses, evictions: server.counter("evicted_keys", "evictions")? })
     };
     servers.iter().map(read).collect()
-}
-
-/// The cells of a row: the rate, and each side's tail.
-fn tail_latencies(sides: &mut [Traffic], scores: &[Score]) -> Result<Vec<String>> {
-    let rate = FIXED_RATE_SHARE * scores.iter().map(Score::per_second).fold(f64::INFINITY, f64::min);
-    let mut latencies = vec![Vec::new(); sides.len()];
-    for _ in 0..FIXED_RATE_ROUNDS {
-        for (side, latencies) in sides.iter_mut().zip(&mut latencies) {
-            latencies.extend(
-                side.send_at_rate(rate, FIXED_RATE_ROUND)?.iter().map(|took| took.as_secs_f64() * 1e6),
-            );
-        }
-    }
-    let tails = latencies.iter().map(|latencies| {
-        let [p99, p999] = [0.99, 0.999].map(|share| percentile(latencies.iter().copied(), share));
-        format!("{p99:.0} / {p999:.0}")
-    });
-    Ok([table::thousands(rate)].into_iter().chain(tails).collect())
 }
