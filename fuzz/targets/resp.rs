@@ -5,7 +5,7 @@
 use tidewall_fuzz::wire;
 use tidewall_resp::{
     Framer, Limits, Output, Parsed, Partial, ProtocolError, Reply, parse, parse_double, parse_double_loosely,
-    parse_integer, parse_short,
+    parse_integer, ShortHead,
 };
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
@@ -47,9 +47,14 @@ fn check_request(input: &[u8], limits: Limits, piece: usize) -> Option<usize> {
 
 /// Whatever the quicker reader takes, the general one reads alike.
 fn check_short(input: &[u8]) {
-    let mut short = Vec::new();
+    let Some(head) = ShortHead::parse(input) else { return };
+    let mut short = vec![head.name];
     let mut words = Vec::new();
-    let Some(rest) = parse_short(input, |word| short.push(word)) else { return };
+    let Some(rest) = head.parse_rest(input, |word| short.push(word)) else { return };
+    if head.begins(rest) {
+        let next = ShortHead::parse(rest).expect("it has the same head");
+        assert_eq!((next.name, next.arguments), (head.name, head.arguments));
+    }
     let generous = Limits { longest_bulk: 512 << 20, authenticated: true };
     assert_eq!(parse(input, generous, |word| words.push(word)), Ok(Parsed::Array(input.len() - rest.len())));
     assert_eq!(short, words);

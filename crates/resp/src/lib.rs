@@ -19,4 +19,4 @@ pub use output::{Chunk, Mark, Output, Protocol};
 pub use quoted::quoted;
 pub use reply::{Framer, Malformed, Reply};
 pub use request::{Limits, Parsed, Partial, ProtocolError, Skip, is_wide, parse};
-pub use short::{MOST_SHORT_ARGUMENTS, parse_short};
+pub use short::{MOST_SHORT_ARGUMENTS, ShortHead};

@@ -2,19 +2,59 @@
 
 pub const MOST_SHORT_ARGUMENTS: usize = 8;
 
-/// Reads a whole array of a few arguments, each under 10,000 bytes, and gives the input after it. `None` says
-/// nothing about anything else, which is for [`parse`](crate::parse); arguments passed on are then to be forgotten.
-#[inline(always)]
-pub fn parse_short<'a>(input: &'a [u8], mut argument: impl FnMut(&'a [u8])) -> Option<&'a [u8]> {
-    let (header, mut rest) = input.split_first_chunk()?;
-    let count = single_digit(b'*', *header).filter(|&count| count <= MOST_SHORT_ARGUMENTS)?;
-    for _ in 0..count {
-        let (len, body) = bulk_header(rest)?;
-        let (bytes, after) = body.split_at_checked(len)?;
-        rest = after.strip_prefix(b"\r\n")?;
-        argument(bytes);
+/// How a request of a few arguments begins: with their number and a command's name. The requests of a pipeline mostly
+/// begin alike, and one comparison then stands for reading that again.
+#[derive(Clone, Copy)]
+pub struct ShortHead<'a> {
+    pub name: &'a [u8],
+    /// With the name.
+    pub arguments: usize,
+    len: usize,
+    /// The first sixteen bytes of the request, if it has that many and the head is among them.
+    start: Option<u128>,
+}
+
+impl<'a> ShortHead<'a> {
+    /// `None`, here and from [`parse_rest`](Self::parse_rest), says nothing about the input, which is then for
+    /// [`parse`](crate::parse).
+    #[inline(always)]
+    pub fn parse(input: &'a [u8]) -> Option<Self> {
+        let (header, rest) = input.split_first_chunk()?;
+        let arguments =
+            single_digit(b'*', *header).filter(|count| (1..=MOST_SHORT_ARGUMENTS).contains(count))?;
+        let (name, rest) = bulk(rest)?;
+        let len = input.len() - rest.len();
+        let start = input.first_chunk().filter(|_| len <= 16).map(|start| u128::from_le_bytes(*start));
+        Some(Self { name, arguments, len, start })
     }
-    Some(rest)
+
+    /// Whether `input` is sure to have this head too.
+    #[inline(always)]
+    pub fn begins(&self, input: &[u8]) -> bool {
+        let (Some(own), Some(other)) = (self.start, input.first_chunk()) else { return false };
+        (own ^ u128::from_le_bytes(*other)) & u128::MAX >> (128 - 8 * self.len) == 0
+    }
+
+    /// Reads the other arguments of a request that has this head, each under 10,000 bytes, and gives the input after
+    /// it. After `None`, the arguments that were passed on are to be forgotten.
+    #[inline(always)]
+    pub fn parse_rest(&self, request: &'a [u8], mut argument: impl FnMut(&'a [u8])) -> Option<&'a [u8]> {
+        let mut rest = request.get(self.len..)?;
+        for _ in 1..self.arguments {
+            let (bytes, after) = bulk(rest)?;
+            argument(bytes);
+            rest = after;
+        }
+        Some(rest)
+    }
+}
+
+/// A string, and the input after it.
+#[inline(always)]
+fn bulk(input: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (len, body) = bulk_header(input)?;
+    let (bytes, after) = body.split_at_checked(len)?;
+    Some((bytes, after.strip_prefix(b"\r\n")?))
 }
 
 /// The number in a header such as `$3\r\n`. One subtraction checks all four bytes.

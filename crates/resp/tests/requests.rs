@@ -1,7 +1,7 @@
 //! Requests mean the same however they are cut up, and no input makes the parser panic.
 
 use fastrand::Rng;
-use tidewall_resp::{Limits, Parsed, Partial, ProtocolError, is_wide, parse, parse_integer, parse_short};
+use tidewall_resp::{Limits, Parsed, Partial, ProtocolError, ShortHead, is_wide, parse, parse_integer};
 
 const LIMITS: Limits = Limits { longest_bulk: 1 << 20, authenticated: true };
 
@@ -203,7 +203,10 @@ fn the_quick_reader_agrees_with_the_full_one_or_declines() {
         }
         let mut quick = Vec::new();
         let mut full = Vec::new();
-        let rest = parse_short(&bytes, |word| quick.push(word));
+        let rest = ShortHead::parse(&bytes).and_then(|head| {
+            quick.push(head.name);
+            head.parse_rest(&bytes, |word| quick.push(word))
+        });
         assert!(is_damaged || rest.is_some() == (words.len() <= 8 && len < 10_000));
         if let Some(rest) = rest {
             assert_eq!(
@@ -215,4 +218,19 @@ fn the_quick_reader_agrees_with_the_full_one_or_declines() {
         }
     }
     assert!(taken > 5000);
+}
+
+#[test]
+fn a_head_begins_only_requests_with_the_same_count_and_name() {
+    for name in ["", "GET", "EXISTS", "HGETALL"] {
+        let request = as_array(&vec![name.into(), b"key".to_vec()]);
+        let head = ShortHead::parse(&request).unwrap();
+        let head_len = request.len() - "$3\r\nkey\r\n".len();
+        for position in 0..request.len() {
+            let mut changed = request.clone();
+            changed[position] ^= 1;
+            assert_eq!(head.begins(&changed), position >= head_len && head_len <= 16, "{name} at {position}");
+        }
+        assert!(!head.begins(&request[..head_len - 1]));
+    }
 }

@@ -228,17 +228,43 @@ impl Shard {
     #[inline(always)]
     pub(crate) fn read(&mut self, key: &Key, now: u64) -> Option<Entry<'_>> {
         self.tick_if_due();
-        let found = self.find_fresh(key, now);
-        self.sample_read(key, found, now);
-        let Some(handle) = found else {
-            self.spaces[key.space].misses += 1;
-            return None;
-        };
         if self.latest_hits.0 != key.space {
             self.count_hits_in(key.space);
         }
+        if self.is_sampled(key) {
+            return self.read_unusual(key, now);
+        }
+        // With nothing written between finding a usual entry and using it, the compiler finds its slot only once.
+        match self.spaces.get(key.space).and_then(|space| space.values.find(key)) {
+            Some((handle, entry)) if entry.is_fresh(now) && entry.object().is_none() => {
+                Some(self.hit(key, handle, now))
+            }
+            Some(_) => self.read_unusual(key, now),
+            None => self.miss(key),
+        }
+    }
+
+    #[inline(never)]
+    fn read_unusual(&mut self, key: &Key, now: u64) -> Option<Entry<'_>> {
+        let found = self.find_fresh(key, now);
+        self.sample_read(key, found, now);
+        match found {
+            Some(handle) => Some(self.hit(key, handle, now)),
+            None => self.miss(key),
+        }
+    }
+
+    #[inline(always)]
+    fn hit(&mut self, key: &Key, handle: Handle, now: u64) -> Entry<'_> {
+        let entry = self.evictor.record_use(&mut self.spaces[key.space], handle, Access::Read, now);
         self.latest_hits.1 += 1;
-        Some(self.evictor.record_use(&mut self.spaces[key.space], handle, Access::Read, now))
+        entry
+    }
+
+    #[inline(always)]
+    fn miss(&mut self, key: &Key) -> Option<Entry<'_>> {
+        self.open(key.space).misses += 1;
+        None
     }
 
     #[cold]

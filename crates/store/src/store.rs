@@ -203,17 +203,19 @@ impl Store {
             return self.prefetch_lines(keys, Table::entry_lines, absent);
         };
         let Some(shard) = only.try_lock() else { return };
-        let table = |key: &Key| shard.spaces.get(key.space).map(|space| &space.values);
-        for key in keys {
-            if let Some([line]) = table(key).and_then(|table| table.bucket_line(key.hash)) {
-                line.prefetch_among(keys.len());
+        for (chunk, keys) in keys.chunks(PREFETCHED_TOGETHER).enumerate() {
+            let mut homes = [None; PREFETCHED_TOGETHER];
+            for (key, home) in keys.iter().zip(&mut homes) {
+                *home = shard.spaces.get(key.space).and_then(|space| space.values.home(key.hash));
+                if let Some(home) = home {
+                    home.line().prefetch_among(keys.len());
+                }
             }
-        }
-        for (position, key) in keys.iter().enumerate() {
-            let lines = if let Some(table) = table(key) { table.entry_lines(key.hash) } else { None };
-            match lines {
-                Some(lines) => lines.into_iter().for_each(|line| line.prefetch_among(keys.len())),
-                None => absent(position),
+            for (position, (key, home)) in keys.iter().zip(&homes).enumerate() {
+                match home.and_then(|home| home.entry_lines(key.hash)) {
+                    Some(lines) => lines.into_iter().for_each(|line| line.prefetch_among(keys.len())),
+                    None => absent(chunk * PREFETCHED_TOGETHER + position),
+                }
             }
         }
     }

@@ -7,7 +7,7 @@
 use std::slice;
 
 use arrayvec::ArrayVec;
-use tidewall_resp::{MOST_SHORT_ARGUMENTS, Output, parse_short};
+use tidewall_resp::{MOST_SHORT_ARGUMENTS, Output, ShortHead};
 use tidewall_shield::internal::{Route, RouteTable};
 use tidewall_spec::{LOADS, PARTIAL, PROBES};
 use tidewall_store::{Key, Store, Value};
@@ -119,25 +119,39 @@ impl<'a> Run<'a> {
         mut input: &'a [u8],
     ) {
         let db = connection.db;
+        let is_in_fleet = connection.relay.is_some();
         let store = &**server.shield.store();
-        let mut first = 0;
         while !self.requests.is_full()
-            && let Some(rest) = parse_short(input, |argument| self.args.push(argument))
-            && let args @ &[name, key, ..] = &self.args[first..]
-            && let Some((command, handler)) = table::find_short(name, args.len())
+            && let Some(head) = ShortHead::parse(input)
+            && let Some((command, handler)) = table::find_short(head.name, head.arguments)
         {
-            let route = route_table.route(db, key);
-            let is_forwarded = connection.relay.is_some() && !is_source_read(command, &[route]);
-            if is_forwarded || route.is_some() && command.has(PARTIAL) {
-                break;
-            }
-            input = rest;
-            first = self.args.len();
             self.probes_filters |= command.has(PROBES);
-            self.peeks_at_sources |= route.is_some() && !command.has(LOADS);
-            self.requests.push(Request { command, handler, args_end: first, unread: rest.len() });
-            self.routes.push(route);
-            self.keys.push(store.key(route.map_or(connection.space, Route::space), key));
+            loop {
+                let first = self.args.len();
+                self.args.push(head.name);
+                let Some(rest) = head.parse_rest(input, |argument| self.args.push(argument)) else { return };
+                let key = self.args[first + 1];
+                let route = route_table.route(db, key);
+                let is_forwarded = is_in_fleet && !is_source_read(command, &[route]);
+                if is_forwarded || route.is_some() && command.has(PARTIAL) {
+                    return;
+                }
+                input = rest;
+                if route.is_some() && !command.has(LOADS) {
+                    self.peeks_at_sources = true;
+                }
+                self.requests.push(Request {
+                    command,
+                    handler,
+                    args_end: self.args.len(),
+                    unread: rest.len(),
+                });
+                self.routes.push(route);
+                self.keys.push(store.key(route.map_or(connection.space, Route::space), key));
+                if !head.begins(input) || self.requests.is_full() {
+                    break;
+                }
+            }
         }
     }
 

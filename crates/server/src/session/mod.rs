@@ -133,6 +133,7 @@ impl<'s> Session<'s> {
     }
 
     /// The bytes held for loads under way.
+    #[inline]
     pub fn memory(&self) -> usize {
         self.loads.memory()
     }

@@ -168,6 +168,7 @@ impl Client {
         add(&self.counts[Count::BytesOut as usize], written as u64);
     }
 
+    #[inline]
     pub fn note_buffers(&self, input: usize, output: usize) {
         self.input_bytes.store(input, Relaxed);
         self.output_bytes.store(output, Relaxed);

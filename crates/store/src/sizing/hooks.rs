@@ -28,7 +28,7 @@ impl Sizing {
 /// The key's space must have been opened.
 impl Shard {
     #[inline(always)]
-    fn is_sampled(&self, key: &Key) -> bool {
+    pub(crate) fn is_sampled(&self, key: &Key) -> bool {
         self.changes.sizing.samples(key, self.spaces[key.space].source.is_some())
     }
 

@@ -24,7 +24,7 @@ const SPLIT_LOAD: usize = 6;
 const MERGE_LOAD: usize = 4;
 pub(super) const BYTES_PER_KEY: usize = BUCKET.div_ceil(SPLIT_LOAD);
 
-type Bucket = [u8; BUCKET];
+pub(super) type Bucket = [u8; BUCKET];
 
 /// What a bucket's slot holds for one key.
 #[derive(Clone, Copy)]
@@ -149,16 +149,16 @@ impl Index {
         }
     }
 
+    /// It reads nothing of the bucket.
     #[inline(always)]
-    pub(super) fn home_line(&self, hash: u64) -> Option<Line> {
-        Some(Line::of(&self.home.get(self.home_of(hash)?)[0]))
+    pub(super) fn home_bucket(&self, hash: u64) -> Option<&Bucket> {
+        Some(self.home.get(self.home_of(hash)?))
     }
 
     /// The likely handle for `hash` in its home bucket, or else where that bucket goes on. Never waits for a
     /// second line.
     #[inline(always)]
-    pub(super) fn guess(&self, hash: u64) -> Option<Result<Handle, Line>> {
-        let bucket = self.home.get(self.home_of(hash)?);
+    pub(super) fn guess(&self, bucket: &Bucket, hash: u64) -> Option<Result<Handle, Line>> {
         Some(match matching(bucket, tag_of(hash)).next() {
             Some(slot) => Ok(handle_at(bucket, slot)),
             None => Err(Line::of(&self.bucket(link(bucket)?)[0])),

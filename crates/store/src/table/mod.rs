@@ -64,6 +64,29 @@ impl Rehash for Keys<'_> {
     }
 }
 
+/// The bucket at which the search for a hash begins.
+#[derive(Clone, Copy)]
+pub(crate) struct Home<'a> {
+    table: &'a Table,
+    bucket: &'a index::Bucket,
+}
+
+impl Home<'_> {
+    #[inline(always)]
+    pub(crate) fn line(self) -> Line {
+        Line::of(self.bucket)
+    }
+
+    /// Those of the entry that seems to have the hash, or else of the next bucket.
+    #[inline(always)]
+    pub(crate) fn entry_lines(self, hash: u64) -> Option<[Line; 3]> {
+        Some(match self.table.index.guess(self.bucket, hash)? {
+            Ok(handle) => self.table.slab.lines(handle),
+            Err(overflow) => [overflow; 3],
+        })
+    }
+}
+
 impl Table {
     /// With no `purpose`, the table holds clients' own keys.
     pub(crate) fn new(budget: &Arc<Budget>, hasher: Hasher, purpose: Option<Purpose>, grace: u64) -> Self {
@@ -155,15 +178,17 @@ impl Table {
 
     #[inline(always)]
     pub(crate) fn bucket_line(&self, hash: u64) -> Option<[Line; 1]> {
-        self.index.home_line(hash).map(|line| [line])
+        Some([self.home(hash)?.line()])
     }
 
     #[inline(always)]
     pub(crate) fn entry_lines(&self, hash: u64) -> Option<[Line; 3]> {
-        Some(match self.index.guess(hash)? {
-            Ok(handle) => self.slab.lines(handle),
-            Err(overflow) => [overflow; 3],
-        })
+        self.home(hash)?.entry_lines(hash)
+    }
+
+    #[inline(always)]
+    pub(crate) fn home(&self, hash: u64) -> Option<Home<'_>> {
+        Some(Home { table: self, bucket: self.index.home_bucket(hash)? })
     }
 
     pub(crate) fn hash_of(&self, handle: Handle) -> u64 {
@@ -320,8 +345,8 @@ impl Table {
                 expired(entry.key(), hash);
             }
             if is_dead {
-                if let Some(line) = self.index.home_line(hash) {
-                    line.prefetch();
+                if let Some(bucket) = self.index.home_bucket(hash) {
+                    Line::of(bucket).prefetch();
                 }
                 dead.push((hash, handle));
             } else {

@@ -19,7 +19,8 @@ use tokio::io::{AsyncWriteExt, ReadBuf};
 use super::backlog::{InputBuffer, OutputQueue};
 use super::stream::Stream;
 
-const READ_SIZE: usize = 64 << 10;
+/// As much as a session runs at a time.
+const READ_SIZE: usize = 128 << 10;
 /// Commands pause once more output than this is unsent, unless the buffered input is larger still.
 const OUTPUT_HIGH_WATER: usize = 64 << 10;
 /// A growing buffer of up to this size, plus a sixteenth of the limit, is copied without reserving memory: it fits
@@ -32,7 +33,7 @@ const HALF_CLOSE_GRACE: Duration = Duration::from_millis(100);
 /// When the server stops, loads, barriers and forwarded commands get this long. It is above the default `timeout`.
 pub(super) const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 /// And what a client has sent by then is still read, up to this many times [`READ_SIZE`].
-const LAST_READS: usize = 16;
+const LAST_READS: usize = 8;
 
 thread_local! {
     static SCRATCH: RefCell<(Box<[u8]>, Output)> = RefCell::new((vec![0; READ_SIZE].into(), Output::default()));
@@ -319,8 +320,17 @@ impl<S: Stream> Connection<'_, S> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn poll_flush(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        if self.unsent.len() > 0 {
+            ready!(self.poll_send_unsent(cx))?;
+        }
+        // TLS may still hold records that the socket did not take. A plain socket has nothing to do.
+        Pin::new(&mut self.stream).poll_flush(cx)
+    }
+
+    #[inline(never)]
+    fn poll_send_unsent(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
         while self.unsent.len() > 0 {
             let sent = ready!(Pin::new(&mut self.stream).poll_write_vectored(cx, &self.unsent.slices()))?;
             self.client.note_traffic(0, sent);
@@ -328,8 +338,7 @@ impl<S: Stream> Connection<'_, S> {
             self.charge.set(self.charge.bytes().min(self.memory_with(self.pending_input.memory())));
             self.client.note_buffers(self.pending_input.memory(), self.unsent.len());
         }
-        // TLS may still hold records that the socket did not take. A plain socket has nothing to do.
-        Pin::new(&mut self.stream).poll_flush(cx)
+        Poll::Ready(Ok(()))
     }
 
     /// Buffers input that cannot run yet. An error closes the connection.
