@@ -167,37 +167,33 @@ impl Output {
     /// In a large caller the compiler would make a call of each small copy here.
     #[inline(never)]
     fn bulk_bytes(&mut self, text: &[u8]) {
-        if self.buffer.len() + text.len() > self.ceiling {
-            self.left_out += text.len() + 16;
+        self.bulk_with(text.len(), |buffer| buffer.extend_from_slice(text));
+    }
+
+    /// As [`bulk`](Self::bulk), for a string of `len` bytes that `append` writes in place.
+    #[inline(always)]
+    pub fn bulk_with(&mut self, len: usize, append: impl FnOnce(&mut Vec<u8>)) {
+        if self.buffer.len() + len > self.ceiling {
+            self.left_out += len + 16;
             return;
         }
-        self.buffer.reserve(text.len() + 16);
-        match u8::try_from(text.len()) {
-            Ok(len @ ..10) => self.buffer.extend_from_slice(&[b'$', b'0' + len, b'\r', b'\n']),
-            Ok(len @ ..100) => {
-                self.buffer.extend_from_slice(&[b'$', b'0' + len / 10, b'0' + len % 10, b'\r', b'\n'])
+        self.buffer.reserve(len + 16);
+        let digit = |unit: usize| b'0' + (len / unit % 10) as u8;
+        match len {
+            0..10 => self.buffer.extend_from_slice(&[b'$', digit(1), b'\r', b'\n']),
+            10..100 => self.buffer.extend_from_slice(&[b'$', digit(10), digit(1), b'\r', b'\n']),
+            100..1000 => {
+                self.buffer.extend_from_slice(&[b'$', digit(100), digit(10), digit(1), b'\r', b'\n'])
             }
-            _ => self.long_bulk_header(text.len()),
+            _ => self.long_bulk_header(len),
         }
-        self.buffer.extend_from_slice(text);
+        append(&mut self.buffer);
         self.buffer.extend_from_slice(b"\r\n");
     }
 
     #[inline(never)]
     fn long_bulk_header(&mut self, len: usize) {
         self.header(b'$', len);
-    }
-
-    /// As [`bulk`](Self::bulk), for a string of `len` bytes that `append` writes in place.
-    #[inline]
-    pub fn bulk_with(&mut self, len: usize, append: impl FnOnce(&mut Vec<u8>)) {
-        if self.buffer.len() + len > self.ceiling {
-            self.left_out += len + 16;
-            return;
-        }
-        self.header(b'$', len);
-        append(&mut self.buffer);
-        self.buffer.extend_from_slice(b"\r\n");
     }
 
     /// As [`bulk`](Self::bulk), but a long string is not copied.

@@ -235,7 +235,8 @@ impl Shard {
             return self.read_unusual(key, now);
         }
         // With nothing written between finding a usual entry and using it, the compiler finds its slot only once.
-        match self.spaces.get(key.space).and_then(|space| space.values.find(key)) {
+        let Some(space) = self.spaces.get(key.space) else { return self.miss(key) };
+        match space.values.find(key) {
             Some((handle, entry)) if entry.is_fresh(now) && entry.object().is_none() => {
                 Some(self.hit(key, handle, now))
             }

@@ -165,7 +165,7 @@ impl<'a> Entry<'a> {
     /// As [`text`](Self::text), but not yet decoded.
     #[inline(always)]
     pub fn text_contents(&self) -> Option<Contents<'a>> {
-        self.contents().filter(|_| self.bits() & KIND_MASK == 0)
+        if self.bits() & KIND_MASK == 0 { self.contents() } else { None }
     }
 
     /// As [`bytes`](Self::bytes), but not yet decoded.
