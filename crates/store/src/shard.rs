@@ -231,11 +231,11 @@ impl Shard {
         if self.latest_hits.0 != key.space {
             self.count_hits_in(key.space);
         }
-        if self.is_sampled(key) {
-            return self.read_unusual(key, now);
-        }
+        let space = match self.spaces.get(key.space) {
+            Some(space) if !self.is_sampled(key) => space,
+            _ => return self.read_unusual(key, now),
+        };
         // With nothing written between finding a usual entry and using it, the compiler finds its slot only once.
-        let Some(space) = self.spaces.get(key.space) else { return self.miss(key) };
         match space.values.find(key) {
             Some((handle, entry)) if entry.is_fresh(now) && entry.object().is_none() => {
                 Some(self.hit(key, handle, now))
@@ -264,7 +264,7 @@ impl Shard {
 
     #[inline(always)]
     fn miss(&mut self, key: &Key) -> Option<Entry<'_>> {
-        self.open(key.space).misses += 1;
+        self.spaces[key.space].misses += 1;
         None
     }
 

@@ -58,3 +58,11 @@ fn eviction_spares_clients_keys_that_take_the_id_of_an_evictable_space() {
     assert_eq!(rig.kept("own", 0..5000), 1.0);
     rig.store.validate();
 }
+
+#[test]
+fn a_read_may_be_the_first_use_of_a_database() {
+    let rig = Rig::unlimited();
+    let key = rig.store.key(rig.store.database(3).unwrap(), b"any");
+    assert!(rig.store.lock(&[key], rig.now).read(&key).is_none());
+    assert_eq!(rig.stats().misses, 1);
+}
