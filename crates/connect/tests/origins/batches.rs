@@ -251,7 +251,7 @@ fn no_type_of_mysql_changes_in_a_batch() {
                  span; document; latin; price * 3; NULL; id > 1; CONCAT(word, id); wide * id";
     let doubtful = "padded; rounded / 3; single * 2; price / 7; id / 3; IF(id = 2, price, 2.125); COALESCE(price, 0.001); \
                     CASE WHEN id = 2 THEN 1 ELSE 0.50 END; GREATEST(price, 0.001); IFNULL(NULLIF(id, 2), price); ROUND(wide, 1); \
-                    ROUND(price, id); IF(id = 2, day, moment); IF(id = 2, single, id); COALESCE(bits); MAX(bits); MAX(single); \
+                    ROUND(price, id); IF(id = 2, day, moment); IF(id = 2, single, id); COALESCE(bits) + 0; MAX(bits) + 0; MAX(single); \
                     AVG(rounded); SUM(price); AVG(price); GROUP_CONCAT(word); JSON_EXTRACT(document, '$.a'); big - id; span + 0; \
                     day + INTERVAL id HOUR; SEC_TO_TIME(id / 3); MAX(instant); b'101'; UNIX_TIMESTAMP(moment); PI(); \
                     (SELECT IF(id = 2, price, 2.125)); choice + 0; MAX(choice); IF(id = 2, small, padded); IF(id = 2, code, bytes)";

@@ -151,6 +151,20 @@ fn check_names_a_column_that_cannot_be_rendered_or_spelled() {
 }
 
 #[test]
+fn a_computed_bit_is_refused_until_it_is_made_a_number() {
+    let db = Db::shared(Kind::MySql);
+    let name = db.table("id INT PRIMARY KEY, bits BIT(9)", "(1, 257)");
+    let of = |value: &str| {
+        query("k:{id:int}", &format!("SELECT {value} AS v FROM {name} WHERE id = {{id}}"))
+            .format(Format::Value)
+    };
+    assert!(db.check(of("MAX(bits)")).unwrap_err().problem.contains("`v` is of type computed BIT"));
+    for value in ["bits", "MAX(bits) + 0", "COALESCE(bits) + 0"] {
+        assert_eq!(db.source(of(value)).get("k:1"), found("257"), "{value}");
+    }
+}
+
+#[test]
 fn timestamps_are_in_utc_while_the_servers_clocks_go_back() {
     let db = Db::private(Kind::MySql);
     db.mariadb().use_daylight_saving();
