@@ -69,8 +69,9 @@ impl<'a> View<'a> {
     fn new(points: &'a [Point], current: &'a Current) -> Option<Self> {
         let window = last(points, WINDOW + 1);
         let latest = points.last().filter(|_| points.len() > 2)?;
-        let least =
-            latest.memory.limit.map_or(MIN_GROWTH, |limit| (limit as f32 / 8.0).clamp(MB, MIN_GROWTH));
+        // A small limit makes less growth count, but not while most of it is free, as when a cache begins to fill.
+        let near_limit = latest.memory.limit.filter(|&limit| latest.memory.used >= limit / 4);
+        let least = near_limit.map_or(MIN_GROWTH, |limit| (limit as f32 / 8.0).clamp(MB, MIN_GROWTH));
         Some(Self {
             baseline: last(&points[..=points.len() - window.len()], WINDOW),
             window,

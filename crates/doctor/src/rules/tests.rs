@@ -85,6 +85,18 @@ fn a_spike_that_only_evicts_others_is_traced_below_their_common_prefix() {
 }
 
 #[test]
+fn under_a_small_limit_a_few_megabytes_are_a_spike_only_once_a_quarter_is_in_use() {
+    let beside = |held: f32| {
+        seen(|second| {
+            let point = holding([("cart:1", held), ("export:1", from(100, second, 5.0))]);
+            Point { memory: MemoryUsage { limit: Some(32 << 20), ..point.memory }, ..point }
+        })
+    };
+    assert_eq!(beside(1.0), []);
+    assert_eq!(beside(10.0), only("memory-spike export:", 101..130));
+}
+
+#[test]
 fn a_spike_with_no_one_prefix_is_still_seen() {
     let name = |index: u8| format!("{}{}:1", char::from(b'g' + index / 10), char::from(b'g' + index % 10));
     let found = seen(|second| holding((0..50).map(|prefix| (name(prefix), from(9, second, 1.0)))));
