@@ -113,13 +113,11 @@ fn the_size_that_the_finding_names_ends_the_misses_and_the_finding() {
 fn misses_of_a_scan_of_changed_rows_and_of_expired_ones_call_for_no_memory() {
     let node = small_cache("");
     let mut client = node.client();
-    for round in 0..3 {
+    read(&mut client, 0..ROWS);
+    for _ in 0..2 {
+        // After TW.INVALIDATE, hot keys would be loaded again, and some of those would be evicted before their read.
+        client.call(["DEL".into()].into_iter().chain((0..ROWS).map(|id| format!("item:{id}"))));
         read(&mut client, 0..ROWS);
-        if round == 0 {
-            client.call(["DEL".into()].into_iter().chain((0..ROWS).map(|id| format!("item:{id}"))));
-        } else {
-            client.call(["TW.INVALIDATE", "item"]);
-        }
     }
     until_doctor_has_seen_all(&node);
     let [_, _, evicted, invalidated] = causes(&mut client);

@@ -69,11 +69,12 @@ fn an_open_breaker_is_a_finding_that_ends_and_stays_listed() {
     eventually("the end is logged", || node.stderr().contains("ended: The breaker"));
 }
 
+/// Its rows are too long to be stored compactly.
 fn shop(rows: usize, settings: &str) -> (Database, Node) {
     let database = Engine::MariaDb.start_with_change_log();
     database.sql(&format!(
         "CREATE TABLE items (id INT PRIMARY KEY, name TEXT);
-         INSERT INTO items SELECT seq, REPEAT('n', 4000) FROM seq_1_to_{rows}"
+         INSERT INTO items SELECT seq, REPEAT('n', 20000) FROM seq_1_to_{rows}"
     ));
     let config = format!(
         "[origins.shop]\nurl = '{}'\ntimeout = '20s'\n[sources.item]\nkey = 'item:{{id}}'\norigin = 'shop'
@@ -111,7 +112,7 @@ fn the_audit_reports_a_value_whose_row_changed_with_no_del() {
 
 #[test]
 fn a_warm_up_and_an_announced_row_are_healthy() {
-    let (database, node) = shop(6000, "warm = true");
+    let (database, node) = shop(1200, "warm = true");
     let mut client = node.client();
     assert!(client.source_field("item", "memory").int() > 20 << 20);
     database.sql("INSERT INTO items VALUES (7777, 'announced')");
