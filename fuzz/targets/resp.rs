@@ -4,8 +4,8 @@
 
 use tidewall_fuzz::wire;
 use tidewall_resp::{
-    Framer, Limits, Output, Parsed, Partial, ProtocolError, Reply, parse, parse_double, parse_double_loosely,
-    parse_integer, ShortHead,
+    Framer, Limits, Output, Parsed, Partial, ProtocolError, Reply, ShortHead, parse, parse_double,
+    parse_double_loosely, parse_integer,
 };
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
