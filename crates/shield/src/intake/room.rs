@@ -70,7 +70,7 @@ impl Room {
             // Only with the overdraft can it fit. All that can be loaded again goes first.
             if bytes <= self.available(eviction) {
                 let under_limit = self.available(eviction).saturating_sub(largest_overdraft(limit));
-                let _ = locked.reserve(&key, under_limit.saturating_sub(limit / 16));
+                let _ = locked.reserve(&key, under_limit);
             }
         }
         if fits(largest_overdraft(limit)) { Ok(budget.charge(Purpose::Pending, bytes)) } else { Err(NoRoom) }
