@@ -53,6 +53,7 @@ fn deadlines_follow_their_fields() {
 }
 
 #[test]
-fn a_large_hash_without_deadlines_takes_no_more_than_its_table() {
-    assert_eq!(heap_size(size_of::<Hash>()), heap_size(size_of::<Table>()));
+fn a_large_hash_without_deadlines_takes_its_table_and_two_pointers() {
+    // One is for its deadlines, and one for a running snapshot.
+    assert_eq!(heap_size(size_of::<Hash>()), heap_size(size_of::<Table>() + 2 * size_of::<usize>()));
 }
