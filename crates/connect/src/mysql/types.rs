@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 
-use mysql_async::consts::ColumnFlags;
 use mysql_async::consts::ColumnType::*;
 use mysql_async::{Column, Value};
 use tidewall_shield::PlaceholderKind;
@@ -111,10 +110,6 @@ impl Kind {
             MYSQL_TYPE_YEAR | MYSQL_TYPE_DOUBLE => Self::Number,
             MYSQL_TYPE_FLOAT => Self::Float,
             MYSQL_TYPE_DECIMAL | MYSQL_TYPE_NEWDECIMAL => Self::Decimal,
-            // It may come as its bits or as decimal digits, and nothing says which.
-            MYSQL_TYPE_BIT if column.flags().contains(ColumnFlags::BINARY_FLAG) => {
-                Self::Unrenderable("computed BIT")
-            }
             MYSQL_TYPE_BIT => Self::Bits,
             MYSQL_TYPE_JSON => Self::Json,
             MYSQL_TYPE_DATE | MYSQL_TYPE_NEWDATE => Self::Date,

@@ -158,7 +158,9 @@ fn a_computed_bit_is_refused_until_it_is_made_a_number() {
         query("k:{id:int}", &format!("SELECT {value} AS v FROM {name} WHERE id = {{id}}"))
             .format(Format::Value)
     };
-    assert!(db.check(of("MAX(bits)")).unwrap_err().problem.contains("`v` is of type computed BIT"));
+    for value in ["MAX(bits)", "COALESCE(bits)"] {
+        assert!(db.check(of(value)).unwrap_err().problem.contains("`v` is of type computed BIT"), "{value}");
+    }
     for value in ["bits", "MAX(bits) + 0", "COALESCE(bits) + 0"] {
         assert_eq!(db.source(of(value)).get("k:1"), found("257"), "{value}");
     }

@@ -138,6 +138,12 @@ fn with_hint(sql: &str, hint: &str) -> String {
     }
 }
 
+/// MariaDB flags it as binary, also behind a view. On MySQL it only lacks a column's name.
+fn is_computed_bit(column: &mysql_async::Column) -> bool {
+    let is_flagged = column.flags().contains(mysql_async::consts::ColumnFlags::BINARY_FLAG);
+    is_flagged || column.org_name_ref().is_empty()
+}
+
 async fn is_mysql(conn: &mut Conn) -> Result<bool, Fault> {
     // Only MariaDB reads this comment.
     Ok(describe(conn, "SELECT 1 /*M! , 2 */ FROM DUAL").await?.columns.len() == 1)
@@ -183,7 +189,12 @@ async fn describe(conn: &mut Conn, sql: &str) -> Result<Description, Fault> {
                 .then(|| format!("{}.{}", quote(&table), quote(&original)));
             description.instants.push(InstantColumn { name: quote(&name), origin });
         }
-        let unrenderable = if let Kind::Unrenderable(name) = kind { Some(name.into()) } else { None };
+        let unrenderable = match kind {
+            Kind::Unrenderable(name) => Some(name.into()),
+            // It may come as its bits or as decimal digits, and nothing says which.
+            Kind::Bits if is_computed_bit(column) => Some("computed BIT".into()),
+            _ => None,
+        };
         description.columns.push(Column { name, unrenderable });
         description.kinds.push(kind);
         description.orders.push(pages::order_of(column));
