@@ -161,6 +161,9 @@ fn a_computed_bit_is_refused_until_it_is_made_a_number() {
     for value in ["MAX(bits)", "COALESCE(bits)"] {
         assert!(db.check(of(value)).unwrap_err().problem.contains("`v` is of type computed BIT"), "{value}");
     }
+    let derived =
+        format!("SELECT v FROM (SELECT id, COALESCE(bits) AS v FROM {name}) AS d WHERE id = {{id}}");
+    assert!(db.check(query("k:{id:int}", &derived)).unwrap_err().problem.contains("computed BIT"));
     for value in ["bits", "MAX(bits) + 0", "COALESCE(bits) + 0"] {
         assert_eq!(db.source(of(value)).get("k:1"), found("257"), "{value}");
     }

@@ -138,10 +138,10 @@ fn with_hint(sql: &str, hint: &str) -> String {
     }
 }
 
-/// MariaDB flags it as binary, also behind a view. On MySQL it only lacks a column's name.
+/// MariaDB flags it as binary, also behind a view. On MySQL it lacks a column's name, or a schema.
 fn is_computed_bit(column: &mysql_async::Column) -> bool {
     let is_flagged = column.flags().contains(mysql_async::consts::ColumnFlags::BINARY_FLAG);
-    is_flagged || column.org_name_ref().is_empty()
+    is_flagged || column.org_name_ref().is_empty() || column.schema_ref().is_empty()
 }
 
 async fn is_mysql(conn: &mut Conn) -> Result<bool, Fault> {
