@@ -78,6 +78,11 @@ pub trait Collection: Any + Clone + Default + Send {
         0
     }
 
+    /// Whether its present form can be [captured](Self::begin_capture). Otherwise a snapshot records it whole.
+    fn has_pieces(&self) -> bool {
+        self.packed().is_none()
+    }
+
     /// Makes the large form give the recorder all of its [pieces](crate::pieces) as they are now.
     fn begin_capture(&mut self, recorder: &Weak<dyn PieceRecorder>);
 
@@ -99,6 +104,8 @@ pub(crate) trait Large: Any + Send {
 
     /// Also says whether it is left empty.
     fn remove_expired(&mut self, now: u64, most: usize) -> (usize, bool);
+
+    fn has_pieces(&self) -> bool;
 
     fn begin_capture(&mut self, recorder: &Weak<dyn PieceRecorder>);
 
@@ -126,6 +133,10 @@ impl<C: Collection> Large for C {
 
     fn remove_expired(&mut self, now: u64, most: usize) -> (usize, bool) {
         (Collection::remove_expired(self, now, most), self.is_empty())
+    }
+
+    fn has_pieces(&self) -> bool {
+        Collection::has_pieces(self)
     }
 
     fn begin_capture(&mut self, recorder: &Weak<dyn PieceRecorder>) {

@@ -8,7 +8,7 @@
 
 use std::sync::Arc;
 
-use super::{Body, Handle, Table};
+use super::{Body, Entry, Handle, Table};
 use crate::budget::{Budget, Charge, Purpose, heap_size};
 use crate::lock_rules::InCallback;
 use crate::object::Object;
@@ -28,6 +28,16 @@ pub(super) struct Capture {
     /// The region that the walk comes to next.
     next: usize,
     _charge: Charge,
+}
+
+/// A packed collection has no pieces, and can be large too: a copy of a source's hash is packed at any length.
+fn goes_in_pieces(entry: &Entry) -> bool {
+    let has_pieces = |object: &Object| match object {
+        Object::Text(_) => entry.kind().is_none(),
+        Object::Large(large) => large.has_pieces(),
+        Object::Filter(_) => true,
+    };
+    entry.object().is_some_and(|object| object.memory() >= LARGE && has_pieces(object))
 }
 
 impl Table {
@@ -151,8 +161,7 @@ impl Table {
                     bytes += entry.memory();
                     let _callback = InCallback::enter();
                     let Capture { recorder, placement, .. } = &**capture;
-                    let is_large =
-                        !placement.is_loaded && entry.object().is_some_and(|object| object.memory() >= LARGE);
+                    let is_large = !placement.is_loaded && goes_in_pieces(&entry);
                     match is_large.then(|| recorder.record_in_pieces(*placement, entry)).flatten() {
                         Some(pieces) => large.push((handle, pieces)),
                         None => recorder.record(*placement, entry),

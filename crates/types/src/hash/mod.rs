@@ -283,6 +283,11 @@ impl Collection for Hash {
         }
     }
 
+    /// A small form that has deadlines is not [`packed`](Self::packed), but has no pieces either.
+    fn has_pieces(&self) -> bool {
+        matches!(self.0, Form::Large(_))
+    }
+
     fn begin_capture(&mut self, recorder: &Weak<dyn PieceRecorder>) {
         if let Form::Large(large) = &mut self.0 {
             large.unrecorded = Unrecorded::numbered(recorder, large.table.len(), large.memory());

@@ -4,7 +4,7 @@ use tidewall_testkit::{Client, Reply, eventually};
 
 use super::saving::limit_files;
 use super::{contents, read_snapshot, start_from, start_redis_from};
-use crate::rig::{Talk, start};
+use crate::rig::{Talk, builder, start};
 
 const MEMBERS: usize = 12_000;
 
@@ -81,4 +81,35 @@ fn a_full_disk_fails_the_save_and_not_the_writes() {
     limit_files(&node, None);
     client.check("SAVE => +OK");
     start_from(&read_snapshot(node.folder()), "").client().check("GETRANGE t 100 102 => 'new'");
+}
+
+#[test]
+fn copies_of_a_sources_long_hash_are_saved_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("shop.db");
+    let table = "CREATE TABLE notes (id INTEGER PRIMARY KEY, title TEXT, body TEXT);
+                 INSERT INTO notes VALUES (1, 'long', hex(randomblob(800000)))";
+    rusqlite::Connection::open(&file).unwrap().execute_batch(table).unwrap();
+    let config = format!(
+        "[origins.shop]\nurl = 'sqlite://{}'\ntimeout = '25s'\n\
+         [sources.note]\nkey = 'note:{{id}}'\norigin = 'shop'\ntable = 'notes'\ncolumns = '*'\nformat = 'hash'\n",
+        file.display()
+    );
+    let node = builder().config(config).start();
+    let client = &mut node.client();
+    let body = client.ask("HGET note:1 body");
+    assert_eq!(body.text().len(), 1_600_000);
+    client.check(
+        "COPY note:1 plain => 1
+        COPY note:1 timed => 1
+        HEXPIRE timed 9000 FIELDS 1 title => [1]
+        SAVE => +OK",
+    );
+    let loaded = start_from(&read_snapshot(node.folder()), "");
+    let client = &mut loaded.client();
+    for key in ["plain", "timed"] {
+        assert!(client.call(["HGET", key, "body"]) == body, "{key}");
+        assert_eq!(client.call(["HGET", key, "title"]), Reply::bulk("long"));
+    }
+    assert!(client.ask("HTTL timed FIELDS 1 title").items()[0].int() > 0);
 }
