@@ -268,3 +268,34 @@ fn no_type_of_mysql_changes_in_a_batch() {
         }
     }
 }
+
+#[test]
+fn behind_a_view_or_a_derived_table_a_plain_bit_is_batched_and_a_computed_one_is_never_wrong() {
+    let db = Db::shared(Kind::MySql);
+    let name = db.table("id INT PRIMARY KEY, bits BIT(9)", "(1, 257), (2, 49), (3, NULL)");
+    let columns = format!("id, bits, COALESCE(bits) AS computed FROM {name}");
+    db.sql(&format!(
+        "CREATE VIEW {name}_merged AS SELECT {columns};
+         CREATE ALGORITHM = TEMPTABLE VIEW {name}_stored AS SELECT {columns}"
+    ));
+    let expected = [found("[]"), found(r#"[{"v":257}]"#), found(r#"[{"v":49}]"#), found(r#"[{"v":null}]"#)];
+    let tables = [
+        format!("{name}_merged AS t"),
+        format!("{name}_stored AS t"),
+        format!("(SELECT {columns}) AS t"),
+        format!("(SELECT DISTINCT {columns}) AS t"),
+        format!("{name} AS other LEFT JOIN {name}_merged AS t ON t.id = other.id"),
+    ];
+    for table in tables {
+        for tail in ["", "ORDER BY 1", "ORDER BY 1 LIMIT 5"] {
+            let sql = format!("SELECT t.bits AS v FROM {table} WHERE t.id = {{id}} {tail}");
+            assert_eq!(assert_batched(&db, rows("k:{id}", &sql), &keys([4, 1, 2, 3])), expected, "{sql}");
+            let sql = sql.replace("t.bits", "t.computed");
+            let (answers, limit) = compare(&db, rows("k:{id}", &sql), &keys([4, 1, 2, 3]));
+            assert!(
+                answers == expected || limit.is_err_and(|reason| reason.contains("computed BIT")),
+                "{sql}"
+            );
+        }
+    }
+}

@@ -139,14 +139,18 @@ fn with_hint(sql: &str, hint: &str) -> String {
 }
 
 /// MariaDB flags it as binary, also behind a view. On MySQL it lacks a column's name, or a schema.
-fn is_computed_bit(column: &mysql_async::Column) -> bool {
+async fn is_computed_bit(conn: &mut Conn, column: &mysql_async::Column) -> Result<bool, Fault> {
     let is_flagged = column.flags().contains(mysql_async::consts::ColumnFlags::BINARY_FLAG);
-    is_flagged || column.org_name_ref().is_empty() || column.schema_ref().is_empty()
+    if is_flagged || column.org_name_ref().is_empty() {
+        return Ok(true);
+    }
+    // On MariaDB a table's own column loses its schema too, by passing through a temporary table.
+    Ok(column.schema_ref().is_empty() && (column.org_table_ref().is_empty() || is_mysql(conn).await?))
 }
 
 async fn is_mysql(conn: &mut Conn) -> Result<bool, Fault> {
     // Only MariaDB reads this comment.
-    Ok(describe(conn, "SELECT 1 /*M! , 2 */ FROM DUAL").await?.columns.len() == 1)
+    Ok(statements::columns_of(conn, "SELECT 1 /*M! , 2 */ FROM DUAL").await?.len() == 1)
 }
 
 /// Whether it is one SELECT with no query inside it.
@@ -192,7 +196,7 @@ async fn describe(conn: &mut Conn, sql: &str) -> Result<Description, Fault> {
         let unrenderable = match kind {
             Kind::Unrenderable(name) => Some(name.into()),
             // It may come as its bits or as decimal digits, and nothing says which.
-            Kind::Bits if is_computed_bit(column) => Some("computed BIT".into()),
+            Kind::Bits if is_computed_bit(conn, column).await? => Some("computed BIT".into()),
             _ => None,
         };
         description.columns.push(Column { name, unrenderable });

@@ -32,8 +32,6 @@ pub(super) fn altered_column<'a>(
     let may_branch = query.reads_view || sql.all().any(|position| sql.is(position, &["IF", "CASE"]));
     let may_not_fit = |column: &Column| match Kind::of(column) {
         _ if is_float(column) => column.decimals() < ANY_DECIMALS,
-        // It is sent as digits.
-        Kind::Bits => true,
         Kind::Binary => column.column_type() == ColumnType::MYSQL_TYPE_STRING,
         // Each branch keeps its own scale.
         Kind::Decimal => is_mysql && may_branch && column.decimals() > 0,
