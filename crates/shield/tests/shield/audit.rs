@@ -95,3 +95,20 @@ async fn a_source_with_no_feed_is_audited_only_if_asked_and_a_del_has_time_to_co
     assert_eq!((audits(&rig), rig.get(1).await), ((1, 1), value("forgotten")));
     assert_eq!(unaudited.queries(), 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn rows_that_only_changed_places_are_dropped_but_not_counted() {
+    let (rig, log, _) = following(|plan| plan.script.batch = 100).await;
+    for id in 0..4 {
+        log.commit(&rig, id, r#"[{"n":12,"in":[{"a":1},{"a":2}]},{"n":3},{}]"#);
+    }
+    pass(10).await;
+    rig.get_together(0..4).await;
+    let reordered = r#"[{},{"n":3},{"n":12,"in":[{"a":1},{"a":2}]}]"#;
+    rig.script().put(1, reordered);
+    rig.script().put(2, r#"[{"n":21,"in":[{"a":1},{"a":2}]},{"n":3},{}]"#);
+    rig.script().put(3, r#"[{"n":12,"in":[{"a":1},{"a":2}]},{"n":3},{"n":3},{"n":3},{}]"#);
+    pass(61_000).await;
+    assert_eq!(audits(&rig), (4, 2));
+    assert_eq!(rig.get(1).await, value(reordered));
+}

@@ -20,11 +20,15 @@ on_both_databases!(
     a_key_that_is_invalidated_during_its_batch_is_not_stored,
     nodes_of_a_fleet_share_what_their_batches_load,
     a_batch_that_outgrows_its_memory_goes_on_in_smaller_ones,
+    what_a_batch_read_from_a_lagging_replica_does_not_outlast_a_sync,
 );
 
 /// User `n` is named `un`, and has the orders `n` and `n + USERS`.
 fn shop(engine: Engine) -> Database {
-    let database = engine.start_with_change_log();
+    with_orders(engine.start_with_change_log(), engine)
+}
+
+fn with_orders(database: Database, engine: Engine) -> Database {
     let users: Vec<_> = (1..=USERS).map(|id| format!("({id}, 'u{id}')")).collect();
     database.sql(&format!(
         "CREATE TABLE users (id INT PRIMARY KEY, name VARCHAR(20)); INSERT INTO users VALUES {};
@@ -42,6 +46,12 @@ fn config(url: &str, timeout: &str, query: &str) -> String {
         "[origins.shop]\nurl = '{url}'\ntimeout = '{timeout}'\n\
          [sources.list]\nkey = 'list:{{id}}'\norigin = 'shop'\nformat = 'json-rows'\nquery = \"{query}\"\n"
     )
+}
+
+/// `urls` are the origin's settings for them. Changes to `orders` must show their `user_id`.
+fn followed_config(urls: &str, query: &str) -> String {
+    config("URL", "25s", query)
+        .replace("url = 'URL'", &format!("{urls}\nfollow-changes = true\nmax-lag = '60s'"))
 }
 
 fn get_all(node: &Node, ids: RangeInclusive<u32>) -> Vec<Reply> {
@@ -168,6 +178,67 @@ fn a_batch_that_outgrows_its_memory_goes_on_in_smaller_ones(engine: Engine) {
     get_all(&node, 1..=100);
     let long = Reply::bulk(format!(r#"[{{"text":"{}"}}]"#, "x".repeat(100_000)));
     assert!(get_all(&node, 101..=250).iter().all(|reply| *reply == long));
+}
+
+fn what_a_batch_read_from_a_lagging_replica_does_not_outlast_a_sync(engine: Engine) {
+    let primary = engine.start_with_change_log();
+    let replica = primary.start_replica();
+    let primary = with_orders(primary, engine);
+    if engine == Engine::Postgres {
+        primary.sql("ALTER TABLE orders REPLICA IDENTITY FULL");
+    }
+    replica.catch_up_with(&primary);
+    let urls = format!("url = '{}'\nchanges-url = '{}'", replica.url(), primary.url());
+    let node = server(&followed_config(&urls, JOIN)).start();
+    assert_orders(&node, 1..=100);
+
+    replica.pause_replay();
+    // One change is traced by its key, and the other by a lookup.
+    primary.sql(&format!(
+        "DELETE FROM orders WHERE id > {USERS} AND user_id <= 300; UPDATE users SET name = 'new' WHERE id <= 200"
+    ));
+    let before = replica.selects();
+    assert_orders(&node, 101..=600);
+    let statements = replica.selects() - before;
+    assert!(statements < 250, "{statements} statements for 500 keys");
+    thread::scope(|scope| {
+        let sync = scope.spawn(|| node.client().call(["TW.SYNC"]));
+        assert_orders(&node, 601..=700);
+        assert!(!sync.is_finished(), "it did not wait for the replica");
+        replica.resume_replay();
+        assert_eq!(sync.join().unwrap(), Reply::ok());
+    });
+
+    for (id, reply) in (1..).zip(get_all(&node, 1..=300)) {
+        let name = if id <= 200 { "new".into() } else { format!("u{id}") };
+        assert_eq!(reply, Reply::bulk(format!(r#"[{{"id":{id},"name":"{name}"}}]"#)));
+    }
+    assert_eq!(node.client().call(["EXISTS", "list:301", "list:600"]).int(), 2);
+}
+
+#[test]
+fn tied_rows_that_a_batch_gave_in_another_order_are_not_counted_as_stale() {
+    let database = Engine::Postgres.start_with_change_log();
+    // Most rows are user 1's. Alone they are read from the table, and in a batch from the index, backwards.
+    database.sql(
+        "CREATE TABLE orders (id INT PRIMARY KEY, user_id INT, day INT);
+         ALTER TABLE orders REPLICA IDENTITY FULL;
+         INSERT INTO orders SELECT n, CASE WHEN n <= 3000 THEN 1 ELSE n END, 0 FROM generate_series(1, 4000) AS n;
+         CREATE INDEX ON orders (user_id, id DESC); ANALYZE orders",
+    );
+    let query = "SELECT id FROM orders WHERE user_id = {id} ORDER BY day";
+    let config = followed_config(&format!("url = '{}'", database.url()), query) + "audit = 10\n";
+    let node = server(&config).start();
+    let mut client = node.client();
+    let keys = ["list:3001", "list:3002", "list:3003", "list:1"];
+    eventually("a batch gives the newest order first", || {
+        client.call(["DEL"].into_iter().chain(keys));
+        client.call(["MGET"].into_iter().chain(keys)).items()[3].text().starts_with(r#"[{"id":3000}"#)
+    });
+    eventually("the audit has dropped it", || {
+        client.call(["GET", "list:1"]).text().starts_with(r#"[{"id":1}"#)
+    });
+    assert_eq!(field(&node, "audit_stale").int(), 0);
 }
 
 #[test]

@@ -3,6 +3,9 @@
 //! Half of a sample are keys that were lately invalidated, where races show. The others are taken in the store's
 //! order, which is that of their hashes, since only they show a change that the log never had. A value that differs
 //! may have a change on its way. So it counts only if that same entry is still there after a barrier.
+//!
+//! Rows that ORDER BY leaves tied come in the order of the database's plan, which can differ between a batch and a
+//! lone key. So a value whose rows have only changed places is dropped, but not counted.
 
 mod hidden_rows;
 mod state;
@@ -11,6 +14,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use memchr::memmem;
 use tidewall_store::{Entry, Key, Locked};
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
 use xxhash_rust::xxh3::xxh3_64;
@@ -32,7 +36,40 @@ const TIME_FOR_DEL: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Version {
     stored_at: u64,
-    digest: u64,
+    digest: Digest,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Digest {
+    of_bytes: u64,
+    /// For a JSON array of objects, it is the same whatever their order.
+    of_rows: u64,
+}
+
+impl Digest {
+    fn of(value: &[u8]) -> Self {
+        let of_bytes = xxh3_64(value);
+        let rows = value.strip_prefix(b"[{").and_then(|rest| rest.strip_suffix(b"}]"));
+        Self { of_bytes, of_rows: rows.map_or(of_bytes, sum_of_row_hashes) }
+    }
+}
+
+/// A row that has the separator within it is cut there, in the same way wherever it stands.
+fn sum_of_row_hashes(rows: &[u8]) -> u64 {
+    const SEPARATOR: &[u8] = b"},{";
+    let mut sum = 0_u64;
+    let mut start = 0;
+    for end in memmem::find_iter(rows, SEPARATOR).chain([rows.len()]) {
+        sum = sum.wrapping_add(xxh3_64(&rows[start..end]));
+        start = end + SEPARATOR.len();
+    }
+    sum
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Difference {
+    Order,
+    Contents,
 }
 
 struct Sample {
@@ -95,7 +132,7 @@ impl Auditor<'_> {
             sleep(TIME_FOR_DEL + source.lane.limits().settle).await;
         }
         self.pass_barrier().await?;
-        for sample in differing {
+        for (sample, difference) in differing {
             if let Some(member) = &source.member
                 && member.may_be_written(&sample.key).await
             {
@@ -103,7 +140,7 @@ impl Auditor<'_> {
             }
             source.space.until_store_is_free().await;
             if self.can_judge() {
-                self.repair(&sample);
+                self.repair(&sample, difference);
             }
         }
         Some(())
@@ -158,11 +195,11 @@ impl Auditor<'_> {
         let entry = locked.peek(key).filter(|entry| !entry.is_provisional())?;
         let stored_at =
             entry.stored_at().filter(|&time| time < now && !self.audit.may_be_written(key, time))?;
-        Some(Version { stored_at, digest: entry.contents()?.with(xxh3_64) })
+        Some(Version { stored_at, digest: entry.contents()?.with(Digest::of) })
     }
 
     /// Gives how many agree with the origin, and those that differ. A key whose load fails is in neither.
-    async fn compare(&self, samples: Vec<Sample>) -> (u64, Vec<Sample>) {
+    async fn compare(&self, samples: Vec<Sample>) -> (u64, Vec<(Sample, Difference)>) {
         let Source { lane, pattern, .. } = self.source;
         let mut loads = Vec::new();
         for sample in samples {
@@ -178,21 +215,30 @@ impl Auditor<'_> {
         let mut agreeing = 0;
         let mut differing = Vec::new();
         for (sample, flight) in loads {
+            let held = sample.version.digest;
             match flight.outcome().await {
-                Outcome::Found(value) if xxh3_64(&value) == sample.version.digest => agreeing += 1,
-                Outcome::Found(_) | Outcome::Absent => differing.push(sample),
+                Outcome::Found(value) => match Digest::of(&value) {
+                    loaded if loaded == held => agreeing += 1,
+                    loaded if loaded.of_rows == held.of_rows => differing.push((sample, Difference::Order)),
+                    _ => differing.push((sample, Difference::Contents)),
+                },
+                Outcome::Absent => differing.push((sample, Difference::Contents)),
                 Outcome::Failed(_) | Outcome::Refused(_) | Outcome::Shed => {}
             }
         }
         (agreeing, differing)
     }
 
-    fn repair(&self, sample: &Sample) {
+    fn repair(&self, sample: &Sample, difference: Difference) {
         let source = self.source;
         let key = source.key(&sample.key);
         source.catch_up(source.space.now());
         let mut locked = source.lock_key(&key);
         if self.version(&mut locked, &key) != Some(sample.version) {
+            return;
+        }
+        if difference == Difference::Order {
+            source.invalidate(&mut locked, &key);
             return;
         }
         self.audit.audited.fetch_add(1, Relaxed);
