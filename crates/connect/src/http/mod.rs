@@ -105,6 +105,10 @@ impl Loader for PathLoader {
         Some(UNBATCHED.into())
     }
 
+    fn may_have_empty_values(&self) -> bool {
+        false
+    }
+
     fn origin_identity(&self) -> Option<u64> {
         self.service.identity.get()
     }

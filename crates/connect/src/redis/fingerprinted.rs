@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use tidewall_shield::{Allowance, KeySink, Listing, LoadError, Loaded, Loader, Pacer, SourceKey};
 
 use crate::{Connector, Definition};
@@ -16,35 +15,18 @@ pub(crate) struct Fingerprinted {
 }
 
 #[async_trait]
-#[deny(clippy::missing_trait_methods, reason = "a default would hide the loader's own method")]
 impl Loader for Fingerprinted {
-    fn fingerprint(&self) -> u64 {
-        super::fingerprint(&self.origin, &self.definition)
+    fn inner(&self) -> Option<&dyn Loader> {
+        Some(&*self.loader)
     }
 
-    fn empty_value(&self, key: &[u8]) -> Option<Bytes> {
-        self.loader.empty_value(key)
+    fn fingerprint(&self) -> u64 {
+        super::fingerprint(&self.origin, &self.definition)
     }
 
     fn origin_identity(&self) -> Option<u64> {
         // A name that the user gave is in the fingerprint already.
         if self.origin.is_named() { Some(0) } else { self.loader.origin_identity() }
-    }
-
-    async fn identify_origin(&self, timeout: Duration) {
-        self.loader.identify_origin(timeout).await;
-    }
-
-    fn batch_limit(&self) -> usize {
-        self.loader.batch_limit()
-    }
-
-    fn unbatched_because(&self) -> Option<String> {
-        self.loader.unbatched_because()
-    }
-
-    fn gives_hashes(&self) -> bool {
-        self.loader.gives_hashes()
     }
 
     async fn load(&self, keys: &[SourceKey], timeout: Duration) -> Result<Vec<Loaded>, LoadError> {
@@ -58,10 +40,6 @@ impl Loader for Fingerprinted {
         allowance: &Allowance,
     ) -> Result<Vec<Loaded>, LoadError> {
         self.loader.load_within(keys, timeout, allowance).await
-    }
-
-    fn lists(&self, listing: Listing) -> bool {
-        self.loader.lists(listing)
     }
 
     async fn list(&self, listing: Listing, sink: KeySink<'_>) -> Result<(), LoadError> {

@@ -14,25 +14,37 @@ use crate::intake::Allowance;
 /// Fetches one source's values. The shield applies every limit, so a loader only runs queries.
 #[async_trait]
 pub trait Loader: Send + Sync + 'static {
+    /// The loader that this one wraps. Each method that only describes a loader then answers as that one's does, unless
+    /// it is overridden. Those that load, list or count are the wrapper's to pass on.
+    fn inner(&self) -> Option<&dyn Loader> {
+        None
+    }
+
     /// The most keys that one query can take. It may change at any time.
     fn batch_limit(&self) -> usize {
-        1
+        self.inner().map_or(1, Loader::batch_limit)
     }
 
     /// Why [`batch_limit`](Self::batch_limit) is 1, for the source's status.
     fn unbatched_because(&self) -> Option<String> {
-        None
+        self.inner()?.unbatched_because()
     }
 
     /// Whether its values are hashes, each made by [`Loaded::hash`].
     fn gives_hashes(&self) -> bool {
-        false
+        self.inner().is_some_and(Loader::gives_hashes)
     }
 
     /// The value of a key that has no row, if such a key is not absent: an empty list, say. The gate answers with it,
     /// so it must be quick.
-    fn empty_value(&self, _key: &[u8]) -> Option<Bytes> {
-        None
+    fn empty_value(&self, key: &[u8]) -> Option<Bytes> {
+        self.inner()?.empty_value(key)
+    }
+
+    /// It is asked once. With `false`, a key that the gate rejects is absent without a call of
+    /// [`empty_value`](Self::empty_value).
+    fn may_have_empty_values(&self) -> bool {
+        self.inner().is_none_or(Loader::may_have_empty_values)
     }
 
     /// Runs one query and answers each key, in order. A key may appear twice.
@@ -55,22 +67,26 @@ pub trait Loader: Send + Sync + 'static {
 
     /// Stands for whatever shapes its values, where the source's options give no fingerprint.
     fn fingerprint(&self) -> u64 {
-        0
+        self.inner().map_or(0, Loader::fingerprint)
     }
 
     /// Stands for the data that the origin's address leads to from this process, and may change at any time. Nodes
     /// share values only if they agree on it. While it is `None` the source shares none.
     fn origin_identity(&self) -> Option<u64> {
-        Some(0)
+        self.inner().map_or(Some(0), Loader::origin_identity)
     }
 
     /// Called in a fleet while there is no [identity](Self::origin_identity). It should try to learn one at the first
     /// call only, and after that from its loads, so that an origin that is down gets no further requests.
-    async fn identify_origin(&self, _timeout: Duration) {}
+    async fn identify_origin(&self, timeout: Duration) {
+        if let Some(inner) = self.inner() {
+            inner.identify_origin(timeout).await;
+        }
+    }
 
     /// Whether [`list`](Self::list) can produce this listing.
-    fn lists(&self, _listing: Listing) -> bool {
-        false
+    fn lists(&self, listing: Listing) -> bool {
+        self.inner().is_some_and(|inner| inner.lists(listing))
     }
 
     /// Streams a listing into `sink`, and stops the query if `sink` breaks or the future is dropped.
@@ -152,6 +168,13 @@ pub(crate) enum LoadErrorKind {
     IncompleteListing,
 }
 
+impl LoadErrorKind {
+    /// Whether the fault lies with the keys that shared the query, and so says nothing of the origin.
+    pub(crate) fn is_of_keys(self) -> bool {
+        matches!(self, Self::BadKey | Self::Regroup(_))
+    }
+}
+
 impl LoadError {
     /// The source's breaker counts it, and the origin's too while all of its sources are failing.
     ///
@@ -205,7 +228,7 @@ impl LoadError {
 
     /// Whether it is [`bad_key`](Self::bad_key) or [`regroup`](Self::regroup), which smaller batches can mend.
     pub fn is_bad_key(&self) -> bool {
-        matches!(self.kind, LoadErrorKind::BadKey | LoadErrorKind::Regroup(_))
+        self.kind.is_of_keys()
     }
 
     pub fn is_incomplete_listing(&self) -> bool {

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bytes::Bytes;
 
 use super::key::{self, CacheKey, KeyFormat};
 use super::value::CacheValue;
@@ -73,6 +72,10 @@ impl<K: CacheKey, V: CacheValue> Single<K, V> {
 
 #[async_trait]
 impl<K: CacheKey, V: CacheValue> Loader for Single<K, V> {
+    fn may_have_empty_values(&self) -> bool {
+        false
+    }
+
     async fn load(&self, keys: &[SourceKey], _: Duration) -> Result<Vec<Loaded>, LoadError> {
         let mut answers = Vec::new();
         for key in keys {
@@ -104,6 +107,10 @@ impl<K: CacheKey, V: CacheValue> Batch<K, V> {
 impl<K: CacheKey, V: CacheValue> Loader for Batch<K, V> {
     fn batch_limit(&self) -> usize {
         self.most_keys
+    }
+
+    fn may_have_empty_values(&self) -> bool {
+        false
     }
 
     async fn load(&self, keys: &[SourceKey], _: Duration) -> Result<Vec<Loaded>, LoadError> {
@@ -161,12 +168,8 @@ impl<K> Listed<K> {
 
 #[async_trait]
 impl<K: CacheKey> Loader for Listed<K> {
-    fn batch_limit(&self) -> usize {
-        self.loader.batch_limit()
-    }
-
-    fn unbatched_because(&self) -> Option<String> {
-        self.loader.unbatched_because()
+    fn inner(&self) -> Option<&dyn Loader> {
+        Some(&*self.loader)
     }
 
     async fn load(&self, keys: &[SourceKey], timeout: Duration) -> Result<Vec<Loaded>, LoadError> {
@@ -180,22 +183,6 @@ impl<K: CacheKey> Loader for Listed<K> {
         allowance: &Allowance,
     ) -> Result<Vec<Loaded>, LoadError> {
         self.loader.load_within(keys, timeout, allowance).await
-    }
-
-    fn empty_value(&self, key: &[u8]) -> Option<Bytes> {
-        self.loader.empty_value(key)
-    }
-
-    fn origin_identity(&self) -> Option<u64> {
-        self.loader.origin_identity()
-    }
-
-    async fn identify_origin(&self, timeout: Duration) {
-        self.loader.identify_origin(timeout).await;
-    }
-
-    fn fingerprint(&self) -> u64 {
-        self.loader.fingerprint()
     }
 
     fn lists(&self, listing: Listing) -> bool {

@@ -25,6 +25,7 @@ use super::{Fleet, Progress, names};
 use crate::api::{Group, Pattern, SourceOptions};
 use crate::barrier::Barrier;
 use crate::origin::{Flight, Lane, LoadSink, Sharing};
+use crate::runtime::bytes_of;
 use crate::stream::{Channel, Continuity, Rows, Stream};
 
 /// How long a load waits for one call to the tier: a third of the origin's timeout, within these bounds.
@@ -287,8 +288,8 @@ impl Member {
         let stamp = self.stamp().filter(|_| !self.gives_hashes && self.stream.is_live())?;
         let now = locked.now();
         let written = locked.peek(&key)?;
-        let text = written.text_contents().filter(|text| text.len() <= self.longest_shared())?;
-        let value = written.shared_text().unwrap_or_else(|| text.with(Bytes::copy_from_slice));
+        let is_shareable = written.text_contents().is_some_and(|text| text.len() <= self.longest_shared());
+        let value = is_shareable.then_some(written).and_then(bytes_of)?;
         let fresh_for = written.deadline().map(|deadline| deadline.saturating_sub(now));
         Some((stamp, Answer { is_written: true, ..Answer::new(Some(value), fresh_for) }))
     }

@@ -6,7 +6,6 @@
 
 use std::time::Duration;
 
-use tidewall_store::Cost;
 use xxhash_rust::xxh3::xxh3_64;
 
 /// About how many queries a typical time is averaged over.
@@ -59,7 +58,7 @@ impl Costs {
         self.per_key.add(log_seconds(took) - (keys as f32).log2());
     }
 
-    /// For a query of one key. Gives that key's [slowness](Cost::slowness).
+    /// For a query of one key. Gives that key's [slowness](tidewall_store::Cost::slowness).
     pub(super) fn record_alone(&mut self, took: Duration, key: &[u8]) -> u8 {
         self.record_batch(took, 1);
         self.alone.add(log_seconds(took));
@@ -69,9 +68,9 @@ impl Costs {
         if is_slow && self.repeats >= LEAST_REPEATS { slowness.min(MOST_SLOWNESS).round() as u8 } else { 0 }
     }
 
-    /// `None` until a query has been answered.
-    pub(super) fn cost(&self, slowness: u8) -> Option<Cost> {
-        (self.per_key.queries > 0.0).then(|| Cost { seconds: self.per_key.log_seconds.exp2(), slowness })
+    /// Of one key, once a query has been recorded.
+    pub(super) fn typical_seconds(&self) -> f32 {
+        self.per_key.log_seconds.exp2()
     }
 
     fn watch(&mut self, hash: u64, is_slow: bool) {

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -34,11 +34,15 @@ pub(crate) struct Lane {
     pub room: Arc<Room>,
     handle: Arc<OriginHandle>,
     loader: RwLock<Arc<dyn Loader>>,
+    /// That of `loader`, where a gated read needs no lock for it.
+    may_have_empty_values: AtomicBool,
     /// Its part of the origin's queue. It changes under that queue's lock.
     queued_bytes: AtomicUsize,
     /// A running average of the length of loaded values.
     typical_len: AtomicUsize,
     costs: Mutex<Costs>,
+    /// The bits of their typical seconds, which each stored key reads. It is 0 until a query has been answered.
+    typical_seconds: AtomicU32,
     pub queries: Mutex<QueryLog>,
     pub(super) breaker_open: AtomicBool,
 }
@@ -54,6 +58,13 @@ pub(crate) struct QueryLog {
     pub scan_failure: Option<String>,
 }
 
+impl QueryLog {
+    pub(super) fn add_failure(&mut self, cause: String) {
+        self.failed += 1;
+        self.last_failure = Some(cause);
+    }
+}
+
 impl Lane {
     pub(crate) fn new(
         name: String,
@@ -67,10 +78,12 @@ impl Lane {
             name,
             room: Arc::new(Room { space, intake: Arc::clone(&handle.origin.intake) }),
             handle,
+            may_have_empty_values: AtomicBool::new(loader.may_have_empty_values()),
             loader: RwLock::new(loader),
             queued_bytes: AtomicUsize::new(0),
             typical_len: AtomicUsize::new(0),
             costs: Mutex::default(),
+            typical_seconds: AtomicU32::new(0),
             queries: Mutex::default(),
             breaker_open: AtomicBool::new(false),
         })
@@ -116,10 +129,11 @@ impl Lane {
     }
 
     pub(crate) fn empty_value(&self, key: &[u8]) -> Option<Bytes> {
-        self.loader.read().empty_value(key)
+        if self.may_have_empty_values.load(Relaxed) { self.loader.read().empty_value(key) } else { None }
     }
 
     pub(crate) fn set_loader(&self, loader: Arc<dyn Loader>) {
+        self.may_have_empty_values.store(loader.may_have_empty_values(), Relaxed);
         *self.loader.write() = loader;
     }
 
@@ -134,19 +148,18 @@ impl Lane {
 
     /// Learns from an answered query what its keys cost the origin.
     pub(super) fn record_time(&self, flights: &[Arc<Flight>], took: Duration) {
+        let mut costs = self.costs.lock();
         match flights {
-            [alone] => {
-                let slowness = self.costs.lock().record_alone(took, alone.key.as_bytes());
-                alone.set_slowness(slowness);
-            }
-            _ => self.costs.lock().record_batch(took, flights.len()),
+            [alone] => alone.set_slowness(costs.record_alone(took, alone.key.as_bytes())),
+            _ => costs.record_batch(took, flights.len()),
         }
+        self.typical_seconds.store(costs.typical_seconds().to_bits(), Relaxed);
     }
 
     /// What it would take to load the flight's key again, once this node has made any query for the source.
     pub(crate) fn cost_of(&self, flight: &Flight) -> Option<Cost> {
-        let slowness = flight.slowness();
-        self.costs.lock().cost(slowness)
+        let seconds = f32::from_bits(self.typical_seconds.load(Relaxed));
+        (seconds > 0.0).then(|| Cost { seconds, slowness: flight.slowness() })
     }
 
     /// How many values make a reasonable amount to hold at once.

@@ -126,7 +126,8 @@ impl Query {
         let refusal = allowance.refusal();
         let failure = match &answered {
             Ok(answers) => failure_of_all(answers),
-            Err(error) if matches!(error.kind(), LoadErrorKind::Regroup(_)) => None,
+            // It is a failure only if its keys get no other try.
+            Err(error) if error.kind().is_of_keys() => None,
             Err(error) => refusal.is_none().then(|| error.to_string()),
         };
         self.log(took, failure);
@@ -186,7 +187,10 @@ impl Query {
                 }
                 vec![Outcome::Shed; keys]
             }
-            LoadErrorKind::BadKey | LoadErrorKind::Regroup(_) => vec![Outcome::Refused(cause); keys],
+            kind if kind.is_of_keys() => {
+                self.lane.queries.lock().add_failure(error.to_string());
+                vec![Outcome::Refused(cause); keys]
+            }
             _ => vec![Outcome::Failed(cause); keys],
         };
         self.retry_shed(outcomes, Need::default()).await;
@@ -360,9 +364,8 @@ impl Query {
     fn log(&self, took: Duration, failure: Option<String>) {
         let mut log = self.lane.queries.lock();
         log.times.add(took);
-        if failure.is_some() {
-            log.failed += 1;
-            log.last_failure = failure;
+        if let Some(cause) = failure {
+            log.add_failure(cause);
         }
     }
 

@@ -26,7 +26,7 @@ use crate::fleet::Fleet;
 use crate::intake::Intake;
 use crate::lease::LeaseSource;
 use crate::origin::Origin;
-use crate::runtime::{Clock, Health, Spaces, Upkeep};
+use crate::runtime::{Clock, Health, Spaces, Upkeep, bytes_of};
 use crate::source::{Loads, PendingRead, Source, ValueRef};
 use crate::stream::Rows;
 
@@ -82,11 +82,7 @@ impl Shield {
 
     /// The key's text, loading it if it is a source's and memory has no answer.
     pub async fn get(&self, db: usize, key: &[u8]) -> Result<Option<Bytes>, ReadError> {
-        let text = |entry: Entry| {
-            entry
-                .text_contents()
-                .map(|text| entry.shared_text().unwrap_or_else(|| text.with(Bytes::copy_from_slice)))
-        };
+        let text = |entry: Entry| if entry.kind().is_none() { bytes_of(entry) } else { None };
         let check_health =
             |source: &Source| self.fault().map_or(Ok(()), |fault| Err(source.origin().down(fault)));
         let mut routes = self.routes();

@@ -7,7 +7,7 @@ use tidewall_store::{Entry, Key, Locked, NegativeEntry};
 use super::{LONGEST_KEY, Source};
 use crate::api::{ReadError, ReadOutcome, Served};
 use crate::origin::Reason;
-use crate::runtime::millis;
+use crate::runtime::{bytes_of, millis};
 
 /// Why memory has no answer.
 #[derive(Debug)]
@@ -210,11 +210,6 @@ impl Source {
             self.submit(vec![flight]);
         }
     }
-}
-
-/// The bytes of a text or of a packed hash.
-pub(super) fn bytes_of(entry: Entry) -> Option<Bytes> {
-    entry.shared_text().or_else(|| Some(entry.contents()?.with(Bytes::copy_from_slice)))
 }
 
 /// Gives `take` the key's value, fresh or stale.

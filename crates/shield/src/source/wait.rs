@@ -11,11 +11,12 @@ use bytes::Bytes;
 use tidewall_store::{Key, Locked};
 use tokio::time::{Instant, timeout_at};
 
-use super::read::{bytes_of, take_resident};
+use super::read::take_resident;
 use super::{Miss, Source, ValueRef};
 use crate::api::{ExplainedMiss, ReadError, ReadOutcome, Served};
 use crate::fleet::LocalCache;
 use crate::origin::{Flight, Outcome, Phase, Progress, Reason};
+use crate::runtime::bytes_of;
 
 /// Loads that are begun together, and handed to their origins together when this is dropped, so that
 /// they can share queries.

@@ -106,6 +106,7 @@ async fn regrouped_keys_end_in_queries_that_take_them_and_nothing_counts_as_fail
     assert_eq!((rig.origin().failures, rig.source.status().failed_queries), (0, 0));
     rig.script().refuse(|_| Some(LoadError::regroup("never", 1)));
     assert_eq!(rig.get_together(500..520).await, vec![Answer::Down; 20]);
+    assert_eq!(rig.source.status().failed_queries, 20);
     rig.assert_nothing_left().await;
 }
 
@@ -128,6 +129,7 @@ async fn the_queries_that_single_out_a_bad_key_keep_to_the_limits() {
     assert_eq!(rig.get_together(0..500).await, expected);
     assert!(rig.queries() <= 19 && rig.script().most_starts_within(ms(1000)) <= 8, "{}", rig.queries());
     assert_eq!((rig.origin().queries, rig.origin().failures), (rig.queries() as u64, 0));
+    assert_eq!(rig.source.status().failed_queries, 1);
     rig.assert_nothing_left().await;
 }
 

@@ -37,16 +37,12 @@ impl CountingLoader {
 
 #[async_trait]
 impl Loader for CountingLoader {
-    fn batch_limit(&self) -> usize {
-        self.database.batch_limit()
+    fn inner(&self) -> Option<&dyn Loader> {
+        Some(&*self.database)
     }
 
     async fn load(&self, keys: &[SourceKey], timeout: Duration) -> Result<Vec<Loaded>, LoadError> {
         self.measure(self.database.load(keys, timeout)).await
-    }
-
-    fn lists(&self, listing: Listing) -> bool {
-        self.database.lists(listing)
     }
 
     async fn list(&self, listing: Listing, sink: KeySink<'_>) -> Result<(), LoadError> {

@@ -310,8 +310,12 @@ impl<D: Driver> Loader for SqlLoader<D> {
         self.source.format == Format::Hash
     }
 
+    fn may_have_empty_values(&self) -> bool {
+        self.source.format == Format::JsonRows
+    }
+
     fn empty_value(&self, key: &[u8]) -> Option<Bytes> {
-        if self.source.format != Format::JsonRows {
+        if !self.may_have_empty_values() {
             return None;
         }
         // As in a load, a key that its types cannot hold is absent.

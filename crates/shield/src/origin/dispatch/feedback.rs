@@ -36,16 +36,13 @@ fn blame_for(report: &Report) -> Blame {
         Ending::Answered { .. } | Ending::Stopped => Blame::Nobody,
         Ending::Unused => Blame::NotCounted,
         Ending::Failed(error) => match error.kind() {
-            LoadErrorKind::TooManyConnections | LoadErrorKind::BadKey | LoadErrorKind::Regroup(_) => {
-                Blame::NotCounted
-            }
+            kind if kind.is_of_keys() => Blame::NotCounted,
+            LoadErrorKind::TooManyConnections => Blame::NotCounted,
             // It may only have been too large.
             LoadErrorKind::TimedOut if report.keys > SHRINK_ON_TIMEOUT => Blame::NotCounted,
             LoadErrorKind::OfSource | LoadErrorKind::IncompleteListing => Blame::Source,
             LoadErrorKind::Unreachable => Blame::Origin,
-            LoadErrorKind::Unexplained | LoadErrorKind::TimedOut | LoadErrorKind::RetryAfter(_) => {
-                Blame::Unknown
-            }
+            _ => Blame::Unknown,
         },
     }
 }

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use tidewall_shield::{Allowance, KeySink, Listing, LoadError, Loaded, Loader, Pacer, SourceKey};
 use tokio::sync::SetOnce;
 
@@ -68,16 +67,8 @@ impl CountingLoader {
 
 #[async_trait]
 impl Loader for CountingLoader {
-    fn batch_limit(&self) -> usize {
-        self.loader.batch_limit()
-    }
-
-    fn empty_value(&self, key: &[u8]) -> Option<Bytes> {
-        self.loader.empty_value(key)
-    }
-
-    fn gives_hashes(&self) -> bool {
-        self.loader.gives_hashes()
+    fn inner(&self) -> Option<&dyn Loader> {
+        Some(&*self.loader)
     }
 
     async fn load(&self, keys: &[SourceKey], timeout: Duration) -> Result<Vec<Loaded>, LoadError> {
@@ -95,10 +86,6 @@ impl Loader for CountingLoader {
         let late = |_| LoadError::new(format!("a query took longer than its timeout of {timeout:?}"));
         let query = async { tokio::time::timeout(timeout, load).await.map_err(late)? };
         self.measure(query).await
-    }
-
-    fn lists(&self, listing: Listing) -> bool {
-        self.loader.lists(listing)
     }
 
     async fn list(&self, listing: Listing, sink: KeySink<'_>) -> Result<(), LoadError> {
