@@ -1,6 +1,5 @@
 //! What is valid in a configuration, but may surprise whoever runs it.
 
-use tidewall_connect::Format;
 use tidewall_server::Server;
 
 use crate::config::bind::Binding;
@@ -48,7 +47,7 @@ fn of_server(Config { settings, .. }: &Config, bindings: &[Binding]) -> [Risk; 3
     ]
 }
 
-fn of_source(source: &SourceConfig, origin: &OriginConfig) -> [Risk; 6] {
+fn of_source(source: &SourceConfig, origin: &OriginConfig) -> [Risk; 5] {
     let options = &source.options;
     let definition = &source.definition;
     let is_followed = origin.follows_changes;
@@ -59,11 +58,6 @@ fn of_source(source: &SourceConfig, origin: &OriginConfig) -> [Risk; 6] {
             "bloom",
             options.gate.is_some() && !is_followed,
             "a new row can look absent until the gate's next rebuild; DEL its key after each insert",
-        ),
-        (
-            "bloom",
-            options.gate.is_some() && definition.format == Format::JsonRows,
-            "a key that the gate rejects reads as nil, not as []; have the application treat both as no rows",
         ),
         (
             "ttl",
