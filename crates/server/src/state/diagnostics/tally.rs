@@ -2,24 +2,26 @@
 
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use thread_local::ThreadLocal;
 use tidewall_doctor::WATCHED_CODES;
 use tidewall_spec::{Catalogue, MOST_COMMANDS, Spec};
 
 use super::histogram::{Histogram, Recorded};
 
-/// Threads count apart, so that a popular command's counter is no point of contention.
-const STRIPES: usize = 64;
 /// Scripts can make up error codes without end.
 const MOST_CODES: usize = 128;
 const LONGEST_TEXT: usize = 1024;
 
+#[derive(Default)]
 pub(crate) struct Tally {
-    stripes: [OnceLock<Box<Stripe>>; STRIPES],
+    /// Threads count apart, so that a popular command's counter is no point of contention. A stripe is large and
+    /// threads come and go, so a new thread takes over that of one which has ended.
+    stripes: ThreadLocal<Box<Stripe>>,
     errors: Mutex<Errors>,
 }
 
@@ -54,9 +56,11 @@ pub(crate) struct Errors {
     pub total: u64,
 }
 
-impl Default for Tally {
-    fn default() -> Self {
-        Self { stripes: [const { OnceLock::new() }; STRIPES], errors: Mutex::default() }
+impl Stripe {
+    #[cold]
+    fn boxed() -> Box<Self> {
+        let counters = std::array::from_fn(|_| Counters::default());
+        Box::new(Self { counters, histograms: [const { OnceLock::new() }; MOST_COMMANDS] })
     }
 }
 
@@ -154,7 +158,7 @@ impl Tally {
     }
 
     fn stripes(&self) -> impl Iterator<Item = &Stripe> {
-        self.stripes.iter().filter_map(OnceLock::get).map(Box::as_ref)
+        self.stripes.iter().map(Box::as_ref)
     }
 
     #[inline(always)]
@@ -164,11 +168,23 @@ impl Tally {
 
     #[inline(always)]
     fn stripe(&self) -> &Stripe {
-        static THREADS: AtomicUsize = AtomicUsize::new(0);
-        thread_local!(static STRIPE: usize = THREADS.fetch_add(1, Relaxed) % STRIPES);
-        self.stripes[STRIPE.with(|stripe| *stripe)].get_or_init(|| {
-            let counters = std::array::from_fn(|_| Counters::default());
-            Box::new(Stripe { counters, histograms: [const { OnceLock::new() }; MOST_COMMANDS] })
-        })
+        self.stripes.get_or(Stripe::boxed)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn threads_that_follow_each_other_share_a_stripe() {
+        let tally = Tally::default();
+        let spec = &crate::commands::table::resolve(&[b"GET", b"key"]).unwrap().spec;
+        for _ in 0..200 {
+            std::thread::scope(|scope| scope.spawn(|| tally.count_calls(spec, 1)).join().unwrap());
+        }
+        assert_eq!(tally.counts(spec).calls, 200);
+        // Other tests' threads hold some of the numbers meanwhile.
+        assert!(tally.stripes().count() < 32);
     }
 }
