@@ -54,7 +54,13 @@ pub fn run(config: Config, flags: &[Flag]) -> Result<(), Box<dyn Error>> {
 
 fn new_runtime(config: &Config) -> io::Result<Runtime> {
     let threads = (config.settings.threads / 4).max(2);
-    Builder::new_multi_thread().worker_threads(threads).thread_name("origins").enable_all().build()
+    Builder::new_multi_thread()
+        .worker_threads(threads)
+        .thread_name("origins")
+        // Idle threads are given work in turn, so with a longer life the checks alone would keep them all.
+        .thread_keep_alive(SAVE_CHECK_INTERVAL * 3 / 2)
+        .enable_all()
+        .build()
 }
 
 fn stop_signals(runtime: &Runtime) -> io::Result<[Signal; 2]> {
