@@ -108,13 +108,14 @@ mod connect {
                 }
             }
 
-            /// A comment changes nothing, and nothing that follows a write makes it harmless.
+            /// A comment changes nothing, and a write stays one whatever follows.
             pub fn check_statement(sql: &str) {
                 if !sql.starts_with("XA ") {
                     let commented = format!("/* a */ {sql}");
                     assert_eq!(Statement::parse(commented.as_bytes()), Statement::parse(sql.as_bytes()));
                 }
-                assert_eq!(Statement::parse(format!("UPDATE {sql}").as_bytes()), Statement::Opaque);
+                let write = format!("UPDATE {sql}");
+                assert!(matches!(Statement::parse(write.as_bytes()), Statement::Opaque | Statement::LoneWrite(_)));
             }
         }
     }
