@@ -28,7 +28,7 @@ fn card(data: &PageData, origin: &Origin) -> Markup {
                 h2 { small { "Origin" } (name) }
                 .badges {
                     @if status.queued > 0 {
-                        (badge(Severity::Waiting, &format!("{} keys queued", format::count(status.queued as f64))))
+                        (badge(Severity::Waiting, &format!("{} queued", format::count(status.queued as f64))))
                     }
                     @if failures > 0.0 { (badge(Severity::Bad, &format!("{} failing a second", format::count(failures)))) }
                     @if status.breaker_open {
