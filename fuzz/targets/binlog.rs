@@ -115,7 +115,10 @@ mod connect {
                     assert_eq!(Statement::parse(commented.as_bytes()), Statement::parse(sql.as_bytes()));
                 }
                 let write = format!("UPDATE {sql}");
-                assert!(matches!(Statement::parse(write.as_bytes()), Statement::Opaque | Statement::LoneWrite(_)));
+                assert!(matches!(
+                    Statement::parse(write.as_bytes()),
+                    Statement::Opaque | Statement::LoneWrite(_)
+                ));
             }
         }
     }

@@ -183,7 +183,8 @@ impl Upstream<'_> {
                 }
                 Some(Redirection { address: redirected(from, target), is_asking: kind == "ASK" })
             }
-            ["NOSCRIPT", ..] if entry.request.abbreviation.is_some() => {
+            // A script that has run may give an error with this code too.
+            ["NOSCRIPT", "No", "matching", ..] if entry.request.abbreviation.is_some() => {
                 entry.request.abbreviation = None;
                 entry.connection = None;
                 self.unsent.insert(id);

@@ -270,3 +270,15 @@ fn the_guard_matches_keys_as_the_node_does() {
     }
     assert!((100..900).contains(&refusals), "{refusals}");
 }
+
+#[test]
+fn a_script_that_gives_noscript_as_its_own_error_runs_once() {
+    let (_redis, fleet) = standalone(1);
+    let [mut client] = fleet.clients();
+    let script = "redis.call('incr',KEYS[1]) return redis.error_reply('NOSCRIPT of my own')";
+    for runs in 1..=3 {
+        let replies = client.pipeline([["EVAL", script, "1", "runs"]]);
+        assert_eq!(replies[0].error_code(), Some("NOSCRIPT"));
+        client.check(&format!("GET runs => '{runs}'"));
+    }
+}
