@@ -1,4 +1,4 @@
-//! Tidewall's benchmarks. docs/performance.md gives the method of each.
+//! Tidewall's benchmarks. docs/benchmarks.md gives the method of each.
 
 mod all;
 mod connection;

@@ -1,4 +1,4 @@
-//! What each kind of input costs at a usual size and at ten times it. docs/limits.md has the method.
+//! What each kind of input costs at a usual size and at ten times it. docs/benchmarks.md has the method.
 
 mod cases;
 mod template;

@@ -1,4 +1,4 @@
-//! Ten minutes at the memory limit, through crashes, with every answer checked. docs/limits.md has the method.
+//! Ten minutes at the memory limit, through crashes, with every answer checked. docs/benchmarks.md has the method.
 
 mod accounts;
 mod ballast;
