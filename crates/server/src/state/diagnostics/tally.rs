@@ -179,11 +179,11 @@ mod tests {
     #[test]
     fn threads_that_follow_each_other_share_a_stripe() {
         let tally = Tally::default();
-        let spec = &crate::commands::table::resolve(&[b"GET", b"key"]).unwrap().spec;
+        let count = || tally.stripe().counters[0].calls.fetch_add(1, Relaxed);
         for _ in 0..200 {
-            std::thread::scope(|scope| scope.spawn(|| tally.count_calls(spec, 1)).join().unwrap());
+            std::thread::scope(|scope| scope.spawn(count).join().unwrap());
         }
-        assert_eq!(tally.counts(spec).calls, 200);
+        assert_eq!(tally.stripes().map(|stripe| stripe.counters[0].calls.load(Relaxed)).sum::<u64>(), 200);
         // Other tests' threads hold some of the numbers meanwhile.
         assert!(tally.stripes().count() < 32);
     }
