@@ -1,10 +1,11 @@
-//! Named statements, which spare the server planning each load.
+//! Named statements, which spare the server planning each load and each barrier.
 //!
 //! Only a connection that has a server process to itself can keep them. The server greets a client with the id of that
 //! process, for cancel requests, and a pooler makes an id up. So the two agree only where no pooler is between.
 
 use std::collections::HashMap;
 
+use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, duplex};
 use tokio_postgres::types::Type;
 use tokio_postgres::{Client, RowStream, Statement};
@@ -18,23 +19,30 @@ const MOST_KEPT: usize = 64;
 const CANCEL_REQUEST_LEN: usize = 16;
 
 /// Those of one connection.
-pub(super) struct NamedStatements(HashMap<String, Statement>);
+pub(super) struct NamedStatements(Mutex<HashMap<String, Statement>>);
 
 impl NamedStatements {
     /// `None` unless the connection is to `process` itself.
     pub async fn if_direct(client: &Client, process: i32) -> Option<Self> {
-        (greeted_as(client).await == Some(process)).then(|| Self(HashMap::new()))
+        (greeted_as(client).await == Some(process)).then(|| Self(Mutex::default()))
     }
 
-    pub async fn run(&mut self, client: &Client, sql: &str, values: Vec<Bound>) -> Result<RowStream, Fault> {
+    pub async fn run(&self, client: &Client, sql: &str, values: Vec<Bound>) -> Result<RowStream, Fault> {
         let (values, types): (Vec<_>, Vec<Type>) = values.into_iter().unzip();
-        if !self.0.contains_key(sql) {
-            if self.0.len() >= MOST_KEPT {
-                self.0.clear();
-            }
-            self.0.insert(sql.into(), client.prepare_typed(sql, &types).await?);
+        Ok(client.query_raw(&self.prepare(client, sql, &types).await?, values).await?)
+    }
+
+    pub async fn prepare(&self, client: &Client, sql: &str, types: &[Type]) -> Result<Statement, Fault> {
+        if let Some(known) = self.0.lock().get(sql) {
+            return Ok(known.clone());
         }
-        Ok(client.query_raw(&self.0[sql], values).await?)
+        let statement = client.prepare_typed(sql, types).await?;
+        let mut kept = self.0.lock();
+        if kept.len() >= MOST_KEPT {
+            kept.clear();
+        }
+        kept.insert(sql.into(), statement.clone());
+        Ok(statement)
     }
 }
 

@@ -70,7 +70,7 @@ impl PostgresSession {
         let layout = &plan.layout;
         let (sql, values) = layout.statement(params, plan.parameters.len());
         let mut reader = ResultReader::begin(&self.throttle, sink.allowance());
-        let mut rows = pin!(match self.named.as_mut().filter(|_| layout.may_be_named()) {
+        let mut rows = pin!(match self.named.as_ref().filter(|_| layout.may_be_named()) {
             Some(named) => reader.next(named.run(&self.client, sql, values)).await??,
             None => reader.next(self.client.query_typed_raw(sql, values)).await??,
         });

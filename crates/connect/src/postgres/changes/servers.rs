@@ -110,7 +110,7 @@ impl Servers for PostgresServers {
 
     async fn until_ddl_is_noticed(&self) -> Result<(), Fault> {
         let snapshot = self.last_end.lock().0.clone();
-        self.ddl.until_noticed(self.primary.client(), snapshot, self.timeout).await
+        self.ddl.until_noticed(&self.primary, snapshot, self.timeout).await
     }
 
     async fn latest_commit(&self) -> Result<Commit, Fault> {
@@ -132,7 +132,7 @@ impl Servers for PostgresServers {
 
 impl PostgresServers {
     async fn ask(&self, server: &Visit, sql: &str) -> Result<Row, Fault> {
-        with_timeout(self.timeout, server.client().query_typed_one(sql, &[])).await
+        with_timeout(self.timeout, server.ask(sql)).await
     }
 
     /// After a record that fills its page, the insert position lies past the next page's header.

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use tokio::time::{sleep, timeout};
-use tokio_postgres::Client;
 use tokio_postgres::error::SqlState;
+use tokio_postgres::{Client, Row};
 
 use super::pgoutput::Lsn;
 use crate::DefinitionError;
@@ -12,6 +12,7 @@ use crate::destination::Instance;
 use crate::follow::{Relation, Server};
 use crate::postgres::Postgres;
 use crate::postgres::instance::INSTANCE;
+use crate::postgres::named::NamedStatements;
 use crate::postgres::session::PostgresSession;
 use crate::sql::{Driver, Fault};
 
@@ -20,7 +21,7 @@ pub(super) const REPLAYED: &str = "
 SELECT CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() - '0/0' END::int8";
 
 const PROFILE: &str = "
-current_database()::text AS database, pg_is_in_recovery() AS is_standby,
+pg_backend_pid() AS process, current_database()::text AS database, pg_is_in_recovery() AS is_standby,
 current_setting('server_version_num')::int AS version, current_setting('wal_block_size')::int8 AS page_len,
 pg_size_bytes(current_setting('wal_segment_size')) AS segment_len";
 
@@ -46,6 +47,7 @@ const CANCEL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) struct Visit {
     session: PostgresSession,
+    named: Option<NamedStatements>,
     instance: Instance,
     database: String,
     is_standby: bool,
@@ -68,8 +70,10 @@ impl Server for Visit {
         let is_read_only = row.get("is_read_only");
         let is_read_only_by_choice =
             is_read_only && client.query_typed_one(READ_ONLY_SOURCE, &[]).await?.get(0);
+        let named = NamedStatements::if_direct(client, row.get("process")).await;
         Ok(Self {
             session,
+            named,
             instance: Instance(row.get("instance")),
             database: row.get("database"),
             is_standby: row.get("is_standby"),
@@ -111,6 +115,15 @@ impl Server for Visit {
 impl Visit {
     pub fn client(&self) -> &Client {
         &self.session.client
+    }
+
+    /// For a question that is asked again and again.
+    pub async fn ask(&self, sql: &str) -> Result<Row, Fault> {
+        let client = self.client();
+        Ok(match &self.named {
+            Some(named) => client.query_one(&named.prepare(client, sql, &[]).await?, &[]).await?,
+            None => client.query_typed_one(sql, &[]).await?,
+        })
     }
 
     pub fn verify_primary(&self) -> Result<(), DefinitionError> {
